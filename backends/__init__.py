@@ -1,0 +1,1 @@
+"""The backends. Each is found by name, through the `graphcore.backends` entry points."""

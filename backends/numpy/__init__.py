@@ -1,0 +1,72 @@
+"""The reference backend: it runs each node's own NumPy evaluation, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from graphcore.backend import KernelInfo, Runner
+from graphcore.ir import Module, Node, dims
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import GraphError
+from graphcore.ir.op import evaluate
+from graphcore.variables import Slot, aligned_copy
+
+
+class NumpyBackend:
+    """A plain interpreter. It accumulates in float64, and other backends are tested against it."""
+
+    passes = ("inline", "simplify", "constant_folding", "cse", "dead_code", "dead_inputs")
+
+    def compile(self, module: Module, threads: int) -> Interpreter:
+        return Interpreter(module)
+
+
+class Interpreter:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._variables = module.variables
+        given = {*module.inputs, *self._variables}
+        self._steps = [node for node in module.live_nodes() if node not in given]
+        last_reader = {operand: node for node in self._steps for operand in node.operands}
+        self._freed: dict[Node, list[Node]] = {node: [] for node in self._steps}
+        for operand in last_reader.keys() - given - set(module.results):
+            self._freed[last_reader[operand]].append(operand)
+
+    @property
+    def kernels(self) -> list[KernelInfo]:
+        return [KernelInfo((n.op.name,), n.__repr__, n.__repr__) for n in self._steps if n.operands]
+
+    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
+        return partial(self._run, sizes)
+
+    def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
+        live = peak = 0
+        results = set(self._module.results)
+        for node in self._steps:
+            live += 0 if node in results else dims.evaluate(node.spec.nbytes, sizes)
+            peak = max(peak, live)
+            live -= sum(dims.evaluate(freed.spec.nbytes, sizes) for freed in self._freed[node])
+        return peak
+
+    def _run(
+        self, sizes: Mapping[str, int], inputs: Sequence[Array], slots: Sequence[Slot]
+    ) -> list[Array]:
+        module = self._module
+        slot_of = dict(zip(self._variables, slots, strict=True))
+        values = dict(zip(module.inputs, inputs, strict=True))
+        values |= {variable: slot.array for variable, slot in slot_of.items()}
+        for node in self._steps:
+            try:
+                values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
+            except GraphError as error:
+                raise type(error)(error.message, node.source) from None
+            for freed in self._freed[node]:
+                del values[freed]
+        outputs = [np.array(values[node], order="C") for node in module.outputs]
+        updates = [(slot_of[old], aligned_copy(values[new])) for old, new in module.updates.items()]
+        for slot, array in updates:
+            slot.array = array
+        return outputs

@@ -1,0 +1,88 @@
+"""Reverse-mode differentiation. It adds ordinary nodes, so gradients fuse and differentiate again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from graphcore.functions.operands import own_node, unwrap
+from graphcore.grad_store import GradStore
+from graphcore.ir import Composite, Node, dtypes, ops
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.node import ancestry
+from graphcore.ir.source import attributed_to
+from graphcore.tensor import Tensor
+
+Missing = Literal["omit", "zeros", "error"]
+
+
+def grad(loss: Tensor, wrt: Tensor | Iterable[Tensor], missing: Missing = "omit") -> GradStore:
+    """The gradient of the scalar `loss` with respect to each of `wrt`, as symbolic tensors.
+
+    `missing` says what a tensor that the loss does not depend on gets: no entry, zeros or an error.
+    """
+    node = unwrap("grad", loss)
+    if node.spec.size != 1:
+        raise ShapeError(f"grad: the loss must be a scalar, but is {loss.spec}; sum it, or use vjp")
+    return _gradients("grad", {loss: ops.filled(node.spec, 1)}, wrt, missing)
+
+
+def _gradients(
+    op: str, seeds: Mapping[Tensor, Node], wrt: Tensor | Iterable[Tensor], missing: Missing
+) -> GradStore:
+    if missing not in ("omit", "zeros", "error"):
+        raise UsageError(f'{op}: missing must be "omit", "zeros" or "error", not {missing!r}')
+    graph = next(iter(seeds)).graph
+    if isinstance(wrt, Mapping):
+        wrt = wrt.values()
+    targets = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, Tensor) else [wrt]
+    for tensor in [*seeds, *targets]:
+        if not dtypes.is_float(own_node(graph, tensor, op).dtype):
+            raise DTypeError(f"{op}: only floats have gradients, and {tensor} is not one")
+
+    found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])
+    store = GradStore()
+    for tensor in targets:
+        if tensor.node in found:
+            store[tensor] = graph._wrap(found[tensor.node])
+        elif missing == "zeros":
+            store.or_insert(tensor)
+        elif missing == "error":
+            raise UsageError(f"{op}: the result does not depend on {tensor}")
+    return store
+
+
+def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node]:
+    """The gradient of each node between `wrt` and the keys of `seeds`, whose own are the values."""
+    oldest = min((node.id for node in wrt), default=0)
+    order = ancestry(seeds, lambda node: node.operands if node.id > oldest else ())
+    active = set(wrt)
+    for node in order:
+        if dtypes.is_float(node.dtype) and not active.isdisjoint(node.operands):
+            active.add(node)
+
+    gradients = dict(seeds)
+    for node in reversed(order):
+        if node in gradients and not active.isdisjoint(node.operands):
+            with attributed_to(node.source):
+                for operand, part in zip(
+                    node.operands, _pull_back(node, gradients[node]), strict=False
+                ):
+                    if part is not None and operand in active:
+                        gradients[operand] = (
+                            gradients[operand] + part if operand in gradients else part
+                        )
+    return gradients
+
+
+def _pull_back(node: Node, gradient: Node) -> Sequence[Node | None]:
+    """What `node` adds to the gradient of each of its operands."""
+    if node.op.differentiate:
+        parts = node.op.differentiate(gradient, node, *node.operands, **node.attrs)
+        return [parts] if isinstance(parts, Node) else parts
+    if isinstance(node.op, Composite):
+        # Fresh copies keep apart operands that are the same node, or that depend on each other.
+        operands = [ops.copy(operand) for operand in node.operands]
+        found = backward({node.op.expand(*operands, **node.attrs): gradient}, operands)
+        return [found.get(operand) for operand in operands]
+    raise UsageError(f"grad: the op {node.op.name!r} has no derivative")

@@ -1,0 +1,45 @@
+"""Computes, while compiling, what depends on constants alone."""
+
+import numpy as np
+
+from graphcore.compilers.simplify import arithmetic_of_fulls
+from graphcore.ir import Literal, Module, Node, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import GraphError
+from graphcore.ir.op import evaluate
+from graphcore.passes import Pass
+
+MAX_FOLDED_BYTES = 1 << 20
+"""Past this, a stored constant would cost more in memory and bandwidth than computing it does."""
+
+
+@Pass
+def constant_folding(module: Module) -> Module:
+    """Replaces small subgraphs of constants by their values."""
+    return module.rewrite(_folded)
+
+
+def _folded(node: Node) -> Node:
+    if not node.op.evaluator or any(x.op not in (ops.constant, ops.full) for x in node.operands):
+        return node
+    if splat := arithmetic_of_fulls.apply(node):
+        return splat
+    # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
+    if node.op in (ops.full, ops.iota, ops.broadcast) or not _is_small(node):
+        return node
+    try:
+        return _literal(node, evaluate(node, [evaluate(x, [], {}) for x in node.operands], {}))
+    except GraphError:
+        return node  # A failing check fails at each call, as it would have.
+
+
+def _is_small(node: Node) -> bool:
+    nodes = node, *node.operands
+    return all(not list(x.sizes()) and int(x.spec.nbytes) <= MAX_FOLDED_BYTES for x in nodes)
+
+
+def _literal(node: Node, value: Array) -> Node:
+    bits = np.ascontiguousarray(value).reshape(-1).view(f"u{value.itemsize}")
+    if bits.size and (bits == bits[0]).all():
+        return ops.full(value=Literal(value.reshape(-1)[0]), shape=node.shape)
+    return node if node.op is ops.constant else ops.constant(value=Literal(value))

@@ -1,0 +1,161 @@
+"""Algebraic simplification. Each rule holds for NaN, infinities, signed zeros and wrap-around.
+
+So `x * 0`, `x - x`, `x + 0.0` and `log(exp(x))` stay as they are for floats.
+"""
+
+import math
+
+from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
+from graphcore.ir import Literal, Node, dtypes, ops
+from graphcore.ir.op import evaluate
+from graphcore.ir.ops.contraction import split_subscripts
+
+x, y, condition = Var("x"), Var("y"), Var("condition")
+FULL = Match(ops.full, name="fill")
+REDUCTIONS = ops.sum_, ops.prod, ops.max_, ops.min_
+ELEMENTWISE = [op for op in ops.BY_NAME.values() if isinstance(op, ops.Elementwise)]
+
+
+@rule(
+    Match(ops.copy, x),
+    Match(ops.add, x, -0.0),
+    Match(ops.sub, x, 0.0),
+    Match([ops.mul, ops.div, ops.power], x, 1),
+    Match([ops.or_, ops.xor, ops.shift_left, ops.shift_right], x, 0),
+    Match([ops.maximum, ops.minimum, ops.and_, ops.or_], x, x),
+    Match(ops.where, condition, x, x),
+    Match(ops.where, True, x, y),
+    Match(ops.where, False, y, x),
+)
+def identity(x: Node) -> Node:
+    return x
+
+
+@rule(Match(ops.neg, Match(ops.neg, x)), Match(ops.not_, Match(ops.not_, x)))
+def double_negation(x: Node) -> Node:
+    return x
+
+
+@rule(Match(ops.add, x, Match(ops.neg, y)))
+def add_negation(x: Node, y: Node) -> Node:
+    return x - y
+
+
+@rule(Match(ops.mul, x, 0), Match(ops.sub, x, x))
+def integer_zero(x: Node) -> Node | None:
+    return None if dtypes.is_float(x.dtype) else ops.filled(x.spec, 0)
+
+
+@rule(Match(ops.div, x, FULL))
+def divide_by_power_of_two(x: Node, fill: Node) -> Node | None:
+    """Only then is the reciprocal exact, and only within the range of every float dtype."""
+    fraction, exponent = math.frexp(ops.fill_value(fill))
+    return x * (1 / ops.fill_value(fill)) if abs(fraction) == 0.5 and abs(exponent) < 14 else None
+
+
+@rule(Match(ops.power, x, FULL))
+def small_power(x: Node, fill: Node) -> Node | None:
+    exponent = ops.fill_value(fill)
+    if exponent == 0:
+        return ops.filled(x.spec, 1)
+    if exponent == 2:
+        return x * x
+    if exponent == -1 and dtypes.is_float(x.dtype):
+        return 1 / x
+    if exponent in (3, 4) and not dtypes.is_half(x.dtype):  # Halves would round twice.
+        square = x * x
+        return square * (x if exponent == 3 else square)
+    return None
+
+
+@rule(Match(ops.cast, Match(ops.cast, x, name="inner")))
+def cast_through_wider(node: Node, inner: Node, x: Node) -> Node | None:
+    """A detour through a wider dtype of the same kind loses nothing."""
+    same_kind = dtypes.kind(x.dtype) == dtypes.kind(inner.dtype)
+    if same_kind and inner.dtype.itemsize > x.dtype.itemsize:
+        return ops.converted(x, node.dtype)
+    return None
+
+
+@rule(Match([ops.cast, ops.reshape, ops.broadcast, ops.conform], x))
+def same_type(node: Node, x: Node) -> Node | None:
+    return x if x.spec == node.spec else None
+
+
+@rule(Match([ops.reshape, ops.conform, ops.broadcast, ops.permute, ops.slice_], FULL))
+def view_of_full(node: Node, fill: Node) -> Node:
+    return ops.full(value=fill.attrs["value"], shape=node.shape)
+
+
+@rule(Match(ELEMENTWISE))
+def arithmetic_of_fulls(node: Node) -> Node | None:
+    """Folded here too, since it uncovers other rules: a derivative's `x ** (2 - 1)` is `x`."""
+    if not node.op.evaluator or any(operand.op is not ops.full for operand in node.operands):
+        return None
+    value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
+    return ops.full(value=Literal(value), shape=node.shape)
+
+
+@rule(Match(ops.reshape, Match(ops.reshape, x)))
+def merge_reshapes(node: Node, x: Node) -> Node:
+    return ops.reshaped(x, node.shape)
+
+
+@rule(Match(ops.broadcast, Match(ops.broadcast, x)))
+def merge_broadcasts(node: Node, x: Node) -> Node:
+    return ops.broadcasted(x, node.shape)
+
+
+@rule(Match(ops.permute, Match(ops.permute, x, name="inner")))
+def merge_permutes(node: Node, inner: Node, x: Node) -> Node:
+    return ops.permuted(x, [inner.attrs["order"][axis] for axis in node.attrs["order"]])
+
+
+@rule(Match(ops.slice_, Match(ops.slice_, x, name="inner")))
+def merge_slices(node: Node, inner: Node, x: Node) -> Node | None:
+    if 0 in node.shape:
+        return None
+    axes = list(
+        zip(*(n.attrs[key] for n in (inner, node) for key in ("starts", "steps")), strict=True)
+    )
+    starts = tuple(first + second * step for first, step, second, _ in axes)
+    steps = tuple(step * again for _, step, _, again in axes)
+    return ops.slice_(x, starts=starts, steps=steps, shape=node.shape)
+
+
+@rule(Match(REDUCTIONS, x))
+def reduce_single_elements(node: Node, x: Node) -> Node | None:
+    """Not a float sum, which starts from 0.0 and so turns -0.0 into it."""
+    if node.op is ops.sum_ and dtypes.is_float(x.dtype):
+        return None
+    return ops.reshaped(x, node.shape) if all(x.shape[a] == 1 for a in node.attrs["axes"]) else None
+
+
+@rule(Match(ops.permute, Match(ops.contract, x, y, name="inner")))
+def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node | None:
+    """A transposed product is another product. A weight's gradient, say, then has an epilogue."""
+    left, right, out = split_subscripts(inner.attrs["subscripts"])
+    return ops.contracted(x, left, y, right, "".join(out[axis] for axis in node.attrs["order"]))
+
+
+RULES: tuple[Rule, ...] = (
+    arithmetic_of_fulls,
+    identity,
+    double_negation,
+    add_negation,
+    integer_zero,
+    divide_by_power_of_two,
+    small_power,
+    same_type,
+    cast_through_wider,
+    view_of_full,
+    merge_reshapes,
+    merge_broadcasts,
+    merge_permutes,
+    merge_slices,
+    reduce_single_elements,
+    permute_contraction,
+)
+
+simplify = rewrite_pass("simplify", RULES)
+simplify.__doc__ = "Applies algebraic identities that hold for every value."

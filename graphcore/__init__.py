@@ -1,0 +1,39 @@
+"""graphcore: build a symbolic `Graph`, compile it to fused native kernels, and call it on arrays."""
+
+from graphcore import functions
+from graphcore.backend import Backend
+from graphcore.compilers.autodiff import grad
+from graphcore.functions import *  # noqa: F403
+from graphcore.grad_store import GradStore
+from graphcore.graph import Graph
+from graphcore.ir import Dim, TensorSpec
+from graphcore.ir.errors import (
+    BackendError,
+    BoundsError,
+    DTypeError,
+    GraphError,
+    InputError,
+    ShapeError,
+)
+from graphcore.passes import Pass
+from graphcore.program import Program
+from graphcore.tensor import Tensor
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "BoundsError",
+    "DTypeError",
+    "Dim",
+    "GradStore",
+    "Graph",
+    "GraphError",
+    "InputError",
+    "Pass",
+    "Program",
+    "ShapeError",
+    "Tensor",
+    "TensorSpec",
+    "grad",
+]
+__all__ += functions.__all__

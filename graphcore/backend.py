@@ -1,0 +1,96 @@
+"""What a backend provides, and how one is found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from graphcore import plugins
+from graphcore.ir import Module
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import BackendError, DTypeError, UsageError
+from graphcore.passes import Pass
+from graphcore.variables import Slot
+
+DEFAULT_BACKEND = "numba"
+
+Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], list[Array]]
+"""Runs one call. It takes an aligned, C-ordered array for each of `module.inputs` and a slot for
+each of `module.variables`, applies the updates, and returns fresh arrays for `module.outputs`. If
+it raises, no variable has changed."""
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One step of a compiled program, as users see it."""
+
+    ops: tuple[str, ...]
+    """The ops that it computes."""
+    describe: Callable[[], str] = field(repr=False)
+    generate: Callable[[], str] = field(repr=False)
+
+    @property
+    def loops(self) -> str:
+        """What it does, in the kernel IR."""
+        return self.describe()
+
+    @property
+    def code(self) -> str:
+        """The code that the backend generates for it."""
+        return self.generate()
+
+
+class Executable(Protocol):
+    """A module that a backend has compiled, for every value of its dims."""
+
+    @property
+    def kernels(self) -> Sequence[KernelInfo]: ...
+
+    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
+        """Readies calls at these sizes. The program keeps the result, and threads may share it."""
+        ...
+
+    def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
+        """The memory that a call needs beyond its inputs, outputs and variables."""
+        ...
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """Compiles modules of primitives. Register the class under `graphcore.backends`."""
+
+    @property
+    def passes(self) -> Sequence[str | Pass]:
+        """What `"default"` stands for in a pipeline."""
+        ...
+
+    def compile(self, module: Module, threads: int) -> Executable: ...
+
+
+def find_backend(backend: str | Backend | None) -> Backend:
+    if backend is None or isinstance(backend, str):
+        name = DEFAULT_BACKEND if backend is None else backend
+        try:
+            backend = plugins.load("backends", name)()
+        except ImportError as error:
+            raise BackendError(f"the backend {name!r} cannot be loaded: {error}") from error
+    if not isinstance(backend, Backend) or isinstance(backend, type):
+        raise DTypeError(
+            f"a backend is a name, or an object with `passes` and `compile`: {backend!r}"
+        )
+    return backend
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or else GRAPHCORE_THREADS, or else the cores that this process may use."""
+    what, value = "threads", str(threads)
+    if threads is None:
+        what, value = "GRAPHCORE_THREADS", os.environ.get("GRAPHCORE_THREADS", "").strip()
+        if not value:
+            affinity = getattr(os, "sched_getaffinity", None)
+            return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if not value.isdecimal() or int(value) < 1:
+        raise UsageError(f"{what} must be a whole number from 1 up, not {value}")
+    return int(value)

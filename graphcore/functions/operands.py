@@ -1,0 +1,162 @@
+"""Turns a function's arguments into nodes: one graph, one dtype, one shape, and valid axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from graphcore import arrays
+from graphcore.ir import Dim, Literal, Node, Shape, Size, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, INT64, DType
+from graphcore.ir.errors import BoundsError, DTypeError, ShapeError, UsageError
+from graphcore.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.graph import Graph
+
+Operand: TypeAlias = Any
+"""A tensor, a NumPy array, a list, a number or a dim."""
+Axes: TypeAlias = "int | Sequence[int] | None"
+
+
+def graph_of(op: str, operands: Iterable[Operand]) -> Graph:
+    """The graph of the first tensor among `operands`."""
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand.graph
+    raise DTypeError(f"{op}: needs a tensor; `g.constant` makes one of an array")
+
+
+def own_node(graph: Graph, tensor: Tensor, op: str) -> Node:
+    """The node of a tensor that has to belong to `graph`."""
+    if not isinstance(tensor, Tensor):
+        raise DTypeError(f"{op}: needs a tensor, not {type(tensor).__name__}")
+    if tensor.graph is not graph:
+        raise UsageError(f"{op}: {tensor} belongs to another graph")
+    return tensor.node
+
+
+def unwrap(op: str, tensor: Tensor) -> Node:
+    return own_node(graph_of(op, [tensor]), tensor, op)
+
+
+def _is_weak(operand: Operand) -> bool:
+    """Scalars, lists and dims adapt to the dtype of the tensors that they meet."""
+    return not (isinstance(operand, Tensor) or getattr(operand, "ndim", 0) > 0)
+
+
+def _own_dtype(op: str, operand: Operand) -> DType:
+    if isinstance(operand, Tensor):
+        return operand.dtype
+    if isinstance(operand, Dim) or type(operand) is int:
+        return INT64
+    return arrays.read_array(operand, f"{op}: an operand").dtype
+
+
+def result_dtype(op: str, operands: Sequence[Operand]) -> DType:
+    """The dtype that `operands` promote to."""
+    weak = [dtypes.rank(_own_dtype(op, x)) for x in operands if _is_weak(x)]
+    strong = [_own_dtype(op, x) for x in operands if not _is_weak(x)]
+    if strong and dtypes.rank(dtype := dtypes.promote(*strong)) >= max(weak, default=0):
+        return dtype
+    return arrays.DEFAULT_DTYPES[max(weak)]
+
+
+def floating(dtype: DType) -> DType:
+    return dtype if dtypes.is_float(dtype) else FLOAT32
+
+
+def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
+    """`operand` as a node. A scalar, a list or a dim takes the dtype `like`."""
+    if isinstance(operand, Tensor):
+        return own_node(graph, operand, op)
+    if isinstance(operand, Dim):
+        return ops.converted(ops.dim(size=operand), like)
+    if type(operand) is int and dtypes.is_float(like):
+        operand = float(operand)
+    what = f"{op}: an operand"
+    array = (
+        arrays.fit(operand, like, what) if _is_weak(operand) else arrays.read_array(operand, what)
+    )
+    return (
+        ops.constant(value=Literal(array))
+        if array.ndim
+        else ops.full(value=Literal(array), shape=())
+    )
+
+
+def promoted(op: str, operands: Sequence[Operand], dtype: DType | None = None) -> list[Node]:
+    """`operands` as nodes of one graph, in `dtype` or else in the one that they promote to."""
+    graph = graph_of(op, operands)
+    dtype = result_dtype(op, operands) if dtype is None else dtype
+    return [ops.converted(node_of(graph, x, op, dtype), dtype) for x in operands]
+
+
+def common_size(sizes: Iterable[Size]) -> Size | None:
+    """The one size that all have to equal, an integer if any is. None if integers differ."""
+    sizes = list(sizes)
+    fixed = {size for size in sizes if isinstance(size, int)}
+    return None if len(fixed) > 1 else next(iter(fixed), sizes[0])
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape | None:
+    """NumPy's broadcasting, in which only the integer 1 stretches. None if there is none."""
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        if (size := common_size(sizes or [1])) is None:
+            return None
+        result.append(size)
+    return tuple(result)
+
+
+def stretched(op: str, node: Node, shape: Shape) -> Node:
+    """`node` broadcast to `shape`. Sizes that may differ are checked at each call."""
+    if node.shape == shape:
+        return node
+    if node.op is ops.full and not node.ndim:
+        return ops.full(value=node.attrs["value"], shape=shape)
+    if node.ndim <= len(shape):
+        pairs = list(zip(node.shape, shape[len(shape) - node.ndim :], strict=True))
+        if all(has == 1 or common_size([has, needs]) is not None for has, needs in pairs):
+            own = tuple(1 if has == 1 else needs for has, needs in pairs)
+            return ops.broadcasted(ops.conformed(node, own, op), shape)
+    raise ShapeError(f"{op}: cannot broadcast {node.spec} to {list(shape)}")
+
+
+def broadcast(op: str, nodes: Sequence[Node]) -> list[Node]:
+    """`nodes` broadcast against each other."""
+    shape = broadcast_shapes([node.shape for node in nodes])
+    if shape is None:
+        specs = " with ".join(str(node.spec) for node in nodes if node.ndim)
+        raise ShapeError(f"{op}: cannot broadcast {specs}")
+    return [stretched(op, node, shape) for node in nodes]
+
+
+def integer(op: str, what: str, value: Any) -> int:
+    """A fixed integer argument."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise DTypeError(f"{op}: {what} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def one_axis(op: str, x: Node, axis: Any, ndim: int | None = None) -> int:
+    """An axis of `x`, or of a result with `ndim` axes, counted from the start."""
+    ndim = x.ndim if ndim is None else ndim
+    if not -ndim <= integer(op, "an axis", axis) < ndim:
+        raise BoundsError(f"{op}: axis {axis} is out of range for {x.spec}")
+    return operator.index(axis) % ndim
+
+
+def many_axes(op: str, x: Node, axes: Axes, ndim: int | None = None) -> tuple[int, ...]:
+    """One axis, several or (for None) all, in the order given."""
+    if axes is None:
+        return tuple(range(x.ndim))
+    listed = axes if isinstance(axes, Sequence | np.ndarray) else [axes]
+    result = tuple(one_axis(op, x, axis, ndim) for axis in listed)
+    if len(set(result)) != len(result):
+        raise UsageError(f"{op}: an axis is repeated in {axes}")
+    return result

@@ -1,0 +1,199 @@
+"""`Graph`, in which users build a computation, and which owns the data of its variables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
+
+from graphcore import arrays
+from graphcore.backend import Backend
+from graphcore.functions import creation
+from graphcore.ir import Dim, Literal, Node, Shape, TensorSpec, dtypes, ops
+from graphcore.ir.dims import Symbol
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
+from graphcore.ir.node import ancestry
+from graphcore.ir.spec import as_shape, format_shape
+from graphcore.passes import Pass
+from graphcore.program import Program
+from graphcore.snapshot import Outputs, Updates
+from graphcore.tensor import Tensor, TensorList
+from graphcore.variables import AccessLock, Slot, aligned_copy
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Graph:
+    """Builds symbolic tensors. Nothing runs until a program compiled from them is called.
+
+    `seed` fixes the initial weights and every random draw. Without one, they differ at each run.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
+        self.seed: int = np.random.SeedSequence(seed).entropy  # type: ignore[assignment]
+        self._inputs: dict[str, Tensor] = {}
+        self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
+        self._variables: WeakValueDictionary[str, Node] = WeakValueDictionary()
+        self._slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        self._lock = AccessLock()
+        self._name_uses: Counter[str] = Counter()
+        self._stream_uses: Counter[int] = Counter()
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
+
+    def dim(self, name: str) -> Dim:
+        """The symbolic dim called `name`."""
+        return Symbol(_checked_name("dim", name)).dim
+
+    def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
+        """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
+        spec = TensorSpec(shape, dtype)
+        if _checked_name("input", name) not in self._inputs:
+            self._inputs[name] = self._wrap(
+                ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
+            )
+        if (known := self._inputs[name].spec) != spec:
+            raise ShapeError(f"input: {name!r} is declared as {known}, so it cannot also be {spec}")
+        return self._inputs[name]
+
+    def parameter(self, name: str, array: Any) -> Tensor:
+        """A trainable variable, which starts as a copy of `array`."""
+        value = arrays.as_array(array, None, f"parameter {name!r}")
+        if not dtypes.is_float(value.dtype):
+            raise DTypeError(f"parameter {name!r} must hold floats, not {value.dtype}; see `state`")
+        return self._holding(name, value, value.shape, trainable=True)
+
+    def state(self, name: str, array: Any, shape: Any = None) -> Tensor:
+        """A variable that is not trained. A dim named in `shape` follows the value that it holds."""
+        value = arrays.as_array(array, None, f"state {name!r}")
+        shape = value.shape if shape is None else as_shape(shape)
+        if any(isinstance(size, Dim) and not size.name for size in shape):
+            raise ShapeError(f"state {name!r}: {format_shape(shape)} must hold ints and dim names")
+        return self._holding(name, value, shape, trainable=False)
+
+    def constant(self, array: Any, dtype: Any = None) -> Tensor:
+        """A tensor that holds a copy of `array` for good, or the value of a dim."""
+        if isinstance(array, Dim):
+            return self.full((), array, dtype)
+        value = Literal(arrays.as_array(array, dtype, "a constant"))
+        return self._wrap(
+            ops.constant(value=value) if value.spec.ndim else ops.full(value=value, shape=())
+        )
+
+    def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
+        """A tensor with the number `value` everywhere."""
+        return self._wrap(creation.full(shape, value, dtype))
+
+    def zeros(self, shape: Any, dtype: Any = "float32") -> Tensor:
+        return self.full(shape, 0, dtype)
+
+    def ones(self, shape: Any, dtype: Any = "float32") -> Tensor:
+        return self.full(shape, 1, dtype)
+
+    def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+        """As `numpy.arange`. Integer bounds may be dims."""
+        return self._wrap(creation.arange(start, stop, step, dtype))
+
+    def parameters(self) -> TensorList:
+        """The trainable variables that are still in use, in the order made."""
+        nodes = list(self._variables.values())
+        return TensorList(self._wrap(node) for node in nodes if self._slots[node].trainable)
+
+    def tensor(self, name: str) -> Tensor:
+        """The input or the variable called `name`."""
+        if name in self._inputs:
+            return self._inputs[name]
+        if node := self._variables.get(name):
+            return self._wrap(node)
+        raise MissingError(f"the graph has no input or variable named {name!r}")
+
+    def toposort(self) -> TensorList:
+        """The tensors in use and those that they depend on, in the order built."""
+        nodes = sorted(ancestry(list(self._tensors)), key=lambda node: node.id)
+        return TensorList(map(self._wrap, nodes))
+
+    def to_networkx(self) -> nx.DiGraph[int]:
+        """The graph of tensor ids, with an edge from each operand. Nodes have `op` and `tensor`."""
+        import networkx as nx
+
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        for tensor in self.toposort():
+            graph.add_node(tensor.id, op=tensor.node.op.name, tensor=tensor)
+            graph.add_edges_from((operand.id, tensor.id) for operand in tensor.node.operands)
+        return graph
+
+    def compile(
+        self,
+        outputs: Outputs = (),
+        *,
+        inputs: Sequence[Tensor] | None = None,
+        updates: Updates = None,
+        backend: str | Backend | None = None,
+        passes: Sequence[str | Pass] | None = None,
+        threads: int | None = None,
+    ) -> Program:
+        """A program that computes `outputs`, and applies `updates`, at each call.
+
+        Args:
+            outputs: A tensor, or lists, tuples and dicts of them. A call returns the same structure.
+            inputs: The order in which a call may give inputs by position.
+            updates: The next value of some variables, or a list of such mappings.
+            backend: A backend or its name; `"numba"` by default.
+            passes: Passes or their names. `"default"` stands for the backend's usual ones.
+            threads: How many threads a call may use; by default, every core.
+        """
+        return Program(self, outputs, inputs, updates, backend, passes, threads)
+
+    def _wrap(self, node: Node) -> Tensor:
+        """The one tensor that stands for `node`."""
+        tensor = self._tensors.get(node)
+        if tensor is None:
+            tensor = self._tensors[node] = Tensor(self, node)
+        return tensor
+
+    def _variable(
+        self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
+    ) -> Tensor:
+        """A variable whose first value is made when something first needs it."""
+        unique = _checked_name("variable", name)
+        while unique in self._variables:
+            self._name_uses[name] += 1
+            unique = f"{name}_{self._name_uses[name]}"
+        node = self._variables[unique] = ops.variable(
+            name=unique, shape=spec.shape, dtype=spec.dtype
+        )
+        self._slots[node] = Slot(
+            lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable
+        )
+        return self._wrap(node)
+
+    def _holding(self, name: str, value: Array, shape: Shape, trainable: bool) -> Tensor:
+        variable = self._variable(
+            name, TensorSpec(shape, value.dtype), lambda: np.empty(0), trainable
+        )
+        variable.set(value)
+        return variable
+
+    def _next_seed(self, stream: int) -> np.random.SeedSequence:
+        """A fresh seed. Streams count apart, so using one never shifts the seeds of another."""
+        self._stream_uses[stream] += 1
+        return np.random.SeedSequence(self.seed, spawn_key=(stream, self._stream_uses[stream]))
+
+    def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
+        program = Program(self, tensor, backend="numpy", passes=[], read_only=True)
+        result: Array = program(inputs)
+        return result
+
+
+def _checked_name(what: str, name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise DTypeError(f"{what}: the name must be a string with something in it, not {name!r}")
+    return name

@@ -1,0 +1,23 @@
+"""The intermediate representation: immutable nodes, their types, and the ops that make them."""
+
+from graphcore.ir import ops
+from graphcore.ir.dims import Dim, Size
+from graphcore.ir.module import Group, Member, Module
+from graphcore.ir.node import Node
+from graphcore.ir.op import Composite, Op
+from graphcore.ir.spec import Literal, Shape, TensorSpec
+
+__all__ = [
+    "Composite",
+    "Dim",
+    "Group",
+    "Literal",
+    "Member",
+    "Module",
+    "Node",
+    "Op",
+    "Shape",
+    "Size",
+    "TensorSpec",
+    "ops",
+]

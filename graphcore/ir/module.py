@@ -1,0 +1,95 @@
+"""`Module`, the whole computation of one program: what passes map and backends compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from graphcore.ir import dims, ops
+from graphcore.ir.constraints import Constraint
+from graphcore.ir.node import Node, ancestry
+from graphcore.ir.source import attributed_to
+
+
+class Member(NamedTuple):
+    """A node that a kernel computes once for each of its elements."""
+
+    node: Node
+    rows: tuple[int, ...]
+    """Which of the node's axes are the kernel's parallel ones."""
+
+
+Group: TypeAlias = tuple[Member, ...]
+"""The members of one kernel. A node in no group is recomputed wherever it is read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """An immutable, data-free function from inputs and variables to outputs and updates."""
+
+    nodes: tuple[Node, ...]
+    """Every node, each after its operands. Some may be dead."""
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+    """The next value of each variable. Every node sees the values from before the call."""
+    checks: tuple[Node, ...] = ()
+    """Nodes that can fail. They run, before any variable is written, even if nothing reads them."""
+    constraints: tuple[Constraint, ...] = ()
+    groups: tuple[Group, ...] | None = None
+    """The kernels, once fusion has chosen them."""
+
+    @classmethod
+    def of(cls, outputs: Iterable[Node], updates: Mapping[Node, Node] | None = None) -> Module:
+        """The module that computes `outputs` and `updates`."""
+        outputs, updates = tuple(outputs), dict(updates or {})
+        nodes = tuple(ancestry([*outputs, *updates.values(), *updates]))
+        return cls(
+            nodes,
+            inputs=tuple(sorted((n for n in nodes if n.op is ops.input_), key=lambda n: n.id)),
+            outputs=outputs,
+            updates=updates,
+            checks=tuple(node for node in nodes if node.op is ops.check_index),
+            constraints=tuple(dict.fromkeys(need for node in nodes for need in node.constraints)),
+        )
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        """The values that leave a call: the outputs, then the updates."""
+        return *self.outputs, *self.updates.values()
+
+    @property
+    def variables(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.op is ops.variable)
+
+    def live_nodes(self) -> list[Node]:
+        """The nodes that a call needs, depth first from the checks and the results."""
+        return ancestry([*self.checks, *self.results, *self.updates])
+
+    def dim_names(self) -> set[str]:
+        """The named dims that a call has to fix."""
+        sides = {side for need in self.constraints for side in (need.left, need.right)}
+        return dims.symbols(sides | {size for node in self.nodes for size in node.sizes()})
+
+    def rewrite(self, replacement: Callable[[Node], Node]) -> Module:
+        """Replaces each node, in order, by `replacement(node)`, which has the same spec.
+
+        The node that it is given already has the rewritten operands. The nodes that it makes
+        inherit the source line, and those that it leaves unused stay for `dead_code`.
+        """
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            with attributed_to(node.source):
+                new[node] = replacement(node.with_operands(new[x] for x in node.operands))
+        if all(before is after for before, after in new.items()):
+            return self
+        checks = dict.fromkeys(new[check] for check in self.checks)
+        return replace(
+            self,
+            nodes=tuple(ancestry([*new.values(), *self.inputs, *self.updates])),
+            outputs=tuple(new[output] for output in self.outputs),
+            updates={variable: new[value] for variable, value in self.updates.items()},
+            checks=tuple(check for check in checks if check.op is ops.check_index),
+            groups=None,
+        )

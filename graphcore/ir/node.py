@@ -1,0 +1,112 @@
+"""`Node`, one immutable value of a computation, and the walk over a graph of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from graphcore.ir.dims import Dim
+
+if TYPE_CHECKING:
+    from graphcore.ir.constraints import Constraint
+    from graphcore.ir.dtypes import DType
+    from graphcore.ir.op import Op
+    from graphcore.ir.source import Source
+    from graphcore.ir.spec import Shape, TensorSpec
+
+
+def _operator(name: str, swap: bool = False) -> Callable[[Node, Node | float], Node]:
+    def method(self: Node, other: Node | float) -> Node:
+        from graphcore.ir.ops import BY_NAME  # The ops are themselves written with nodes.
+
+        return BY_NAME[name](other, self) if swap else BY_NAME[name](self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
+class Node:
+    """An op applied to operands. Calling an `Op` makes one; nodes compare by identity.
+
+    The operators let rules and derivatives read as algebra. Unlike a `Tensor`'s they neither
+    broadcast nor promote: the other operand is a node of the same spec, or a Python number.
+    """
+
+    op: Op
+    operands: tuple[Node, ...]
+    attrs: Mapping[str, Any]
+    spec: TensorSpec
+    source: Source | None
+    constraints: tuple[Constraint, ...] = ()
+    id: int = field(default_factory=itertools.count().__next__)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
+    __and__, __or__ = _operator("and"), _operator("or")
+
+    def __neg__(self) -> Node:
+        from graphcore.ir.ops import neg
+
+        return neg(self)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} #{self.id} : {self.spec}>"
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        """The same op on other operands of the same specs, or this node if none differs."""
+        operands = tuple(operands)
+        if operands == self.operands:
+            return self
+        return Node(self.op, operands, self.attrs, self.spec, self.source, self.constraints)
+
+    def sizes(self) -> Iterator[Dim]:
+        """The dim expressions in its shape and its attributes."""
+        for value in (self.shape, *self.attrs.values()):
+            items = value if isinstance(value, tuple) else (value,)
+            yield from (item for item in items if isinstance(item, Dim))
+
+    def key(self) -> Hashable:
+        """Equal for nodes that must compute the same value."""
+        attrs = (
+            repr(value) if isinstance(value, float) else value for value in self.attrs.values()
+        )
+        return self.op, self.operands, *self.attrs, *attrs
+
+
+def ancestry(
+    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+) -> list[Node]:
+    """`roots` and all that they depend on, depth first, each node after its operands."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        node = next(pending[-1], None)
+        if node is None:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+        elif node not in seen:
+            seen.add(node)
+            path.append(node)
+            pending.append(iter(operands(node)))
+    return order

@@ -1,0 +1,74 @@
+"""Composites that pass a value through unchanged, and tell autodiff or a program something."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from graphcore.ir.constraints import Constraint
+from graphcore.ir.dims import Size
+from graphcore.ir.errors import BoundsError, ShapeError
+from graphcore.ir.node import Node
+from graphcore.ir.op import Composite, Cotangents, Op
+from graphcore.ir.spec import TensorSpec
+
+
+class Annotation(Composite):
+    """A composite that is its first operand."""
+
+    def infer(
+        self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]
+    ) -> tuple[TensorSpec, tuple[Constraint, ...]]:
+        _, constraints = Op.infer(self, specs, attrs)
+        return specs[0], constraints
+
+
+@Annotation
+def stop_gradient(x: Node) -> Node:
+    """`x`, which autodiff treats as a constant."""
+    return x
+
+
+stop_gradient.derivative(lambda g, y, x: ())
+
+
+@Annotation
+def custom_gradient(y: Node, *operands: Node, backward: Callable[..., Cotangents]) -> Node:
+    """`y`, whose gradient goes straight to `operands`, by `backward(gradient, y, *operands)`."""
+    return y
+
+
+custom_gradient.derivative(
+    lambda g, result, y, *operands, backward: (None, *backward(g, result, *operands))
+)
+
+
+@Annotation
+def with_update(x: Node, variable: Node, value: Node) -> Node:
+    """`x`. A program that computes it also sets `variable` to `value`."""
+    return x
+
+
+with_update.derivative(lambda g, y, x, variable, value: g)
+
+
+@Annotation
+def require(x: Node, *, low: Size, high: Size, complaint: str, bounds: bool) -> Node:
+    """`x`. A program that computes it refuses calls unless `low <= high`."""
+    return x
+
+
+require.derivative(lambda g, y, x, **attrs: g)
+
+
+@require.requires
+def _(
+    x: TensorSpec, *, low: Size, high: Size, complaint: str, bounds: bool
+) -> Iterator[Constraint]:
+    yield Constraint(low, "<=", high, complaint, BoundsError if bounds else ShapeError)
+
+
+def requiring(x: Node, low: Size, high: Size, complaint: str, bounds: bool = False) -> Node:
+    """Raises unless `low <= high`: now if that can be decided, else when `x` is computed."""
+    node = require(x, low=low, high=high, complaint=complaint, bounds=bounds)
+    return node if node.constraints else x

@@ -1,0 +1,62 @@
+"""The sum of products that every matmul, einsum and convolution comes down to."""
+
+from __future__ import annotations
+
+import re
+import string
+
+import numpy as np
+
+from graphcore.ir.dims import Size
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.ir.node import Node
+from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.ops.elementwise import NUMBERS, check_kind
+from graphcore.ir.ops.reductions import widened
+from graphcore.ir.spec import TensorSpec
+
+LETTERS = string.ascii_letters
+
+
+def split_subscripts(subscripts: str) -> tuple[str, str, str]:
+    """The labels of the left operand, of the right one, and of the result."""
+    match = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", subscripts)
+    if not match:
+        raise ShapeError(f"contract: malformed subscripts {subscripts!r}")
+    return match[1], match[2], match[3]
+
+
+@Op
+def contract(a: TensorSpec, b: TensorSpec, *, subscripts: str) -> TensorSpec:
+    """An einsum of two operands, in which each label is in at least two places, once in each."""
+    check_kind("contract", a, NUMBERS)
+    if a.dtype != b.dtype:
+        raise DTypeError(f"contract: the dtypes of {a} and {b} differ")
+    left, right, out = parts = split_subscripts(subscripts)
+    fits = (len(left), len(right)) == (a.ndim, b.ndim)
+    fits &= all(len(set(part)) == len(part) for part in parts)
+    fits &= all(subscripts.count(label) > 1 for label in left + right + out)
+    sizes: dict[str, Size] = {}
+    for label, size in zip(left + right, a.shape + b.shape, strict=False):
+        fits &= sizes.setdefault(label, size) == size
+    if not fits:
+        raise ShapeError(f"contract: {subscripts!r} does not fit {a} and {b}")
+    return TensorSpec([sizes[label] for label in out], a.dtype)
+
+
+@contract.evaluation
+def _(a: Array, b: Array, *, subscripts: str) -> Array:
+    return np.asarray(np.einsum(subscripts, widened(a), widened(b), optimize=a.size * b.size > 0))
+
+
+@contract.derivative
+def _(g: Node, y: Node, a: Node, b: Node, *, subscripts: str) -> Cotangents:
+    left, right, out = split_subscripts(subscripts)
+    return contracted(g, out, b, right, left), contracted(g, out, a, left, right)
+
+
+def contracted(a: Node, left: str, b: Node, right: str, out: str) -> Node:
+    """A `contract` with its labels renamed in order of appearance, so that equal ones merge."""
+    names = dict(zip(map(ord, dict.fromkeys(left + right)), LETTERS, strict=False))
+    return contract(a, b, subscripts=f"{left},{right}->{out}".translate(names))

@@ -1,0 +1,93 @@
+"""Sliding windows over the trailing axes, and their adjoint: what convolution and pooling are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcore.ir.constraints import Constraint, valid_shape
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import ShapeError
+from graphcore.ir.node import Node
+from graphcore.ir.op import Op
+from graphcore.ir.ops.elementwise import NUMBERS, check_kind
+from graphcore.ir.ops.reductions import widened
+from graphcore.ir.spec import Shape, TensorSpec, format_shape
+
+Steps = tuple[int, ...]
+
+
+@Op
+def windows(x: TensorSpec, *, sizes: Shape, steps: Steps, dilations: Steps) -> TensorSpec:
+    """`y[..., *i, *k] = x[..., *(i * steps + k * dilations)]`, for each window that fits."""
+    lead = x.ndim - len(sizes)
+    counts = (
+        (length - (size - 1) * dilation - 1) // step + 1
+        for length, size, step, dilation in zip(
+            x.shape[lead:], sizes, steps, dilations, strict=True
+        )
+    )
+    return TensorSpec((*x.shape[:lead], *counts, *sizes), x.dtype)
+
+
+@windows.requires
+def _(x: TensorSpec, *, sizes: Shape, steps: Steps, dilations: Steps) -> Iterator[Constraint]:
+    if not 0 < len(sizes) == len(steps) == len(dilations) <= x.ndim or min(steps + dilations) < 1:
+        raise ShapeError(
+            f"windows: needs a size, and a positive step and dilation, for axes of {x}"
+        )
+    complaint = f"windows: a window of {format_shape(sizes)} does not fit in {x}"
+    for length, size, dilation in zip(x.shape[-len(sizes) :], sizes, dilations, strict=True):
+        yield Constraint(1, "<=", size, complaint)
+        yield Constraint((size - 1) * dilation + 1, "<=", length, complaint)
+
+
+def _taps(counts: Sequence[int], tap: Sequence[int], steps: Steps, dilations: Steps) -> Any:
+    """The slices that take element `tap` of every window."""
+    axes = zip(counts, tap, steps, dilations, strict=True)
+    return ..., *(slice(k * d, k * d + (n - 1) * step + 1, step) for n, k, step, d in axes)
+
+
+@windows.evaluation
+def _(x: Array, *, sizes: Steps, steps: Steps, dilations: Steps) -> Array:
+    spans = tuple(
+        (size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)
+    )
+    every = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(sizes), 0)))  # type: ignore[call-overload, unused-ignore]
+    return np.asarray(every[..., *(slice(None, None, step) for step in steps + dilations)])
+
+
+@windows.derivative
+def _(g: Node, y: Node, x: Node, *, sizes: Shape, steps: Steps, dilations: Steps) -> Node:
+    return overlap_add(g, steps=steps, dilations=dilations, shape=x.shape)
+
+
+@Op
+def overlap_add(x: TensorSpec, *, steps: Steps, dilations: Steps, shape: Shape) -> TensorSpec:
+    """Adds each element of some `windows` back to the place that it was taken from."""
+    check_kind("overlap_add", x, NUMBERS)
+    result = TensorSpec(shape, x.dtype)
+    sizes = x.shape[len(shape) :]
+    if windows.infer([result], {"sizes": sizes, "steps": steps, "dilations": dilations})[0] != x:
+        raise ShapeError(f"overlap_add: {x} are not the windows of {result}")
+    return result
+
+
+overlap_add.requires(lambda x, steps, dilations, shape: valid_shape("overlap_add", shape))
+
+
+@overlap_add.evaluation
+def _(x: Array, *, steps: Steps, dilations: Steps, shape: Steps) -> Array:
+    x = widened(x)
+    result = np.zeros(shape, x.dtype)
+    counts = x.shape[len(shape) - len(steps) : len(shape)]
+    for tap in np.ndindex(x.shape[len(shape) :]):
+        result[_taps(counts, tap, steps, dilations)] += x[..., *tap]
+    return result
+
+
+@overlap_add.derivative
+def _(g: Node, y: Node, x: Node, *, steps: Steps, dilations: Steps, shape: Shape) -> Node:
+    return windows(g, sizes=x.shape[len(shape) :], steps=steps, dilations=dilations)

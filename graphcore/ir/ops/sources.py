@@ -1,0 +1,87 @@
+"""Ops with no operands: where data enters a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graphcore.ir.constraints import Constraint, valid_shape
+from graphcore.ir.dims import Size
+from graphcore.ir.dtypes import INT64, Array, DType
+from graphcore.ir.errors import ShapeError
+from graphcore.ir.node import Node
+from graphcore.ir.op import Op
+from graphcore.ir.spec import Literal, Shape, TensorSpec
+
+
+@Op
+def input_(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
+    """A value fed at each call."""
+    return TensorSpec(shape, dtype)
+
+
+@Op
+def variable(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
+    """A value that the graph holds between calls."""
+    return TensorSpec(shape, dtype)
+
+
+@Op
+def constant(*, value: Literal) -> TensorSpec:
+    """A fixed array."""
+    return value.spec
+
+
+constant.evaluation(lambda value: value)
+
+
+@Op
+def full(*, value: Literal, shape: Shape) -> TensorSpec:
+    """One number everywhere. It takes no memory."""
+    if value.spec.ndim:
+        raise ShapeError(f"full: the value must be a scalar, not {value.spec}")
+    return TensorSpec(shape, value.spec.dtype)
+
+
+full.evaluation(lambda value, shape: np.broadcast_to(value, shape))
+full.requires(lambda value, shape: valid_shape("full", shape))
+
+
+@Op
+def iota(*, shape: Shape, axis: int) -> TensorSpec:
+    """Each element's position along `axis`."""
+    if not 0 <= axis < len(shape):
+        raise ShapeError(f"iota: there is no axis {axis} among {len(shape)}")
+    return TensorSpec(shape, INT64)
+
+
+@iota.evaluation
+def _(*, shape: tuple[int, ...], axis: int) -> Array:
+    return np.broadcast_to(np.indices(shape, INT64, sparse=True)[axis], shape)
+
+
+@iota.requires
+def _(*, shape: Shape, axis: int) -> Iterator[Constraint]:
+    return valid_shape("iota", shape)
+
+
+@Op
+def dim(*, size: Size) -> TensorSpec:
+    """The value of a dim expression."""
+    return TensorSpec((), INT64)
+
+
+dim.evaluation(lambda size: size)
+
+
+def filled(spec: TensorSpec, value: Any) -> Node:
+    """A `full` node of the given spec."""
+    with np.errstate(over="ignore"):
+        return full(value=Literal(np.array(value, spec.dtype)), shape=spec.shape)
+
+
+def fill_value(node: Node) -> Any:
+    """The Python number that fills `node`, or None if it is not a `full`."""
+    return node.attrs["value"].array.item() if node.op is full else None

@@ -1,0 +1,104 @@
+"""Types and constant data: `TensorSpec` describes a tensor, and `Literal` holds a fixed one."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcore.ir import dims
+from graphcore.ir.dims import Dim, Size, Symbol
+from graphcore.ir.dtypes import FLOAT32, SHORT_NAMES, Array, DType, as_dtype
+from graphcore.ir.errors import DTypeError, ShapeError
+
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def as_size(size: Any) -> Size:
+    """Reads an int, a dim, or a dim's name."""
+    if type(size) is int or isinstance(size, Dim):
+        return size
+    if isinstance(size, str) and size:
+        return Symbol(size).dim
+    if not isinstance(size, bool):
+        try:
+            return operator.index(size)
+        except TypeError:
+            pass
+    raise DTypeError(f"a size is an int, a dim or a dim's name, not {size!r}")
+
+
+def as_shape(shape: Any) -> Shape:
+    """Reads a sequence of sizes, or a lone one."""
+    lone = isinstance(shape, str) or not isinstance(shape, Iterable)
+    return tuple(map(as_size, [shape] if lone else shape))
+
+
+def resolve_shape(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(dims.evaluate(size, sizes) for size in shape)
+
+
+def format_shape(shape: Iterable[Size]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class TensorSpec:
+    """A shape and a dtype, with no reference to any data."""
+
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, shape: Any, dtype: Any = FLOAT32) -> None:
+        object.__setattr__(self, "shape", as_shape(shape))
+        object.__setattr__(self, "dtype", dtype if _is_canonical(dtype) else as_dtype(dtype))
+        if any(isinstance(size, int) and size < 0 for size in self.shape):
+            raise ShapeError(f"the shape {format_shape(self.shape)} has a negative size")
+
+    def __repr__(self) -> str:
+        return SHORT_NAMES[self.dtype] + format_shape(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        """The number of elements."""
+        return dims.product(self.shape)
+
+    @property
+    def nbytes(self) -> Size:
+        return self.size * self.dtype.itemsize
+
+
+def _is_canonical(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype in SHORT_NAMES
+
+
+class Literal:
+    """A read-only array that compares by dtype and bits: 0.0 is not -0.0, and NaN equals itself."""
+
+    def __init__(self, array: Any) -> None:
+        array = np.asarray(array)
+        self.array: Array = np.array(array, dtype=as_dtype(array.dtype), order="C")
+        self.array.flags.writeable = False
+        self.spec = TensorSpec(self.array.shape, self.array.dtype)
+
+    @cached_property
+    def _identity(self) -> tuple[TensorSpec, bytes]:
+        return self.spec, hashlib.sha256(self.array.reshape(-1).view(np.uint8).data).digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"Literal({self.array!r})"

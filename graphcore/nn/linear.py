@@ -1,0 +1,51 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcore.functions.operands import common_size, integer, promoted
+from graphcore.graph import Graph
+from graphcore.ir import ops
+from graphcore.ir.errors import ShapeError
+from graphcore.ir.ops.contraction import LETTERS
+from graphcore.nn import init
+from graphcore.nn.module import Module
+from graphcore.tensor import Tensor
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, for a weight of shape `(out, in)`."""
+    data, matrix = promoted("linear", [x, weight])
+    if matrix.ndim != 2 or not data.ndim or common_size([data.shape[-1], matrix.shape[1]]) is None:
+        raise ShapeError(
+            f"linear: cannot apply the weight {matrix.spec} to {data.spec}: "
+            "their last sizes must be the same"
+        )
+    data = ops.conformed(data, (*data.shape[:-1], matrix.shape[1]), "linear")
+    batch = LETTERS[2 : data.ndim + 1]
+    result = weight.graph._wrap(ops.contracted(data, batch + "a", matrix, "ba", batch + "b"))
+    return result if bias is None else result + bias
+
+
+class Linear(Module):
+    """An affine map of the last axis. Its weight and bias start uniform in ±1/√in_features."""
+
+    def __init__(
+        self,
+        g: Graph,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        self.in_features = integer("Linear", "in_features", in_features)
+        self.out_features = integer("Linear", "out_features", out_features)
+        shape = (out_features, in_features)
+        self.weight = init.by_fan_in(g, "linear.weight", shape, in_features, dtype)
+        self.bias = (
+            init.by_fan_in(g, "linear.bias", shape[:1], in_features, dtype) if bias else None
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)

@@ -1,0 +1,85 @@
+"""The pass protocol, and the manager that runs a pipeline and verifies each step."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from graphcore import plugins
+from graphcore.ir import Composite, Module
+from graphcore.ir.errors import DTypeError, InvalidModuleError
+from graphcore.ir.verifier import verify
+
+
+class Pass:
+    """A named function from a module to an equivalent one. It works as a decorator."""
+
+    def __init__(self, run: Callable[[Module], Module], name: str | None = None) -> None:
+        self.run = run
+        self.name = name or run.__name__
+        self.__doc__ = run.__doc__
+
+    def __call__(self, module: Module) -> Module:
+        return self.run(module)
+
+    def __repr__(self) -> str:
+        return f"<Pass {self.name}>"
+
+
+class Step(NamedTuple):
+    """What one pass of a pipeline did."""
+
+    name: str
+    before: Module
+    after: Module
+    seconds: float
+
+
+def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass]) -> list[Pass]:
+    """Looks up the passes that are given by name. `"default"`, or None, stands for `default`."""
+    if isinstance(passes, str | Pass):
+        passes = [passes]
+    found: list[Pass] = []
+    for item in default if passes is None else passes:
+        if isinstance(item, str):
+            found += pipeline(default, ()) if item == "default" else [plugins.load("passes", item)]
+        elif isinstance(item, Pass):
+            found.append(item)
+        else:
+            raise DTypeError(f"a pass is a name or a Pass, not {item!r}")
+    return found
+
+
+def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
+    """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
+    for current in passes:
+        start = time.perf_counter()
+        result = current(module)
+        seconds = time.perf_counter() - start
+        try:
+            if result is not module:
+                _verify_step(module, result)
+        except InvalidModuleError as error:
+            message = f"after the pass {current.name!r}: {error.message}"
+            raise InvalidModuleError(message, error.source) from None
+        yield Step(current.name, module, result, seconds)
+        module = result
+
+
+def optimize(module: Module, passes: Sequence[Pass]) -> Module:
+    """Runs `passes`, and leaves the module ready for a backend: with primitives only."""
+    for step in steps(module, passes):
+        module = step.after
+    if any(isinstance(node.op, Composite) for node in module.nodes):
+        [step] = steps(module, pipeline(["inline"], ()))
+        return step.after
+    return module
+
+
+def _verify_step(before: Module, after: Module) -> None:
+    if not isinstance(after, Module):
+        raise InvalidModuleError(f"a pass must return a Module, not {type(after).__name__}")
+    verify(after, trusted=set(before.nodes))
+    if [node.spec for node in before.results] != [node.spec for node in after.results]:
+        raise InvalidModuleError("the types of the outputs or of the updates have changed")

@@ -1,0 +1,199 @@
+"""`Program`, a compiled graph: it checks a call's arrays, finds its dims, and runs the backend."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphcore import arrays
+from graphcore.backend import Backend, KernelInfo, Runner, find_backend, thread_count
+from graphcore.functions.operands import own_node
+from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import InputError, UsageError
+from graphcore.passes import Pass, optimize, pipeline
+from graphcore.signature import Extent, solve_dims
+from graphcore.snapshot import Outputs, Updates, flatten, snapshot
+from graphcore.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.graph import Graph
+
+MAX_PREPARED = 256
+"""How many sets of sizes a program stays ready for. Readying one costs no compilation."""
+
+
+class Program:
+    """What `Graph.compile` returns. Call it with NumPy arrays, and it returns new ones."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Outputs,
+        inputs: Sequence[Tensor] | None = None,
+        updates: Updates = None,
+        backend: str | Backend | None = None,
+        passes: Sequence[str | Pass] | None = None,
+        threads: int | None = None,
+        read_only: bool = False,
+    ) -> None:
+        tensors, self._rebuild = flatten(outputs)
+        source = snapshot(graph, tensors, updates)
+        if read_only:
+            source = Module.of(source.outputs)
+        self.graph = graph
+        self.inputs: dict[str, Tensor] = {n.attrs["name"]: graph._wrap(n) for n in source.inputs}
+        """The inputs that a call needs, by name."""
+        self.updates = {graph._wrap(old): graph._wrap(new) for old, new in source.updates.items()}
+        """The next value of each variable that a call changes."""
+        self._positional = self._positional_names(inputs)
+
+        chosen = find_backend(backend)
+        self.module = optimize(source, pipeline(passes, chosen.passes))
+        """The computation, after the passes."""
+        self._executable = chosen.compile(self.module, thread_count(threads))
+
+        self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
+        order = {name: at for at, name in enumerate(self.inputs)}
+        fed = [order[node.attrs["name"]] for node in self.module.inputs]
+        self._fed = None if fed == list(order.values()) else fed
+        self._slots = [graph._slots[node] for node in self.module.variables]
+        self._dim_names = source.dim_names()
+        self._resizable = self._variables_that_fix_dims(source)
+        self._guarded = graph._lock.writing if source.updates else graph._lock.reading
+        self._prepared: dict[Hashable, Runner] = {}
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {tensor.spec}" for name, tensor in self.inputs.items())
+        outputs = ", ".join(str(node.spec) for node in self.module.outputs)
+        return f"<Program ({inputs}) -> ({outputs}), {len(self.kernels)} kernels>"
+
+    @property
+    def kernels(self) -> Sequence[KernelInfo]:
+        """The steps of a call, in order."""
+        return self._executable.kernels
+
+    def scratch_bytes(self, /, **dims: int) -> int:
+        """The memory that a call needs at these dims, beyond its inputs, outputs and variables."""
+        given = self._given_dims(dims)
+        sizes = solve_dims(self._state_extents(), {}) | given
+        return self._executable.scratch_bytes(self._checked_dims(sizes))
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        """Runs the program on inputs given by name, by position or in one mapping."""
+        if positional:
+            named = self._by_name(positional, named)
+        values = []
+        for name, dtype in self._dtypes:
+            value = named.get(name)
+            if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.carray:
+                value = self._converted(name, named)
+            values.append(value)
+        extra = self._extra(named) if len(named) > len(values) else ()
+        return self._rebuild(iter(self._guarded(self._run, values, extra)))
+
+    def _run(self, values: list[Array], extra: tuple[tuple[str, Any], ...]) -> list[Array]:
+        key = [extra]
+        for value in values:
+            key.append(value.shape)
+        for _, slot in self._resizable:
+            key.append(slot.array.shape)
+        runner = self._prepared.get(sizes := tuple(key))
+        if runner is None:
+            if len(self._prepared) >= MAX_PREPARED:
+                self._prepared.clear()
+            runner = self._prepared[sizes] = self._executable.prepare(self._dims(values, extra))
+        return runner(
+            values if self._fed is None else [values[at] for at in self._fed], self._slots
+        )
+
+    def _positional_names(self, inputs: Sequence[Tensor] | None) -> list[str]:
+        if inputs is None:
+            return list(self.inputs) if len(self.inputs) == 1 else []
+        names = []
+        for tensor in [inputs] if isinstance(inputs, Tensor) else inputs:
+            node = own_node(self.graph, tensor, "inputs")
+            if node.op is not ops.input_ or tensor.name in names:
+                raise UsageError(f"inputs: {tensor} is not an input, or is listed twice")
+            names.append(node.attrs["name"])
+        return names
+
+    def _variables_that_fix_dims(self, source: Module) -> list[tuple[Node, Any]]:
+        """The module's variables with named dims, and any other that alone gives a dim's size."""
+        own = set(source.variables)
+        loose = self._dim_names - dims.symbols(n for x in [*source.inputs, *own] for n in x.shape)
+        return [
+            (node, slot)
+            for node, slot in list(self.graph._slots.items())
+            if (names := dims.symbols(node.shape)) and (node in own or names & loose)
+        ]
+
+    def _by_name(self, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        if len(positional) == 1 and isinstance(positional[0], Mapping):
+            given = dict(positional[0])
+        elif len(positional) <= len(self._positional):
+            given = dict(zip(self._positional, positional, strict=False))
+        else:
+            raise InputError(
+                f"the program takes {len(self._positional)} inputs by position, not "
+                f"{len(positional)}; name them ({', '.join(self.inputs)}), or compile with `inputs=`"
+            )
+        if named and (twice := given.keys() & named.keys()):
+            raise InputError(f"the input {min(twice)!r} is given twice")
+        return given | named
+
+    def _converted(self, name: str, named: Mapping[str, Any]) -> Array:
+        if name not in named:
+            self._extra(named)  # A misspelt name is the likelier fault.
+            raise InputError(f"the input {name!r}, {self.inputs[name].spec}, is missing")
+        array = arrays.fit(named[name], self.inputs[name].dtype, f"input {name!r}")
+        return np.require(array, requirements=["C", "A"])
+
+    def _extra(self, named: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+        """The dims that a call names, and the shapes of the graph's other inputs that it gives."""
+        others = {name: value for name, value in named.items() if name not in self.inputs}
+        unused = [name for name in others if name in self.graph._inputs]
+        shapes = [(name, tuple(getattr(others.pop(name), "shape", ()))) for name in unused]
+        return *shapes, *self._given_dims(others).items()
+
+    def _given_dims(self, named: Mapping[str, Any]) -> dict[str, int]:
+        for name, value in named.items():
+            if name not in self._dim_names:
+                known = ", ".join(map(repr, [*self.inputs, *sorted(self._dim_names)])) or "none"
+                raise InputError(f"{name!r} is not an input or a dim; the program has {known}")
+            if not isinstance(value, int | np.integer) or not 0 <= value < 2**63:
+                raise InputError(
+                    f"the dim {name!r} must be a whole number from 0 up, not {value!r}"
+                )
+        return {name: operator.index(value) for name, value in named.items()}
+
+    def _state_extents(self) -> list[Extent]:
+        return [
+            Extent(f"variable {node.attrs['name']!r}", node.spec, slot.array.shape)
+            for node, slot in self._resizable
+        ]
+
+    def _dims(self, values: Sequence[Array], extra: Sequence[tuple[str, Any]]) -> dict[str, int]:
+        extents = self._state_extents() + [
+            Extent(f"input {name!r}", tensor.spec, value.shape)
+            for (name, tensor), value in zip(self.inputs.items(), values, strict=True)
+        ]
+        sizes = solve_dims(extents, {name: size for name, size in extra if isinstance(size, int)})
+        if not self._dim_names <= sizes.keys():
+            # An input that is otherwise ignored may be all that gives a dim, as in zeros(x.shape).
+            for name, shape in extra:
+                if isinstance(shape, tuple):
+                    extents.append(Extent(f"input {name!r}", self.graph._inputs[name].spec, shape))
+            sizes = solve_dims(extents, sizes)
+        return self._checked_dims(sizes)
+
+    def _checked_dims(self, sizes: dict[str, int]) -> dict[str, int]:
+        if missing := self._dim_names - sizes.keys():
+            name = min(missing)
+            raise InputError(f"no input fixes the dim {name!r}; pass it by name, as {name}=...")
+        for constraint in self.module.constraints:
+            constraint.check(sizes)
+        return sizes

@@ -1,0 +1,81 @@
+"""Takes the part of a graph that some outputs and updates need, as a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphcore.functions.operands import node_of, own_node
+from graphcore.ir import Dim, Module, Node, ops
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.node import ancestry
+from graphcore.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.graph import Graph
+
+Outputs: TypeAlias = "Tensor | Sequence[Outputs] | Mapping[Any, Outputs] | None"
+Updates: TypeAlias = "Mapping[Tensor, Any] | Sequence[Mapping[Tensor, Any]] | None"
+Rebuild: TypeAlias = Callable[[Iterator[Any]], Any]
+"""Puts values, taken in order, into the structure that some outputs had."""
+
+
+def flatten(outputs: Outputs) -> tuple[list[Tensor], Rebuild]:
+    """The tensors in `outputs`, and the way back."""
+    tensors: list[Tensor] = []
+
+    def visit(item: Any) -> Rebuild:
+        if isinstance(item, Tensor):
+            tensors.append(item)
+            return next
+        if item is None:
+            return lambda values: None
+        if isinstance(item, Mapping):
+            entries = {key: visit(value) for key, value in item.items()}
+            return lambda values: {key: entry(values) for key, entry in entries.items()}
+        if isinstance(item, list | tuple):
+            items = [visit(value) for value in item]
+            make = getattr(item, "_make", tuple if isinstance(item, tuple) else list)
+            return lambda values: make([entry(values) for entry in items])
+        raise DTypeError(f"outputs are tensors, or lists, tuples and dicts of them, not {item!r}")
+
+    return tensors, visit(outputs)
+
+
+def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
+    """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
+    results = [own_node(graph, tensor, "compile") for tensor in outputs]
+    pairs = [_checked_update(graph, *pair) for part in _mappings(updates) for pair in part.items()]
+    reached = ancestry([*results, *(value for _, value in pairs)])
+    riding = sorted((node for node in reached if node.op is ops.with_update), key=lambda n: n.id)
+    merged: dict[Node, Node] = {}
+    for variable, value in [*pairs, *(node.operands[1:] for node in riding)]:
+        if variable in merged:
+            raise UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
+        merged[variable] = value
+    return Module.of(results, merged)
+
+
+def _mappings(updates: Updates) -> Sequence[Mapping[Tensor, Any]]:
+    parts = updates if isinstance(updates, list | tuple) else [] if updates is None else [updates]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise DTypeError("updates must map variables to their next values, or be a list of such")
+    return parts
+
+
+def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Node]:
+    variable = own_node(graph, target, "updates")
+    if variable.op is not ops.variable:
+        raise UsageError(f"updates: {target} is not a variable")
+    what = f"the update of {target.name!r}"
+    new = node_of(graph, value, what, like=variable.dtype)
+    misfit = f"{what} must be {variable.spec}, but is {new.spec}"
+    if new.dtype != variable.dtype:
+        raise DTypeError(misfit)
+    try:
+        # A named dim follows the value, so only the fixed sizes have to match.
+        pairs = zip(variable.shape, new.shape, strict=True)
+        shape = tuple(found if isinstance(size, Dim) else size for size, found in pairs)
+        return variable, ops.conformed(new, shape, what)
+    except ValueError:
+        raise ShapeError(misfit) from None

@@ -1,0 +1,182 @@
+"""`Tensor`, the user's handle on a value of a graph, with NumPy's operators and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+
+from graphcore import arrays
+from graphcore.ir import Node, Shape, Size, TensorSpec, ops
+from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.signature import Extent, solve_dims
+from graphcore.variables import Slot
+
+if TYPE_CHECKING:
+    from graphcore.graph import Graph
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    """The function `gx.<name>` as a method. It is found late, since the functions import this."""
+
+    def method(*arguments: Any, **keywords: Any) -> Tensor:
+        result: Tensor = getattr(functions, name)(*arguments, **keywords)
+        return result
+
+    method.__name__, method.__doc__ = name, f"See `graphcore.{name}`."
+    return method
+
+
+def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tensor, Any], Tensor]]:
+    forward = _method(name)
+    return forward, lambda self, other: forward(other, self)
+
+
+class Tensor:
+    """A symbolic array: it has a shape and a dtype, and gets a value when a program runs."""
+
+    __slots__ = ("__weakref__", "graph", "id", "node")
+    __array_ufunc__ = None  # So that `array + tensor` comes to `__radd__`.
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self.graph = graph
+        self.node = node
+        self.id = node.id
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"<Tensor {self.node.op.name}{name} : {self.spec}>"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.node.spec
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.node.ndim
+
+    @property
+    def size(self) -> Size:
+        return self.spec.size
+
+    @property
+    def name(self) -> str | None:
+        """The name of an input or of a variable."""
+        return self.node.attrs.get("name")
+
+    def eval(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Array:
+        """Computes this tensor now, on the reference backend. No variable changes."""
+        return self.graph._evaluate(self, {**(inputs or {}), **named})
+
+    def get(self) -> Array:
+        """A copy of this variable's value."""
+        slot = self._slot("get")
+        return self.graph._lock.reading(lambda: slot.array.copy())
+
+    def set(self, array: Any) -> None:
+        """Replaces this variable's value by a copy of `array`."""
+        slot, what = self._slot("set"), f"variable {self.name!r}"
+        value = arrays.fit(array, self.dtype, what)
+        solve_dims([Extent(what, self.spec, value.shape)], {})
+        self.graph._lock.writing(slot.assign, value)
+
+    def _slot(self, method: str) -> Slot:
+        if self.node.op is not ops.variable:
+            raise UsageError(f"{method}: {self} is not a variable; `eval` computes any tensor")
+        return self.graph._slots[self.node]
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("mod")
+    __pow__, __rpow__ = _operator("power")
+    __matmul__, __rmatmul__ = _operator("matmul")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift")
+    __lt__, __gt__ = _method("less"), _method("greater")
+    __le__, __ge__ = _method("less_equal"), _method("greater_equal")
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None else functions.equal(self, other)  # type: ignore[no-any-return]
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None else functions.not_equal(self, other)  # type: ignore[no-any-return]
+
+    __hash__ = object.__hash__
+
+    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
+    max, min = _method("max"), _method("min")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    any, all = _method("any"), _method("all")
+    var, std = _method("var"), _method("std")
+    astype, clip, round = _method("astype"), _method("clip"), _method("round")
+    swapaxes, squeeze, ravel = _method("swapaxes"), _method("squeeze"), _method("ravel")
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """See `graphcore.reshape`. The sizes may also be given one by one."""
+        return functions.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """See `graphcore.transpose`. The axes may also be given one by one."""
+        return functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Tensor:
+        return functions.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The transpose of each matrix in a batch."""
+        return functions.swapaxes(self, -1, -2)
+
+    def __len__(self) -> int:
+        if not self.ndim or not isinstance(self.shape[0], int):
+            raise DTypeError(f"len: {self.spec} has no fixed length; use `.shape`")
+        return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        raise DTypeError(
+            "a tensor has no value until a program runs, so Python cannot branch on it; "
+            "use gx.where(condition, a, b), and & | ~ in place of and, or, not"
+        )
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise DTypeError(
+            "a tensor has no value until a program runs; use the gx function in place of NumPy's, "
+            "or compute it with `.eval(...)`"
+        )
+
+    __float__ = __int__ = __array__
+
+
+class TensorList(list[Tensor]):
+    """A list that finds tensors by identity, since their `==` is elementwise."""
+
+    def __contains__(self, tensor: object) -> bool:
+        return any(item is tensor for item in self)
+
+    def index(self, tensor: Tensor, *bounds: SupportsIndex) -> int:
+        return [id(item) for item in self].index(id(tensor), *bounds)
+
+    def remove(self, tensor: Tensor) -> None:
+        del self[self.index(tensor)]
+
+
+from graphcore import functions  # noqa: E402
