@@ -1,0 +1,17 @@
+"""Tests of passes, written as the text form before and after."""
+
+from graphcore.ir.parser import parse_module
+from graphcore.ir.printer import format_module
+from graphcore.passes import pipeline, steps
+
+
+def assert_rewrites(passes, *, before, after):
+    """Checks that a pass, or a list of them, turns `before` into `after`, whatever the names."""
+    module = parse_module(before)
+    for step in steps(module, pipeline(passes, default=())):
+        module = step.after
+    assert format_module(module) == format_module(parse_module(after))
+
+
+def assert_unchanged(passes, text):
+    assert_rewrites(passes, before=text, after=text)
