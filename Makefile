@@ -1,0 +1,57 @@
+# Each target sets up what it needs in $(VENV), so a fresh clone needs only Python and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+# Passed on to the target's command, as in `make demo ARGS="--backend numpy"`.
+ARGS ?=
+# How many random graphs `make fuzz` tries.
+GRAPHS ?= 5000
+
+RUN := $(VENV)/bin/python
+PYTEST := $(RUN) -m pytest -n auto
+# Numba takes the CPU's name and its features from separate switches, and needs both.
+AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
+
+.PHONY: help demo test test-full fuzz lint bench
+# Two installs into one environment would collide, and a benchmark needs the machine to itself.
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | awk -F: '{printf "make %-10s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.has-examples ## train a classifier of handwritten digits
+	@$(RUN) examples/digits.py $(ARGS)
+
+test: $(VENV)/.has-test ## run the tests
+	$(PYTEST) --ignore=tests/full $(ARGS)
+
+test-full: $(VENV)/.has-test-full ## compare with PyTorch, and test the kernels built for AVX2
+	$(PYTEST) tests/full $(ARGS)
+ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
+	$(AVX2) $(PYTEST) tests/backends $(ARGS)
+endif
+
+fuzz: $(VENV)/.has-test ## check many random graphs
+	$(PYTEST) tests/fuzz --graphs=$(GRAPHS) $(ARGS)
+
+lint: $(VENV)/.has-lint ## check style, types and the direction of imports
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy -p graphcore -p examples -p benchmarks
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/.has-bench ## time graphcore against PyTorch, JAX, ONNX Runtime and NumPy
+	@$(RUN) -m benchmarks $(ARGS)
+
+# A stamp for each extra of pyproject.toml.
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing graphcore and its '$*' extra into $(VENV)" >&2
+	@$(RUN) -m pip install --quiet --disable-pip-version-check --editable ".[$*]" >&2
+	@touch $@
+
+# pip is the last thing that venv makes, so an environment left half made is made again.
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "graphcore needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) -V 2>&1)." >&2; \
+	  echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV)
