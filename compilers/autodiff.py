@@ -1,12 +1,13 @@
-"""Reverse-mode differentiation. It adds ordinary nodes, so gradients fuse and differentiate again."""
+"""Reverse-mode differentiation. Gradients are ordinary nodes: they fuse and differentiate too."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from graphcore.functions.operands import own_node, unwrap
+from graphcore.functions.operands import Operand, graph_of, node_of, own_node, unwrap
 from graphcore.grad_store import GradStore
+from graphcore.graph import Graph
 from graphcore.ir import Composite, Node, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
@@ -27,6 +28,38 @@ def grad(loss: Tensor, wrt: Tensor | Iterable[Tensor], missing: Missing = "omit"
     return _gradients("grad", {loss: ops.filled(node.spec, 1)}, wrt, missing)
 
 
+def vjp(
+    outputs: Tensor | Sequence[Tensor],
+    wrt: Tensor | Iterable[Tensor],
+    cotangents: Operand | Sequence[Operand],
+    missing: Missing = "omit",
+) -> GradStore:
+    """The gradient of `sum(output * cotangent)` over all `outputs`, with the cotangents held fixed.
+
+    Each cotangent has the shape of its output. `wrt` and `missing` are as for `grad`.
+    """
+    if not isinstance(outputs, Sequence):
+        outputs, cotangents = [outputs], [cotangents]
+    graph = graph_of("vjp", outputs)
+    if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
+        raise UsageError(f"vjp: needs a list of {len(outputs)} cotangents, one for each output")
+    seeds: dict[Tensor, Node] = {}
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        _check_float("vjp", graph, output)
+        seed = ops.converted(node_of(graph, cotangent, "vjp", like=output.dtype), output.dtype)
+        try:
+            seed = ops.conformed(seed, output.shape, "vjp")
+        except ShapeError:
+            raise ShapeError(f"vjp: the cotangent of {output} cannot be {seed.spec}") from None
+        seeds[output] = seeds[output] + seed if output in seeds else seed
+    return _gradients("vjp", seeds, wrt, missing)
+
+
+def _check_float(op: str, graph: Graph, tensor: Tensor) -> None:
+    if not dtypes.is_float(own_node(graph, tensor, op).dtype):
+        raise DTypeError(f"{op}: only floats have gradients, and {tensor} is not one")
+
+
 def _gradients(
     op: str, seeds: Mapping[Tensor, Node], wrt: Tensor | Iterable[Tensor], missing: Missing
 ) -> GradStore:
@@ -37,8 +70,7 @@ def _gradients(
         wrt = wrt.values()
     targets = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, Tensor) else [wrt]
     for tensor in [*seeds, *targets]:
-        if not dtypes.is_float(own_node(graph, tensor, op).dtype):
-            raise DTypeError(f"{op}: only floats have gradients, and {tensor} is not one")
+        _check_float(op, graph, tensor)
 
     found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])
     store = GradStore()
@@ -58,20 +90,18 @@ def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node
     order = ancestry(seeds, lambda node: node.operands if node.id > oldest else ())
     active = set(wrt)
     for node in order:
-        if dtypes.is_float(node.dtype) and not active.isdisjoint(node.operands):
+        passes_gradient = dtypes.is_float(node.dtype) and node.op is not ops.stop_gradient
+        if passes_gradient and not active.isdisjoint(node.operands):
             active.add(node)
 
     gradients = dict(seeds)
     for node in reversed(order):
         if node in gradients and not active.isdisjoint(node.operands):
             with attributed_to(node.source):
-                for operand, part in zip(
-                    node.operands, _pull_back(node, gradients[node]), strict=False
-                ):
-                    if part is not None and operand in active:
-                        gradients[operand] = (
-                            gradients[operand] + part if operand in gradients else part
-                        )
+                parts = _pull_back(node, gradients[node])
+                for x, part in zip(node.operands, parts, strict=False):
+                    if part is not None and x in active:
+                        gradients[x] = gradients[x] + part if x in gradients else part
     return gradients
 
 
@@ -85,4 +115,5 @@ def _pull_back(node: Node, gradient: Node) -> Sequence[Node | None]:
         operands = [ops.copy(operand) for operand in node.operands]
         found = backward({node.op.expand(*operands, **node.attrs): gradient}, operands)
         return [found.get(operand) for operand in operands]
-    raise UsageError(f"grad: the op {node.op.name!r} has no derivative")
+    advice = "; give `scalar_op` a `gradient=`" if isinstance(node.op, ops.UserOp) else ""
+    raise UsageError(f"grad: the op {node.op.name!r} has no derivative{advice}")

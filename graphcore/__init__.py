@@ -1,8 +1,10 @@
-"""graphcore: build a symbolic `Graph`, compile it to fused native kernels, and call it on arrays."""
+"""graphcore: build a symbolic `Graph`, compile it to fused native kernels, call it on arrays."""
 
 from graphcore import functions
 from graphcore.backend import Backend
-from graphcore.compilers.autodiff import grad
+from graphcore.compilers.autodiff import grad, vjp
+from graphcore.compilers.gradient_check import check_gradients
+from graphcore.custom_ops import custom_gradient, scalar_op, stop_gradient
 from graphcore.functions import *  # noqa: F403
 from graphcore.grad_store import GradStore
 from graphcore.graph import Graph
@@ -34,6 +36,11 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "TensorSpec",
+    "check_gradients",
+    "custom_gradient",
     "grad",
+    "scalar_op",
+    "stop_gradient",
+    "vjp",
 ]
 __all__ += functions.__all__

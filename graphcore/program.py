@@ -139,7 +139,7 @@ class Program:
         else:
             raise InputError(
                 f"the program takes {len(self._positional)} inputs by position, not "
-                f"{len(positional)}; name them ({', '.join(self.inputs)}), or compile with `inputs=`"
+                f"{len(positional)}; name them ({', '.join(self.inputs)}), or give `inputs=`"
             )
         if named and (twice := given.keys() & named.keys()):
             raise InputError(f"the input {min(twice)!r} is given twice")

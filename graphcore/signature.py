@@ -38,7 +38,8 @@ def solve_dims(extents: Sequence[Extent], given: Mapping[str, int]) -> dict[str,
         for extent, size, actual in pending:
             names = dims.symbols([size])
             free = names - sizes.keys()
-            if len(free) == 1 and (value := _solution(size, actual, *free, sizes)) is not None:
+            value = _solution(size, actual, min(free), sizes) if len(free) == 1 else None
+            if value is not None:
                 [name] = free
                 sizes[name], origins[name] = value, extent.what
             elif free:

@@ -57,7 +57,9 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
 
 
 def _mappings(updates: Updates) -> Sequence[Mapping[Tensor, Any]]:
-    parts = updates if isinstance(updates, list | tuple) else [] if updates is None else [updates]
+    if updates is None:
+        return []
+    parts = updates if isinstance(updates, Sequence) else [updates]
     if not all(isinstance(part, Mapping) for part in parts):
         raise DTypeError("updates must map variables to their next values, or be a list of such")
     return parts

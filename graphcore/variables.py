@@ -34,7 +34,7 @@ def aligned_copy(array: Array) -> Array:
 
 
 class Slot:
-    """A variable's storage. A program reads `array` at each call, and may write it or replace it."""
+    """A variable's storage. A program reads `array` at each call, and may write or replace it."""
 
     def __init__(self, initial: Callable[[], Array], trainable: bool) -> None:
         self._initial = initial

@@ -62,7 +62,7 @@ class Interpreter:
             try:
                 values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
             except GraphError as error:
-                raise type(error)(error.message, node.source) from None
+                raise type(error)(error.message, node.source) from error.__cause__
             for freed in self._freed[node]:
                 del values[freed]
         outputs = [np.array(values[node], order="C") for node in module.outputs]

@@ -1,4 +1,4 @@
-"""Facts about sizes that an op needs: checked when it is built if they can be, else at each call."""
+"""What an op needs of its sizes: checked when it is built if that can be, else at each call."""
 
 from __future__ import annotations
 

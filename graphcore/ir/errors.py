@@ -49,5 +49,9 @@ class InvalidModuleError(GraphError, ValueError):
     """A module breaks a rule of the IR, or its text does not parse."""
 
 
+class GradientError(GraphError, AssertionError):
+    """A gradient differs from its finite differences."""
+
+
 class BackendError(GraphError, RuntimeError):
     """A backend is unusable, or cannot run what it was given."""

@@ -19,7 +19,7 @@ from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.printer import TYPE_ATTRS
 from graphcore.ir.source import Source, attributed_to
-from graphcore.ir.spec import Literal, TensorSpec
+from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
 
 Item = TypeVar("Item")
 
@@ -90,6 +90,8 @@ class _Parser:
             self.fail("the end of the line")
 
     def definition(self) -> Node:
+        if self.accept("@"):
+            self.refuse(f"the op {self.take()}")
         if self.next not in ops.BY_NAME:
             self.fail("the name of an op")
         op = ops.BY_NAME[self.take()]
@@ -111,7 +113,9 @@ class _Parser:
                 self.fail(f"the type, which {op} needs")
             if name == "value":
                 array = np.array(attrs[name], spec.dtype)
-                attrs[name] = Literal(array if op is ops.full else array.reshape(spec.shape))  # type: ignore[arg-type]
+                attrs[name] = Literal(
+                    array if op is ops.full else array.reshape(resolve_shape(spec.shape, {}))
+                )
             else:
                 attrs[name] = getattr(spec, name)
         node = op(*operands, **attrs)
@@ -139,6 +143,8 @@ class _Parser:
             return tuple(self.sequence(self.attr, until="]"))
         if self.next.startswith('"'):
             return json.loads(self.take())
+        if self.accept("@"):
+            self.refuse(f"the gradient of {self.take()}")
         unsigned = self.tokens[-2][0] if self.next == "-" else self.next
         is_float = unsigned[:1].isdigit() and not unsigned.isdigit()
         return self.literal() if is_float or unsigned in _WORDS else self.size()
@@ -217,3 +223,7 @@ class _Parser:
         found, column = self.tokens[-1]
         place = f"{self.file}:{self.number}:{column + 1}"
         raise InvalidModuleError(f"{place}: expected {expected}, found {found or 'nothing'}")
+
+    def refuse(self, what: str) -> NoReturn:
+        place = f"{self.file}:{self.number}"
+        raise InvalidModuleError(f"{place}: {what} is a Python function, which text cannot carry")

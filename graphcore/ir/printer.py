@@ -64,7 +64,8 @@ def _is_inline(node: Node, at: int) -> bool:
 
 
 def _definition(node: Node, names: dict[Node, str], max_elements: int | None) -> str:
-    words = [node.op.name]
+    built_in = ops.BY_NAME.get(node.op.name) is node.op
+    words = [node.op.name if built_in else _python_function(node.op.name)]
     operands = (
         format_array(x.attrs["value"].array) if _is_inline(node, at) else names[x]
         for at, x in enumerate(node.operands)
@@ -92,7 +93,12 @@ def format_attr(value: Any) -> str:
         return f"({value})"  # Bare, a quoted dim would read as a string.
     if isinstance(value, bool | str):
         return json.dumps(value)
-    return f"<{getattr(value, '__name__', 'function')}>" if callable(value) else repr(value)
+    return _python_function(getattr(value, "__name__", "")) if callable(value) else repr(value)
+
+
+def _python_function(name: str) -> str:
+    """Marked, so that a user's `relu` is refused by the parser and not taken for the built-in."""
+    return f"@{name if name.isidentifier() else json.dumps(name)}"
 
 
 def format_array(array: Array) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from graphcore.functions.operands import graph_of, own_node
 from graphcore.ir import TensorSpec, dtypes, ops
 from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.spec import resolve_shape
 from graphcore.tensor import Tensor, TensorList
 
 
@@ -109,10 +110,8 @@ class Optimizer:
         """The variable that holds `name` for each element of `param`."""
         if (param.id, name) not in self._states:
             spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
+            shape = resolve_shape(spec.shape, {})
             self._states[param.id, name] = self.graph._variable(
-                f"{param.name}.{name}",
-                spec,
-                lambda: np.full(spec.shape, initial),
-                trainable=False,  # type: ignore[arg-type]
+                f"{param.name}.{name}", spec, lambda: np.full(shape, initial), trainable=False
             )
         return self._states[param.id, name]

@@ -93,5 +93,6 @@ from graphcore.ir.ops.reductions import Reduction, max_, min_, prod, spread, sum
 from graphcore.ir.ops.scans import Scan, argsort, cummax, cummin, cumprod, cumsum, recurrence
 from graphcore.ir.ops.sliding import overlap_add, windows
 from graphcore.ir.ops.sources import constant, dim, fill_value, filled, full, input_, iota, variable
+from graphcore.ir.ops.user import UserOp
 
 BY_NAME: dict[str, Op] = {op.name: op for op in list(globals().values()) if isinstance(op, Op)}

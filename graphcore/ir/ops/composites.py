@@ -8,7 +8,7 @@ from typing import Any
 
 from graphcore.ir import dtypes
 from graphcore.ir.node import Node
-from graphcore.ir.op import Composite, Cotangents
+from graphcore.ir.op import Composite
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops.reductions import max_, spread, sum_
 from graphcore.ir.ops.sources import iota
@@ -97,7 +97,7 @@ def cross_entropy(logits: Node, labels: Node) -> Node:
 
 @cross_entropy.derivative
 @rounded_once
-def _(g: Node, y: Node, logits: Node, labels: Node) -> Cotangents:
+def _(g: Node, y: Node, logits: Node, labels: Node) -> Node:
     axes = (logits.ndim - 1,)
     chances = softmax(logits, axes=axes)
     return spread(g, logits, axes) * e.where(_is_label(logits, labels), chances - 1, chances)

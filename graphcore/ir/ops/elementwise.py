@@ -56,6 +56,21 @@ def check_kind(name: str, spec: TensorSpec, kinds: str) -> None:
         raise DTypeError(f"{name}: needs {_KIND_NAMES[kinds]}, but got {spec}")
 
 
+def uniform_type_rule(
+    name: str, arity: int, kinds: str, result: DType | None = None
+) -> Callable[..., TensorSpec]:
+    """The rule of an op whose operands share one spec, as its result does but for `result`."""
+
+    def type_rule(*specs: TensorSpec) -> TensorSpec:
+        if len(specs) != arity:
+            raise DTypeError(f"{name}: takes {arity} operands, not {len(specs)}")
+        _check_alike(name, *specs)
+        check_kind(name, specs[0], kinds)
+        return specs[0] if result is None else TensorSpec(specs[0].shape, result)
+
+    return type_rule
+
+
 def _define(
     name: str,
     arity: int,
@@ -64,14 +79,7 @@ def _define(
     derivative: Callable[..., Cotangents] | None = None,
     result: DType | None = None,
 ) -> Elementwise:
-    def type_rule(*specs: TensorSpec) -> TensorSpec:
-        if len(specs) != arity:
-            raise DTypeError(f"{name}: takes {arity} operands, not {len(specs)}")
-        _check_alike(name, *specs)
-        check_kind(name, specs[0], kinds)
-        return specs[0] if result is None else TensorSpec(specs[0].shape, result)
-
-    op = Elementwise(type_rule, name)
+    op = Elementwise(uniform_type_rule(name, arity, kinds, result), name)
     op.kinds, op.differentiate = kinds, derivative
     op.evaluation(
         lambda *arrays: function(
@@ -129,6 +137,12 @@ def _threefry(key: Array, counter: Array) -> Array:
 
 
 _LN2, _LN10 = math.log(2), math.log(10)
+
+# Derivatives name these before they are defined.
+sign: Elementwise
+equal: Elementwise
+cos: Elementwise
+cosh: Elementwise
 
 copy = _define("copy", 1, ANY, np.copy, lambda g, y, x: g)
 neg = _define("neg", 1, NUMBERS, np.negative, lambda g, y, x: -g)

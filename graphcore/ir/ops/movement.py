@@ -143,9 +143,11 @@ def slice_(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape
 
 slice_.requires(lambda x, starts, steps, shape: _within("slice", x.shape, shape, starts, steps))
 slice_.evaluation(lambda x, starts, steps, shape: x[_region(starts, steps, shape)])
-slice_.derivative(
-    lambda g, y, x, starts, steps, shape: pad(g, starts=starts, steps=steps, shape=x.shape)
-)
+
+
+@slice_.derivative
+def _(g: Node, y: Node, x: Node, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
+    return pad(g, starts=starts, steps=steps, shape=x.shape)
 
 
 def sliced(x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:

@@ -55,8 +55,9 @@ def _(x: Array, *, sizes: Steps, steps: Steps, dilations: Steps) -> Array:
     spans = tuple(
         (size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)
     )
-    every = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(sizes), 0)))  # type: ignore[call-overload, unused-ignore]
-    return np.asarray(every[..., *(slice(None, None, step) for step in steps + dilations)])
+    lead = (1,) * (x.ndim - len(sizes))
+    every = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(len(lead), x.ndim)))
+    return every[tuple(slice(None, None, step) for step in lead + steps + dilations)]
 
 
 @windows.derivative

@@ -1,0 +1,66 @@
+"""An elementwise op whose body is a user's own scalar Python function."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphcore.ir import dtypes
+from graphcore.ir.dtypes import INT64, UINT64, Array
+from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.ops.elementwise import NUMBERS, Elementwise, uniform_type_rule
+
+
+class UserOp(Elementwise):
+    """Applies `function` to each element. The operands and the result share one dtype.
+
+    Its `name` is free text, and may be that of a built-in op: tell it apart by its class.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        function = getattr(function, "py_func", function)  # What `numba.njit` was given.
+        if not inspect.isfunction(function):
+            raise DTypeError(f"scalar_op: needs a plain Python function, not {function!r}")
+        name = name or function.__name__
+        parameters = inspect.signature(function).parameters.values()
+        if not parameters or not all(map(_is_operand, parameters)):
+            raise DTypeError(
+                f"scalar_op: {name} must take one number or more, by position and with no defaults"
+            )
+        super().__init__(uniform_type_rule(name, len(parameters), NUMBERS), name)
+        self.function: Callable[..., Any] = function
+        self.arity = len(parameters)
+        self.kinds = NUMBERS
+        self.evaluation(self._reference)
+
+    def _reference(self, *arrays: Array) -> Array:
+        dtype = arrays[0].dtype
+        # Numba does a narrow integer's arithmetic in 64 bits, so only the result wraps around.
+        narrow = dtypes.is_integer(dtype) and dtype != UINT64
+        working = INT64 if narrow else dtypes.compute_dtype(dtype)
+        result = np.empty(arrays[0].size, working)
+        for at, row in enumerate(zip(*(x.astype(working).flat for x in arrays), strict=True)):
+            result[at] = dtypes.convert(np.asarray(self._called(row)), working)
+        return result.reshape(arrays[0].shape)
+
+    def _called(self, arguments: tuple[Any, ...]) -> Any:
+        try:
+            value = self.function(*arguments)
+        except Exception as error:
+            outcome = f"raised {type(error).__name__}: {error}"
+            raise UsageError(f"{self._format_call(arguments)} {outcome}") from error
+        if not isinstance(value, numbers.Real | np.bool_):
+            raise DTypeError(f"{self._format_call(arguments)} must give a number, not {value!r}")
+        return value
+
+    def _format_call(self, arguments: tuple[Any, ...]) -> str:
+        return f"{self.name}({', '.join(map(str, arguments))})"
+
+
+def _is_operand(parameter: inspect.Parameter) -> bool:
+    positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    return positional and parameter.default is parameter.empty
