@@ -1,0 +1,5 @@
+"""Runs `graphc` as `python -m graphcore.cli`."""
+
+from graphcore.cli import main
+
+main()

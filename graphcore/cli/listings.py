@@ -1,0 +1,48 @@
+"""`graphc passes` and `graphc backends`: what is installed, and whether it works."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+
+from rich.table import Column
+
+from graphcore import plugins
+from graphcore.backend import DEFAULT_BACKEND, find_backend
+from graphcore.cli.streams import diverted_stdout, format_table, write_result
+from graphcore.ir.errors import GraphError
+from graphcore.passes import pipeline
+
+
+def passes() -> None:
+    """List the installed passes."""
+
+    def describe(name: str) -> str:
+        summary = inspect.cleandoc(plugins.load("passes", name).__doc__ or "").partition("\n\n")[0]
+        return " ".join(summary.split())
+
+    _list("passes", ["pass", "what it does"], describe)
+
+
+def backends() -> None:
+    """List the installed backends, each with its default passes or why it is unusable."""
+
+    def describe(name: str) -> str:
+        names = ", ".join(each.name for each in pipeline(None, find_backend(name).passes))
+        status = "the default" if name == DEFAULT_BACKEND else "usable"
+        return f"{status}; runs {names or 'no passes'}"
+
+    _list("backends", ["backend", "status"], describe)
+
+
+def _list(group: str, headings: list[str], describe: Callable[[str], str]) -> None:
+    rows = []
+    with diverted_stdout():
+        for name in plugins.installed(group):
+            try:
+                rows.append([name, describe(name)])
+            except Exception as error:  # One broken plug-in must not hide the others.
+                reason = error.message if isinstance(error, GraphError) else repr(error)
+                rows.append([name, f"unusable: {reason}"])
+    write_result(format_table([*map(Column, headings)], rows, sys.stdout), None)

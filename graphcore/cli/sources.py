@@ -1,0 +1,20 @@
+"""Tells from a SOURCE argument which kind of file it names, and loads it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from graphcore.cli import python_source
+from graphcore.cli.model import Model
+from graphcore.ir.errors import UsageError
+
+
+def load(source: str) -> Model:
+    # A path may hold colons, and a function's name cannot, so only the last one counts.
+    file, _, function = source.rpartition(":")
+    if file.endswith(".py") and function and not os.path.isfile(source):
+        return python_source.load(Path(file), function)
+    if (file := source.removesuffix(":")).endswith(".py"):
+        raise UsageError(f"{file}: name the function that builds the graph, as in {file}:build")
+    raise UsageError(f"SOURCE must be file.py:function, not {source!r}")

@@ -1,0 +1,112 @@
+"""Where `graphc` writes: results to standard output or a file, and reports to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+from graphcore.ir.errors import GraphError, UsageError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+UNWRAPPED_WIDTH = 1000
+"""The width of a table that goes to a file or a pipe, where a row should stay on one line."""
+
+
+def write_result(text: str, output: Path | None, protected: Path | None = None) -> None:
+    """Writes to `output`, whole or not at all, or else to standard output."""
+    try:
+        if output is None or output == Path("-"):
+            _write(sys.stdout, text)
+        elif protected and output.exists() and output.samefile(protected):
+            raise UsageError(f"cannot write {output}: it is the source")
+        else:
+            _write_file(output, text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise UsageError(f"cannot write {output or 'standard output'}: {error.strerror}") from None
+
+
+def is_terminal(output: Path | None) -> bool:
+    """Whether a result goes to a screen, to be read by a person."""
+    return output is None and sys.stdout.isatty()
+
+
+def report(text: str) -> None:
+    _write(sys.stderr, text)
+
+
+def report_error(error: GraphError) -> None:
+    # With no line of the user's at fault, an error takes the line that called our command.
+    framework = Path(typer.__file__).parent
+    unblamed = error.source and Path(error.source.file).is_relative_to(framework)
+    report(f"error: {printable(error.message if unblamed else str(error))}\n")
+
+
+def printable(text: str) -> str:
+    """`text`, with the characters that could drive a terminal spelled out."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def format_table(columns: list[Column], rows: list[list[str]], stream: TextIO) -> str:
+    """A table laid out for `stream`. Its cells are plain text, never markup."""
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    width = None if stream.isatty() else UNWRAPPED_WIDTH
+    console = Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+    with console.capture() as capture:
+        console.print(table)
+    return "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+
+
+@contextlib.contextmanager
+def diverted_stdout() -> Iterator[None]:
+    """Sends to standard error all that the block prints, from C and from subprocesses too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        # Python flushes again as it exits, so what is still buffered needs somewhere to go.
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), stream.fileno())
+        # A reader that leaves early, as `head` does, has all that it wanted.
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def _write_file(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)  # A device or a pipe has to be written, not replaced.
+        return
+    target = Path(os.path.realpath(path))
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphc-") as folder:
+        draft = Path(folder, target.name)
+        draft.write_bytes(content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
