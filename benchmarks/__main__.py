@@ -1,0 +1,100 @@
+"""The benchmarks' command line: it picks what to run, and prints the report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, cores
+from benchmarks.first_step import first_step
+from benchmarks.machine import Limits, measure_limits, processor
+from benchmarks.markdown import Section
+from benchmarks.scaling import scaling
+from benchmarks.throughput import throughput
+from benchmarks.worker import Worker
+from benchmarks.workload import Workload, all_workloads
+
+WORKLOADS = all_workloads()
+NAMES = [*WORKLOADS, "first-step", "scaling"]
+
+
+def main(
+    workloads: Annotated[
+        str, typer.Option(help=f"Names or patterns, with commas between: {', '.join(NAMES)}.")
+    ] = "*",
+    contenders: Annotated[
+        str, typer.Option(help=f"The same, from {', '.join(LIBRARIES)}. {OURS} always runs.")
+    ] = "*",
+    rounds: Annotated[int, typer.Option(min=1, help="Report no figure from under 5.")] = 5,
+    seconds: Annotated[float, typer.Option(min=0, help="A contender's turn in a round.")] = 0.3,
+    backend: Annotated[str, typer.Option(help="graphcore's backend.")] = "numba",
+) -> None:
+    """Time graphcore against its peers, and print a report in Markdown. Run nothing else meanwhile.
+
+    Exits with 1 if graphcore fails or a result differs. A peer that cannot run is only reported.
+    """
+    chosen = _matching(workloads, NAMES)
+    entrants = _matching(f"{OURS},{contenders}", list(LIBRARIES))
+    os.environ[BACKEND_VARIABLE] = backend
+
+    def sections() -> Iterator[Section]:
+        with Worker() as worker:
+            limits = worker.run(measure_limits)
+        yield _machine(limits, entrants, backend)
+        if steady := [WORKLOADS[name] for name in chosen if name in WORKLOADS]:
+            yield throughput(_announced(steady), entrants, limits, rounds, seconds)
+        if "first-step" in chosen:
+            yield first_step(entrants, rounds)
+        if "scaling" in chosen:
+            yield scaling()
+
+    faulty = False
+    for section in sections():
+        typer.echo(section, nl=False)
+        faulty |= section.faulty
+    raise typer.Exit(int(faulty))
+
+
+def _matching(patterns: str, names: Sequence[str]) -> list[str]:
+    found: set[str] = set()
+    for pattern in patterns.split(","):
+        matches = {name for name in names if fnmatchcase(name, pattern.strip())}
+        if not matches:
+            raise typer.BadParameter(f"{pattern!r} matches none of {', '.join(names)}")
+        found |= matches
+    return [name for name in names if name in found]
+
+
+def _announced(workloads: Sequence[Workload]) -> Iterator[Workload]:
+    # A line each, since an animated bar would need a thread that runs during the timing.
+    for number, workload in enumerate(workloads, 1):
+        typer.echo(f"[{number}/{len(workloads)}] {workload.name}", err=True)
+        yield workload
+
+
+def _machine(limits: Limits, entrants: Sequence[str], backend: str) -> Section:
+    libraries = dict.fromkeys(["numba", *(LIBRARIES[name] for name in entrants if name != OURS)])
+    versions = ", ".join(f"{library} {_version(library)}" for library in libraries)
+    rates = f"{limits.flops / 1e9:.0f} GFLOP/s", f"{limits.bandwidth / 1e9:.0f} GB/s"
+    return Section(
+        "Machine",
+        f"graphcore's `{backend}` backend, with {versions}.",
+        ["processor", "cores", "peak float32 rate", "reads from memory"],
+        [[processor(), str(cores()), *rates]],
+    )
+
+
+def _version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,125 @@
+"""The contenders at their best ordinary settings, and how each calls a function of arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from benchmarks.workload import Call, Data, Setup
+
+OURS = "graphcore"
+LIBRARIES = {
+    OURS: "graphcore",
+    "torch": "torch",
+    "torch.compile": "torch",
+    "jax": "jax",
+    "onnxruntime": "onnxruntime",
+    "numpy": "numpy",
+}
+"""Each contender, and the module that it imports."""
+
+BACKEND_VARIABLE = "BENCHMARK_BACKEND"
+"""Carries `--backend` to the process in which graphcore runs."""
+
+
+def cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def compile_ours(graph: Any, outputs: Any, **options: Any) -> Any:
+    backend = os.environ.get(BACKEND_VARIABLE)
+    return graph.compile(outputs, backend=backend, threads=cores(), **options)
+
+
+def import_torch() -> Any:
+    import torch
+
+    torch.set_num_threads(cores())
+    return torch
+
+
+def compile_torch(function: Callable[..., Any]) -> Any:
+    torch = import_torch()
+    # Earlier workloads' graphs would add to each call's guards, and count towards its limit.
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+def import_jax() -> Any:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    return jax
+
+
+def graphcore(function: Callable[..., Any]) -> Setup:
+    """Compiles `function(gx, *inputs)`."""
+
+    def setup(data: Data) -> Call:
+        import graphcore as gx
+
+        g = gx.Graph()
+        inputs = [g.input(name, array.shape, array.dtype) for name, array in data.items()]
+        return partial(compile_ours(g, function(gx, *inputs)), **data)
+
+    return setup
+
+
+def torch(function: Callable[..., Any], compiled: bool = False) -> Setup:
+    """Calls `function(torch, *tensors)`, eagerly or through `torch.compile`."""
+
+    def setup(data: Data) -> Call:
+        torch = import_torch()
+
+        def run(*tensors: Any) -> Any:
+            return function(torch, *tensors)
+
+        tensors = [torch.tensor(array) for array in data.values()]
+        if compiled:
+            return partial(compile_torch(run), *tensors)
+        return partial(function, torch, *tensors)
+
+    return setup
+
+
+def jax(function: Callable[..., Any]) -> Setup:
+    """Jits `function(jax, *arrays)`."""
+
+    def setup(data: Data) -> Call:
+        jax = import_jax()
+        jitted = jax.jit(partial(function, jax))
+        arrays = [jax.numpy.array(array) for array in data.values()]
+        return lambda: jitted(*arrays).block_until_ready()
+
+    return setup
+
+
+def onnxruntime(body: str) -> Setup:
+    """Runs the ONNX text `body`, which computes `result` from float32 inputs."""
+
+    def setup(data: Data) -> Call:
+        import onnx.parser
+        import onnxruntime
+
+        inputs = ", ".join(f"float{list(array.shape)} {name}" for name, array in data.items())
+        model = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["": 21]> work ({inputs}) => (float[] result) '
+            f"{{ {body} }}"
+        )
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cores()
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+        return lambda: session.run(["result"], data)[0]
+
+    return setup
+
+
+def numpy(function: Callable[..., Any]) -> Setup:
+    """Calls `function(*arrays)`."""
+    return lambda data: partial(function, *data.values())

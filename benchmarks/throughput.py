@@ -1,0 +1,59 @@
+"""The time of a call in steady state, for each workload and each contender."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+
+from benchmarks.contenders import OURS
+from benchmarks.machine import Limits
+from benchmarks.markdown import Section, duration, spread
+from benchmarks.race import Race, run_race
+from benchmarks.worker import Worker
+from benchmarks.workload import Workload
+
+
+def throughput(
+    workloads: Iterable[Workload],
+    contenders: Sequence[str],
+    limits: Limits,
+    rounds: int,
+    seconds: float,
+) -> Section:
+    section = Section(
+        "Steady state",
+        f"The median time of a call in float32, over {rounds} alternating rounds. The ratio is the "
+        "fastest peer's time over ours, with its range over the rounds: above 1, graphcore is "
+        "ahead. A dash marks a peer that the workload does not apply to.",
+        ["workload", "ratio", "against", *contenders, "our rate"],
+    )
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(Worker()) for name in contenders}
+        for workload in workloads:
+            race = run_race(workload, workers, rounds, seconds)
+            peer = race.fastest_peer()
+            ratio = [spread(race.ratios(peer)), peer] if peer else ["", ""]
+            times = [_time(race, name) for name in contenders]
+            section.rows.append([workload.name, *ratio, *times, _rate(workload, race, limits)])
+            section.notes.append(f"{workload.name}: {workload.what}")
+            for name, reason in race.failures.items():
+                section.notes.append(f"**{name} failed on {workload.name}**: {reason}")
+            section.faulty |= race.faulty
+    return section
+
+
+def _time(race: Race, contender: str) -> str:
+    if contender in race.times:
+        return duration(statistics.median(race.times[contender]))
+    return "failed" if contender in race.failures else "-"
+
+
+def _rate(workload: Workload, race: Race, limits: Limits) -> str:
+    if OURS not in race.times:
+        return ""
+    seconds = statistics.median(race.times[OURS])
+    if workload.flops:
+        rate = workload.flops / seconds
+        return f"{rate / 1e9:.0f} GFLOP/s, {rate / limits.flops:.0%} of peak"
+    return f"{workload.traffic / seconds / 1e9:.0f} GB/s" if workload.traffic else ""
