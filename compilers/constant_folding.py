@@ -20,17 +20,36 @@ def constant_folding(module: Module) -> Module:
 
 
 def _folded(node: Node) -> Node:
-    if not node.op.evaluator or any(x.op not in (ops.constant, ops.full) for x in node.operands):
+    # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
+    if node.op in (ops.full, ops.iota, ops.broadcast):
+        return node
+    if not node.op.evaluator or not _is_known(node):
         return node
     if splat := arithmetic_of_fulls.apply(node):
         return splat
-    # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
-    if node.op in (ops.full, ops.iota, ops.broadcast) or not _is_small(node):
+    if not _is_small(node):
         return node
     try:
-        return _literal(node, evaluate(node, [evaluate(x, [], {}) for x in node.operands], {}))
+        return _literal(node, _value(node))
     except GraphError:
         return node  # A failing check fails at each call, as it would have.
+
+
+def _is_known(node: Node) -> bool:
+    """A broadcast constant counts beside a stored one, which the result takes the place of."""
+    stored = broadcast = False
+    for x in node.operands:
+        if x.op is ops.constant:
+            stored = True
+        elif x.op is ops.broadcast and x.operands[0].op is ops.constant:
+            broadcast = True
+        elif x.op is not ops.full:
+            return False
+    return stored or not broadcast
+
+
+def _value(node: Node) -> Array:
+    return evaluate(node, [_value(x) for x in node.operands], {})
 
 
 def _is_small(node: Node) -> bool:

@@ -1,25 +1,27 @@
-"""The rewrite engine: named rules, each a pattern and what to put in its place.
-
-@rule(Match(ops.neg, Match(ops.neg, x)))
-def double_negation(x: Node) -> Node:
-    return x
-"""
+"""The rewrite engine: named rules, each a pattern and what to put in its place."""
 
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
-from graphcore.ir import Module, Node, Op, ops
-from graphcore.ir.errors import InvalidModuleError
+import numpy as np
+
+from graphcore.ir import Module, Node, Op, dtypes, ops
+from graphcore.ir.dtypes import DType
+from graphcore.ir.errors import DTypeError, InvalidModuleError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.passes import Pass
 
+__all__ = ["Match", "Rule", "Var", "rewrite_pass", "rule"]
+
 Bindings: TypeAlias = dict[str, Node]
 Pattern: TypeAlias = "Match | Var | float"
-"""A number matches a `full` of exactly that value: 0.0 does not match -0.0."""
+"""A number matches a `full` of that value, rounded to its dtype. 0.0 does not match -0.0."""
 
 COMMUTATIVE = frozenset({ops.add, ops.mul, ops.and_, ops.or_, ops.xor, ops.equal, ops.not_equal})
 
@@ -38,17 +40,51 @@ class Match:
     """Matches a node of one of `op`, whose operands match `operands` if any are given."""
 
     def __init__(self, op: Op | Iterable[Op], *operands: Pattern, name: str | None = None) -> None:
-        self.ops = (op,) if isinstance(op, Op) else tuple(op)
+        listed = list(op) if isinstance(op, Iterable) else [op]
+        if not all(isinstance(each, Op) for each in listed):
+            raise DTypeError(f"Match: needs ops of `graphcore.ir.ops`, not {op!r}")
+        for operand in operands:
+            if not isinstance(operand, Match | Var | int | float):
+                raise DTypeError(f"Match: an operand is a Match, a Var or a number: {operand!r}")
+        self.ops = frozenset(listed)
         self.operands = operands
         self.name = name
 
 
+def _names(pattern: Pattern) -> set[str | None]:
+    if isinstance(pattern, Match):
+        return {pattern.name}.union(*map(_names, pattern.operands))
+    return {pattern.name} if isinstance(pattern, Var) else set()
+
+
+def _is_filled_with(node: Node, number: float) -> bool:
+    value = ops.fill_value(node)
+    if not isinstance(value, float):
+        return bool(value == number)
+    same_sign = math.copysign(1, value) == math.copysign(1, number)
+    return same_sign and value == _rounded(number, node.dtype)
+
+
+@cache
+def _rounded(number: float, dtype: DType) -> float:
+    return float(dtypes.convert(np.array(number, float), dtype))
+
+
+def _may_match(pattern: Match, op: Op, operand_ops: tuple[Op, ...]) -> bool:
+    """Whether the ops of a node and of its operands leave a match possible."""
+
+    def admits(operand: Pattern, found: Op) -> bool:
+        if isinstance(operand, Match):
+            return found in operand.ops
+        return isinstance(operand, Var) or found is ops.full
+
+    orders = [operand_ops, operand_ops[::-1]] if op in COMMUTATIVE else [operand_ops]
+    return op in pattern.ops and any(all(map(admits, pattern.operands, each)) for each in orders)
+
+
 def _matches(pattern: Pattern, node: Node, bound: Bindings) -> Iterator[Bindings]:
     if not isinstance(pattern, Match | Var):
-        value = ops.fill_value(node)
-        if value == pattern and (
-            not isinstance(value, float) or repr(value) == repr(float(pattern))
-        ):
+        if _is_filled_with(node, pattern):
             yield bound
         return
     if pattern.name:
@@ -84,12 +120,20 @@ class Rule:
         self.patterns = patterns
         self.replace = replace
         self._wanted = tuple(inspect.signature(replace).parameters)
+        if not patterns or not all(isinstance(pattern, Match) for pattern in patterns):
+            raise DTypeError(f"the rule {self.name!r} needs one `Match` or more: {patterns!r}")
+        for name in self._wanted:
+            if name != "node" and not all(name in _names(pattern) for pattern in patterns):
+                raise UsageError(f"the rule {self.name!r} takes {name!r}, which a pattern lacks")
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
 
     def apply(self, node: Node) -> Node | None:
+        """What to put in the place of `node`, or None."""
         for pattern in self.patterns:
+            if node.op not in pattern.ops:
+                continue
             for bound in _matches(pattern, node, {"node": node}):
                 result = self.replace(**{name: bound[name] for name in self._wanted})
                 if result is None or result is node:
@@ -122,23 +166,28 @@ class Rewriter:
         new: dict[Node, Node] = {}
         for made in ancestry([result], lambda x: () if x in self._settled else x.operands):
             if made not in self._settled:
-                new[made] = self(
-                    made.with_operands(new.get(x, x) for x in made.operands), depth + 1
-                )
+                rebuilt = made.with_operands(new.get(x, x) for x in made.operands)
+                new[made] = self(rebuilt, depth + 1)
         return new.get(result, result)
 
 
 def rewrite_pass(name: str, rules: Iterable[Rule]) -> Pass:
     """A pass that applies `rules` everywhere, the first that matches first, until none does."""
-    by_op: dict[Op, list[Rule]] = {}
-    for each in rules:
-        for op in {op for pattern in each.patterns for op in pattern.ops}:
-            by_op.setdefault(op, []).append(each)
-
-    def step(node: Node) -> Node | None:
-        return next(filter(None, (each.apply(node) for each in by_op.get(node.op, ()))), None)
+    rules = tuple(rules)
+    if not all(isinstance(each, Rule) for each in rules):
+        raise DTypeError(f"the pass {name!r} needs functions decorated with `rule`, not {rules}")
 
     def run(module: Module) -> Module:
+        @cache
+        def candidates(op: Op, *operands: Op) -> list[Rule]:
+            return [r for r in rules if any(_may_match(p, op, operands) for p in r.patterns)]
+
+        def step(node: Node) -> Node | None:
+            for each in candidates(node.op, *[x.op for x in node.operands]):
+                if result := each.apply(node):
+                    return result
+            return None
+
         return module.rewrite(Rewriter(step))
 
     run.__doc__ = "Applies its rules until none matches."

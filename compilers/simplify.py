@@ -4,14 +4,17 @@ So `x * 0`, `x - x`, `x + 0.0` and `log(exp(x))` stay as they are for floats.
 """
 
 import math
+from collections import Counter
 
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
-from graphcore.ir import Literal, Node, dtypes, ops
+from graphcore.ir import Literal, Module, Node, dtypes, ops
 from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
+from graphcore.passes import Pass
 
 x, y, condition = Var("x"), Var("y"), Var("condition")
 FULL = Match(ops.full, name="fill")
+ANY_FULL = Match(ops.full)
 REDUCTIONS = ops.sum_, ops.prod, ops.max_, ops.min_
 ELEMENTWISE = [op for op in ops.BY_NAME.values() if isinstance(op, ops.Elementwise)]
 
@@ -87,11 +90,9 @@ def view_of_full(node: Node, fill: Node) -> Node:
     return ops.full(value=fill.attrs["value"], shape=node.shape)
 
 
-@rule(Match(ELEMENTWISE))
+@rule(*(Match(ELEMENTWISE, *[ANY_FULL] * count) for count in (1, 2, 3)))
 def arithmetic_of_fulls(node: Node) -> Node | None:
     """Folded here too, since it uncovers other rules: a derivative's `x ** (2 - 1)` is `x`."""
-    if not node.op.evaluator or any(operand.op is not ops.full for operand in node.operands):
-        return None
     value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
     return ops.full(value=Literal(value), shape=node.shape)
 
@@ -104,6 +105,26 @@ def merge_reshapes(node: Node, x: Node) -> Node:
 @rule(Match(ops.broadcast, Match(ops.broadcast, x)))
 def merge_broadcasts(node: Node, x: Node) -> Node:
     return ops.broadcasted(x, node.shape)
+
+
+@rule(Match(ops.broadcast, Match(ops.reshape, x, name="inner")))
+def broadcast_adds_leading_axes(node: Node, inner: Node, x: Node) -> Node | None:
+    """A reshape that only puts sizes of 1 in front does what the broadcast would."""
+    padded = (1,) * (inner.ndim - x.ndim) + x.shape
+    return ops.broadcasted(x, node.shape) if inner.shape == padded else None
+
+
+@rule(Match(ops.reshape, Match(ops.broadcast, x, name="inner")))
+def reshape_before_broadcast(node: Node, inner: Node, x: Node) -> Node | None:
+    """Broadcasts go last, where they merge: the gradients of nested sums come to a single one."""
+    if x.spec.size == 1:
+        return ops.broadcasted(ops.reshaped(x, ()), node.shape)
+    if [n for n in inner.shape if n != 1] != [n for n in node.shape if n != 1]:
+        return None
+    aligned = (1,) * (inner.ndim - x.ndim) + x.shape
+    sizes = (size for size, n in zip(aligned, inner.shape, strict=True) if n != 1)
+    shape = tuple(1 if n == 1 else next(sizes) for n in node.shape)
+    return ops.broadcasted(ops.reshaped(x, shape), node.shape)
 
 
 @rule(Match(ops.permute, Match(ops.permute, x, name="inner")))
@@ -132,7 +153,7 @@ def reduce_single_elements(node: Node, x: Node) -> Node | None:
 
 
 @rule(Match(ops.permute, Match(ops.contract, x, y, name="inner")))
-def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node | None:
+def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     """A transposed product is another product. A weight's gradient, say, then has an epilogue."""
     left, right, out = split_subscripts(inner.attrs["subscripts"])
     return ops.contracted(x, left, y, right, "".join(out[axis] for axis in node.attrs["order"]))
@@ -151,11 +172,30 @@ RULES: tuple[Rule, ...] = (
     view_of_full,
     merge_reshapes,
     merge_broadcasts,
+    broadcast_adds_leading_axes,
+    reshape_before_broadcast,
     merge_permutes,
     merge_slices,
     reduce_single_elements,
-    permute_contraction,
 )
 
-simplify = rewrite_pass("simplify", RULES)
-simplify.__doc__ = "Applies algebraic identities that hold for every value."
+_apply_rules = rewrite_pass("simplify", RULES)
+
+
+@Pass
+def simplify(module: Module) -> Module:
+    """Applies algebraic identities that hold for every value."""
+    return _permute_contractions(_apply_rules(module))
+
+
+def _permute_contractions(module: Module) -> Module:
+    """Only where nothing else reads the product, which would then be computed twice."""
+    permutes = [node for node in module.nodes if node.op is ops.permute]
+    if not any(node.operands[0].op is ops.contract for node in permutes):
+        return module
+    readers = Counter(x for node in module.live_nodes() for x in node.operands)
+    readers.update(module.results)
+    chosen = {node for node in permutes if readers[node] and readers[node.operands[0]] == 1}
+    # `rewrite` goes through the nodes in order, but passes on rebuilt ones.
+    turns = (node in chosen for node in module.nodes)
+    return module.rewrite(lambda node: (next(turns) and permute_contraction.apply(node)) or node)

@@ -22,10 +22,21 @@ def read_array(value: Any, what: str) -> Array:
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         reason = error.message if isinstance(error, GraphError) else error
         raise DTypeError(f"{what} cannot be read as an array: {reason}") from None
-    if array.dtype.newbyteorder("=") not in dtypes.SHORT_NAMES:
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in dtypes.SHORT_NAMES:
         found = f"an array of {array.dtype}" if array.ndim else repr(value)
         raise DTypeError(f"{what} must hold real numbers or bools, but is {found}")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape of an array or of nested lists, found without reading their numbers."""
+    lengths = []
+    while isinstance(value, list | tuple):
+        lengths.append(len(value))
+        value = value[0] if value else None
+    return *lengths, *getattr(value, "shape", ())
 
 
 def fit(value: Any, dtype: DType, what: str) -> Array:

@@ -74,7 +74,7 @@ def find_backend(backend: str | Backend | None) -> Backend:
         name = DEFAULT_BACKEND if backend is None else backend
         try:
             backend = plugins.load("backends", name)()
-        except ImportError as error:
+        except (ImportError, AttributeError) as error:
             raise BackendError(f"the backend {name!r} cannot be loaded: {error}") from error
     if not isinstance(backend, Backend) or isinstance(backend, type):
         raise DTypeError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphcore import plugins
@@ -17,7 +17,7 @@ class Pass:
 
     def __init__(self, run: Callable[[Module], Module], name: str | None = None) -> None:
         self.run = run
-        self.name = name or run.__name__
+        self.name: str = name or getattr(run, "__name__", type(run).__name__)
         self.__doc__ = run.__doc__
 
     def __call__(self, module: Module) -> Module:
@@ -40,14 +40,23 @@ def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass])
     """Looks up the passes that are given by name. `"default"`, or None, stands for `default`."""
     if isinstance(passes, str | Pass):
         passes = [passes]
+    if not isinstance(passes, Iterable | None):
+        raise DTypeError(f"passes must list names or Pass objects, not {passes!r}")
     found: list[Pass] = []
     for item in default if passes is None else passes:
         if isinstance(item, str):
-            found += pipeline(default, ()) if item == "default" else [plugins.load("passes", item)]
+            found += pipeline(default, ()) if item == "default" else [_installed(item)]
         elif isinstance(item, Pass):
             found.append(item)
         else:
             raise DTypeError(f"a pass is a name or a Pass, not {item!r}")
+    return found
+
+
+def _installed(name: str) -> Pass:
+    found = plugins.load("passes", name)
+    if not isinstance(found, Pass):
+        raise DTypeError(f"the plug-in pass {name!r} must be a Pass, but is {found!r}")
     return found
 
 
@@ -81,5 +90,9 @@ def _verify_step(before: Module, after: Module) -> None:
     if not isinstance(after, Module):
         raise InvalidModuleError(f"a pass must return a Module, not {type(after).__name__}")
     verify(after, trusted=set(before.nodes))
+    if not {*after.inputs, *after.variables} <= {*before.inputs, *before.variables}:
+        raise InvalidModuleError("there is a new input or variable, which no call could supply")
+    if list(before.updates) != list(after.updates):
+        raise InvalidModuleError("the variables that are updated have changed")
     if [node.spec for node in before.results] != [node.spec for node in after.results]:
         raise InvalidModuleError("the types of the outputs or of the updates have changed")

@@ -17,5 +17,7 @@ def installed(group: str) -> dict[str, EntryPoint]:
 
 def load(group: str, name: str) -> Any:
     if name not in installed(group):
+        installed.cache_clear()  # A notebook may have installed it since the last look.
+    if name not in installed(group):
         raise UsageError(f"{name!r} is not one of the {group}: {', '.join(installed(group))}")
     return installed(group)[name].load()

@@ -18,6 +18,7 @@ from graphcore.passes import Pass, optimize, pipeline
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import Outputs, Updates, flatten, snapshot
 from graphcore.tensor import Tensor
+from graphcore.variables import Slot
 
 if TYPE_CHECKING:
     from graphcore.graph import Graph
@@ -41,9 +42,10 @@ class Program:
         read_only: bool = False,
     ) -> None:
         tensors, self._rebuild = flatten(outputs)
-        source = snapshot(graph, tensors, updates)
         if read_only:
-            source = Module.of(source.outputs)
+            source = Module.of(own_node(graph, tensor, "eval") for tensor in tensors)
+        else:
+            source = snapshot(graph, tensors, updates)
         self.graph = graph
         self.inputs: dict[str, Tensor] = {n.attrs["name"]: graph._wrap(n) for n in source.inputs}
         """The inputs that a call needs, by name."""
@@ -62,6 +64,8 @@ class Program:
         self._fed = None if fed == list(order.values()) else fed
         self._slots = [graph._slots[node] for node in self.module.variables]
         self._dim_names = source.dim_names()
+        # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
+        self._constraints = tuple(dict.fromkeys(source.constraints + self.module.constraints))
         self._resizable = self._variables_that_fix_dims(source)
         self._guarded = graph._lock.writing if source.updates else graph._lock.reading
         self._prepared: dict[Hashable, Runner] = {}
@@ -96,7 +100,7 @@ class Program:
         return self._rebuild(iter(self._guarded(self._run, values, extra)))
 
     def _run(self, values: list[Array], extra: tuple[tuple[str, Any], ...]) -> list[Array]:
-        key = [extra]
+        key: list[Hashable] = [extra]
         for value in values:
             key.append(value.shape)
         for _, slot in self._resizable:
@@ -121,7 +125,7 @@ class Program:
             names.append(node.attrs["name"])
         return names
 
-    def _variables_that_fix_dims(self, source: Module) -> list[tuple[Node, Any]]:
+    def _variables_that_fix_dims(self, source: Module) -> list[tuple[Node, Slot]]:
         """The module's variables with named dims, and any other that alone gives a dim's size."""
         own = set(source.variables)
         loose = self._dim_names - dims.symbols(n for x in [*source.inputs, *own] for n in x.shape)
@@ -156,7 +160,7 @@ class Program:
         """The dims that a call names, and the shapes of the graph's other inputs that it gives."""
         others = {name: value for name, value in named.items() if name not in self.inputs}
         unused = [name for name in others if name in self.graph._inputs]
-        shapes = [(name, tuple(getattr(others.pop(name), "shape", ()))) for name in unused]
+        shapes = [(name, arrays.shape_of(others.pop(name))) for name in unused]
         return *shapes, *self._given_dims(others).items()
 
     def _given_dims(self, named: Mapping[str, Any]) -> dict[str, int]:
@@ -164,7 +168,8 @@ class Program:
             if name not in self._dim_names:
                 known = ", ".join(map(repr, [*self.inputs, *sorted(self._dim_names)])) or "none"
                 raise InputError(f"{name!r} is not an input or a dim; the program has {known}")
-            if not isinstance(value, int | np.integer) or not 0 <= value < 2**63:
+            whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+            if not whole or not 0 <= value < 2**63:
                 raise InputError(
                     f"the dim {name!r} must be a whole number from 0 up, not {value!r}"
                 )
@@ -194,6 +199,6 @@ class Program:
         if missing := self._dim_names - sizes.keys():
             name = min(missing)
             raise InputError(f"no input fixes the dim {name!r}; pass it by name, as {name}=...")
-        for constraint in self.module.constraints:
+        for constraint in self._constraints:
             constraint.check(sizes)
         return sizes

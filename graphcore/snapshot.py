@@ -46,14 +46,50 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
     results = [own_node(graph, tensor, "compile") for tensor in outputs]
     pairs = [_checked_update(graph, *pair) for part in _mappings(updates) for pair in part.items()]
-    reached = ancestry([*results, *(value for _, value in pairs)])
-    riding = sorted((node for node in reached if node.op is ops.with_update), key=lambda n: n.id)
+    riding = _riding_updates([*results, *(value for _, value in pairs)])
     merged: dict[Node, Node] = {}
-    for variable, value in [*pairs, *(node.operands[1:] for node in riding)]:
+    for variable, value in [*pairs, *riding.items()]:
         if variable in merged:
-            raise UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
+            raise _updated_twice(variable)
         merged[variable] = value
     return Module.of(results, merged)
+
+
+def _updated_twice(variable: Node) -> UsageError:
+    return UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
+
+
+def _riding_updates(roots: Sequence[Node]) -> dict[Node, Node]:
+    """The updates that layers put on their results. Several of one variable apply in turn."""
+    carriers = sorted((n for n in ancestry(roots) if n.op is ops.with_update), key=lambda n: n.id)
+    updates: dict[Node, Node] = {}
+    previous: dict[Node, Node] = {}
+    for carrier in carriers:
+        _, variable, value = carrier.operands
+        if variable in updates:
+            if updates[variable].spec != variable.spec:
+                raise _updated_twice(variable)
+            if value is previous[variable].operands[2]:
+                continue
+            value = _continued(carrier, previous[variable], updates[variable])
+        updates[variable], previous[variable] = value, carrier
+    return updates
+
+
+def _continued(carrier: Node, previous: Node, start: Node) -> Node:
+    """The value that `carrier` gives its variable, if `previous` has left that at `start`."""
+
+    def built_since(node: Node) -> Sequence[Node]:
+        return node.operands if node.id > previous.id else ()
+
+    result, variable, value = carrier.operands
+    # What the result is computed from still sees the value from before the call.
+    shared = set(ancestry([result], built_since))
+    new = {variable: start}
+    for node in ancestry([value], built_since):
+        if node.id > previous.id and node not in shared:
+            new[node] = node.with_operands(new.get(x, x) for x in node.operands)
+    return new.get(value, value)
 
 
 def _mappings(updates: Updates) -> Sequence[Mapping[Tensor, Any]]:

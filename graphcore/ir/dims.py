@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, TypeAlias
 
@@ -337,6 +336,8 @@ def _without(monomial: Monomial, atoms: Monomial) -> Monomial | None:
 def _floor_divide(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         raise ShapeError(f"the dim expression {size} is divided by zero")
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size // divisor
     if isinstance(divisor, int) and divisor < 0:
         return -size // -divisor
     whole, rest = split_multiple(size, divisor)
@@ -355,7 +356,7 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
 
 
 def _modulo(size: Size, divisor: Size) -> Size:
-    quotient = size // divisor
+    quotient = _floor_divide(size, divisor)
     if set(calls(quotient)) <= set(calls(size)):
         return size - quotient * divisor
     return Call("%", split_multiple(size, divisor)[1], divisor).dim
@@ -374,8 +375,8 @@ def _bracketed(size: Size) -> str:
 
 
 FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
-    "//": operator.floordiv,
-    "%": operator.mod,
+    "//": _floor_divide,
+    "%": _modulo,
     "min": minimum,
     "max": maximum,
 }
@@ -427,5 +428,5 @@ def estimate(size: Size) -> int:
         return size
     try:
         return max(int(substitute(size, dict.fromkeys(unknowns(size), TYPICAL_DIM))), 1)
-    except (ShapeError, ZeroDivisionError):
+    except ShapeError:
         return TYPICAL_DIM

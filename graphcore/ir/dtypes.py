@@ -33,6 +33,7 @@ SHORT_NAMES: dict[DType, str] = {
     FLOAT32: "f32",
     FLOAT64: "f64",
 }
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
 _CANONICAL = {dtype: dtype for dtype in SHORT_NAMES}
 
 
@@ -49,7 +50,7 @@ def as_dtype(value: Any) -> DType:
 
 def kind(dtype: DType) -> str:
     """NumPy's letter for the kind: b, i, u or f. bfloat16, opaque to NumPy, is a float."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return "f" if dtype.type is BFLOAT16.type else dtype.kind
 
 
 def is_float(dtype: DType) -> bool:
@@ -71,7 +72,7 @@ def compute_dtype(dtype: DType) -> DType:
 
 def rank(dtype: DType) -> int:
     """Orders the kinds: bool, then the integers, then the floats."""
-    return {"b": 0, "i": 1, "u": 1, "f": 2}[kind(dtype)]
+    return _RANKS[kind(dtype)]
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -85,11 +86,10 @@ def promote(*dtypes: DType) -> DType:
     """NumPy's promotion within a kind. Across kinds it is PyTorch's: the higher kind wins."""
 
     def pair(a: DType, b: DType) -> DType:
-        if rank(a) != rank(b):
-            return max(a, b, key=rank)
         return a if a == b else np.promote_types(compute_dtype(a), compute_dtype(b))
 
-    return reduce(pair, dtypes)
+    highest = max(map(rank, dtypes))
+    return reduce(pair, [dtype for dtype in dtypes if rank(dtype) == highest])
 
 
 def convert(array: Array, dtype: DType) -> Array:

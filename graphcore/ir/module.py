@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -81,15 +82,15 @@ class Module:
         new: dict[Node, Node] = {}
         for node in self.nodes:
             with attributed_to(node.source):
-                new[node] = replacement(node.with_operands(new[x] for x in node.operands))
-        if all(before is after for before, after in new.items()):
+                new[node] = replacement(node.with_operands(map(new.__getitem__, node.operands)))
+        if all(map(operator.is_, new, new.values())):
             return self
-        checks = dict.fromkeys(new[check] for check in self.checks)
+        nodes = tuple(ancestry([*new.values(), *self.inputs, *self.updates]))
         return replace(
             self,
-            nodes=tuple(ancestry([*new.values(), *self.inputs, *self.updates])),
+            nodes=nodes,
             outputs=tuple(new[output] for output in self.outputs),
             updates={variable: new[value] for variable, value in self.updates.items()},
-            checks=tuple(check for check in checks if check.op is ops.check_index),
+            checks=tuple(node for node in nodes if node.op is ops.check_index),
             groups=None,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from graphcore.ir.dims import Dim
@@ -85,14 +86,15 @@ class Node:
 
     def key(self) -> Hashable:
         """Equal for nodes that must compute the same value."""
-        attrs = (
-            repr(value) if isinstance(value, float) else value for value in self.attrs.values()
-        )
+        if not self.attrs:
+            return self.op, self.operands
+        # As keys, 0.0 and -0.0 are equal.
+        attrs = [repr(item) if isinstance(item, float) else item for item in self.attrs.values()]
         return self.op, self.operands, *self.attrs, *attrs
 
 
 def ancestry(
-    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = attrgetter("operands")
 ) -> list[Node]:
     """`roots` and all that they depend on, depth first, each node after its operands."""
     order: list[Node] = []
@@ -100,13 +102,14 @@ def ancestry(
     path: list[Node] = []
     pending = [iter(roots)]
     while pending:
-        node = next(pending[-1], None)
-        if node is None:
+        for node in pending[-1]:
+            if node not in seen:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(operands(node)))
+                break
+        else:
             pending.pop()
             if path:
                 order.append(path.pop())
-        elif node not in seen:
-            seen.add(node)
-            path.append(node)
-            pending.append(iter(operands(node)))
     return order

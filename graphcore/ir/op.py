@@ -39,7 +39,8 @@ class Op:
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         """Makes a node, checking the operands' specs."""
-        attrs = dict(sorted(attrs.items()))
+        if len(attrs) > 1:
+            attrs = dict(sorted(attrs.items()))
         spec, constraints = self.infer([operand.spec for operand in operands], attrs)
         return Node(self, operands, attrs, spec, current_source(), constraints)
 
@@ -47,8 +48,9 @@ class Op:
         self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]
     ) -> tuple[TensorSpec, tuple[Constraint, ...]]:
         """The result's spec, and the constraints on sizes that only a call can settle."""
-        needs = self.requirements(*specs, **attrs) if self.requirements else ()
-        constraints = tuple(need for need in needs if need.is_open())
+        if not self.requirements:
+            return self.type_rule(*specs, **attrs), ()
+        constraints = tuple(filter(Constraint.is_open, self.requirements(*specs, **attrs)))
         return self.type_rule(*specs, **attrs), constraints
 
     def evaluation(self, function: Function) -> Function:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from graphcore.ir import dims, ops
+from graphcore.ir import dims, dtypes, ops
 from graphcore.ir.constraints import Constraint
-from graphcore.ir.dims import Size, Symbol
+from graphcore.ir.dims import Dim, Size, Symbol
 from graphcore.ir.dtypes import SHORT_NAMES
-from graphcore.ir.errors import GraphError, InvalidModuleError
+from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, ShapeError
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
-from graphcore.ir.printer import TYPE_ATTRS
+from graphcore.ir.op import Op
+from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr
 from graphcore.ir.source import Source, attributed_to
-from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
+from graphcore.ir.spec import Literal, TensorSpec, as_size
+from graphcore.ir.verifier import verify
 
 Item = TypeVar("Item")
 
@@ -40,7 +43,36 @@ def parse_module(text: str, file: str = "<text>") -> Module:
             raise
         except (GraphError, TypeError, ValueError, OverflowError) as error:
             raise InvalidModuleError(f"{file}:{number}: {error.args[0]}", source) from error
+        except RecursionError:
+            raise InvalidModuleError(f"{file}:{number}: it nests too deeply", source) from None
     return parser.finish()
+
+
+def _literal(numbers: Any, spec: TensorSpec, scalar: bool) -> Literal:
+    """Floats may round, but nothing is truncated."""
+    with np.errstate(over="ignore"):
+        array = np.array(numbers, spec.dtype)
+    if not dtypes.is_float(spec.dtype) and array.tolist() != numbers:
+        raise DTypeError(f"a value does not fit in {spec}")
+    shape = () if scalar else spec.shape
+    # Nested lists cannot show the sizes that follow a 0.
+    if array.shape != shape and (array.size or array.shape != shape[: array.ndim]):
+        raise ShapeError(f"the values do not have the shape {list(shape)}")
+    return Literal(array.reshape([int(size) for size in shape]))
+
+
+def _full(number: Any, spec: TensorSpec) -> Node:
+    return ops.full(value=_literal(number, spec, scalar=True), shape=spec.shape)
+
+
+def _is_of_type(value: Any, annotation: Any) -> bool:
+    """Whether an attribute is what its op's type rule declares."""
+    if get_origin(annotation) is tuple:
+        item = get_args(annotation)[0]
+        return isinstance(value, tuple) and all(_is_of_type(each, item) for each in value)
+    if annotation == Size:
+        return type(value) in (int, Dim)
+    return type(value) is annotation or annotation not in (int, bool, str)
 
 
 class _Parser:
@@ -56,22 +88,31 @@ class _Parser:
         if self.outputs is None:
             raise InvalidModuleError(f"{self.file}: there is no return line")
         whole = Module.of(self.nodes.values())
-        return replace(
+        # An op's own constraint has the better complaint.
+        own = {need: need for need in whole.constraints}
+        needs = (own.get(need, need) for need in [*self.constraints, *own])
+        module = replace(
             whole,
             nodes=tuple(ancestry(self.nodes.values())),
             outputs=tuple(self.outputs),
             updates=self.updates,
-            constraints=tuple(dict.fromkeys([*self.constraints, *whole.constraints])),
+            constraints=tuple(dict.fromkeys(needs)),
             groups=tuple(self.groups) or None,
         )
+        verify(module, trusted=set(module.nodes))
+        return module
 
     def read_line(self, line: str, number: int) -> None:
         tokens = [(m[0], m.start()) for m in _TOKEN.finditer(line) if not m[0].startswith("#")]
         self.tokens = [("", len(line)), *reversed(tokens)]
         self.number = number
+        if self.outputs is not None and self.next:
+            self.fail("nothing after the return line")
         if self.accept("return"):
             self.outputs = self.sequence(self.reference) if self.next else []
         elif self.accept("update"):
+            if self.nodes.get(self.next) in self.updates:
+                self.fail("a variable that is not yet updated")
             variable = self.reference()
             self.expect("=")
             self.updates[variable] = self.reference()
@@ -79,7 +120,7 @@ class _Parser:
             left, relation, right = self.size(), self.expect("==", "<="), self.size()
             self.constraints.append(Constraint(left, relation, right, "an assumption is broken"))
         elif self.accept("kernel"):
-            self.groups.append(tuple(self.sequence(lambda: Member(self.reference(), self.attr()))))
+            self.groups.append(tuple(self.sequence(lambda: Member(self.reference(), self.axes()))))
         elif self.next:
             if not self.next.startswith("%") or self.next in self.nodes:
                 self.fail("a statement, or a new %name")
@@ -98,30 +139,33 @@ class _Parser:
         attrs: dict[str, Any] = {}
         operands: list[Any] = []
         if "name" in op.attr_names:
-            attrs["name"] = self.attr()
+            attrs["name"] = self.text()
         elif "value" in op.attr_names:
             attrs["value"] = self.literal()
         elif self.next not in ("", "{", ":"):
-            operands = self.sequence(
-                lambda: self.reference() if "%" in self.next else self.literal()
-            )
+            operands = self.sequence(lambda: self.operand(op))
         if self.accept("{"):
-            attrs.update(self.sequence(self.named_attr, until="}"))
+            attrs.update(self.sequence(lambda: self.named_attr(op), until="}"))
         spec = self.spec() if self.accept(":") else None
         for name in set(op.attr_names) & {*TYPE_ATTRS, "value"}:
             if spec is None:
                 self.fail(f"the type, which {op} needs")
             if name == "value":
-                array = np.array(attrs[name], spec.dtype)
-                attrs[name] = Literal(
-                    array if op is ops.full else array.reshape(resolve_shape(spec.shape, {}))
-                )
+                attrs[name] = _literal(attrs[name], spec, scalar=op is ops.full)
             else:
                 attrs[name] = getattr(spec, name)
+        if missing := set(op.attr_names) - attrs.keys():
+            self.fail(f"the attribute {min(missing)}, which {op} needs")
+        if like := [x.spec for x in operands if isinstance(x, Node)]:
+            operands = [x if isinstance(x, Node) else _full(x, like[-1]) for x in operands]
         node = op(*operands, **attrs)
         if spec not in (None, node.spec):
             self.fail(f"the type {node.spec}")
         return node
+
+    def operand(self, op: Op) -> Any:
+        is_number = isinstance(op, ops.Elementwise) and not self.next.startswith("%")
+        return self.literal() if is_number else self.reference()
 
     def reference(self) -> Node:
         if self.next not in self.nodes:
@@ -133,16 +177,30 @@ class _Parser:
         self.expect("[")
         return TensorSpec(self.sequence(self.size, until="]"), dtype)
 
-    def named_attr(self) -> tuple[str, Any]:
+    def named_attr(self, op: Op) -> tuple[str, Any]:
+        if self.next not in op.attr_names or self.next in (*TYPE_ATTRS, *BARE_ATTRS):
+            self.fail(f"an attribute of {op}")
         name = self.take()
         self.expect("=")
-        return name, self.attr()
+        value = self.attr()
+        if not _is_of_type(value, inspect.get_annotations(op.type_rule, eval_str=True).get(name)):
+            raise DTypeError(f"{op}: {name} cannot be {format_attr(value)}")
+        return name, value
+
+    def text(self) -> str:
+        if not self.next.startswith('"'):
+            self.fail("a quoted name")
+        return str(json.loads(self.take()))
+
+    def axes(self) -> tuple[int, ...]:
+        self.expect("[")
+        return tuple(self.sequence(lambda: int(self.take()), until="]"))
 
     def attr(self) -> Any:
         if self.accept("["):
             return tuple(self.sequence(self.attr, until="]"))
         if self.next.startswith('"'):
-            return json.loads(self.take())
+            return self.text()
         if self.accept("@"):
             self.refuse(f"the gradient of {self.take()}")
         unsigned = self.tokens[-2][0] if self.next == "-" else self.next
@@ -187,7 +245,7 @@ class _Parser:
         if self.next.isdigit():
             return int(self.take())
         if self.next.startswith('"'):
-            return Symbol(json.loads(self.take())).dim
+            return as_size(self.text())
         if not self.next.isidentifier():
             self.fail("a size")
         return Symbol(self.take()).dim

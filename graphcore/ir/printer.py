@@ -106,5 +106,7 @@ def format_array(array: Array) -> str:
     if array.ndim:
         return f"[{', '.join(format_array(np.asarray(row)) for row in array)}]"
     if dtypes.is_float(array.dtype):
-        return str(array.astype(dtypes.compute_dtype(array.dtype))[()])
+        number = array.astype(dtypes.compute_dtype(array.dtype))[()]
+        # Text is read through float64, and rounding twice moves 7.038531e-26 to its neighbour.
+        return str(number if number.dtype.type(float(str(number))) == number else float(number))
     return format_attr(array.item())

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -32,16 +31,30 @@ def current_source() -> Source | None:
     if inherited := _inherited.get():
         return inherited
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+    while frame and _is_internal(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return Source(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
 
-@contextmanager
-def attributed_to(source: Source | None) -> Iterator[None]:
-    """Gives the nodes made inside the block the line of the node that they derive from."""
-    token = _inherited.set(source)
-    try:
-        yield
-    finally:
-        _inherited.reset(token)
+@cache
+def _is_internal(module: str | None) -> bool:
+    """The mapping methods that `GradStore` inherits are not the user's code either."""
+    return module == "collections.abc" or (module or "").partition(".")[0] == _PACKAGE
+
+
+class attributed_to:
+    """Gives the nodes made inside the block the line of the node that they derive from.
+
+    It is entered for each node in each pass, where `contextmanager` would double the cost.
+    """
+
+    __slots__ = ("_source", "_token")
+
+    def __init__(self, source: Source | None) -> None:
+        self._source = source
+
+    def __enter__(self) -> None:
+        self._token = _inherited.set(self._source)
+
+    def __exit__(self, *failure: object) -> None:
+        _inherited.reset(self._token)

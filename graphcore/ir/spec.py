@@ -35,8 +35,10 @@ def as_size(size: Any) -> Size:
 
 def as_shape(shape: Any) -> Shape:
     """Reads a sequence of sizes, or a lone one."""
-    lone = isinstance(shape, str) or not isinstance(shape, Iterable)
-    return tuple(map(as_size, [shape] if lone else shape))
+    if isinstance(shape, tuple | list):
+        return tuple(map(as_size, shape))
+    several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    return tuple(map(as_size, shape if several and not isinstance(shape, str) else [shape]))
 
 
 def resolve_shape(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
@@ -57,8 +59,9 @@ class TensorSpec:
     def __init__(self, shape: Any, dtype: Any = FLOAT32) -> None:
         object.__setattr__(self, "shape", as_shape(shape))
         object.__setattr__(self, "dtype", dtype if _is_canonical(dtype) else as_dtype(dtype))
-        if any(isinstance(size, int) and size < 0 for size in self.shape):
-            raise ShapeError(f"the shape {format_shape(self.shape)} has a negative size")
+        for size in self.shape:
+            if isinstance(size, int) and size < 0:
+                raise ShapeError(f"the shape {format_shape(self.shape)} has a negative size")
 
     def __repr__(self) -> str:
         return SHORT_NAMES[self.dtype] + format_shape(self.shape)
@@ -86,13 +89,18 @@ class Literal:
 
     def __init__(self, array: Any) -> None:
         array = np.asarray(array)
-        self.array: Array = np.array(array, dtype=as_dtype(array.dtype), order="C")
+        dtype = array.dtype if _is_canonical(array.dtype) else as_dtype(array.dtype)
+        self.array: Array = np.array(array, dtype=dtype, order="C")
         self.array.flags.writeable = False
         self.spec = TensorSpec(self.array.shape, self.array.dtype)
 
     @cached_property
-    def _identity(self) -> tuple[TensorSpec, bytes]:
-        return self.spec, hashlib.sha256(self.array.reshape(-1).view(np.uint8).data).digest()
+    def _identity(self) -> tuple[DType, tuple[int, ...], bytes]:
+        array = self.array
+        if not array.ndim:
+            return array.dtype, (), array.tobytes()
+        digest = hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+        return array.dtype, array.shape, digest
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Literal) and self._identity == other._identity

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 
 from graphcore.functions.operands import graph_of, own_node
 from graphcore.ir import TensorSpec, dtypes, ops
-from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import resolve_shape
 from graphcore.tensor import Tensor, TensorList
 
@@ -24,8 +24,12 @@ class Hyperparameter:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, optimizer: Optimizer, owner: type | None = None) -> float:
-        return float(optimizer._settings[self._name].get())
+    @overload
+    def __get__(self, optimizer: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, optimizer: Optimizer, owner: type) -> float: ...
+    def __get__(self, optimizer: Optimizer | None, owner: type) -> Self | float:
+        return self if optimizer is None else float(optimizer._settings[self._name].get())
 
     def __set__(self, optimizer: Optimizer, value: float) -> None:
         optimizer._set(self._name, value, self._high)
@@ -44,7 +48,8 @@ class Optimizer:
             raise DTypeError(
                 f"{self._kind}: takes parameters, as in model.parameters(), not {params!r}"
             )
-        self.params = TensorList([params] if isinstance(params, Tensor) else dict.fromkeys(params))
+        listed = [params] if isinstance(params, Tensor) else params
+        self.params = TensorList({id(param): param for param in listed}.values())
         if not self.params:
             raise UsageError(f"{self._kind}: there are no parameters to optimize")
         self.graph = graph_of(self._kind, self.params)
@@ -68,7 +73,7 @@ class Optimizer:
                     'not meant to depend on it, use gx.grad(..., missing="zeros")'
                 )
             if own_node(self.graph, grads[param], self._kind).shape != param.shape:
-                raise UsageError(
+                raise ShapeError(
                     f"{self._kind}: the gradient of {param} cannot be {grads[param].spec}"
                 )
             # Narrow parameters step in float32: their own precision would lose the averages.

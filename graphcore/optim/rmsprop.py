@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from graphcore.functions import sqrt, where
-from graphcore.ir.errors import DTypeError
+from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.optimizer import Hyperparameter, Optimizer
 from graphcore.tensor import Tensor
@@ -55,12 +55,21 @@ class RMSprop(Optimizer):
                 f"optim.Decoupled({weight_decay}), since the two differ"
             )
         self._decay = type(weight_decay)
-        self._centered, self._eps_in_sqrt, self._skip_zero_grads = (
-            centered,
-            eps_in_sqrt,
-            skip_zero_grads,
-        )
+        self._centered = centered
+        self._eps_in_sqrt = eps_in_sqrt
+        self._skip_zero_grads = skip_zero_grads
         self._initial_square_avg = self._checked("initial_square_avg", initial_square_avg)
+
+    @property
+    def momentum(self) -> float | None:
+        """It can change only if it was given, since without it the step keeps no buffer."""
+        return float(self._settings["momentum"].get()) if "momentum" in self._settings else None
+
+    @momentum.setter
+    def momentum(self, value: float) -> None:
+        if "momentum" not in self._settings:
+            raise UsageError("RMSprop: it was made without momentum; give momentum=0.0 to vary it")
+        self._set("momentum", value)
 
     def _update(
         self, param: Tensor, grad: Tensor, setting: Callable[..., Tensor]

@@ -39,14 +39,17 @@ class Elementwise(Op):
         """The kinds of dtype that it takes."""
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
-        like = next(x for x in reversed(operands) if isinstance(x, Node)).spec
-        nodes = (x if isinstance(x, Node) else filled(like, x) for x in operands)
+        nodes = [x for x in operands if isinstance(x, Node)]
+        if len(nodes) < len(operands):
+            if not nodes:
+                raise DTypeError(f"{self.name}: needs an operand that is more than a number")
+            nodes = [x if isinstance(x, Node) else filled(nodes[-1].spec, x) for x in operands]
         return super().__call__(*nodes, **attrs)
 
 
 def _check_alike(name: str, first: TensorSpec, *others: TensorSpec) -> None:
     for other in others:
-        if other != first:
+        if other is not first and other != first:
             error = ShapeError if other.shape != first.shape else DTypeError
             raise error(f"{name}: the operands {first} and {other} differ")
 

@@ -224,6 +224,8 @@ def _(g: Node, y: Node, x: Node, part: Node, **place: Any) -> Cotangents:
 @Op
 def concatenate(*parts: TensorSpec, axis: int) -> TensorSpec:
     """The operands end to end along `axis`."""
+    if not parts:
+        raise ShapeError("concatenate: needs an operand")
     first = parts[0]
     for part in parts:
         fits = 0 <= axis < part.ndim == first.ndim and part.dtype == first.dtype

@@ -82,5 +82,8 @@ def attains(x: Node, extreme: Node) -> Node:
 def _(g: Node, y: Node, x: Node, *, axes: tuple[int, ...]) -> Node:
     """Ties share the gradient."""
     winners = attains(x, spread(y, x, axes))
-    count = sum_(e.cast(winners, dtype=x.dtype), axes=axes)
-    return e.where(winners, spread(g / count, x, axes), 0)
+    # A 16-bit float cannot count far, and an empty axis has no winner.
+    wide = dtypes.compute_dtype(x.dtype)
+    count = e.maximum(sum_(e.cast(winners, dtype=wide), axes=axes), 1)
+    share = e.converted(e.converted(g, wide) / count, x.dtype)
+    return e.where(winners, spread(share, x, axes), 0)

@@ -1,0 +1,42 @@
+"""Graphs far deeper than Python's stack. A walk that revisited nodes would never end here."""
+
+import numpy as np
+
+import graphcore as gx
+from graphcore import nn
+from graphcore.ir.parser import parse_module
+from graphcore.ir.printer import format_module
+
+PASSES = ["inline", "simplify", "constant_folding", "cse", "dead_code", "dead_inputs", "toposort"]
+
+
+def test_a_chain_of_50_000_additions():
+    g = gx.Graph()
+    x = y = g.input("x", ())
+    one = g.constant(1.0)
+    for _ in range(50_000):
+        y = y + one
+    program = g.compile([y, gx.grad(y, x)[x]], backend="numpy", passes=PASSES)
+    assert program(0) == [50_000, 1]
+
+
+def test_a_stack_of_diamonds_differentiates_twice():
+    g = gx.Graph()
+    x = y = g.input("x", "n", "float64")
+    for _ in range(1_100):
+        y = (y + nn.relu(y)) / 2
+    slope = gx.grad((y * y).sum(), x)[x]
+    program = g.compile([y, slope, gx.grad(slope.sum(), x)[x]], backend="numpy", passes=PASSES)
+    np.testing.assert_array_equal(program([3, 5]), [[3, 5], [6, 10], [2, 2]])
+    text = format_module(program.module)
+    assert format_module(parse_module(text)) == text
+
+
+def test_chains_of_views_and_of_constants_collapse():
+    g = gx.Graph()
+    x, total = g.input("x", (2, 3)), g.constant([0.0, 1.0])
+    for _ in range(1_500):
+        x, total = x.T, total + 1
+    program = g.compile([x, total], backend="numpy", passes=PASSES)
+    assert [node.op.name for node in program.module.nodes] == ["input", "constant"]
+    assert program(np.ones((2, 3)))[1].tolist() == [1_500, 1_501]
