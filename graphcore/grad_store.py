@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
 
-from graphcore.functions.operands import own_node
+from graphcore.functions.operands import graph_of, own_node
 from graphcore.ir.errors import DTypeError, MissingError, ShapeError
 from graphcore.tensor import Tensor
 
@@ -25,7 +25,8 @@ class GradStore(MutableMapping[Tensor, Tensor]):
         return self._entries[tensor.id][1]
 
     def __setitem__(self, tensor: Tensor, gradient: Tensor) -> None:
-        self._entries[tensor.id] = tensor, _checked(tensor, gradient)
+        entry = tensor, _checked(tensor, gradient)
+        self._entries[tensor.id] = entry
 
     def __delitem__(self, tensor: Tensor) -> None:
         self[tensor]
@@ -36,6 +37,12 @@ class GradStore(MutableMapping[Tensor, Tensor]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __eq__(self, other: object) -> bool:
+        """By identity, since the `==` of tensors is elementwise."""
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return len(self) == len(other) and all(other.get(t) is self[t] for t in self)
 
     def ids(self) -> list[int]:
         """The `id` of each tensor that has a gradient."""
@@ -48,7 +55,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     def or_insert(self, tensor: Tensor) -> Tensor:
         """The gradient of `tensor`, which becomes zeros if it had none."""
         if tensor not in self:
-            self[tensor] = tensor.graph.zeros(tensor.shape, tensor.dtype)
+            self[tensor] = graph_of("GradStore", [tensor]).zeros(tensor.shape, tensor.dtype)
         return self[tensor]
 
     def accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
@@ -57,7 +64,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
 
 
 def _checked(tensor: Tensor, gradient: Tensor) -> Tensor:
-    if own_node(tensor.graph, gradient, "GradStore").spec != tensor.spec:
+    if own_node(graph_of("GradStore", [tensor]), gradient, "GradStore").spec != tensor.spec:
         error = ShapeError if gradient.shape != tensor.shape else DTypeError
         raise error(f"GradStore: the gradient of {tensor} cannot be {gradient.spec}")
     return gradient

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from graphcore import arrays
+from graphcore.ir.dtypes import BFLOAT16, as_dtype
+from graphcore.ir.errors import DTypeError, UsageError
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(1, "int64"), ([1.0], "float32"), ([True], "bool"), (np.ones(1), "float64"), ([], "float32")],
+)
+def test_python_numbers_get_a_default_dtype_and_arrays_keep_theirs(value, dtype):
+    assert arrays.as_array(value, None, "x").dtype == dtype
+
+
+def test_fit_rounds_floats_and_narrows_integers_that_fit():
+    assert arrays.fit([1e300, 1 + 1e-9], BFLOAT16, "x").tolist() == [np.inf, 1]
+    assert arrays.fit([0, 255], as_dtype("uint8"), "x").tolist() == [0, 255]
+    assert arrays.fit([], as_dtype("int8"), "x").dtype == np.int8
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "error", "message"),
+    [
+        ([256], "uint8", UsageError, "x holds 256, which does not fit in uint8"),
+        ([-1], "uint64", UsageError, "x holds -1"),
+        ([1.0], "int32", DTypeError, "x must be int32, but is float64"),
+        ([1], "bool", DTypeError, "x must be bool, but is int64"),
+        (2**70, "int64", DTypeError, "x must hold real numbers"),
+        (np.array(["a"], np.dtypes.StringDType()), "float32", DTypeError, "must hold real numbers"),
+        (np.array([1], "datetime64[s]"), "int64", DTypeError, "must hold real numbers"),
+    ],
+)
+def test_fit_truncates_and_wraps_nothing(value, dtype, error, message):
+    with pytest.raises(error, match=message):
+        arrays.fit(value, as_dtype(dtype), "x")
+
+
+@pytest.mark.parametrize("value", [3, [], [[], []], [(1, 2)], [np.ones((2, 3))], np.ones((0, 2))])
+def test_shape_of(value):
+    assert arrays.shape_of(value) == np.shape(value)
