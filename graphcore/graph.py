@@ -11,7 +11,8 @@ import numpy as np
 
 from graphcore import arrays
 from graphcore.backend import Backend
-from graphcore.functions import creation
+from graphcore.functions import creation, draws
+from graphcore.functions.naming import operation
 from graphcore.ir import Dim, Literal, Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
 from graphcore.ir.dtypes import Array
@@ -49,10 +50,12 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
 
+    @operation
     def dim(self, name: str) -> Dim:
         """The symbolic dim called `name`."""
         return Symbol(_checked_name("dim", name)).dim
 
+    @operation
     def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
         """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
         spec = TensorSpec(shape, dtype)
@@ -64,6 +67,7 @@ class Graph:
             raise ShapeError(f"input: {name!r} is declared as {known}, so it cannot also be {spec}")
         return self._inputs[name]
 
+    @operation
     def parameter(self, name: str, array: Any) -> Tensor:
         """A trainable variable, which starts as a copy of `array`."""
         value = arrays.as_array(array, None, f"parameter {name!r}")
@@ -71,14 +75,16 @@ class Graph:
             raise DTypeError(f"parameter {name!r} must hold floats, not {value.dtype}; see `state`")
         return self._holding(name, value, value.shape, trainable=True)
 
+    @operation
     def state(self, name: str, array: Any, shape: Any = None) -> Tensor:
-        """A variable that is not trained. A dim named in `shape` follows the value that it holds."""
+        """A variable that is not trained. A dim named in `shape` follows the value it holds."""
         value = arrays.as_array(array, None, f"state {name!r}")
         shape = value.shape if shape is None else as_shape(shape)
         if any(isinstance(size, Dim) and not size.name for size in shape):
             raise ShapeError(f"state {name!r}: {format_shape(shape)} must hold ints and dim names")
         return self._holding(name, value, shape, trainable=False)
 
+    @operation
     def constant(self, array: Any, dtype: Any = None) -> Tensor:
         """A tensor that holds a copy of `array` for good, or the value of a dim."""
         if isinstance(array, Dim):
@@ -88,19 +94,33 @@ class Graph:
             ops.constant(value=value) if value.spec.ndim else ops.full(value=value, shape=())
         )
 
+    @operation
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
         """A tensor with the number `value` everywhere."""
         return self._wrap(creation.full(shape, value, dtype))
 
+    @operation
     def zeros(self, shape: Any, dtype: Any = "float32") -> Tensor:
         return self.full(shape, 0, dtype)
 
+    @operation
     def ones(self, shape: Any, dtype: Any = "float32") -> Tensor:
         return self.full(shape, 1, dtype)
 
+    @operation
     def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
         """As `numpy.arange`. Integer bounds may be dims."""
         return self._wrap(creation.arange(start, stop, step, dtype))
+
+    @operation
+    def uniform(self, shape: Any, dtype: Any = "float32") -> Tensor:
+        """Random numbers from 0 to below 1, drawn anew at each call of a program."""
+        return self._wrap(draws.uniform(self, "uniform", TensorSpec(shape, dtype)))
+
+    @operation
+    def normal(self, shape: Any, dtype: Any = "float32") -> Tensor:
+        """Random numbers of mean 0 and variance 1, drawn anew at each call of a program."""
+        return self._wrap(draws.normal(self, "normal", TensorSpec(shape, dtype)))
 
     def parameters(self) -> TensorList:
         """The trainable variables that are still in use, in the order made."""
@@ -143,7 +163,7 @@ class Graph:
         """A program that computes `outputs`, and applies `updates`, at each call.
 
         Args:
-            outputs: A tensor, or lists, tuples and dicts of them. A call returns the same structure.
+            outputs: A tensor, or lists, tuples and dicts of them; a call returns the same.
             inputs: The order in which a call may give inputs by position.
             updates: The next value of some variables, or a list of such mappings.
             backend: A backend or its name; `"numba"` by default.

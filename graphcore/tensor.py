@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from graphcore import arrays
@@ -13,6 +13,7 @@ from graphcore.signature import Extent, solve_dims
 from graphcore.variables import Slot
 
 if TYPE_CHECKING:
+    from graphcore.functions.indexing import At
     from graphcore.graph import Graph
 
 
@@ -114,10 +115,10 @@ class Tensor:
         return self
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return NotImplemented if other is None else functions.equal(self, other)  # type: ignore[no-any-return]
+        return NotImplemented if other is None else functions.equal(self, other)
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return NotImplemented if other is None else functions.not_equal(self, other)  # type: ignore[no-any-return]
+        return NotImplemented if other is None else functions.not_equal(self, other)
 
     __hash__ = object.__hash__
 
@@ -127,7 +128,10 @@ class Tensor:
     any, all = _method("any"), _method("all")
     var, std = _method("var"), _method("std")
     astype, clip, round = _method("astype"), _method("clip"), _method("round")
-    swapaxes, squeeze, ravel = _method("swapaxes"), _method("squeeze"), _method("ravel")
+    cumsum, cumprod, argsort = _method("cumsum"), _method("cumprod"), _method("argsort")
+    swapaxes, squeeze = _method("swapaxes"), _method("squeeze")
+    ravel = flatten = _method("ravel")
+    take, repeat, dot = _method("take"), _method("repeat"), _method("dot")
 
     def reshape(self, *shape: Any) -> Tensor:
         """See `graphcore.reshape`. The sizes may also be given one by one."""
@@ -145,6 +149,24 @@ class Tensor:
     def mT(self) -> Tensor:
         """The transpose of each matrix in a batch."""
         return functions.swapaxes(self, -1, -2)
+
+    @property
+    def at(self) -> At:
+        """`x.at[index].set(values)` and `.add(values)` give a changed copy of `x`."""
+        from graphcore.functions.indexing import At
+
+        return At(self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        from graphcore.functions.indexing import read
+
+        return read(self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> NoReturn:
+        raise DTypeError("a tensor cannot be changed; write `x = x.at[index].set(values)`")
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
         if not self.ndim or not isinstance(self.shape[0], int):

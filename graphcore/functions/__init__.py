@@ -1,6 +1,7 @@
 """The functions on tensors, under NumPy's names. `graphcore` exports them all."""
 
-from graphcore.functions.contractions import matmul
+from graphcore.functions.contractions import dot, einsum, matmul, outer, tensordot
+from graphcore.functions.creation import full_like, ones_like, zeros_like
 from graphcore.functions.elementwise import (
     abs,
     add,
@@ -68,6 +69,18 @@ from graphcore.functions.elementwise import (
     trunc,
     where,
 )
+from graphcore.functions.gathering import one_hot, take, take_along_axis
+from graphcore.functions.joining import concatenate, split, stack
+from graphcore.functions.padding import pad
+from graphcore.functions.rearranging import (
+    flip,
+    repeat,
+    roll,
+    sliding_window_view,
+    tile,
+    tril,
+    triu,
+)
 from graphcore.functions.reductions import (
     all,
     any,
@@ -83,6 +96,7 @@ from graphcore.functions.reductions import (
     sum,
     var,
 )
+from graphcore.functions.scans import cummax, cummin, cumprod, cumsum
 from graphcore.functions.shapes import (
     broadcast_to,
     expand_dims,
@@ -93,6 +107,7 @@ from graphcore.functions.shapes import (
     swapaxes,
     transpose,
 )
+from graphcore.functions.sorting import argsort, sort, top_k
 
 __all__ = [
     "abs",
@@ -108,6 +123,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "astype",
     "bitwise_and",
     "bitwise_or",
@@ -115,17 +131,26 @@ __all__ = [
     "broadcast_to",
     "ceil",
     "clip",
+    "concatenate",
     "cos",
     "cosh",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "divide",
+    "dot",
+    "einsum",
     "equal",
     "erf",
     "exp",
     "exp2",
     "expand_dims",
     "expm1",
+    "flip",
     "floor",
     "floor_divide",
+    "full_like",
     "greater",
     "greater_equal",
     "invert",
@@ -156,30 +181,48 @@ __all__ = [
     "negative",
     "norm",
     "not_equal",
+    "one_hot",
+    "ones_like",
+    "outer",
+    "pad",
     "power",
     "prod",
     "ravel",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "right_shift",
     "rint",
+    "roll",
     "round",
     "rsqrt",
     "sign",
     "sin",
     "sinh",
+    "sliding_window_view",
+    "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "std",
     "subtract",
     "sum",
     "swapaxes",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
+    "top_k",
     "transpose",
+    "tril",
+    "triu",
     "trunc",
     "var",
     "where",
+    "zeros_like",
 ]

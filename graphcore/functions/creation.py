@@ -1,4 +1,4 @@
-"""The nodes behind `Graph.full` and `Graph.arange`."""
+"""Constant tensors: the nodes behind `Graph.full` and `Graph.arange`, and their `_like` forms."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from graphcore import arrays
+from graphcore.functions.arguments import number
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import size_filled, unwrap
 from graphcore.ir import Dim, Literal, Node, dims, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, INT64
+from graphcore.ir.dtypes import BOOL, FLOAT32, INT64
 from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.spec import as_shape, as_size
+from graphcore.tensor import Tensor
 
 
 def full(shape: Any, value: Any, dtype: Any) -> Node:
     if isinstance(value, Dim):
-        scalar = ops.converted(ops.dim(size=value), dtypes.as_dtype(dtype or INT64))
-        return ops.broadcasted(scalar, as_shape(shape))
+        return size_filled(as_shape(shape), value, dtypes.as_dtype(dtype or INT64))
     return ops.full(
         value=Literal(arrays.as_array(value, dtype, "full: the value")), shape=as_shape(shape)
     )
@@ -24,20 +27,41 @@ def full(shape: Any, value: Any, dtype: Any) -> Node:
 
 def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
     start, stop = (0, start) if stop is None else (start, stop)
-    if isinstance(step, Dim) or step == 0:
-        raise UsageError(f"arange: the step must be a fixed number other than 0, not {step}")
+    if number("arange", "the step", step) == 0:
+        raise UsageError("arange: the step cannot be 0")
+    if dtype is not None and dtypes.as_dtype(dtype) == BOOL:
+        raise DTypeError("arange: counts in numbers, not in bools")
     if any(isinstance(bound, float | np.floating) for bound in (start, stop, step)):
         if isinstance(start, Dim | str) or isinstance(stop, Dim | str):
             raise DTypeError("arange: with a dim as a bound, the others must be integers")
-        values = np.arange(start, stop, step)
+        values = np.arange(*(number("arange", "a bound", x) for x in (start, stop, step)))
         return ops.constant(
             value=Literal(dtypes.convert(values, dtypes.as_dtype(dtype or FLOAT32)))
         )
-    start, stop, step = as_size(start), as_size(stop), as_size(step)
+    start, stop, step = as_size(start), as_size(stop), int(step)
     count = dims.maximum(dims.ceil_divide((stop - start) * (1 if step > 0 else -1), abs(step)), 0)
     node = ops.iota(shape=(count,), axis=0)
     if step != 1:
         node = node * step
     if start != 0:
-        node = node + full((count,), start, INT64)
+        node = node + size_filled((count,), start)
     return ops.converted(node, dtypes.as_dtype(dtype or INT64))
+
+
+@operation
+def full_like(x: Tensor, value: Any, dtype: Any = None) -> Tensor:
+    """The number `value` everywhere, in the shape of `x` and by default its dtype."""
+    node = unwrap("full_like", x)
+    return x.graph._wrap(full(node.shape, value, node.dtype if dtype is None else dtype))
+
+
+@operation
+def zeros_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Zeros, of the shape of `x` and by default its dtype."""
+    return full_like(x, 0, dtype)
+
+
+@operation
+def ones_like(x: Tensor, dtype: Any = None) -> Tensor:
+    """Ones, of the shape of `x` and by default its dtype."""
+    return full_like(x, 1, dtype)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from graphcore.functions.arguments import integer
+from graphcore.functions.naming import named, operation
 from graphcore.functions.operands import (
     Operand,
     broadcast,
     floating,
     graph_of,
-    integer,
     node_of,
     promoted,
     result_dtype,
     unwrap,
 )
 from graphcore.ir import Node, Op, dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT64, DType
+from graphcore.ir.dtypes import BOOL, FLOAT64, UINT64, DType
 from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.ops.composites import rounded_once
 from graphcore.tensor import Tensor
@@ -59,18 +61,25 @@ def _unary(name: str, build: Callable[[Node], Node], widen: Widen = _same) -> Un
     def function(x: Tensor) -> Tensor:
         return _apply(name, build, widen, x)
 
-    function.__name__ = function.__qualname__ = name
     function.__doc__ = f"As NumPy's `{name}`."
-    return function
+    return named(name, function)
 
 
 def _binary(name: str, build: Callable[[Node, Node], Node], widen: Widen = _same) -> Binary:
     def function(a: Operand, b: Operand) -> Tensor:
         return _apply(name, build, widen, a, b)
 
-    function.__name__ = function.__qualname__ = name
     function.__doc__ = f"As NumPy's `{name}`."
-    return function
+    return named(name, function)
+
+
+def _compare_across_signs(
+    name: str, build: Callable[[Node, Node], Node], a: Operand, b: Operand
+) -> Tensor:
+    """uint64 against a signed integer. They promote to float64, which alone would round them."""
+    x, y = broadcast(name, promoted(name, [a, b]))
+    exact = build(*broadcast(name, promoted(name, [a, b], UINT64)))
+    return graph_of(name, [a, b])._wrap(ops.where(ops.equal(x, y), exact, build(x, y)))
 
 
 def _comparison(name: str, build: Callable[[Node, Node], Node]) -> Binary:
@@ -85,11 +94,12 @@ def _comparison(name: str, build: Callable[[Node, Node], Node]) -> Binary:
                 else x
                 for x in (a, b)
             )
+        if dtype == FLOAT64 and all(dtypes.is_integer(result_dtype(name, [x])) for x in (a, b)):
+            return _compare_across_signs(name, build, a, b)
         return _apply(name, build, _same, a, b)
 
-    function.__name__ = function.__qualname__ = name
     function.__doc__ = f"As NumPy's `{name}`."
-    return function
+    return named(name, function)
 
 
 def _for_bools(logical: Op, arithmetic: Op) -> Callable[[Node, Node], Node]:
@@ -185,12 +195,14 @@ left_shift = _binary("left_shift", ops.shift_left, _numeric)
 right_shift = _binary("right_shift", ops.shift_right, _numeric)
 
 
+@operation
 def astype(x: Tensor, dtype: Any) -> Tensor:
     """`x` in another dtype. A float that an integer cannot hold saturates, and NaN becomes 0."""
     node = ops.converted(unwrap("astype", x), dtypes.as_dtype(dtype))
     return x.graph._wrap(node)
 
 
+@operation
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     """`a` where `condition` holds, else `b`."""
     graph, dtype = graph_of("where", [condition, a, b]), result_dtype("where", [a, b])
@@ -199,8 +211,13 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     return graph._wrap(ops.where(*broadcast("where", [ops.converted(test, BOOL), *choices])))
 
 
+@operation
 def clip(x: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
     """`x` held between `min` and `max`. At a bound, the gradient goes to `x`, as in PyTorch."""
+    if dtypes.is_integer(unwrap("clip", x).dtype):  # A bound beyond the dtype holds nothing back.
+        lowest, highest = dtypes.extremes(x.dtype)
+        min = None if type(min) is int and min < lowest else min
+        max = None if type(max) is int and max > highest else max
     if min is not None:
         x = _apply("clip", lambda x, low: ops.where(_keeps(x, x >= low), x, low), _same, x, min)
     if max is not None:
@@ -212,9 +229,13 @@ def _keeps(x: Node, inside: Node) -> Node:
     return inside | ops.not_equal(x, x) if dtypes.is_float(x.dtype) else inside
 
 
+@operation
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """`x` to the nearest multiple of `10 ** -decimals`; a tie goes to the even one."""
-    node, scale = unwrap("round", x), 10.0 ** builtins.abs(integer("round", "decimals", decimals))
+    node, places = unwrap("round", x), builtins.abs(integer("round", "decimals", decimals))
+    if places > sys.float_info.max_10_exp:
+        raise UsageError(f"round: no float has {decimals} decimals")
+    scale = 10.0**places
     if decimals >= 0 and not dtypes.is_float(x.dtype):
         return x
 

@@ -1,17 +1,15 @@
-"""Turns a function's arguments into nodes: one graph, one dtype, one shape, and valid axes."""
+"""Turns a function's operands into nodes: one graph, one dtype and one shape."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from graphcore import arrays
-from graphcore.ir import Dim, Literal, Node, Shape, Size, dtypes, ops
+from graphcore.ir import Dim, Literal, Node, Shape, Size, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, INT64, DType
-from graphcore.ir.errors import BoundsError, DTypeError, ShapeError, UsageError
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.spec import format_shape
 from graphcore.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = Any
 """A tensor, a NumPy array, a list, a number or a dim."""
-Axes: TypeAlias = "int | Sequence[int] | None"
 
 
 def graph_of(op: str, operands: Iterable[Operand]) -> Graph:
@@ -77,6 +74,8 @@ def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
         return ops.converted(ops.dim(size=operand), like)
     if type(operand) is int and dtypes.is_float(like):
         operand = float(operand)
+    elif type(operand) is int and not -(2**63) <= operand < 2**64:
+        raise UsageError(f"{op}: an operand holds {operand}, which does not fit in {like}")
     what = f"{op}: an operand"
     array = (
         arrays.fit(operand, like, what) if _is_weak(operand) else arrays.read_array(operand, what)
@@ -86,6 +85,13 @@ def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
         if array.ndim
         else ops.full(value=Literal(array), shape=())
     )
+
+
+def size_filled(shape: Shape, size: Size, dtype: DType = INT64) -> Node:
+    """A node with the value of `size` everywhere."""
+    if isinstance(size, int):
+        return ops.converted(ops.filled(TensorSpec(shape, INT64), size), dtype)
+    return ops.broadcasted(ops.converted(ops.dim(size=size), dtype), shape)
 
 
 def promoted(op: str, operands: Sequence[Operand], dtype: DType | None = None) -> list[Node]:
@@ -124,7 +130,7 @@ def stretched(op: str, node: Node, shape: Shape) -> Node:
         if all(has == 1 or common_size([has, needs]) is not None for has, needs in pairs):
             own = tuple(1 if has == 1 else needs for has, needs in pairs)
             return ops.broadcasted(ops.conformed(node, own, op), shape)
-    raise ShapeError(f"{op}: cannot broadcast {node.spec} to {list(shape)}")
+    raise ShapeError(f"{op}: cannot broadcast {node.spec} to {format_shape(shape)}")
 
 
 def broadcast(op: str, nodes: Sequence[Node]) -> list[Node]:
@@ -134,29 +140,3 @@ def broadcast(op: str, nodes: Sequence[Node]) -> list[Node]:
         specs = " with ".join(str(node.spec) for node in nodes if node.ndim)
         raise ShapeError(f"{op}: cannot broadcast {specs}")
     return [stretched(op, node, shape) for node in nodes]
-
-
-def integer(op: str, what: str, value: Any) -> int:
-    """A fixed integer argument."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise DTypeError(f"{op}: {what} must be an integer, not {value!r}")
-    return operator.index(value)
-
-
-def one_axis(op: str, x: Node, axis: Any, ndim: int | None = None) -> int:
-    """An axis of `x`, or of a result with `ndim` axes, counted from the start."""
-    ndim = x.ndim if ndim is None else ndim
-    if not -ndim <= integer(op, "an axis", axis) < ndim:
-        raise BoundsError(f"{op}: axis {axis} is out of range for {x.spec}")
-    return operator.index(axis) % ndim
-
-
-def many_axes(op: str, x: Node, axes: Axes, ndim: int | None = None) -> tuple[int, ...]:
-    """One axis, several or (for None) all, in the order given."""
-    if axes is None:
-        return tuple(range(x.ndim))
-    listed = axes if isinstance(axes, Sequence | np.ndarray) else [axes]
-    result = tuple(one_axis(op, x, axis, ndim) for axis in listed)
-    if len(set(result)) != len(result):
-        raise UsageError(f"{op}: an axis is repeated in {axes}")
-    return result

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.functions.operands import Axes, floating, many_axes, one_axis, unwrap
-from graphcore.ir import Node, Size, dims, dtypes, ops
+from graphcore.functions.arguments import Axes, flag, integer, many_axes, one_axis
+from graphcore.functions.elementwise import astype
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import floating, unwrap
+from graphcore.ir import Node, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64, UINT64, DType
 from graphcore.ir.errors import UsageError
+from graphcore.ir.ops.neural import averaged, divided
 from graphcore.ir.ops.reductions import attains
 from graphcore.tensor import Tensor
 
@@ -22,7 +26,7 @@ def _reduce(op: str, x: Tensor, axis: Axes, keepdims: bool, reducer: Reducer) ->
     node = unwrap(op, x)
     axes = tuple(sorted(many_axes(op, node, axis)))
     result = reducer(node, axes)
-    if keepdims:
+    if flag(op, "keepdims", keepdims):
         result = ops.reshaped(result, tuple(1 if a in axes else n for a, n in enumerate(x.shape)))
     return x.graph._wrap(result)
 
@@ -49,51 +53,44 @@ def _nonempty(op: str, x: Node, axes: tuple[int, ...]) -> Node:
     return x
 
 
-def _count(x: Node, axes: tuple[int, ...]) -> Size:
-    return dims.product(x.shape[axis] for axis in axes)
-
-
-def _divided(total: Node, count: Size) -> Node:
-    if isinstance(count, int):
-        return total / count
-    return total / ops.broadcasted(ops.cast(ops.dim(size=count), dtype=total.dtype), total.shape)
-
-
-def _mean(x: Node, axes: tuple[int, ...]) -> Node:
-    return _divided(ops.sum_(x, axes=axes), _count(x, axes))
-
-
 def _variance(x: Node, axes: tuple[int, ...], ddof: int) -> Node:
-    centred = x - ops.spread(_mean(x, axes), x, axes)
-    freedom = dims.maximum(_count(x, axes) - ddof, 0)
-    return _divided(ops.sum_(centred * centred, axes=axes), freedom)
+    centred = x - ops.spread(averaged(x, axes), x, axes)
+    count = dims.product(x.shape[axis] for axis in axes)
+    freedom = dims.maximum(count - integer("var", "ddof", ddof), 0)
+    return divided(ops.sum_(centred * centred, axes=axes), freedom)
 
 
 def _root(x: Node, degree: float = 2) -> Node:
-    """The root of a sum of powers. Its gradient at 0 is 0, as in PyTorch's `norm` and `std`."""
+    """A root whose gradient at 0 is 0, as in PyTorch's `norm` and `std`."""
     zero = ops.equal(x, 0)
     safe = ops.where(zero, 1, x)
     return ops.where(zero, 0, ops.sqrt(safe) if degree == 2 else ops.power(safe, 1 / degree))
 
 
+@operation
 def sum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum. Bools and integers add up in 64 bits, unless `dtype` says otherwise."""
     return _reduce(
         "sum", x, axis, keepdims, lambda x, axes: ops.sum_(accumulated(x, dtype), axes=axes)
     )
 
 
+@operation
 def prod(x: Tensor, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product. Bools and integers multiply in 64 bits, unless `dtype` says otherwise."""
     return _reduce(
         "prod", x, axis, keepdims, lambda x, axes: ops.prod(accumulated(x, dtype), axes=axes)
     )
 
 
+@operation
 def mean(x: Tensor, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    return _reduce(
-        "mean", x if dtype is None else x.astype(dtype), axis, keepdims, _in_floats(_mean)
-    )
+    """The mean. That of integers is float32, unless `dtype` names another float."""
+    x = x if dtype is None else astype(x, dtype)
+    return _reduce("mean", x, axis, keepdims, _in_floats(averaged))
 
 
+@operation
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element; NaN if any is. Ties share the gradient."""
     return _reduce(
@@ -101,6 +98,7 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     )
 
 
+@operation
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element; NaN if any is. Ties share the gradient."""
     return _reduce(
@@ -108,13 +106,17 @@ def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     )
 
 
+@operation
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether any element is other than 0."""
     return _reduce(
         "any", x, axis, keepdims, lambda x, axes: ops.max_(ops.converted(x, BOOL), axes=axes)
     )
 
 
+@operation
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is other than 0."""
     return _reduce(
         "all", x, axis, keepdims, lambda x, axes: ops.min_(ops.converted(x, BOOL), axes=axes)
     )
@@ -136,27 +138,33 @@ def _first_extreme(
     )
 
 
+@operation
 def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first greatest element."""
     return _first_extreme("argmax", ops.max_, x, axis, keepdims)
 
 
+@operation
 def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first least element."""
     return _first_extreme("argmin", ops.min_, x, axis, keepdims)
 
 
+@operation
 def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance, in two passes, so a large mean costs no precision."""
     return _reduce("var", x, axis, keepdims, _in_floats(lambda x, axes: _variance(x, axes, ddof)))
 
 
+@operation
 def std(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    """The root of `var`."""
     return _reduce(
         "std", x, axis, keepdims, _in_floats(lambda x, axes: _root(_variance(x, axes, ddof)))
     )
 
 
+@operation
 def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
 
@@ -168,9 +176,10 @@ def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("logsumexp", x, axis, keepdims, _in_floats(reducer))
 
 
+@operation
 def norm(x: Tensor, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The vector norm of order `ord` over `axis`, as `numpy.linalg.vector_norm`."""
-    if not isinstance(ord, int | float):
+    if not isinstance(ord, int | float | np.integer | np.floating) or np.isnan(ord):
         raise UsageError(f"norm: the order must be a number, not {ord!r}")
 
     def reducer(x: Node, axes: tuple[int, ...]) -> Node:
@@ -179,7 +188,11 @@ def norm(x: Tensor, ord: float = 2, axis: Axes = None, keepdims: bool = False) -
             return extreme(ops.abs_(_nonempty("norm", x, axes)), axes=axes)
         if ord == 0:
             return ops.sum_(ops.cast(ops.not_equal(x, 0), dtype=x.dtype), axes=axes)
-        total = ops.sum_(x * x if ord == 2 else ops.power(ops.abs_(x), ord), axes=axes)
+        if 0 < ord < 1:
+            powers = _root(ops.abs_(x), 1 / ord)
+        else:
+            powers = x * x if ord == 2 else ops.power(ops.abs_(x), ord)
+        total = ops.sum_(powers, axes=axes)
         return total if ord == 1 else _root(total, ord) if ord > 0 else ops.power(total, 1 / ord)
 
     return _reduce("norm", x, axis, keepdims, _in_floats(reducer))

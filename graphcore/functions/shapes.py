@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.operands import Axes, many_axes, one_axis, stretched, unwrap
+from graphcore.functions.arguments import Axes, listed, many_axes, one_axis
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import stretched, unwrap
 from graphcore.ir import dims, ops
 from graphcore.ir.errors import ShapeError
 from graphcore.ir.spec import as_shape, format_shape
 from graphcore.tensor import Tensor
 
 
+@operation
 def reshape(x: Tensor, shape: Any) -> Tensor:
     """The elements of `x`, in row-major order, in `shape`. One size may be -1."""
     node, sizes = unwrap("reshape", x), as_shape(shape)
@@ -32,11 +35,13 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
     return x.graph._wrap(ops.reshaped(node, sizes))
 
 
+@operation
 def ravel(x: Tensor) -> Tensor:
     """The elements of `x` along one axis."""
     return reshape(x, -1)
 
 
+@operation
 def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     """`x` with its axes in the order `axes`, or else reversed."""
     node = unwrap("transpose", x)
@@ -44,12 +49,16 @@ def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     return x.graph._wrap(ops.permuted(node, order[::-1] if axes is None else order))
 
 
+@operation
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes in each other's place."""
     a, b = (one_axis("swapaxes", unwrap("swapaxes", x), axis) for axis in (axis1, axis2))
     return transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
+@operation
 def moveaxis(x: Tensor, source: Axes, destination: Axes) -> Tensor:
+    """`x` with the axes `source` at `destination`, and the others in their order."""
     node = unwrap("moveaxis", x)
     sources, targets = many_axes("moveaxis", node, source), many_axes("moveaxis", node, destination)
     if len(sources) != len(targets):
@@ -59,18 +68,23 @@ def moveaxis(x: Tensor, source: Axes, destination: Axes) -> Tensor:
     return transpose(x, [moved[axis] if axis in moved else next(rest) for axis in range(x.ndim)])
 
 
+@operation
 def broadcast_to(x: Tensor, shape: Any) -> Tensor:
+    """`x` repeated along new leading axes, and along those whose size is the integer 1."""
     node = stretched("broadcast_to", unwrap("broadcast_to", x), as_shape(shape))
     return x.graph._wrap(node)
 
 
+@operation
 def expand_dims(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
+    """`x` with axes of size 1 at these places of the result."""
     node = unwrap("expand_dims", x)
-    ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    new, sizes = many_axes("expand_dims", node, axis, ndim), iter(x.shape)
+    ndim = x.ndim + len(listed(axis))
+    new, sizes = many_axes("expand_dims", node, listed(axis), ndim), iter(x.shape)
     return reshape(x, [1 if at in new else next(sizes) for at in range(ndim)])
 
 
+@operation
 def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """`x` without the given axes of size 1, or else without all whose size is the integer 1."""
     node = unwrap("squeeze", x)

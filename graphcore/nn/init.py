@@ -17,17 +17,19 @@ _WEIGHT_STREAM = 0
 
 
 def parameter(
-    g: Graph, name: str, spec: TensorSpec, fill: Callable[[np.random.Generator], Array]
+    layer: str, g: Graph, name: str, spec: TensorSpec, fill: Callable[[np.random.Generator], Array]
 ) -> Tensor:
     if not isinstance(g, Graph):
-        raise DTypeError(f"a layer with weights takes its graph first, not {g!r}")
+        raise DTypeError(f"{layer}: a layer with weights takes its graph first, not {g!r}")
     if not dtypes.is_float(spec.dtype):
-        raise DTypeError(f"a layer's weights must be floats, not {spec.dtype}")
+        raise DTypeError(f"{layer}: the weights must be floats, not {spec.dtype}")
     seed = g._next_seed(_WEIGHT_STREAM)
     return g._variable(name, spec, lambda: fill(np.random.default_rng(seed)), trainable=True)
 
 
-def by_fan_in(g: Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: Any) -> Tensor:
+def by_fan_in(
+    layer: str, g: Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: Any
+) -> Tensor:
     """PyTorch's default for weights and biases: uniform in ±1/√fan_in."""
     spec, bound = TensorSpec(shape, dtype), max(fan_in, 1) ** -0.5
-    return parameter(g, name, spec, lambda random: random.uniform(-bound, bound, shape))
+    return parameter(layer, g, name, spec, lambda random: random.uniform(-bound, bound, shape))

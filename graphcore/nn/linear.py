@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.operands import common_size, integer, promoted
+from graphcore.functions.arguments import integer
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import Operand, common_size, graph_of, promoted, stretched
 from graphcore.graph import Graph
 from graphcore.ir import ops
 from graphcore.ir.errors import ShapeError
@@ -14,9 +16,11 @@ from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+@operation
+def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape `(out, in)`."""
-    data, matrix = promoted("linear", [x, weight])
+    operands = [x, weight] if bias is None else [x, weight, bias]
+    data, matrix, *offsets = promoted("linear", operands)
     if matrix.ndim != 2 or not data.ndim or common_size([data.shape[-1], matrix.shape[1]]) is None:
         raise ShapeError(
             f"linear: cannot apply the weight {matrix.spec} to {data.spec}: "
@@ -24,8 +28,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     data = ops.conformed(data, (*data.shape[:-1], matrix.shape[1]), "linear")
     batch = LETTERS[2 : data.ndim + 1]
-    result = weight.graph._wrap(ops.contracted(data, batch + "a", matrix, "ba", batch + "b"))
-    return result if bias is None else result + bias
+    result = ops.contracted(data, batch + "a", matrix, "ba", batch + "b")
+    for offset in offsets:
+        result = result + stretched("linear", offset, result.shape)
+    return graph_of("linear", operands)._wrap(result)
 
 
 class Linear(Module):
@@ -39,12 +45,14 @@ class Linear(Module):
         bias: bool = True,
         dtype: Any = "float32",
     ) -> None:
-        self.in_features = integer("Linear", "in_features", in_features)
-        self.out_features = integer("Linear", "out_features", out_features)
+        self.in_features = integer("Linear", "in_features", in_features, 0)
+        self.out_features = integer("Linear", "out_features", out_features, 0)
         shape = (out_features, in_features)
-        self.weight = init.by_fan_in(g, "linear.weight", shape, in_features, dtype)
+        self.weight = init.by_fan_in("Linear", g, "linear.weight", shape, in_features, dtype)
         self.bias = (
-            init.by_fan_in(g, "linear.bias", shape[:1], in_features, dtype) if bias else None
+            init.by_fan_in("Linear", g, "linear.bias", shape[:1], in_features, dtype)
+            if bias
+            else None
         )
 
     def forward(self, x: Tensor) -> Tensor:

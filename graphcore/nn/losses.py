@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Literal
 
+from graphcore.functions.arguments import choice
+from graphcore.functions.naming import operation
 from graphcore.functions.operands import Operand, common_size, node_of, unwrap
 from graphcore.functions.shapes import moveaxis
 from graphcore.ir import dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, INT64
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.errors import DTypeError, ShapeError
 from graphcore.tensor import Tensor
 
 Reduction = Literal["mean", "sum", "none"]
 
 
+@operation
 def cross_entropy(logits: Tensor, labels: Operand, reduction: Reduction = "mean") -> Tensor:
     """`-log(softmax(logits)[label])`, for integer class labels.
 
@@ -44,6 +47,5 @@ def cross_entropy(logits: Tensor, labels: Operand, reduction: Reduction = "mean"
 
 
 def _reduced(op: str, losses: Tensor, reduction: Reduction) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise UsageError(f'{op}: reduction must be "mean", "sum" or "none", not {reduction!r}')
+    choice(op, "the reduction", reduction, ["mean", "sum", "none"])
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()

@@ -89,6 +89,15 @@ from graphcore.ir.ops.movement import (
     sliced,
     update_slice,
 )
+from graphcore.ir.ops.neural import (
+    attention,
+    elu,
+    first_max,
+    gelu,
+    masked_softmax,
+    silu,
+    standardize,
+)
 from graphcore.ir.ops.reductions import Reduction, max_, min_, prod, spread, sum_
 from graphcore.ir.ops.scans import Scan, argsort, cummax, cummin, cumprod, cumsum, recurrence
 from graphcore.ir.ops.sliding import overlap_add, windows

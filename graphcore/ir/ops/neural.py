@@ -1,0 +1,165 @@
+"""The composites of neural networks: smooth activations, normalisation, pooling and attention."""
+
+from __future__ import annotations
+
+import math
+
+from graphcore.ir import dims, dtypes
+from graphcore.ir.dtypes import INT32, INT64
+from graphcore.ir.node import Node
+from graphcore.ir.op import Composite
+from graphcore.ir.ops import elementwise as e
+from graphcore.ir.ops.composites import Axes, rounded_once, sigmoid, softmax
+from graphcore.ir.ops.contraction import LETTERS, contracted
+from graphcore.ir.ops.movement import broadcasted, reshaped
+from graphcore.ir.ops.reductions import attains, max_, min_, spread, sum_
+from graphcore.ir.ops.sources import dim, iota
+
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+_GELU_FLAT = 40
+"""Past this the gate's slope is 0 even in float64, while powers of `x` could still overflow."""
+
+
+def _gelu_gate(x: Node, tanh: bool) -> Node:
+    if tanh:  # (1 + tanh(u)) / 2 is sigmoid(2 * u), which keeps its precision in the lower tail.
+        return sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR))
+    return (e.erf(x * math.sqrt(0.5)) + 1) * 0.5
+
+
+@Composite
+@rounded_once
+def gelu(x: Node, *, tanh: bool) -> Node:
+    return x * _gelu_gate(x, tanh)
+
+
+@gelu.derivative
+@rounded_once
+def _(g: Node, y: Node, x: Node, *, tanh: bool) -> Node:
+    x = e.minimum(e.maximum(x, -_GELU_FLAT), _GELU_FLAT)
+    gate = _gelu_gate(x, tanh)
+    if tanh:
+        slope = gate * (1 - gate) * (x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR)
+    else:
+        slope = e.exp(x * x * -0.5) * (1 / math.sqrt(math.tau))
+    return g * (gate + x * slope)
+
+
+@Composite
+@rounded_once
+def silu(x: Node) -> Node:
+    return x * sigmoid(x)
+
+
+@silu.derivative
+@rounded_once
+def _(g: Node, y: Node, x: Node) -> Node:
+    gate = sigmoid(x)
+    return g * (gate * (1 + x * (1 - gate)))
+
+
+@Composite
+@rounded_once
+def elu(x: Node, *, alpha: float) -> Node:
+    return e.where(x > 0, x, e.expm1(x) * alpha)
+
+
+@elu.derivative
+@rounded_once
+def _(g: Node, y: Node, x: Node, *, alpha: float) -> Node:
+    """The unused branch is kept finite, so that this differentiates again."""
+    return e.where(x > 0, g, g * (e.exp(e.where(x > 0, 0, x)) * alpha))
+
+
+def averaged(x: Node, axes: Axes) -> Node:
+    """The mean of floats over the sorted `axes`."""
+    return divided(sum_(x, axes=axes), dims.product(x.shape[axis] for axis in axes))
+
+
+def divided(x: Node, count: dims.Size) -> Node:
+    if isinstance(count, int):
+        return x / count
+    return x / broadcasted(e.cast(dim(size=count), dtype=x.dtype), x.shape)
+
+
+def _centred_and_scale(x: Node, axes: Axes, eps: float) -> tuple[Node, Node]:
+    """In two passes, so that a large mean costs no precision."""
+    centred = x - spread(averaged(x, axes), x, axes)
+    return centred, spread(1 / e.sqrt(averaged(centred * centred, axes) + eps), x, axes)
+
+
+@Composite
+@rounded_once
+def standardize(x: Node, *, axes: Axes, eps: float) -> Node:
+    """`x` with a mean of 0 and a variance of 1 over `axes`."""
+    centred, scale = _centred_and_scale(x, axes, eps)
+    return centred * scale
+
+
+@standardize.derivative
+@rounded_once
+def _(g: Node, y: Node, x: Node, *, axes: Axes, eps: float) -> Node:
+    _, scale = _centred_and_scale(x, axes, eps)
+    return scale * (
+        g - spread(averaged(g, axes), x, axes) - y * spread(averaged(g * y, axes), x, axes)
+    )
+
+
+@Composite
+def first_max(x: Node, *inside: Node, axes: Axes) -> Node:
+    """The maximum over `axes`, of the elements `inside` if a mask is given.
+
+    Of tied elements, the first alone gets the gradient, as in PyTorch's pooling.
+    """
+    for mask in inside:
+        x = e.where(mask, x, dtypes.extremes(x.dtype)[0])
+    return max_(x, axes=axes)
+
+
+@first_max.derivative
+def _(g: Node, y: Node, x: Node, *inside: Node, axes: Axes) -> Node:
+    window = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    count = dims.product(window)
+    dtype = INT32 if isinstance(count, int) and count < 2**31 else INT64  # Narrower is faster.
+    turn = broadcasted(reshaped(e.converted(iota(shape=(count,), axis=0), dtype), window), x.shape)
+    winners = attains(x, spread(y, x, axes))
+    for mask in inside:
+        winners = winners & mask
+    first = min_(e.where(winners, turn, dtypes.extremes(dtype)[1]), axes=axes)
+    return e.where(e.equal(turn, spread(first, x, axes)), spread(g, x, axes), 0)
+
+
+@Composite
+@rounded_once
+def masked_softmax(x: Node, *, axes: Axes) -> Node:
+    """A softmax in which a row of nothing but `-inf` gives zeros."""
+    peak = max_(x, axes=axes)
+    empty = e.equal(peak, -math.inf)
+    weights = e.exp(x - spread(e.where(empty, 0, peak), x, axes))
+    return weights * spread(e.where(empty, 0, 1 / sum_(weights, axes=axes)), x, axes)
+
+
+masked_softmax.differentiate = softmax.differentiate
+
+
+@Composite
+@rounded_once
+def attention(q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool) -> Node:
+    """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
+
+    `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group.
+    """
+    batch, group = LETTERS[5 : k.ndim + 3], "e" * (q.ndim - k.ndim)
+    rows = batch + group + "a"
+    scores = contracted(q, rows + "c", k, batch + "bc", rows + "b")
+    scores = scores * broadcasted(scale, scores.shape)
+    for mask in masks:
+        is_bias = dtypes.is_float(mask.dtype)
+        scores = scores + mask if is_bias else e.where(mask, scores, -math.inf)
+    if causal:
+        query, key = (iota(shape=scores.shape, axis=axis) for axis in (q.ndim - 2, q.ndim - 1))
+        if (past := k.shape[-2] - q.shape[-2]) != 0:
+            query = query + broadcasted(dim(size=past), scores.shape)
+        scores = e.where(key <= query, scores, -math.inf)
+    weights = masked_softmax(scores, axes=(scores.ndim - 1,))
+    return contracted(weights, rows + "b", v, batch + "bd", rows + "d")
