@@ -1,0 +1,28 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from graphcore.functions import draws
+from graphcore.functions.arguments import flag, number
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import unwrap
+from graphcore.ir import TensorSpec, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32
+from graphcore.ir.errors import DTypeError
+from graphcore.tensor import Tensor
+
+
+@operation
+def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
+    """In training, zeroes each element with the chance `p`, and scales the rest by `1 / (1 - p)`.
+
+    `training` has to be given. Each call of a program draws a new mask.
+    """
+    node, p = unwrap("dropout", x), number("dropout", "p", p, 0, 1)
+    if not dtypes.is_float(x.dtype):
+        raise DTypeError(f"dropout: needs floats, but got {x.spec}")
+    if not flag("dropout", "training", training) or p == 0:
+        return x
+    kept = draws.uniform(x.graph, "dropout", TensorSpec(x.shape, FLOAT32)) >= p
+    scaled = ops.converted(node, dtypes.compute_dtype(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
+    return x.graph._wrap(ops.where(kept, ops.converted(scaled, x.dtype), 0))

@@ -1,0 +1,192 @@
+"""Max, average and adaptive pooling, with PyTorch's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+from graphcore.functions.arguments import count_of, flag, integer
+from graphcore.functions.gathering import taken
+from graphcore.functions.naming import named
+from graphcore.functions.operands import floating, size_filled, unwrap
+from graphcore.functions.padding import Widths, zero_padded
+from graphcore.ir import Node, Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dtypes import BOOL
+from graphcore.ir.errors import UsageError
+from graphcore.ir.ops.neural import averaged
+from graphcore.nn.spatial import (
+    PerAxis,
+    checked_signal,
+    fitting,
+    for_each_axis,
+    integers,
+    spans,
+    windowed,
+)
+from graphcore.tensor import Tensor
+
+Pooling = Callable[..., Tensor]
+
+
+class _Windows(NamedTuple):
+    """The elements that each result is pooled from."""
+
+    values: Node
+    axes: tuple[int, ...]
+    """The axes of `values` that run within a window."""
+    counted: Node | None
+    """Which elements count, if not all do. It broadcasts to `values`."""
+
+    def greatest(self) -> Node:
+        masks = [] if self.counted is None else [ops.broadcasted(self.counted, self.values.shape)]
+        return ops.first_max(self.values, *masks, axes=self.axes)
+
+    def average(self, divisor: int | None = None) -> Node:
+        """Those that do not count must be zeros."""
+        dtype = floating(self.values.dtype)
+        values = ops.converted(self.values, dtypes.compute_dtype(dtype))
+        if divisor is not None:
+            return ops.converted(ops.sum_(values, axes=self.axes) / divisor, dtype)
+        if self.counted is None:
+            return ops.converted(averaged(values, self.axes), dtype)
+        total, lead = ops.sum_(values, axes=self.axes), values.ndim - self.counted.ndim
+        ones = ops.cast(self.counted, dtype=values.dtype)
+        counts = ops.sum_(ones, axes=tuple(axis - lead for axis in self.axes))
+        return ops.converted(total / ops.broadcasted(counts, total.shape), dtype)
+
+
+def _sliding(
+    op: str,
+    x: Tensor,
+    rank: int,
+    kernel_size: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
+    count_padding: bool = False,
+) -> _Windows:
+    node = checked_signal(op, unwrap(op, x), rank)
+    sizes = integers(op, "the kernel size", kernel_size, rank)
+    steps = sizes if stride is None else integers(op, "the stride", stride, rank)
+    gaps = integers(op, "the dilation", dilation, rank)
+    margins = integers(op, "the padding", padding, rank, 0)
+    if any(margin * 2 > size for margin, size in zip(margins, sizes, strict=True)):
+        raise UsageError(f"{op}: the padding, {padding}, is over half the kernel, {kernel_size}")
+
+    lengths, reach = node.shape[-rank:], spans(sizes, gaps)
+    overhangs: list[Size] = [0] * rank
+    if flag(op, "ceil_mode", ceil_mode):
+        overhangs = [_overhang(*axis) for axis in zip(lengths, reach, steps, margins, strict=True)]
+    widths: Widths = [(a, a + extra) for a, extra in zip(margins, overhangs, strict=True)]
+    values = windowed(fitting(op, node, widths, reach), widths, sizes, steps, gaps)
+
+    if count_padding:
+        lengths = tuple(n + 2 * margin for n, margin in zip(lengths, margins, strict=True))
+        widths = [(0, extra) for extra in overhangs]
+    real = ops.filled(TensorSpec(lengths, BOOL), True)
+    all_count = zero_padded(real, widths) is real
+    counted = None if all_count else windowed(real, widths, sizes, steps, gaps)
+    return _Windows(values, tuple(range(node.ndim, values.ndim)), counted)
+
+
+def _overhang(length: Size, span: Size, step: int, margin: int) -> Size:
+    """How far past the padding `ceil_mode` lets a last window go. It may not start there."""
+    most = dims.minimum(step - 1, span - 1 - margin)
+    needed = (span - length - 2 * margin) % step
+    if isinstance(needed, int) and isinstance(most, int):
+        return needed if needed <= most else 0  # Then windows that fit exactly need no mask.
+    return most
+
+
+def _max_pool(rank: int) -> Pooling:
+    op = f"max_pool{rank}d"
+
+    def max_pool(
+        x: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        """The greatest element of each window. Of tied ones, the first gets the gradient."""
+        windows = _sliding(op, x, rank, kernel_size, stride, padding, dilation, ceil_mode)
+        return x.graph._wrap(windows.greatest())
+
+    return named(op, max_pool)
+
+
+def _avg_pool(rank: int) -> Pooling:
+    op = f"avg_pool{rank}d"
+
+    def avg_pool(
+        x: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """The mean of each window. The padding's zeros count, unless told otherwise."""
+        with_padding = flag(op, "count_include_pad", count_include_pad)
+        windows = _sliding(op, x, rank, kernel_size, stride, padding, 1, ceil_mode, with_padding)
+        if divisor_override is not None:
+            divisor_override = integer(op, "divisor_override", divisor_override, 1)
+        return x.graph._wrap(windows.average(divisor_override))
+
+    return named(op, avg_pool)
+
+
+def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> _Windows:
+    """Splits each spatial axis in two: the windows, and the places within one."""
+    node = checked_signal(op, unwrap(op, x), rank)
+    lead, masks = x.ndim - rank, []
+    for at, wanted in enumerate(for_each_axis(op, "the output size", output_size, rank)):
+        axis, length = lead + 2 * at, x.shape[lead + at]
+        count = length if wanted is None else count_of(op, "the output size", wanted, 1)
+        node = ops.requiring(node, 1, count, f"{op}: the output size {count} is below 1")
+        if length % count == 0:
+            halves = count, length // count
+            node = ops.reshaped(node, (*node.shape[:axis], *halves, *node.shape[axis + 1 :]))
+        else:
+            positions, inside = _uneven_windows(length, count)
+            node = taken(node, positions, axis)
+            masks.append(ops.reshaped(inside, inside.shape + (1, 1) * (rank - 1 - at)))
+    axes = tuple(range(lead + 1, node.ndim, 2))
+    if not masks:
+        return _Windows(node, axes, None)
+    counted = reduce(ops.and_, (ops.broadcasted(mask, node.shape[lead:]) for mask in masks))
+    return _Windows(ops.where(ops.broadcasted(counted, node.shape), node, 0), axes, counted)
+
+
+def _uneven_windows(length: Size, count: Size) -> tuple[Node, Node]:
+    """Window `i` runs from `i * length / count` rounded down to the next such rounded up."""
+    shape = count, dims.ceil_divide(length + count - 1, count)
+    window, within = (ops.iota(shape=shape, axis=axis) for axis in (0, 1))
+    total, parts = size_filled(shape, length), size_filled(shape, count)
+    positions = ops.floor_div(window * total, parts) + within
+    return ops.minimum(positions, total - 1), positions * parts < (window + 1) * total
+
+
+def _adaptive_pool(kind: str, rank: int) -> Pooling:
+    op = f"adaptive_{kind}_pool{rank}d"
+
+    def adaptive_pool(x: Tensor, output_size: Any) -> Tensor:
+        """Pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
+        windows = _adaptive(op, x, rank, output_size)
+        return x.graph._wrap(windows.greatest() if kind == "max" else windows.average())
+
+    return named(op, adaptive_pool)
+
+
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
+    _adaptive_pool("max", rank) for rank in (1, 2, 3)
+)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    _adaptive_pool("avg", rank) for rank in (1, 2, 3)
+)

@@ -1,0 +1,116 @@
+"""`interpolate`, which resizes the spatial axes as PyTorch's does."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any
+
+from graphcore.functions.arguments import choice, count_of, flag, number
+from graphcore.functions.gathering import taken
+from graphcore.functions.naming import operation
+from graphcore.functions.operands import floating, size_filled, unwrap
+from graphcore.functions.rearranging import repeated
+from graphcore.ir import Node, Size, dims, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, INT64, DType
+from graphcore.ir.errors import ShapeError, UsageError
+from graphcore.nn.spatial import checked_signal, for_each_axis
+from graphcore.tensor import Tensor
+
+_RANKS = {"nearest": None, "nearest-exact": None, "linear": None, "bilinear": 2, "trilinear": 3}
+"""Each mode, and the number of spatial axes that its name promises."""
+
+_MAX_DENOMINATOR = 10**6
+"""A symbolic size is scaled by a ratio of integers. Small ones keep its products within 64 bits."""
+
+
+@operation
+def interpolate(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Resizes `x`, `(batch, channels, *size)`, to `size` or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", or "linear" ("bilinear", "trilinear"). `align_corners`,
+    for the linear ones, lines up the centres of the corner elements in place of their edges.
+    """
+    op = "interpolate"
+    node, mode = unwrap(op, x), choice(op, "the mode", mode, _RANKS)
+    rank, linear = x.ndim - 2, mode.endswith("linear")
+    if rank < 1 or _RANKS[mode] not in (None, rank):
+        raise ShapeError(
+            f"{op}: the mode {mode!r} needs a batch, channels and {_RANKS[mode] or 'some'} spatial "
+            f"axes, but got {x.spec}"
+        )
+    if (size is None) == (scale_factor is None):
+        raise UsageError(f"{op}: needs either a size or a scale_factor")
+    aligned = align_corners is not None and flag(op, "align_corners", align_corners)
+    if aligned and not linear:
+        raise UsageError(f"{op}: align_corners applies to the linear modes, not to {mode!r}")
+
+    node, dtype = checked_signal(op, node, rank), floating(x.dtype) if linear else x.dtype
+    node = ops.converted(node, dtypes.compute_dtype(dtype)) if linear else node
+    what, given = ("scale_factor", scale_factor) if size is None else ("the size", size)
+    for axis, value in reversed(list(enumerate(for_each_axis(op, what, given, rank), 2))):
+        factor = number(op, what, value, 0) if size is None else None
+        count = count_of(op, what, value, 1) if factor is None else _scaled(x.shape[axis], factor)
+        node = ops.requiring(
+            node, 1, count, f"{op}: axis {axis} of {x.spec} would have no elements"
+        )
+        if linear:
+            node = _blended(node, axis, count, factor, aligned)
+        else:
+            node = _nearest(node, axis, count, factor, centred=mode == "nearest-exact")
+    return x.graph._wrap(ops.converted(node, dtype))
+
+
+def _scaled(length: Size, factor: float) -> Size:
+    if isinstance(length, int):
+        return math.floor(length * factor)
+    ratio = Fraction(factor).limit_denominator(_MAX_DENOMINATOR)
+    return length * ratio.numerator // ratio.denominator
+
+
+def _places(count: Size, dtype: DType) -> Node:
+    return ops.cast(ops.iota(shape=(count,), axis=0), dtype=dtype)
+
+
+def _step(length: Size, count: Size, factor: float | None, dtype: DType) -> Node | float:
+    """How far apart the results lie on the source. A given factor wins over the rounded size."""
+    if factor is not None:
+        return 1 / factor
+    return size_filled((count,), length, dtype) / size_filled((count,), count, dtype)
+
+
+def _index(source: Node, length: Size) -> Node:
+    return ops.minimum(ops.converted(source, INT64), size_filled(source.shape, length - 1))
+
+
+def _nearest(x: Node, axis: int, count: Size, factor: float | None, centred: bool) -> Node:
+    length = x.shape[axis]
+    times = count // length
+    if isinstance(times, int) and times * length == count and factor in (None, times):
+        return repeated(x, axis, times)
+    # In float32, as PyTorch has it: exact arithmetic would now and then pick another neighbour.
+    places = _places(count, FLOAT32)
+    source = (places + 0.5 if centred else places) * _step(length, count, factor, FLOAT32)
+    return taken(x, _index(source, length), axis)
+
+
+def _blended(x: Node, axis: int, count: Size, factor: float | None, aligned: bool) -> Node:
+    length, places = x.shape[axis], _places(count, x.dtype)
+    if length == count and (aligned or factor in (None, 1)):
+        return x
+    if aligned:
+        ends = length - 1, dims.maximum(count - 1, 1)
+        source = places * ops.div(*(size_filled((count,), end, x.dtype) for end in ends))
+    else:
+        source = ops.maximum((places + 0.5) * _step(length, count, factor, x.dtype) - 0.5, 0)
+    below = _index(source, length)
+    low, high = taken(x, below, axis), taken(x, _index(below + 1, length), axis)
+    share = source - ops.cast(below, dtype=x.dtype)
+    share = ops.spread(share, low, tuple(at for at in range(x.ndim) if at != axis))
+    return low * (1 - share) + high * share

@@ -1,0 +1,60 @@
+"""What convolution, pooling and resizing share: the spatial axes, and an argument for each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphcore.functions.arguments import integer, listed
+from graphcore.functions.padding import Widths, zero_padded
+from graphcore.ir import Node, Shape, ops
+from graphcore.ir.errors import ShapeError, UsageError
+from graphcore.ir.spec import format_shape
+
+PerAxis = int | Sequence[int]
+"""One integer for all the spatial axes, or one for each."""
+
+
+def for_each_axis(op: str, what: str, value: Any, rank: int) -> list[Any]:
+    values = listed(value)
+    if len(values) not in (1, rank):
+        raise UsageError(f"{op}: {what} must be one value, or {rank} of them, not {value!r}")
+    return values * (rank // len(values))
+
+
+def integers(op: str, what: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    return tuple(integer(op, what, item, least) for item in for_each_axis(op, what, value, rank))
+
+
+def checked_signal(op: str, x: Node, rank: int) -> Node:
+    """`x`, which must be channels of `rank` non-empty axes, or a batch of those."""
+    if x.ndim not in (rank + 1, rank + 2):
+        axes = ", ".join(["length"] if rank == 1 else ["depth", "height", "width"][-rank:])
+        raise ShapeError(
+            f"{op}: needs [batch, channels, {axes}], with or without the batch, but got {x.spec}"
+        )
+    for size in x.shape[-rank:]:
+        x = ops.requiring(x, 1, size, f"{op}: a spatial axis of {x.spec} is empty")
+    return x
+
+
+def spans(sizes: Shape, dilations: Sequence[int]) -> Shape:
+    """How far a window reaches along each axis."""
+    return tuple((size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True))
+
+
+def fitting(op: str, x: Node, widths: Widths, reach: Shape) -> Node:
+    """`x`, with the check that one window fits it once it is padded."""
+    complaint = f"{op}: a window that spans {format_shape(reach)} does not fit {x.spec}"
+    if any(width != (0, 0) for width in widths):
+        complaint += " and its padding"
+    for size, (before, after), span in zip(x.shape[-len(reach) :], widths, reach, strict=True):
+        x = ops.requiring(x, span, before + size + after, complaint)
+    return x
+
+
+def windowed(
+    x: Node, widths: Widths, sizes: Shape, steps: tuple[int, ...], dilations: tuple[int, ...]
+) -> Node:
+    """The windows of `x` padded with zeros."""
+    return ops.windows(zero_padded(x, widths), sizes=sizes, steps=steps, dilations=dilations)

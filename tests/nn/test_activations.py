@@ -1,0 +1,58 @@
+import math
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import nn
+from tests.functions.oracle import FLOATS, agree, compute, differentiates, refused
+
+
+def softmax(x, axis):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def tanh_gelu(x):
+    return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+CASES = [
+    (nn.ReLU(), lambda x: np.maximum(x, 0)),
+    (nn.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    (nn.silu, lambda x: x / (1 + np.exp(-x))),
+    (nn.gelu, lambda x: x / 2 * (1 + np.vectorize(math.erf, [float])(x / math.sqrt(2)))),
+    (lambda x: nn.gelu(x, "tanh"), tanh_gelu),
+    (lambda x: nn.elu(x, 0.7), lambda x: np.where(x > 0, x, 0.7 * np.expm1(x))),
+    (nn.softmax, lambda x: softmax(x, -1)),
+    (lambda x: nn.softmax(x, (1, 0)), lambda x: softmax(x, None)),
+    (lambda x: nn.log_softmax(x, 0), lambda x: np.log(softmax(x, 0))),
+]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_values(backend, dtype):
+    agree(backend, CASES, ("n", "m"), dtype=dtype)
+
+
+def test_gradients(backend):
+    differentiates(backend, CASES, ("n", "m"))
+
+
+def test_far_tails_have_finite_gradients(backend):
+    def gradients(x):
+        return [gx.grad(function(x).sum(), x)[x] for function, _ in CASES[2:6]]
+
+    for found in compute(backend, gradients, [-3e38, -1e20, -200, 200, 1e20, 3e38]):
+        np.testing.assert_allclose(found, [0, 0, 0, 1, 1, 1], atol=1e-30)
+
+
+def test_bad_arguments():
+    x = gx.Graph().ones(3)
+    with refused(ValueError, 'gelu: approximate must be one of "none", "tanh", not True'):
+        nn.gelu(x, True)
+    with refused(TypeError, "elu: alpha must be a number"):
+        nn.elu(x, x)
+    with refused(IndexError, "softmax: axis 1 is out of range"):
+        nn.softmax(x, 1)
+    with refused(TypeError, "silu: needs a tensor"):
+        nn.silu([1.0])

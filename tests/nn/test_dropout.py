@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import nn
+from tests.functions.oracle import compute, refused
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_drops_a_share_and_scales_the_rest(backend, dtype):
+    found = compute(backend, lambda x: nn.dropout(x, 0.75, training=True), np.ones(40_000, dtype))
+    assert found.dtype == dtype
+    assert set(found.tolist()) == {0, 4}
+    assert np.count_nonzero(found) == pytest.approx(10_000, abs=400)
+
+
+def test_the_ends_of_the_range(backend):
+    x = gx.Graph().ones(3)
+    assert nn.dropout(x, 0.5, training=False) is x
+    assert nn.dropout(x, 0, training=True) is x
+    assert compute(backend, lambda x: nn.dropout(x, 1, training=True), [2, np.inf]).tolist() == [
+        0,
+        0,
+    ]
+
+
+def test_a_program_of_the_gradient_alone_draws_anew(backend):
+    g = gx.Graph(seed=0)
+    x = g.input("x", "n")
+    program = g.compile(gx.grad(nn.dropout(x, training=True).sum(), x)[x], backend=backend)
+    assert (program(n=64) != program(n=64)).any()
+
+
+def test_bad_arguments():
+    g = gx.Graph()
+    with refused(TypeError, "dropout: training must be True or False, not None"):
+        nn.dropout(g.ones(3), 0.1)
+    with refused(ValueError, "dropout: p must be finite and at least 0 and at most 1, not 1.5"):
+        nn.dropout(g.ones(3), 1.5, training=True)
+    with refused(TypeError, "dropout: needs floats"):
+        nn.dropout(g.arange(3), training=True)

@@ -1,0 +1,39 @@
+import numpy as np
+
+import graphcore as gx
+from graphcore import nn
+from tests.functions.oracle import refused
+
+
+class Tied(nn.Module):
+    def __init__(self, g):
+        self.blocks = [nn.Linear(g, 2, 2, bias=False)]
+        self.heads = {"same": self.blocks[0], "own": nn.Linear(g, 2, 1)}
+        self.steps = g.state("steps", 0)
+        self.itself = self
+
+
+def test_parameters_are_found_once_each():
+    model = Tied(gx.Graph())
+    names = [name for name, _ in model.named_parameters()]
+    assert names == ["blocks.0.weight", "heads.own.weight", "heads.own.bias"]
+    assert model.heads["own"].bias in model.parameters()
+    assert model.steps not in model.parameters()
+
+
+def test_sequential_chains_layers_and_functions():
+    g = gx.Graph(seed=0)
+    model = nn.Sequential(nn.Linear(g, 3, 4), nn.ReLU(), gx.exp)
+    weight, bias = (parameter.get() for parameter in model.parameters())
+    np.testing.assert_allclose(
+        model(g.ones(3)).eval(), np.exp(np.maximum(weight.sum(1) + bias, 0)), 1e-6
+    )
+    assert [name for name, _ in model.named_parameters()] == ["0.weight", "0.bias"]
+    assert (len(model), len(model[1:]), model[-1]) == (3, 2, gx.exp)
+
+
+def test_misuse():
+    with refused(TypeError, "Sequential: takes layers"):
+        nn.Sequential(nn.ReLU)
+    with refused(TypeError, "Tied does not define `forward`"):
+        Tied(gx.Graph())(None)
