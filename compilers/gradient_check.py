@@ -92,7 +92,8 @@ def check_gradients(
         level, name, place, found, expected = min(failures, key=lambda failure: failure[0])
         raise GradientError(
             f"check_gradients: the gradient of order {level} with respect to {name} is wrong "
-            f"{place}: autodiff gives {found:.8g}, and finite differences give {expected:.8g}"
+            f"{place}: with the results weighted at random, autodiff gives {found:.8g}, and "
+            f"finite differences give {expected:.8g}"
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import Array, as_dtype
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.source import current_source
 from graphcore.ir.spec import Literal, TensorSpec
@@ -39,8 +39,8 @@ class Op:
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         """Makes a node, checking the operands' specs."""
-        if len(attrs) > 1:
-            attrs = dict(sorted(attrs.items()))
+        if attrs:
+            attrs = {name: _canonical(name, attrs[name]) for name in sorted(attrs)}
         spec, constraints = self.infer([operand.spec for operand in operands], attrs)
         return Node(self, operands, attrs, spec, current_source(), constraints)
 
@@ -67,6 +67,13 @@ class Op:
         """Sets what the op needs of its sizes: `(*specs, **attrs) -> Iterable[Constraint]`."""
         self.requirements = function
         return function
+
+
+def _canonical(name: str, value: Any) -> Any:
+    """An attribute in the one form that passes hash and backends read."""
+    if name == "dtype":
+        return as_dtype(value)
+    return tuple(value) if isinstance(value, list) else value
 
 
 class Composite(Op):

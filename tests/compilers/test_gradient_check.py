@@ -17,7 +17,7 @@ def square_with(derivative):
 def test_says_which_element_is_wrong():
     square = square_with(lambda x: gx.where(x == 3, 6.01, 2 * x))
     check(lambda a, b: a * square(b), 2.0, [[1.0, 2.0]])
-    message = r"order 1 with respect to argument 1 is wrong at \[0, 1\], where it is 3: autodiff"
+    message = r"order 1 with respect to argument 1 is wrong at \[0, 1\], where it is 3: with"
     with pytest.raises(AssertionError, match=message) as caught:
         check(lambda a, b: a * square(b), 2.0, [[1.0, 3.0]], order=2)
     assert isinstance(caught.value, gx.GraphError)

@@ -39,3 +39,10 @@ def test_a_check_inside_a_composite_becomes_one_of_the_module():
 def test_finds_dims_in_shapes_attributes_and_constraints():
     module = parse_module('%x = input "x" : f32[n]\n%d = dim {size=m}\nassume k <= 3\nreturn %d')
     assert module.dim_names() == {"n", "m", "k"}
+
+
+def test_equal_attributes_give_equal_keys_however_they_are_written():
+    x = ops.input_(name="x", shape=[2], dtype="float32")
+    assert ops.cast(x, dtype="int32").key() == ops.cast(x, dtype=dtypes.INT32).key()
+    assert {ops.sum_(x, axes=[0]).key()} == {ops.sum_(x, axes=(0,)).key()}
+    assert ops.cast(x, dtype="int32").attrs["dtype"] is dtypes.INT32
