@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -78,11 +79,18 @@ def _places(count: Size, dtype: DType) -> Node:
     return ops.cast(ops.iota(shape=(count,), axis=0), dtype=dtype)
 
 
-def _step(length: Size, count: Size, factor: float | None, dtype: DType) -> Node | float:
-    """How far apart the results lie on the source. A given factor wins over the rounded size."""
-    if factor is not None:
-        return 1 / factor
-    return size_filled((count,), length, dtype) / size_filled((count,), count, dtype)
+def _step(
+    length: Size, count: Size, factor: float | None, dtype: DType, exact: Sequence[int] = ()
+) -> Node:
+    """How far apart the results lie on the source.
+
+    As in PyTorch, a given factor wins over the ratio of the sizes, unless that is one of `exact`.
+    """
+    ratio = size_filled((count,), length, dtype) / size_filled((count,), count, dtype)
+    step = ratio if factor is None else ops.filled(ratio.spec, 1 / factor)
+    for times in () if factor is None else exact:
+        step = ops.where(ops.equal(size_filled((count,), count - times * length), 0), ratio, step)
+    return step
 
 
 def _index(source: Node, length: Size) -> Node:
@@ -96,19 +104,23 @@ def _nearest(x: Node, axis: int, count: Size, factor: float | None, centred: boo
         return repeated(x, axis, times)
     # In float32, as PyTorch has it: exact arithmetic would now and then pick another neighbour.
     places = _places(count, FLOAT32)
-    source = (places + 0.5 if centred else places) * _step(length, count, factor, FLOAT32)
+    if centred:
+        source = (places + 0.5) * _step(length, count, factor, FLOAT32)
+    else:
+        source = places * _step(length, count, factor, FLOAT32, exact=(1, 2))
     return taken(x, _index(source, length), axis)
 
 
 def _blended(x: Node, axis: int, count: Size, factor: float | None, aligned: bool) -> Node:
     length, places = x.shape[axis], _places(count, x.dtype)
-    if length == count and (aligned or factor in (None, 1)):
+    if length == count:
         return x
     if aligned:
         ends = length - 1, dims.maximum(count - 1, 1)
         source = places * ops.div(*(size_filled((count,), end, x.dtype) for end in ends))
     else:
-        source = ops.maximum((places + 0.5) * _step(length, count, factor, x.dtype) - 0.5, 0)
+        step = _step(length, count, factor, x.dtype, exact=(1,))
+        source = ops.maximum((places + 0.5) * step - 0.5, 0)
     below = _index(source, length)
     low, high = taken(x, below, axis), taken(x, _index(below + 1, length), axis)
     share = source - ops.cast(below, dtype=x.dtype)

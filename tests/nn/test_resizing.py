@@ -52,6 +52,13 @@ def test_to_the_size_of_another_tensor(backend):
     assert found.tolist() == [[[0, 1, 3, 4]]]
 
 
+def test_a_factor_that_leaves_the_size_as_it_is_changes_nothing(backend):
+    cases = [
+        (lambda x, m=m: nn.interpolate(x, None, 1.1, m), lambda x: x) for m in ("nearest", "linear")
+    ]
+    agree(backend, cases, (1, 2, "n"), sizes=[{"n": 7}])
+
+
 def test_nearest_keeps_integers(backend):
     found = compute(backend, lambda x: nn.interpolate(x, 3), [[[2**60 + 1, 5]]])
     assert found.tolist() == [[[2**60 + 1, 2**60 + 1, 5]]]
