@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphcore.functions.arguments import integer, is_sequence, one_axis
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import Operand, common_size, graph_of, promoted, unwrap
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def _parts(op: str, tensors: Iterable[Operand]) -> tuple[Graph, list[Node]]:
-    if not isinstance(tensors, Iterable):
+    if not np.iterable(tensors):
         raise DTypeError(f"{op}: takes a sequence of tensors, not {tensors!r}")
     if not (listed := list(tensors)):
         raise UsageError(f"{op}: needs at least one tensor")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from graphcore.ir.errors import GraphError
+from graphcore.ir.errors import GraphError, UsageError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -33,6 +33,8 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
                 reason = re.sub(r"^\w+: ", "", error.message)
                 error.args = (f"{name}: {reason}",)
             raise
+        except OverflowError:
+            raise UsageError(f"{name}: an argument is too large for any dtype") from None
 
     call.__name__ = call.__qualname__ = name
     return call

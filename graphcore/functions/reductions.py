@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -179,7 +180,7 @@ def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @operation
 def norm(x: Tensor, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The vector norm of order `ord` over `axis`, as `numpy.linalg.vector_norm`."""
-    if not isinstance(ord, int | float | np.integer | np.floating) or np.isnan(ord):
+    if not isinstance(ord, int | float | np.integer | np.floating) or math.isnan(ord):
         raise UsageError(f"norm: the order must be a number, not {ord!r}")
 
     def reducer(x: Node, axes: tuple[int, ...]) -> Node:

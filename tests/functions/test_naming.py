@@ -1,0 +1,89 @@
+"""Whatever a user passes, a function either works or raises an error that names it."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import functions, nn
+
+PUBLIC = {name: getattr(module, name) for module in (functions, nn) for name in module.__all__}
+PUBLIC = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
+GRAPH_METHODS = [
+    "arange",
+    "constant",
+    "full",
+    "input",
+    "normal",
+    "ones",
+    "state",
+    "uniform",
+    "zeros",
+]
+
+
+def sound_arguments(g, name, function):
+    """A value for each parameter that has no default."""
+    rank = int(name[-2]) if name[-2:] in ("1d", "2d", "3d") else 1
+    dtype = (
+        "int32" if name.startswith("bitwise") or name.endswith(("shift", "invert")) else "float32"
+    )
+    x, indices = g.ones((2,) * (rank + 2), dtype), g.zeros((2, 2, 2), "int32")
+    known = {
+        **dict.fromkeys(["x", "a", "b", "condition", "q", "v", "logits"], x),
+        "weight": x[0] if name == "linear" else x,
+        "k": x if name == "attention" else 1,
+        "indices": indices,
+        "labels": indices[0],
+        "tensors": [x, x],
+        "shape": (2, 2, 2),
+        "dtype": "int8",
+        "name": "new",
+        "array": [1.0],
+        "window_shape": (1, 1, 1),
+    }
+    parameters = inspect.signature(function).parameters.values()
+    given = {p.name: known.get(p.name, 1) for p in parameters if p.default is p.empty}
+    return given | {"dropout": {"training": True}, "interpolate": {"size": 3}}.get(name, {})
+
+
+def odd_values(g):
+    plain = [
+        None,
+        True,
+        -1,
+        0,
+        2.5,
+        10**400,
+        np.nan,
+        "",
+        "text",
+        (),
+        [None],
+        [[1], 2],
+        (9, -9),
+        {},
+        ...,
+    ]
+    arrays = [np.ones(()), np.ones((2, 2), int), np.ones(0), 1j, object()]
+    tensors = [g.ones(()), g.ones(2, "bool"), g.zeros((0, 2, 2), "uint8"), gx.Graph().ones(2)]
+    return [*plain, *arrays, *tensors, g.dim("n"), g.input("loose", ("n", "m", "k"))]
+
+
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - {"einsum"}) + GRAPH_METHODS)
+def test_odd_arguments(name):
+    g = gx.Graph()
+    function = PUBLIC.get(name) or getattr(g, name)
+    sound, faults = sound_arguments(g, name, function), []
+    function(**sound)
+    for parameter in inspect.signature(function).parameters:
+        for value in odd_values(g):
+            try:
+                function(**sound | {parameter: value})
+            except gx.GraphError as error:
+                if not error.message.startswith(name) or error.source.file != __file__:
+                    faults.append((parameter, value, error))
+            except Exception as error:
+                faults.append((parameter, value, error))
+    assert not faults, "\n".join(f"{p}={v!r:.30}: {e!r:.100}" for p, v, e in faults)
