@@ -63,7 +63,7 @@ def span(op: str, x: Node, axis: int, part: slice) -> tuple[Node, Span]:
         x, width = _between(x, [0, first, last, size], complaint), last - first
     else:
         # Written so, and not as a difference of clamps, x[1:] and x[:-1] get the same size.
-        width = dims.maximum(reduce(dims.minimum, [high - low, high, size - low, size]), 0)
+        width = dims.maximum(_least([high - low, high, size - low, size]), 0)
     length = dims.ceil_divide(width, abs(step))
     if length == 0:
         return x, Span(0, 0)
@@ -80,6 +80,15 @@ def _is_negated(index: Size) -> bool:
 
 def _from_start(index: Size, size: Size) -> Size:
     return index + size if _is_negated(index) else index
+
+
+def _least(sizes: list[Size]) -> Size:
+    """Those that cannot win go first, or slices of slices would double the expression each time."""
+    rivals: list[Size] = []
+    for size in sizes:
+        if not any(dims.is_nonnegative(size - rival) for rival in rivals):
+            rivals = [*(rival for rival in rivals if not dims.is_nonnegative(rival - size)), size]
+    return reduce(dims.minimum, rivals)
 
 
 def _clamped(at: Size, size: Size) -> Size:

@@ -66,6 +66,14 @@ def test_shapes_stay_simple():
     assert x[:] is x
 
 
+def test_slices_of_slices_do_not_double_the_size_expression():
+    x = gx.Graph().input("x", "length")
+    for _ in range(6):
+        x = x[:50][-40:][1:]
+    assert str(x.shape).count("length") == 1
+    assert x.eval(x=np.arange(100)).tolist() == list(range(16, 50))
+
+
 def test_an_integer_index_is_checked_when_the_size_is_known():
     g = gx.Graph()
     with refused(IndexError, r"index: -4 is out of range for axis 0 of f32\[3\]"):
