@@ -7,7 +7,7 @@ import math
 from collections import Counter
 
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
-from graphcore.ir import Literal, Module, Node, dtypes, ops
+from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.passes import Pass
@@ -17,6 +17,9 @@ FULL = Match(ops.full, name="fill")
 ANY_FULL = Match(ops.full)
 REDUCTIONS = ops.sum_, ops.prod, ops.max_, ops.min_
 ELEMENTWISE = [op for op in ops.BY_NAME.values() if isinstance(op, ops.Elementwise)]
+
+MAX_START_TERMS = 4
+"""A merged slice's start gains a term from each symbolic one, and its bounds get slow to prove."""
 
 
 @rule(
@@ -141,6 +144,10 @@ def merge_slices(node: Node, inner: Node, x: Node) -> Node | None:
     )
     starts = tuple(first + second * step for first, step, second, _ in axes)
     steps = tuple(step * again for _, step, _, again in axes)
+    if any(abs(step) > dims.MAX_MERGED_FACTOR for step in steps):
+        return None
+    if any(len(dims.terms(start)) > MAX_START_TERMS for start in starts):
+        return None
     return ops.slice_(x, starts=starts, steps=steps, shape=node.shape)
 
 

@@ -18,6 +18,9 @@ from graphcore.ir.errors import DTypeError, ShapeError
 Size: TypeAlias = "int | Dim"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
+MAX_MERGED_FACTOR = 1 << 31
+"""Divisors and steps are multiplied together only up to this, as kernels hold them in 64 bits."""
+
 
 class Atom:
     """A factor that the algebra cannot open. Its text identifies it."""
@@ -265,15 +268,38 @@ def ceil_divide(size: Size, divisor: Size) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if is_nonnegative(b - a):
-        return a
-    return b if is_nonnegative(a - b) else Call("min", *sorted((a, b), key=str)).dim
+    return _extreme("min", a, b)
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if is_nonnegative(a - b):
+    return _extreme("max", a, b)
+
+
+def _extreme(function: str, a: Size, b: Size) -> Size:
+    def wins(x: Size, y: Size) -> bool:
+        return is_nonnegative(x - y if function == "max" else y - x)
+
+    if wins(a, b):
         return a
-    return b if is_nonnegative(b - a) else Call("max", *sorted((a, b), key=str)).dim
+    if wins(b, a):
+        return b
+    # max(max(n - 1, 0) - 1, 0) is max(n - 2, 0), so the size of a slice of slices stays short.
+    for nested, other in (a, b), (b, a):
+        if (inner := _shifted(nested, function)) is not None:
+            sides = [side + terms(nested).get((), 0) for side in (inner.left, inner.right)]
+            for loser, rest in sides, sides[::-1]:
+                if wins(other, loser):
+                    return _extreme(function, rest, other)
+                if wins(loser, other):
+                    return nested
+    return Call(function, *sorted((a, b), key=str)).dim
+
+
+def _shifted(size: Size, function: str) -> Call | None:
+    """The call of `function`, if `size` is one plus an integer."""
+    rest = size - terms(size).get((), 0)
+    atom = rest.atom if isinstance(rest, Dim) else None
+    return atom if isinstance(atom, Call) and atom.function == function else None
 
 
 def is_nonnegative(size: Size, effort: int = 8) -> bool:
@@ -346,8 +372,10 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     if isinstance(divisor, int):
         if isinstance(rest, int):
             return whole + rest // divisor
-        if isinstance(inner := rest.atom, Call) and inner.function == "//":
-            return whole + inner.left // (inner.right * divisor)
+        if (inner := _shifted(rest, "//")) is not None:
+            merged = inner.right * divisor
+            if all(abs(factor) <= MAX_MERGED_FACTOR for factor in terms(merged).values()):
+                return whole + (inner.left + rest.terms.get((), 0) * inner.right) // merged
         # (6a + b) // 12 is (a + b // 6) // 2, which is simpler when b // 6 is.
         for common in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1})[::-1]:
             if not any(calls(reduced := rest // common)):

@@ -40,3 +40,13 @@ def test_chains_of_views_and_of_constants_collapse():
     program = g.compile([x, total], backend="numpy", passes=PASSES)
     assert [node.op.name for node in program.module.nodes] == ["input", "constant"]
     assert program(np.ones((2, 3)))[1].tolist() == [1_500, 1_501]
+
+
+def test_the_sizes_of_slices_of_slices_stay_short():
+    g = gx.Graph()
+    x = tail = window = strided = g.input("x", "n")
+    for _ in range(70):
+        tail, window, strided = tail[1:], gx.pad(window, (0, 1))[:5], strided[::2]
+    assert (tail.shape, window.shape) == (x[70:].shape, (5,))
+    results = g.compile([tail, window, strided], backend="numpy")(np.arange(1, 73))
+    assert [result.tolist() for result in results] == [[71, 72], [1, 2, 3, 4, 5], [1]]
