@@ -1,0 +1,56 @@
+"""Compiled kernels on disk, a file each. A file that is missing or damaged is simply a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    chosen = os.environ.get("GRAPHCORE_CACHE_DIR") or platformdirs.user_cache_dir("graphcore")
+    return Path(chosen).expanduser() / "kernels"
+
+
+def read(key: str) -> bytes | None:
+    try:
+        entry = (directory() / key).read_bytes()
+    except OSError:
+        return None
+    digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    return payload if digest == _digest(key, payload) else None
+
+
+def write(key: str, payload: bytes) -> None:
+    """Readers see the whole entry or none of it, however many processes write it at once."""
+    folder, partial = directory(), None
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, partial = tempfile.mkstemp(".partial", dir=folder)
+        with os.fdopen(handle, "wb") as file:
+            file.write(_digest(key, payload) + payload)
+        os.replace(partial, folder / key)
+    except OSError as error:
+        _warn_once(folder, error.strerror)
+        with contextlib.suppress(OSError):
+            if partial:
+                os.unlink(partial)
+
+
+def _digest(key: str, payload: bytes) -> bytes:
+    """It covers the key, so that an entry under another's name is refused too."""
+    return hashlib.sha256(key.encode() + payload).digest()
+
+
+@cache
+def _warn_once(folder: Path, reason: str | None) -> None:
+    message = f"kernels cannot be cached in {folder} ({reason}); set GRAPHCORE_CACHE_DIR"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

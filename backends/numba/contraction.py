@@ -1,0 +1,89 @@
+"""Recognises a kernel as a product of matrices, and chooses the register tile for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphcore.backends.numba.target import Target
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims, dtypes
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import DType
+
+MAX_TILE_ROWS = 8
+"""Each row of a tile may take a general register for its address."""
+
+MAX_TAPS = 64
+"""Trailing summed axes with this few points in all, as a convolution has, are never cut."""
+
+
+def extent(axes: Sequence[Axis]) -> Size:
+    return dims.product(axis.extent for axis in axes)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`fold[batch, rows, columns]` sums `left[batch, rows, depth] * right[batch, depth, columns]`.
+
+    Each of those may be several axes. The depth is `depth`, and then `taps`.
+    """
+
+    fold: ir.Fold
+    left: ir.Value
+    right: ir.Value
+    batch: Sequence[Axis]
+    rows: Sequence[Axis]
+    columns: Sequence[Axis]
+    depth: Sequence[Axis]
+    taps: Sequence[Axis]
+    epilogue: Sequence[ir.Store | ir.Check]
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.compute_dtype(self.fold.dtype)
+
+
+def as_contraction(kernel: ir.Kernel) -> Contraction | None:
+    """The columns are on the side along which the result is stored."""
+    match kernel.body:
+        case [ir.Loop(axes, [ir.Fold(operands=[left, right]) as fold], ()), *rest]:
+            epilogue = [each for each in rest if isinstance(each, ir.Store | ir.Check)]
+        case _:
+            return None
+    if not (axes and kernel.stores and dtypes.is_float(fold.dtype)) or extent(axes) == 0:
+        return None
+    rows = [axis for axis in kernel.rows if axis in left.varies - right.varies]
+    columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
+    if not rows or not columns or len(epilogue) < len(rest):
+        return None
+    if any(ir.stride(kernel.stores[0].index, axis) == 1 for axis in rows):
+        left, right, rows, columns = right, left, columns, rows
+    batch = [axis for axis in kernel.rows if axis not in rows + columns]
+    cut = len(axes)
+    while cut > 1 and isinstance(taps := extent(axes[cut - 1 :]), int) and taps <= MAX_TAPS:
+        cut -= 1
+    return Contraction(fold, left, right, batch, rows, columns, axes[:cut], axes[cut:], epilogue)
+
+
+class Tile(NamedTuple):
+    """The accumulators that stay in registers."""
+
+    rows: int
+    vectors: int
+
+
+def choose_tile(product: Contraction, target: Target) -> Tile:
+    """The most multiply-adds for each load, of the tiles that fit the registers and the sizes.
+
+    Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
+    """
+    height, width = extent(product.rows), extent(product.columns)
+    vectors = target.registers // 8
+    if isinstance(width, int):
+        vectors = min(
+            vectors, dims.evaluate(dims.ceil_divide(width, target.lanes(product.dtype)), {})
+        )
+    rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
+    return Tile(min(rows, height) if isinstance(height, int) else rows, vectors)

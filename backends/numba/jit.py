@@ -1,0 +1,87 @@
+"""Has Numba optimise, link and load generated code: once a process, and from disk if it can."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import llvmlite
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from graphcore.backends.numba import cache as disk
+from graphcore.backends.numba.target import codegen, host
+from graphcore.compilers import kernels
+from graphcore.ir import dims
+
+Emit: TypeAlias = Callable[[Any, str], None]
+"""Defines, in an `llvmlite.ir.Module`, the function of the given name."""
+
+_SIZE_BYTES = 8
+_loaded: dict[tuple[str, tuple[Any, ...]], tuple[int, Any]] = {}
+"""JIT memory is never given back, so nothing is compiled twice."""
+_uncached = itertools.count()
+
+
+def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
+    """The address of the function that `emit` defines, of which `description` says everything.
+
+    `links` are Numba's libraries of users' functions. What those depend on cannot be known, so
+    code that has any is not kept on disk.
+    """
+    key = hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]
+    with global_compiler_lock:
+        if (key, tuple(links)) not in _loaded:
+            name = f"graphcore_{key}_{next(_uncached) if links else ''}"
+            library = None if links else _restored(name, disk.read(key))
+            if library is None:
+                library = _compiled(name, emit, links)
+                if not links:
+                    disk.write(key, _saved(library))
+            _loaded[key, tuple(links)] = library.get_pointer_to_function(name), library
+        return _loaded[key, tuple(links)][0]
+
+
+def source_of(emit: Emit) -> str:
+    """The LLVM IR that `emit` writes."""
+    module = codegen().create_library("kernel").create_ir_module("kernel")
+    emit(module, "kernel")
+    return str(module)
+
+
+def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> Any:
+    library = codegen().create_library(name)
+    library.enable_object_caching()
+    module = library.create_ir_module(name)
+    emit(module, name)
+    library.add_ir_module(module)
+    for link in links:
+        library.add_linking_library(link)
+    library.finalize()
+    return library
+
+
+def _saved(library: Any) -> bytes:
+    _, _, (code, bitcode) = library.serialize_using_object_code()
+    return len(code).to_bytes(_SIZE_BYTES) + bytes(code) + bytes(bitcode)
+
+
+def _restored(name: str, saved: bytes | None) -> Any:
+    if saved is None:
+        return None
+    end = _SIZE_BYTES + int.from_bytes(saved[:_SIZE_BYTES])
+    return codegen().unserialize_library((name, "object", (saved[_SIZE_BYTES:end], saved[end:])))
+
+
+@cache
+def _environment() -> bytes:
+    """All that shapes the code besides its description: the generator, the libraries, the CPU."""
+    folders = Path(__file__).parent, Path(kernels.__file__).parent
+    sources = [Path(dims.__file__), *(path for f in folders for path in sorted(f.glob("*.py")))]
+    versions = numba.__version__, llvmlite.__version__, str(numba.config.OPT), str(host())
+    parts = [*(path.read_bytes() for path in sources), *(text.encode() for text in versions)]
+    return hashlib.sha256(b"\0".join(parts)).digest()

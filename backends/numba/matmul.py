@@ -1,0 +1,217 @@
+"""The code generator for products of matrices: packed panels, register tiles, and an epilogue.
+
+A unit of work is a panel of columns and a block of rows. The panel is packed once, and stays in
+the second-level cache. Each band of rows goes across it, a tile at a time, reading `left` where it
+lies. The epilogue takes the band's sums while they are still in the first-level cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from graphcore.backends.numba import costs, storage
+from graphcore.backends.numba.contraction import Contraction, Tile, choose_tile, extent
+from graphcore.backends.numba.generator import Frame, Work
+from graphcore.backends.numba.loops import runs, unflatten, vector_steps
+from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs, pack_left
+from graphcore.backends.numba.scope import Scope
+from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.values import Integer, Pointer, Value, fma, greater, lesser
+from graphcore.compilers.kernels import ir
+from graphcore.ir import dims
+
+MAX_DEPTH = 1024
+"""The depth of a block. Up to here no sums have to be kept between blocks."""
+
+PANEL_BYTES = 256 << 10
+"""Half of the smallest second-level cache in common use."""
+
+MAX_PANEL_COLUMNS = 256
+"""A band's sums, this wide, fit in the first-level cache beside its rows of `left`."""
+
+MAX_BLOCK_ROWS = 512
+"""Bounds the sums that are kept between blocks of the depth."""
+
+MIN_BLOCK_ROWS = 48
+"""With fewer rows than this, packing a panel again costs more than another thread gains."""
+
+UNITS_PER_THREAD = 4
+"""Enough to even out threads that run at different speeds."""
+
+SHORT_TILE_ROWS = 2
+"""The tile for the rows left over, when their number is not known."""
+
+
+class _Band(NamedTuple):
+    """What the tiles of one band of rows work on."""
+
+    scope: Scope
+    rows: Span
+    depth: Span
+    sums: Pointer
+
+
+class Matmul:
+    def __init__(self, kernel: ir.Kernel, product: Contraction, target: Target) -> None:
+        self.kernel, self._product = kernel, product
+        self._lanes = lanes = target.lanes(product.dtype)
+        self._tile = choose_tile(product, target)
+        self._panel = Panel(product, lanes, self._tile.vectors * lanes)
+        left = product.left
+        self._reads_left = isinstance(left, ir.Load) and not left.inputs
+        self._reads_left &= left.dtype == product.dtype and not any(dims.calls(left.index))
+
+        self._taps = dims.evaluate(extent(product.taps), {})
+        depth, self._step = extent(product.depth), MAX_DEPTH // self._taps
+        if isinstance(depth, int):
+            blocks = math.ceil(depth / self._step)
+            even = math.ceil(depth / blocks / lanes) * lanes
+            self._step = depth if blocks == 1 else even
+        self._is_deep = not (isinstance(depth, int) and depth <= self._step)
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        product, strip, itemsize = self._product, self._panel.width, self._product.dtype.itemsize
+        batch, rows, columns, depth = (
+            dims.evaluate(extent(axes), sizes)
+            for axes in (product.batch, product.rows, product.columns, product.depth)
+        )
+        if not batch * rows * columns:
+            return Work(0, 0, settings=(1, 1, 1, 1))
+        length = min(depth, self._step) * self._taps + self._lanes
+        strips, bands = math.ceil(columns / strip), math.ceil(rows / self._tile.rows)
+        widest = max(
+            min(PANEL_BYTES // (itemsize * (length - self._lanes or 1)), MAX_PANEL_COLUMNS)
+            // strip,
+            1,
+        )
+        panels = math.ceil(strips / widest)
+        blocks = math.ceil(rows / MAX_BLOCK_ROWS) if depth > self._step else 1
+        if threads > 1:
+            wanted = math.ceil(threads * UNITS_PER_THREAD / batch)
+            panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
+            if (batch * panels * blocks) % threads or panels * blocks < wanted // 2:
+                blocks = max(
+                    blocks, min(math.ceil(wanted / panels), max(rows // MIN_BLOCK_ROWS, 1))
+                )
+        width, height = (
+            math.ceil(strips / panels) * strip,
+            math.ceil(bands / blocks) * self._tile.rows,
+        )
+        panels, blocks = math.ceil(columns / width), math.ceil(rows / height)
+
+        kept = height if depth > self._step else self._tile.rows
+        elements = (length + kept) * width + length * self._tile.rows
+        vectors = batch * rows * math.ceil(columns / self._lanes)
+        finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
+        cycles = vectors * (depth * self._taps / 2 + finish)
+        settings = width, height, length, width if depth > self._step else 0
+        return Work(batch * panels * blocks, cycles, elements * itemsize, settings)
+
+    def _epilogue_values(self) -> list[ir.Value]:
+        used = ir.reachable(ir.needs(self._product.epilogue), through_folds=False)
+        return [value for value in used if value.varies]
+
+    def emit(self, frame: Frame, /) -> None:
+        scope, f, product = frame.scope, frame.scope.f, self._product
+        self._width, height, self._length, kept = (frame.settings[at] for at in range(4))
+        self._packed = frame.workspace.to(product.dtype)
+        self._left = self._packed + self._length * self._width
+        sums = self._left + self._length * self._tile.rows
+        rows, columns, depth = (
+            scope.index(extent(axes)) for axes in (product.rows, product.columns, product.depth)
+        )
+        counts = [(columns + self._width - 1) // self._width, (rows + height - 1) // height]
+        scope.hoist(ir.needs(self.kernel.body))
+        with f.loop(frame.begin, frame.end) as unit:
+            batch = [scope.index(axis.extent) for axis in product.batch]
+            *index, panel, block = unflatten(unit, batch + counts)
+            scope = scope.bound(product.batch, index)
+            across = Span(panel * self._width, lesser((panel + 1) * self._width, columns))
+            down = Span(block * height, lesser((block + 1) * height, rows))
+            with f.loop(0, greater(depth, 1), self._step) as start:
+                deep = Span(start, lesser(start + self._step, depth))
+                pitch = self._length * self._panel.width
+                self._panel.pack(scope, self._packed, pitch, deep, across)
+                with f.loop(*down, self._tile.rows) as top:
+                    own = Span(top, lesser(top + self._tile.rows, down.stop))
+                    band = _Band(scope, own, deep, sums + (top - down.start) * kept)
+                    self._multiply(band, across.stop - across.start)
+                    for last in f.either(not self._is_deep or deep.stop.equals(depth)):
+                        if last:
+                            self._finish(band, across)
+
+    def _multiply(self, band: _Band, columns: Value) -> None:
+        f, strip = band.scope.f, self._panel.width
+        if not self._reads_left:
+            with f.loop(*band.rows) as row:
+                place = self._left + (row - band.rows.start) * self._length
+                scope = at_position(band.scope, self._product.rows, row)
+                pack_left(scope, self._product, place, band.depth, self._lanes)
+        with f.loop(0, columns, strip) as column:
+            packed = self._packed + column * self._length
+            for tile, row, offset in self._tiles(band, columns - column):
+                self._emit_tile(band, tile, row, packed + offset, column + offset)
+
+    def _tiles(self, band: _Band, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
+        """Covers a band's part of a strip: with one whole tile, or else with smaller ones."""
+        f, whole, lanes = band.scope.f, self._tile, self._lanes
+        height, width = extent(self._product.rows), extent(self._product.columns)
+        short = height % whole.rows if isinstance(height, int) else SHORT_TILE_ROWS
+        slim = -(-width // lanes) % whole.vectors if isinstance(width, int) else 1 % whole.vectors
+        rows = band.rows.stop - band.rows.start
+        for tall in f.either(not short or f.integer(rows).equals(whole.rows)):
+            if not tall:
+                with f.loop(0, short if isinstance(height, int) else rows, short) as row:
+                    yield Tile(short, whole.vectors), row, 0
+                continue
+            for wide in f.either(not slim or columns > (whole.vectors - 1) * lanes):
+                if wide:
+                    yield whole, 0, 0
+                    continue
+                with f.loop(0, columns, slim * lanes) as offset:
+                    yield Tile(whole.rows, slim), 0, offset
+
+    def _emit_tile(
+        self, band: _Band, tile: Tile, first: Integer, packed: Pointer, column: Integer
+    ) -> None:
+        f, product, lanes = band.scope.f, self._product, self._lanes
+        rows = [first + row for row in range(tile.rows)]
+        sources = rows
+        if tile.rows < self._tile.rows and not isinstance(extent(product.rows), int):
+            sources = [lesser(row, band.rows.stop - band.rows.start - 1) for row in rows]
+        scopes = [at_position(band.scope, product.rows, band.rows.start + row) for row in sources]
+        zero = f.constant(0, product.dtype, lanes)
+        sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
+        with depth_runs(band.scope, product, band.depth) as (_, run), f.loop(*run[1:3]) as k:
+            strip = packed + (run.origin + k) * self._panel.width
+            right = [(strip + vector * lanes).load(lanes) for vector in range(tile.vectors)]
+            for row, scope, own in zip(sources, scopes, sums, strict=True):
+                if self._reads_left:
+                    here = scope.bound([*product.depth, *product.taps], [*run.outer, k])
+                    left = here.value(product.left).spread(lanes)
+                else:
+                    left = self._left[row * self._length + (run.origin + k)].spread(lanes)
+                for total, vector in zip(own, right, strict=True):
+                    total.value = fma(left, vector, total.value)
+        for adds in f.either(self._is_deep and f.integer(band.depth.start) > 0):
+            for row, own in zip(rows, sums, strict=True):
+                for vector, total in enumerate(own):
+                    place = band.sums + (row * self._width + column) + vector * lanes
+                    place.store(total.value + place.load(lanes) if adds else total.value)
+
+    def _finish(self, band: _Band, across: Span) -> None:
+        f, product, lanes = band.scope.f, self._product, self._lanes
+        *outer, axis = product.columns
+        extents = [band.scope.index(each.extent) for each in product.columns]
+        length = axis.extent if isinstance(axis.extent, int) and not outer else None
+        with runs(f, extents, *across) as run, f.loop(*band.rows) as row:
+            scope = at_position(band.scope, product.rows, row).bound(outer, run.outer)
+            scope.hoist(ir.needs(product.epilogue))
+            sums = band.sums + ((row - band.rows.start) * self._width + (run.origin - across.start))
+            for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
+                vector = scope.along(axis, step)
+                total = (sums + step.at).load(lanes, vector.mask)
+                vector.known[product.fold] = storage.rounded(total, product.fold.dtype)
+                vector.run(product.epilogue)

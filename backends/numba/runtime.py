@@ -1,0 +1,80 @@
+"""Python's side of the runtime: it loads the driver, and starts the pools of worker threads."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from graphcore.backends.numba import driver, jit
+from graphcore.backends.numba.driver import Seat, Shared
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import BackendError
+
+_WORD = ctypes.c_int64
+_PAGE = 4096
+
+_pools: dict[int, int] = {}
+"""The address of the pool for each number of threads."""
+
+
+@cache
+def native_driver() -> Callable[[int, tuple[Array, ...], int], int]:
+    """The driver, which runs with the GIL released."""
+    probe = (np.empty(1),)
+    item = _WORD.from_address(id(probe) + driver.TUPLE_ITEMS).value
+    if item != id(probe[0]) or _WORD.from_address(item + driver.ARRAY_DATA).value != address(
+        *probe
+    ):
+        raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
+    signature = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return signature(jit.address_of("driver", driver.emit_driver))
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def pool(threads: int) -> int:
+    """The address of the pool with so many threads, the caller among them."""
+    return _pools.get(threads) or _started(threads)
+
+
+def _started(threads: int) -> int:
+    """A pool's memory is never freed, as its workers run until the process ends."""
+    work = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, _WORD)(
+        jit.address_of("worker", driver.emit_worker)
+    )
+    length = Shared.SEATS + threads * Seat.LENGTH
+    start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
+    start += -start % _PAGE
+    words = (_WORD * length).from_address(start)
+    words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
+    if _pools.setdefault(threads, start) == start:
+        for thread in range(1, threads):
+            words[Shared.SEATS + thread * Seat.LENGTH + Seat.LOCK] = _held_lock()
+            name = f"graphcore-{thread}"
+            try:
+                threading.Thread(target=work, args=(start, thread), name=name, daemon=True).start()
+            except RuntimeError:
+                break  # The threads that there are will claim the chunks of those that are not.
+    return _pools[threads]
+
+
+def _held_lock() -> int:
+    lock = _python_call("PyThread_allocate_lock")
+    _python_call("PyThread_acquire_lock", lock, 1)
+    return lock
+
+
+def _python_call(name: str, *arguments: int) -> int:
+    signature = ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(arguments))
+    return int(signature((name, ctypes.pythonapi))(*arguments))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)  # A child has none of the threads.

@@ -1,0 +1,326 @@
+"""Registers and pointers with Python's operators, over `llvmlite.ir`. Nothing here is fast-math."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from graphcore.ir.dtypes import BOOL, INT32, INT64, DType
+
+BYTE: DType = np.dtype("uint8")
+POINTER = ir.PointerType()
+
+Operand: TypeAlias = "Value | float"
+Integer: TypeAlias = "Value | int"
+
+
+@cache
+def llvm_type(dtype: DType, lanes: int = 1) -> Any:
+    if lanes > 1:
+        return ir.VectorType(llvm_type(dtype), lanes)
+    if dtype.kind == "f":
+        return {2: ir.HalfType, 4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
+    return ir.IntType(1 if dtype == BOOL else dtype.itemsize * 8)
+
+
+def mangled(dtype: DType, lanes: int) -> str:
+    """How an intrinsic's name spells a type."""
+    return f"v{lanes}" * (lanes > 1) + f"{'f' if dtype.kind == 'f' else 'i'}{dtype.itemsize * 8}"
+
+
+def _literal(kind: Any, text: str) -> Any:
+    """A constant as text. llvmlite itself would make an object for each lane."""
+    literal = ir.FormattedConstant(ir.IntType(1), text)
+    literal.type = kind
+    return literal
+
+
+def constant(builder: Any, number: float, dtype: DType, lanes: int = 1) -> Value:
+    if dtype.kind == "f":
+        text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
+    else:
+        text = str(int(number))
+    if lanes > 1:
+        text = f"splat ({llvm_type(dtype)} {text})"
+    return Value(builder, _literal(llvm_type(dtype, lanes), text), dtype, lanes, number)
+
+
+def sequence(builder: Any, numbers: Sequence[int], dtype: DType = INT32) -> Value:
+    """A constant vector."""
+    text = "<" + ", ".join(f"{llvm_type(dtype)} {number}" for number in numbers) + ">"
+    kind = ir.VectorType(llvm_type(dtype), len(numbers))
+    return Value(builder, _literal(kind, text), dtype, len(numbers))
+
+
+@cache
+def _order(lanes: tuple[int, ...]) -> Any:
+    return ir.Constant(ir.VectorType(llvm_type(INT32), len(lanes)), list(lanes))
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Calls an external function or an intrinsic, on raw LLVM values."""
+    function = builder.module.globals.get(name)
+    if function is None:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
+
+
+def alike(*operands: Operand) -> list[Value]:
+    """The operands as values with the same number of lanes. Numbers take the values' dtype."""
+    like = max((x for x in operands if isinstance(x, Value)), key=lambda x: x.lanes)
+    return [x.spread(like.lanes) if isinstance(x, Value) else like.full(x) for x in operands]
+
+
+def _arithmetic(floats: str, signed: str, unsigned: str | None = None) -> tuple[Any, Any]:
+    def method(left: Operand, right: Operand) -> Value:
+        a, b = alike(left, right)
+        name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned or signed)
+        if b.number == _NEUTRAL.get(name, ""):
+            return a
+        return a.holding(getattr(a.builder, name)(a.raw, b.raw))
+
+    return method, lambda right, left: method(left, right)
+
+
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
+
+
+def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
+    def method(left: Value, right: Operand) -> Value:
+        a, b = alike(left, right)
+        floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"f": floats, "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
+        return a.holding(getattr(a.builder, name)(symbol, a.raw, b.raw), BOOL)
+
+    return method
+
+
+Binary: TypeAlias = Callable[["Value", Operand], "Value"]
+
+
+class Value:
+    """A number, or a vector of `lanes` of them. `//` and `%` are for what is not negative."""
+
+    __slots__ = ("builder", "dtype", "lanes", "number", "raw")
+
+    def __init__(
+        self, builder: Any, raw: Any, dtype: DType, lanes: int = 1, number: float | None = None
+    ) -> None:
+        self.builder, self.raw, self.dtype, self.lanes = builder, raw, dtype, lanes
+        self.number = number
+        """What every lane holds, if it is a constant."""
+
+    __add__: Binary
+    __sub__: Binary
+    __mul__: Binary
+    __radd__: Binary
+    __rsub__: Binary
+    __rmul__: Binary
+    __add__, __radd__ = _arithmetic("fadd", "add")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub")
+    __mul__, __rmul__ = _arithmetic("fmul", "mul")
+    __truediv__: Binary = _arithmetic("fdiv", "sdiv", "udiv")[0]
+    __floordiv__: Binary = _arithmetic("", "udiv")[0]
+    __rfloordiv__: Binary = _arithmetic("", "udiv")[1]
+    __mod__: Binary = _arithmetic("", "urem")[0]
+    __and__: Binary = _arithmetic("", "and_")[0]
+    __or__: Binary = _arithmetic("", "or_")[0]
+    __xor__: Binary = _arithmetic("", "xor")[0]
+    __lshift__: Binary = _arithmetic("", "shl")[0]
+    __rshift__: Binary = _arithmetic("", "ashr", "lshr")[0]
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    equals, differs = _comparison("=="), _comparison("!=")
+
+    def __neg__(self) -> Value:
+        return self.holding(self.builder.fneg(self.raw)) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype == BOOL else -1)
+
+    def __abs__(self) -> Value:
+        if self.dtype.kind == "f":
+            return intrinsic("fabs", self)
+        return select(self < 0, -self, self)
+
+    def holding(self, raw: Any, dtype: DType | None = None) -> Value:
+        return Value(self.builder, raw, self.dtype if dtype is None else dtype, self.lanes)
+
+    def full(self, number: float) -> Value:
+        return constant(self.builder, number, self.dtype, self.lanes)
+
+    def spread(self, lanes: int) -> Value:
+        """A number in every lane. A vector is left as it is."""
+        if self.lanes == lanes:
+            return self
+        if self.number is not None:
+            return constant(self.builder, self.number, self.dtype, lanes)
+        kind = llvm_type(self.dtype, lanes)
+        first = self.builder.insert_element(kind(ir.Undefined), self.raw, llvm_type(INT32)(0))
+        return Value(self.builder, first, self.dtype, lanes).shuffled([0] * lanes)
+
+    def shuffled(self, lanes: Sequence[int], following: Value | None = None) -> Value:
+        """Some of its lanes, which those of `following` continue."""
+        raw = self.builder.shuffle_vector(self.raw, (following or self).raw, _order(tuple(lanes)))
+        return Value(self.builder, raw, self.dtype, len(lanes))
+
+    def lane(self, at: Integer) -> Value:
+        if self.lanes == 1:
+            return self
+        index = at.raw if isinstance(at, Value) else llvm_type(INT32)(at)
+        return Value(self.builder, self.builder.extract_element(self.raw, index), self.dtype)
+
+    def reduced(self, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
+        """Half of the lanes combined with the other half, until `lanes` are left."""
+        value = self
+        while (half := value.lanes // 2) >= lanes:
+            if half == 1:
+                return combine(value.lane(0), value.lane(1))
+            value = combine(value.shuffled(range(half)), value.shuffled(range(half, 2 * half)))
+        return value
+
+    def any(self) -> Value:
+        if self.lanes == 1:
+            return self
+        name = f"llvm.vector.reduce.or.v{self.lanes}i1"
+        return Value(self.builder, call(self.builder, name, llvm_type(BOOL), self.raw), BOOL)
+
+    def view(self, dtype: Any) -> Value:
+        """The same bits as another dtype."""
+        dtype = np.dtype(dtype)
+        return self.holding(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
+
+    def astype(self, dtype: Any) -> Value:
+        """As C converts: a float must be in the range of the integer that it becomes."""
+        dtype, old = np.dtype(dtype), self.dtype
+        if dtype == old:
+            return self
+        if dtype == BOOL:
+            return self.differs(0)
+        wider = dtype.itemsize > old.itemsize or old == BOOL
+        if old.kind == "f":
+            name = {"i": "fptosi", "u": "fptoui"}.get(dtype.kind, "fpext" if wider else "fptrunc")
+        elif dtype.kind == "f":
+            name = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            name = ("sext" if old.kind == "i" else "zext") if wider else "trunc"
+        raw = getattr(self.builder, name)(self.raw, llvm_type(dtype, self.lanes))
+        return self.holding(raw, dtype)
+
+
+def select(condition: Value, a: Operand, b: Operand) -> Value:
+    if not isinstance(a, Value) and not isinstance(b, Value):
+        a = constant(condition.builder, a, INT64)
+    x, y = alike(a, b)
+    x, y = x.spread(max(x.lanes, condition.lanes)), y.spread(max(x.lanes, condition.lanes))
+    return x.holding(x.builder.select(condition.raw, x.raw, y.raw))
+
+
+def intrinsic(name: str, *operands: Operand) -> Value:
+    """An LLVM intrinsic whose operands and result are all of one type."""
+    first, *_ = values = alike(*operands)
+    full_name = f"llvm.{name}.{mangled(first.dtype, first.lanes)}"
+    return first.holding(call(first.builder, full_name, first.raw.type, *(x.raw for x in values)))
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    """`a * b + c`, in one instruction where the CPU has one, and never as a library call."""
+    return intrinsic("fmuladd", a, b, c)
+
+
+def lesser(a: Any, b: Any) -> Any:
+    """`a` if it is below `b`, and else `b`: so `b`, if either is NaN."""
+    return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
+
+
+def greater(a: Any, b: Any) -> Any:
+    """`a` if it is above `b`, and else `b`: so `b`, if either is NaN."""
+    return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """The lanes of equal vectors end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
+    return parts[0]
+
+
+class Pointer:
+    """The address of elements of one dtype. A lane that a mask leaves out touches no memory."""
+
+    __slots__ = ("builder", "dtype", "raw")
+
+    def __init__(self, builder: Any, raw: Any, dtype: DType = BYTE) -> None:
+        self.builder, self.raw, self.dtype = builder, raw, dtype
+
+    def __add__(self, offset: Integer) -> Pointer:
+        if isinstance(offset, int) and not offset:
+            return self
+        index = offset.raw if isinstance(offset, Value) else llvm_type(INT64)(offset)
+        raw = self.builder.gep(self.raw, [index], source_etype=llvm_type(self.dtype))
+        return Pointer(self.builder, raw, self.dtype)
+
+    def __getitem__(self, offset: Integer) -> Value:
+        return (self + offset).load()
+
+    def __setitem__(self, offset: Integer, value: Operand) -> None:
+        stored = value if isinstance(value, Value) else constant(self.builder, value, self.dtype)
+        (self + offset).store(stored)
+
+    def to(self, dtype: DType) -> Pointer:
+        return Pointer(self.builder, self.raw, dtype)
+
+    @property
+    def address(self) -> Value:
+        return Value(self.builder, self.builder.ptrtoint(self.raw, llvm_type(INT64)), INT64)
+
+    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+        if mask is not None:
+            return self._masked("load", self.raw, lanes, mask)
+        kind = llvm_type(self.dtype, lanes)
+        raw = self.builder.load(self.raw, align=self.dtype.itemsize, typ=kind)
+        return Value(self.builder, raw, self.dtype, lanes)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.builder.store(value.raw, self.raw, align=self.dtype.itemsize)
+        else:
+            self._masked("store", self.raw, value.lanes, mask, value)
+
+    def gather(self, offsets: Value, mask: Value) -> Value:
+        return self._masked("gather", self._addresses(offsets), offsets.lanes, mask)
+
+    def scatter(self, offsets: Value, value: Value, mask: Value) -> None:
+        self._masked("scatter", self._addresses(offsets), offsets.lanes, mask, value)
+
+    def prefetch(self, write: bool = False) -> None:
+        flags = (llvm_type(INT32)(flag) for flag in (int(write), 3, 1))
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.raw, *flags)
+
+    def _addresses(self, offsets: Value) -> Any:
+        raw = (self + offsets).raw
+        raw.type = ir.VectorType(POINTER, offsets.lanes)
+        return raw
+
+    def _masked(
+        self, access: str, where: Any, lanes: int, mask: Value, value: Value | None = None
+    ) -> Value:
+        space = f"v{lanes}p0" if access in ("gather", "scatter") else "p0"
+        name = f"llvm.masked.{access}.{mangled(self.dtype, lanes)}.{space}"
+        zeros = constant(self.builder, 0, self.dtype, lanes)
+        place = where, llvm_type(INT32)(self.dtype.itemsize), mask.spread(lanes).raw
+        if value is None:
+            return zeros.holding(call(self.builder, name, zeros.raw.type, *place, zeros.raw))
+        call(self.builder, name, ir.VoidType(), value.raw, *place)
+        return value
+
+
+def pointer_at(address: Value, dtype: DType = BYTE) -> Pointer:
+    return Pointer(address.builder, address.builder.inttoptr(address.raw, POINTER), dtype)

@@ -1,0 +1,98 @@
+"""Chooses the roots: the nodes that are computed once, rather than wherever they are read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from graphcore.compilers.fusion.accesses import GENERATED, STORED, VIEWS, is_pointwise, kept_axes
+from graphcore.ir import Module, Node, dims, ops
+
+MAX_RECOMPUTED_OPS = 4
+"""So few simple ops on stored data cost less to repeat than their result costs to store."""
+
+MAX_EXPRESSION = 64
+"""The most nodes under one root. It also bounds how deep the lowering recurses."""
+
+MAX_NESTED_RESHAPES = 3
+"""Each reshape that regroups axes can multiply the length of an index expression."""
+
+_SIMPLE = frozenset(
+    {ops.copy, ops.cast, ops.neg, ops.abs_, ops.add, ops.sub, ops.mul, ops.maximum, ops.minimum}
+    | {ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.not_, ops.and_, ops.or_, ops.where}
+)
+
+
+def in_memory_order(node: Node) -> Node:
+    """The node under any reshapes, whose buffer is also a buffer of `node`."""
+    while node.op in (ops.reshape, ops.conform):
+        node = node.operands[0]
+    return node
+
+
+def can_fail(node: Node) -> bool:
+    """Such a node must see each of its elements, and no others."""
+    return node.op is ops.check_index or isinstance(node.op, ops.UserOp)
+
+
+def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
+    """The roots in order, each with the number of nodes that it takes in."""
+    nodes = [node for node in module.live_nodes() if node.op not in STORED]
+    cheap = _cheap_nodes(nodes)
+    roots = {in_memory_order(node) for node in module.results}
+    demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
+    for node in reversed(nodes):
+        computes = node.op not in VIEWS and node.op not in GENERATED
+        repeated = demand[node] > 1 and node not in cheap
+        if can_fail(node) or not is_pointwise(node) or (computes and (repeated or not fusing)):
+            roots.add(node)
+        times = 1 if node in roots else min(demand[node], 2)
+        for x in set(node.operands):
+            demand[x] += 2 if _rereads(node, x) else times
+    return _capped(nodes, roots)
+
+
+def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
+    costs: dict[Node, float] = {}
+    for node in nodes:
+        if node.op is ops.broadcast and node.operands[0].spec.size == 1:
+            costs[node] = 0  # One number, which is worked out outside the loops.
+        elif node.op in VIEWS or node.op in GENERATED or node.op in _SIMPLE:
+            costs[node] = (node.op in _SIMPLE) + sum(costs.get(x, 0) for x in set(node.operands))
+        else:
+            costs[node] = math.inf
+    return {node for node, cost in costs.items() if cost <= MAX_RECOMPUTED_OPS}
+
+
+def _rereads(node: Node, x: Node) -> bool:
+    """Whether `node` may read an element of its operand more than once."""
+    if node.op is ops.windows:
+        pairs = zip(node.attrs["sizes"], node.attrs["steps"], strict=True)
+        return not all(dims.is_nonnegative(step - size) for size, step in pairs)
+    if node.op is ops.broadcast:
+        return node.spec.size != x.spec.size
+    return node.op is ops.contract or (node.op is ops.gather and x is node.operands[0])
+
+
+def _capped(nodes: Sequence[Node], roots: set[Node]) -> dict[Node, int]:
+    """`roots`, and more wherever an expression would grow too large."""
+    chosen: dict[Node, int] = {}
+    weights: dict[Node, int] = {}
+    depths: dict[Node, int] = {}
+    for node in nodes:
+        inlined = [x for x in set(node.operands) if x in weights]
+        weight = (node.op not in GENERATED) + sum(weights[x] for x in inlined)
+        depth = _regroups(node) + max((depths[x] for x in inlined), default=0)
+        if node in roots or weight >= MAX_EXPRESSION or depth > MAX_NESTED_RESHAPES:
+            chosen[node] = weight
+        else:
+            weights[node], depths[node] = weight, depth
+    return chosen
+
+
+def _regroups(node: Node) -> bool:
+    if node.op is not ops.reshape:
+        return False
+    old = node.operands[0].shape
+    return len(kept_axes(old, node.shape)) < sum(size != 1 for size in old)

@@ -1,0 +1,106 @@
+"""Reshapes a kernel's loops to suit its memory: splits away divisions, and merges what is dense."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis, Unknown
+
+Change = tuple[Mapping[Unknown, Size], Mapping[Axis, Sequence[Axis]]]
+"""What some axes become in the indices, and in the lists of loops."""
+
+
+def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
+    names = (f"j{number}" for number in itertools.count())
+    while change := _split(kernel, names) or _merge(kernel, names):
+        kernel = _Substitution(*change).kernel(kernel)
+    return kernel
+
+
+def _nests(kernel: ir.Kernel) -> list[tuple[Axis, ...]]:
+    return [kernel.rows, *(loop.axes for loop in kernel.loops)]
+
+
+def _split(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
+    """With `i` written as `4*a + b`, `i // 4` is `a`."""
+    divisions = _divisions(kernel.indices)
+    for call, axis in itertools.product(divisions, itertools.chain(*_nests(kernel))):
+        scale = ir.stride(call.left, axis)
+        if scale is None or scale == 0 or axis.extent == 0:
+            continue
+        size, rest = dims.split_multiple(
+            call.right, abs(scale) if isinstance(scale, int) else scale
+        )
+        if rest != 0 or size in (1, axis.extent) or not dims.is_nonnegative(size):
+            continue
+        count, rest = dims.split_multiple(axis.extent, size)
+        if rest == 0 and dims.is_nonnegative(count):
+            outer, inner = Axis(next(names), count), Axis(next(names), size)
+            values: dict[Unknown, Size] = {axis: outer.dim * size + inner.dim}
+            after = _divisions([dims.substitute(index, values) for index in kernel.indices])
+            if sum(outer in other.unknowns for other in after) < sum(
+                axis in other.unknowns for other in divisions
+            ):
+                return values, {axis: (outer, inner)}
+    return None
+
+
+def _divisions(indices: Sequence[Size]) -> list[dims.Call]:
+    return sorted(
+        {call for index in indices for call in dims.calls(index) if call.function == "//"}
+    )
+
+
+def _merge(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
+    """Neighbouring loops become one where every index steps through both as through one."""
+    for nest in _nests(kernel):
+        for outer, inner in itertools.pairwise(nest):
+            if all(_is_dense(index, outer, inner) for index in kernel.indices):
+                merged = Axis(next(names), outer.extent * inner.extent)
+                return {outer: 0, inner: merged.dim}, {outer: (), inner: (merged,)}
+    return None
+
+
+def _is_dense(index: Size, outer: Axis, inner: Axis) -> bool:
+    step, rest = dims.split_multiple(index, inner.dim)
+    rest -= step * inner.extent * outer.dim
+    return {outer, inner}.isdisjoint(dims.unknowns(step) | dims.unknowns(rest))
+
+
+class _Substitution:
+    def __init__(self, values: Mapping[Unknown, Size], axes: Mapping[Axis, Sequence[Axis]]) -> None:
+        self._values, self._axes = values, axes
+        self._new: dict[ir.Value, Any] = {}
+
+    def kernel(self, kernel: ir.Kernel) -> ir.Kernel:
+        for value in kernel.values:
+            operands = tuple(self._new[x] for x in value.operands)
+            self._new[value] = replace(value, operands=operands, index=self._index(value.index))
+        body = tuple(map(self._statement, kernel.body))
+        return replace(kernel, rows=self._nest(kernel.rows), body=body)
+
+    def _statement(self, statement: Any) -> Any:
+        new = self._new
+        match statement:
+            case ir.Store(buffer, index, value, guard, adds):
+                return ir.Store(buffer, self._index(index), new[value], guard and new[guard], adds)
+            case ir.Check(holds, value, origin):
+                return ir.Check(new[holds], new[value], origin)
+            case ir.Loop(axes, carried, body, ordered):
+                body = tuple(map(self._statement, body))
+                return ir.Loop(self._nest(axes), tuple(new[x] for x in carried), body, ordered)
+        return statement
+
+    def _nest(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
+        return tuple(new for axis in axes for new in self._axes.get(axis, (axis,)))
+
+    def _index(self, index: Size) -> Size:
+        values = dict(self._values)
+        for at in ir.indirections(index):
+            values[at] = ir.Indirect(at.number, self._new[at.value], at.extent).dim
+        return dims.substitute(index, values)

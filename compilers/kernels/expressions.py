@@ -1,0 +1,183 @@
+"""Turns one element of a node into a kernel value. Movement becomes arithmetic on the index."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcore.compilers.fusion.accesses import GENERATED, VIEWS, kept_axes
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.ir import Value
+from graphcore.ir import Node, Op, Shape, Size, dims, dtypes, ops
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import BOOL, INT64, DType
+from graphcore.ir.errors import BackendError
+
+Index: TypeAlias = tuple[Size, ...]
+Guard: TypeAlias = Value | None
+"""Where an element exists. Elsewhere its value is never used, and no memory may be touched."""
+
+Source: TypeAlias = Callable[[Node, Index, Guard], Value | None]
+"""Gives an element of a node that is not recomputed, and None for one that is."""
+
+
+class Expressions:
+    """Builds the values of one kernel."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._known: dict[tuple[Node, Index, Guard], Value] = {}
+        self._numbers = itertools.count()
+        self.computed: dict[Node, None] = {}
+
+    @property
+    def op_names(self) -> tuple[str, ...]:
+        moves = VIEWS | GENERATED
+        return tuple(node.op.name for node in self.computed if node.op not in moves) or ("copy",)
+
+    def axes(self, prefix: str, extents: Iterable[Size]) -> tuple[tuple[Axis, ...], Index]:
+        """New axes over `extents`, and their index. An extent of 1 needs no axis."""
+        made = [None if n == 1 else Axis(f"{prefix}{next(self._numbers)}", n) for n in extents]
+        return tuple(filter(None, made)), tuple(axis.dim if axis else 0 for axis in made)
+
+    def read(self, node: Node, index: Index, guard: Guard = None) -> Value:
+        """An element of `node`, from wherever it is to be had."""
+        key = node, tuple(0 if n == 1 else i for i, n in zip(index, node.shape, strict=True)), guard
+        if key not in self._known:
+            empty = constant(node.dtype, 0) if 0 in node.shape else None
+            self._known[key] = empty or self._source(*key) or self.compute(*key)
+        return self._known[key]
+
+    def compute(self, node: Node, index: Index, guard: Guard = None) -> Value:
+        """An element of a pointwise node, from the elements of its operands."""
+        value = self._element(node, index, guard)
+        self.computed[node] = None
+        return value
+
+    def _element(self, node: Node, index: Index, guard: Guard) -> Value:
+        op, attrs = node.op, node.attrs
+        if op is ops.full or 0 in node.shape:
+            return constant(node.dtype, attrs["value"].array if op is ops.full else 0)
+        if op in (ops.iota, ops.dim):
+            return position(index[attrs["axis"]] if op is ops.iota else attrs["size"])
+        if isinstance(op, ops.Elementwise):
+            operands = tuple(self.read(x, index, guard) for x in node.operands)
+            origin = node if isinstance(op, ops.UserOp) else None
+            return ir.Apply(node.dtype, op, origin, operands=operands)
+        if op in VIEWS:
+            return self.read(node.operands[0], _viewed(node, index), guard)
+        if op is ops.pad:
+            places = zip(index, attrs["starts"], attrs["steps"], strict=True)
+            return self.strided(node.operands[0], [(i - a, k) for i, a, k in places], guard)
+        if op is ops.gather:
+            x, *indices = node.operands
+            place, inside = self.selected(x, indices, attrs["axes"], index, guard)
+            return self.read(x, place, both(guard, inside))
+        raise BackendError(f"{op.name}: kernels cannot compute this op", node.source)
+
+    def strided(self, x: Node, places: Sequence[tuple[Size, int]], guard: Guard = None) -> Value:
+        """For `(offset, step)` on each axis, `x[offset / step]` if there is one, or else 0."""
+        index, inside = [], None
+        for (offset, step), size in zip(places, x.shape, strict=True):
+            offset, step = (offset, step) if step > 0 else (-offset, -step)
+            index.append(offset // step)
+            inside = both(inside, within(offset - index[-1] * step, 1), within(index[-1], size))
+        value = self.read(x, tuple(index), both(guard, inside))
+        return apply(ops.where, inside, value, constant(x.dtype, 0)) if inside else value
+
+    def selected(
+        self, x: Node, indices: Sequence[Node], axes: Sequence[int], index: Index, guard: Guard
+    ) -> tuple[Index, Guard]:
+        """The place in `x` of an element that `indices` select, and whether it is inside `x`."""
+        picked: dict[int, Size] = {}
+        inside = None
+        for axis, node in zip(axes, indices, strict=True):
+            value, size = self.read(node, index[: node.ndim], guard), x.shape[axis]
+            if isinstance(value, ir.Position):
+                picked[axis], test = value.index, within(value.index, size)
+            else:
+                picked[axis] = ir.Indirect(next(self._numbers), value, size).dim
+                test = ir.Within(BOOL, size, index=picked[axis])
+            inside = both(inside, test)
+        rest = iter(index[indices[0].ndim :])
+        return tuple(picked[at] if at in picked else next(rest) for at in range(x.ndim)), inside
+
+
+def _viewed(view: Node, index: Index) -> Index:
+    """The element of its operand that a view shows at `index`."""
+    op, attrs, x = view.op, view.attrs, view.operands[0]
+    if op is ops.reshape:
+        return _reshaped(index, view.shape, x.shape)
+    if op is ops.permute:
+        return tuple(index[attrs["order"].index(axis)] for axis in range(x.ndim))
+    if op is ops.slice_:
+        places = zip(index, attrs["starts"], attrs["steps"], strict=True)
+        return tuple(start + i * step for i, start, step in places)
+    if op is ops.windows:
+        lead = x.ndim - len(attrs["sizes"])
+        taps = index[lead : x.ndim], attrs["steps"], index[x.ndim :], attrs["dilations"]
+        return *index[:lead], *(i * step + k * d for i, step, k, d in zip(*taps, strict=True))
+    return index[view.ndim - x.ndim :]
+
+
+def _reshaped(index: Index, shape: Shape, source: Shape) -> Index:
+    """Remainders are written with `//`, so that they cancel when the index is flattened again."""
+    kept = kept_axes(source, shape)
+    regrouped = [at for at in range(len(shape)) if at not in kept.values()]
+    offset = flat([index[at] for at in regrouped], [shape[at] for at in regrouped])
+    result = {old: index[new] for old, new in kept.items()}
+    rest = [at for at, size in enumerate(source) if at not in kept and size != 1]
+    for at in reversed(rest):
+        above = 0 if at == rest[0] else offset // source[at]
+        result[at], offset = offset - above * source[at], above
+    return tuple(result.get(at, 0) for at in range(len(source)))
+
+
+def flat(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    """The row-major offset of an element."""
+    offset: Size = 0
+    for i, size in zip(index, shape, strict=True):
+        offset = offset * size + i
+    return offset
+
+
+def load(buffer: ir.Buffer, index: Index, guard: Guard = None) -> Value:
+    offset = flat(index, buffer.spec.shape)
+    return ir.Load(buffer.spec.dtype, buffer, index=offset, operands=(guard,) if guard else ())
+
+
+def store(buffer: ir.Buffer, index: Index, value: Value) -> ir.Store:
+    return ir.Store(buffer, flat(index, buffer.spec.shape), converted(value, buffer.spec.dtype))
+
+
+def constant(dtype: DType, number: Any) -> Value:
+    exact = np.asarray(number, dtype).astype(dtypes.compute_dtype(dtype))
+    return ir.Constant(dtype, exact.item())
+
+
+def position(index: Size) -> Value:
+    return ir.Position(INT64, index=index)
+
+
+def apply(op: Op, *operands: Value) -> Value:
+    dtype = BOOL if op in (ops.less, ops.less_equal) else operands[-1].dtype
+    return ir.Apply(dtype, op, operands=operands)
+
+
+def converted(value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else ir.Apply(dtype, ops.cast, operands=(value,))
+
+
+def within(index: Size, extent: Size) -> Guard:
+    """The test `0 <= index < extent`, unless it is sure to hold."""
+    sure = dims.is_nonnegative(index) and dims.is_nonnegative(extent - 1 - index)
+    return None if sure else ir.Within(BOOL, extent, index=index)
+
+
+def both(first: Guard, *others: Guard) -> Guard:
+    for other in others:
+        first = apply(ops.and_, first, other) if first and other else first or other
+    return first

@@ -1,0 +1,278 @@
+"""Kernels: statements that run once for each row, on values that are pure expressions.
+
+A value has no place in the loops. A backend works it out wherever it likes, once all that it
+`varies` with is known, and so is free to hoist it, to vectorise it or to pack it into a panel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from graphcore.ir import Node, Op, Size, TensorSpec, dims
+from graphcore.ir.dims import Axis, Symbol, Unknown
+from graphcore.ir.dtypes import DType
+
+ROW = Unknown("%row")
+"""What a value varies with if it comes from an earlier statement of its row."""
+STEP = Unknown("%step")
+"""What a value varies with if it is carried from one step of a loop to the next."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Elements in row-major order. A local one lasts for one row of one kernel."""
+
+    spec: TensorSpec
+    local: bool = False
+
+
+class Indirect(Unknown):
+    """A value used as an index. What it indexes is guarded, so it may be taken to be in range."""
+
+    __slots__ = ("extent", "number", "value")
+
+    def __init__(self, number: int, value: Value, extent: Size) -> None:
+        self.number, self.value, self.extent = number, value, extent
+        super().__init__(f"%at{number}")
+
+    def limits(self, upper: bool) -> tuple[Size, ...]:
+        return (self.extent - 1 if upper else 0,)
+
+
+def indirections(index: Size) -> list[Indirect]:
+    return sorted(u for u in dims.unknowns(index) if isinstance(u, Indirect))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    dtype: DType
+    operands: tuple[Value, ...] = field(default=(), kw_only=True)
+    index: Size = field(default=0, kw_only=True)
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        """The operands, and the values in the index."""
+        return *self.operands, *(at.value for at in indirections(self.index))
+
+    @cached_property
+    def varies(self) -> frozenset[Unknown]:
+        """The axes that it depends on, and perhaps `ROW` or `STEP`."""
+        axes = frozenset(u for u in dims.unknowns(self.index) if isinstance(u, Axis))
+        return axes.union(self._marks(), *(x.varies for x in self.inputs))
+
+    def _marks(self) -> Iterable[Unknown]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Value):
+    number: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Value):
+    """`index` as an int64."""
+
+
+@dataclass(frozen=True, eq=False)
+class Within(Value):
+    """Whether `0 <= index < extent`."""
+
+    extent: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Value):
+    """The element at `index`. With a guard as its operand: 0, and no access, where that fails."""
+
+    buffer: Buffer
+
+    def _marks(self) -> Iterable[Unknown]:
+        return (ROW,) if self.buffer.local else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Value):
+    """An elementwise op. A user's op names its `origin`, for when it raises."""
+
+    op: Op
+    origin: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Value):
+    """An operand combined over a whole loop, in any order. Two operands are multiplied first."""
+
+    combine: Op
+    identity: Any
+
+    @cached_property
+    def varies(self) -> frozenset[Unknown]:
+        return frozenset([ROW])
+
+
+@dataclass(frozen=True, eq=False)
+class Running(Value):
+    """An operand combined over a loop so far. With two, `(a, b)`, it is `a * previous + b`."""
+
+    combine: Op
+
+    def _marks(self) -> Iterable[Unknown]:
+        return (STEP,)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Writes `value`, or with `adds` adds it, wherever the guard holds."""
+
+    buffer: Buffer
+    index: Size
+    value: Value
+    guard: Value | None = None
+    adds: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Fails the call unless `holds`. The error is about `origin`, and shows `value`."""
+
+    holds: Value
+    value: Value
+    origin: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Sort:
+    """Fills `order` with the positions that sort `keys`, stably. Both buffers are local."""
+
+    keys: Buffer
+    order: Buffer
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `body`, and advances `carried`, for each point of `axes`."""
+
+    axes: tuple[Axis, ...]
+    carried: tuple[Fold | Running, ...]
+    body: tuple[Store | Check, ...]
+    ordered: bool = False
+    """Whether the steps have to run one by one, in order."""
+
+
+Statement: TypeAlias = Store | Check | Sort | Loop
+"""Neighbouring stores all read what was in memory before the first of them."""
+
+
+def needs(statements: Iterable[Statement]) -> Iterator[Value]:
+    """The values that statements use directly."""
+    for statement in statements:
+        match statement:
+            case Store(index=index, value=value, guard=guard):
+                yield value
+                yield from (at.value for at in indirections(index))
+                yield from (guard,) if guard else ()
+            case Check(holds=holds, value=value):
+                yield from (holds, value)
+            case Loop(carried=carried, body=body):
+                yield from (x for value in carried for x in value.operands)
+                yield from needs(body)
+
+
+def reachable(roots: Iterable[Value], through_folds: bool = True) -> list[Value]:
+    """`roots` and what they are made of, each after its inputs."""
+    order: dict[Value, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        value, ready = pending.pop()
+        if ready:
+            order[value] = None
+        elif value not in order:
+            pending.append((value, True))
+            if through_folds or not isinstance(value, Fold):
+                pending += [(x, False) for x in reversed(value.inputs)]
+    return list(order)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Runs `body` for each point of `rows`, in any order, or at once."""
+
+    rows: tuple[Axis, ...]
+    body: tuple[Statement, ...]
+    ops: tuple[str, ...]
+    """The names of the graph's ops that it computes."""
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        return [statement for statement in self.body if isinstance(statement, Loop)]
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """Those of the body, and those inside its loops."""
+        return [*self.body, *(statement for loop in self.loops for statement in loop.body)]
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return reachable([*needs(self.body), *(x for loop in self.loops for x in loop.carried)])
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [value for value in self.values if isinstance(value, Load)]
+
+    @cached_property
+    def stores(self) -> list[Store]:
+        return [statement for statement in self.statements if isinstance(statement, Store)]
+
+    @cached_property
+    def indices(self) -> list[Size]:
+        """Every index expression that is not a constant."""
+        found = [value.index for value in self.values] + [store.index for store in self.stores]
+        return [index for index in dict.fromkeys(found) if not isinstance(index, int)]
+
+    @cached_property
+    def arguments(self) -> dict[Buffer, int]:
+        """The buffers that it is given, each with the offset that all its accesses share.
+
+        A backend adds that to the address that it passes, so that kernels which differ in nothing
+        else, such as the steps of an unrolled loop, share their code.
+        """
+        offsets: dict[Buffer, int] = {}
+        accesses: list[Load | Store] = [*self.loads, *self.stores]
+        for access in accesses:
+            if not access.buffer.local:
+                offsets.setdefault(access.buffer, dims.terms(access.index).get((), 0))
+        return offsets
+
+    @cached_property
+    def locals(self) -> list[Buffer]:
+        used = [store.buffer for store in self.stores]
+        used += [statement.order for statement in self.body if isinstance(statement, Sort)]
+        return [buffer for buffer in dict.fromkeys(used) if buffer.local]
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """The named dims that it is given."""
+        sizes = [*self.indices, *(buffer.spec.size for buffer in self.locals)]
+        sizes += [value.extent for value in self.values if isinstance(value, Within)]
+        sizes += [axis.extent for loop in self.loops for axis in loop.axes]
+        sizes += [axis.extent for axis in self.rows]
+        return [Symbol(name) for name in sorted(dims.symbols(sizes))]
+
+    @cached_property
+    def failures(self) -> list[Node]:
+        """The nodes at which it can fail."""
+        origins = [each.origin for each in self.statements if isinstance(each, Check)]
+        return origins + [x.origin for x in self.values if isinstance(x, Apply) and x.origin]
+
+
+def stride(index: Size, axis: Axis) -> Size | None:
+    """How far `index` moves for each step of `axis`, or None if that is not the same throughout."""
+    step, rest = dims.split_multiple(index, axis.dim)
+    if axis in dims.unknowns(rest) or any(not isinstance(u, Symbol) for u in dims.unknowns(step)):
+        return None
+    return None if any(axis in at.value.varies for at in indirections(rest)) else step

@@ -1,0 +1,101 @@
+"""Writes a kernel as text. Kernels with the same text can share their compiled code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import SHORT_NAMES
+
+
+def format_kernel(kernel: ir.Kernel) -> str:
+    return _Writer(kernel).text
+
+
+class _Writer:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._offsets = kernel.arguments
+        self._buffers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
+        self._buffers |= {buffer: f"local{at}" for at, buffer in enumerate(kernel.locals)}
+        self._names: dict[ir.Value | ir.Indirect, str] = {}
+        given = (f"{self._buffers[b]}: {SHORT_NAMES[b.spec.dtype]}" for b in kernel.arguments)
+        self._lines = [f"kernel({', '.join([*given, *map(str, kernel.symbols)])})"]
+        self._lines.append(f"parallel {_ranges(kernel.rows)}:")
+        self._lines += [f"  {self._buffers[buffer]}: {buffer.spec}" for buffer in kernel.locals]
+        self._block(kernel.body, "  ")
+        self.text = "\n".join(self._lines) + "\n"
+
+    def _block(self, statements: Iterable[ir.Statement], indent: str) -> None:
+        statements = list(statements)
+        for at, statement in enumerate(statements):
+            if isinstance(statement, ir.Loop):
+                self._loop(statement, indent)
+                continue
+            rest = statements[at:] if isinstance(statement, ir.Store) else [statement]
+            if at == 0 or not isinstance(statements[at - 1], ir.Store):
+                self._define(ir.needs(rest), indent)
+            self._lines.append(indent + self._statement(statement, indent))
+
+    def _loop(self, loop: ir.Loop, indent: str) -> None:
+        inner = {*loop.axes, ir.STEP}
+        used = ir.reachable(ir.needs([loop]), through_folds=False)
+        self._define((value for value in used if value.varies.isdisjoint(inner)), indent)
+        self._lines.append(f"{indent}{'in order' if loop.ordered else 'for'} {_ranges(loop.axes)}:")
+        self._define([*ir.needs([loop]), *loop.carried], indent + "  ")
+        self._block(loop.body, indent + "  ")
+
+    def _statement(self, statement: ir.Store | ir.Check | ir.Sort, indent: str) -> str:
+        names = self._names
+        match statement:
+            case ir.Store(buffer, index, value, guard, adds):
+                line = f"{self._element(buffer, index, indent)} {'+=' if adds else '='} "
+                return line + names[value] + (f" if {names[guard]}" if guard else "")
+            case ir.Check(holds, value):
+                return f"check {names[holds]}, {names[value]}"
+            case ir.Sort(keys, order, descending):
+                direction = "descending" if descending else "ascending"
+                return f"{self._buffers[order]} = argsort {self._buffers[keys]}, {direction}"
+
+    def _define(self, values: Iterable[ir.Value], indent: str) -> None:
+        for value in ir.reachable((x for x in values if x not in self._names), through_folds=False):
+            if isinstance(value, ir.Constant):
+                signed_nan = value.number != value.number and math.copysign(1, value.number) < 0
+                self._names[value] = f"{SHORT_NAMES[value.dtype]}({'-' * signed_nan}{value.number})"
+            elif value not in self._names:
+                line = f"{self._definition(value, indent)} : {SHORT_NAMES[value.dtype]}"
+                self._names[value] = f"%{len(self._names)}"
+                self._lines.append(f"{indent}{self._names[value]} = {line}")
+
+    def _definition(self, value: ir.Value, indent: str) -> str:
+        operands = ", ".join(self._names[x] for x in value.operands)
+        match value:
+            case ir.Load(buffer=buffer):
+                guard = f" if {operands}" if operands else ""
+                return self._element(buffer, value.index, indent) + guard
+            case ir.Within(extent=extent):
+                return f"0 <= {self._index(value.index, indent)} < {extent}"
+            case ir.Apply(op=op):
+                return f"{op.name} {operands}"
+            case ir.Fold(combine=combine):
+                return f"fold {'dot' if len(value.operands) == 2 else combine.name} {operands}"
+            case ir.Running(combine=combine):
+                return f"running {combine.name} {operands}"
+        return self._index(value.index, indent)
+
+    def _element(self, buffer: ir.Buffer, index: Size, indent: str) -> str:
+        place = self._index(index - self._offsets.get(buffer, 0), indent)
+        return f"{self._buffers[buffer]}[{place}]"
+
+    def _index(self, index: Size, indent: str) -> str:
+        for at in ir.indirections(index):
+            if at not in self._names:
+                self._names[at] = str(at)
+                self._lines.append(f"{indent}{at} = index {self._names[at.value]}")
+        return str(index)
+
+
+def _ranges(axes: Sequence[Axis]) -> str:
+    return ", ".join(f"{axis} < {axis.extent}" for axis in axes) or "once"
