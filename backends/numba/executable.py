@@ -80,7 +80,7 @@ class NativeProgram:
                 emit = partial(emit_kernel, generator)
                 shared[text, *links] = _Code(generator, jit.address_of(text, emit, links))
             self._codes.append(shared[text, *links])
-            source = partial(jit.source_of, partial(emit_kernel, self._codes[-1].generator))
+            source = partial(jit.source_of, text, partial(emit_kernel, self._codes[-1].generator))
             self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
         self._drive = runtime.native_driver()
 

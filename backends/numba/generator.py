@@ -60,9 +60,10 @@ def emit_kernel(generator: Generator, module: Any, name: str) -> None:
         bases[words[2 * at]] + words[2 * at + 1] for at in range(len(kernel.arguments) + 1)
     )
     words += 2 * (len(addresses) + 1)
-    scope = Scope(f, pointer_at(status, INT64), kernel.failures)
+    scope = Scope(f, pointer_at(status, INT64), kernel.failures, zero=bases[0])
     for (buffer, offset), address in zip(kernel.arguments.items(), addresses, strict=True):
         scope.pointers[buffer] = pointer_at(address, stored_dtype(buffer.spec.dtype)) + -offset
     scope.numbers = {symbol: words[at] for at, symbol in enumerate(kernel.symbols)}
-    generator.emit(Frame(scope, *f.integers, workspace, words + len(kernel.symbols)))
+    begin, end = f.integers
+    generator.emit(Frame(scope, begin, end, workspace, words + len(kernel.symbols)))
     f.finish()

@@ -46,11 +46,11 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
         return _loaded[key, tuple(links)][0]
 
 
-def source_of(emit: Emit) -> str:
-    """The LLVM IR that `emit` writes."""
+def source_of(description: str, emit: Emit) -> str:
+    """The LLVM IR that `emit` writes, under its description."""
     module = codegen().create_library("kernel").create_ir_module("kernel")
     emit(module, "kernel")
-    return str(module)
+    return "".join(f"; {line}\n" for line in description.splitlines()) + str(module)
 
 
 def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> Any:

@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
     at: Integer
     lanes: int
-    count: Integer | None
+    left: Integer | None
     """How many elements are left, if they may be fewer than the lanes."""
 
 

@@ -102,7 +102,7 @@ class Matmul:
         panels, blocks = math.ceil(columns / width), math.ceil(rows / height)
 
         kept = height if depth > self._step else self._tile.rows
-        elements = (length + kept) * width + length * self._tile.rows
+        elements = (length + kept) * width + length * self._tile.rows + self._lanes
         vectors = batch * rows * math.ceil(columns / self._lanes)
         finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
         cycles = vectors * (depth * self._taps / 2 + finish)
@@ -138,11 +138,11 @@ class Matmul:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
                     band = _Band(scope, own, deep, sums + (top - down.start) * kept)
                     self._multiply(band, across.stop - across.start)
-                    for last in f.either(not self._is_deep or deep.stop.equals(depth)):
+                    for last in f.either(not self._is_deep or f.integer(deep.stop).equals(depth)):
                         if last:
                             self._finish(band, across)
 
-    def _multiply(self, band: _Band, columns: Value) -> None:
+    def _multiply(self, band: _Band, columns: Integer) -> None:
         f, strip = band.scope.f, self._panel.width
         if not self._reads_left:
             with f.loop(*band.rows) as row:
@@ -212,6 +212,6 @@ class Matmul:
             sums = band.sums + ((row - band.rows.start) * self._width + (run.origin - across.start))
             for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
                 vector = scope.along(axis, step)
-                total = (sums + step.at).load(lanes, vector.mask)
+                total = (sums + step.at).load(lanes)
                 vector.known[product.fold] = storage.rounded(total, product.fold.dtype)
                 vector.run(product.epilogue)

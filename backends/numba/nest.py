@@ -52,7 +52,8 @@ class Nest:
         sorts = any(isinstance(statement, ir.Sort) for statement in kernel.body)
         options = [None] if sorts else [None, *reversed(kernel.rows)]
         self._rows, self._loops = min(
-            map(self._schedule, options), key=lambda option: self._row_cost(*option, None)
+            map(self._schedule, options),
+            key=lambda option: self._row_cost(option[0], option[1], None),
         )
         self._outer = [axis for axis in kernel.rows if axis != self._rows.axis]
         self._cut = self._rows.axis is not None and not (
@@ -122,7 +123,8 @@ class Nest:
         nbytes = buffer.spec.nbytes * (
             sorting.SPACE_FACTOR if buffer in orders else self._rows.wide
         )
-        return dims.ceil_divide(nbytes, ALIGNMENT) * ALIGNMENT
+        overrun = self._lanes * buffer.spec.dtype.itemsize
+        return dims.ceil_divide(nbytes + overrun, ALIGNMENT) * ALIGNMENT
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)

@@ -35,8 +35,9 @@ class Scope:
     One axis may run along the lanes of a vector. What does not vary with it stays a scalar.
     """
 
-    def __init__(self, f: Function, status: Pointer, failures: Sequence[Node]) -> None:
-        self.f = f
+    def __init__(self, f: Function, status: Pointer, failures: Sequence[Node], zero: Value) -> None:
+        """`zero` is a 0 that LLVM cannot see to be one."""
+        self.f, self._zero = f, zero
         self.pointers: dict[ir.Buffer, Pointer] = {}
         self.numbers: dict[Unknown, Integer] = {}
         self.known: dict[ir.Value, Value] = {}
@@ -58,9 +59,9 @@ class Scope:
         """The scope of one vector, whose first lanes may be `skipped`."""
         inner = self.bound([axis], [step.at])
         if step.lanes > 1:
-            inner._axis, inner.lanes, inner._count = axis, step.lanes, step.count
-            if step.count is not None:
-                inner.mask = inner._lanes_below(step.count)
+            inner._axis, inner.lanes, inner._count = axis, step.lanes, step.left
+            if step.left is not None:
+                inner.mask = inner._lanes_below(step.left)
             if skipped is not None:
                 inner.mask = self._both(~inner._lanes_below(skipped), inner.mask)
         return inner
@@ -174,7 +175,8 @@ class Scope:
             return (address if guard is None else self._or_zero(address, guard)).load()
         mask = self._both(guard, self.mask)
         if stride == 1:
-            return self.address(buffer, index).load(lanes, mask)
+            mask = None if guard is None and self._may_overrun(buffer) else mask
+            return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
         mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
         if isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE:
             lowest = min(stride * (lanes - 1), 0)
@@ -182,7 +184,7 @@ class Scope:
             span = [
                 places.index(at) if at in places else lanes for at in range(abs(stride) * lanes)
             ]
-            wanted = mask.shuffled(span, mask.full(False))
+            wanted = self._opaque(mask.shuffled(span, mask.full(False)))
             return (self.address(buffer, index) + lowest).load(len(span), wanted).shuffled(places)
         return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
 
@@ -196,11 +198,23 @@ class Scope:
         if self.lanes == 1 and guard is not None:
             with self.f.when(guard, likely=True):
                 self.address(buffer, index).store(value)
-        elif self.lanes == 1 or self._lane_stride(buffer, index) == 1:
-            self.address(buffer, index).store(value, mask)
-        else:
+        elif self.lanes > 1 and self._lane_stride(buffer, index) != 1:
             mask = self.f.constant(True, BOOL) if mask is None else mask
             self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
+        elif guard is None and self._may_overrun(buffer):
+            self.address(buffer, index).store(value)
+        elif guard is None and isinstance(self._count, int):
+            self.address(buffer, index).store_first(self._count, value)
+        else:
+            self.address(buffer, index).store(value, mask and self._opaque(mask))
+
+    def _may_overrun(self, buffer: ir.Buffer) -> bool:
+        """A local buffer has room for a last vector to be whole, which is faster than a mask."""
+        return buffer.local and (self._row_lanes > 1 or buffer.spec.ndim == 1)
+
+    def _opaque(self, mask: Value) -> Value:
+        """LLVM 22 can turn an x86 masked load into a plain one if it knows some of the lanes."""
+        return mask ^ self._zero.differs(0)
 
     def _lane_stride(self, buffer: ir.Buffer, index: Size) -> Size | None:
         stride = self._stride(index)

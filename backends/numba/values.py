@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from llvmlite import ir
@@ -126,6 +126,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
     __mul__, __rmul__ = _arithmetic("fmul", "mul")
     __truediv__: Binary = _arithmetic("fdiv", "sdiv", "udiv")[0]
+    __rtruediv__: Binary = _arithmetic("fdiv", "sdiv", "udiv")[1]
     __floordiv__: Binary = _arithmetic("", "udiv")[0]
     __rfloordiv__: Binary = _arithmetic("", "udiv")[1]
     __mod__: Binary = _arithmetic("", "urem")[0]
@@ -234,11 +235,23 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fmuladd", a, b, c)
 
 
+@overload
+def lesser(a: Value, b: Operand) -> Value: ...
+@overload
+def lesser(a: Operand, b: Value) -> Value: ...
+@overload
+def lesser(a: Integer, b: Integer) -> Integer: ...
 def lesser(a: Any, b: Any) -> Any:
     """`a` if it is below `b`, and else `b`: so `b`, if either is NaN."""
     return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
 
 
+@overload
+def greater(a: Value, b: Operand) -> Value: ...
+@overload
+def greater(a: Operand, b: Value) -> Value: ...
+@overload
+def greater(a: Integer, b: Integer) -> Integer: ...
 def greater(a: Any, b: Any) -> Any:
     """`a` if it is above `b`, and else `b`: so `b`, if either is NaN."""
     return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
@@ -293,6 +306,14 @@ class Pointer:
             self.builder.store(value.raw, self.raw, align=self.dtype.itemsize)
         else:
             self._masked("store", self.raw, value.lanes, mask, value)
+
+    def store_first(self, count: int, value: Value) -> None:
+        """Stores a fixed number of lanes. Without AVX-512 a mask costs more than a few stores."""
+        done = 0
+        for size in (1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1):
+            part = value.lane(done) if size == 1 else value.shuffled(range(done, done + size))
+            (self + done).store(part)
+            done += size
 
     def gather(self, offsets: Value, mask: Value) -> Value:
         return self._masked("gather", self._addresses(offsets), offsets.lanes, mask)

@@ -31,7 +31,7 @@ class _Stage:
     """What follows the loop."""
 
     def statements(self) -> list[ir.Statement]:
-        body = (*self.checks, *self.stores)
+        body: tuple[ir.Check | ir.Store, ...] = (*self.checks, *self.stores)
         return [ir.Loop(self.axes, tuple(self.carried), body, self.ordered), *self.sorts]
 
 
