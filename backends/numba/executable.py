@@ -30,7 +30,7 @@ from graphcore.ir.ops.indexing import out_of_range
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot, aligned_empty
 
-MIN_SHARED_PROGRAM = 150_000
+MIN_SHARED_PROGRAM = 100_000
 """Below this many cycles a call stays on one thread: waking another takes about as long."""
 
 MIN_CHUNK = 6_000

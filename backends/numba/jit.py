@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import llvmlite
 import numba
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 from graphcore.backends.numba import cache as disk
@@ -25,6 +26,11 @@ _SIZE_BYTES = 8
 _loaded: dict[tuple[str, tuple[Any, ...]], tuple[int, Any]] = {}
 """JIT memory is never given back, so nothing is compiled twice."""
 _uncached = itertools.count()
+
+
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None:
+        """Left out: it takes a quarter of the time, and the module's passes do it all again."""
 
 
 def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
@@ -54,7 +60,7 @@ def source_of(description: str, emit: Emit) -> str:
 
 
 def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> Any:
-    library = codegen().create_library(name)
+    library = _Library(codegen(), name)
     library.enable_object_caching()
     module = library.create_ir_module(name)
     emit(module, name)

@@ -17,7 +17,6 @@ class Target:
     """The triple, the CPU and its features: code is reused only where all are the same."""
     vector_bytes: int
     registers: int
-    avx512: bool
     converts_halves: bool
     """Whether it converts float16 itself. If not, LLVM would call helpers that may be missing."""
 
@@ -41,6 +40,5 @@ def host() -> Target:
         f"{triple} {cpu} {listed}",
         vector_bytes=64 if avx512 else 32 if "avx2" in features else 16,
         registers=32 if avx512 or arm else 16,
-        avx512=avx512,
         converts_halves=arm or "f16c" in features,
     )

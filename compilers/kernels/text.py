@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -20,6 +21,7 @@ class _Writer:
         self._offsets = kernel.arguments
         self._buffers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
         self._buffers |= {buffer: f"local{at}" for at, buffer in enumerate(kernel.locals)}
+        self._numbers = itertools.count()
         self._names: dict[ir.Value | ir.Indirect, str] = {}
         given = (f"{self._buffers[b]}: {SHORT_NAMES[b.spec.dtype]}" for b in kernel.arguments)
         self._lines = [f"kernel({', '.join([*given, *map(str, kernel.symbols)])})"]
@@ -66,7 +68,7 @@ class _Writer:
                 self._names[value] = f"{SHORT_NAMES[value.dtype]}({'-' * signed_nan}{value.number})"
             elif value not in self._names:
                 line = f"{self._definition(value, indent)} : {SHORT_NAMES[value.dtype]}"
-                self._names[value] = f"%{len(self._names)}"
+                self._names[value] = f"%{next(self._numbers)}"
                 self._lines.append(f"{indent}{self._names[value]} = {line}")
 
     def _definition(self, value: ir.Value, indent: str) -> str:

@@ -1,0 +1,58 @@
+"""Measures the error of the float32 functions: `python -m benchmarks.accuracy [STRIDE]`.
+
+It tries every float32, or every STRIDEth, against the C library's float64 result.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+import graphcore as gx
+
+FUNCTIONS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf"),
+)
+BATCH = 1 << 20
+
+
+class Worst(NamedTuple):
+    ulp: float
+    at: float
+
+
+def worst_error(name: str, stride: int = 1) -> Worst:
+    """The largest error, in units of the last place. A wrong NaN or infinity counts as infinite."""
+    g = gx.Graph()
+    x, function = g.input("x", ("n",)), getattr(gx, name)
+    program = g.compile([function(x), function(x.astype("float64"))])
+    worst = Worst(0.0, 0.0)
+    for start in range(0, 1 << 32, BATCH * stride):
+        stop = min(start + BATCH * stride, 1 << 32)
+        values = np.arange(start, stop, stride, np.uint32).view(np.float32)
+        found, exact = program(values)
+        with np.errstate(all="ignore"):
+            nearest = exact.astype(np.float32)
+            errors = np.abs(found - exact) / np.spacing(np.minimum(np.abs(nearest), 3e38))
+        special = ~np.isfinite(errors)
+        if special.any():
+            errors[special] = np.inf
+            errors[special & ((found == nearest) | (np.isnan(found) & np.isnan(exact)))] = 0
+        at = errors.argmax()
+        worst = max(worst, Worst(float(errors[at]), float(values[at])), key=lambda each: each.ulp)
+    return worst
+
+
+def main() -> None:
+    stride = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+    print("| function | largest error, ulp | at |\n|---|---|---|")
+    for name in FUNCTIONS:
+        ulp, at = worst_error(name, stride)
+        print(f"| `{name}` | {ulp:.2f} | {at:.9g} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import graphcore as gx
+from benchmarks.accuracy import FUNCTIONS, worst_error
+from graphcore.ir import dtypes
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_within_four_ulp_across_the_whole_range(name):
+    assert worst_error(name, stride=8191).ulp <= 4
+
+
+def test_exp_of_what_cannot_be_positive():
+    g = gx.Graph()
+    x = g.input("x", ("n",))
+    data = np.float32([*np.linspace(-110, 110, 10_001), -0.0, np.inf, -np.inf, np.nan])
+    found = g.compile([gx.exp(-abs(x)), gx.exp(-x * x), gx.exp(x * x * -0.5)])(data)
+    for values, argument in zip(found, [-abs(data), -data * data, data * data * -0.5], strict=True):
+        np.testing.assert_allclose(values, np.exp(np.float64(argument)), rtol=3e-7, atol=3e-45)
+
+
+@pytest.mark.usefixtures("any_target")
+@pytest.mark.parametrize("dtype", [dtypes.FLOAT16, dtypes.BFLOAT16])
+def test_halves_convert_exactly(dtype):
+    g = gx.Graph()
+    half, single = g.input("half", ("n",), dtype), g.input("single", ("m",))
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        exact = every.astype(np.float32)
+        ties = exact[:-1] / 2 + exact[1:] / 2
+        near = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+        near = np.append(near, np.float32([65519, 65520, 3.4e38, 1e-45]))
+        wide, narrow = g.compile([half.astype("float32"), single.astype(dtype)])(
+            half=every, single=near
+        )
+        np.testing.assert_equal(wide, exact)
+        np.testing.assert_equal(narrow.astype(np.float32), near.astype(dtype).astype(np.float32))
+
+
+def test_a_float64_rounds_once_to_float16():
+    g = gx.Graph()
+    program = g.compile(g.input("x", (2,), "float64").astype("float16"))
+    assert program([1 + 2**-11 + 2**-40, 1 + 2**-11]).tolist() == [1 + 2**-10, 1]

@@ -1,0 +1,59 @@
+import numpy as np
+
+import graphcore as gx
+from graphcore import nn, optim
+from graphcore.compilers.kernels.schedule import schedule
+from graphcore.compilers.memory_plan import lifetimes
+
+
+def scheduled(g, outputs=(), updates=None):
+    passes = ["default", "fuse"]
+    return schedule(g.compile(outputs, updates=updates, backend="numpy", passes=passes).module)
+
+
+def written(plan, kernel):
+    return {plan.homes[store.buffer] for store in kernel.stores if not store.buffer.local}
+
+
+def test_an_elementwise_update_is_made_in_place():
+    g = gx.Graph()
+    x = g.state("x", np.ones(9, "float32"))
+    plan = scheduled(g, updates={x: x * 2})
+    assert [written(plan, kernel) for kernel in plan.kernels] == [set(plan.variables)]
+
+
+def test_an_update_that_reads_other_elements_is_copied_in_afterwards():
+    g = gx.Graph()
+    x = g.state("x", np.ones(9, "float32"))
+    plan = scheduled(g, updates={x: x + x[::-1]})
+    assert [kernel.ops for kernel in plan.kernels] == [("add",), ("copy",)]
+    assert len(lifetimes(plan)) == 1
+
+
+def test_updating_slices_costs_the_slices():
+    g = gx.Graph()
+    cache, row = g.state("cache", np.zeros((1000, 8), "float32")), g.input("row", (8,))
+    plan = scheduled(g, updates={cache: cache.at[g.dim("at")].set(row).at[0].set(-row)})
+    assert [[axis.extent for axis in kernel.rows] for kernel in plan.kernels] == [[8], [8]]
+    assert not lifetimes(plan)
+
+
+def test_no_variable_is_written_before_the_last_check():
+    g = gx.Graph()
+    count, table = g.state("count", np.zeros(3)), g.input("table", (5,))
+    picked = table[(gx.exp(table) @ g.ones((5, 2))).astype("int64")]
+    plan = scheduled(g, picked, {count: count + 1})
+    checks = [at for at, kernel in enumerate(plan.kernels) if kernel.failures]
+    [write] = [at for at, k in enumerate(plan.kernels) if written(plan, k) & set(plan.variables)]
+    assert max(checks) < write
+
+
+def test_a_training_step_updates_each_weight_in_the_matmul_of_its_gradient():
+    g = gx.Graph()
+    model = nn.Sequential(nn.Linear(g, 8, 16), nn.ReLU(), nn.Linear(g, 16, 4))
+    loss = nn.cross_entropy(model(g.input("x", ("n", 8))), g.input("y", ("n",), "int64"))
+    updates = optim.RMSprop(model.parameters()).step(gx.grad(loss, model.parameters()))
+    plan = scheduled(g, loss, updates)
+    writers = [kernel for kernel in plan.kernels if written(plan, kernel) & set(plan.variables)]
+    assert sorted(kernel.ops[0] for kernel in writers) == ["contract", "contract", "sum", "sum"]
+    assert all(written(plan, kernel) <= set(plan.variables) for kernel in writers)
