@@ -99,8 +99,10 @@ def _flat(g: Node, y: Node, *operands: Node) -> Cotangents:
 
 def _power(base: Array, exponent: Array) -> Array:
     if not dtypes.is_integer(base.dtype):
-        # Spread out, since NumPy takes a square root for a scalar 0.5, which differs at -inf.
-        return np.asarray(np.power(base, np.array(exponent, ndmin=1)).reshape(base.shape))
+        # Spread out, since NumPy takes a square root for a scalar 0.5, which differs at -inf. In
+        # float64, since its float32 power is an ulp out on some CPUs.
+        spread = np.array(exponent, np.float64, ndmin=1)
+        return np.asarray(np.power(base, spread).reshape(base.shape))
     reciprocal = np.where((base == 1) | (base == -1), np.power(base, exponent & 1), 0)
     return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
 
