@@ -21,6 +21,9 @@ Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], list[Array]]
 each of `module.variables`, applies the updates, and returns fresh arrays for `module.outputs`. If
 it raises, no variable has changed."""
 
+Timer: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], Sequence[float]]
+"""Runs one call as a `Runner` does, but gives the seconds that each kernel took."""
+
 
 @dataclass(frozen=True)
 class KernelInfo:
@@ -55,6 +58,13 @@ class Executable(Protocol):
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         """The memory that a call needs beyond its inputs, outputs and variables."""
         ...
+
+
+@runtime_checkable
+class Timed(Protocol):
+    """An executable that can be profiled."""
+
+    def timer(self, sizes: Mapping[str, int], /) -> Timer: ...
 
 
 @runtime_checkable

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphcore import arrays
-from graphcore.backend import Backend, KernelInfo, Runner, find_backend, thread_count
+from graphcore.backend import Backend, KernelInfo, Runner, Timed, find_backend, thread_count
 from graphcore.functions.operands import own_node
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import InputError, UsageError
+from graphcore.ir.errors import BackendError, InputError, UsageError
 from graphcore.passes import Pass, optimize, pipeline
+from graphcore.profiling import Profile, measure
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import Outputs, Updates, flatten, snapshot
 from graphcore.tensor import Tensor
@@ -85,6 +87,21 @@ class Program:
         given = self._given_dims(dims)
         sizes = solve_dims(self._state_extents(), {}) | given
         return self._executable.scratch_bytes(self._checked_dims(sizes))
+
+    def profile(self, /, *positional: Any, **named: Any) -> Profile:
+        """Times each kernel on these inputs, given as for a call. No variable changes."""
+        if not isinstance(executable := self._executable, Timed):
+            raise BackendError("profile: this program's backend cannot time its kernels")
+        named = self._by_name(positional, named) if positional else named
+        values = [self._converted(name, named) for name in self.inputs]
+
+        def timed() -> Profile:
+            timer = executable.timer(self._dims(values, self._extra(named)))
+            fed = values if self._fed is None else [values[at] for at in self._fed]
+            written = [node in self.module.updates for node in self.module.variables]
+            return measure(self.kernels, partial(timer, fed), self._slots, written)
+
+        return self.graph._lock.reading(timed)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs the program on inputs given by name, by position or in one mapping."""

@@ -49,6 +49,10 @@ class Slot:
         """Replaces the value by a copy of `array`."""
         self.array = aligned_copy(array)
 
+    def copy(self) -> Slot:
+        array = aligned_copy(self.array)
+        return Slot(lambda: array, self.trainable)
+
 
 class AccessLock:
     """Lets calls that read a graph's variables overlap, and runs one that writes them alone."""

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from graphcore.backend import KernelInfo, Runner
+from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.backends.numba import jit, runtime, scalar_calls
 from graphcore.backends.numba.contraction import as_contraction
-from graphcore.backends.numba.driver import ARENA, Entry, Table
-from graphcore.backends.numba.generator import Generator, Work, emit_kernel
+from graphcore.backends.numba.generator import Generator, emit_kernel
+from graphcore.backends.numba.layout import Code, Layout
 from graphcore.backends.numba.matmul import Matmul
 from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
 from graphcore.compilers import memory_plan
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.memory_plan import Lifetime, aligned
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import INT64, UINT64, Array
 from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
@@ -30,35 +28,11 @@ from graphcore.ir.ops.indexing import out_of_range
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot, aligned_empty
 
-MIN_SHARED_PROGRAM = 100_000
-"""Below this many cycles a call stays on one thread: waking another takes about as long."""
-
-MIN_CHUNK = 6_000
-"""The cycles below which a chunk costs more to hand over, with its data, than to do."""
-
-CHUNKS_PER_THREAD = 8
-"""So that a thread which is late or slow holds the others up for little."""
-
 MIN_ALIGNED_OUTPUT = 1 << 16
 """From this many bytes, aligned stores repay the time that aligning an output takes."""
 
 MAX_ELEMENTS = 1 << 60
 """No index into a tensor this large, stored or not, overflows 64 bits."""
-
-
-class _Code(NamedTuple):
-    generator: Generator
-    address: int
-
-
-class _Layout(NamedTuple):
-    """A call at some sizes."""
-
-    work: list[Work]
-    grains: list[int]
-    offsets: dict[Buffer, int]
-    workspaces: list[int]
-    nbytes: int
 
 
 class NativeProgram:
@@ -68,9 +42,9 @@ class NativeProgram:
         self._largest = {node.spec.size: node for node in module.nodes}
         self._lifetimes = memory_plan.lifetimes(self._schedule)
         self._arenas: list[Array] = []
-        self._codes: list[_Code] = []
+        self._codes: list[Code] = []
         self.kernels: list[KernelInfo] = []
-        shared: dict[tuple[object, ...], _Code] = {}
+        shared: dict[tuple[object, ...], Code] = {}
         for kernel in self._schedule.kernels:
             text = format_kernel(kernel)
             users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
@@ -78,34 +52,19 @@ class NativeProgram:
             if (text, *links) not in shared:
                 generator = _generator(kernel)
                 emit = partial(emit_kernel, generator)
-                shared[text, *links] = _Code(generator, jit.address_of(text, emit, links))
+                shared[text, *links] = Code(generator, jit.address_of(text, emit, links))
             self._codes.append(shared[text, *links])
             source = partial(jit.source_of, text, partial(emit_kernel, self._codes[-1].generator))
             self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
         self._drive = runtime.native_driver()
 
-        plan = self._schedule
-        self._arrays = [*plan.inputs, *plan.variables, *plan.outputs]
-        self._status_words = 1 + max((len(k.failures) for k in plan.kernels), default=0)
-        self._header = aligned(
-            (self._status_words + ARENA + 1 + len(self._arrays)) * INT64.itemsize
-        )
-
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
-        return self._layout(sizes).nbytes
+        return self._layout(sizes).scratch_bytes
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        layout = self._layout(sizes)
-        table = self._table(layout, sizes)
-        shared = any(
-            grain < work.units for grain, work in zip(layout.grains, layout.work, strict=True)
-        )
-        threads, nbytes = self._threads if shared else 0, self._header + layout.nbytes
-        makers = []
-        for spec in self._schedule.outputs.values():
-            large = dims.evaluate(spec.nbytes, sizes) >= MIN_ALIGNED_OUTPUT
-            shape = resolve_shape(spec.shape, sizes)
-            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
+        layout, makers = self._layout(sizes), self._output_makers(sizes)
+        table = layout.table(range(len(self._codes)))
+        threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
         arenas, drive, resized = self._arenas, self._drive, self._schedule.resized[::-1]
 
         def run(
@@ -129,58 +88,41 @@ class NativeProgram:
         start = runtime.address(table)
         return run
 
-    def _layout(self, sizes: Mapping[str, int]) -> _Layout:
+    def timer(self, sizes: Mapping[str, int], /) -> Timer:
+        """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
+        layout = self._layout(sizes)
+        tables = [layout.table([]), *(layout.table([at]) for at in range(len(self._codes)))]
+        arena = aligned_empty((layout.arena_bytes,), BYTE)
+        outputs = [make() for make in self._output_makers(sizes)]
+
+        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            pool = runtime.pool(layout.threads) if layout.threads > 1 else 0
+            starts, seconds = list(map(runtime.address, tables)), list[float]()
+            self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
+            for at, start in enumerate(starts, -1):
+                began = time.perf_counter()
+                failed = self._drive(start, arrays, pool)
+                seconds.append(time.perf_counter() - began)
+                if failed:
+                    raise _failure(self._schedule.kernels[at], arena, sizes)
+            return [max(each - seconds[0], 0) for each in seconds[1:]]
+
+        return run
+
+    def _layout(self, sizes: Mapping[str, int]) -> Layout:
         for size, node in self._largest.items():
             if dims.evaluate(size, sizes) > MAX_ELEMENTS:
                 raise ShapeError(f"{node.op.name}: {node.spec} has too many elements", node.source)
-        threads = self._threads
-        work = [code.generator.work(sizes, 1) for code in self._codes]
-        if sum(each.cycles for each in work) < MIN_SHARED_PROGRAM:
-            threads = 1
-        grains = []
-        for at, code in enumerate(self._codes):
-            chunks = min(int(work[at].cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
-            chunks = chunks - chunks % threads if chunks > threads else chunks
-            if threads > 1 and chunks > 1:
-                work[at] = code.generator.work(sizes, threads)
-            grains.append(math.ceil(work[at].units / (max(chunks, 1) if threads > 1 else 1)))
+        return Layout(self._schedule, self._lifetimes, self._codes, sizes, self._threads)
 
-        spans = [*self._lifetimes.values(), *(Lifetime(at, at) for at in range(len(work)))]
-        nbytes = [dims.evaluate(buffer.spec.nbytes, sizes) for buffer in self._lifetimes]
-        for each, grain in zip(work, grains, strict=True):
-            nbytes.append(aligned(each.workspace) * (threads if grain < each.units else 1))
-        plan = memory_plan.plan_memory(spans, nbytes)
-        offsets = [self._header + offset for offset in plan.offsets]
-        scratch = dict(zip(self._lifetimes, offsets, strict=False))
-        return _Layout(work, grains, scratch, offsets[len(scratch) :], plan.nbytes)
-
-    def _table(self, layout: _Layout, sizes: Mapping[str, int]) -> Array:
-        plan = self._schedule
-        places = {buffer: (ARENA, offset) for buffer, offset in layout.offsets.items()}
-        places |= {buffer: (ARENA + 1 + at, 0) for at, buffer in enumerate(self._arrays)}
-        places |= {buffer: (0, runtime.address(array)) for buffer, array in plan.constants.items()}
-        head = {
-            Table.KERNELS: len(plan.kernels),
-            Table.ARRAYS: 1 + len(self._arrays),
-            Table.BASES_OFFSET: self._status_words,
-        }
-        table = [head[field] for field in sorted(head)]
-        for at, kernel in enumerate(plan.kernels):
-            work, words = layout.work[at], [ARENA, 0]
-            for buffer, shift in kernel.arguments.items():
-                base, offset = places[plan.homes[buffer]]
-                words += base, offset + shift * buffer.spec.dtype.itemsize
-            words += *(sizes[symbol.name] for symbol in kernel.symbols), *work.settings
-            entry = {
-                Entry.LENGTH: Entry.WORDS + len(words),
-                Entry.FUNCTION: self._codes[at].address,
-                Entry.UNITS: work.units,
-                Entry.GRAIN: layout.grains[at],
-                Entry.WORKSPACE: layout.workspaces[at],
-                Entry.WORKSPACE_PITCH: aligned(work.workspace),
-            }
-            table += *(entry[field] for field in sorted(entry)), *words
-        return np.array(table, INT64)
+    def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
+        makers: list[Callable[[], Array]] = []
+        for spec in self._schedule.outputs.values():
+            large = dims.evaluate(spec.nbytes, sizes) >= MIN_ALIGNED_OUTPUT
+            shape = resolve_shape(spec.shape, sizes)
+            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
+        return makers
 
 
 def _generator(kernel: Kernel) -> Generator:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from graphcore.backend import KernelInfo, Runner
+from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.ir import Module, Node, dims
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
@@ -42,6 +43,14 @@ class Interpreter:
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         return partial(self._run, sizes)
 
+    def timer(self, sizes: Mapping[str, int], /) -> Timer:
+        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+            seconds: list[float] = []
+            self._run(sizes, inputs, slots, seconds)
+            return seconds
+
+        return run
+
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         live = peak = 0
         results = set(self._module.results)
@@ -52,17 +61,24 @@ class Interpreter:
         return peak
 
     def _run(
-        self, sizes: Mapping[str, int], inputs: Sequence[Array], slots: Sequence[Slot]
+        self,
+        sizes: Mapping[str, int],
+        inputs: Sequence[Array],
+        slots: Sequence[Slot],
+        seconds: list[float] | None = None,
     ) -> list[Array]:
         module = self._module
         slot_of = dict(zip(self._variables, slots, strict=True))
         values = dict(zip(module.inputs, inputs, strict=True))
         values |= {variable: slot.array for variable, slot in slot_of.items()}
         for node in self._steps:
+            began = time.perf_counter()
             try:
                 values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
             except GraphError as error:
                 raise type(error)(error.message, node.source) from error.__cause__
+            if seconds is not None and node.operands:
+                seconds.append(time.perf_counter() - began)
             for freed in self._freed[node]:
                 del values[freed]
         outputs = [np.array(values[node], order="C") for node in module.outputs]

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from graphcore.backends.numba import executable, jit, target
+from graphcore.backends.numba import jit, layout, target
 
 SHAPES = {
     "host": {},
@@ -30,5 +30,5 @@ def any_target(request, monkeypatch):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares out even the smallest kernel."""
-    monkeypatch.setattr(executable, "MIN_SHARED_PROGRAM", 0)
-    monkeypatch.setattr(executable, "MIN_CHUNK", 1)
+    monkeypatch.setattr(layout, "MIN_SHARED_PROGRAM", 0)
+    monkeypatch.setattr(layout, "MIN_CHUNK", 1)
