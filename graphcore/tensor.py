@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 from graphcore import arrays
 from graphcore.ir import Node, Shape, Size, TensorSpec, ops
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.errors import DTypeError, GraphError, InputError, UsageError
 from graphcore.signature import Extent, solve_dims
 from graphcore.variables import Slot
 
@@ -31,6 +31,10 @@ def _method(name: str) -> Callable[..., Tensor]:
 def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tensor, Any], Tensor]]:
     forward = _method(name)
     return forward, lambda self, other: forward(other, self)
+
+
+class NoSuchAttributeError(GraphError, AttributeError):
+    """A tensor lacks a method or a property."""
 
 
 class Tensor:
@@ -73,9 +77,16 @@ class Tensor:
         """The name of an input or of a variable."""
         return self.node.attrs.get("name")
 
-    def eval(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Array:
-        """Computes this tensor now, on the reference backend. No variable changes."""
-        return self.graph._evaluate(self, {**(inputs or {}), **named})
+    def eval(self, inputs: Any = None, /, **named: Any) -> Array:
+        """Computes this tensor now, on the reference backend. No variable changes.
+
+        Inputs are given by name or in a mapping. A lone one may be given by position.
+        """
+        if inputs is None or isinstance(inputs, Mapping):
+            inputs = {**(inputs or {}), **named}
+        elif named:
+            raise InputError("eval: give a lone input by position, or else all of them by name")
+        return self.graph._evaluate(self, inputs)
 
     def get(self) -> Array:
         """A copy of this variable's value."""
@@ -110,6 +121,12 @@ class Tensor:
     __lt__, __gt__ = _method("less"), _method("greater")
     __le__, __ge__ = _method("less_equal"), _method("greater_equal")
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
 
     def __pos__(self) -> Tensor:
         return self
@@ -187,6 +204,25 @@ class Tensor:
 
     __float__ = __int__ = __array__
 
+    def __format__(self, spec: str) -> str:
+        return self.__array__() if spec[-1:] in tuple("defg%") else format(str(self), spec)
+
+    def __copy__(self) -> Tensor:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError(
+            f"{self} is a part of its graph, so it cannot be pickled or deep-copied; "
+            "build another, and move a variable's value with `.get()` and `.set(array)`"
+        )
+
+    if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            ours = f"gx.{name}(x)" if name in functions.__all__ else spellings.METHODS.get(name)
+            advice = f"; use {ours}" if ours else ""
+            raise NoSuchAttributeError(f"a tensor has no attribute {name!r}{advice}")
+
 
 class TensorList(list[Tensor]):
     """A list that finds tensors by identity, since their `==` is elementwise."""
@@ -202,3 +238,4 @@ class TensorList(list[Tensor]):
 
 
 from graphcore import functions  # noqa: E402
+from graphcore.functions import spellings  # noqa: E402

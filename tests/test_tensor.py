@@ -1,4 +1,6 @@
+import copy
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -72,3 +74,39 @@ def test_get_and_set_copy():
     assert (v * 2).eval().tolist() == [4, 6]
     with refused(ValueError, r"variable 'v' must be f32\[2\], but has the shape \[3\]"):
         v.set([1, 2, 3])
+
+
+def test_divmod():
+    cases = [lambda xp, x: xp.stack(divmod(x, -4)), lambda xp, x: xp.stack(divmod(7, x))]
+    agree("numpy", cases, ("n",), dtype="int64")
+
+
+def test_eval_takes_a_lone_input_by_position():
+    x = gx.Graph().input("x", ("n",))
+    assert (x * 2).eval(np.arange(3)).tolist() == [0, 2, 4]
+    with refused(TypeError, "eval: give a lone input by position"):
+        x.eval([1], n=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("exp", r"; use gx.exp\(x\)"), ("unsqueeze", "; use gx.expand_dims"), ("nonsense", "\n")],
+)
+def test_a_missing_method_says_what_to_use(name, advice):
+    with refused(AttributeError, f"a tensor has no attribute '{name}'{advice}"):
+        getattr(gx.Graph().ones(2), name)
+
+
+def test_does_not_format_as_a_number():
+    x = gx.Graph().ones(())
+    assert f"{x:>40}" == str(x).rjust(40)
+    with refused(TypeError, "a tensor has no value"):
+        format(x, ".3f")
+
+
+def test_cannot_be_copied_out_of_its_graph():
+    w = gx.Graph().parameter("w", [1.0])
+    assert copy.copy(w) is w
+    for duplicate in copy.deepcopy, pickle.dumps:
+        with pytest.raises(gx.DTypeError, match="cannot be pickled or deep-copied"):
+            duplicate({"weight": w})

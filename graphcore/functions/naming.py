@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from graphcore.ir.errors import GraphError, UsageError
+from graphcore.functions import spellings
+from graphcore.ir.errors import DTypeError, GraphError, UsageError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -35,6 +37,26 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
             raise
         except OverflowError:
             raise UsageError(f"{name}: an argument is too large for any dtype") from None
+        except TypeError:
+            if complaint := _wrong_arguments(function, arguments, keywords):
+                raise DTypeError(f"{name}: {complaint}") from None
+            raise
 
     call.__name__ = call.__qualname__ = name
     return call
+
+
+def _wrong_arguments(
+    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> str | None:
+    """Why a call does not fit the function's signature, if it does not."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        known = [name for name in signature.parameters if name != "self"]
+        for keyword in keywords:
+            if keyword not in known and (ours := spellings.ARGUMENTS.get(keyword)) in known:
+                return f"`{keyword}` is called `{ours}` here"
+        return f"{error}; its arguments are {', '.join(known)}"
+    return None

@@ -21,10 +21,13 @@ Operand: TypeAlias = Any
 
 def graph_of(op: str, operands: Iterable[Operand]) -> Graph:
     """The graph of the first tensor among `operands`."""
+    kinds = []
     for operand in operands:
         if isinstance(operand, Tensor):
             return operand.graph
-    raise DTypeError(f"{op}: needs a tensor; `g.constant` makes one of an array")
+        kinds.append(type(operand).__name__)
+    found = f", not {' or '.join(dict.fromkeys(kinds))}" if kinds else ""
+    raise DTypeError(f"{op}: needs a tensor{found}; `g.constant` makes one of an array or a dim")
 
 
 def own_node(graph: Graph, tensor: Tensor, op: str) -> Node:

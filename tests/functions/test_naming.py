@@ -7,6 +7,8 @@ import pytest
 
 import graphcore as gx
 from graphcore import functions, nn
+from graphcore.functions.naming import operation
+from tests.functions.oracle import refused
 
 PUBLIC = {name: getattr(module, name) for module in (functions, nn) for name in module.__all__}
 PUBLIC = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
@@ -87,3 +89,24 @@ def test_odd_arguments(name):
             except Exception as error:
                 faults.append((parameter, value, error))
     assert not faults, "\n".join(f"{p}={v!r:.30}: {e!r:.100}" for p, v, e in faults)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: x.sum(dim=1), "sum: `dim` is called `axis` here"),
+        (lambda x: nn.softmax(x, dim=1), "softmax: `dim` is called `axis` here"),
+        (lambda x: gx.exp(x, dim=1), "exp: .* keyword argument 'dim'; its arguments are x\n"),
+        (lambda x: gx.maximum(x), "maximum: missing .* 'b'; its arguments are a, b\n"),
+        (lambda x: x.graph.normal(2, std=1), "normal: .*; its arguments are shape, dtype\n"),
+    ],
+)
+def test_arguments_that_do_not_fit_the_signature(call, message):
+    with refused(TypeError, message):
+        call(gx.Graph().ones((2, 3)))
+
+
+def test_a_type_error_from_inside_is_not_blamed_on_the_call():
+    with pytest.raises(TypeError, match="has no len") as caught:
+        operation(lambda x: len(x))(1)
+    assert not isinstance(caught.value, gx.GraphError)
