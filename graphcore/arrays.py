@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import numpy as np
 
 from graphcore.ir import dtypes
-from graphcore.ir.dtypes import BOOL, FLOAT32, INT64, Array, DType
+from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT32, INT64, Array, DType
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 
 DEFAULT_DTYPES = BOOL, INT64, FLOAT32
 """What Python's own numbers become, by `dtypes.rank`."""
+
+_DLPACK_UINT, _DLPACK_BFLOAT = 1, 4
+
+
+class _DLTensor(ctypes.Structure):
+    """DLPack's struct of that name, as far as its dtype."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+    )
+
+
+_capsule_tensor = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Bfloat16Bits:
+    """A DLPack producer of bfloat16, relabelled as uint16, since NumPy cannot import the former."""
+
+    def __init__(self, producer: Any) -> None:
+        self._capsule = producer.__dlpack__()
+        self.__dlpack_device__ = producer.__dlpack_device__
+        tensor = _capsule_tensor(self._capsule, b"dltensor").contents
+        if (tensor.code, tensor.bits) != (_DLPACK_BFLOAT, 16):
+            raise BufferError("its dtype is not the bfloat16 that it claims")
+        tensor.code = _DLPACK_UINT
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        return self._capsule
+
+
+def _from_dlpack(producer: Any) -> Array:
+    if str(getattr(producer, "dtype", "")).endswith("bfloat16"):
+        return np.from_dlpack(_Bfloat16Bits(producer)).view(BFLOAT16)
+    return np.from_dlpack(producer)
 
 
 def read_array(value: Any, what: str) -> Array:
     """`value` as an array of a supported dtype. `what` names it in errors."""
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-        array = np.from_dlpack(value) if foreign else np.asarray(value)
+        array = _from_dlpack(value) if foreign else np.asarray(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         reason = error.message if isinstance(error, GraphError) else error
         raise DTypeError(f"{what} cannot be read as an array: {reason}") from None
@@ -42,15 +83,25 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def fit(value: Any, dtype: DType, what: str) -> Array:
     """`value` in `dtype`. Floats may round, but nothing is truncated or wraps around."""
     array = read_array(value, what)
+    if isinstance(value, list | tuple) and dtypes.is_integer(dtype) and array.dtype.kind == "f":
+        # NumPy makes floats of a list whose integers lie on both sides of 2**63.
+        exact = np.array(value, object)
+        if all(isinstance(item, int | np.integer) for item in exact.flat):
+            _check_range(exact, dtype, what)
+            return exact.astype(dtype)
     if array.dtype != dtype and array.size:
         if dtypes.rank(array.dtype) > dtypes.rank(dtype):
             raise DTypeError(f"{what} must be {dtype}, but is {array.dtype}")
         if dtypes.is_integer(dtype) and not np.can_cast(array.dtype, dtype):
-            low, high = dtypes.extremes(dtype)
-            for extreme in int(array.min()), int(array.max()):
-                if not low <= extreme <= high:
-                    raise UsageError(f"{what} holds {extreme}, which does not fit in {dtype}")
+            _check_range(array, dtype, what)
     return array if array.dtype == dtype else dtypes.convert(array, dtype)
+
+
+def _check_range(integers: Array, dtype: DType, what: str) -> None:
+    low, high = dtypes.extremes(dtype)
+    for extreme in int(integers.min(initial=0)), int(integers.max(initial=0)):
+        if not low <= extreme <= high:
+            raise UsageError(f"{what} holds {extreme}, which does not fit in {dtype}")
 
 
 def as_array(value: Any, dtype: Any, what: str) -> Array:

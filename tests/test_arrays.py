@@ -40,3 +40,10 @@ def test_fit_truncates_and_wraps_nothing(value, dtype, error, message):
 @pytest.mark.parametrize("value", [3, [], [[], []], [(1, 2)], [np.ones((2, 3))], np.ones((0, 2))])
 def test_shape_of(value):
     assert arrays.shape_of(value) == np.shape(value)
+
+
+def test_a_list_of_integers_on_both_sides_of_the_int64_range_stays_exact():
+    values = [[1, 2**64 - 1]]
+    assert arrays.fit(values, as_dtype("uint64"), "x").tolist() == values
+    with pytest.raises(UsageError, match="x holds 18446744073709551615"):
+        arrays.fit(values, as_dtype("int64"), "x")
