@@ -41,6 +41,7 @@ from graphcore.functions.elementwise import (
     log1p,
     log2,
     log10,
+    logaddexp,
     logical_and,
     logical_not,
     logical_or,
@@ -73,6 +74,7 @@ from graphcore.functions.gathering import one_hot, take, take_along_axis
 from graphcore.functions.joining import concatenate, split, stack
 from graphcore.functions.padding import pad
 from graphcore.functions.rearranging import (
+    diagonal,
     flip,
     repeat,
     roll,
@@ -96,7 +98,7 @@ from graphcore.functions.reductions import (
     sum,
     var,
 )
-from graphcore.functions.scans import cummax, cummin, cumprod, cumsum
+from graphcore.functions.scans import cummax, cummin, cumprod, cumsum, diff
 from graphcore.functions.shapes import (
     broadcast_to,
     expand_dims,
@@ -138,6 +140,8 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "diagonal",
+    "diff",
     "divide",
     "dot",
     "einsum",
@@ -164,6 +168,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",

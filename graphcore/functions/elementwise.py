@@ -125,6 +125,14 @@ def _power(base: Node, exponent: Node) -> Node:
     return ops.sqrt(base) if fixed == 0.5 else ops.power(base, exponent)
 
 
+@rounded_once
+def _logaddexp(a: Node, b: Node) -> Node:
+    # Choosing by one comparison, not by `maximum` and `abs`, keeps every derivative right at a tie.
+    high, low = ops.where(a > b, a, b), ops.where(a > b, b, a)
+    same_infinity = ops.equal(a, b) & ops.equal(ops.abs_(a), np.inf)
+    return high + ops.log1p(ops.exp(ops.where(same_infinity, 0, low - high)))
+
+
 add = _binary("add", _for_bools(ops.or_, ops.add))
 subtract = _binary("subtract", ops.sub)
 multiply = _binary("multiply", _for_bools(ops.and_, ops.mul))
@@ -135,6 +143,7 @@ remainder = _binary("remainder", ops.mod, _numeric)
 power = _binary("power", _power, _numeric)
 maximum = _binary("maximum", ops.maximum)
 minimum = _binary("minimum", ops.minimum)
+logaddexp = _binary("logaddexp", _logaddexp, floating)
 arctan2 = _binary("arctan2", ops.atan2, floating)
 
 negative = _unary("negative", ops.neg)

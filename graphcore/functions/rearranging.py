@@ -122,6 +122,19 @@ def triu(x: Tensor, k: Any = 0) -> Tensor:
 
 
 @operation
+def diagonal(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements at `i` on `axis1` and `i + offset` on `axis2`, along a new last axis."""
+    node, offset = unwrap("diagonal", x), size_of("diagonal", "the offset", offset)
+    axes = many_axes("diagonal", node, (axis1, axis2))
+    starts = dims.maximum(-offset, 0), dims.maximum(offset, 0)
+    rows, columns = (x.shape[axis] - start for axis, start in zip(axes, starts, strict=True))
+    shape = (dims.maximum(dims.minimum(rows, columns), 0),)
+    positions = (ops.iota(shape=shape, axis=0) + size_filled(shape, start) for start in starts)
+    node = ops.gather(node, *positions, axes=axes)
+    return x.graph._wrap(ops.permuted(node, [*range(1, node.ndim), 0]))
+
+
+@operation
 def sliding_window_view(x: Tensor, window_shape: Any, axis: Axes = None) -> Tensor:
     """Every window of `window_shape` over `axis`. A window's own axes come last."""
     op = "sliding_window_view"

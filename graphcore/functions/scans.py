@@ -1,14 +1,15 @@
-"""Running totals along an axis. With no `axis`, they run over `x` flattened, as in NumPy."""
+"""Running totals along an axis (or over `x` flattened, as in NumPy), and differences."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import or_flattened
+from graphcore.functions.arguments import integer, one_axis, or_flattened
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import unwrap
 from graphcore.functions.reductions import accumulated
-from graphcore.ir import Node, ops
+from graphcore.ir import Node, dims, ops
+from graphcore.ir.dtypes import BOOL
 from graphcore.tensor import Tensor
 
 
@@ -42,4 +43,19 @@ def cummax(x: Tensor, axis: int | None = None) -> Tensor:
 def cummin(x: Tensor, axis: int | None = None) -> Tensor:
     """The least element so far; NaN from the first NaN on."""
     node = _scan(ops.cummin, unwrap("cummin", x), axis)
+    return x.graph._wrap(node)
+
+
+@operation
+def diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
+    """Each element less the one before it, `n` times over. Of bools, whether the two differ."""
+    node = unwrap("diff", x)
+    axis = one_axis("diff", node, axis)
+    for order in range(1, integer("diff", "n", n, 0) + 1):
+        length = dims.maximum(x.shape[axis] - order, 0)
+        later = ops.sliced(node, axis, node.shape[axis] - length, length)
+        earlier = ops.sliced(node, axis, 0, length)
+        node = ops.xor(later, earlier) if x.dtype == BOOL else later - earlier
+        if length == 0:
+            break
     return x.graph._wrap(node)

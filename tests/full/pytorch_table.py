@@ -74,7 +74,7 @@ for name in ["abs", "sign", "floor", "ceil", "trunc", "round", "square", "negati
     alike(name, TIES)
 for name in ["isnan", "isinf", "isfinite"]:
     alike(name, [special])
-for name in ["add", "subtract", "multiply", "divide", "arctan2", "remainder"]:
+for name in ["add", "subtract", "multiply", "divide", "arctan2", "remainder", "logaddexp"]:
     alike(name, [normal(3, 1), normal(19)])
 for name in ["maximum", "minimum", "not_equal", "less", "less_equal", "greater", "greater_equal"]:
     alike(name, [kinked(3, 1), kinked(19)])
@@ -138,6 +138,8 @@ case("top_k", X, lambda x: x.topk(2, 0, False).indices, lambda f, x: f(x, 2, 0, 
 for name in ["ravel", "zeros_like", "ones_like"]:
     alike(name, CUBE)
 alike("full_like", X, 2.5)
+alike("diagonal", CUBE, -1, 2, 0)
+alike("diff", CUBE, 2, 1)
 alike("reshape", CUBE, (2, -1, 3))
 alike("transpose", CUBE, (2, 0, 1), torch_name="permute")
 alike("swapaxes", CUBE, 0, -1)

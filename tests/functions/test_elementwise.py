@@ -51,7 +51,7 @@ def test_unary_gradients(backend):
     differentiates(backend, cases, ("n",), prepare=lambda x: [np.array([0.2, 0.45, 0.8])])
 
 
-BINARY = by_name(ARITHMETIC, COMPARISONS, LOGIC, "divide", "power", "arctan2")
+BINARY = by_name(ARITHMETIC, COMPARISONS, LOGIC, "divide", "power", "arctan2", "logaddexp")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -180,3 +180,10 @@ def test_a_dim_never_broadcasts_at_a_call(backend):
     assert program(a=[1, 2], b=[3, 4]).tolist() == [4, 6]
     with refused(ValueError, "add: .*m = 1, n = 2"):
         program(a=[1, 2], b=[3])
+
+
+def test_logaddexp_does_not_overflow_and_is_smooth_at_a_tie(backend):
+    a, b = [1e3, -1e3, np.inf, -np.inf, np.inf], [1e3, 0, np.inf, -np.inf, -np.inf]
+    assert_close(compute(backend, gx.logaddexp, a, b), np.logaddexp(a, b))
+    pairs = [np.array([0.0, 2, -1]), np.array([0.0, -1, 2])]
+    differentiates(backend, by_name("logaddexp"), ("n",), ("n",), prepare=lambda a, b: pairs)

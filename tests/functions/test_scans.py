@@ -8,6 +8,8 @@ CASES = [
     lambda xp, x: x.cumsum(),
     lambda xp, x: x.cumsum(0),
     lambda xp, x: x.cumprod(-1),
+    lambda xp, x: xp.diff(x),
+    lambda xp, x: xp.diff(x, 2, 0),
     (lambda x: gx.cummax(x, 1), lambda x: np.maximum.accumulate(x, 1)),
     (lambda x: gx.cummin(x, 0), lambda x: np.minimum.accumulate(x, 0)),
 ]
