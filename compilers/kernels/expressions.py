@@ -144,9 +144,9 @@ def flat(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     return offset
 
 
-def load(buffer: ir.Buffer, index: Index, guard: Guard = None) -> Value:
-    offset = flat(index, buffer.spec.shape)
-    return ir.Load(buffer.spec.dtype, buffer, index=offset, operands=(guard,) if guard else ())
+def load(buffer: ir.Buffer, index: Index, guard: Guard = None, rereads: bool = False) -> Value:
+    offset, operands = flat(index, buffer.spec.shape), (guard,) if guard else ()
+    return ir.Load(buffer.spec.dtype, buffer, rereads, index=offset, operands=operands)
 
 
 def store(buffer: ir.Buffer, index: Index, value: Value) -> ir.Store:

@@ -89,9 +89,11 @@ class Load(Value):
     """The element at `index`. With a guard as its operand: 0, and no access, where that fails."""
 
     buffer: Buffer
+    rereads: bool = False
+    """Whether an earlier statement of its row stores the element, so it cannot be read sooner."""
 
     def _marks(self) -> Iterable[Unknown]:
-        return (ROW,) if self.buffer.local else ()
+        return (ROW,) if self.rereads or self.buffer.local else ()
 
 
 @dataclass(frozen=True, eq=False)

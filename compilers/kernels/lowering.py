@@ -128,7 +128,7 @@ class _Lowering:
         if result.stage is None or index == result.index:
             return result.value
         if node in self._buffers:
-            return e.load(self._buffers[node], index, guard)
+            return e.load(self._buffers[node], index, guard, rereads=True)
         swept = accesses.swept_loops(node, result.rows)
         if result.spill is None:
             result.spill = _local([node.shape[at] for at in swept], node)

@@ -52,6 +52,15 @@ def test_a_softmax_written_by_hand_is_one_kernel():
     assert len(matches(softmax, ("b", 3, "n"), b=[0, 2], n=[1, 45]).kernels) == 1
 
 
+@pytest.mark.parametrize("shape", [(32,), (1, "m"), ("n", 9)])
+def test_a_result_is_not_read_back_before_it_is_stored(shape):
+    def outputs(x):
+        y = x + x.sum(-1, keepdims=True)
+        return [y, y[..., 3] * 2, y - y[..., -1, None]]
+
+    matches(outputs, shape, n=[1, 19], m=[21])
+
+
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_a_long_sum_does_not_drift(axis):
     g = gx.Graph()
