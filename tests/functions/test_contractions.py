@@ -68,6 +68,14 @@ def test_an_inner_size_of_one_does_not_broadcast(backend):
             program(a=[[1], [2]], b=np.ones((rows, 3)))
 
 
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_sum_of_negative_zeros_is_zero(backend, depth):
+    g = gx.Graph()
+    a, b = g.input("a", (2, depth)), g.input("b", (depth, 2))
+    found = g.compile(a @ b, backend=backend)(a=-np.ones(a.shape), b=np.zeros(b.shape))
+    assert not np.signbit(found).any()
+
+
 def test_bad_products():
     g = gx.Graph()
     x = g.input("x", ("batch", 64))

@@ -47,7 +47,8 @@ def contract(a: TensorSpec, b: TensorSpec, *, subscripts: str) -> TensorSpec:
 
 @contract.evaluation
 def _(a: Array, b: Array, *, subscripts: str) -> Array:
-    return np.asarray(np.einsum(subscripts, widened(a), widened(b), optimize=a.size * b.size > 0))
+    total = np.einsum(subscripts, widened(a), widened(b), optimize=a.size * b.size > 0)
+    return np.asarray(total + 0)  # A sum starts from 0.0, but einsum may hand on a lone -0.0.
 
 
 @contract.derivative
