@@ -162,6 +162,12 @@ class _Scheduler:
         """Whether the kernel reads of `variable` just the element that it is about to replace."""
         read = {load.index for load in kernel.loads if load.buffer is variable}
         stores = [store for store in kernel.stores if self._home(store.buffer) is value]
+        for at, loop in enumerate(kernel.body):
+            # A loop of one step has no axis in its index, so a later statement may have the same.
+            if isinstance(loop, ir.Loop) and any(store in loop.body for store in stores):
+                later = ir.reachable(ir.needs(kernel.body[at + 1 :]), through_folds=False)
+                if any(isinstance(x, ir.Load) and x.buffer is variable for x in later):
+                    return False
         return not read or all(read == {store.index} and not store.guard for store in stores)
 
     def _after_readers(self, variable: Buffer, writer: Kernel) -> None:

@@ -30,6 +30,14 @@ def test_an_update_that_reads_other_elements_is_copied_in_afterwards():
     assert len(lifetimes(plan)) == 1
 
 
+def test_a_loop_of_one_step_does_not_overwrite_what_its_row_has_yet_to_read():
+    g = gx.Graph()
+    old = g.state("old", np.array([[1], [2]], "float32"))
+    new = gx.cumsum(g.input("x", (2, 1)), 1)
+    change = g.compile(new - old, updates={old: new})([[10], [30]])
+    assert (change.tolist(), old.get().tolist()) == ([[9], [28]], [[10], [30]])
+
+
 def test_updating_slices_costs_the_slices():
     g = gx.Graph()
     cache, row = g.state("cache", np.zeros((1000, 8), "float32")), g.input("row", (8,))
