@@ -4,8 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 # Passed on to the target's command, as in `make demo ARGS="--backend numpy"`.
 ARGS ?=
-# How many random graphs `make fuzz` tries.
+# How many random graphs `make fuzz` tries, and the seed that fixes them.
 GRAPHS ?= 5000
+SEED ?= 1
 
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -n auto
@@ -32,7 +33,7 @@ ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
 endif
 
 fuzz: $(VENV)/.has-test ## check many random graphs
-	$(PYTEST) tests/fuzz --graphs=$(GRAPHS) $(ARGS)
+	@$(RUN) -m tests.fuzz --graphs $(GRAPHS) --seed $(SEED) $(ARGS)
 
 lint: $(VENV)/.has-lint ## check style, types and the direction of imports
 	$(RUN) -m ruff check .

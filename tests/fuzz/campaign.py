@@ -1,0 +1,88 @@
+"""The long run: shards of random graphs, each in a process of its own, and the report on them.
+
+JIT memory is never given back, so no one process could take them all. And a kernel that crashes
+its process is then a finding like any other.
+"""
+
+import faulthandler
+import multiprocessing
+import os
+import tempfile
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from tests.fuzz import hits
+from tests.fuzz.checks import tally
+from tests.fuzz.failures import report
+from tests.fuzz.generator import cases
+
+SHARD = 100
+"""The graphs of one process. Starting it takes as long as a few of them do."""
+
+MAX_FAILURES = 5
+"""A shard ends at this many: cutting each down takes seconds, and they often share a cause."""
+
+PATIENCE = 600
+"""The seconds after which a graph is taken to hang."""
+
+
+@dataclass
+class Findings:
+    graphs: int = 0
+    counts: Counter = field(default_factory=Counter)
+    failures: list = field(default_factory=list)
+
+    def __add__(self, other):
+        return Findings(
+            self.graphs + other.graphs, self.counts + other.counts, self.failures + other.failures
+        )
+
+    @property
+    def missed(self):
+        return sorted(hit for hit in hits.required() if not self.counts[hit])
+
+    def summary(self):
+        """The hits of each group, the rarest first."""
+        lines = []
+        for group, found in groupby(sorted({*self.counts, *self.missed}), lambda hit: hit[0]):
+            ranked = sorted(found, key=self.counts.__getitem__)
+            lines.append(f"{group}: {', '.join(f'{h[1]} {self.counts[h]:,}' for h in ranked)}")
+        lines += [f"MISSED {group}: {name}" for group, name in self.missed]
+        return "\n".join([*lines, f"{self.graphs:,} graphs, {len(self.failures)} failures"])
+
+
+def run_shard(count, seed, cases=cases):
+    """Checks the cases in a fresh process."""
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    total, current = Findings(), "# It had not begun a graph."
+    with tempfile.TemporaryDirectory(prefix="graphcore-fuzz-") as cache, reader:
+        process = context.Process(target=_check_all, args=(cases, count, seed, cache, writer))
+        with writer:
+            process.start()
+        try:
+            while True:
+                current = reader.recv()
+                total += reader.recv()
+        except EOFError:
+            process.join()
+    if process.exitcode:
+        total.failures.append(f"Its process ended with status {process.exitcode}.\n\n{current}\n")
+    return total
+
+
+def _check_all(cases, count, seed, cache, parent):
+    os.environ["GRAPHCORE_CACHE_DIR"] = cache
+    warnings.simplefilter("error")
+    faulthandler.enable()
+    failed = 0
+    for case in cases(count, seed):
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
+        parent.send(case.script())
+        tally.clear()
+        failure = report(case)
+        parent.send(Findings(1, tally, [failure] if failure else []))
+        if (failed := failed + bool(failure)) == MAX_FAILURES:
+            break

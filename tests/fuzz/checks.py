@@ -1,0 +1,185 @@
+"""Runs a case every way, and raises `Mismatch` where two ways disagree.
+
+- Each line on the unoptimised `numpy` backend, against NumPy itself on that line's operands.
+- The outputs and the variables of `numba`, and of optimised `numpy`, against that backend's.
+- The gradients of a smooth case, against finite differences.
+"""
+
+import contextlib
+import warnings
+from collections import Counter
+from functools import cache
+from unittest import mock
+
+import numpy as np
+
+from graphcore.backends.numba import layout, matmul
+from graphcore.ir import dtypes
+from tests.backends.numba.reference import fenced
+from tests.fuzz import hits, mirror
+from tests.fuzz.case import array, is_float, names_in
+from tests.fuzz.finite_differences import slope
+from tests.fuzz.jitter import Jitter
+from tests.fuzz.tolerance import Spread
+
+SMALL_BLOCKS = {
+    layout: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1},
+    matmul: {
+        "PANEL_BYTES": 1024,
+        "MAX_PANEL_COLUMNS": 64,
+        "MAX_BLOCK_ROWS": 7,
+        "MIN_BLOCK_ROWS": 2,
+    },
+}
+"""These are read as a call is prepared. One that shaped the code would spoil the kernel caches."""
+
+tally = Counter()
+"""What the cases so far have reached, and what came of the comparisons, by group and name."""
+
+
+class Mismatch(AssertionError):
+    def __init__(self, kind, detail):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+def check(case):
+    with contextlib.ExitStack() as patches:
+        for module, constants in SMALL_BLOCKS.items() if case.small_blocks else ():
+            patches.enter_context(mock.patch.multiple(module, **constants))
+        _Trial(case).run()
+
+
+class _Trial:
+    def __init__(self, case):
+        self._case, self._scope = case, case.build()
+        self._reference = self._compile("numpy")
+        self._trace = self._compile("numpy", every_line=True)
+        declared = (name for name, line in case.lines.items() if line.startswith("g.state"))
+        variables = [*map(self._scope.get, declared), *self._trace.updates]
+        self._variables = {variable.name: variable for variable in variables}
+
+    def _compile(self, backend, every_line=False, passes=(), threads=1):
+        case, scope = self._case, self._scope
+        outputs = [scope[name] for name in (case.lines if every_line else case.outputs)]
+        updates = {scope[old]: scope[new] for old, new in case.updates.items()}
+        return scope["g"].compile(
+            outputs, updates=updates, backend=backend, passes=passes, threads=threads
+        )
+
+    def run(self):
+        case = self._case
+        passes = None if case.optimised else []
+        with hits.rules_applied() as rules:
+            tested = {
+                "optimised numpy": self._compile("numpy", passes=None),
+                "numba": self._compile("numba", passes=passes, threads=case.threads),
+            }
+        tally.update(rules | hits.of_program(tested["numba"], case.calls))
+        self._state = self._read_state()
+        for call, sizes in enumerate(case.calls):
+            self._feeds, self._where = case.feeds(self._scope, call), f"call {call}, {sizes}"
+            try:
+                expected = self._results(self._reference)
+            except IndexError:
+                for kind, program in tested.items():
+                    self._check_raises(kind, program)
+                continue
+            values = dict(zip(case.lines, self._results(self._trace), strict=False))
+            self._check_lines(values, sizes)
+            self._check_gradients(values)
+            spread = self._spread(expected, every_line=False)
+            labels = [*case.outputs, *(f"the variable {name}" for name in self._variables)]
+            for kind, program in tested.items():
+                results = self._results(program)
+                after = self._read_state()
+                for at, (label, got) in enumerate(zip(labels, results, strict=True)):
+                    if complaint := spread.complaint(at, [got], tally):
+                        raise Mismatch(kind, f"{label}, in {self._where}: {complaint}")
+            if _bits(self._results(tested["numba"])) != _bits(results):
+                raise Mismatch("numba twice", f"other bits the second time, in {self._where}")
+            self._state = after
+
+    def _read_state(self):
+        return {name: variable.get() for name, variable in self._variables.items()}
+
+    def _results(self, program, **changed):
+        """The outputs, then the variables, of the current call."""
+        for name, variable in self._variables.items():
+            variable.set(self._state[name])
+        feeds = self._feeds | changed
+        at_end = self._case.seed % 2
+        copies = {
+            k: v if isinstance(v, int) else fenced(np.array(v), at_end) for k, v in feeds.items()
+        }
+        outputs = program(copies)
+        if _bits(copies.values()) != _bits(feeds.values()):
+            raise Mismatch("inputs", f"an input was overwritten, in {self._where}")
+        return [*outputs, *self._read_state().values()]
+
+    def _spread(self, expected, every_line):
+        program = cache(lambda: self._compile(Jitter(every_line), every_line))
+        return Spread(expected, lambda: self._results(program()), signed_zeros=not every_line)
+
+    def _check_raises(self, kind, program):
+        try:
+            self._results(program)
+        except IndexError:
+            if _bits(self._read_state().values()) != _bits(self._state.values()):
+                raise Mismatch(kind, f"a variable changed as {self._where} raised") from None
+            tally["comparisons", "calls that raise"] += 1
+        else:
+            raise Mismatch(kind, f"no IndexError in {self._where}")
+
+    def _check_lines(self, values, sizes):
+        spread = self._spread(list(values.values()), every_line=True)
+        for at, (name, line) in enumerate(self._case.lines.items()):
+            if not line.startswith(mirror.UNMIRRORED) and name != "loss":
+                # In float64, and in the tensor's own width too, where NumPy itself may overflow.
+                mirrored = (
+                    _mirrored(line, values, sizes, values[name].dtype, wide)
+                    for wide in (True, False)
+                )
+                if complaint := spread.complaint(at, mirrored, tally):
+                    raise Mismatch("NumPy itself", f"{name}, in {self._where}: {complaint}")
+
+    def _check_gradients(self, values):
+        case = self._case
+        if "loss" not in case.outputs:
+            return
+        floats = [x for x in values.values() if is_float(x)]
+        largest = np.max([abs(x).max(initial=1) for x in floats if not np.isnan(x).any()])
+        for name, gradient in case.gradients.items():
+            x = self._feeds[name]
+            direction = np.random.default_rng(case.seed).normal(size=x.shape)
+
+            def loss(step, name=name, x=x, direction=direction):
+                results = self._results(self._reference, **{name: x + step * direction})
+                return float(results[case.outputs.index("loss")])
+
+            terms = values[gradient] * direction
+            found = slope(loss, largest)
+            outcome = "gradients that agree" if found else "gradients at a kink or a pole"
+            tally["comparisons", outcome] += 1
+            if (
+                found
+                and not abs(terms.sum() - found.value) <= found.error + 1e-7 * abs(terms).sum()
+            ):
+                detail = f"{gradient}, in {self._where}: a slope of {terms.sum()}, not {found}"
+                raise Mismatch("finite differences", detail)
+
+
+def _mirrored(line, values, sizes, dtype, wide):
+    scope = mirror.NAMES | sizes | {"array": array}
+    for name in names_in(line):
+        x = values[name]
+        if is_float(x):
+            x = x.astype(float if wide else dtypes.compute_dtype(x.dtype))
+        scope[name] = x.view(mirror.Array) if f"{name}.at[" in line else x
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        result = np.asarray(eval(line, scope))
+        return result.astype(dtype) if is_float(result) and dtypes.is_float(dtype) else result
+
+
+def _bits(arrays):
+    return [np.asarray(x).tobytes() for x in arrays]

@@ -1,0 +1,139 @@
+"""What a case reaches of the compiler, and all that a long run has to reach.
+
+A hit is a group and a name. The ops, the rules and the ways of packing are read off the source, so
+a new one is missed until a move reaches it.
+"""
+
+import contextlib
+from functools import cache
+from importlib import import_module
+from unittest import mock
+
+from graphcore.backends.numba import packing
+from graphcore.backends.numba.contraction import as_contraction, extent
+from graphcore.backends.numba.matmul import MAX_DEPTH
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.rewrite import Rule
+from graphcore.ir import Composite, dims, dtypes, ops
+from tests.fuzz.builder import DTYPES
+
+PACKINGS = [name for name in vars(packing.Panel) if name.startswith("_pack_")]
+
+
+def _loops(nest):
+    return [vectors.axis for vectors in nest._loops]
+
+
+def _scatters(kernel):
+    return [store for store in kernel.stores if ir.indirections(store.index)]
+
+
+def _has(items, kind):
+    return any(isinstance(item, kind) for item in items)
+
+
+NESTS = {
+    "lanes across rows": lambda nest: nest._rows.axis,
+    "lanes across rows, with inner loops": lambda nest: nest._rows.axis and nest._loops,
+    "lanes along a loop": lambda nest: not nest._rows.axis and any(_loops(nest)),
+    "scalar": lambda nest: not nest._rows.axis and not any(_loops(nest)),
+    "unrolled": lambda nest: any(v.wide > nest._lanes for v in [nest._rows, *nest._loops]),
+}
+KERNELS = {
+    "fold": lambda k: _has(k.values, ir.Fold),
+    "scan": lambda k: _has(k.values, ir.Running),
+    "sort": lambda k: _has(k.body, ir.Sort),
+    "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
+    "scatter that sets": lambda k: any(not store.adds for store in _scatters(k)),
+    "scatter that adds": lambda k: any(store.adds for store in _scatters(k)),
+    "index check": lambda k: _has(k.statements, ir.Check),
+    "guarded load": lambda k: any(load.operands for load in k.loads),
+    "row kept between loops": lambda k: k.locals and not _has(k.body, ir.Sort),
+    "several loops": lambda k: len(k.loops) > 1,
+    "several results": lambda k: sum(not store.buffer.local for store in k.stores) > 1,
+    "symbolic size": lambda k: k.symbols,
+}
+PRODUCTS = {
+    "left read in place": lambda p: isinstance(p.left, ir.Load) and not p.left.inputs,
+    "left computed": lambda p: not isinstance(p.left, ir.Load),
+    "16-bit operands": lambda p: dtypes.is_half(p.fold.dtype),
+    "batched": lambda p: p.batch,
+    "taps": lambda p: p.taps,
+    "epilogue": lambda p: any(isinstance(each.value, ir.Apply) for each in p.epilogue),
+}
+UPDATES = {
+    "in place": lambda plan: any(b != at in plan.variables for b, at in plan.homes.items()),
+    "copied in at the end": lambda plan: any(
+        store.buffer in plan.variables for kernel in plan.kernels for store in kernel.stores
+    ),
+    "resized": lambda plan: plan.resized,
+}
+
+
+@cache
+def required():
+    rules = vars(import_module("graphcore.compilers.simplify")).values()
+    primitives = [name for name, op in ops.BY_NAME.items() if not isinstance(op, Composite)]
+    groups = {
+        "primitives": [*primitives, "a user's op"],
+        "rules": [rule.name for rule in rules if isinstance(rule, Rule)],
+        "dtypes": [name for names in DTYPES.values() for name in names],
+        "dims": ["0", "1", "more"],
+        "kernels": [*KERNELS, "shared between threads"],
+        "Nest": NESTS,
+        "Matmul": [*PRODUCTS, *PACKINGS, "deep blocks", "shared between threads"],
+        "updates": UPDATES,
+        "comparisons": ["calls that raise", "gradients that agree"],
+    }
+    return {(group, name) for group, names in groups.items() for name in names}
+
+
+@contextlib.contextmanager
+def rules_applied():
+    """Gives a set, which gains each rule that rewrites a node."""
+    applied, apply = set(), Rule.apply
+
+    def spy(rule, node):
+        if result := apply(rule, node):
+            applied.add(("rules", rule.name))
+        return result
+
+    with mock.patch.object(Rule, "apply", spy):
+        yield applied
+
+
+def of_program(program, calls):
+    """The hits of a `numba` program that is called at these dims."""
+    native, found = program._executable, set()
+    for node in program.module.live_nodes():
+        name = "a user's op" if isinstance(node.op, ops.UserOp) else node.op.name
+        found |= {("primitives", name), ("dtypes", node.dtype.name)}
+    found |= {("dims", str(n) if n < 2 else "more") for sizes in calls for n in sizes.values()}
+    found |= _matching("updates", UPDATES, native._schedule)
+    layouts = [native._layout(sizes) for sizes in calls]
+    for at, (kernel, code) in enumerate(zip(native._schedule.kernels, native._codes, strict=True)):
+        found |= _matching("kernels", KERNELS, kernel)
+        if product := as_contraction(kernel):
+            found |= _matching("Matmul", PRODUCTS, product) | _packings(program.kernels[at])
+            depth = extent([*product.depth, *product.taps])
+            if any(dims.evaluate(depth, sizes) > MAX_DEPTH for sizes in calls):
+                found.add(("Matmul", "deep blocks"))
+        else:
+            found |= _matching("Nest", NESTS, code.generator)
+        if any(0 < layout._grains[at] < layout._work[at].units for layout in layouts):
+            found.add(("Matmul" if product else "kernels", "shared between threads"))
+    return found
+
+
+def _matching(group, tests, subject):
+    return {(group, name) for name, test in tests.items() if test(subject)}
+
+
+def _packings(kernel):
+    """Generates the kernel's code again, since a cached one was not, and sees what that calls."""
+    with contextlib.ExitStack() as patches:
+        spies = {
+            name: patches.enter_context(mock.patch.object(packing.Panel, name)) for name in PACKINGS
+        }
+        assert kernel.code
+    return {("Matmul", name) for name, spy in spies.items() if spy.called}

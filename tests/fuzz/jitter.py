@@ -1,0 +1,122 @@
+"""A backend that shows how far right answers may differ, by propagating rounding errors.
+
+It interprets a module, and moves the result of each inexact op at random within that op's own
+error bound. Over many runs, the results spread as far as the whole graph's conditioning allows.
+Ops that IEEE 754 defines exactly are left alone, so what only they compute has no tolerance at all.
+"""
+
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+
+from graphcore.ir import dtypes, ops
+from graphcore.ir.op import evaluate
+from graphcore.variables import aligned_copy
+
+FUNCTION_ULPS = 4
+"""The error allowed to a transcendental function."""
+
+FUNCTIONS = {
+    *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log2, ops.log10, ops.log1p, ops.power, ops.erf),
+    *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2),
+    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh),
+}
+SUMS = {ops.sum_, ops.contract, ops.cumsum, ops.scatter_add, ops.overlap_add, ops.recurrence}
+PRODUCTS = {ops.prod, ops.cumprod}
+EXTREMES = {ops.maximum, ops.minimum, ops.max_, ops.min_, ops.cummax, ops.cummin}
+ROUNDED = {ops.add, ops.sub, ops.mul, ops.div, ops.sqrt}
+
+
+class Jitter:
+    """With `every_rounding`, the exact ops move too, which allows for another formula."""
+
+    passes = ()
+    kernels = ()
+
+    def __init__(self, every_rounding=False):
+        self._every_rounding = every_rounding
+        self._rng = np.random.default_rng(0)
+
+    def compile(self, module, threads):
+        self._module = module
+        return self
+
+    def scratch_bytes(self, sizes):
+        return 0
+
+    def prepare(self, sizes):
+        def run(inputs, slots):
+            module = self._module
+            slot_of = dict(zip(module.variables, slots, strict=True))
+            values = dict(zip(module.inputs, inputs, strict=True))
+            values |= {variable: slot.array for variable, slot in slot_of.items()}
+            for node in module.live_nodes():
+                if node not in values:
+                    with np.errstate(all="ignore"):
+                        values[node] = self._value(node, [values[x] for x in node.operands], sizes)
+            for old, new in module.updates.items():
+                slot_of[old].array = aligned_copy(values[new])
+            return [np.array(values[node]) for node in module.outputs]
+
+        return run
+
+    def _value(self, node, operands, sizes):
+        op = node.op
+        moves = op in FUNCTIONS | SUMS | PRODUCTS | EXTREMES or (
+            self._every_rounding and op in ROUNDED
+        )
+        if not moves or not dtypes.is_float(node.dtype) or self._rng.random() < 0.2:
+            return evaluate(node, operands, sizes)
+
+        def wide(change=lambda x: x, op=op):
+            changed = [change(x.astype(float)) if dtypes.is_float(x.dtype) else x for x in operands]
+            stand_in = SimpleNamespace(op=op, attrs=node.attrs, dtype=np.dtype(float))
+            return evaluate(stand_in, [np.asarray(x, x.dtype) for x in changed], sizes)
+
+        value = wide()
+        if op in EXTREMES:
+            return self._either_zero(value, wide).astype(node.dtype)
+        computed = dtypes.compute_dtype(node.dtype)
+        limits = ml_dtypes.finfo(computed)
+        eps, tiny = float(limits.eps), float(limits.smallest_subnormal)
+        overflows = False
+        if op in SUMS:
+            magnitude = wide(lambda x: abs(np.where(np.isfinite(x), x, 0)))
+            terms = wide(lambda x: (x != 0) * 1.0)
+            bound = (1 + np.sqrt(terms)) * eps * magnitude + tiny * terms * (op is ops.contract)
+            if op is not ops.recurrence and not self._every_rounding and _are_coarse(operands):
+                bound = np.where(magnitude < 2**15, 0, bound)
+            overflows = ~(magnitude <= float(limits.max))
+        elif op in PRODUCTS:
+            factors = np.log2(wide(lambda x: np.full_like(x, 2)).clip(max=2.0**1000))
+            bound = (1 + np.sqrt(factors)) * eps * abs(value)
+            large = wide(lambda x: np.where(np.isfinite(x), np.maximum(abs(x), 1), 1))
+            small = wide(lambda x: np.where(abs(x) > 0, np.minimum(abs(x), 1), 1))
+            overflows = np.isinf(large) | (small < np.finfo(float).tiny)
+        else:
+            ulps = FUNCTION_ULPS if op in FUNCTIONS else 1
+            bound = ulps * (eps * abs(value) + tiny * (value != 0))
+        moved = value + self._noise(value.shape) * bound
+        moved = np.where(np.isfinite(value) & (bound > 0), moved, value)
+        # Another order may overflow on the way, and then any result is right.
+        moved = np.where(overflows, self._rng.choice([np.nan, np.inf, 0, -1]), moved)
+        return moved.astype(computed).astype(node.dtype)
+
+    def _noise(self, shape):
+        """Errors may all lean one way. Small ones find the values at which two results tie."""
+        scale = self._rng.choice([1, 1, 1 / 4, 1 / 16])
+        return scale * self._rng.uniform(-1, 1, shape if self._rng.random() < 0.5 else ())
+
+    def _either_zero(self, value, wide):
+        """Where 0.0 and -0.0 tie for an extreme, NumPy gives whichever the processor does."""
+        nudged = [
+            wide(lambda x, s=s: np.where(x == 0, np.copysign(5e-324, x) * s, x)) for s in (1, -1)
+        ]
+        tie = (value == 0) & (nudged[0] == nudged[1])
+        return np.where(tie, np.copysign(0, self._noise(value.shape)), value)
+
+
+def _are_coarse(operands):
+    """Whether all are multiples of 1/16, so that modest sums of them, or of products, are exact."""
+    return all((x.astype(float) * 16 % 1 == 0).all() for x in operands)

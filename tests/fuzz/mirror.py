@@ -1,0 +1,194 @@
+"""The names of a case's lines again, in NumPy and SciPy alone, with nothing from graphcore."""
+
+import itertools
+import math
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+from scipy import special
+
+
+class Array(np.ndarray):
+    @property
+    def at(self):
+        return _At(np.asarray(self))
+
+
+class _At:
+    def __init__(self, x, index=None):
+        self._x, self._index = x, index
+
+    def __getitem__(self, index):
+        return _At(self._x, index)
+
+    def set(self, values):
+        return self._written(values, np.put)
+
+    def add(self, values):
+        return self._written(values, np.add.at)
+
+    def _written(self, values, write):
+        places = np.arange(self._x.size).reshape(self._x.shape)[self._index]
+        flat = self._x.flatten()
+        write(
+            flat, places.ravel(), np.broadcast_to(values, places.shape).astype(flat.dtype).ravel()
+        )
+        return flat.reshape(self._x.shape)
+
+
+def _astype(x, dtype):
+    if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+        return x.astype(dtype)
+    limits = np.iinfo(dtype)
+    held = [0 if v != v else int(min(max(v, limits.min), limits.max)) for v in x.ravel().tolist()]
+    return np.array(held, dtype).reshape(x.shape)
+
+
+def _argsort(x, axis, descending):
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis, kind="stable")
+
+
+def _sort(x, axis, descending):
+    return np.take_along_axis(x, _argsort(x, axis, descending), axis)
+
+
+def _top_k(x, k, axis, largest):
+    return [np.take(f(x, axis, largest), np.arange(k), axis) for f in (_sort, _argsort)]
+
+
+def _logsumexp(x, axis, keepdims=False):
+    return np.logaddexp.reduce(x, axis, keepdims=keepdims, initial=-np.inf)
+
+
+def _log_softmax(x, axis):
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _gelu(x, approximate="none"):
+    if approximate == "tanh":
+        return x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * special.ndtr(x)
+
+
+def _layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+
+
+def _cross_entropy(logits, labels, reduction):
+    return -_log_softmax(logits, 1)[np.arange(len(labels)), labels]
+
+
+def _attention(q, k, v, mask, causal):
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    queries, keys = scores.shape[-2:]
+    allowed = np.tri(queries, keys, keys - queries, bool) | (not causal)
+    scores = np.where(allowed if mask is None else allowed & mask, scores, -np.inf)
+    nothing = (scores == -np.inf).all(-1, keepdims=True)
+    return np.where(nothing, 0, np.exp(_log_softmax(scores, -1))) @ v
+
+
+def _taps(shape, counts, stride, dilation):
+    """For each tap of a kernel, its index and the slices of the places that it meets."""
+    for tap in np.ndindex(shape):
+        axes = zip(tap, counts, stride, dilation, strict=True)
+        yield (..., *tap), (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, s, d in axes))
+
+
+def _padded(x, padding, value=0):
+    return np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=value)
+
+
+def _conv(x, w, stride, padding, dilation, groups):
+    x = _padded(x, padding)
+    axes = zip(x.shape[2:], w.shape[2:], stride, dilation, strict=True)
+    counts = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in axes]
+    parts = [
+        sum(
+            np.einsum("bi...,oi->bo...", image[places], kernel[tap])
+            for tap, places in _taps(w.shape[2:], counts, stride, dilation)
+        )
+        for image, kernel in zip(np.split(x, groups, 1), np.split(w, groups), strict=True)
+    ]
+    return np.concatenate(parts, 1)
+
+
+def _conv_transpose(x, w, stride, padding, dilation, groups):
+    axes = zip(x.shape[2:], w.shape[2:], stride, dilation, strict=True)
+    sizes = [(n - 1) * s + d * (k - 1) + 1 for n, k, s, d in axes]
+    y = np.zeros((len(x), w.shape[1] * groups, *sizes), x.dtype)
+    for out, image, kernel in zip(
+        np.split(y, groups, 1), np.split(x, groups, 1), np.split(w, groups), strict=True
+    ):
+        for tap, places in _taps(w.shape[2:], x.shape[2:], stride, dilation):
+            out[places] += np.einsum("bi...,io->bo...", image, kernel[tap])
+    return y[(..., *(slice(p, n - p) for p, n in zip(padding, sizes, strict=True)))]
+
+
+def _pool(reduce, filling, x, taps, stride, padding):
+    rank = x.ndim - 2
+    x = _padded(x, [padding] * rank, filling)
+    counts = [(n - taps) // stride + 1 for n in x.shape[2:]]
+    met = _taps((taps,) * rank, counts, [stride] * rank, [1] * rank)
+    return reduce([x[places] for _, places in met], axis=0)
+
+
+def _adaptive_pool(reduce, x, count):
+    space = tuple(range(2, x.ndim))
+    spans = [
+        [slice(i * n // count, -(-(i + 1) * n // count)) for i in range(count)] for n in x.shape[2:]
+    ]
+    cells = [reduce(x[(..., *cell)], axis=space) for cell in itertools.product(*spans)]
+    return np.stack(cells, -1).reshape(*x.shape[:2], *[count] * len(space))
+
+
+_FUNCTIONS = {
+    "argsort": _argsort,
+    "astype": _astype,
+    "cummax": np.maximum.accumulate,
+    "cummin": np.minimum.accumulate,
+    "erf": special.erf,
+    "logsumexp": _logsumexp,
+    "norm": np.linalg.vector_norm,
+    "one_hot": lambda x, classes, dtype: np.eye(classes, dtype=dtype)[x],
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sliding_window_view": np.lib.stride_tricks.sliding_window_view,
+    "sort": _sort,
+    "stop_gradient": lambda x: x,
+    "top_k": _top_k,
+}
+_LAYERS = {
+    "attention": _attention,
+    "cross_entropy": _cross_entropy,
+    "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
+    "gelu": _gelu,
+    "layer_norm": _layer_norm,
+    "log_softmax": _log_softmax,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": special.expit,
+    "silu": lambda x: x * special.expit(x),
+    "softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
+}
+for _rank in 1, 2, 3:
+    _LAYERS |= {
+        f"conv{_rank}d": _conv,
+        f"conv_transpose{_rank}d": _conv_transpose,
+        f"max_pool{_rank}d": partial(_pool, np.max, -np.inf),
+        f"avg_pool{_rank}d": partial(_pool, np.mean, 0),
+        f"adaptive_max_pool{_rank}d": partial(_adaptive_pool, np.max),
+        f"adaptive_avg_pool{_rank}d": partial(_adaptive_pool, np.mean),
+    }
+
+NAMES = {
+    "gx": SimpleNamespace(**vars(np) | _FUNCTIONS),
+    "nn": SimpleNamespace(**_LAYERS),
+    "g": SimpleNamespace(constant=np.asarray, full=np.full, arange=np.arange),
+    "either": lambda a, b: np.where(a > b, a + a, -b),
+    "inf": np.inf,
+    "nan": np.nan,
+}
+
+UNMIRRORED = "g.input", "g.state", "g.uniform", "g.normal", "gx.grad"
+"""Lines that NumPy has no word for."""
