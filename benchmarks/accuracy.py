@@ -1,20 +1,21 @@
-"""Measures the error of the float32 functions: `python -m benchmarks.accuracy [STRIDE]`.
+"""Measures the error of the float32 functions: `python -m benchmarks.accuracy`.
 
-It tries every float32, or every STRIDEth, against the C library's float64 result.
+It tries every float32 against the C library's float64 result.
 """
 
 from __future__ import annotations
 
-import sys
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+import typer
 
 import graphcore as gx
 
 FUNCTIONS = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf"),
+    *("arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"),
 )
 BATCH = 1 << 20
 
@@ -32,7 +33,7 @@ def worst_error(name: str, stride: int = 1) -> Worst:
     worst = Worst(0.0, 0.0)
     for start in range(0, 1 << 32, BATCH * stride):
         stop = min(start + BATCH * stride, 1 << 32)
-        values = np.arange(start, stop, stride, np.uint32).view(np.float32)
+        values = np.arange(start, stop, stride, dtype=np.uint32).view(np.float32)
         found, exact = program(values)
         with np.errstate(all="ignore"):
             nearest = exact.astype(np.float32)
@@ -46,13 +47,16 @@ def worst_error(name: str, stride: int = 1) -> Worst:
     return worst
 
 
-def main() -> None:
-    stride = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+def main(
+    functions: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
+    stride: Annotated[int, typer.Option(min=1, help="Try only one float32 in so many.")] = 1,
+) -> None:
+    """Print the largest error of each function, in Markdown."""
     print("| function | largest error, ulp | at |\n|---|---|---|")
-    for name in FUNCTIONS:
+    for name in functions or FUNCTIONS:
         ulp, at = worst_error(name, stride)
         print(f"| `{name}` | {ulp:.2f} | {at:.9g} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -6,7 +6,6 @@ Lifetimes are fixed when a program is compiled. Offsets are worked out for each 
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,8 @@ from graphcore.variables import ALIGNMENT
 
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""
+
+_ENDLESS = 1 << 128
 
 
 class Lifetime(NamedTuple):
@@ -47,13 +48,16 @@ def aligned(nbytes: int) -> int:
 
 def plan_memory(spans: Sequence[Lifetime], nbytes: Sequence[int]) -> Plan:
     """An aligned offset for each block, such that two that are live together never overlap."""
-    sizes = list(map(aligned, nbytes))
+    blocks = [block for block, size in enumerate(nbytes) if size]
+    spans, sizes = [spans[block] for block in blocks], [aligned(nbytes[block]) for block in blocks]
     ways = [_in_order, _largest_first] if len(sizes) <= MAX_BLOCKS_BY_SIZE else [_in_order]
     plans = (
         Plan(offsets, max(map(sum, zip(offsets, sizes, strict=True)), default=0))
         for offsets in (place(spans, sizes) for place in ways)
     )
-    return min(plans, key=lambda plan: plan.nbytes)
+    best = min(plans, key=lambda plan: plan.nbytes)
+    placed = dict(zip(blocks, best.offsets, strict=True))
+    return Plan([placed.get(block, 0) for block in range(len(nbytes))], best.nbytes)
 
 
 def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]:
@@ -73,18 +77,45 @@ def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]
 
 
 def _in_order(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]:
-    """Each block takes the place of the latest one of its size to die, which is still cached."""
-    offsets = [0] * len(sizes)
-    free: dict[int, list[int]] = defaultdict(list)
+    """Each block, as it is born, takes the smallest gap that it fits."""
+    offsets, gaps = [0] * len(sizes), _Gaps()
     births = [(span.first, False, block) for block, span in enumerate(spans)]
     deaths = [(span.last, True, block) for block, span in enumerate(spans)]
-    top = 0
     for _, dies, block in sorted(births + deaths):
-        size = sizes[block]
         if dies:
-            free[size].append(offsets[block])
-        elif free[size]:
-            offsets[block] = free[size].pop()
+            gaps.release(offsets[block], offsets[block] + sizes[block])
         else:
-            offsets[block], top = top, top + size
+            offsets[block] = gaps.take(sizes[block])
     return offsets
+
+
+class _Gaps:
+    """The free ranges of an arena that has no end. Neighbours merge."""
+
+    def __init__(self) -> None:
+        self._by_size: list[tuple[int, int]] = []
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+        self.release(0, _ENDLESS)
+
+    def take(self, size: int) -> int:
+        _, start = self._by_size[bisect.bisect_left(self._by_size, (size, 0))]
+        end = self._remove(start)
+        if start + size < end:
+            self.release(start + size, end)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        if end in self._ends:
+            end = self._remove(end)
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del self._starts[end]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end

@@ -15,7 +15,9 @@ from graphcore.ir.errors import (
     DTypeError,
     GraphError,
     InputError,
+    MissingError,
     ShapeError,
+    UsageError,
 )
 from graphcore.passes import Pass
 from graphcore.program import Program
@@ -31,11 +33,13 @@ __all__ = [
     "Graph",
     "GraphError",
     "InputError",
+    "MissingError",
     "Pass",
     "Program",
     "ShapeError",
     "Tensor",
     "TensorSpec",
+    "UsageError",
     "check_gradients",
     "custom_gradient",
     "grad",

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -54,10 +57,19 @@ class Slot:
         return Slot(lambda: array, self.trainable)
 
 
+def replace_all(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
+    """Gives each slot its array. No Python code runs in between, so Ctrl-C cannot part them."""
+    list(map(setattr, slots, repeat("array"), arrays))
+
+
 class AccessLock:
     """Lets calls that read a graph's variables overlap, and runs one that writes them alone."""
 
     def __init__(self) -> None:
+        self.reset()
+        _locks.add(self)
+
+    def reset(self) -> None:
         self._gate = threading.Lock()
         self._readers: set[int] = set()
 
@@ -76,3 +88,16 @@ class AccessLock:
             while self._readers:
                 time.sleep(_READER_POLL_SECONDS)
             return function(*arguments)
+
+
+_locks: WeakSet[AccessLock] = WeakSet()
+
+
+def _reset_locks() -> None:
+    """A forked child has none of the threads that held them."""
+    for lock in _locks:
+        lock.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_locks)

@@ -10,6 +10,7 @@ from graphcore.backends.numba import maths, storage
 from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.scalar_calls import library
 from graphcore.backends.numba.values import Value, alike, greater, intrinsic, lesser, select
+from graphcore.backends.numba.wide_maths import WIDE
 from graphcore.ir import Op, ops
 from graphcore.ir.dtypes import FLOAT32, UINT32, UINT64, DType
 from graphcore.ir.errors import BackendError
@@ -24,6 +25,8 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
         return EXACT[op](*operands)
     if op in ROUNDING:
         result = ROUNDING[op](*operands)
+    elif op in WIDE and operands[0].dtype == FLOAT32:
+        result = WIDE[op](*operands)
     elif op in _WITH_LOOPS:
         result = _WITH_LOOPS[op](f, *alike(*operands))
     elif op in maths.STRAIGHT and operands[0].dtype == FLOAT32:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from graphcore.backends.numba import arithmetic, maths
 from graphcore.backends.numba.scope import MAX_SHUFFLED_STRIDE
+from graphcore.backends.numba.wide_maths import WIDE
 from graphcore.compilers.kernels import ir
-from graphcore.ir import Size, dims, ops
+from graphcore.ir import Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
-from graphcore.ir.dtypes import FLOAT64
+from graphcore.ir.dtypes import FLOAT32, FLOAT64
 
 SIMPLE = 0.5
 ACCESS = 1.0
@@ -18,6 +19,7 @@ INLINE_FUNCTION = 8.0
 LIBRARY_CALL = 40.0
 GATHERED_LANE = 1.5
 SCATTERED_LANE = 3.0
+SORTED_KEY = 20.0
 ACROSS_LANES = 10.0
 """Combining the lanes of an accumulator."""
 
@@ -62,5 +64,7 @@ def _operation(value: ir.Apply, lanes: int) -> float:
         return 5 * INLINE_FUNCTION
     if op is ops.cast or op in arithmetic.EXACT or op in arithmetic.ROUNDING:
         return SIMPLE
+    if op in WIDE and dtypes.compute_dtype(value.dtype) == FLOAT32:
+        return 5 * INLINE_FUNCTION
     inline = value.dtype != FLOAT64 and (op in maths.STRAIGHT or op in maths.CIRCULAR)
     return INLINE_FUNCTION if inline else LIBRARY_CALL * lanes

@@ -26,7 +26,7 @@ from graphcore.ir.dtypes import INT64, UINT64, Array
 from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
 from graphcore.ir.ops.indexing import out_of_range
 from graphcore.ir.spec import resolve_shape
-from graphcore.variables import Slot, aligned_empty
+from graphcore.variables import Slot, aligned_empty, replace_all
 
 MIN_ALIGNED_OUTPUT = 1 << 16
 """From this many bytes, aligned stores repay the time that aligning an output takes."""
@@ -65,7 +65,7 @@ class NativeProgram:
         layout, makers = self._layout(sizes), self._output_makers(sizes)
         table = layout.table(range(len(self._codes)))
         threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
-        arenas, drive, resized = self._arenas, self._drive, self._schedule.resized[::-1]
+        arenas, drive, resized = self._arenas, self._drive, self._schedule.resized
 
         def run(
             inputs: Sequence[Array], slots: Sequence[Slot], table: Array = table
@@ -78,11 +78,16 @@ class NativeProgram:
             if len(arena) < nbytes:
                 arena = aligned_empty((max(nbytes, 2 * len(arena)),), BYTE)
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
-            if failed := drive(start, arrays, threads and runtime.pool(threads)):
+            pool = threads and runtime.pool(threads)
+            if resized:
+                replaced = [slots[at] for at in resized]
+                failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
+                del outputs[-len(resized) :]
+            else:
+                failed = drive(start, arrays, pool)
+            if failed:
                 raise _failure(self._schedule.kernels[failed - 1], arena, sizes)
             arenas.append(arena)
-            for at in resized:
-                slots[at].array = outputs.pop()
             return outputs
 
         start = runtime.address(table)
@@ -123,6 +128,23 @@ class NativeProgram:
             shape = resolve_shape(spec.shape, sizes)
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
         return makers
+
+
+def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
+    """The last of `arrays` go into `slots` if the kernels succeed, even if Ctrl-C comes meanwhile.
+
+    Else the variables that the kernels wrote in place would be a step ahead of these.
+    """
+    status, values = arrays[0][: INT64.itemsize].view(INT64), arrays[-len(slots) :]
+    status[0] = -1
+    try:
+        if not (failed := drive()):
+            replace_all(slots, values)
+    except BaseException:
+        if status[0] == 0:
+            replace_all(slots, values)
+        raise
+    return failed
 
 
 def _generator(kernel: Kernel) -> Generator:

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,10 +15,11 @@ import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
+from graphcore import ir
 from graphcore.backends.numba import cache as disk
 from graphcore.backends.numba.target import codegen, host
 from graphcore.compilers import kernels
-from graphcore.ir import dims
+from graphcore.variables import ALIGNMENT
 
 Emit: TypeAlias = Callable[[Any, str], None]
 """Defines, in an `llvmlite.ir.Module`, the function of the given name."""
@@ -85,9 +87,13 @@ def _restored(name: str, saved: bytes | None) -> Any:
 
 @cache
 def _environment() -> bytes:
-    """All that shapes the code besides its description: the generator, the libraries, the CPU."""
-    folders = Path(__file__).parent, Path(kernels.__file__).parent
-    sources = [Path(dims.__file__), *(path for f in folders for path in sorted(f.glob("*.py")))]
-    versions = numba.__version__, llvmlite.__version__, str(numba.config.OPT), str(host())
+    """All that shapes the code besides its description: the generator, the libraries, the CPU.
+
+    Python's ABI counts too, as the driver reads its objects.
+    """
+    folders = (Path(file).parent for file in (__file__, kernels.__file__, ir.__file__))
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    versions = [numba.__version__, llvmlite.__version__, *EXTENSION_SUFFIXES]
+    versions += map(str, (numba.config.OPT, host(), ALIGNMENT))
     parts = [*(path.read_bytes() for path in sources), *(text.encode() for text in versions)]
     return hashlib.sha256(b"\0".join(parts)).digest()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from graphcore.backends.numba import runtime
 from graphcore.backends.numba.driver import ARENA, Entry, Table
-from graphcore.backends.numba.generator import Generator
+from graphcore.backends.numba.generator import Generator, Work
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.memory_plan import Lifetime, aligned, plan_memory
@@ -27,7 +28,8 @@ CHUNKS_PER_THREAD = 8
 """So that a thread which is late or slow holds the others up for little."""
 
 
-class Code(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Code:
     """A compiled kernel."""
 
     generator: Generator
@@ -46,7 +48,8 @@ class Layout:
         threads: int,
     ) -> None:
         self._plan, self._codes, self._sizes = plan, codes, sizes
-        self._work = [code.generator.work(sizes, 1) for code in codes]
+        self._work_of = cache(lambda code, threads: code.generator.work(sizes, threads))
+        self._work: list[Work] = [self._work_of(code, 1) for code in codes]
         if sum(work.cycles for work in self._work) < MIN_SHARED_PROGRAM:
             threads = 1
         self._grains = [self._share(at, threads) for at in range(len(codes))]
@@ -74,7 +77,7 @@ class Layout:
         chunks = min(int(self._work[at].cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
         if threads == 1 or chunks <= 1:
             return self._work[at].units
-        self._work[at] = self._codes[at].generator.work(self._sizes, threads)
+        self._work[at] = self._work_of(self._codes[at], threads)
         return math.ceil(self._work[at].units / (chunks - chunks % threads or chunks))
 
     def table(self, kernels: Iterable[int]) -> Array:

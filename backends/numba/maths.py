@@ -47,14 +47,14 @@ _MAX_REDUCED_ANGLE = 2.0**20
 """Past this, two float64 terms no longer give enough of pi, and the C library takes over."""
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.full(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
 
 
-def _clamped(x: Value, low: float, high: float) -> Value:
+def clamped(x: Value, low: float, high: float) -> Value:
     """NaN stays NaN."""
     return lesser(high, greater(low, x))
 
@@ -77,8 +77,8 @@ def _scaled(value: Value, bits: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    r, bits = _reduced(_clamped(x, -104, 89), 2 * _BIAS)
-    return _scaled(fma(_polynomial(r, _EXP), r, 1), bits)
+    r, bits = _reduced(clamped(x, -104, 89), 2 * _BIAS)
+    return _scaled(fma(polynomial(r, _EXP), r, 1), bits)
 
 
 def exp_of_negative(x: Value) -> Value:
@@ -86,23 +86,23 @@ def exp_of_negative(x: Value) -> Value:
     lift = 32
     r, bits = _reduced(greater(-104, x), _BIAS + lift)
     lowered = [coefficient * 2.0**-lift for coefficient in (1, *_EXP)]
-    return _polynomial(r, lowered) * _power_of_two(bits)
+    return polynomial(r, lowered) * _power_of_two(bits)
 
 
 def exp2(x: Value) -> Value:
-    x = _clamped(x, -151, 129)
+    x = clamped(x, -151, 129)
     shifted = x + (_ROUNDER + 2 * _BIAS)
     r = (x - (shifted - (_ROUNDER + 2 * _BIAS))) * _LN2
     return _scaled(_near_expm1(r) + 1, shifted.view(INT32))
 
 
 def _near_expm1(r: Value) -> Value:
-    return fma(_polynomial(r, _EXPM1), r * r, r)
+    return fma(polynomial(r, _EXPM1), r * r, r)
 
 
 def expm1(x: Value) -> Value:
     """Half of the result is worked out first, as 2^128 is out of range."""
-    r, bits = _reduced(_clamped(x, -20, 89), _BIAS - 1)
+    r, bits = _reduced(clamped(x, -20, 89), _BIAS - 1)
     scale = _power_of_two(bits)
     return select(abs(x) < 2.0**-25, x, fma(scale, _near_expm1(r), scale - 0.5) * 2)
 
@@ -126,7 +126,7 @@ def cosh(x: Value) -> Value:
 
 def sinh(x: Value) -> Value:
     half, square = _half_exp(abs(x)), x * x
-    series = fma(_polynomial(square, [1 / math.factorial(n) for n in (3, 5, 7, 9)]), square * x, x)
+    series = fma(polynomial(square, [1 / math.factorial(n) for n in (3, 5, 7, 9)]), square * x, x)
     return select(square < 1, series, intrinsic("copysign", half - 0.25 / half, x))
 
 
@@ -137,7 +137,7 @@ def _logarithm(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     n = (bits - x.full(math.sqrt(0.5)).view(INT32)) >> _MANTISSA_BITS
     r = (bits - (n << _MANTISSA_BITS)).view(FLOAT32) - 1
     n = select(subnormal, n - _MANTISSA_BITS, n).astype(FLOAT32)
-    result = combine(n, fma(_polynomial(r, _LOG), r * r, r))
+    result = combine(n, fma(polynomial(r, _LOG), r * r, r))
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
 
@@ -169,8 +169,8 @@ def log1p(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     size = abs(x)
-    tail = 1 - exp_of_negative(_polynomial(lesser(4, size) - 1, _ERFC))
-    return select(size < 1, fma(_polynomial(x * x, _ERF), x, x), intrinsic("copysign", tail, x))
+    tail = 1 - exp_of_negative(polynomial(lesser(4, size) - 1, _ERFC))
+    return select(size < 1, fma(polynomial(x * x, _ERF), x, x), intrinsic("copysign", tail, x))
 
 
 def _circular(name: str, pick: Callable[[Value, Value, Value], Value]) -> Callable[..., Value]:
@@ -181,8 +181,8 @@ def _circular(name: str, pick: Callable[[Value, Value, Value], Value]) -> Callab
         turns = intrinsic("rint", wide * (2 / math.pi))
         r = fma(turns, -_HALF_PI_TAIL, fma(turns, -_HALF_PI_HEAD, wide)).astype(FLOAT32)
         square = r * r
-        sine = fma(_polynomial(square, _SIN), square * r, r)
-        cosine = fma(_polynomial(square, _COS), square, 1)
+        sine = fma(polynomial(square, _SIN), square * r, r)
+        cosine = fma(polynomial(square, _COS), square, 1)
         value = pick(sine, cosine, (turns.astype(FLOAT32) + _ROUNDER).view(INT32))
         result = f.variable(value if name == "cos" else _signed(value, x.view(INT32) < 0))
         far = abs(x) > _MAX_REDUCED_ANGLE

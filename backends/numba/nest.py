@@ -49,8 +49,8 @@ class Nest:
         self.kernel = kernel
         self._lanes = target.lanes(FLOAT32)
         self._plain = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
-        sorts = any(isinstance(statement, ir.Sort) for statement in kernel.body)
-        options = [None] if sorts else [None, *reversed(kernel.rows)]
+        self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
+        options = [None] if self._sorts else [None, *reversed(kernel.rows)]
         self._rows, self._loops = min(
             map(self._schedule, options),
             key=lambda option: self._row_cost(option[0], option[1], None),
@@ -110,7 +110,11 @@ class Nest:
         rows = dims.evaluate(dims.product(axis.extent for axis in self.kernel.rows), sizes)
         units = dims.evaluate(dims.product(self._unit_extents()), sizes) if rows else 0
         workspace = dims.evaluate(dims.total(map(self._local_bytes, self.kernel.locals)), sizes)
-        return Work(units, rows * self._row_cost(self._rows, self._loops, sizes), workspace)
+        cycles = self._row_cost(self._rows, self._loops, sizes)
+        for sort in self._sorts:
+            workspace += dims.evaluate(sorting.workspace_bytes(sort), sizes)
+            cycles += costs.SORTED_KEY * dims.evaluate(sort.keys.spec.size, sizes)
+        return Work(units, rows * cycles, workspace)
 
     def _unit_extents(self) -> list[Size]:
         extents = [axis.extent for axis in self._outer]
@@ -119,10 +123,7 @@ class Nest:
         return extents
 
     def _local_bytes(self, buffer: ir.Buffer) -> Size:
-        orders = [each.order for each in self.kernel.body if isinstance(each, ir.Sort)]
-        nbytes = buffer.spec.nbytes * (
-            sorting.SPACE_FACTOR if buffer in orders else self._rows.wide
-        )
+        nbytes = buffer.spec.nbytes * self._rows.wide
         overrun = self._lanes * buffer.spec.dtype.itemsize
         return dims.ceil_divide(nbytes + overrun, ALIGNMENT) * ALIGNMENT
 
@@ -139,7 +140,7 @@ class Nest:
                 if isinstance(statement, ir.Loop):
                     self._emit_loop(row, statement, next(vectors))
                 elif isinstance(statement, ir.Sort):
-                    sorting.emit_sort(row, statement)
+                    sorting.emit_sort(row, statement, memory)
             row.run(self._plain)
 
     def _each_row(self, frame: Frame) -> Iterator[Scope]:

@@ -74,13 +74,14 @@ class Scope:
 
     def hoist(self, values: Iterable[ir.Value]) -> None:
         """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_folds=False):
+        for value in ir.reachable(values, through_folds=False, known=self.known):
             if value.varies <= self.numbers.keys():
-                self.value(value)
+                self.known[value] = self._computed(value)
 
     def value(self, value: ir.Value) -> Value:
         if value not in self.known:
-            self.known[value] = self._computed(value)
+            for each in ir.reachable([value], through_folds=False, known=self.known):
+                self.known[each] = self._computed(each)
         return self.known[value]
 
     def index(self, index: Size, lanewise: bool = False) -> Integer:
@@ -192,7 +193,7 @@ class Scope:
         buffer, index, value = store.buffer, store.index, self.value(store.value)
         guard = self.value(store.guard) if store.guard else None
         if store.adds:
-            value = self._load(buffer, index, guard) + value
+            value += storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
         value = storage.encoded(value, buffer.spec.dtype).spread(self.lanes)
         mask = self._both(guard, self.mask)
         if self.lanes == 1 and guard is not None:

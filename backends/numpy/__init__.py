@@ -13,7 +13,7 @@ from graphcore.ir import Module, Node, dims
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.op import evaluate
-from graphcore.variables import Slot, aligned_copy
+from graphcore.variables import Slot, aligned_copy, replace_all
 
 
 class NumpyBackend:
@@ -82,7 +82,6 @@ class Interpreter:
             for freed in self._freed[node]:
                 del values[freed]
         outputs = [np.array(values[node], order="C") for node in module.outputs]
-        updates = [(slot_of[old], aligned_copy(values[new])) for old, new in module.updates.items()]
-        for slot, array in updates:
-            slot.array = array
+        arrays = [aligned_copy(values[new]) for new in module.updates.values()]
+        replace_all([slot_of[old] for old in module.updates], arrays)
         return outputs

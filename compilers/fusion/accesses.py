@@ -41,7 +41,7 @@ def natural_rows(node: Node) -> tuple[int, ...]:
 def loop_shape(node: Node) -> Shape:
     if isinstance(node.op, ops.Reduction):
         return *node.shape, *(node.operands[0].shape[axis] for axis in node.attrs["axes"])
-    return node.shape
+    return node.operands[0].shape if node.op is ops.argsort else node.shape
 
 
 def swept_loops(node: Node, rows: Sequence[int]) -> tuple[int, ...]:

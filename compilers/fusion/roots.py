@@ -6,8 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from graphcore.compilers.fusion.accesses import GENERATED, STORED, VIEWS, is_pointwise, kept_axes
+from graphcore.compilers.fusion.accesses import (
+    GENERATED,
+    PIECEWISE,
+    STORED,
+    VIEWS,
+    is_pointwise,
+    kept_axes,
+)
 from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.node import ancestry
 
 MAX_RECOMPUTED_OPS = 4
 """So few simple ops on stored data cost less to repeat than their result costs to store."""
@@ -50,7 +58,22 @@ def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
         times = 1 if node in roots else min(demand[node], 2)
         for x in set(node.operands):
             demand[x] += 2 if _rereads(node, x) else times
-    return _capped(nodes, roots)
+    return _capped(nodes, roots | _parts_that_read_their_whole(nodes, roots))
+
+
+def _parts_that_read_their_whole(nodes: Sequence[Node], roots: set[Node]) -> set[Node]:
+    """In `x.at[i].set(f(x))`, `f(x)` is stored first, so that `x` can be written in place."""
+    found: set[Node] = set()
+    origins: dict[Node, Node] = {}
+    for node in nodes:
+        if node.op in PIECEWISE and node.op is not ops.concatenate:
+            whole, *parts = node.operands
+            origins[node] = origins.get(whole, whole)
+            for part in map(in_memory_order, parts):
+                read = ancestry([part], lambda x: () if x in roots else x.operands)
+                if whole.op not in GENERATED and {whole, origins[node]} & set(read[:-1]):
+                    found.add(part)
+    return found
 
 
 def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis, Unknown
 
@@ -18,7 +17,7 @@ Change = tuple[Mapping[Unknown, Size], Mapping[Axis, Sequence[Axis]]]
 def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
     names = (f"j{number}" for number in itertools.count())
     while change := _split(kernel, names) or _merge(kernel, names):
-        kernel = _Substitution(*change).kernel(kernel)
+        kernel = substituted(kernel, *change)
     return kernel
 
 
@@ -70,37 +69,3 @@ def _is_dense(index: Size, outer: Axis, inner: Axis) -> bool:
     step, rest = dims.split_multiple(index, inner.dim)
     rest -= step * inner.extent * outer.dim
     return {outer, inner}.isdisjoint(dims.unknowns(step) | dims.unknowns(rest))
-
-
-class _Substitution:
-    def __init__(self, values: Mapping[Unknown, Size], axes: Mapping[Axis, Sequence[Axis]]) -> None:
-        self._values, self._axes = values, axes
-        self._new: dict[ir.Value, Any] = {}
-
-    def kernel(self, kernel: ir.Kernel) -> ir.Kernel:
-        for value in kernel.values:
-            operands = tuple(self._new[x] for x in value.operands)
-            self._new[value] = replace(value, operands=operands, index=self._index(value.index))
-        body = tuple(map(self._statement, kernel.body))
-        return replace(kernel, rows=self._nest(kernel.rows), body=body)
-
-    def _statement(self, statement: Any) -> Any:
-        new = self._new
-        match statement:
-            case ir.Store(buffer, index, value, guard, adds):
-                return ir.Store(buffer, self._index(index), new[value], guard and new[guard], adds)
-            case ir.Check(holds, value, origin):
-                return ir.Check(new[holds], new[value], origin)
-            case ir.Loop(axes, carried, body, ordered):
-                body = tuple(map(self._statement, body))
-                return ir.Loop(self._nest(axes), tuple(new[x] for x in carried), body, ordered)
-        return statement
-
-    def _nest(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
-        return tuple(new for axis in axes for new in self._axes.get(axis, (axis,)))
-
-    def _index(self, index: Size) -> Size:
-        values = dict(self._values)
-        for at in ir.indirections(index):
-            values[at] = ir.Indirect(at.number, self._new[at.value], at.extent).dim
-        return dims.substitute(index, values)

@@ -6,7 +6,7 @@ A value has no place in the loops. A backend works it out wherever it likes, onc
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -148,7 +148,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Sort:
-    """Fills `order` with the positions that sort `keys`, stably. Both buffers are local."""
+    """Fills `order` with the first positions of those that sort `keys`, stably. Both are local."""
 
     keys: Buffer
     order: Buffer
@@ -185,15 +185,17 @@ def needs(statements: Iterable[Statement]) -> Iterator[Value]:
                 yield from needs(body)
 
 
-def reachable(roots: Iterable[Value], through_folds: bool = True) -> list[Value]:
-    """`roots` and what they are made of, each after its inputs."""
+def reachable(
+    roots: Iterable[Value], through_folds: bool = True, known: Container[Value] = ()
+) -> list[Value]:
+    """`roots` and what they are made of, each after its inputs. It stops short of `known`."""
     order: dict[Value, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
         value, ready = pending.pop()
         if ready:
             order[value] = None
-        elif value not in order:
+        elif value not in order and value not in known:
             pending.append((value, True))
             if through_folds or not isinstance(value, Fold):
                 pending += [(x, False) for x in reversed(value.inputs)]
@@ -229,6 +231,11 @@ class Kernel:
     @cached_property
     def stores(self) -> list[Store]:
         return [statement for statement in self.statements if isinstance(statement, Store)]
+
+    @cached_property
+    def written(self) -> set[Buffer]:
+        """The arguments that it stores to."""
+        return {store.buffer for store in self.stores if not store.buffer.local}
 
     @cached_property
     def indices(self) -> list[Size]:

@@ -174,11 +174,11 @@ class _Lowering:
     def _sorted(self, node: Node, index: Index, ready: int) -> tuple[Value, int, _Stage, Index]:
         """One stage gathers the keys, and a later one goes through their order."""
         [x], axis = node.operands, node.attrs["axis"]
-        keys, order = _local([x.shape[axis]], x), _local([x.shape[axis]], node)
+        keys, order = _local([x.shape[axis]], x), _local([node.shape[axis]], node)
         filling = self._stages[ready - 1]
         filling.stores.append(e.store(keys, (index[axis],), self._values.read(x, index)))
         filling.sorts.append(ir.Sort(keys, order, node.attrs["descending"]))
-        ready, stage = self._stage(ready, (x.shape[axis],), ordered=False)
+        ready, stage = self._stage(ready, (node.shape[axis],), ordered=False)
         at = stage.axes[0].dim if stage.axes else 0
         return e.load(order, (at,)), ready, stage, (*index[:axis], at, *index[axis + 1 :])
 

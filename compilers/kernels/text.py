@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.kernels import ir
-from graphcore.ir import Size
+from graphcore.ir import Node, Size
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import SHORT_NAMES
 
@@ -18,7 +19,7 @@ def format_kernel(kernel: ir.Kernel) -> str:
 
 class _Writer:
     def __init__(self, kernel: ir.Kernel) -> None:
-        self._offsets = kernel.arguments
+        self._offsets, self._failures = kernel.arguments, kernel.failures
         self._buffers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
         self._buffers |= {buffer: f"local{at}" for at, buffer in enumerate(kernel.locals)}
         self._numbers = itertools.count()
@@ -79,6 +80,8 @@ class _Writer:
                 return self._element(buffer, value.index, indent) + guard
             case ir.Within(extent=extent):
                 return f"0 <= {self._index(value.index, indent)} < {extent}"
+            case ir.Apply(op=op, origin=Node() as origin):
+                return f"call #{self._failures.index(origin)} {json.dumps(op.name)} {operands}"
             case ir.Apply(op=op):
                 return f"{op.name} {operands}"
             case ir.Fold(combine=combine):

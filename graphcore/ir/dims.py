@@ -74,6 +74,9 @@ class Symbol(Unknown):
         plain = name.isascii() and name.isidentifier() and name not in _KEYWORDS
         super().__init__(name if plain else json.dumps(name))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name,)
+
 
 class Axis(Unknown):
     """A loop's counter, from 0 to below `extent`."""
@@ -126,9 +129,20 @@ def _integers_only(method: Callable[[Dim, Size], Size]) -> Callable[[Dim, Size],
     def checked(self: Dim, other: Any) -> Any:
         if isinstance(other, int | Dim):
             return method(self, other)
-        return method(self, int(other)) if isinstance(other, np.integer) else NotImplemented
+        if isinstance(other, np.integer):
+            return method(self, int(other))
+        return _needs_a_tensor(self, other)
 
     return checked
+
+
+def _needs_a_tensor(self: Dim, other: Any) -> Any:
+    if isinstance(other, int | float | np.number | Dim):
+        raise DTypeError(
+            f"the dim {self} has only + - * // and % with integers; for any other arithmetic, "
+            "or a comparison, make a tensor of it with g.constant(dim)"
+        )
+    return NotImplemented
 
 
 class Dim:
@@ -155,6 +169,11 @@ class Dim:
 
     __radd__ = __add__
     __rmul__ = __mul__
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _needs_a_tensor
+    __lt__ = __le__ = __gt__ = __ge__ = _needs_a_tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim, (self.terms,)  # Without the hash, which differs in another process.
 
     def __neg__(self) -> Size:
         return self * -1

@@ -56,3 +56,9 @@ def test_an_activation_of_which_backward_wants_only_the_shape_is_freed_early():
     assert activation.spec.shape == (7, 500)
     assert lifetimes(plan)[activation] == (0, 1)
     assert len(plan.kernels) > 4
+
+
+def test_a_long_chain_of_growing_buffers_reuses_their_gaps():
+    count = 2 * memory_plan.MAX_BLOCKS_BY_SIZE
+    spans, sizes = [Lifetime(at, at + 1) for at in range(count)], range(64, 64 * count + 1, 64)
+    assert plan_memory(spans, sizes).nbytes <= 3 * sizes[-1]

@@ -1,7 +1,9 @@
 """The algebra of dims must agree with plain integers: every kernel's indexing rests on it."""
 
+import copy
 import itertools
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -224,3 +226,16 @@ def test_estimates_are_positive():
     assert dims.estimate(2 * n) == 2 * dims.TYPICAL_DIM
     assert dims.estimate(n - m) == 1
     assert dims.estimate(n // (n - m)) == dims.TYPICAL_DIM
+
+
+def test_a_dim_survives_pickling():
+    size = (Symbol("n").dim + 1) // 2 * Symbol("a b").dim
+    assert pickle.loads(pickle.dumps(size)) == copy.deepcopy(size) == size
+
+
+@pytest.mark.parametrize(
+    "use", [lambda n: n**-0.5, lambda n: 1 / n, lambda n: n * 0.5, lambda n: n > 3]
+)
+def test_arithmetic_that_needs_a_tensor_says_so(use):
+    with pytest.raises(DTypeError, match=r"g\.constant"):
+        use(Symbol("n").dim)

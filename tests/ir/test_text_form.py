@@ -32,7 +32,7 @@ MODULE = textwrap.dedent("""\
     %12 = check_index %ids {size=n, what="the index", wrap=true} : i64[m]
     %13 = gather %x, %12 {axes=[0]} : f32[m, 4]
     %14 = windows %13 {dilations=[1], sizes=[2], steps=[2]} : f32[m, 2, 2]
-    %15 = argsort %14 {axis=0, descending=false} : i64[m, 2, 2]
+    %15 = argsort %14 {axis=0, count=m, descending=false} : i64[m, 2, 2]
     %16 = conform %13 {op="add"} : f32[n, 4]
     %17 = neg %layer.w : f32[4, 2]
     assume m == n

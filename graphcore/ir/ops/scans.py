@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from graphcore.ir import dims
+from graphcore.ir.constraints import Constraint
+from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import indexing, movement, reductions
-from graphcore.ir.ops.movement import flipped
+from graphcore.ir.ops.movement import flipped, replaced
 from graphcore.ir.ops.reductions import Reduction, widened
 from graphcore.ir.ops.sources import filled, iota
 from graphcore.ir.spec import TensorSpec
@@ -97,15 +101,25 @@ def _(g: Node, y: Node, x: Node, *, axis: int) -> Node:
 
 
 @Op
-def argsort(x: TensorSpec, *, axis: int, descending: bool) -> TensorSpec:
-    """The positions that put `axis` in order. Ties keep their order, and NaN is the greatest."""
+def argsort(x: TensorSpec, *, axis: int, descending: bool, count: Size) -> TensorSpec:
+    """The first `count` positions of those that put `axis` in order.
+
+    Ties keep their order, and NaN is the greatest.
+    """
     _check_axis("argsort", x, axis)
-    return TensorSpec(x.shape, INT64)
+    return TensorSpec(replaced(x.shape, axis, count), INT64)
+
+
+@argsort.requires
+def _(x: TensorSpec, *, axis: int, descending: bool, count: Size) -> Iterator[Constraint]:
+    _check_axis("argsort", x, axis)
+    complaint = f"top_k: cannot take {count} elements from axis {axis} of {x}"
+    yield Constraint(0, "<=", count, complaint)
+    yield Constraint(count, "<=", x.shape[axis], complaint)
 
 
 @argsort.evaluation
-def _(x: Array, *, axis: int, descending: bool) -> Array:
-    if not descending:
-        return np.argsort(widened(x), axis, kind="stable")
-    reverse = np.argsort(np.flip(widened(x), axis), axis, kind="stable")
-    return np.asarray(x.shape[axis] - 1 - np.flip(reverse, axis))
+def _(x: Array, *, axis: int, descending: bool, count: int) -> Array:
+    order = np.argsort(widened(np.flip(x, axis) if descending else x), axis, kind="stable")
+    order = x.shape[axis] - 1 - np.flip(order, axis) if descending else order
+    return order.take(np.arange(count), axis)

@@ -42,3 +42,20 @@ def test_a_float64_rounds_once_to_float16():
     g = gx.Graph()
     program = g.compile(g.input("x", (2,), "float64").astype("float16"))
     assert program([1 + 2**-11 + 2**-40, 1 + 2**-11]).tolist() == [1 + 2**-10, 1]
+
+
+@pytest.mark.parametrize("name", ["power", "arctan2"])
+def test_functions_of_two_operands_are_within_an_ulp(name):
+    g, rng = gx.Graph(), np.random.default_rng(0)
+    special = np.float32([0, 1, 2, 3, 0.5, 1e-45, 3e38, 2**24 + 2, 1 + 2**-23, np.inf, np.nan])
+    special = np.concatenate([special, -special])
+    anywhere = rng.integers(1 << 32, size=(2, 200_000), dtype=np.uint32).view(np.float32)
+    modest = np.float32(rng.normal(size=(2, 200_000)) * 10)
+    grid = np.reshape(np.meshgrid(special, special), (2, -1))
+    a, b = np.concatenate([grid, anywhere, modest, modest.round()], 1)
+    found = g.compile(getattr(gx, name)(g.input("a", ("n",)), g.input("b", ("n",))))(a=a, b=b)
+    with np.errstate(all="ignore"):
+        exact = np.float32(getattr(np, name)(np.float64(a), np.float64(b)))
+    np.testing.assert_allclose(found, exact, rtol=2**-23, atol=2e-45)
+    assert (np.signbit(found) == np.signbit(exact))[~np.isnan(exact)].all()
+    assert (found != exact)[~np.isnan(exact)].mean() < 1e-2

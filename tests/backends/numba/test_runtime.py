@@ -1,11 +1,14 @@
 import os
+import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pytest
 
 import graphcore as gx
+from graphcore.backends.numba import runtime
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
@@ -74,3 +77,45 @@ def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
     program = g.compile(x)
     assert program(0.0) == 50_000
     assert len({kernel.loops for kernel in program.kernels}) <= 3
+
+
+def test_a_forked_child_does_not_wait_for_calls_on_other_threads():
+    g = gx.Graph()
+    count = g.state("count", np.zeros(1))
+    step, inside, leave = g.compile(updates={count: count + 1}), Event(), Event()
+    with ThreadPoolExecutor(1) as caller:
+        caller.submit(g._lock.reading, lambda: (inside.set(), leave.wait()))
+        inside.wait()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            child = os.fork()
+        if not child:
+            signal.alarm(20)
+            step()
+            os._exit(0 if count.get() == 1 else 1)
+        leave.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_an_interrupt_before_or_after_the_kernels_leaves_whole_steps(steps, monkeypatch):
+    def interrupted(*arguments, drive=runtime.native_driver()):  # noqa: B008
+        for _ in range(steps):
+            drive(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runtime, "native_driver", lambda: interrupted)
+    g = gx.Graph()
+    count, log = g.state("count", np.zeros(1)), g.state("log", np.zeros(0), ("n",))
+    with pytest.raises(KeyboardInterrupt):
+        g.compile(updates={count: count + 1, log: gx.concatenate([log, count])})()
+    assert count.get() == len(log.get()) == steps
+
+
+def test_a_users_op_is_not_taken_for_the_built_in_of_its_name():
+    @gx.scalar_op
+    def tanh(x):
+        return x + 1
+
+    g = gx.Graph()
+    x = g.input("x", ())
+    assert g.compile([tanh(x) - gx.tanh(x), gx.tanh(x) - tanh(x)])(0.0) == [1, -1]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import graphcore as gx
 from graphcore import nn, optim
@@ -65,3 +66,29 @@ def test_a_training_step_updates_each_weight_in_the_matmul_of_its_gradient():
     writers = [kernel for kernel in plan.kernels if written(plan, kernel) & set(plan.variables)]
     assert sorted(kernel.ops[0] for kernel in writers) == ["contract", "contract", "sum", "sum"]
     assert all(written(plan, kernel) <= set(plan.variables) for kernel in writers)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda c, i: c.at[i].set(c[i] * 0.5 + 1),
+        lambda c, i: c.at[1].set(c[0]).at[2].set(c[1]),
+        lambda c, i: c.at[gx.stack([i, i])].add(c[:2]),
+    ],
+)
+def test_a_slice_that_is_made_from_its_own_variable_costs_the_slice(update):
+    g, start = gx.Graph(), np.arange(80_000, dtype="float32").reshape(-1, 8)
+    cache, i = g.state("cache", start), g.input("i", (), "int64")
+    expected = update(cache, i).eval(i=1)
+    program = g.compile(updates={cache: update(cache, i)})
+    assert program.scratch_bytes() < 1000
+    program(i=1)
+    np.testing.assert_array_equal(cache.get(), expected)
+
+
+@pytest.mark.parametrize("scan", [gx.cumsum, gx.cummax])
+def test_a_later_statement_of_the_writer_sees_the_old_value(scan):
+    g = gx.Graph()
+    v, x = g.state("v", np.full((5, 1), 100, "float32")), g.input("x", (5, 1))
+    new = scan(x, 1)
+    assert (g.compile(new - v, updates={v: new})(np.ones((5, 1))) == -99).all()

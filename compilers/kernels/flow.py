@@ -1,0 +1,59 @@
+"""A module's kernels, with what each must run after, and whose memory each buffer uses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Set
+
+import networkx as nx
+
+from graphcore.compilers.kernels.ir import Buffer, Kernel
+
+CHECKED = "every check has passed"
+"""A step in the order that runs nothing."""
+
+
+class Flow:
+    def __init__(self) -> None:
+        self.order: nx.DiGraph[Hashable] = nx.DiGraph()
+        self.order.add_node(CHECKED)
+        self.readers: dict[Buffer, list[Kernel]] = defaultdict(list)
+        self.writers: dict[Buffer, list[Kernel]] = defaultdict(list)
+        self.dropped: set[Kernel] = set()
+        """Copies that have become needless. They stay in the order, for their edges."""
+        self._moved: dict[Buffer, Buffer] = {}
+
+    def add(self, kernel: Kernel) -> Kernel:
+        """Adds a kernel after those that write what it uses."""
+        self.order.add_node(kernel)
+        for buffer in kernel.arguments:
+            self.run_after(self.writers[buffer][-1:], kernel)
+            (self.writers if buffer in kernel.written else self.readers)[buffer].append(kernel)
+        if kernel.failures:
+            self.order.add_edge(kernel, CHECKED)
+        return kernel
+
+    def run_after(self, earlier: Iterable[Hashable], kernel: Kernel) -> None:
+        self.order.add_edges_from((step, kernel) for step in earlier if step is not kernel)
+
+    def move(self, buffer: Buffer, home: Buffer) -> None:
+        """Makes `buffer` use the memory of `home`."""
+        self._moved[buffer] = home
+
+    def home(self, buffer: Buffer) -> Buffer:
+        path = []
+        while buffer in self._moved:
+            path.append(buffer)
+            buffer = self._moved[buffer]
+        self._moved.update(dict.fromkeys(path, buffer))
+        return buffer
+
+    def sorted(self, lasting: Set[Buffer]) -> tuple[Kernel, ...]:
+        """A kernel that takes no new scratch memory runs as soon as it can, as it may free some."""
+        priorities: dict[Hashable, tuple[bool, int]] = {CHECKED: (False, 0)}
+        for at, step in enumerate(self.order):
+            if isinstance(step, Kernel):
+                priorities[step] = not set(map(self.home, step.written)) <= lasting, at
+        order = nx.lexicographical_topological_sort(self.order, key=priorities.__getitem__)
+        kernels = (step for step in order if isinstance(step, Kernel) and step not in self.dropped)
+        return tuple(k for k in kernels if all(axis.extent != 0 for axis in k.rows))

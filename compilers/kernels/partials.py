@@ -1,0 +1,90 @@
+"""Cuts a long fold with few results into parts, which can run at once.
+
+The cuts depend on the sizes alone, so the result is the same with any number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from graphcore.compilers.kernels import expressions as e
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.substitution import substituted
+from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dims import Axis
+
+MIN_TERMS = 1 << 12
+MIN_WORK = 1 << 17
+"""A fold with fewer terms for each result, or in all, does not repay two more kernels."""
+
+MAX_RESULTS = 256
+MAX_MATRIX_RESULTS = 1 << 15
+"""More results than this are enough to share out. A matrix product is shared in large tiles."""
+
+PARTS = 32
+"""Enough for every core of a large CPU, and few enough that combining them takes no time."""
+
+MIN_PART = 1 << 10
+"""The fewest terms in a part, beside which storing its result costs little."""
+
+
+def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
+    """The kernel itself; or else those for the whole parts, for the rest, and to combine them."""
+    if not _is_worth_splitting(kernel):
+        yield kernel
+        return
+    [loop], rows = kernel.loops, kernel.rows
+    axis, length = loop.axes[0], _part_length(loop)
+    whole, rest = axis.extent // length, axis.extent % length
+    shape = whole + int(rest != 0), *(row.extent for row in rows)
+    partials = [ir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
+
+    def index(part: Size) -> e.Index:
+        return part, *(row.dim for row in rows)
+
+    def folding(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:
+        folds = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
+        stores = (e.store(b, index(part), x) for b, x in zip(partials, folds, strict=True))
+        plain = ir.Kernel((*parts, *rows), (replace(loop, carried=folds), *stores), kernel.ops)
+        step = Axis("step", steps)
+        return substituted(plain, {axis: part * length + step.dim}, {axis: (step,)})
+
+    part = Axis("part", whole)
+    yield folding((part,), part.dim, length)
+    if rest != 0:
+        yield folding((), whole, rest)
+    part = Axis("part", shape[0])
+    totals: dict[ir.Value, ir.Fold | ir.Running] = {
+        fold: replace(fold, operands=(e.load(buffer, index(part.dim)),))
+        for fold, buffer in zip(loop.carried, partials, strict=True)
+    }
+    body = ir.Loop((part,), tuple(totals.values()), ()), *kernel.body[1:]
+    yield substituted(replace(kernel, body=body), {}, {}, totals)
+
+
+def _is_worth_splitting(kernel: ir.Kernel) -> bool:
+    """Not a product of elements, whose parts could overflow where the whole does not."""
+    match kernel.loops:
+        case [ir.Loop(axes, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
+            if not all(isinstance(x, ir.Fold) and x.combine is not ops.mul for x in carried):
+                return False
+            terms, results = _points(axes), _points(kernel.rows)
+            matrices = len(kernel.rows) > 1 and len(carried[0].operands) == 2
+            few = results <= (MAX_MATRIX_RESULTS if matrices else MAX_RESULTS)
+            return few and terms >= MIN_TERMS and terms * results >= MIN_WORK
+    return False
+
+
+def _part_length(loop: ir.Loop) -> int:
+    """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
+    wanted = max(_points(loop.axes) / PARTS, MIN_PART)
+    length, extent = math.ceil(wanted / _points(loop.axes[1:])), loop.axes[0].extent
+    if isinstance(extent, int):
+        return next((n for n in range(length, length // 2, -1) if extent % n == 0), length)
+    return length
+
+
+def _points(axes: Sequence[Axis]) -> int:
+    return dims.estimate(dims.product(axis.extent for axis in axes))

@@ -1,0 +1,48 @@
+"""Rebuilds a kernel with other loops, other indices or other values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis, Unknown
+
+
+def substituted(
+    kernel: ir.Kernel,
+    sizes: Mapping[Unknown, Size],
+    axes: Mapping[Axis, Sequence[Axis]],
+    values: Mapping[ir.Value, ir.Value] | None = None,
+) -> ir.Kernel:
+    """Each mapping says what its keys become: in the indices, in the nests, and as operands."""
+    new: dict[ir.Value, Any] = dict(values or {})
+    new |= {value: value for value in new.values()}
+
+    def index(old: Size) -> Size:
+        moved: dict[Unknown, Size] = {
+            at: ir.Indirect(at.number, new[at.value], at.extent).dim for at in ir.indirections(old)
+        }
+        return dims.substitute(old, {**sizes, **moved})
+
+    def nest(old: Sequence[Axis]) -> tuple[Axis, ...]:
+        return tuple(each for axis in old for each in axes.get(axis, (axis,)))
+
+    def statement(old: Any) -> Any:
+        match old:
+            case ir.Store(buffer, place, value, guard, adds):
+                return ir.Store(buffer, index(place), new[value], guard and new[guard], adds)
+            case ir.Check(holds, value, origin):
+                return ir.Check(new[holds], new[value], origin)
+            case ir.Loop(own, carried, body, ordered):
+                body = tuple(map(statement, body))
+                return ir.Loop(nest(own), tuple(new[x] for x in carried), body, ordered)
+        return old
+
+    for value in kernel.values:
+        if value not in new:
+            operands = tuple(new[x] for x in value.operands)
+            new[value] = replace(value, operands=operands, index=index(value.index))
+    return replace(kernel, rows=nest(kernel.rows), body=tuple(map(statement, kernel.body)))

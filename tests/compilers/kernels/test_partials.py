@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import graphcore as gx
+from tests.backends.numba.reference import matches
+
+
+def test_a_long_sum_is_folded_in_parts_and_then_finished():
+    program = matches(lambda x: (x * x).sum() + 1, (1 << 18,))
+    parts, finish = (kernel.loops for kernel in program.kernels)
+    assert "parallel %part < 32:" in parts
+    assert "for %part < 32:" in finish
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_what_the_parts_leave_over_counts_too(dtype):
+    program = matches(lambda x: [x.sum(0), x.T @ x, x.max(0)], (65_537, 3), dtype=dtype)
+    assert len(program.kernels) == 9
+
+
+def test_one_compile_serves_lengths_below_and_above_a_part():
+    program = matches(lambda x: x.sum() * 2, ("n", 600), n=[0, 1, 8, 9, 200])
+    assert len(program.kernels) == 3
+
+
+def test_short_folds_and_those_with_many_results_stay_whole():
+    g = gx.Graph()
+    outputs = [g.input("x", (1000,)).sum(), g.input("y", (300, 5000)).sum(1)]
+    assert len(g.compile(outputs).kernels) == 2
+
+
+def test_the_number_of_threads_does_not_change_a_bit():
+    g, data = gx.Graph(), np.random.default_rng(0).normal(size=300_001)
+    total = g.input("x", data.shape).sum()
+    assert len({float(g.compile(total, threads=n)(data)) for n in (1, 2, 3)}) == 1
