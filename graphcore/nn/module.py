@@ -25,15 +25,19 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each trainable variable, with the dotted path by which it is first reached."""
-        return [
-            (name, t) for name, t in _variables(self, "", set()) if t.graph._slots[t.node].trainable
-        ]
+        found = _variables(self, "", set(), once=True)
+        return [(name, t) for name, t in found if t.graph._slots[t.node].trainable]
+
+    def named_variables(self) -> list[tuple[str, Tensor]]:
+        """Every variable, trainable or not, by dotted path. A tied one comes under each path."""
+        return list(_variables(self, "", set(), once=False))
 
     def _members(self) -> Mapping[Any, Any]:
         return vars(self)
 
 
-def _variables(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+def _variables(holder: Any, path: str, seen: set[int], once: bool) -> Iterator[tuple[str, Tensor]]:
+    """Unless `once`, `seen` holds only the holders on the way here, which is what ends a cycle."""
     if id(holder) in seen:
         return
     seen.add(id(holder))
@@ -42,7 +46,9 @@ def _variables(holder: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Te
     elif isinstance(holder, Module | Mapping | list | tuple):
         members = holder._members() if isinstance(holder, Module) else holder
         for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
-            yield from _variables(member, f"{path}.{key}" if path else str(key), seen)
+            yield from _variables(member, f"{path}.{key}" if path else str(key), seen, once)
+    if not once:
+        seen.remove(id(holder))
 
 
 class Sequential(Module):
@@ -66,4 +72,5 @@ class Sequential(Module):
         return len(self.layers)
 
     def _members(self) -> Mapping[Any, Any]:
-        return dict(enumerate(self.layers)) | vars(self)
+        others = {name: member for name, member in vars(self).items() if name != "layers"}
+        return dict(enumerate(self.layers)) | others

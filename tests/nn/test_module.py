@@ -21,6 +21,16 @@ def test_parameters_are_found_once_each():
     assert model.steps not in model.parameters()
 
 
+def test_variables_come_under_each_of_their_names():
+    model = Tied(gx.Graph())
+    named = dict(model.named_variables())
+    own = ["heads.own.weight", "heads.own.bias"]
+    assert list(named) == ["blocks.0.weight", "heads.same.weight", *own, "steps"]
+    assert named["blocks.0.weight"] is named["heads.same.weight"]
+    twice = nn.Sequential(model.blocks[0], nn.ReLU(), model.blocks[0])
+    assert [name for name, _ in twice.named_variables()] == ["0.weight", "2.weight"]
+
+
 def test_sequential_chains_layers_and_functions():
     g = gx.Graph(seed=0)
     model = nn.Sequential(nn.Linear(g, 3, 4), nn.ReLU(), gx.exp)
