@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from graphcore import plugins
-from graphcore.ir import Module
+from graphcore.ir import Module, Op
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, DTypeError, UsageError
 from graphcore.passes import Pass
@@ -91,6 +91,11 @@ def find_backend(backend: str | Backend | None) -> Backend:
             f"a backend is a name, or an object with `passes` and `compile`: {backend!r}"
         )
     return backend
+
+
+def composites_of(backend: Backend) -> Container[Op]:
+    """Those that it lists as `composites`, if it does: it has kernels of its own for them."""
+    return getattr(backend, "composites", ())
 
 
 def thread_count(threads: int | None) -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphcore import plugins
-from graphcore.ir import Composite, Module
+from graphcore.ir import Composite, Module, Op
 from graphcore.ir.errors import DTypeError, InvalidModuleError
 from graphcore.ir.verifier import verify
 
@@ -76,11 +76,11 @@ def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
         module = result
 
 
-def optimize(module: Module, passes: Sequence[Pass]) -> Module:
-    """Runs `passes`, and leaves the module ready for a backend: with primitives only."""
+def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -> Module:
+    """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`."""
     for step in steps(module, passes):
         module = step.after
-    if any(isinstance(node.op, Composite) for node in module.nodes):
+    if any(isinstance(node.op, Composite) and node.op not in kept for node in module.nodes):
         [step] = steps(module, pipeline(["inline"], ()))
         return step.after
     return module

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphcore import arrays
-from graphcore.backend import Backend, KernelInfo, Runner, Timed, find_backend, thread_count
+from graphcore.backend import (
+    Backend,
+    KernelInfo,
+    Runner,
+    Timed,
+    composites_of,
+    find_backend,
+    thread_count,
+)
 from graphcore.functions.operands import own_node
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
@@ -56,7 +64,7 @@ class Program:
         self._positional = self._positional_names(inputs)
 
         chosen = find_backend(backend)
-        self.module = optimize(source, pipeline(passes, chosen.passes))
+        self.module = optimize(source, pipeline(passes, chosen.passes), composites_of(chosen))
         """The computation, after the passes."""
         self._executable = chosen.compile(self.module, thread_count(threads))
 

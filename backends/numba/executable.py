@@ -10,6 +10,7 @@ import numpy as np
 
 from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.backends.numba import jit, runtime, scalar_calls
+from graphcore.backends.numba.attention import Attention
 from graphcore.backends.numba.contraction import as_contraction
 from graphcore.backends.numba.generator import Generator, emit_kernel
 from graphcore.backends.numba.layout import Code, Layout
@@ -18,6 +19,7 @@ from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
 from graphcore.compilers import memory_plan
+from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
@@ -148,6 +150,8 @@ def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots:
 
 
 def _generator(kernel: Kernel) -> Generator:
+    if isinstance(statement := kernel.body[0], ir.Attention):
+        return Attention(kernel, statement, host())
     product = as_contraction(kernel)
     return Matmul(kernel, product, host()) if product else Nest(kernel, host())
 

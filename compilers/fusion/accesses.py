@@ -19,6 +19,8 @@ GENERATED = frozenset({ops.full, ops.iota, ops.dim})
 VIEWS = frozenset({ops.reshape, ops.conform, ops.permute, ops.broadcast, ops.slice_, ops.windows})
 PIECEWISE = frozenset({ops.concatenate, ops.update_slice, ops.scatter_add, ops.scatter_set})
 """Ops whose result several kernels write, a piece each."""
+TILED = frozenset({ops.attention, ops.attention_gradient})
+"""Composites that are not inlined, as they have a kind of kernel to themselves."""
 
 
 def is_sequential(node: Node) -> bool:
@@ -29,7 +31,7 @@ def is_sequential(node: Node) -> bool:
 def is_pointwise(node: Node) -> bool:
     """Whether one element can be computed alone, with no loop."""
     folds = isinstance(node.op, ops.Reduction) or node.op in (ops.contract, ops.overlap_add)
-    return not (folds or is_sequential(node) or node.op in PIECEWISE)
+    return not (folds or is_sequential(node) or node.op in PIECEWISE or node.op in TILED)
 
 
 def natural_rows(node: Node) -> tuple[int, ...]:

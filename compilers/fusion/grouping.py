@@ -8,11 +8,17 @@ it reads, so merging within a level cannot make a cycle, and no search for one i
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphcore.compilers.fusion import accesses
-from graphcore.compilers.fusion.accesses import PIECEWISE, Pattern, is_pointwise, natural_rows
+from graphcore.compilers.fusion.accesses import (
+    PIECEWISE,
+    TILED,
+    Pattern,
+    is_pointwise,
+    natural_rows,
+)
 from graphcore.ir import Group, Member, Node, Shape, dims, ops
 
 MAX_KERNEL_WEIGHT = 200
@@ -44,11 +50,14 @@ class _Draft:
 def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
     """Groups the roots, given in order with their weights. Each group follows those it reads."""
     drafts: dict[Node, _Draft] = {}
+    gradients: dict[Hashable, list[Node]] = {}
     for node, weight in roots.items():
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
         for source, pattern in accesses.reads(node, roots):
             producers.setdefault(drafts[source], []).append((source, pattern))
         hosts, rows = _choose_hosts(node, weight, producers)
+        if node.op is ops.attention_gradient:
+            hosts = _siblings(node, gradients, drafts)
         draft = _merged(node, rows, weight, hosts)
         draft.level = _level(hosts, producers)
         for producer in producers.keys() - hosts:
@@ -59,6 +68,17 @@ def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
     for node in roots:
         groups.setdefault(drafts[node], []).append(Member(node, drafts[node].rows[node]))
     return tuple(tuple(groups[draft]) for draft in sorted(groups, key=lambda draft: draft.level))
+
+
+def _siblings(
+    node: Node, gradients: dict[Hashable, list[Node]], drafts: Mapping[Node, _Draft]
+) -> list[_Draft]:
+    """The group of the same attention's other gradients, with which this one shares most work."""
+    others = gradients.setdefault((node.operands, node.attrs["causal"]), [])
+    if any(other.attrs["of"] == node.attrs["of"] for other in others):
+        return []
+    others.append(node)
+    return [drafts[other] for other in others[:-1][:1]]
 
 
 def _choose_hosts(
@@ -103,7 +123,7 @@ def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
     anchors = [anchor for host in hosts for anchor in host.anchors]
     anchors += [] if is_pointwise(node) else [node]
     sweeps = _sweeps(node, rows, hosts)
-    if any(anchor.op in PIECEWISE for anchor in anchors):
+    if any(anchor.op in PIECEWISE or anchor.op in TILED for anchor in anchors):
         return False
     if any(anchor.op in (ops.contract, ops.overlap_add) for anchor in anchors):
         return len(anchors) == 1 and is_pointwise(node) and not sweeps

@@ -10,6 +10,7 @@ from graphcore.compilers.fusion.accesses import (
     GENERATED,
     PIECEWISE,
     STORED,
+    TILED,
     VIEWS,
     is_pointwise,
     kept_axes,
@@ -95,6 +96,8 @@ def _rereads(node: Node, x: Node) -> bool:
         return not all(dims.is_nonnegative(step - size) for size, step in pairs)
     if node.op is ops.broadcast:
         return node.spec.size != x.spec.size
+    if node.op in TILED:
+        return True
     return node.op is ops.contract or (node.op is ops.gather and x is node.operands[0])
 
 

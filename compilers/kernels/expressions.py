@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -106,11 +106,18 @@ class Expressions:
         return tuple(picked[at] if at in picked else next(rest) for at in range(x.ndim)), inside
 
 
+def reading(buffers: Mapping[Node, ir.Buffer]) -> Expressions:
+    """Expressions that load whatever has a buffer, and recompute the rest."""
+    return Expressions(
+        lambda node, index, guard: load(buffers[node], index, guard) if node in buffers else None
+    )
+
+
 def _viewed(view: Node, index: Index) -> Index:
     """The element of its operand that a view shows at `index`."""
     op, attrs, x = view.op, view.attrs, view.operands[0]
     if op is ops.reshape:
-        return _reshaped(index, view.shape, x.shape)
+        return reshaped_index(index, view.shape, x.shape)
     if op is ops.permute:
         return tuple(index[attrs["order"].index(axis)] for axis in range(x.ndim))
     if op is ops.slice_:
@@ -123,7 +130,7 @@ def _viewed(view: Node, index: Index) -> Index:
     return index[view.ndim - x.ndim :]
 
 
-def _reshaped(index: Index, shape: Shape, source: Shape) -> Index:
+def reshaped_index(index: Index, shape: Shape, source: Shape) -> Index:
     """Remainders are written with `//`, so that they cancel when the index is flattened again."""
     kept = kept_axes(source, shape)
     regrouped = [at for at in range(len(shape)) if at not in kept.values()]

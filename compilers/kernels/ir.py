@@ -6,7 +6,7 @@ A value has no place in the loops. A backend works it out wherever it likes, onc
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -127,6 +127,16 @@ class Running(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class Tiled(Value):
+    """An element of a tile that an `Attention` works out."""
+
+    name: str
+
+    def _marks(self) -> Iterable[Unknown]:
+        return (STEP,)
+
+
+@dataclass(frozen=True, eq=False)
 class Store:
     """Writes `value`, or with `adds` adds it, wherever the guard holds."""
 
@@ -166,7 +176,37 @@ class Loop:
     """Whether the steps have to run one by one, in order."""
 
 
-Statement: TypeAlias = Store | Check | Sort | Loop
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """For each query, the sum of the values, weighted by the softmax of its scores; or gradients.
+
+    It names what is computed, and leaves the tiling to the backend, as a contraction does.
+    """
+
+    query: Axis
+    key: Axis
+    depth: Axis
+    """The features of `q` and `k`."""
+    width: Axis
+    """The features of `v`."""
+    product: Tiled
+    """The sum of `q * k` over the depth."""
+    operands: Mapping[str, Value]
+    """`q`, `k`, `v`, `scale`, and the `score` as an expression of `product`. If it is causal, how
+    many keys are `visible` to a query. For gradients, `attention_gradient`'s `g` and `mean`."""
+    stores: Mapping[str, Store]
+    """Those of the `result`, or of the gradients of some of `q`, `k` and `v`."""
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.query, self.key, self.depth, self.width
+
+    @property
+    def body(self) -> tuple[Store, ...]:
+        return tuple(self.stores.values())
+
+
+Statement: TypeAlias = Store | Check | Sort | Loop | Attention
 """Neighbouring stores all read what was in memory before the first of them."""
 
 
@@ -183,6 +223,8 @@ def needs(statements: Iterable[Statement]) -> Iterator[Value]:
             case Loop(carried=carried, body=body):
                 yield from (x for value in carried for x in value.operands)
                 yield from needs(body)
+            case Attention(operands=operands):
+                yield from (*operands.values(), *needs(statement.body))
 
 
 def reachable(
@@ -216,9 +258,13 @@ class Kernel:
         return [statement for statement in self.body if isinstance(statement, Loop)]
 
     @cached_property
+    def nests(self) -> list[Loop | Attention]:
+        return [statement for statement in self.body if isinstance(statement, Loop | Attention)]
+
+    @cached_property
     def statements(self) -> list[Statement]:
         """Those of the body, and those inside its loops."""
-        return [*self.body, *(statement for loop in self.loops for statement in loop.body)]
+        return [*self.body, *(statement for nest in self.nests for statement in nest.body)]
 
     @cached_property
     def values(self) -> list[Value]:
@@ -268,7 +314,7 @@ class Kernel:
         """The named dims that it is given."""
         sizes = [*self.indices, *(buffer.spec.size for buffer in self.locals)]
         sizes += [value.extent for value in self.values if isinstance(value, Within)]
-        sizes += [axis.extent for loop in self.loops for axis in loop.axes]
+        sizes += [axis.extent for nest in self.nests for axis in nest.axes]
         sizes += [axis.extent for axis in self.rows]
         return [Symbol(name) for name in sorted(dims.symbols(sizes))]
 

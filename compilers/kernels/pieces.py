@@ -49,7 +49,7 @@ def copy(
     steps: Sequence[int] | None = None,
 ) -> ir.Kernel:
     """The kernel that writes `node` to all of `target`, or to a slice of it."""
-    values = _reading(buffers)
+    values = e.reading(buffers)
     rows, index = values.axes("i", node.shape)
     value = e.converted(values.read(node, index), target.spec.dtype)
     offset = e.flat(index, node.shape)
@@ -64,7 +64,7 @@ def _scatter(
 ) -> ir.Kernel:
     """Indices may repeat, so they are taken in order; the axes not indexed are the rows."""
     indices, adds = node.operands[2:], node.op is ops.scatter_add
-    values = _reading(buffers)
+    values = e.reading(buffers)
     rows, rest = values.axes("i", updates.shape[indices[0].ndim :])
     turns, turn = values.axes("k", indices[0].shape)
     place, inside = values.selected(node, indices, node.attrs["axes"], turn + rest, None)
@@ -104,9 +104,3 @@ def _scatter_by_owners(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[i
     yield _scatter(sums, wide, known[sums], known)
     yield copy(base, known[node], known)
     yield _scatter(node, ops.reshaped(sums, updates.shape), known[node], known)
-
-
-def _reading(buffers: Mapping[Node, Buffer]) -> e.Expressions:
-    return e.Expressions(
-        lambda node, index, guard: e.load(buffers[node], index, guard) if node in buffers else None
-    )

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import networkx as nx
 
 from graphcore.compilers.fusion import unfused
-from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, reads
+from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
 from graphcore.compilers.fusion.roots import in_memory_order
 from graphcore.compilers.kernels import in_place, pieces
+from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
@@ -89,12 +90,14 @@ def _lower(module: Module, flow: Flow) -> dict[Node, Buffer]:
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
-        stored += [node] if node.op in PIECEWISE else []
+        stored += [node] if node.op in PIECEWISE | TILED else []
     buffers = {node: Buffer(node.spec) for node in stored}
     for group in groups:
         if group[0].node.op in PIECEWISE:
             for kernel in pieces.lower_pieces(group[0].node, buffers):
                 _add(flow, kernel)
+        elif group[0].node.op in TILED:
+            flow.add(lower_attention([member.node for member in group], buffers))
         else:
             for kernel in split_folds(simplify_axes(lower_group(group, buffers, group_of))):
                 flow.add(kernel)

@@ -37,6 +37,9 @@ class _Writer:
             if isinstance(statement, ir.Loop):
                 self._loop(statement, indent)
                 continue
+            if isinstance(statement, ir.Attention):
+                self._attention(statement, indent)
+                continue
             rest = statements[at:] if isinstance(statement, ir.Store) else [statement]
             if at == 0 or not isinstance(statements[at - 1], ir.Store):
                 self._define(ir.needs(rest), indent)
@@ -49,6 +52,13 @@ class _Writer:
         self._lines.append(f"{indent}{'in order' if loop.ordered else 'for'} {_ranges(loop.axes)}:")
         self._define([*ir.needs([loop]), *loop.carried], indent + "  ")
         self._block(loop.body, indent + "  ")
+
+    def _attention(self, attention: ir.Attention, indent: str) -> None:
+        self._lines.append(f"{indent}attention {_ranges(attention.axes)}:")
+        for name, value in attention.operands.items():
+            self._define([value], indent + "  ")
+            self._lines.append(f"{indent}  {name} = {self._names[value]}")
+        self._block(attention.body, indent + "  ")
 
     def _statement(self, statement: ir.Store | ir.Check | ir.Sort, indent: str) -> str:
         names = self._names
@@ -86,6 +96,8 @@ class _Writer:
                 return f"{op.name} {operands}"
             case ir.Fold(combine=combine):
                 return f"fold {'dot' if len(value.operands) == 2 else combine.name} {operands}"
+            case ir.Tiled(name=name):
+                return f"tile of {name}"
             case ir.Running(combine=combine):
                 return f"running {combine.name} {operands}"
         return self._index(value.index, indent)

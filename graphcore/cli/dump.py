@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from graphcore.backend import DEFAULT_BACKEND, KernelInfo
+from graphcore.backend import DEFAULT_BACKEND, KernelInfo, composites_of, find_backend
 from graphcore.cli import sources
 from graphcore.cli.options import (
     BackendOption,
@@ -50,7 +50,9 @@ def dump(
     if stage in (Stage.GRAPH, Stage.OPTIMIZED):
         module = model.module()
         if stage is Stage.OPTIMIZED:
-            module = optimize(module, find_passes(passes, backend))
+            module = optimize(
+                module, find_passes(passes, backend), composites_of(find_backend(backend))
+            )
         text = FORMATTERS[form](module, is_terminal(output))
     else:
         kernels = model.compile(backend, find_passes(passes, backend)).kernels

@@ -13,6 +13,7 @@ from graphcore.ir.ops.annotations import (
     stop_gradient,
     with_update,
 )
+from graphcore.ir.ops.attention import attention, attention_gradient, masked_softmax
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
 from graphcore.ir.ops.elementwise import (
@@ -90,11 +91,9 @@ from graphcore.ir.ops.movement import (
     update_slice,
 )
 from graphcore.ir.ops.neural import (
-    attention,
     elu,
     first_max,
     gelu,
-    masked_softmax,
     silu,
     standardize,
 )

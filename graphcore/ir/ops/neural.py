@@ -1,4 +1,4 @@
-"""The composites of neural networks: smooth activations, normalisation, pooling and attention."""
+"""The composites of neural networks: smooth activations, normalisation and pooling."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from graphcore.ir.dtypes import INT32, INT64
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite
 from graphcore.ir.ops import elementwise as e
-from graphcore.ir.ops.composites import Axes, rounded_once, sigmoid, softmax
-from graphcore.ir.ops.contraction import LETTERS, contracted
+from graphcore.ir.ops.composites import Axes, rounded_once, sigmoid
 from graphcore.ir.ops.movement import broadcasted, reshaped
 from graphcore.ir.ops.reductions import attains, max_, min_, spread, sum_
 from graphcore.ir.ops.sources import dim, iota
@@ -127,39 +126,3 @@ def _(g: Node, y: Node, x: Node, *inside: Node, axes: Axes) -> Node:
         winners = winners & mask
     first = min_(e.where(winners, turn, dtypes.extremes(dtype)[1]), axes=axes)
     return e.where(e.equal(turn, spread(first, x, axes)), spread(g, x, axes), 0)
-
-
-@Composite
-@rounded_once
-def masked_softmax(x: Node, *, axes: Axes) -> Node:
-    """A softmax in which a row of nothing but `-inf` gives zeros."""
-    peak = max_(x, axes=axes)
-    empty = e.equal(peak, -math.inf)
-    weights = e.exp(x - spread(e.where(empty, 0, peak), x, axes))
-    return weights * spread(e.where(empty, 0, 1 / sum_(weights, axes=axes)), x, axes)
-
-
-masked_softmax.differentiate = softmax.differentiate
-
-
-@Composite
-@rounded_once
-def attention(q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool) -> Node:
-    """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
-
-    `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group.
-    """
-    batch, group = LETTERS[5 : k.ndim + 3], "e" * (q.ndim - k.ndim)
-    rows = batch + group + "a"
-    scores = contracted(q, rows + "c", k, batch + "bc", rows + "b")
-    scores = scores * broadcasted(scale, scores.shape)
-    for mask in masks:
-        is_bias = dtypes.is_float(mask.dtype)
-        scores = scores + mask if is_bias else e.where(mask, scores, -math.inf)
-    if causal:
-        query, key = (iota(shape=scores.shape, axis=axis) for axis in (q.ndim - 2, q.ndim - 1))
-        if (past := k.shape[-2] - q.shape[-2]) != 0:
-            query = query + broadcasted(dim(size=past), scores.shape)
-        scores = e.where(key <= query, scores, -math.inf)
-    weights = masked_softmax(scores, axes=(scores.ndim - 1,))
-    return contracted(weights, rows + "b", v, batch + "bd", rows + "d")

@@ -1,0 +1,264 @@
+"""The code generator for attention and its gradients, a block of queries at a time.
+
+The queries lie along the lanes. So the softmax combines no lanes, and keys and values are used as
+they come, with no transposing. A block's scores are kept for all its keys, which takes memory in
+proportion to the length, and spares an online softmax its rescaling. Hidden keys are skipped.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphcore.backends.numba import arithmetic, costs, maths
+from graphcore.backends.numba.blocks import Block, Blocks
+from graphcore.backends.numba.contraction import Tile, extent
+from graphcore.backends.numba.generator import Frame, Work
+from graphcore.backends.numba.loops import Step, unflatten
+from graphcore.backends.numba.packing import Span
+from graphcore.backends.numba.scope import Scope
+from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims, ops
+from graphcore.ir.dtypes import FLOAT32, INT32
+
+KEYS = 48
+"""The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
+
+LEAST_EXPONENT = -80.0
+"""A float32 weight below the exp of this is taken for 0, as subnormals are slow on some CPUs."""
+
+
+class _Queries(NamedTuple):
+    """A block of queries."""
+
+    scope: Scope
+    """With the queries along its lanes."""
+    span: Span
+    keys: Integer
+    """How many keys any of them can see, rounded up to whole tiles if there are so many."""
+
+    @property
+    def size(self) -> Integer:
+        return self.span.stop - self.span.start
+
+
+class Attention:
+    def __init__(self, kernel: ir.Kernel, statement: ir.Attention, target: Target) -> None:
+        self.kernel, self._of, self._target = kernel, statement, target
+        self._dtype = statement.product.dtype
+        self._lanes = lanes = target.lanes(self._dtype)
+        self._backward = "g" in statement.operands
+        self._wide = lanes * (target.registers // 8)
+        while isinstance(count := statement.query.extent, int) and self._wide >= 2 * max(
+            count, lanes
+        ):
+            self._wide //= 2
+
+    def _tile(self, columns: Size) -> Tile:
+        """As few tiles across `columns` as the registers allow, all of one width."""
+        vectors = self._target.registers // 8
+        if isinstance(columns, int):
+            needed = max(math.ceil(columns / self._lanes), 1)
+            vectors = math.ceil(needed / math.ceil(needed / vectors))
+        return Tile(6 if self._target.registers < 32 else 4 if vectors > 2 else 8, vectors)
+
+    def _shapes(self) -> dict[str, tuple[Size, Size]]:
+        """The blocks of the workspace. Those named "..T" have a column for each query."""
+        of, wide = self._of, self._wide
+        depth, width = (
+            _rounded_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
+            for axis in (of.depth, of.width)
+        )
+        shapes: dict[str, tuple[Size, Size]] = {
+            "q": (wide, depth),
+            "k": (KEYS, depth),
+            "v": (KEYS, width),
+            "g": (wide, width),
+        }
+        shapes |= {"qT": (depth, wide), "gT": (width, wide), "scoresT": (of.key.extent, wide)}
+        if self._backward:
+            shapes |= {"dqT": (depth, wide), "sharesT": (KEYS, wide)}
+            shapes |= {"dk": (of.key.extent, depth), "dv": (of.key.extent, width)}
+        spare = self._tile(1).rows
+        return {name: (rows + spare, columns) for name, (rows, columns) in shapes.items()}
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        of = self._of
+        batch, queries, keys, depth, width, elements = (
+            dims.evaluate(size, sizes)
+            for size in (
+                extent(self.kernel.rows),
+                *(axis.extent for axis in of.axes),
+                dims.total(rows * columns for rows, columns in self._shapes().values()),
+            )
+        )
+        products = 3 * depth + 2 * width if self._backward else depth + width
+        vectors = batch * math.ceil(queries / self._lanes) * (keys + 1)
+        units = batch if self._backward else batch * math.ceil(queries / self._wide)
+        cycles = vectors * (products / 2 + costs.INLINE_FUNCTION)
+        return Work(units, cycles, elements * self._dtype.itemsize)
+
+    def emit(self, frame: Frame, /) -> None:
+        scope, f, of = frame.scope, frame.scope.f, self._of
+        self._blocks, self._memory = Blocks(f, self._lanes), dict[str, Block]()
+        memory = frame.workspace.to(self._dtype)
+        for name, (rows, columns) in self._shapes().items():
+            self._memory[name] = Block(memory, scope.index(columns))
+            memory += scope.index(rows * columns)
+        batch = [scope.index(axis.extent) for axis in self.kernel.rows]
+        blocks = 1 if self._backward else scope.index(dims.ceil_divide(of.query.extent, self._wide))
+        with f.loop(frame.begin, frame.end) as unit:
+            *index, block = unflatten(unit, [*batch, blocks])
+            scope = scope.bound(self.kernel.rows, index)
+            scope.hoist(of.operands.values())
+            if self._backward:
+                self._emit_gradients(scope)
+            else:
+                self._emit_forward(scope, block * self._wide)
+
+    def _emit_forward(self, scope: Scope, first: Integer) -> None:
+        """A few queries, as in decoding, take one vector at a time rather than a whole tile."""
+        f, count, half = scope.f, scope.index(self._of.query.extent), self._wide // 2
+        always = self._wide == self._lanes or (
+            isinstance(count, int) and -count % self._wide < half
+        )
+        for many in f.either(always or f.integer(count - first) > half):
+            stop = first + 1 if many else count
+            with f.loop(first, stop, self._lanes) as start:
+                self._attend(
+                    scope, self._queries(scope, start, self._wide if many else self._lanes)
+                )
+
+    def _attend(self, scope: Scope, queries: _Queries) -> None:
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        lanes, width, sums = queries.scope.lanes, scope.index(of.width.extent), memory["gT"]
+        factor = self._weigh(scope, queries)
+        blocks.clear(sums, width)
+        with self._key_blocks(queries) as (keys, count, weights):
+            blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
+            sizes = width, count, lanes
+            blocks.multiply(sums, memory["v"].T, weights, sizes, self._tile(lanes), adds=True)
+        with f.loop(0, width) as row:
+            sums.at(row).store(sums.at(row).load(lanes) * factor)
+        blocks.transpose(memory["g"], sums, width, queries.size)
+        blocks.drain(memory["g"], scope, of.stores["result"], (of.query, of.width), queries.span)
+
+    def _emit_gradients(self, scope: Scope) -> None:
+        """Every block of queries adds to the keys' gradients, so a head is one unit of work."""
+        of, blocks, memory = self._of, self._blocks, self._memory
+        keys = scope.index(of.key.extent)
+        sums = {
+            name: axis for name, axis in (("k", of.depth), ("v", of.width)) if name in of.stores
+        }
+        for name in sums:
+            blocks.clear(memory[f"d{name}"], keys)
+        with scope.f.loop(0, scope.index(of.query.extent), self._wide) as first:
+            self._pull_back(scope, self._queries(scope, first, self._wide))
+        for name, axis in sums.items():
+            blocks.drain(memory[f"d{name}"], scope, of.stores[name], (of.key, axis), Span(0, keys))
+
+    def _pull_back(self, scope: Scope, queries: _Queries) -> None:
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
+        depth, width = scope.index(of.depth.extent), scope.index(of.width.extent)
+        factor = self._weigh(scope, queries)
+        mean, scale = (queries.scope.value(of.operands[name]) for name in ("mean", "scale"))
+        blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
+        blocks.transpose(memory["gT"], memory["g"], queries.size, width)
+        blocks.clear(memory["dqT"], depth)
+        with self._key_blocks(queries) as (keys, count, weights):
+            blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
+            blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
+            with f.loop(0, count) as key:
+                weights.at(key).store(weight := weights.at(key).load(wide) * factor)
+                shares.at(key).store(weight * (shares.at(key).load(wide) - mean) * scale)
+            for name, left, right, axis in (
+                ("v", weights, "g", of.width),
+                ("k", shares, "q", of.depth),
+            ):
+                if name in of.stores:
+                    sums = memory[f"d{name}"].from_row(keys.start)
+                    sizes = count, queries.size, scope.index(axis.extent)
+                    blocks.multiply(sums, left, memory[right], sizes, self._tile(axis.extent), True)
+            if "q" in of.stores:
+                blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
+                blocks.multiply(
+                    memory["dqT"], memory["k"].T, shares, (depth, count, wide), tile, True
+                )
+        if "q" in of.stores:
+            blocks.transpose(memory["q"], memory["dqT"], depth, queries.size)
+            blocks.drain(memory["q"], scope, of.stores["q"], (of.query, of.depth), queries.span)
+
+    def _queries(self, scope: Scope, first: Integer, lanes: int) -> _Queries:
+        of = self._of
+        count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
+        whole = isinstance(count, int) and count % lanes == 0
+        vector = scope.along(of.query, Step(first, lanes, None if whole else count - first))
+        vector.hoist(of.operands[name] for name in ("score", "visible") if name in of.operands)
+        if "visible" in of.operands:
+            visible = vector.value(of.operands["visible"]).spread(lanes)
+            most = (select(vector.mask, visible, 0) if vector.mask else visible).reduced(greater)
+            rows = self._tile(1).rows
+            keys = lesser((greater(most, 0) + (rows - 1)) // rows * rows, keys)
+        return _Queries(
+            vector, Span(first, first + lanes if whole else lesser(first + lanes, count)), keys
+        )
+
+    @contextmanager
+    def _key_blocks(self, queries: _Queries) -> Iterator[tuple[Span, Integer, Block]]:
+        """Gives each block's keys, their number, and their rows of the scores."""
+        with queries.scope.f.loop(0, queries.keys, KEYS) as first:
+            count = lesser(queries.keys - first, KEYS)
+            scores = self._memory["scoresT"]._replace(pitch=queries.scope.lanes)
+            yield Span(first, first + count), count, scores.from_row(first)
+
+    def _weigh(self, scope: Scope, queries: _Queries) -> Value:
+        """Leaves `exp(score - peak)` in the scores, and gives what makes each query's sum to 1."""
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
+        blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)
+        blocks.transpose(memory["qT"], memory["q"], queries.size, depth)
+        peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
+        with self._key_blocks(queries) as (keys, count, scores):
+            blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
+            blocks.multiply(
+                scores, memory["k"], memory["qT"], (count, depth, lanes), self._tile(lanes)
+            )
+            with f.loop(0, count) as key:
+                score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
+                scores.at(key).store(score)
+                peak.value = greater(score, peak.value)  # A NaN is left to spoil the total.
+        empty = peak.value.equals(-math.inf)
+        shift = select(empty, 0, peak.value)
+        with self._key_blocks(queries) as (keys, count, scores):
+            part = f.variable(total.value.full(0))
+            with f.loop(0, count) as key:
+                scores.at(key).store(weight := self._exp(scope, scores.at(key).load(lanes) - shift))
+                part.value += weight
+            total.value += part.value
+        return select(total.value.equals(0), 0, 1 / total.value)
+
+    def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
+        of, scope = self._of, queries.scope.bound([self._of.key], [key])
+        scope.known[of.product] = product
+        score = scope.value(of.operands["score"])
+        if "visible" not in of.operands:
+            return score
+        visible = scope.value(of.operands["visible"])
+        narrow = greater(visible, 0).astype(
+            INT32
+        )  # The scores of 2^31 keys would fit in no memory.
+        return select(scope.f.integer(key).astype(INT32) < narrow, score, -math.inf)
+
+    def _exp(self, scope: Scope, x: Value) -> Value:
+        if x.dtype != FLOAT32:
+            return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
+        return select(x < LEAST_EXPONENT, 0, maths.exp_of_negative(greater(LEAST_EXPONENT, x)))
+
+
+def _rounded_up(size: Size, multiple: int) -> Size:
+    return dims.ceil_divide(size, multiple) * multiple

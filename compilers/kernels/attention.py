@@ -1,0 +1,56 @@
+"""Lowers attention, or some of its gradients, to a kernel that never holds all the scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from graphcore.compilers.kernels import expressions as e
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Node, dims, dtypes, ops
+from graphcore.ir.dims import Axis
+
+
+def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) -> ir.Kernel:
+    """The nodes have the same operands. The heads of a group count as so many more queries."""
+    first, values = nodes[0], e.reading(buffers)
+    backward = first.operands[:2] if first.op is ops.attention_gradient else ()
+    q, k, v, scale, *masks = first.operands[len(backward) :]
+    rows, batch = values.axes("i", k.shape[:-2])
+    queries = q.shape[len(batch) : -1]
+    query, key = Axis("query", dims.product(queries)), Axis("key", k.shape[-2])
+    depth, width = Axis("depth", k.shape[-1]), Axis("width", v.shape[-1])
+    asking = *batch, *e.reshaped_index((query.dim,), (query.extent,), queries)
+    places = {
+        "q": (*asking, depth.dim),
+        "k": (*batch, key.dim, depth.dim),
+        "v": (*batch, key.dim, width.dim),
+        "result": (*asking, width.dim),
+    }
+
+    product, factor = ir.Tiled(scale.dtype, "product"), values.read(scale, ())
+    score = e.apply(ops.mul, product, factor)
+    for mask in masks:
+        given, hidden = values.read(mask, (*asking, key.dim)), e.constant(scale.dtype, -math.inf)
+        is_bias = dtypes.is_float(mask.dtype)
+        score = (
+            e.apply(ops.add, score, given) if is_bias else e.apply(ops.where, given, score, hidden)
+        )
+    visible = asking[-1] + 1 + key.extent - queries[-1]
+
+    stores = {}
+    for node in nodes:
+        name = node.attrs.get("of", "result")
+        stores[name] = e.store(buffers[node], places[name], ir.Tiled(scale.dtype, name))
+        values.computed[node] = None
+    operands = {
+        name: values.read(x, places[name]) for name, x in zip("qkv", (q, k, v), strict=True)
+    }
+    operands |= {"scale": factor, "score": score}
+    if first.attrs["causal"]:
+        operands["visible"] = e.position(visible)
+    if backward:
+        operands["g"] = values.read(backward[0], places["result"])
+        operands["mean"] = values.read(backward[1], asking)
+    statement = ir.Attention(query, key, depth, width, product, operands, stores)
+    return ir.Kernel(rows, (statement,), values.op_names)

@@ -1,0 +1,104 @@
+"""Attention and its gradient, as composites for which a backend may have tiled kernels."""
+
+from __future__ import annotations
+
+import math
+
+from graphcore.ir import dtypes
+from graphcore.ir.node import Node
+from graphcore.ir.op import Composite, Cotangents
+from graphcore.ir.ops import elementwise as e
+from graphcore.ir.ops.composites import Axes, rounded_once, softmax
+from graphcore.ir.ops.contraction import LETTERS, contracted
+from graphcore.ir.ops.movement import broadcasted
+from graphcore.ir.ops.reductions import max_, spread, sum_
+from graphcore.ir.ops.sources import dim, iota
+
+
+@Composite
+@rounded_once
+def masked_softmax(x: Node, *, axes: Axes) -> Node:
+    """A softmax in which a row of nothing but `-inf` gives zeros."""
+    peak = max_(x, axes=axes)
+    empty = e.equal(peak, -math.inf)
+    weights = e.exp(x - spread(e.where(empty, 0, peak), x, axes))
+    return weights * spread(e.where(empty, 0, 1 / sum_(weights, axes=axes)), x, axes)
+
+
+masked_softmax.differentiate = softmax.differentiate
+
+
+class _Scores:
+    """The whole matrix of scores. In its labels a is a query, b a key, and c a feature."""
+
+    def __init__(self, q: Node, k: Node, scale: Node, masks: tuple[Node, ...], causal: bool):
+        batch, group = LETTERS[5 : k.ndim + 3], "e" * (q.ndim - k.ndim)
+        self._queries, self._keys = batch + group + "ac", batch + "bc"
+        self._scores = batch + group + "ab"
+        self.products = self.between(q, k)
+        self.scale = broadcasted(scale, self.products.shape)
+        scores = self.products * self.scale
+        for mask in masks:
+            is_bias = dtypes.is_float(mask.dtype)
+            scores = scores + mask if is_bias else e.where(mask, scores, -math.inf)
+        if causal:
+            query, key = (iota(shape=scores.shape, axis=axis) for axis in (q.ndim - 2, q.ndim - 1))
+            if (past := k.shape[-2] - q.shape[-2]) != 0:
+                query = query + broadcasted(dim(size=past), scores.shape)
+            scores = e.where(key <= query, scores, -math.inf)
+        self.weights = masked_softmax(scores, axes=(scores.ndim - 1,))
+
+    def between(self, of_queries: Node, of_keys: Node) -> Node:
+        return contracted(of_queries, self._queries, of_keys, self._keys, self._scores)
+
+    def over_keys(self, weights: Node, of_keys: Node) -> Node:
+        return contracted(weights, self._scores, of_keys, self._keys, self._queries)
+
+    def over_queries(self, weights: Node, of_queries: Node) -> Node:
+        return contracted(weights, self._scores, of_queries, self._queries, self._keys)
+
+    def gradient(self, g: Node, mean: Node, v: Node) -> Node:
+        shares = self.between(g, v)
+        return self.weights * (shares - spread(mean, shares, (shares.ndim - 1,)))
+
+
+@Composite
+@rounded_once
+def attention(q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool) -> Node:
+    """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
+
+    `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group.
+    """
+    scores = _Scores(q, k, scale, masks, causal)
+    return scores.over_keys(scores.weights, v)
+
+
+@Composite
+@rounded_once
+def attention_gradient(
+    g: Node, mean: Node, q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, of: str
+) -> Node:
+    """The gradient `of` "q", "k" or "v". `mean` is each query's dot product of `g` and the result.
+
+    It works the weights out again, so that nothing of their size is kept from the forward pass.
+    """
+    scores = _Scores(q, k, scale, masks, causal)
+    if of == "v":
+        return scores.over_queries(scores.weights, g)
+    products = scores.gradient(g, mean, v) * scores.scale
+    return scores.over_keys(products, k) if of == "q" else scores.over_queries(products, q)
+
+
+@attention.derivative
+def _(g: Node, y: Node, *operands: Node, causal: bool) -> Cotangents:
+    wide_g, y, q, k, v, scale, *masks = (
+        e.converted(x, dtypes.compute_dtype(x.dtype)) for x in (g, y, *operands)
+    )
+    mean = sum_(wide_g * y, axes=(y.ndim - 1,))
+    scores = _Scores(q, k, scale, tuple(masks), causal)
+    bias = scores.gradient(wide_g, mean, v)
+    return [
+        *(attention_gradient(g, mean, *operands, causal=causal, of=name) for name in "qkv"),
+        sum_(bias * scores.products, axes=tuple(range(bias.ndim))),
+        *(bias if dtypes.is_float(mask.dtype) else None for mask in masks),
+    ]
