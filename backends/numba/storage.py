@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphcore.backends.numba.target import host
-from graphcore.backends.numba.values import BYTE, Value, lesser, select
+from graphcore.backends.numba.values import BYTE, Value, intrinsic, lesser, select
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT32, DType
 
@@ -40,7 +40,8 @@ def encoded(value: Value, dtype: DType) -> Value:
     if not dtypes.is_half(dtype):
         return value.astype(stored_dtype(dtype))
     if dtype == FLOAT16 and host().converts_halves:
-        return value.astype(FLOAT16).view(_HALF_BITS)
+        # Unfenced, LLVM may narrow a float64 in one step, by a helper that the JIT does not have.
+        return intrinsic("arithmetic.fence", value).astype(FLOAT16).view(_HALF_BITS)
     bits = value.view(UINT32)
     if dtype == BFLOAT16:
         nearest = _shifted_to_nearest(bits, 16)

@@ -38,6 +38,15 @@ def test_halves_convert_exactly(dtype):
         np.testing.assert_equal(narrow.astype(np.float32), near.astype(dtype).astype(np.float32))
 
 
+@pytest.mark.parametrize("name", ["arcsin", "arccos"])
+@pytest.mark.parametrize("shape", [(), (19,)])
+def test_a_float16_result_that_is_worked_out_in_float64(name, shape):
+    g = gx.Graph()
+    x, data = g.input("x", shape, "float16"), np.full(shape, -0.75, np.float16)
+    found = g.compile(getattr(gx, name)(x))(data)
+    np.testing.assert_equal(found, np.float16(getattr(np, name)(-0.75)))
+
+
 def test_a_float64_rounds_once_to_float16():
     g = gx.Graph()
     program = g.compile(g.input("x", (2,), "float64").astype("float16"))
