@@ -166,6 +166,20 @@ def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     return ops.contracted(x, left, y, right, "".join(out[axis] for axis in node.attrs["order"]))
 
 
+@rule(Match(ops.slice_, Match(ops.contract, x, y, name="inner")))
+def slice_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
+    """Only the part that is wanted is computed: not the padding of a convolution's gradient."""
+    *labels, out = split_subscripts(inner.attrs["subscripts"])
+    operands = [x, y]
+    for label, *part in zip(
+        out, node.attrs["starts"], node.shape, node.attrs["steps"], strict=True
+    ):
+        for at, own in enumerate(labels):
+            if label in own:
+                operands[at] = ops.sliced(operands[at], own.index(label), *part)
+    return ops.contract(*operands, **inner.attrs)
+
+
 RULES: tuple[Rule, ...] = (
     arithmetic_of_fulls,
     identity,
@@ -192,17 +206,16 @@ _apply_rules = rewrite_pass("simplify", RULES)
 @Pass
 def simplify(module: Module) -> Module:
     """Applies algebraic identities that hold for every value."""
-    return _permute_contractions(_apply_rules(module))
+    return _absorb_views(_apply_rules(module))
 
 
-def _permute_contractions(module: Module) -> Module:
+def _absorb_views(module: Module) -> Module:
     """Only where nothing else reads the product, which would then be computed twice."""
-    permutes = [node for node in module.nodes if node.op is ops.permute]
-    if not any(node.operands[0].op is ops.contract for node in permutes):
+    rules = {ops.permute: permute_contraction, ops.slice_: slice_contraction}
+    views = [n for n in module.nodes if n.op in rules and n.operands[0].op is ops.contract]
+    if not views:
         return module
     readers = Counter(x for node in module.live_nodes() for x in node.operands)
     readers.update(module.results)
-    chosen = {node for node in permutes if readers[node] and readers[node.operands[0]] == 1}
-    # `rewrite` goes through the nodes in order, but passes on rebuilt ones.
-    turns = (node in chosen for node in module.nodes)
-    return module.rewrite(lambda node: (next(turns) and permute_contraction.apply(node)) or node)
+    chosen = {node for node in views if readers[node] and readers[node.operands[0]] == 1}
+    return module.rewrite(lambda node: rules[node.op].apply(node) or node, only=chosen)

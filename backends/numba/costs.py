@@ -43,11 +43,7 @@ def _access(index: Size, axis: Axis | None, lanes: int, lane_cost: float) -> flo
     stride = ir.stride(index, axis) if axis else 0
     if stride in (0, 1):
         return ACCESS
-    if (
-        lane_cost == GATHERED_LANE
-        and isinstance(stride, int)
-        and abs(stride) <= MAX_SHUFFLED_STRIDE
-    ):
+    if isinstance(stride, int) and abs(stride) <= MAX_SHUFFLED_STRIDE:
         return ACCESS * (abs(stride) + 1)
     return lanes * lane_cost + _divisions(index, axis, lanes)
 

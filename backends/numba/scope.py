@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcore.backends.numba import arithmetic, maths, scalar_calls, storage
 from graphcore.backends.numba.function import Function
@@ -26,7 +26,29 @@ from graphcore.ir.dims import Atom, Axis, Unknown
 from graphcore.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64
 
 MAX_SHUFFLED_STRIDE = 4
-"""Up to this stride, loading a whole span and picking from it is faster than a gather."""
+"""Up to this stride, a masked access to the whole span is faster than a gather or a scatter."""
+
+
+class _Span(NamedTuple):
+    """The memory that holds some evenly spaced lanes, from `offset` after the first lane's."""
+
+    offset: int
+    length: int
+    places: list[int]
+
+    @classmethod
+    def of(cls, stride: Size | None, lanes: int) -> _Span | None:
+        if not (isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE):
+            return None
+        lowest = min(stride * (lanes - 1), 0)
+        return cls(lowest, abs(stride) * lanes, [lane * stride - lowest for lane in range(lanes)])
+
+    def spread(self, value: Value) -> Value:
+        """The lanes in their places, with zeros between."""
+        lanes = {place: lane for lane, place in enumerate(self.places)}
+        return value.shuffled(
+            [lanes.get(at, value.lanes) for at in range(self.length)], value.full(0)
+        )
 
 
 class Scope:
@@ -179,14 +201,10 @@ class Scope:
             mask = None if guard is None and self._may_overrun(buffer) else mask
             return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
         mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
-        if isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE:
-            lowest = min(stride * (lanes - 1), 0)
-            places = [lane * stride - lowest for lane in range(lanes)]
-            span = [
-                places.index(at) if at in places else lanes for at in range(abs(stride) * lanes)
-            ]
-            wanted = self._opaque(mask.shuffled(span, mask.full(False)))
-            return (self.address(buffer, index) + lowest).load(len(span), wanted).shuffled(places)
+        if span := _Span.of(stride, lanes):
+            wanted = self._opaque(span.spread(mask))
+            start = self.address(buffer, index) + span.offset
+            return start.load(span.length, wanted).shuffled(span.places)
         return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
 
     def _store(self, store: ir.Store) -> None:
@@ -199,9 +217,13 @@ class Scope:
         if self.lanes == 1 and guard is not None:
             with self.f.when(guard, likely=True):
                 self.address(buffer, index).store(value)
-        elif self.lanes > 1 and self._lane_stride(buffer, index) != 1:
-            mask = self.f.constant(True, BOOL) if mask is None else mask
-            self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
+        elif self.lanes > 1 and (stride := self._lane_stride(buffer, index)) != 1:
+            mask = (self.f.constant(True, BOOL) if mask is None else mask).spread(self.lanes)
+            if span := _Span.of(stride, self.lanes):
+                start = self.address(buffer, index) + span.offset
+                start.store(span.spread(value), self._opaque(span.spread(mask)))
+            else:
+                self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
         elif guard is None and self._may_overrun(buffer):
             self.address(buffer, index).store(value)
         elif guard is None and isinstance(self._count, int):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -73,16 +73,20 @@ class Module:
         sides = {side for need in self.constraints for side in (need.left, need.right)}
         return dims.symbols(sides | {size for node in self.nodes for size in node.sizes()})
 
-    def rewrite(self, replacement: Callable[[Node], Node]) -> Module:
-        """Replaces each node, in order, by `replacement(node)`, which has the same spec.
+    def rewrite(
+        self, replacement: Callable[[Node], Node], only: Container[Node] | None = None
+    ) -> Module:
+        """Replaces each node, or `only` some, by `replacement(node)`, which has the same spec.
 
         The node that it is given already has the rewritten operands. The nodes that it makes
         inherit the source line, and those that it leaves unused stay for `dead_code`.
         """
         new: dict[Node, Node] = {}
         for node in self.nodes:
-            with attributed_to(node.source):
-                new[node] = replacement(node.with_operands(map(new.__getitem__, node.operands)))
+            new[node] = node.with_operands(map(new.__getitem__, node.operands))
+            if only is None or node in only:
+                with attributed_to(node.source):
+                    new[node] = replacement(new[node])
         if all(map(operator.is_, new, new.values())):
             return self
         nodes = tuple(ancestry([*new.values(), *self.inputs, *self.updates]))

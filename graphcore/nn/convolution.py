@@ -7,16 +7,13 @@ from typing import Protocol
 from graphcore.functions.arguments import choice, integer
 from graphcore.functions.naming import named
 from graphcore.functions.operands import Operand, common_size, graph_of, promoted
-from graphcore.functions.padding import Widths
+from graphcore.functions.padding import Widths, zero_padded
 from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.ops.movement import replaced
-from graphcore.nn.spatial import PerAxis, checked_signal, fitting, integers, spans, windowed
+from graphcore.nn.spatial import PerAxis, checked_signal, fitting, integers, spans
 from graphcore.tensor import Tensor
-
-# The labels of the contractions: n is the batch, g a group, c and o a channel in and out.
-_PLACES, _TAPS = "xyz", "ijk"
 
 
 class Convolution(Protocol):
@@ -45,10 +42,8 @@ def _operands(
     return checked_signal(op, data, rank), kernel, rest[0] if rest else None
 
 
-def _grouped(
-    op: str, x: Node, weight: Node, groups: int, transposed: bool
-) -> tuple[Node, Node, str]:
-    """Both with an axis for the groups before their channels, if there are several; its label."""
+def _grouped(op: str, x: Node, weight: Node, groups: int, transposed: bool) -> tuple[Node, Node]:
+    """Both with an axis for the groups before their channels, if there are several."""
     axis = x.ndim - weight.ndim + 1
     channels = weight.shape[0] if transposed else weight.shape[1] * groups
     misfit = f"{op}: the weight {weight.spec}, with groups={groups},"
@@ -56,12 +51,12 @@ def _grouped(
         raise ShapeError(f"{misfit} takes {channels} channels, but {x.spec} has {x.shape[axis]}")
     x = ops.conformed(x, replaced(x.shape, axis, channels), op)
     if groups == 1:
-        return x, weight, ""
+        return x, weight
     complaint = f"{misfit} has a first axis that does not divide into them"
     weight = ops.requiring(weight, weight.shape[0] % groups, 0, complaint)
     weight = ops.reshaped(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
     x = ops.reshaped(x, (*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :]))
-    return x, weight, "g"
+    return x, weight
 
 
 def _finished(op: str, y: Node, batch: Shape, rank: int, bias: Node | None) -> Node:
@@ -108,13 +103,8 @@ def _convolution(rank: int) -> Convolution:
         batch, sizes = data.shape[: -rank - 1], kernel.shape[2:]
         widths = _widths(op, padding, spans(sizes, gaps), steps)
         data = fitting(op, data, widths, spans(sizes, gaps))
-        data, kernel, g = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
-
-        lead, places, taps = "n" * len(batch) + g, _PLACES[:rank], _TAPS[:rank]
-        patches = windowed(data, widths, sizes, steps, gaps)
-        y = ops.contracted(
-            patches, f"{lead}c{places}{taps}", kernel, f"{g}oc{taps}", f"{lead}o{places}"
-        )
+        data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
+        y = ops.convolve(zero_padded(data, widths), kernel, steps=steps, dilations=gaps)
         return graph_of(op, [x, weight, bias])._wrap(_finished(op, y, batch, rank, offset))
 
     return named(op, conv)
@@ -167,15 +157,11 @@ def _transposed_convolution(rank: int) -> TransposedConvolution:
             )
         dtype, batch, reach = data.dtype, data.shape[: -rank - 1], spans(kernel.shape[2:], gaps)
         data, kernel = (ops.converted(node, dtypes.compute_dtype(dtype)) for node in (data, kernel))
-        data, kernel, g = _grouped(op, data, kernel, integer(op, "groups", groups, 1), True)
+        data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), True)
 
-        lead, places, taps = "n" * len(batch) + g, _PLACES[:rank], _TAPS[:rank]
-        patches = ops.contracted(
-            data, f"{lead}c{places}", kernel, f"{g}co{taps}", f"{lead}o{places}{taps}"
-        )
         axes = zip(data.shape[-rank:], steps, reach, strict=True)
-        shape = (*patches.shape[: -2 * rank], *((n - 1) * step + span for n, step, span in axes))
-        y = ops.overlap_add(patches, steps=steps, dilations=gaps, shape=shape)
+        sizes = tuple((n - 1) * step + span for n, step, span in axes)
+        y = ops.deconvolved(data, kernel, steps, gaps, sizes)
         for axis, crop in enumerate(zip(margins, extras, strict=True), y.ndim - rank):
             y = _cropped(op, y, axis, *crop)
         y = ops.converted(_finished(op, y, batch, rank, offset), dtype)

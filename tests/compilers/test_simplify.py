@@ -5,7 +5,7 @@ import pytest
 
 from graphcore.backends.numpy import Interpreter
 from graphcore.compilers.dead_code import dead_code
-from graphcore.compilers.simplify import RULES, permute_contraction, simplify
+from graphcore.compilers.simplify import RULES, permute_contraction, simplify, slice_contraction
 from graphcore.ir import dtypes
 from graphcore.ir.parser import parse_module
 from graphcore.ir.spec import resolve_shape
@@ -115,6 +115,13 @@ FIRES = {
             'contract %cube, %cube {subscripts="abc,adc->dab"}',
         )
     ],
+    "slice_contraction": [
+        (
+            '%a = contract %x, %z {subscripts="a,b->ab"};'
+            "slice %a {starts=[0, 1], steps=[1, 2]} : f32[n, 3]",
+            '%a = slice %z {starts=[1], steps=[2]} : f32[3];contract %x, %a {subscripts="a,b->ab"}',
+        )
+    ],
 }
 
 MUST_NOT_FIRE = [
@@ -184,7 +191,7 @@ def test_leaves_alone(program):
 
 
 def test_every_rule_has_a_case():
-    assert FIRES.keys() == {rule.name for rule in (*RULES, permute_contraction)}
+    assert FIRES.keys() == {rule.name for rule in (*RULES, permute_contraction, slice_contraction)}
 
 
 def test_a_deleted_view_leaves_its_constraint_behind():

@@ -16,6 +16,7 @@ from graphcore.ir.ops.annotations import (
 from graphcore.ir.ops.attention import attention, attention_gradient, masked_softmax
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
+from graphcore.ir.ops.convolution import convolve, deconvolved
 from graphcore.ir.ops.elementwise import (
     Elementwise,
     abs_,
