@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from typing import TYPE_CHECKING
 
+from graphcore.functions import minimum, sqrt, square
 from graphcore.functions.operands import graph_of, own_node
-from graphcore.ir.errors import DTypeError, MissingError, ShapeError
+from graphcore.ir import Dim, dtypes
+from graphcore.ir.dtypes import FLOAT64
+from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
+from graphcore.scalars import real
 from graphcore.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.graph import Graph
+
+NORM_EPS = 1e-6
+"""Added to the norm that clipping divides by, as PyTorch's `clip_grad_norm_` does."""
 
 
 class GradStore(MutableMapping[Tensor, Tensor]):
@@ -61,6 +72,47 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     def accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
         """Adds `gradient` to that of `tensor`."""
         self[tensor] = self[tensor] + _checked(tensor, gradient) if tensor in self else gradient
+
+    def global_norm(self) -> Tensor:
+        """The Euclidean norm of all the gradients, taken as one vector."""
+        norm = self._wide_norm("global_norm")
+        return norm.astype(dtypes.compute_dtype(dtypes.promote(*(t.dtype for t in self))))
+
+    def clip_by_global_norm(self, max_norm: float | Tensor) -> GradStore:
+        """A new store, with all the gradients scaled alike to a norm of at most `max_norm`."""
+        norm = self._wide_norm("clip_by_global_norm")
+        limit = scalar_setting("clip_by_global_norm: max_norm", norm.graph, max_norm)
+        scale = minimum(limit / (norm + NORM_EPS), 1)
+        return GradStore(
+            {
+                tensor: (grad * scale.astype(dtypes.compute_dtype(grad.dtype))).astype(grad.dtype)
+                for tensor, grad in self.items()
+            }
+        )
+
+    def clip_by_value(self, limit: float | Tensor) -> GradStore:
+        """A new store, with each element of each gradient held between `-limit` and `limit`."""
+        clipped = GradStore()
+        for tensor, grad in self.items():
+            bound = scalar_setting("clip_by_value: the limit", grad.graph, limit).astype(grad.dtype)
+            clipped[tensor] = grad.clip(-bound, bound)
+        return clipped
+
+    def _wide_norm(self, op: str) -> Tensor:
+        """In float64: the gradients that most need clipping overflow float32 when squared."""
+        if not self:
+            raise UsageError(f"{op}: the store holds no gradients")
+        first, *others = (square(grad.astype(FLOAT64)).sum() for grad in self.values())
+        return sqrt(sum(others, first))
+
+
+def scalar_setting(what: str, graph: Graph, value: float | Dim | Tensor) -> Tensor:
+    """A number from 0 up, a dim or a scalar tensor, as a float64 tensor."""
+    if not isinstance(value, Tensor):
+        return graph.full((), value if isinstance(value, Dim) else real(what, value), FLOAT64)
+    if own_node(graph, value, what).ndim:
+        raise ShapeError(f"{what} must be a scalar, not {value.spec}")
+    return value.astype(FLOAT64)
 
 
 def _checked(tensor: Tensor, gradient: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """The two kinds of weight decay."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
 class L2:
     """Adds `rate * p` to the gradient, so the decay is scaled as the gradient is."""
 
+    type: ClassVar[str] = "l2"
     rate: float
 
 
@@ -14,4 +16,8 @@ class L2:
 class Decoupled:
     """Adds `rate * p` to the step, after any scaling, as AdamW does."""
 
+    type: ClassVar[str] = "decoupled"
     rate: float
+
+
+DECAYS = {L2.type: L2, Decoupled.type: Decoupled}

@@ -1,122 +1,230 @@
-"""What optimizers share: their parameters, their state, and hyperparameters held as variables."""
+"""What optimizers share: their config, their state, weight decay and the learning rate."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, overload
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-import numpy as np
+from graphcore.ir import TensorSpec
+from graphcore.ir.dtypes import FLOAT64, INT64, DType
+from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
+from graphcore.optim.decay import L2, Decoupled
+from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers
+from graphcore.tensor import Tensor
 
-from graphcore.functions.operands import graph_of, own_node
-from graphcore.ir import TensorSpec, dtypes, ops
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir.spec import resolve_shape
-from graphcore.tensor import Tensor, TensorList
+Config: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = dict[str, Tensor]
+
+ALIASES = {"learning_rate": "lr", "theta": "eps"}
+"""The names in nevermind-neu's configs."""
 
 
-class Hyperparameter:
-    """An optimizer's number that lives in a variable, so changing it needs no recompile."""
+class Setup(NamedTuple):
+    """A checked config, and the state that it calls for."""
 
-    def __init__(self, high: float = math.inf) -> None:
-        self._high = high
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    @overload
-    def __get__(self, optimizer: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, optimizer: Optimizer, owner: type) -> float: ...
-    def __get__(self, optimizer: Optimizer | None, owner: type) -> Self | float:
-        return self if optimizer is None else float(optimizer._settings[self._name].get())
-
-    def __set__(self, optimizer: Optimizer, value: float) -> None:
-        optimizer._set(self._name, value, self._high)
+    config: Config
+    steps: Tensor | None
+    buffers: list[Tensors]
+    """For each parameter."""
 
 
 class Optimizer:
-    """The base of optimizers. A subclass defines `_update`, for one parameter."""
+    """The base of optimizers. A subclass declares its options, its buffers and its direction."""
 
-    lr = Hyperparameter()
+    _type: ClassVar[str]
+    lr = Number()
+    weight_decay = WeightDecay(plain=L2)
+    schedule = Scheduled()
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         self._kind = type(self).__name__
-        if isinstance(params, Mapping):
-            params = params.values()
-        if not isinstance(params, Tensor | Iterable):
-            raise DTypeError(
-                f"{self._kind}: takes parameters, as in model.parameters(), not {params!r}"
-            )
-        listed = [params] if isinstance(params, Tensor) else params
-        self.params = TensorList({id(param): param for param in listed}.values())
-        if not self.params:
-            raise UsageError(f"{self._kind}: there are no parameters to optimize")
-        self.graph = graph_of(self._kind, self.params)
-        for param in self.params:
-            node = own_node(self.graph, param, self._kind)
-            if node.op is not ops.variable or not dtypes.is_float(node.dtype) or list(node.sizes()):
-                raise UsageError(f"{self._kind}: {param} is not a float variable of a fixed shape")
-        self._settings: dict[str, Tensor] = {}
-        self._states: dict[tuple[int, str], Tensor] = {}
-        self.lr = lr
+        self.params = checked_parameters(self._kind, params)
+        self.graph = self.params[0].graph
+        self._options: dict[str, Option[Any]] = {key: getattr(type(self), key) for key in options}
+        self._numbers: Tensors = {}
+        self._starts: dict[str, float] = {}
+        self._setup = Setup({}, None, [{} for _ in self.params])
+        self._built = False
+        self.configure(options)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={getattr(self, name)}" for name in self._options)
+        return f"<{self._kind} of {len(self.params)} parameters: {options}>"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A misspelt option would otherwise be set without effect.
+        if name in ALIASES:
+            self.configure({name: value})
+        elif name[0] == "_" or name in ("params", "graph") or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            raise UsageError(f"{self._kind}: {self._unknown(name)}")
+
+    @property
+    def current_lr(self) -> float:
+        """The learning rate of the next step: `lr` times the schedule's factor."""
+        return float(self._rate().eval())
+
+    def config(self) -> Config:
+        """The type and every option, ready for JSON."""
+        return {"type": self._type} | {name: self._entry(name) for name in self._options}
+
+    def configure(self, config: Mapping[str, Any]) -> None:
+        """Sets the options that `config` names: all of them or, if it raises, none.
+
+        Once `step` has been called only numbers can change, since the rest shapes the program.
+        """
+        self._adopt(self._planned(config), config)
 
     def step(self, grads: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """The updates, of the parameters and of the optimizer's state, that make one step."""
         if not isinstance(grads, Mapping):
             raise DTypeError(f"{self._kind}: step takes what gx.grad returns, not {grads!r}")
+        shared = self._scalars(self._number) | {"lr": self._rate()}
+        decay, steps = self.weight_decay, self._setup.steps
+        if decay:
+            shared["decay"] = self._number("weight_decay.rate")
+
+        @cache
+        def scalars(dtype: DType) -> Tensors:
+            return {name: value.astype(dtype) for name, value in shared.items()}
+
         updates: dict[Tensor, Tensor] = {}
-        for param in self.params:
-            if param not in grads:
-                raise UsageError(
-                    f"{self._kind}: the parameter {param.name!r} has no gradient; if the loss is "
-                    'not meant to depend on it, use gx.grad(..., missing="zeros")'
-                )
-            if own_node(self.graph, grads[param], self._kind).shape != param.shape:
-                raise ShapeError(
-                    f"{self._kind}: the gradient of {param} cannot be {grads[param].spec}"
-                )
-            # Narrow parameters step in float32: their own precision would lose the averages.
-            dtype = dtypes.compute_dtype(param.dtype)
-            changes = self._update(param, grads[param].astype(dtype), self._reader(dtype))
-            updates |= {variable: new.astype(variable.dtype) for variable, new in changes.items()}
+        for param, buffers in zip(self.params, self._setup.buffers, strict=True):
+            grad = gradient_of(self._kind, param, grads)
+            k = scalars(grad.dtype)
+            penalised = grad + k["decay"] * param if isinstance(decay, L2) else grad
+            direction, state = self._direction(penalised, buffers, k)
+            if isinstance(decay, Decoupled):
+                direction = direction + k["decay"] * param
+            changes = {buffers[name]: value for name, value in state.items()}
+            changes[param] = (param - k["lr"] * direction).astype(param.dtype)
+            updates |= self._applied(changes, grad)
+        if steps is not None:
+            updates[steps] = steps + 1
+        self._built = True
         return updates
 
-    def _update(
-        self, param: Tensor, grad: Tensor, setting: Callable[..., Tensor]
-    ) -> dict[Tensor, Tensor]:
-        """The next values of `param` and its state. `setting(name)` reads a hyperparameter."""
+    def _buffer_starts(self, config: Config) -> dict[str, float]:
+        """The name of each buffer that a parameter needs, and the value that it starts from."""
         raise NotImplementedError
 
-    def _reader(self, dtype: Any) -> Callable[..., Tensor]:
-        def setting(name: str, complement: bool = False) -> Tensor:
-            # Settings are float64, so that `1 - alpha` rounds once.
-            value = self._settings[name]
-            return (1 - value if complement else value).astype(dtype)
+    def _counts_steps(self, config: Config) -> bool:
+        return config["schedule"] is not None
 
-        return setting
+    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
+        """What a step works out once for all parameters, in float64 so that it rounds once."""
+        raise NotImplementedError
 
-    def _checked(self, name: str, value: Any, high: float = math.inf) -> float:
-        if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
-            raise DTypeError(f"{self._kind}: {name} must be a number, not {value!r}")
-        if not (0 <= value <= high and math.isfinite(value)):
-            limits = "finite and at least 0" if high == math.inf else f"from 0 to {high}"
-            raise UsageError(f"{self._kind}: {name} must be {limits}, not {value}")
-        return float(value)
+    def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
+        """What `lr` scales and a parameter loses, and its next `state`. `k` holds the scalars."""
+        raise NotImplementedError
 
-    def _set(self, name: str, value: float, high: float = math.inf) -> None:
-        number = np.float64(self._checked(name, value, high))
-        if name in self._settings:
-            self._settings[name].set(number)
-        else:
-            self._settings[name] = self.graph.state(name, number)
+    def _applied(self, changes: dict[Tensor, Tensor], grad: Tensor) -> dict[Tensor, Tensor]:
+        """The updates of one parameter and its buffers, as they are to be made."""
+        return changes
 
-    def _state(self, param: Tensor, name: str, initial: float = 0) -> Tensor:
-        """The variable that holds `name` for each element of `param`."""
-        if (param.id, name) not in self._states:
-            spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
-            shape = resolve_shape(spec.shape, {})
-            self._states[param.id, name] = self.graph._variable(
-                f"{param.name}.{name}", spec, lambda: np.full(shape, initial), trainable=False
+    def _conflict(self, config: Config) -> str | None:
+        """Why options that are each valid cannot go together, if they cannot."""
+        return None
+
+    def _number(self, path: str) -> Tensor:
+        """A number of the config or, for "steps", how many steps came before this one."""
+        variable = self._setup.steps if path == "steps" else self._numbers[path]
+        assert variable is not None
+        return variable.astype(FLOAT64)
+
+    def _rate(self) -> Tensor:
+        if (schedule := self.schedule) is None:
+            return self._number("lr")
+        factor = schedule._factor(self._number("steps"), lambda f: self._number(f"schedule.{f}"))
+        return self._number("lr") * factor
+
+    def _entry(self, name: str) -> Any:
+        """An option as JSON. Its variables have the last word, since a program can update them."""
+        entry = self._setup.config[name]
+        if not self._options[name].live:
+            return entry
+        return map_numbers(entry, name, lambda path, _: self._numbers[path].get().item())
+
+    def _planned(self, given: Mapping[str, Any]) -> Setup:
+        """The setup that `given` leads to. Nothing changes yet."""
+        old = self._setup
+        config = old.config | self._checked(given)
+        if conflict := self._conflict(config):
+            raise UsageError(f"{self._kind}: {conflict}")
+        if self._built:
+            return old._replace(config=config)
+
+        def reused(param: Tensor, buffers: Tensors, name: str) -> Tensor:
+            start = partial(self._starts.__getitem__, name)
+            return buffers[name] if name in buffers else buffer_for(param, name, start)
+
+        steps = old.steps if self._counts_steps(config) else None
+        if steps is None and self._counts_steps(config):
+            steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
+        buffers = [
+            {name: reused(*pair, name) for name in self._buffer_starts(config)}
+            for pair in zip(self.params, old.buffers, strict=True)
+        ]
+        return Setup(config, steps, buffers)
+
+    def _adopt(self, setup: Setup, changed: Iterable[str]) -> None:
+        def store(path: str, number: float) -> None:
+            if path not in self._numbers:
+                spec = TensorSpec((), type(number))
+                self._numbers[path] = buffer(self.graph, f"{self._type}.{path}", spec)
+            self._numbers[path].set(number)
+
+        for name in (ALIASES.get(key, key) for key in changed if key != "type"):
+            if self._options[name].live:
+                map_numbers(setup.config[name], name, store)
+        self._starts.update(self._buffer_starts(setup.config))
+        self._setup = setup
+
+    def _checked(self, given: Mapping[str, Any]) -> Config:
+        """The entries that `given` sets. One error lists all that is wrong with it."""
+        if not isinstance(given, Mapping):
+            raise DTypeError(f"{self._kind}: a config is a dict, not {given!r}")
+        if str(kind := given.get("type", self._type)).lower() != self._type:
+            raise UsageError(f'{self._kind}: the config\'s "type" is {kind!r}, not {self._type!r}')
+        entries: Config = {}
+        errors: list[GraphError] = []
+        for key, value in given.items():
+            name = ALIASES.get(key, key)
+            try:
+                if name != key and name in given:
+                    raise UsageError(f"{key} is another name for {name}, so give only one")
+                if key != "type":
+                    entries[name] = self._checked_entry(key, value)
+            except GraphError as error:
+                errors.append(error)
+        if errors:
+            raise type(errors[0])(f"{self._kind}: {'; '.join(e.message for e in errors)}")
+        return entries
+
+    def _checked_entry(self, key: str, value: Any) -> Any:
+        name = ALIASES.get(key, key)
+        if name not in self._options:
+            raise UsageError(self._unknown(key))
+        option, old = self._options[name], self._setup.config.get(name)
+        try:
+            new = option.encode(value, old)
+        except GraphError as error:
+            raise error if key == name else type(error)(f"{key}: {error.message}") from None
+
+        def form(entry: Any) -> Any:
+            return map_numbers(entry, name, lambda *_: float) if option.live else entry
+
+        if self._built and form(new) != form(old):
+            was = f"without {name}" if old is None else f"with {name}={getattr(self, name)}"
+            raise UsageError(
+                f"its step was made {was}, so that cannot become {option.decode(new)}; "
+                "set it before calling `step`"
             )
-        return self._states[param.id, name]
+        return new
+
+    def _unknown(self, key: str) -> str:
+        return f"there is no option {key!r}; the options are {', '.join(self._options)}"

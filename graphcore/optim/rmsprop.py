@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from graphcore.functions import sqrt, where
-from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.optim.decay import L2, Decoupled
-from graphcore.optim.optimizer import Hyperparameter, Optimizer
+from graphcore.optim.optimizer import Config, Optimizer, Tensors
+from graphcore.optim.options import Flag, Number, OptionalNumber, WeightDecay
+from graphcore.optim.schedules import Schedule
 from graphcore.tensor import Tensor
 
 
@@ -25,10 +26,18 @@ class RMSprop(Optimizer):
         initial_square_avg: What the average starts from.
         eps_in_sqrt: Add `eps` under the root, not after it.
         skip_zero_grads: An element whose gradient is exactly 0 keeps its value and its state.
+        schedule: Scales `lr` as the steps go by.
     """
 
-    alpha = Hyperparameter(high=1)
-    eps = Hyperparameter()
+    _type = "rmsprop"
+    alpha = Number(high=1)
+    eps = Number()
+    momentum = OptionalNumber()
+    centered = Flag()
+    weight_decay = WeightDecay(plain=None)
+    initial_square_avg = Number(live=False)
+    eps_in_sqrt = Flag()
+    skip_zero_grads = Flag()
 
     def __init__(
         self,
@@ -42,58 +51,49 @@ class RMSprop(Optimizer):
         initial_square_avg: float = 1.0,
         eps_in_sqrt: bool = True,
         skip_zero_grads: bool = False,
+        *,
+        schedule: Schedule | None = None,
     ) -> None:
-        super().__init__(params, lr)
-        self.alpha, self.eps = alpha, eps
-        if momentum is not None:
-            self._set("momentum", momentum)
-        if isinstance(weight_decay, L2 | Decoupled):
-            self._set("weight_decay", weight_decay.rate)
-        elif weight_decay is not None:
-            raise DTypeError(
-                f"RMSprop: weight_decay must be optim.L2({weight_decay}) or "
-                f"optim.Decoupled({weight_decay}), since the two differ"
-            )
-        self._decay = type(weight_decay)
-        self._centered = centered
-        self._eps_in_sqrt = eps_in_sqrt
-        self._skip_zero_grads = skip_zero_grads
-        self._initial_square_avg = self._checked("initial_square_avg", initial_square_avg)
+        super().__init__(
+            params,
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            momentum=momentum,
+            centered=centered,
+            weight_decay=weight_decay,
+            initial_square_avg=initial_square_avg,
+            eps_in_sqrt=eps_in_sqrt,
+            skip_zero_grads=skip_zero_grads,
+            schedule=schedule,
+        )
 
-    @property
-    def momentum(self) -> float | None:
-        """It can change only if it was given, since without it the step keeps no buffer."""
-        return float(self._settings["momentum"].get()) if "momentum" in self._settings else None
+    def _buffer_starts(self, config: Config) -> dict[str, float]:
+        starts = {"square_avg": config["initial_square_avg"]}
+        if config["centered"]:
+            starts["grad_avg"] = 0
+        if config["momentum"] is not None:
+            starts["momentum_buffer"] = 0
+        return starts
 
-    @momentum.setter
-    def momentum(self, value: float) -> None:
-        if "momentum" not in self._settings:
-            raise UsageError("RMSprop: it was made without momentum; give momentum=0.0 to vary it")
-        self._set("momentum", value)
+    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
+        scalars = {"alpha": number("alpha"), "fresh": 1 - number("alpha"), "eps": number("eps")}
+        return scalars if self.momentum is None else scalars | {"momentum": number("momentum")}
 
-    def _update(
-        self, param: Tensor, grad: Tensor, setting: Callable[..., Tensor]
-    ) -> dict[Tensor, Tensor]:
-        alpha, fresh, eps = setting("alpha"), setting("alpha", complement=True), setting("eps")
-        g = grad + setting("weight_decay") * param if self._decay is L2 else grad
-
-        square_avg = self._state(param, "square_avg", self._initial_square_avg)
-        updates = {square_avg: alpha * square_avg + fresh * g * g}
-        variance = updates[square_avg]
-        if self._centered:
-            grad_avg = self._state(param, "grad_avg")
-            updates[grad_avg] = mean = alpha * grad_avg + fresh * g
+    def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
+        variance = k["alpha"] * state["square_avg"] + k["fresh"] * grad * grad
+        new = {"square_avg": variance}
+        if self.centered:
+            new["grad_avg"] = mean = k["alpha"] * state["grad_avg"] + k["fresh"] * grad
             # Rounding can take the difference below 0 when the gradient is steady.
             variance = (variance - mean * mean).clip(0)
 
-        step = g / (sqrt(variance + eps) if self._eps_in_sqrt else sqrt(variance) + eps)
-        if "momentum" in self._settings:
-            velocity = self._state(param, "momentum_buffer")
-            updates[velocity] = step = setting("momentum") * velocity + step
-        if self._decay is Decoupled:
-            step = step + setting("weight_decay") * param
-        updates[param] = param - setting("lr") * step
+        step = grad / (sqrt(variance + k["eps"]) if self.eps_in_sqrt else sqrt(variance) + k["eps"])
+        if "momentum_buffer" in state:
+            new["momentum_buffer"] = step = k["momentum"] * state["momentum_buffer"] + step
+        return step, new
 
-        if self._skip_zero_grads:
-            return {old: where(grad == 0, old, new) for old, new in updates.items()}
-        return updates
+    def _applied(self, changes: dict[Tensor, Tensor], grad: Tensor) -> dict[Tensor, Tensor]:
+        if not self.skip_zero_grads:
+            return changes
+        return {old: where(grad == 0, old, new) for old, new in changes.items()}

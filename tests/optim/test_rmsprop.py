@@ -123,6 +123,12 @@ def test_programs_share_the_state_and_other_gradients_are_ignored():
     assert [v.name for v in g.parameters()] == ["p", "other"]
 
 
+def stepped(p):
+    optimizer = optim.RMSprop([p])
+    optimizer.step({p: p})
+    return optimizer
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -142,7 +148,7 @@ def test_programs_share_the_state_and_other_gradients_are_ignored():
         (lambda p: optim.RMSprop([p], initial_square_avg=-1), "initial_square_avg must be"),
         (lambda p: optim.RMSprop([p], weight_decay=0.5), r"optim.L2\(0.5\) or optim.Decoupled"),
         (lambda p: optim.RMSprop([p], weight_decay=optim.L2(-1)), "weight_decay must be finite"),
-        (lambda p: setattr(optim.RMSprop([p]), "momentum", 0.9), "made without momentum"),
+        (lambda p: setattr(stepped(p), "momentum", 0.9), "made without momentum"),
     ],
 )
 def test_refuses(use, message):

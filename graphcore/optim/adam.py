@@ -1,0 +1,101 @@
+"""Adam and AdamW, which differ only in what a plain `weight_decay` means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from graphcore.functions import maximum, sqrt
+from graphcore.optim.decay import L2, Decoupled
+from graphcore.optim.optimizer import Config, Optimizer, Tensors
+from graphcore.optim.options import Betas, Flag, Number, WeightDecay
+from graphcore.optim.schedules import Schedule
+from graphcore.tensor import Tensor
+
+
+class Adam(Optimizer):
+    """Divides a running average of the gradient by the root of one of its square.
+
+    Args:
+        params: The variables to train.
+        lr: The learning rate.
+        betas: How much of each of the two averages a step keeps.
+        eps: Keeps the divisor above 0.
+        weight_decay: `L2(rate)` or `Decoupled(rate)`. A number means `L2`.
+        amsgrad: Divide by the largest average so far.
+        schedule: Scales `lr` as the steps go by.
+    """
+
+    _type = "adam"
+    betas = Betas()
+    eps = Number()
+    amsgrad = Flag()
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: L2 | Decoupled | float | None = None,
+        amsgrad: bool = False,
+        *,
+        schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            schedule=schedule,
+        )
+
+    def _buffer_starts(self, config: Config) -> dict[str, float]:
+        return {"exp_avg": 0, "exp_avg_sq": 0} | (
+            {"max_exp_avg_sq": 0} if config["amsgrad"] else {}
+        )
+
+    def _counts_steps(self, config: Config) -> bool:
+        return True
+
+    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
+        beta1, beta2, step = number("betas.0"), number("betas.1"), number("steps") + 1
+        # Both bias corrections go into `gain` and `eps`, which leaves an element one division.
+        root = sqrt(1 - beta2**step)
+        return {
+            "beta1": beta1,
+            "beta2": beta2,
+            "fresh1": 1 - beta1,
+            "fresh2": 1 - beta2,
+            "gain": root / (1 - beta1**step),
+            "eps": number("eps") * root,
+        }
+
+    def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
+        mean = k["beta1"] * state["exp_avg"] + k["fresh1"] * grad
+        square = k["beta2"] * state["exp_avg_sq"] + k["fresh2"] * grad * grad
+        new = {"exp_avg": mean, "exp_avg_sq": square}
+        if self.amsgrad:
+            new["max_exp_avg_sq"] = square = maximum(state["max_exp_avg_sq"], square)
+        return k["gain"] * mean / (sqrt(square) + k["eps"]), new
+
+
+class AdamW(Adam):
+    """`Adam`, in which a number as `weight_decay` means `Decoupled`, and is 0.01 by default."""
+
+    _type = "adamw"
+    weight_decay = WeightDecay(plain=Decoupled)
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: L2 | Decoupled | float | None = 1e-2,
+        amsgrad: bool = False,
+        *,
+        schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, schedule=schedule)

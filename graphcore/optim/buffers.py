@@ -1,0 +1,67 @@
+"""The variables that training keeps for itself, which are no part of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from weakref import WeakSet
+
+import numpy as np
+
+from graphcore.functions.operands import graph_of, own_node
+from graphcore.graph import Graph
+from graphcore.ir import Node, TensorSpec, dtypes, ops
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.spec import resolve_shape
+from graphcore.tensor import Tensor, TensorList
+
+_buffers: WeakSet[Node] = WeakSet()
+
+
+def buffer(
+    graph: Graph, name: str, spec: TensorSpec, initial: Callable[[], float] = lambda: 0
+) -> Tensor:
+    """A variable that is filled with `initial()` when it is first read."""
+    shape = resolve_shape(spec.shape, {})
+    variable = graph._variable(name, spec, lambda: np.full(shape, initial()), trainable=False)
+    _buffers.add(variable.node)
+    return variable
+
+
+def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 0) -> Tensor:
+    """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
+    spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
+    return buffer(param.graph, f"{param.name}.{name}", spec, initial)
+
+
+def is_buffer(variable: Tensor) -> bool:
+    return variable.node in _buffers
+
+
+def checked_parameters(op: str, params: Iterable[Tensor]) -> TensorList:
+    """Each of `params` once. They are float variables of one graph, and there is at least one."""
+    if isinstance(params, Mapping):
+        params = params.values()
+    if not isinstance(params, Tensor | Iterable):
+        raise DTypeError(f"{op}: takes parameters, as in model.parameters(), not {params!r}")
+    listed = [params] if isinstance(params, Tensor) else params
+    unique = TensorList({id(param): param for param in listed}.values())
+    if not unique:
+        raise UsageError(f"{op}: there are no parameters to optimize")
+    graph = graph_of(op, unique)
+    for param in unique:
+        node = own_node(graph, param, op)
+        if node.op is not ops.variable or not dtypes.is_float(node.dtype) or list(node.sizes()):
+            raise UsageError(f"{op}: {param} is not a float variable of a fixed shape")
+    return unique
+
+
+def gradient_of(op: str, param: Tensor, grads: Mapping[Tensor, Tensor]) -> Tensor:
+    """The gradient of `param`, in the dtype of its buffers."""
+    if param not in grads:
+        raise UsageError(
+            f"{op}: the parameter {param.name!r} has no gradient; if the loss is "
+            'not meant to depend on it, use gx.grad(..., missing="zeros")'
+        )
+    if own_node(param.graph, grads[param], op).shape != param.shape:
+        raise ShapeError(f"{op}: the gradient of {param} cannot be {grads[param].spec}")
+    return grads[param].astype(dtypes.compute_dtype(param.dtype))

@@ -1,0 +1,46 @@
+"""Checks the plain numbers and flags that users give as settings. `what` names one in errors."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from graphcore.ir.errors import DTypeError, UsageError
+
+
+def real(what: str, value: Any, high: float = math.inf) -> float:
+    """A finite number from 0 to `high`."""
+    value = _unwrapped(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise DTypeError(f"{what} must be a number, not {value!r}")
+    if not 0 <= value <= min(high, sys.float_info.max):
+        limits = "finite and at least 0" if high == math.inf else f"from 0 to {high}"
+        raise UsageError(f"{what} must be {limits}, not {value}")
+    return float(value)
+
+
+def whole(what: str, value: Any, low: int = 0, high: float = 2**63 - 1) -> int:
+    """An integer from `low` to `high`. A float that is one, as `1e5` is, counts."""
+    value = _unwrapped(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise DTypeError(f"{what} must be a whole number, not {value!r}")
+    if not low <= value <= high:
+        limit = f"at least {low}" if value < low else f"at most {high}"
+        raise UsageError(f"{what} must be {limit}, not {value}")
+    return value
+
+
+def flag(what: str, value: Any) -> bool:
+    """True or False. The text "false" would otherwise count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise DTypeError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray | np.generic) and not value.ndim else value
