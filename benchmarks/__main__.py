@@ -11,16 +11,17 @@ from typing import Annotated
 import typer
 
 from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, cores
-from benchmarks.first_step import first_step
+from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
+from benchmarks.memory import memory
 from benchmarks.scaling import scaling
 from benchmarks.throughput import throughput
 from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "scaling"]
+NAMES = [*WORKLOADS, "first-step", "memory", "scaling"]
 
 
 def main(
@@ -49,7 +50,9 @@ def main(
         if steady := [WORKLOADS[name] for name in chosen if name in WORKLOADS]:
             yield throughput(_announced(steady), entrants, limits, rounds, seconds)
         if "first-step" in chosen:
-            yield first_step(entrants, rounds)
+            yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
+        if "memory" in chosen:
+            yield memory(entrants)
         if "scaling" in chosen:
             yield scaling()
 

@@ -14,13 +14,13 @@ from benchmarks.race import Race
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Array
 
-WORKLOAD = "mlp-small"
+FIRST_STEPS = "mlp-small", "gpt-train"
 PEER = "jax"
 STARTS = {f"{OURS}, empty cache": OURS, f"{OURS}, warm cache": OURS, PEER: PEER}
 """The processes of a round, in order. They share a cache folder, which the first one fills."""
 
 
-def first_step(contenders: Collection[str], rounds: int) -> Section:
+def first_step(workload: str, contenders: Collection[str], rounds: int) -> Section:
     race = Race({label: [] for label, name in STARTS.items() if name in contenders})
     with_import: dict[str, list[float]] = defaultdict(list)
     ours: list[Array] = []
@@ -29,7 +29,7 @@ def first_step(contenders: Collection[str], rounds: int) -> Section:
             for label in list(race.times):
                 try:
                     with Worker(GRAPHCORE_CACHE_DIR=cache) as worker:
-                        first = worker.run(timing.first_call, WORKLOAD, STARTS[label])
+                        first = worker.run(timing.first_call, workload, STARTS[label])
                 except WorkerError as error:
                     race.fail(label, str(error), faulty=label != PEER)
                     continue
@@ -49,8 +49,8 @@ def first_step(contenders: Collection[str], rounds: int) -> Section:
         for label, times in race.times.items()
     ]
     return Section(
-        "First step",
-        f"A new process builds {WORKLOAD}, compiles it and runs it once. The clock starts after "
+        f"First step of {workload}",
+        f"A new process builds {workload}, compiles it and runs it once. The clock starts after "
         "`import graphcore` or `import jax`; loading graphcore's backend is timed.",
         ["contender", "first step", "JAX's time over ours", "with the import"],
         rows,

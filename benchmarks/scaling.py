@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.contenders import compile_ours
 from benchmarks.markdown import Section, duration
+from benchmarks.memory import peak_bytes
 from benchmarks.worker import Worker, WorkerError
 
 SIZES = (5_000, 50_000)
@@ -87,7 +85,7 @@ def measure(name: str, size: int) -> Cost:
     g = gx.Graph()
     x = y = g.input("x", data.shape)
     compile_ours(g, -x)(data)
-    baseline = _peak_bytes()
+    baseline = peak_bytes()
 
     clock = [time.perf_counter()]
     for _ in range(size // link.ops):
@@ -98,7 +96,7 @@ def measure(name: str, size: int) -> Cost:
     program = compile_ours(g, (y, gradient))
     found_value, found_slope = program(data)
     clock.append(time.perf_counter())
-    peak_bytes = _peak_bytes() - baseline
+    peak = peak_bytes() - baseline
 
     value, slope = data, np.ones(data.shape)
     for _ in range(size // link.ops):
@@ -107,12 +105,4 @@ def measure(name: str, size: int) -> Cost:
         raise ValueError("the value is not NumPy's")
     if not np.allclose(found_slope, slope, GRADIENT_TOLERANCE, 0):
         raise ValueError("the gradient is not the product of the slopes")
-    return Cost([end - start for start, end in pairwise(clock)], len(program.kernels), peak_bytes)
-
-
-def _peak_bytes() -> int:
-    if sys.platform == "linux":
-        # There, `ru_maxrss` starts from the peak of the process that started this one.
-        status = Path("/proc/self/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Cost([end - start for start, end in pairwise(clock)], len(program.kernels), peak)
