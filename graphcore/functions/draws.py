@@ -7,10 +7,25 @@ them: dropout's backward pass needs no stored mask.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
 
 from graphcore.ir import Node, Shape, TensorSpec, dims, dtypes, ops
-from graphcore.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
+from graphcore.ir.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    Array,
+    DType,
+)
 from graphcore.ir.errors import DTypeError
 
 if TYPE_CHECKING:
@@ -20,6 +35,19 @@ _SIGNIFICANT_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 _DRAW_STREAM = 1
 """Apart from the weights' stream, so that a new layer leaves the draws as they were."""
+
+
+@dataclass
+class _Draws:
+    """A graph's draws, which are known by their place in the order made."""
+
+    made: int = 0
+    counters: WeakValueDictionary[int, Node] = field(default_factory=WeakValueDictionary)
+    restored: dict[int, int] = field(default_factory=dict)
+    """Where a checkpoint has left the counters, those of draws that are yet to be made included."""
+
+
+_draws: WeakKeyDictionary[Graph, _Draws] = WeakKeyDictionary()
 
 
 def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
@@ -43,17 +71,47 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
     return ops.converted(radius * ops.cos(angle), spec.dtype)
 
 
+def counters(graph: Graph) -> dict[int, Node]:
+    """The counter of each draw that is still in use."""
+    return dict(_draws.setdefault(graph, _Draws()).counters)
+
+
+def random_state(graph: Graph) -> dict[str, Any]:
+    """What fixes every draw to come, ready for JSON. The caller holds the graph's lock."""
+    live = {draw: int(graph._slots[node].read()) for draw, node in counters(graph).items()}
+    counts = _draws[graph].restored | live
+    return {
+        "seed": int(graph.seed),
+        "counters": {str(draw): counts[draw] for draw in sorted(counts)},
+    }
+
+
+def restore_random_state(graph: Graph, state: Mapping[str, Any]) -> None:
+    """Makes the graph draw as the one that `state` came from would have gone on to."""
+    graph.seed = state["seed"]
+    restored = {int(draw): count for draw, count in state["counters"].items()}
+    _draws.setdefault(graph, _Draws()).restored = restored
+    for draw, node in counters(graph).items():
+        graph._wrap(node).set(_start(graph, draw)())
+
+
+def _start(graph: Graph, draw: int) -> Callable[[], Array]:
+    """What makes a counter's first value. It must not refer to the graph, which holds it."""
+    if (count := _draws[graph].restored.get(draw)) is not None:
+        return lambda: np.array(count, UINT64)
+    seed = np.random.SeedSequence(graph.seed, spawn_key=(_DRAW_STREAM, draw))
+    return lambda: seed.generate_state(1, UINT64).reshape(())
+
+
 def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, Node]:
     """The seed is only where the counter starts, so every seed shares the same kernels."""
     if not dtypes.is_float(spec.dtype):
         raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
-    seed = graph._next_seed(_DRAW_STREAM)
-    counter = graph._variable(
-        f"{op}.counter",
-        TensorSpec((), UINT64),
-        lambda: seed.generate_state(1, UINT64).reshape(()),
-        trainable=False,
-    ).node
+    draws = _draws.setdefault(graph, _Draws())
+    draws.made += 1
+    start = _start(graph, draws.made)
+    counter = graph._variable(f"{op}.counter", TensorSpec((), UINT64), start, trainable=False).node
+    draws.counters[draws.made] = counter
     key = ops.with_update(counter, counter, counter + 1)
     for size in spec.shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")

@@ -142,6 +142,12 @@ class Optimizer:
         factor = schedule._factor(self._number("steps"), lambda f: self._number(f"schedule.{f}"))
         return self._number("lr") * factor
 
+    def _variables(self) -> list[Tensor]:
+        """All that it has made: its state, and the numbers of its config."""
+        steps = [] if self._setup.steps is None else [self._setup.steps]
+        state = [variable for buffers in self._setup.buffers for variable in buffers.values()]
+        return [*steps, *state, *self._numbers.values()]
+
     def _entry(self, name: str) -> Any:
         """An option as JSON. Its variables have the last word, since a program can update them."""
         entry = self._setup.config[name]

@@ -1,0 +1,109 @@
+"""`batches`, which cuts arrays into the batches of one epoch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphcore import arrays
+from graphcore.functions.naming import operation
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import BoundsError, DTypeError, ShapeError, UsageError
+from graphcore.scalars import flag, whole
+
+_SHUFFLE_STREAM = 2
+"""Apart from the streams of weights and of draws, so that the graph's seed can serve here too."""
+
+
+class Batches(Sequence[Any]):
+    """Batches that are each cut when asked for, so that skipping some costs nothing."""
+
+    def __init__(self, cut: Callable[[int], Any], starts: range) -> None:
+        self._cut, self._starts = cut, starts
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} batches>"
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Batches(self._cut, self._starts[index])
+        if not -len(self) <= index < len(self):
+            raise BoundsError(f"batches: there are {len(self)}, so none has the index {index}")
+        return self._cut(self._starts[index])
+
+
+@operation
+def batches(
+    data: Any,
+    batch_size: int,
+    *,
+    shuffle: bool = False,
+    seed: int | None = None,
+    epoch: int = 0,
+    drop_last: bool = False,
+) -> Batches:
+    """A sequence of batches, cut along the first axis. Each is a copy.
+
+    Args:
+        data: An array, or a tuple or a dict of arrays of one length. A batch is the same.
+        batch_size: The length of each batch but the last, which has what is left.
+        shuffle: Whether to take the rows in a random order.
+        seed: With `epoch`, it fixes that order. Without one, each call has a new order.
+        epoch: Gives each pass over the data an order of its own.
+        drop_last: Whether to leave out a last batch that is short.
+    """
+    size, epoch = whole("batch_size", batch_size, low=1), whole("epoch", epoch)
+    seed = None if seed is None else whole("seed", seed, high=math.inf)
+    columns, pack = _columns(data)
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+        raise ShapeError(f"the arrays must have one length, but {found}")
+    [count] = set(lengths.values())
+    order = _shuffled(count, seed, epoch) if flag("shuffle", shuffle) else np.arange(count)
+
+    def cut(start: int) -> Any:
+        return pack([column[order[start : start + size]] for column in columns.values()])
+
+    return Batches(
+        cut, range(0, count - count % size if flag("drop_last", drop_last) else count, size)
+    )
+
+
+def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]:
+    """The arrays in `data`, and the way to put others in their places."""
+    if isinstance(data, list):
+        raise DTypeError("a list may be one array or several; give np.asarray(data), or a tuple")
+    pack: Callable[[list[Array]], Any]
+    if isinstance(data, Mapping):
+        named, pack = dict(data), partial(_as_dict, list(data))
+    elif isinstance(data, tuple):
+        named, pack = dict(enumerate(data)), getattr(data, "_make", tuple)
+    else:
+        named, pack = {"data": data}, lambda parts: parts[0]
+    if not named:
+        raise UsageError("there are no arrays to cut")
+    columns = {}
+    for name, value in named.items():
+        column = value if isinstance(value, np.ndarray) else arrays.read_array(value, repr(name))
+        if not column.ndim:
+            raise ShapeError(f"{name!r} is a single number, so it has no rows")
+        columns[name] = column
+    return columns, pack
+
+
+def _as_dict(keys: list[Any], values: list[Array]) -> dict[Any, Array]:
+    return dict(zip(keys, values, strict=True))
+
+
+def _shuffled(count: int, seed: int | None, epoch: int) -> Array:
+    # NumPy keeps a bit generator's stream the same in every version, but not `permutation`'s.
+    bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(_SHUFFLE_STREAM, epoch)))
+    return np.argsort(bits.random_raw(count), kind="stable")

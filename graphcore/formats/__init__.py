@@ -1,0 +1,1 @@
+"""Files: checkpoints and published weights, in safetensors."""

@@ -1,0 +1,186 @@
+"""Checkpoints: all that a run needs to go on exactly where it stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from graphcore.formats.errors import FormatError
+from graphcore.formats.files import PathLike, as_path
+from graphcore.formats.header import RESERVED, Header, read_header
+from graphcore.formats.loading import Load, with_tied_names
+from graphcore.formats.tensor_files import open_tensors, write_tensors
+from graphcore.functions import draws
+from graphcore.functions.naming import operation
+from graphcore.graph import Graph
+from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.optim.buffers import is_buffer
+from graphcore.optim.optimizer import Optimizer, Setup
+from graphcore.state import Holder, graph_variables, parts_of, state_dict
+from graphcore.tensor import Tensor
+from graphcore.variables import writing_all
+
+Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
+
+_OPTIMIZER, _BUFFER = f"{RESERVED}/optimizer/", f"{RESERVED}/buffer/"
+
+
+@operation
+def save_checkpoint(
+    path: PathLike,
+    module: Holder,
+    optimizer: Optimizers = None,
+    *,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes a safetensors file, atomically: if it fails, a previous one at `path` is intact.
+
+    Args:
+        path: The file. Its folder must exist.
+        module: A module, a graph, or a dict of them. Its graph's random state is saved too.
+        optimizer: An optimizer, or a dict of them: their state and their config.
+        metadata: A small dict for JSON, such as the epoch. `load_checkpoint` returns it.
+    """
+    file, model, optimizers = as_path(path), state_dict(module), _by_name(optimizer)
+    if not isinstance(metadata, Mapping | None):
+        raise DTypeError(f"the metadata must be a dict, not {metadata!r}")
+    if taken := [name for name in model if name.startswith(RESERVED)]:
+        raise UsageError(f"the name {taken[0]!r} starts with {RESERVED}, which is reserved")
+    variables = model | _loose_buffers(module, optimizers.values(), model)
+    for name, each in optimizers.items():
+        variables |= _optimizer_state(name, each, each._setup, model)
+    kept = _first_names(variables)
+    graphs = _graphs(module, model)
+    tied = {name: kept[variable] for name, variable in variables.items() if kept[variable] != name}
+    configs = {name: each.config() for name, each in optimizers.items()}
+
+    def write() -> None:
+        random = [draws.random_state(graph) for graph in graphs]
+        header = Header(tied, configs, random, dict(metadata or {}))
+        arrays = {name: variable._slot("save").array for variable, name in kept.items()}
+        write_tensors(file, arrays, header.to_table())
+
+    # A step in another thread must not fall between two variables.
+    writing_all((graph._lock for graph in [*graphs, *(v.graph for v in kept)]), write)
+
+
+@operation
+def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None) -> dict[str, Any]:
+    """Restores what `save_checkpoint` wrote, and returns its metadata.
+
+    If anything does not fit, one error lists it all, and nothing changes. Programs may be built
+    before the load or after it. With no `optimizer`, the file's are passed over.
+    """
+    source, model, optimizers = as_path(path), state_dict(module), _by_name(optimizer)
+    with open_tensors(source) as file:
+        if (header := read_header(source, file.metadata)) is None:
+            raise FormatError(f"{source} holds only weights; read it with gx.load_weights")
+        load = Load(str(source))
+        stored = with_tied_names(file.arrays, header.tied)
+        setups = _setups(optimizers, header.optimizers, load.problems)
+        variables, sections = dict(model), []
+        for name, setup in setups.items():
+            variables |= _optimizer_state(name, optimizers[name], setup, model)
+            sections.append(_section(name))
+        loose = _loose_buffers(module, optimizers.values(), model)
+        if loose and any(name.startswith(_BUFFER) for name in stored):
+            variables |= loose
+            sections.append(_BUFFER)
+        unwanted = {
+            n for n in stored if n.startswith(RESERVED) and not n.startswith(tuple(sections))
+        }
+        load.match(variables, stored, optional=unwanted | header.tied.keys())
+
+        graphs = _graphs(module, model)
+        # Weights may be served from graphs cut otherwise, but training there is no resumption.
+        same_graphs = len(graphs) == len(header.random)
+        if optimizers and not same_graphs:
+            load.problems.append(
+                f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
+            )
+        load.commit()
+    for name, setup in setups.items():
+        optimizers[name]._adopt(setup, setup.config)
+    if same_graphs:
+        for graph, state in zip(graphs, header.random, strict=True):
+            draws.restore_random_state(graph, state)
+    return header.metadata
+
+
+def _by_name(optimizer: Optimizers) -> dict[str, Optimizer]:
+    if optimizer is None:
+        return {}
+    named = optimizer if isinstance(optimizer, Mapping) else {"": optimizer}
+    if not all(isinstance(key, str) and isinstance(v, Optimizer) for key, v in named.items()):
+        raise DTypeError(f"takes an optimizer, or a dict of them by name, not {optimizer!r}")
+    return dict(named)
+
+
+def _first_names(variables: Mapping[str, Tensor]) -> dict[Tensor, str]:
+    names: dict[Tensor, str] = {}
+    for name, variable in variables.items():
+        names.setdefault(variable, name)
+    return names
+
+
+def _graphs(module: Holder, model: Mapping[str, Tensor]) -> list[Graph]:
+    """In an order that does not depend on how a dict of modules is written."""
+    whole = {name: part for name, part in parts_of(module) if isinstance(part, Graph)}
+    owners = {name: variable.graph for name, variable in model.items()} | whole
+    return list(dict.fromkeys(owners[name] for name in sorted(owners)))
+
+
+def _section(name: str) -> str:
+    return f"{_OPTIMIZER}{name}:"
+
+
+def _optimizer_state(
+    name: str, optimizer: Optimizer, setup: Setup, model: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """It goes by the parameters' names in the model, so their order in the optimizer is free."""
+    names = _first_names(dict(sorted(model.items())))
+    state = {} if setup.steps is None else {"steps": setup.steps}
+    outside = 0
+    for param, buffers in zip(optimizer.params, setup.buffers, strict=True):
+        if param in names:
+            owner = f"/{names[param]}"
+        else:  # The run depends on it all the same.
+            outside += 1
+            owner = f"#{outside}"
+            state[owner] = param
+        state |= {f"{kind}{owner}": variable for kind, variable in buffers.items()}
+    return {_section(name) + key: variable for key, variable in state.items()}
+
+
+def _loose_buffers(
+    module: Holder, optimizers: Collection[Optimizer], model: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """A graph stands for all its variables, those of optimizers that are not given included."""
+    known = {*model.values(), *(v for each in optimizers for v in each._variables())}
+    return {
+        f"{_BUFFER}{prefix}{name}": variable
+        for prefix, part in parts_of(module)
+        if isinstance(part, Graph)
+        for name, variable in graph_variables(part).items()
+        if is_buffer(variable) and variable not in known
+    }
+
+
+def _setups(
+    optimizers: Mapping[str, Optimizer], configs: Mapping[str, Any], problems: list[str]
+) -> dict[str, Setup]:
+    """What each optimizer is to become, if it can."""
+    if optimizers and optimizers.keys() != configs.keys():
+        problems.append(f"it holds {_described(configs)}, not {_described(optimizers)}")
+    setups = {}
+    for name in optimizers.keys() & configs.keys():
+        try:
+            setups[name] = optimizers[name]._planned(configs[name])
+        except GraphError as error:
+            problems.append(f"{_described([name])} cannot take its saved config: {error.message}")
+    return dict(sorted(setups.items()))
+
+
+def _described(names: Iterable[str]) -> str:
+    each = [f"the optimizer {name!r}" if name else "a lone optimizer" for name in names]
+    return " and ".join(each) or "no optimizer"

@@ -1,0 +1,37 @@
+"""The errors of reading and writing files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphcore.ir.errors import GraphError
+
+
+class FileError(GraphError, OSError):
+    """The system cannot read or write a file."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file, or its folder, does not exist."""
+
+
+class FormatError(GraphError, ValueError):
+    """A file is damaged, or is of another kind."""
+
+
+class MismatchError(GraphError, ValueError):
+    """What a file holds does not fit what it is to be loaded into."""
+
+
+@contextmanager
+def file_errors(verb: str, path: Path) -> Iterator[None]:
+    """Turns the system's errors into ours, which name `path` rather than a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        ours = kind(f"cannot {verb} {path}: {error.strerror or error}")
+        ours.errno = error.errno
+        raise ours from None

@@ -1,0 +1,54 @@
+"""Paths, and atomic writes: a reader finds the old file or the new one, never a part."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from graphcore.formats.errors import file_errors
+from graphcore.ir.errors import DTypeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"a path is a string or a Path, not {type(path).__name__}")
+    return Path(os.path.expanduser(os.fsdecode(path)))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write. It takes the place of `path` once the block ends, if that is well."""
+    with file_errors("write", path):
+        target = Path(os.path.realpath(path))  # So that a link stays one.
+        if target.exists() and not target.is_file():
+            raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
+        # A folder also catches whatever temporary files the writer makes.
+        with tempfile.TemporaryDirectory(".partial", ".graphcore-", target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.touch()
+            usual_mode = draft.stat().st_mode
+            yield draft
+            # Else a power cut could leave the new name on data that never reached the disk.
+            _flush(draft, os.O_RDWR)
+            if target.exists():
+                shutil.copymode(target, draft)
+            else:
+                draft.chmod(usual_mode)
+            draft.replace(target)
+        with suppress(OSError):  # Not every system can flush a folder.
+            _flush(target.parent, os.O_RDONLY)
+
+
+def _flush(path: Path, access: int) -> None:
+    descriptor = os.open(path, access)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

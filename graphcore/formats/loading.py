@@ -1,0 +1,125 @@
+"""Matches stored arrays to variables, and changes those only once everything is known to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from difflib import get_close_matches
+
+import numpy as np
+
+from graphcore import arrays
+from graphcore.formats.errors import MismatchError
+from graphcore.formats.tensor_files import Stored
+from graphcore.ir import TensorSpec, dtypes
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import GraphError, ShapeError
+from graphcore.ir.spec import format_shape
+from graphcore.signature import Extent, solve_dims
+from graphcore.tensor import Tensor
+from graphcore.variables import aligned_copy, replace_all, writing_all
+
+MAX_SUGGESTIONS = 3
+"""A few near names show the pattern, and each costs a comparison with every unexpected name."""
+
+
+class Load:
+    """Gathers what is to be loaded, and all that is wrong with it."""
+
+    def __init__(self, source: str, cast: bool | None = None) -> None:
+        """`cast` is None if the caller offers no casting."""
+        self.problems: list[str] = []
+        self._source, self._cast = source, cast
+        self._found: dict[Tensor, list[tuple[str, Stored]]] = {}
+
+    def match(
+        self,
+        variables: Mapping[str, Tensor],
+        stored: Mapping[str, Stored],
+        optional: Container[str] = (),
+        strict: bool = True,
+    ) -> tuple[list[str], list[str]]:
+        """Pairs them by name. Returns the names that are missing, and those left over.
+
+        A tied variable needs only one of its names. Nothing has to take the `optional` ones.
+        """
+        for name, variable in variables.items():
+            if name in stored:
+                self._found.setdefault(variable, []).append((name, stored[name]))
+                if misfit := self._misfit(variable, stored[name]):
+                    self.problems.append(f"{name!r} {misfit}")
+        missing = [name for name, variable in variables.items() if variable not in self._found]
+        used = {id(stored[name]) for name in variables if name in stored}
+        unexpected = [
+            name
+            for name, array in stored.items()
+            if id(array) not in used and name not in variables and name not in optional
+        ]
+        if strict:
+            for at, name in enumerate(missing):
+                near = get_close_matches(name, unexpected, 1) if at < MAX_SUGGESTIONS else []
+                hint = f"; the nearest name there is {near[0]!r}" if near else ""
+                self.problems.append(f"{name!r}, {variables[name].spec}, is missing{hint}")
+            self.problems += [f"{name!r} is unexpected" for name in unexpected]
+        return missing, unexpected
+
+    def commit(self) -> None:
+        """Gives every matched variable its array, or raises with every problem."""
+        self.check()
+        values = {variable: self._value(variable) for variable in self._found}
+        self.check()
+        slots = [variable._slot("load") for variable in values]
+        locks = (variable.graph._lock for variable in values)
+        writing_all(locks, lambda: replace_all(slots, list(values.values())))
+
+    def check(self) -> None:
+        if self.problems:
+            listed = "".join(f"\n  - {problem}" for problem in self.problems)
+            raise MismatchError(f"{self._source} does not fit, so nothing was loaded:{listed}")
+
+    def _misfit(self, variable: Tensor, stored: Stored) -> str | None:
+        if isinstance(stored.dtype, str):
+            return f"has the dtype {stored.dtype}, which graphs cannot hold"
+        misfit = f"must be {variable.spec}, but is {TensorSpec(stored.shape, stored.dtype)}"
+        try:
+            solve_dims([Extent("", variable.spec, stored.shape)], {})
+        except ShapeError:
+            turned = len(stored.shape) == 2 and stored.shape[::-1] == variable.shape
+            return misfit + (f", the transpose of {format_shape(variable.shape)}" if turned else "")
+        if stored.dtype == variable.dtype:
+            return None
+        if self._cast is None or dtypes.rank(stored.dtype) > dtypes.rank(variable.dtype):
+            return misfit
+        return None if self._cast else f"{misfit}; cast=True converts it"
+
+    def _value(self, variable: Tensor) -> Array:
+        (name, stored), *others = self._found[variable]
+        value = self._converted(name, stored, variable)
+        for other_name, other in others:
+            if other is not stored and not _same(
+                self._converted(other_name, other, variable), value
+            ):
+                self.problems.append(
+                    f"{name!r} and {other_name!r} are tied, but their values differ"
+                )
+        return aligned_copy(value)
+
+    def _converted(self, name: str, stored: Stored, variable: Tensor) -> Array:
+        array = stored.read()
+        try:
+            value = arrays.fit(array, variable.dtype, repr(name))
+        except GraphError as error:
+            self.problems.append(error.message)
+            return array
+        if value.dtype != array.dtype and np.isinf(value).sum() > np.isinf(array).sum():
+            self.problems.append(f"{name!r} holds numbers that are too large for {variable.dtype}")
+        return value
+
+
+def _same(a: Array, b: Array) -> bool:
+    """By their bits, so that a NaN equals itself."""
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+def with_tied_names(stored: Mapping[str, Stored], tied: Mapping[str, str]) -> dict[str, Stored]:
+    """`stored`, and each name in `tied` that stands for one of its arrays."""
+    return {name: stored[kept] for name, kept in tied.items() if kept in stored} | dict(stored)

@@ -1,0 +1,63 @@
+"""Finds the files of published weights, from a file, a folder or the index of some shards."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from graphcore.formats.errors import FormatError, MissingFileError, file_errors
+from graphcore.ir.errors import UsageError
+
+_USUAL_NAMES = "model.safetensors", "model.safetensors.index.json"
+
+
+def shards_of(path: Path) -> dict[Path, list[str] | None]:
+    """Each file to read, with the names to take from it. None stands for all that it holds."""
+    with file_errors("read", path):
+        is_folder = path.is_dir()
+    if is_folder:
+        path = _entry_of(path)
+    if path.suffix.lower() != ".json":
+        return {path: None}
+    shards: dict[Path, list[str]] = {}
+    for name, file in _weight_map(path).items():
+        inner = PurePosixPath(file.replace("\\", "/") if isinstance(file, str) else "")
+        if not inner.parts or inner.is_absolute() or ".." in inner.parts or "\0" in file:
+            raise FormatError(f"{path} puts {name!r} in {file!r}, which is no file in its folder")
+        shards.setdefault(path.parent / inner, []).append(name)
+    return dict(shards)
+
+
+def _entry_of(folder: Path) -> Path:
+    for name in _USUAL_NAMES:
+        if (folder / name).exists():
+            return folder / name
+    found = sorted(folder.glob("*.safetensors.index.json")) or sorted(folder.glob("*.safetensors"))
+    if not found:
+        raise MissingFileError(f"the folder {folder} holds no .safetensors file")
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found)
+        raise UsageError(f"the folder {folder} holds {names}; name one, or list the shards")
+    return found[0]
+
+
+def _weight_map(path: Path) -> dict[str, Any]:
+    def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for key, value in pairs:
+            if entries.setdefault(key, value) != value:
+                raise ValueError(f"it gives {key!r} twice")
+        return entries
+
+    with file_errors("read", path):
+        content = path.read_bytes()
+    try:
+        # From bytes, `json` also reads the UTF-16 and the byte order mark that Windows writes.
+        index = json.loads(content, object_pairs_hook=unambiguous)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is not a JSON index of shards: {error}") from None
+    names = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(names, dict):
+        raise FormatError(f'{path} is not an index of shards: it has no "weight_map" of names')
+    return names

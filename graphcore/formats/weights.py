@@ -1,0 +1,121 @@
+"""`load_weights`, which reads a model's variables from published files or from arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, TypeAlias
+
+from graphcore import arrays
+from graphcore.formats.files import PathLike, as_path
+from graphcore.formats.header import RESERVED, read_header
+from graphcore.formats.loading import Load, with_tied_names
+from graphcore.formats.shards import shards_of
+from graphcore.formats.tensor_files import Stored, open_tensors
+from graphcore.functions.naming import operation
+from graphcore.ir.errors import DTypeError
+from graphcore.scalars import flag
+from graphcore.state import Holder, state_dict
+from graphcore.tensor import Tensor
+
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+
+
+class Unmatched(NamedTuple):
+    """The names that a load passed over."""
+
+    missing: list[str]
+    """The module's, whose variables are as they were."""
+    unexpected: list[str]
+    """The source's, after any renaming."""
+
+
+@operation
+def load_weights(
+    module: Holder,
+    path_or_mapping: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    *,
+    strict: bool = True,
+    rename: Rename | None = None,
+    cast: bool = False,
+) -> Unmatched:
+    """Sets a module's variables by their dotted names: all of them or, if it raises, none.
+
+    Args:
+        module: A module, a graph, or a dict of them.
+        path_or_mapping: A safetensors file, an index of shards, a folder with either, a list of
+            files, or a mapping from names to arrays.
+        strict: Whether a missing or an unexpected name is an error.
+        rename: A mapping or a function from the source's names to the module's. None drops one.
+        cast: Whether to convert dtypes. A float never becomes an integer.
+    """
+    variables, source = state_dict(module), path_or_mapping
+    strict, cast = flag("strict", strict), flag("cast", cast)
+    with ExitStack() as files:
+        if isinstance(source, Mapping):
+            load = Load("the mapping", cast)
+            stored = {name: _in_memory(name, value) for name, value in source.items()}
+            tied: dict[str, str] = {}
+        else:
+            paths = source if isinstance(source, list | tuple) else [source]
+            load = Load(", ".join(str(as_path(path)) for path in paths), cast)
+            stored, tied = _from_files(paths, files, load.problems)
+        everything = with_tied_names(stored, tied)
+        renamed, optional = {}, set()
+        for new, old in _new_names(everything, rename, load.problems).items():
+            renamed[new] = everything[old]
+            if old not in stored:
+                optional.add(new)
+        unmatched = Unmatched(*load.match(variables, renamed, optional, strict))
+        load.commit()
+    return unmatched
+
+
+def _in_memory(name: str, value: Any) -> Stored:
+    if not isinstance(name, str):
+        raise DTypeError(f"the mapping's keys must be names, not {name!r}")
+    if isinstance(value, Tensor):
+        value = value.get()
+    array = arrays.as_array(value, None, f"the value of {name!r}")
+    return Stored(array.shape, array.dtype, lambda: array)
+
+
+def _from_files(
+    paths: Sequence[PathLike], files: ExitStack, problems: list[str]
+) -> tuple[dict[str, Stored], dict[str, str]]:
+    """The arrays, and the names that are tied to them."""
+    stored: dict[str, Stored] = {}
+    tied: dict[str, str] = {}
+    shards = [shard for path in paths for shard in shards_of(as_path(path)).items()]
+    for path, names in shards:
+        file = files.enter_context(open_tensors(path))
+        header = read_header(path, file.metadata)
+        # safetensors' own `save_model` notes each name that it drops in the metadata.
+        tied |= header.tied if header else file.metadata
+        for name in file.arrays if names is None else names:
+            if name not in file.arrays:
+                problems.append(f"{name!r} is not in {path.name}, where the index puts it")
+            elif name in stored:
+                problems.append(f"{name!r} is in {path.name}, and in another file too")
+            elif not (header and name.startswith(RESERVED)):
+                stored[name] = file.arrays[name]
+    return stored, tied
+
+
+def _new_names(
+    stored: Mapping[str, Stored], rename: Rename | None, problems: list[str]
+) -> dict[str, str]:
+    """The old name for each new one."""
+    if not (rename is None or isinstance(rename, Mapping) or callable(rename)):
+        raise DTypeError(f"rename must be a mapping or a function of a name, not {rename!r}")
+    names: dict[str, str] = {}
+    for old in stored:
+        new = rename(old) if callable(rename) else (rename or {}).get(old, old)
+        if new is None:
+            continue
+        if not isinstance(new, str):
+            raise DTypeError(f"rename must give a name or None, but gives {new!r} for {old!r}")
+        if new in names and stored[names[new]] is not stored[old]:
+            problems.append(f"{names[new]!r} and {old!r} are both renamed to {new!r}")
+        names[new] = old
+    return names

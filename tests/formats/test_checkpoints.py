@@ -1,0 +1,233 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import graphcore as gx
+from graphcore import nn, optim
+from graphcore.ir.dtypes import SHORT_NAMES
+from tests.formats import runs
+from tests.formats.runs import Run
+
+OPTIMIZERS = [
+    runs.adamw,
+    lambda params: optim.SGD(params, 0.1, 0.9, schedule=optim.StepDecay(4, 0.5)),
+    lambda params: optim.AdaGrad(params, 0.1, 0.1, initial_accumulator_value=0.5),
+    lambda params: optim.RMSprop(params, momentum=0.5, centered=True),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"
+
+
+def test_a_run_resumed_in_a_new_process_is_bit_identical(path):
+    """That one has another seed and the optimizer's defaults, and builds after the load."""
+    run = Run(seed=1, backend="numba").build()
+    run.epochs(0, 1)
+    gx.save_checkpoint(path, run.model, run.optimizer, metadata={"epochs": 2})
+    resumed = subprocess.check_output([sys.executable, runs.__file__, path], text=True)
+    assert resumed.split() == run.epochs(2, 3)
+
+
+@pytest.mark.parametrize("make", OPTIMIZERS)
+@pytest.mark.parametrize("built", [False, True])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda run: (run.model, run.optimizer),
+        lambda run: ({"net": run.model}, {"main": run.optimizer}),
+        lambda run: (run.g, run.optimizer),
+        lambda run: (run.g,),
+    ],
+    ids=["module", "dicts", "graph", "graph alone"],
+)
+def test_a_resumed_run_is_bit_identical(path, make, built, parts):
+    run, resumed = Run(make=make).build(), Run(make=make)
+    run.optimizer.lr = 0.07
+    run.epochs(0)
+    gx.save_checkpoint(path, *parts(run))
+    if built:
+        resumed.build().epochs(5)
+    gx.load_checkpoint(path, *parts(resumed))
+    assert resumed.optimizer.config() == run.optimizer.config()
+    assert (resumed if built else resumed.build()).epochs(1) == run.epochs(1)
+
+
+def test_a_checkpoint_from_before_anything_was_built_rewinds_a_run(path):
+    run = Run()
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    first = run.build().epochs(0)
+    gx.load_checkpoint(path, run.model, run.optimizer)
+    assert run.epochs(0) == first
+
+
+def test_saving_again_before_building_keeps_the_random_state(path):
+    run, relay, resumed = Run().build(), Run(), Run()
+    run.epochs(0)
+    for source, target in (run, relay), (relay, resumed):
+        gx.save_checkpoint(path, source.model, source.optimizer)
+        gx.load_checkpoint(path, target.model, target.optimizer)
+    assert resumed.build().epochs(1) == run.epochs(1)
+
+
+def test_the_order_of_an_optimizers_parameters_is_free(path):
+    run, resumed = Run().build(), Run(make=lambda params: runs.adamw(params[::-1]))
+    run.epochs(0)
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    gx.load_checkpoint(path, resumed.model, resumed.optimizer)
+    assert resumed.build().epochs(1) == run.epochs(1)
+
+
+def test_a_parameter_outside_the_module_and_an_accumulator_are_kept(path):
+    def parts(start):
+        g = gx.Graph()
+        layer, scale = nn.Linear(g, 1, 1), g.parameter("scale", start)
+        return scale, {"net": layer, "sum": optim.Accumulator([scale])}, optim.SGD([scale])
+
+    scale, modules, optimizer = parts(3.0)
+    scale.graph.compile(updates=modules["sum"].add({scale: scale * 2}), backend="numpy")()
+    gx.save_checkpoint(path, modules, optimizer)
+    scale, modules, optimizer = parts(0.0)
+    gx.load_checkpoint(path, modules, optimizer)
+    assert (scale.get(), modules["sum"].mean()[scale].eval()) == (3, 6)
+
+
+def test_every_dtype_and_shape_keeps_its_bits(path):
+    random, saved, loaded = np.random.default_rng(0), gx.Graph(), gx.Graph()
+    pairs = []
+    for dtype in SHORT_NAMES:
+        for shape in (), (0,), (2, 0, 3), (3, 2):
+            bits = random.integers(0, 2 if dtype.kind == "b" else 256, 6 * dtype.itemsize, "uint8")
+            value = bits.view(dtype)[: np.prod(shape, dtype=int)].reshape(shape[::-1]).T
+            name = f"é {dtype}/{shape}\n"
+            pairs.append(
+                (saved.state(name, value), loaded.state(name, np.ones(shape, dtype)), value)
+            )
+    gx.save_checkpoint(path, saved)
+    gx.load_checkpoint(path, loaded)
+    for _, variable, value in pairs:
+        assert (variable.get().shape, variable.get().tobytes()) == (value.shape, value.tobytes())
+
+
+def test_a_symbolic_dim_follows_the_saved_value(path, backend):
+    old = gx.Graph().state("cache", np.ones((3, 2)), ("past", 2))
+    new = gx.Graph().state("cache", np.ones((0, 2)), ("past", 2))
+    total = new.graph.compile(new.sum(), backend=backend)
+    assert total() == 0
+    gx.save_checkpoint(path, old.graph)
+    gx.load_checkpoint(path, new.graph)
+    assert total() == 6
+
+
+def test_a_tied_variable_is_stored_once_and_other_readers_see_plain_names(path):
+    g = gx.Graph()
+    shared, a, b = (
+        g.parameter("w", [1.0, 2.0]),
+        g.parameter("a", [0.0] * 2),
+        g.parameter("b", [0.0] * 2),
+    )
+    gx.save_checkpoint(path, {"embed": shared, "head": shared})
+    assert {name: x.tolist() for name, x in load_file(path).items()} == {"embed": [1, 2]}
+    gx.load_checkpoint(path, {"embed": a, "head": b})
+    assert a.get().tolist() == b.get().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "load", [gx.load_checkpoint, lambda path, model: gx.load_weights(model, path)]
+)
+def test_a_model_alone_loads_with_no_random_fill(path, monkeypatch, load):
+    run = Run().build()
+    run.epochs(0)
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    with monkeypatch.context() as patch:
+        patch.delattr(np.random, "default_rng")
+        with pytest.raises(AttributeError):
+            runs.Net(gx.Graph()).out.weight.get()
+        served = Run()
+        load(path, served.model)
+        assert served.epochs() == run.epochs()
+
+
+def test_the_metadata_comes_back(path):
+    layer = nn.Linear(gx.Graph(), 1, 1)
+    gx.save_checkpoint(
+        path, layer, metadata={"loss": np.float32(0.5), "seen": np.arange(2), "é": None}
+    )
+    assert gx.load_checkpoint(path, layer) == {"loss": 0.5, "seen": [0, 1], "é": None}
+    gx.save_checkpoint(path, layer)
+    assert gx.load_checkpoint(path, layer) == {}
+
+
+def test_all_mismatches_are_listed_and_nothing_changes(path):
+    g, other = gx.Graph(), gx.Graph(seed=5)
+    saved = {name: g.parameter(name, [1.0, 1.0]) for name in ("fits", "shape", "dtype", "extra")}
+    gx.save_checkpoint(
+        path, saved, {"a": optim.SGD(saved["fits"], 0.5), "b": optim.Adam(saved["fits"])}
+    )
+    values = {"fits": [0.0] * 2, "shape": [0.0] * 3, "dtype": np.zeros(2), "absent": [0.0]}
+    variables = {name: other.parameter(name, value) for name, value in values.items()}
+    optimizers = {name: optim.SGD(variables["fits"]) for name in "ab"}
+    with pytest.raises(ValueError, match="nothing was loaded") as caught:
+        gx.load_checkpoint(path, variables, optimizers)
+    assert caught.value.message.split("\n  - ")[1:] == [
+        "the optimizer 'b' cannot take its saved config: "
+        "SGD: the config's \"type\" is 'adam', not 'sgd'",
+        "'shape' must be f32[3], but is f32[2]",
+        "'dtype' must be f64[2], but is f32[2]",
+        "'absent', f32[1], is missing",
+        "'extra' is unexpected",
+    ]
+    assert not any(variable.get().any() for variable in variables.values())
+    assert (optimizers["a"].lr, other.seed) == (1e-3, 5)
+
+
+def test_an_optimizer_must_be_there_and_fit_the_step_that_is_built(path):
+    run, other = Run(), Run(make=optim.AdamW).build()
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    with pytest.raises(gx.GraphError, match="its step was made without schedule"):
+        gx.load_checkpoint(path, other.model, other.optimizer)
+    gx.save_checkpoint(path, run.model)
+    with pytest.raises(gx.GraphError, match="it holds no optimizer, not a lone optimizer"):
+        gx.load_checkpoint(path, run.model, run.optimizer)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2, "new": 1}, "format version 2, but this graphcore reads version 1"),
+        ({"random": [{"seed": 1, "counters": {"1": -1}}]}, "header is damaged"),
+        ({"tied": []}, "header is damaged"),
+        (None, "holds only weights; read it with gx.load_weights"),
+    ],
+)
+def test_refuses_a_header_that_it_does_not_know(path, change, message):
+    layer = nn.Linear(gx.Graph(), 1, 1)
+    gx.save_checkpoint(path, layer)
+    with safe_open(path, "numpy") as file:
+        [(key, text)] = file.metadata().items()
+    save_file(load_file(path), path, change and {key: json.dumps(json.loads(text) | change)})
+    with pytest.raises(gx.GraphError, match=message):
+        gx.load_checkpoint(path, layer)
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda path, m: gx.save_checkpoint(m, path), "a path is a string or a Path, not Linear"),
+        (lambda path, m: gx.save_checkpoint(path, m, m), "takes an optimizer"),
+        (lambda path, m: gx.save_checkpoint(path, m, metadata=3), "the metadata must be a dict"),
+        (lambda path, m: gx.save_checkpoint(path, m, metadata={"a": {1}}), ".*cannot hold a set"),
+        (lambda path, m: gx.save_checkpoint(path, {"__graphcore__": m}), ".*is reserved"),
+        (lambda path, m: gx.save_checkpoint(path, {"__metadata__": m.bias}), ".*cannot hold"),
+    ],
+)
+def test_refuses_to_save(path, save, message):
+    with pytest.raises(gx.GraphError, match=f"save_checkpoint: {message}"):
+        save(path, nn.Linear(gx.Graph(), 1, 1))
+    assert not list(path.parent.iterdir())
