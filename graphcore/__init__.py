@@ -2,9 +2,16 @@
 
 from graphcore import functions
 from graphcore.backend import Backend
+from graphcore.batching import batches
 from graphcore.compilers.autodiff import grad, vjp
+from graphcore.compilers.delete_inputs import delete_inputs
+from graphcore.compilers.downstream import downstream
 from graphcore.compilers.gradient_check import check_gradients
+from graphcore.compilers.substitute import substitute
+from graphcore.compilers.transfer import transfer_data, transfer_data_same_graph
 from graphcore.custom_ops import custom_gradient, scalar_op, stop_gradient
+from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
+from graphcore.formats.weights import load_weights
 from graphcore.functions import *  # noqa: F403
 from graphcore.grad_store import GradStore
 from graphcore.graph import Graph
@@ -21,6 +28,7 @@ from graphcore.ir.errors import (
 )
 from graphcore.passes import Pass
 from graphcore.program import Program
+from graphcore.state import state_dict, state_set
 from graphcore.tensor import Tensor
 
 __all__ = [
@@ -40,11 +48,22 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "UsageError",
+    "batches",
     "check_gradients",
     "custom_gradient",
+    "delete_inputs",
+    "downstream",
     "grad",
+    "load_checkpoint",
+    "load_weights",
+    "save_checkpoint",
     "scalar_op",
+    "state_dict",
+    "state_set",
     "stop_gradient",
+    "substitute",
+    "transfer_data",
+    "transfer_data_same_graph",
     "vjp",
 ]
 __all__ += functions.__all__

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
 
@@ -40,9 +40,14 @@ class Graph:
             raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
         self.seed: int = np.random.SeedSequence(seed).entropy  # type: ignore[assignment]
         self._inputs: dict[str, Tensor] = {}
+        self._deleted_inputs: dict[str, TensorSpec] = {}
         self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
         self._variables: WeakValueDictionary[str, Node] = WeakValueDictionary()
         self._slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        self._kept: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        self._results: WeakSet[Node] = WeakSet()
+        """The nodes that some function has returned, unlike those that it made on the way."""
+        self._programs: WeakSet[Program] = WeakSet()
         self._lock = AccessLock()
         self._name_uses: Counter[str] = Counter()
         self._stream_uses: Counter[int] = Counter()
@@ -137,8 +142,7 @@ class Graph:
 
     def toposort(self) -> TensorList:
         """The tensors in use and those that they depend on, in the order built."""
-        nodes = sorted(ancestry(list(self._tensors)), key=lambda node: node.id)
-        return TensorList(map(self._wrap, nodes))
+        return TensorList(map(self._handle, self._nodes()))
 
     def to_networkx(self) -> nx.DiGraph[int]:
         """The graph of tensor ids, with an edge from each operand. Nodes have `op` and `tensor`."""
@@ -156,9 +160,11 @@ class Graph:
         *,
         inputs: Sequence[Tensor] | None = None,
         updates: Updates = None,
+        keep: Tensor | Iterable[Tensor] = (),
         backend: str | Backend | None = None,
         passes: Sequence[str | Pass] | None = None,
         threads: int | None = None,
+        check_finite: bool = False,
     ) -> Program:
         """A program that computes `outputs`, and applies `updates`, at each call.
 
@@ -166,13 +172,39 @@ class Graph:
             outputs: A tensor, or lists, tuples and dicts of them; a call returns the same.
             inputs: The order in which a call may give inputs by position.
             updates: The next value of some variables, or a list of such mappings.
+            keep: Tensors whose values stay in the graph after each call, for `get` or a transfer.
             backend: A backend or its name; `"numba"` by default.
             passes: Passes or their names. `"default"` stands for the backend's usual ones.
             threads: How many threads a call may use; by default, every core.
+            check_finite: Whether a call with a NaN or an infinity in its results raises an error
+                that names the op at fault.
         """
-        return Program(self, outputs, inputs, updates, backend, passes, threads)
+        return Program(
+            self,
+            outputs,
+            inputs,
+            updates,
+            backend,
+            passes,
+            threads,
+            keep=keep,
+            check_finite=check_finite,
+        )
+
+    def _nodes(self) -> list[Node]:
+        """The nodes of the tensors in use, and those that they depend on, in the order built."""
+        return sorted(ancestry(list(self._tensors)), key=lambda node: node.id)
+
+    def _input_spec(self, name: str) -> TensorSpec | None:
+        """Deleted inputs count, since a call that gave one in vain before may go on doing so."""
+        return self._inputs[name].spec if name in self._inputs else self._deleted_inputs.get(name)
 
     def _wrap(self, node: Node) -> Tensor:
+        """`node` as the result of a function."""
+        self._results.add(node)
+        return self._handle(node)
+
+    def _handle(self, node: Node) -> Tensor:
         """The one tensor that stands for `node`."""
         tensor = self._tensors.get(node)
         if tensor is None:
@@ -183,10 +215,7 @@ class Graph:
         self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
     ) -> Tensor:
         """A variable whose first value is made when something first needs it."""
-        unique = _checked_name("variable", name)
-        while unique in self._variables:
-            self._name_uses[name] += 1
-            unique = f"{name}_{self._name_uses[name]}"
+        unique = self._free_name(name)
         node = self._variables[unique] = ops.variable(
             name=unique, shape=spec.shape, dtype=spec.dtype
         )
@@ -194,6 +223,13 @@ class Graph:
             lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable
         )
         return self._wrap(node)
+
+    def _free_name(self, name: str) -> str:
+        unique = _checked_name("variable", name)
+        while unique in self._variables:
+            self._name_uses[name] += 1
+            unique = f"{name}_{self._name_uses[name]}"
+        return unique
 
     def _holding(self, name: str, value: Array, shape: Shape, trainable: bool) -> Tensor:
         variable = self._variable(

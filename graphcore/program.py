@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphcore import arrays
+from graphcore import arrays, finite_check, keeping
 from graphcore.backend import (
     Backend,
     KernelInfo,
@@ -22,12 +22,13 @@ from graphcore.backend import (
 from graphcore.functions.operands import own_node
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError, InputError, UsageError
+from graphcore.ir.errors import BackendError, BoundsError, InputError, UsageError
+from graphcore.ir.spec import resolve_shape
 from graphcore.passes import Pass, optimize, pipeline
 from graphcore.profiling import Profile, measure
 from graphcore.signature import Extent, solve_dims
-from graphcore.snapshot import Outputs, Updates, flatten, snapshot
-from graphcore.tensor import Tensor
+from graphcore.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
+from graphcore.tensor import Tensor, listed
 from graphcore.variables import Slot
 
 if TYPE_CHECKING:
@@ -50,21 +51,37 @@ class Program:
         passes: Sequence[str | Pass] | None = None,
         threads: int | None = None,
         read_only: bool = False,
+        keep: Tensor | Iterable[Tensor] = (),
+        check_finite: bool = False,
     ) -> None:
         tensors, self._rebuild = flatten(outputs)
+        kept = listed("keep", () if keep is None else keep)
+        for tensor in kept:
+            own_node(graph, tensor, "keep")
         if read_only:
             source = Module.of(own_node(graph, tensor, "eval") for tensor in tensors)
         else:
-            source = snapshot(graph, tensors, updates)
+            source = snapshot(graph, [*tensors, *kept], updates)
         self.graph = graph
         self.inputs: dict[str, Tensor] = {n.attrs["name"]: graph._wrap(n) for n in source.inputs}
         """The inputs that a call needs, by name."""
         self.updates = {graph._wrap(old): graph._wrap(new) for old, new in source.updates.items()}
         """The next value of each variable that a call changes."""
         self._positional = self._positional_names(inputs)
+        stated = [variable for variable, _ in stated_updates(updates)]
+        self._asked_for = [*tensors, *kept, *stated, *map(self.updates.__getitem__, stated)]
+        """What `delete_inputs` has to leave computable."""
+
+        slots = {node: graph._slots[node] for node in source.variables}
+        source, keepers = keeping.with_keepers(graph, source, len(tensors))
+        slots |= keepers
+        self._kept = list(keepers.values())
+        self._overwritten = keeping.overwritten(source, slots)
+        self._replay = finite_check.Replay(source, slots) if check_finite else None
 
         chosen = find_backend(backend)
-        self.module = optimize(source, pipeline(passes, chosen.passes), composites_of(chosen))
+        checked = finite_check.with_alarm(source) if check_finite else source
+        self.module = optimize(checked, pipeline(passes, chosen.passes), composites_of(chosen))
         """The computation, after the passes."""
         self._executable = chosen.compile(self.module, thread_count(threads))
 
@@ -72,13 +89,14 @@ class Program:
         order = {name: at for at, name in enumerate(self.inputs)}
         fed = [order[node.attrs["name"]] for node in self.module.inputs]
         self._fed = None if fed == list(order.values()) else fed
-        self._slots = [graph._slots[node] for node in self.module.variables]
+        self._slots = [slots[node] for node in self.module.variables]
         self._dim_names = source.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
         self._constraints = tuple(dict.fromkeys(source.constraints + self.module.constraints))
         self._resizable = self._variables_that_fix_dims(source)
         self._guarded = graph._lock.writing if source.updates else graph._lock.reading
         self._prepared: dict[Hashable, Runner] = {}
+        graph._programs.add(self)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {tensor.spec}" for name, tensor in self.inputs.items())
@@ -93,7 +111,7 @@ class Program:
     def scratch_bytes(self, /, **dims: int) -> int:
         """The memory that a call needs at these dims, beyond its inputs, outputs and variables."""
         given = self._given_dims(dims)
-        sizes = solve_dims(self._state_extents(), {}) | given
+        sizes = self._noted_dims() | solve_dims(self._state_extents(), {}) | given
         return self._executable.scratch_bytes(self._checked_dims(sizes))
 
     def profile(self, /, *positional: Any, **named: Any) -> Profile:
@@ -104,11 +122,20 @@ class Program:
         values = [self._converted(name, named) for name in self.inputs]
 
         def timed() -> Profile:
-            timer = executable.timer(self._dims(values, self._extra(named)))
+            timer = executable.timer(self._dims(values, extra))
             fed = values if self._fed is None else [values[at] for at in self._fed]
             written = [node in self.module.updates for node in self.module.variables]
-            return measure(self.kernels, partial(timer, fed), self._slots, written)
+            try:
+                return measure(self.kernels, partial(timer, fed), self._slots, written)
+            except BoundsError as error:
+                self._explain(error, values, extra)
+                raise
 
+        extra = self._extra(named)
+        if self._overwritten:
+            return self.graph._lock.writing(
+                lambda: keeping.filling(self._overwritten, timed, writes=False)
+            )
         return self.graph._lock.reading(timed)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -122,6 +149,9 @@ class Program:
                 value = self._converted(name, named)
             values.append(value)
         extra = self._extra(named) if len(named) > len(values) else ()
+        if self._overwritten:
+            run = partial(self._run, values, extra)
+            return self._rebuild(iter(self._guarded(keeping.filling, self._overwritten, run)))
         return self._rebuild(iter(self._guarded(self._run, values, extra)))
 
     def _run(self, values: list[Array], extra: tuple[tuple[str, Any], ...]) -> list[Array]:
@@ -129,15 +159,30 @@ class Program:
         for value in values:
             key.append(value.shape)
         for _, slot in self._resizable:
-            key.append(slot.array.shape)
+            key.append(slot.sizes)
         runner = self._prepared.get(sizes := tuple(key))
         if runner is None:
             if len(self._prepared) >= MAX_PREPARED:
                 self._prepared.clear()
-            runner = self._prepared[sizes] = self._executable.prepare(self._dims(values, extra))
-        return runner(
-            values if self._fed is None else [values[at] for at in self._fed], self._slots
-        )
+            runner = self._prepared[sizes] = self._prepare(self._dims(values, extra))
+        try:
+            return runner(
+                values if self._fed is None else [values[at] for at in self._fed], self._slots
+            )
+        except BoundsError as error:
+            self._explain(error, values, extra)
+            raise
+
+    def _prepare(self, sizes: Mapping[str, int]) -> Runner:
+        runner = self._executable.prepare(sizes)
+        return keeping.noting_dims(runner, self._kept, sizes) if self._kept and sizes else runner
+
+    def _explain(
+        self, error: BoundsError, values: Sequence[Array], extra: Sequence[tuple[str, Any]]
+    ) -> None:
+        """Raises the error of `check_finite`, if that is what `error` stands for."""
+        if self._replay and finite_check.is_alarm(error):
+            raise self._replay.explain(values, self._dims(values, extra)) from None
 
     def _positional_names(self, inputs: Sequence[Tensor] | None) -> list[str]:
         if inputs is None:
@@ -184,7 +229,7 @@ class Program:
     def _extra(self, named: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
         """The dims that a call names, and the shapes of the graph's other inputs that it gives."""
         others = {name: value for name, value in named.items() if name not in self.inputs}
-        unused = [name for name in others if name in self.graph._inputs]
+        unused = [name for name in others if self.graph._input_spec(name)]
         shapes = [(name, arrays.shape_of(others.pop(name))) for name in unused]
         return *shapes, *self._given_dims(others).items()
 
@@ -202,9 +247,19 @@ class Program:
 
     def _state_extents(self) -> list[Extent]:
         return [
-            Extent(f"variable {node.attrs['name']!r}", node.spec, slot.array.shape)
+            Extent(f"variable {node.attrs['name']!r}", node.spec, slot.shape)
             for node, slot in self._resizable
+            if not slot.is_empty
         ]
+
+    def _noted_dims(self) -> dict[str, int]:
+        """For the variables that were kept tensors, the dims that made their present values."""
+        sizes: dict[str, int] = {}
+        for node, slot in self._resizable:
+            noted = dict(slot.dims)
+            if noted and not slot.is_empty and resolve_shape(node.shape, noted) == slot.shape:
+                sizes |= {name: noted[name] for name in dims.symbols(node.shape)}
+        return sizes
 
     def _dims(self, values: Sequence[Array], extra: Sequence[tuple[str, Any]]) -> dict[str, int]:
         extents = self._state_extents() + [
@@ -215,13 +270,17 @@ class Program:
         if not self._dim_names <= sizes.keys():
             # An input that is otherwise ignored may be all that gives a dim, as in zeros(x.shape).
             for name, shape in extra:
-                if isinstance(shape, tuple):
-                    extents.append(Extent(f"input {name!r}", self.graph._inputs[name].spec, shape))
+                if isinstance(shape, tuple) and (spec := self.graph._input_spec(name)):
+                    extents.append(Extent(f"input {name!r}", spec, shape))
             sizes = solve_dims(extents, sizes)
+            sizes = solve_dims(extents, self._noted_dims() | sizes)
         return self._checked_dims(sizes)
 
     def _checked_dims(self, sizes: dict[str, int]) -> dict[str, int]:
         if missing := self._dim_names - sizes.keys():
+            for node, slot in self._resizable:
+                if missing & dims.symbols(node.shape):
+                    slot.check()
             name = min(missing)
             raise InputError(f"no input fixes the dim {name!r}; pass it by name, as {name}=...")
         for constraint in self._constraints:

@@ -23,29 +23,29 @@ Rebuild: TypeAlias = Callable[[Iterator[Any]], Any]
 def flatten(outputs: Outputs) -> tuple[list[Tensor], Rebuild]:
     """The tensors in `outputs`, and the way back."""
     tensors: list[Tensor] = []
+    return tensors, _collect(outputs, tensors)
 
-    def visit(item: Any) -> Rebuild:
-        if isinstance(item, Tensor):
-            tensors.append(item)
-            return next
-        if item is None:
-            return lambda values: None
-        if isinstance(item, Mapping):
-            entries = {key: visit(value) for key, value in item.items()}
-            return lambda values: {key: entry(values) for key, entry in entries.items()}
-        if isinstance(item, list | tuple):
-            items = [visit(value) for value in item]
-            make = getattr(item, "_make", tuple if isinstance(item, tuple) else list)
-            return lambda values: make([entry(values) for entry in items])
-        raise DTypeError(f"outputs are tensors, or lists, tuples and dicts of them, not {item!r}")
 
-    return tensors, visit(outputs)
+def _collect(item: Any, tensors: list[Tensor]) -> Rebuild:
+    if isinstance(item, Tensor):
+        tensors.append(item)
+        return next
+    if item is None:
+        return lambda values: None
+    if isinstance(item, Mapping):
+        entries = {key: _collect(value, tensors) for key, value in item.items()}
+        return lambda values: {key: entry(values) for key, entry in entries.items()}
+    if isinstance(item, list | tuple):
+        items = [_collect(value, tensors) for value in item]
+        make = getattr(item, "_make", tuple if isinstance(item, tuple) else list)
+        return lambda values: make([entry(values) for entry in items])
+    raise DTypeError(f"outputs are tensors, or lists, tuples and dicts of them, not {item!r}")
 
 
 def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
     """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
     results = [own_node(graph, tensor, "compile") for tensor in outputs]
-    pairs = [_checked_update(graph, *pair) for part in _mappings(updates) for pair in part.items()]
+    pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
     riding = _riding_updates([*results, *(value for _, value in pairs)])
     merged: dict[Node, Node] = {}
     for variable, value in [*pairs, *riding.items()]:
@@ -92,13 +92,14 @@ def _continued(carrier: Node, previous: Node, start: Node) -> Node:
     return new.get(value, value)
 
 
-def _mappings(updates: Updates) -> Sequence[Mapping[Tensor, Any]]:
+def stated_updates(updates: Updates) -> list[tuple[Tensor, Any]]:
+    """Each variable that the user names, with its next value."""
     if updates is None:
         return []
     parts = updates if isinstance(updates, Sequence) else [updates]
     if not all(isinstance(part, Mapping) for part in parts):
         raise DTypeError("updates must map variables to their next values, or be a list of such")
-    return parts
+    return [pair for part in parts for pair in part.items()]
 
 
 def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Node]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from graphcore import arrays
-from graphcore.ir import Node, Shape, Size, TensorSpec, ops
+from graphcore.ir import Node, Op, Shape, Size, TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, GraphError, InputError, UsageError
 from graphcore.signature import Extent, solve_dims
@@ -35,6 +35,12 @@ def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Ten
 
 class NoSuchAttributeError(GraphError, AttributeError):
     """A tensor lacks a method or a property."""
+
+
+@Op
+def deleted(*, spec: TensorSpec, name: str | None, reason: str) -> TensorSpec:
+    """What a handle is left with once its tensor is deleted. It is in no graph."""
+    return spec
 
 
 class Tensor:
@@ -89,9 +95,8 @@ class Tensor:
         return self.graph._evaluate(self, inputs)
 
     def get(self) -> Array:
-        """A copy of this variable's value."""
-        slot = self._slot("get")
-        return self.graph._lock.reading(lambda: slot.array.copy())
+        """A copy of the value of this variable, or of this kept tensor."""
+        return self.graph._lock.reading(self._held("get").read)
 
     def set(self, array: Any) -> None:
         """Replaces this variable's value by a copy of `array`."""
@@ -101,9 +106,24 @@ class Tensor:
         self.graph._lock.writing(slot.assign, value)
 
     def _slot(self, method: str) -> Slot:
-        if self.node.op is not ops.variable:
-            raise UsageError(f"{method}: {self} is not a variable; `eval` computes any tensor")
-        return self.graph._slots[self.node]
+        if (slot := self.graph._slots.get(self.node)) is None:
+            raise UsageError(f"{method}: {self} is not a variable")
+        return slot
+
+    def _held(self, method: str) -> Slot:
+        """Where the value of a variable, or of a kept tensor, is."""
+        slot = self.graph._slots.get(self.node) or self.graph._kept.get(self.node)
+        if slot is None:
+            raise UsageError(
+                f"{method}: {self} is not a variable, and no program keeps it; "
+                "give `compile` a `keep=`, or compute it with `eval`"
+            )
+        return slot
+
+    def _delete(self, reason: str) -> None:
+        """Every use of a tensor asks for its graph, so from now on each raises with `reason`."""
+        self.node = deleted(spec=self.spec, name=self.name, reason=reason)
+        del self.graph
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
@@ -219,6 +239,8 @@ class Tensor:
     if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
 
         def __getattr__(self, name: str) -> NoReturn:
+            if name == "graph" and self.node.op is deleted:
+                raise UsageError(self.node.attrs["reason"])
             ours = f"gx.{name}(x)" if name in functions.__all__ else spellings.METHODS.get(name)
             advice = f"; use {ours}" if ours else ""
             raise NoSuchAttributeError(f"a tensor has no attribute {name!r}{advice}")
@@ -235,6 +257,20 @@ class TensorList(list[Tensor]):
 
     def remove(self, tensor: Tensor) -> None:
         del self[self.index(tensor)]
+
+
+def listed(op: str, tensors: Tensor | Iterable[Tensor]) -> TensorList:
+    """An argument that is one tensor, several, or a mapping to some. None of them is deleted."""
+    if isinstance(tensors, Mapping):
+        tensors = tensors.values()
+    several = isinstance(tensors, Iterable) and not hasattr(tensors, "ndim")
+    found = TensorList(tensors if several else [tensors])  # type: ignore[list-item]
+    for tensor in found:
+        if not isinstance(tensor, Tensor):
+            raise DTypeError(f"{op}: needs tensors, not {type(tensor).__name__}")
+        if tensor.node.op is deleted:
+            raise UsageError(f"{op}: {tensor.node.attrs['reason']}")
+    return found
 
 
 from graphcore import functions  # noqa: E402

@@ -6,8 +6,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -15,6 +15,7 @@ from weakref import WeakSet
 import numpy as np
 
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.errors import UsageError
 
 Result = TypeVar("Result")
 
@@ -37,16 +38,51 @@ def aligned_copy(array: Array) -> Array:
 
 
 class Slot:
-    """A variable's storage. A program reads `array` at each call, and may write or replace it."""
+    """The storage of a variable or of a kept tensor.
 
-    def __init__(self, initial: Callable[[], Array], trainable: bool) -> None:
+    A program reads `array` at each call, and may write or replace it. Everything else moves data
+    through the methods, and holds the graph's lock meanwhile.
+    """
+
+    def __init__(self, initial: Callable[[], Array] | str, trainable: bool) -> None:
+        """`initial` makes the first value, or is the message that says why there is none."""
         self._initial = initial
+        self._last_shape: tuple[int, ...] | None = None
         self.trainable = trainable
+        self.dims: tuple[tuple[str, int], ...] = ()
+        """The dims of the call that kept the value, which a shape like `n // 2` does not give."""
 
     @cached_property
     def array(self) -> Array:
         """C-ordered and writeable. It is made at first use, so loading weights skips the fill."""
+        if isinstance(self._initial, str):
+            raise UsageError(self._initial)
         return self._initial()
+
+    def check(self) -> None:
+        """Raises if the slot is empty, as every read does."""
+        if self.is_empty:
+            raise UsageError(str(self._initial))
+
+    @property
+    def is_empty(self) -> bool:
+        return isinstance(self._initial, str) and "array" not in vars(self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def sizes(self) -> Hashable:
+        """All that a call's dims can depend on."""
+        try:
+            return self.array.shape, self.dims
+        except UsageError:
+            return None
+
+    def read(self) -> Array:
+        """A copy of the value."""
+        return self.array.copy()
 
     def assign(self, array: Array) -> None:
         """Replaces the value by a copy of `array`."""
@@ -55,6 +91,34 @@ class Slot:
     def copy(self) -> Slot:
         array = aligned_copy(self.array)
         return Slot(lambda: array, self.trainable)
+
+    def blank(self, shape: tuple[int, ...] | None, dtype: DType) -> None:
+        """Gives an empty slot memory for a call to overwrite; by default, as much as it had."""
+        shape = self._last_shape if shape is None else shape
+        if shape is not None:
+            self.array = aligned_empty(shape, dtype)
+
+    def clear(self, reason: str | None = None) -> None:
+        """Frees the value. A read then raises with `reason`, or with the one from before."""
+        self._initial = reason or self._initial
+        vars(self).pop("array", None)
+
+    @staticmethod
+    def move(sources: Mapping[Slot, Slot], vacated: Mapping[Slot, str]) -> None:
+        """Gives each slot its source's value, all at once, and empties `vacated` for its reasons.
+
+        A value is copied only if its source stays as it is, or has gone to another slot already.
+        """
+        free = {*sources, *vacated}
+        states = {}
+        for slot, source in sources.items():
+            array = source.array if source in free else aligned_copy(source.array)
+            free.discard(source)
+            states[slot] = vars(slot) | {"array": array, "dims": ()}
+        for slot, reason in vacated.items():
+            states[slot] = vars(Slot(reason, slot.trainable)) | {"_last_shape": slot.shape}
+        # In one step, as in `replace_all`: Ctrl-C could else leave two slots sharing an array.
+        list(map(setattr, states, repeat("__dict__"), states.values()))
 
 
 def replace_all(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
@@ -88,6 +152,13 @@ class AccessLock:
             while self._readers:
                 time.sleep(_READER_POLL_SECONDS)
             return function(*arguments)
+
+
+def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:
+    """Runs `function` alone on several graphs. All take the locks in one order, so none hangs."""
+    for lock in sorted(set(locks), key=id):
+        function = partial(lock.writing, function)
+    return function()
 
 
 _locks: WeakSet[AccessLock] = WeakSet()
