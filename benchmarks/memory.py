@@ -23,36 +23,40 @@ RUNS = (
 def memory(contenders: Collection[str]) -> Section:
     section = Section(
         "Resident memory",
-        "The peak of a new process so far, with its imports and its compiling.",
-        ["workload", "contender", "steps", "peak"],
+        "That of a new process on Linux, with its imports and its compiling.",
+        ["workload", "contender", "steps", "resident", "peak"],
     )
     for name, contender, marks in RUNS:
         if contender in contenders:
             try:
                 with Worker() as worker:
-                    peaks = worker.run(peaks_after, name, contender, marks)
+                    readings = worker.run(readings_after, name, contender, marks)
             except WorkerError as error:
                 section.notes.append(f"{contender} failed at {name}: {error}")
                 section.faulty |= contender == OURS
                 continue
-            for steps, peak in zip(marks, peaks, strict=True):
-                section.rows.append([name, contender, f"{steps:,}", f"{peak / 1e6:.1f} MB"])
+            for steps, sizes in zip(marks, readings, strict=True):
+                section.rows.append(
+                    [name, contender, f"{steps:,}", *(f"{n / 1e6:.1f} MB" for n in sizes)]
+                )
     return section
 
 
-def peaks_after(name: str, contender: str, marks: Collection[int]) -> list[int]:
+def readings_after(name: str, contender: str, marks: Collection[int]) -> list[tuple[int, int]]:
     workload = all_workloads()[name]
-    call, peaks = workload.contenders[contender](workload.data()), []
+    call, readings = workload.contenders[contender](workload.data()), []
     for step in range(1, max(marks) + 1):
         call()
         if step in marks:
-            peaks.append(peak_bytes())
-    return peaks
+            readings.append((_status("VmRSS"), peak_bytes()))
+    return readings
 
 
 def peak_bytes() -> int:
-    if sys.platform == "linux":
-        # There, `ru_maxrss` starts from the peak of the process that started this one.
-        status = Path("/proc/self/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `ru_maxrss` starts from the peak of the process that started this one.
+    linux = sys.platform == "linux"
+    return _status("VmHWM") if linux else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _status(field: str) -> int:
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024

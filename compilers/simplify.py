@@ -171,12 +171,12 @@ def slice_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     """Only the part that is wanted is computed: not the padding of a convolution's gradient."""
     *labels, out = split_subscripts(inner.attrs["subscripts"])
     operands = [x, y]
-    for label, *part in zip(
+    for label, start, count, step in zip(
         out, node.attrs["starts"], node.shape, node.attrs["steps"], strict=True
     ):
         for at, own in enumerate(labels):
             if label in own:
-                operands[at] = ops.sliced(operands[at], own.index(label), *part)
+                operands[at] = ops.sliced(operands[at], own.index(label), start, count, step)
     return ops.contract(*operands, **inner.attrs)
 
 
