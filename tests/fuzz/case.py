@@ -9,7 +9,7 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.ir import dims, dtypes
+from graphcore.ir import dims, dtypes, ops
 
 DIMS = "n", "m", "p"
 
@@ -18,6 +18,13 @@ DIMS = "n", "m", "p"
 def either(a, b):
     """A user's op. Its results are exact, whatever the width that it computes in."""
     return a + a if a > b else -b
+
+
+def idle(x, op):
+    """A node that changes nothing. No function makes one, but a file or a user's pass may."""
+    op = ops.BY_NAME[op]
+    attrs = {"shape": x.shape, "dtype": x.dtype}
+    return x.graph._wrap(op(x.node, **{name: attrs[name] for name in op.attr_names}))
 
 
 def array(shape, dtype, seed, smooth=False):
@@ -50,7 +57,7 @@ def array(shape, dtype, seed, smooth=False):
 def new_scope():
     """The names that a case's lines may use. The lines add their tensors."""
     g = gx.Graph(seed=0)
-    scope = {"g": g, "gx": gx, "nn": nn, "array": array, "either": either}
+    scope = {"g": g, "gx": gx, "nn": nn, "array": array, "either": either, "idle": idle}
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 
 

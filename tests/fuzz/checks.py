@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 
 from graphcore.backends.numba import layout, matmul
+from graphcore.compilers.kernels import partials, pieces
 from graphcore.ir import dtypes
 from tests.backends.numba.reference import fenced
 from tests.fuzz import hits, mirror
@@ -30,8 +31,11 @@ SMALL_BLOCKS = {
         "MAX_BLOCK_ROWS": 7,
         "MIN_BLOCK_ROWS": 2,
     },
+    partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
+    pieces: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
 }
-"""These are read as a call is prepared. One that shaped the code would spoil the kernel caches."""
+"""Limits that only large tensors would pass. Any that shaped a kernel's code, and not its text,
+would spoil the kernel caches."""
 
 tally = Counter()
 """What the cases so far have reached, and what came of the comparisons, by group and name."""
@@ -70,12 +74,12 @@ class _Trial:
     def run(self):
         case = self._case
         passes = None if case.optimised else []
-        with hits.rules_applied() as rules:
+        with hits.while_compiling() as found:
             tested = {
                 "optimised numpy": self._compile("numpy", passes=None),
                 "numba": self._compile("numba", passes=passes, threads=case.threads),
             }
-        tally.update(rules | hits.of_program(tested["numba"], case.calls))
+        tally.update(found | hits.of_program(tested["numba"], case.calls))
         self._state = self._read_state()
         for call, sizes in enumerate(case.calls):
             self._feeds, self._where = case.feeds(self._scope, call), f"call {call}, {sizes}"

@@ -88,7 +88,9 @@ def clip(b):
 
 def cast(b):
     x = b.cast(b.pick(), b.dtype(b.choice("biuff")))
-    if b.chance(0.4):
+    if b.chance(0.25) and x.kind != "b":
+        b.cast(b.cast(x, {"i": "int64", "u": "uint64", "f": "float64"}[x.kind]), x.dtype)
+    elif b.chance(0.4):
         b.cast(x, b.dtype(b.choice("biuff")))
 
 
@@ -113,6 +115,7 @@ def near_identity(b):
     x = b.pick("iuf")
     forms = ["{0} + 0", "{0} - 0", "{0} * 1", "{0} * 0", "{0} - {0}", "0 - {0}", "-(-{0})"]
     forms += ["gx.maximum({0}, {0})", "{0} + -{1}", "{0} + -{1}", "gx.where({1} > 0, {0}, {0})"]
+    forms += [f'idle({{0}}, "{op}")' for op in ("copy", "copy", "cast", "reshape", "broadcast")]
     if x.kind == "f":
         forms += ["{0} + -0.0", "{0} - -0.0", "{0} / 4", "{0} / -0.5", "{0} / 3", "{0} / 1"]
         forms += ["{0} / {0}", "gx.stop_gradient({0})"] * (not b.smooth)

@@ -86,8 +86,19 @@ def _gradient(b, loss, x):
     return b.emit(f'gx.grad({loss}, {x}, "zeros")[{x}]')
 
 
+def _running_product(b):
+    x = elementwise_moves.near_zero(b, b.pick("f", 1))
+    b.emit(f"gx.cumprod({x}, {b.axis(x)})")
+
+
+OWN_BACKWARD = _running_product, reduction_moves.attention, reduction_moves.pooling
+"""Moves whose gradients need ops that nothing else does."""
+
+
 def gradient(b):
     """A gradient as one more tensor, so that it may be fused, and differentiated again."""
+    if b.chance(0.4):
+        b.choice(OWN_BACKWARD)(b)
     y = b.pick("f")
     sources = pruned(Case(b.lines, [y.name])).lines
     earlier = [x for x in b.tensors if x.name in sources and x.kind == "f" and x != y]

@@ -9,10 +9,13 @@ from functools import cache
 from importlib import import_module
 from unittest import mock
 
-from graphcore.backends.numba import packing
+from graphcore.backends.numba import NumbaBackend, packing
+from graphcore.backends.numba.attention import KEYS
 from graphcore.backends.numba.contraction import as_contraction, extent
-from graphcore.backends.numba.matmul import MAX_DEPTH
-from graphcore.compilers.kernels import ir
+from graphcore.backends.numba.matmul import MAX_DEPTH, Matmul
+from graphcore.backends.numba.nest import Nest
+from graphcore.backends.numba.sorting import MAX_INSERTED
+from graphcore.compilers.kernels import ir, partials
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
 from tests.fuzz.builder import DTYPES
@@ -42,7 +45,6 @@ NESTS = {
 KERNELS = {
     "fold": lambda k: _has(k.values, ir.Fold),
     "scan": lambda k: _has(k.values, ir.Running),
-    "sort": lambda k: _has(k.body, ir.Sort),
     "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.adds for store in _scatters(k)),
     "scatter that adds": lambda k: any(store.adds for store in _scatters(k)),
@@ -75,12 +77,13 @@ def required():
     rules = vars(import_module("graphcore.compilers.simplify")).values()
     primitives = [name for name, op in ops.BY_NAME.items() if not isinstance(op, Composite)]
     groups = {
-        "primitives": [*primitives, "a user's op"],
+        "primitives": [*primitives, *(op.name for op in NumbaBackend.composites), "a user's op"],
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],
         "dtypes": [name for names in DTYPES.values() for name in names],
         "dims": ["0", "1", "more"],
-        "kernels": [*KERNELS, "shared between threads"],
-        "Nest": NESTS,
+        "kernels": [*KERNELS, "fold in parts", "sort by insertion", "sort by radix"],
+        "Nest": [*NESTS, "shared between threads"],
+        "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
         "Matmul": [*PRODUCTS, *PACKINGS, "deep blocks", "shared between threads"],
         "updates": UPDATES,
         "comparisons": ["calls that raise", "gradients that agree"],
@@ -89,17 +92,25 @@ def required():
 
 
 @contextlib.contextmanager
-def rules_applied():
-    """Gives a set, which gains each rule that rewrites a node."""
-    applied, apply = set(), Rule.apply
+def while_compiling():
+    """Gives a set, which gains the hits that leave no trace in a program."""
+    found, apply, split = set(), Rule.apply, partials._is_worth_splitting
 
-    def spy(rule, node):
+    def applied(rule, node):
         if result := apply(rule, node):
-            applied.add(("rules", rule.name))
+            found.add(("rules", rule.name))
         return result
 
-    with mock.patch.object(Rule, "apply", spy):
-        yield applied
+    def splits(kernel):
+        if result := split(kernel):
+            found.add(("kernels", "fold in parts"))
+        return result
+
+    with (
+        mock.patch.object(Rule, "apply", applied),
+        mock.patch.object(partials, "_is_worth_splitting", splits),
+    ):
+        yield found
 
 
 def of_program(program, calls):
@@ -111,18 +122,32 @@ def of_program(program, calls):
     found |= {("dims", str(n) if n < 2 else "more") for sizes in calls for n in sizes.values()}
     found |= _matching("updates", UPDATES, native._schedule)
     layouts = [native._layout(sizes) for sizes in calls]
-    for at, (kernel, code) in enumerate(zip(native._schedule.kernels, native._codes, strict=True)):
-        found |= _matching("kernels", KERNELS, kernel)
-        if product := as_contraction(kernel):
-            found |= _matching("Matmul", PRODUCTS, product) | _packings(program.kernels[at])
-            depth = extent([*product.depth, *product.taps])
-            if any(dims.evaluate(depth, sizes) > MAX_DEPTH for sizes in calls):
-                found.add(("Matmul", "deep blocks"))
-        else:
-            found |= _matching("Nest", NESTS, code.generator)
+    for at, generator in enumerate(code.generator for code in native._codes):
+        found |= _matching("kernels", KERNELS, generator.kernel)
+        found |= {hit for sizes in calls for hit in _at_sizes(generator, sizes)}
+        if isinstance(generator, Nest):
+            found |= _matching("Nest", NESTS, generator)
+        elif isinstance(generator, Matmul):
+            found |= _matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
+            found |= _packings(program.kernels[at])
         if any(0 < layout._grains[at] < layout._work[at].units for layout in layouts):
-            found.add(("Matmul" if product else "kernels", "shared between threads"))
+            found.add((type(generator).__name__, "shared between threads"))
     return found
+
+
+def _at_sizes(generator, sizes):
+    """The ways through a kernel that a call's dims choose between."""
+    if isinstance(generator, Matmul):
+        product = as_contraction(generator.kernel)
+        if dims.evaluate(extent([*product.depth, *product.taps]), sizes) > MAX_DEPTH:
+            yield "Matmul", "deep blocks"
+    for statement in generator.kernel.body:
+        if isinstance(statement, ir.Sort):
+            few = dims.evaluate(statement.order.spec.size, sizes) <= MAX_INSERTED
+            yield "kernels", "sort by insertion" if few else "sort by radix"
+        elif isinstance(statement, ir.Attention):
+            few = dims.evaluate(statement.key.extent, sizes) <= KEYS
+            yield "Attention", "one block of keys" if few else "several blocks of keys"
 
 
 def _matching(group, tests, subject):

@@ -1,4 +1,4 @@
-"""The names of a case's lines again, in NumPy and SciPy alone, with nothing from graphcore."""
+"""The names of a case's lines again, in NumPy alone, with nothing from graphcore."""
 
 import itertools
 import math
@@ -6,7 +6,6 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special
 
 
 class Array(np.ndarray):
@@ -67,10 +66,14 @@ def _log_softmax(x, axis):
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
+def _sigmoid(x):
+    return np.where(x < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
+
+
 def _gelu(x, approximate="none"):
     if approximate == "tanh":
-        return x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    return x * special.ndtr(x)
+        return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * (np.vectorize(math.erfc, otypes=[float])(x / -math.sqrt(2)) / 2)
 
 
 def _layer_norm(x):
@@ -82,7 +85,11 @@ def _cross_entropy(logits, labels, reduction):
 
 
 def _attention(q, k, v, mask, causal):
+    if q.shape[:-2] != k.shape[:-2]:
+        k, v = (x.repeat(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q @ k.mT / math.sqrt(q.shape[-1])
+    if mask is not None and mask.dtype != bool:
+        scores, mask = scores + mask, None
     queries, keys = scores.shape[-2:]
     allowed = np.tri(queries, keys, keys - queries, bool) | (not causal)
     scores = np.where(allowed if mask is None else allowed & mask, scores, -np.inf)
@@ -149,7 +156,7 @@ _FUNCTIONS = {
     "astype": _astype,
     "cummax": np.maximum.accumulate,
     "cummin": np.minimum.accumulate,
-    "erf": special.erf,
+    "erf": np.vectorize(math.erf, otypes=[float]),
     "logsumexp": _logsumexp,
     "norm": np.linalg.vector_norm,
     "one_hot": lambda x, classes, dtype: np.eye(classes, dtype=dtype)[x],
@@ -167,8 +174,8 @@ _LAYERS = {
     "layer_norm": _layer_norm,
     "log_softmax": _log_softmax,
     "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": special.expit,
-    "silu": lambda x: x * special.expit(x),
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
     "softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
 }
 for _rank in 1, 2, 3:
@@ -186,6 +193,7 @@ NAMES = {
     "nn": SimpleNamespace(**_LAYERS),
     "g": SimpleNamespace(constant=np.asarray, full=np.full, arange=np.arange),
     "either": lambda a, b: np.where(a > b, a + a, -b),
+    "idle": lambda x, op: x,
     "inf": np.inf,
     "nan": np.nan,
 }

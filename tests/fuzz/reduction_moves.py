@@ -156,10 +156,12 @@ def pooling(b):
 def attention(b):
     q = b.pick("f", 2)
     *batch, queries, size = q.shape
-    keys = b.size()
+    keys = b.choice([b.size(), b.choice(RAGGED)])
+    if batch and batch[-1] in (2, 4, 6) and b.chance(0.5):
+        batch[-1] //= 2
     b.need(isinstance(size, int) and size)
     k, v = (b.like((*batch, keys, last), q.dtype) for last in (size, b.size()))
-    mask = b.like((queries, keys), "bool") if b.chance(0.3) else None
+    mask = b.like((queries, keys), b.choice(["bool", q.dtype])) if b.chance(0.4) else None
     b.emit(f"nn.attention({q}, {k}, {v}, {mask}, {b.chance(0.4)})")
 
 
@@ -173,5 +175,5 @@ MOVES = {
     einsum: 2,
     convolution: 2,
     pooling: 1,
-    attention: 1,
+    attention: 2,
 }
