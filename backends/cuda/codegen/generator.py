@@ -1,0 +1,51 @@
+"""What a kernel's code generator gives the runtime: CUDA C, and the launches that run it.
+
+Every function of a kernel is `extern "C" __global__`, and takes these arguments in order:
+
+- `i64* status`, two words that are 0 at the start of a call. The first check to fail sets them to
+  its number and to the value at fault. After that, kernels that cannot fail do nothing, and so no
+  variable is written.
+- `char* workspace`, of `Work.workspace` bytes, aligned to 16.
+- A pointer to the first element of each of `kernel.arguments`, plus the offset that it lists.
+- `i64 failure`, the number of the first of `kernel.failures`: 1 or more. The others follow it.
+- An `i64` for each of `kernel.symbols`, and one for each of `Launch.settings`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from graphcore.backends.cuda.codegen.writer import Writer
+
+THREADS = 256
+"""In every block. The generated code relies on it."""
+
+MAX_BLOCKS = 1 << 20
+"""Blocks loop over whatever work is left."""
+
+
+class Launch(NamedTuple):
+    function: str
+    blocks: int
+    """From 1 to `MAX_BLOCKS`, along x. Each has `THREADS` threads, and static shared memory only."""
+    settings: tuple[int, ...] = ()
+
+
+class Work(NamedTuple):
+    """A kernel's work at some sizes."""
+
+    launches: Sequence[Launch]
+    """In order. There are none if there is nothing to do."""
+    workspace: int = 0
+
+
+class Generator(Protocol):
+    def emit(self, out: Writer, /) -> None:
+        """Writes the kernel's functions."""
+
+    def work(self, sizes: Mapping[str, int], /) -> Work: ...
+
+
+def launches(*wanted: Launch) -> list[Launch]:
+    return [each._replace(blocks=min(each.blocks, MAX_BLOCKS)) for each in wanted if each.blocks]
