@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 from graphcore.backends.numba import arithmetic, costs, maths
 from graphcore.backends.numba.blocks import Block, Blocks
-from graphcore.backends.numba.contraction import Tile, extent
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Step, unflatten
 from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.tile import Tile
 from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, INT32
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphcore.backends.numba.contraction import Tile
 from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.loops import transposed, vector_steps
 from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
+from graphcore.backends.numba.tile import Tile
 from graphcore.backends.numba.values import Integer, Pointer, fma
 from graphcore.compilers.kernels import ir
 from graphcore.ir.dims import Axis

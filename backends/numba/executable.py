@@ -11,7 +11,6 @@ import numpy as np
 from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.backends.numba import jit, runtime, scalar_calls
 from graphcore.backends.numba.attention import Attention
-from graphcore.backends.numba.contraction import as_contraction
 from graphcore.backends.numba.generator import Generator, emit_kernel
 from graphcore.backends.numba.layout import Code, Layout
 from graphcore.backends.numba.matmul import Matmul
@@ -20,28 +19,26 @@ from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
 from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import as_contraction
+from graphcore.compilers.kernels.failures import SizeLimit, error_at
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.ir import Module, Node, dims, ops
-from graphcore.ir.dtypes import INT64, UINT64, Array
-from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
-from graphcore.ir.ops.indexing import out_of_range
+from graphcore.ir import Module, dims, ops
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot, aligned_empty, replace_all
 
 MIN_ALIGNED_OUTPUT = 1 << 16
 """From this many bytes, aligned stores repay the time that aligning an output takes."""
 
-MAX_ELEMENTS = 1 << 60
-"""No index into a tensor this large, stored or not, overflows 64 bits."""
-
 
 class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
         self._schedule = schedule(module)
         self._threads = threads
-        self._largest = {node.spec.size: node for node in module.nodes}
+        self._limit = SizeLimit(module)
         self._lifetimes = memory_plan.lifetimes(self._schedule)
         self._arenas: list[Array] = []
         self._codes: list[Code] = []
@@ -118,9 +115,7 @@ class NativeProgram:
         return run
 
     def _layout(self, sizes: Mapping[str, int]) -> Layout:
-        for size, node in self._largest.items():
-            if dims.evaluate(size, sizes) > MAX_ELEMENTS:
-                raise ShapeError(f"{node.op.name}: {node.spec} has too many elements", node.source)
+        self._limit.check(sizes)
         return Layout(self._schedule, self._lifetimes, self._codes, sizes, self._threads)
 
     def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
@@ -158,11 +153,4 @@ def _generator(kernel: Kernel) -> Generator:
 
 def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
     status = arena[: (len(kernel.failures) + 1) * INT64.itemsize].view(INT64)
-    node: Node = kernel.failures[status[0] - 1]
-    if node.op is not ops.check_index:
-        return UsageError(
-            f"{node.op.name} raised an exception; the numpy backend shows which", node.source
-        )
-    value = status.view(UINT64 if node.operands[0].dtype == UINT64 else INT64)[status[0]]
-    size = dims.evaluate(node.attrs["size"], sizes)
-    return BoundsError(out_of_range(int(value), size, node.attrs["what"]), node.source)
+    return error_at(kernel.failures[status[0] - 1], int(status[status[0]]), sizes)

@@ -12,14 +12,15 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from graphcore.backends.numba import costs, storage
-from graphcore.backends.numba.contraction import Contraction, Tile, choose_tile, extent
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import runs, unflatten, vector_steps
 from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs, pack_left
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.tile import Tile, choose_tile
 from graphcore.backends.numba.values import Integer, Pointer, Value, fma, greater, lesser
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
 MAX_DEPTH = 1024

@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from graphcore.backends.numba import costs
-from graphcore.backends.numba.contraction import Contraction, extent
 from graphcore.backends.numba.loops import Run, Step, runs, transposed, unflatten, vector_steps
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.values import Integer, Pointer, lesser, select
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 from graphcore.ir.dims import Axis
 

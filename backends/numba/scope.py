@@ -210,8 +210,9 @@ class Scope:
     def _store(self, store: ir.Store) -> None:
         buffer, index, value = store.buffer, store.index, self.value(store.value)
         guard = self.value(store.guard) if store.guard else None
-        if store.adds:
-            value += storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
+        if store.combine:
+            old = storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
+            value = arithmetic.apply(self.f, store.combine, [old, value], value.dtype)
         value = storage.encoded(value, buffer.spec.dtype).spread(self.lanes)
         mask = self._both(guard, self.mask)
         if self.lanes == 1 and guard is not None:

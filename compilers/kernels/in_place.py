@@ -54,6 +54,8 @@ def _reads_come_first(flow: Flow, writer: Kernel, variable: Buffer, value: Buffe
     # The writer itself may read just the element that it is about to replace.
     read = {load.index for load in writer.loads if load.buffer is variable}
     stores = [store for store in writer.stores if flow.home(store.buffer) is value]
+    if read and isinstance(writer.body[0], ir.Attention):
+        return False  # Its rows are read by many tiles.
     return not read or all(
         read == {store.index} and not store.guard and not _is_read_after(writer, store, variable)
         for store in stores
@@ -72,7 +74,9 @@ def _is_read_after(kernel: Kernel, store: ir.Store, variable: Buffer) -> bool:
 def _copies(kernel: Kernel, source: Buffer) -> bool:
     """Whether all that the kernel does is to fill a buffer with the whole of `source`."""
     match kernel.body, kernel.rows:
-        case [ir.Store(target, index, ir.Load(buffer=buffer, operands=()) as load, None)], rows:
+        case [
+            ir.Store(target, index, ir.Load(buffer=buffer, operands=()) as load, None, None)
+        ], rows:
             whole = len(rows) <= 1 and index == (rows[0].dim if rows else 0)
             sizes = {source.spec.size, target.spec.size, rows[0].extent if rows else 1}
             return buffer is source and whole and load.index == index and len(sizes) == 1

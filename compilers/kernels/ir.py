@@ -138,13 +138,16 @@ class Tiled(Value):
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """Writes `value`, or with `adds` adds it, wherever the guard holds."""
+    """Writes `value`, wherever the guard holds.
+
+    With `combine`, it merges the value into what is there. Rows may then write the same element.
+    """
 
     buffer: Buffer
     index: Size
     value: Value
     guard: Value | None = None
-    adds: bool = False
+    combine: Op | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,13 @@ The cuts depend on the sizes alone, so the result is the same with any number of
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import as_contraction, extent
+from graphcore.compilers.kernels.machine import Machine
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
@@ -19,24 +21,17 @@ MIN_TERMS = 1 << 12
 MIN_WORK = 1 << 17
 """A fold with fewer terms for each result, or in all, does not repay two more kernels."""
 
-MAX_RESULTS = 256
-MAX_MATRIX_RESULTS = 1 << 15
-"""More results than this are enough to share out. A matrix product is shared in large tiles."""
-
-PARTS = 32
-"""Enough for every core of a large CPU, and few enough that combining them takes no time."""
-
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
 
-def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
+def split_folds(kernel: ir.Kernel, machine: Machine) -> Iterator[ir.Kernel]:
     """The kernel itself; or else those for the whole parts, for the rest, and to combine them."""
-    if not _is_worth_splitting(kernel):
+    if not _is_worth_splitting(kernel, machine):
         yield kernel
         return
     [loop], rows = kernel.loops, kernel.rows
-    axis, length = loop.axes[0], _part_length(loop)
+    axis, length = loop.axes[0], _part_length(kernel, machine)
     whole, rest = axis.extent // length, axis.extent % length
     shape = whole + int(rest != 0), *(row.extent for row in rows)
     partials = [ir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
@@ -64,27 +59,30 @@ def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     yield substituted(replace(kernel, body=body), {}, {}, totals)
 
 
-def _is_worth_splitting(kernel: ir.Kernel) -> bool:
+def _is_worth_splitting(kernel: ir.Kernel, machine: Machine) -> bool:
     """Not a product of elements, whose parts could overflow where the whole does not."""
     match kernel.loops:
-        case [ir.Loop(axes, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
+        case [ir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
             if not all(isinstance(x, ir.Fold) and x.combine is not ops.mul for x in carried):
                 return False
-            terms, results = _points(axes), _points(kernel.rows)
-            matrices = len(kernel.rows) > 1 and len(carried[0].operands) == 2
-            few = results <= (MAX_MATRIX_RESULTS if matrices else MAX_RESULTS)
-            return few and terms >= MIN_TERMS and terms * results >= MIN_WORK
+            terms, results = _terms(kernel, machine), dims.estimate(extent(kernel.rows))
+            most = machine.max_matrix_results if as_contraction(kernel) else machine.max_results
+            return results <= most and terms >= MIN_TERMS and terms * results >= MIN_WORK
     return False
 
 
-def _part_length(loop: ir.Loop) -> int:
+def _terms(kernel: ir.Kernel, machine: Machine) -> int:
+    terms = extent(kernel.loops[0].axes)
+    if isinstance(terms, int) or as_contraction(kernel):
+        return dims.estimate(terms)
+    return max(dims.estimate(terms), machine.unknown_terms)
+
+
+def _part_length(kernel: ir.Kernel, machine: Machine) -> int:
     """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
-    wanted = max(_points(loop.axes) / PARTS, MIN_PART)
-    length, extent = math.ceil(wanted / _points(loop.axes[1:])), loop.axes[0].extent
-    if isinstance(extent, int):
-        return next((n for n in range(length, length // 2, -1) if extent % n == 0), length)
+    outer, *inner = kernel.loops[0].axes
+    wanted = max(_terms(kernel, machine) / machine.parts, MIN_PART)
+    length = math.ceil(wanted / max(dims.estimate(extent(inner)), 1))
+    if isinstance(count := outer.extent, int):
+        return next((n for n in range(length, length // 2, -1) if count % n == 0), length)
     return length
-
-
-def _points(axes: Sequence[Axis]) -> int:
-    return dims.estimate(dims.product(axis.extent for axis in axes))

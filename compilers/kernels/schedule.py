@@ -20,7 +20,9 @@ from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.lowering import lower_group
+from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_folds
+from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.ir import Group, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
 
@@ -45,9 +47,9 @@ class Schedule:
         return *self.constants, *self.inputs, *self.variables, *self.outputs
 
 
-def schedule(module: Module) -> Schedule:
+def schedule(module: Module, machine: Machine = CPU) -> Schedule:
     flow = Flow()
-    buffers = _lower(module, flow)
+    buffers = _lower(module, flow, machine)
     stored = {buffer for node, buffer in buffers.items() if node.op in STORED}
     results = _own_buffers(module.results, buffers, flow, taken=set(stored))
     in_place.forward_copies(flow, kept=stored | set(results))
@@ -82,7 +84,7 @@ def _add(flow: Flow, kernel: Kernel) -> Kernel:
     return flow.add(simplify_axes(kernel))
 
 
-def _lower(module: Module, flow: Flow) -> dict[Node, Buffer]:
+def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
     groups = _live_groups(module)
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
@@ -93,13 +95,18 @@ def _lower(module: Module, flow: Flow) -> dict[Node, Buffer]:
         stored += [node] if node.op in PIECEWISE | TILED else []
     buffers = {node: Buffer(node.spec) for node in stored}
     for group in groups:
-        if group[0].node.op in PIECEWISE:
+        if group[0].node.op in (ops.scatter_add, ops.scatter_set):
+            for kernel in lower_scatter(group[0].node, buffers, machine):
+                _add(flow, kernel)
+        elif group[0].node.op in PIECEWISE:
             for kernel in pieces.lower_pieces(group[0].node, buffers):
                 _add(flow, kernel)
         elif group[0].node.op in TILED:
             flow.add(lower_attention([member.node for member in group], buffers))
         else:
-            for kernel in split_folds(simplify_axes(lower_group(group, buffers, group_of))):
+            for kernel in split_folds(
+                simplify_axes(lower_group(group, buffers, group_of)), machine
+            ):
                 flow.add(kernel)
     return buffers
 

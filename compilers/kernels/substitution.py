@@ -32,8 +32,8 @@ def substituted(
 
     def statement(old: Any) -> Any:
         match old:
-            case ir.Store(buffer, place, value, guard, adds):
-                return ir.Store(buffer, index(place), new[value], guard and new[guard], adds)
+            case ir.Store(buffer, place, value, guard, combine):
+                return ir.Store(buffer, index(place), new[value], guard and new[guard], combine)
             case ir.Check(holds, value, origin):
                 return ir.Check(new[holds], new[value], origin)
             case ir.Loop(own, carried, body, ordered):

@@ -63,8 +63,8 @@ class _Writer:
     def _statement(self, statement: ir.Store | ir.Check | ir.Sort, indent: str) -> str:
         names = self._names
         match statement:
-            case ir.Store(buffer, index, value, guard, adds):
-                line = f"{self._element(buffer, index, indent)} {'+=' if adds else '='} "
+            case ir.Store(buffer, index, value, guard, combine):
+                line = f"{self._element(buffer, index, indent)} {combine.name if combine else ''}= "
                 return line + names[value] + (f" if {names[guard]}" if guard else "")
             case ir.Check(holds, value):
                 return f"check {names[holds]}, {names[value]}"

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 from graphcore.backends.numba import layout, matmul
-from graphcore.compilers.kernels import partials, pieces
+from graphcore.compilers.kernels import partials, scatters
 from graphcore.ir import dtypes
 from tests.backends.numba.reference import fenced
 from tests.fuzz import hits, mirror
@@ -32,7 +32,7 @@ SMALL_BLOCKS = {
         "MIN_BLOCK_ROWS": 2,
     },
     partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
-    pieces: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
+    scatters: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
 }
 """Limits that only large tensors would pass. Any that shaped a kernel's code, and not its text,
 would spoil the kernel caches."""

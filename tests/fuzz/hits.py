@@ -11,11 +11,11 @@ from unittest import mock
 
 from graphcore.backends.numba import NumbaBackend, packing
 from graphcore.backends.numba.attention import KEYS
-from graphcore.backends.numba.contraction import as_contraction, extent
 from graphcore.backends.numba.matmul import MAX_DEPTH, Matmul
 from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.sorting import MAX_INSERTED
 from graphcore.compilers.kernels import ir, partials
+from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
 from tests.fuzz.builder import DTYPES
@@ -46,8 +46,8 @@ KERNELS = {
     "fold": lambda k: _has(k.values, ir.Fold),
     "scan": lambda k: _has(k.values, ir.Running),
     "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
-    "scatter that sets": lambda k: any(not store.adds for store in _scatters(k)),
-    "scatter that adds": lambda k: any(store.adds for store in _scatters(k)),
+    "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
+    "scatter that adds": lambda k: any(store.combine for store in _scatters(k)),
     "index check": lambda k: _has(k.statements, ir.Check),
     "guarded load": lambda k: any(load.operands for load in k.loads),
     "row kept between loops": lambda k: k.locals and not _has(k.body, ir.Sort),

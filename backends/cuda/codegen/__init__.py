@@ -1,1 +1,66 @@
-"""Writes CUDA C for the kernel IR. It needs no GPU, driver or PyCUDA."""
+"""Writes CUDA C for the kernel IR. It needs no GPU, driver or PyCUDA.
+
+What is the same in every kernel of a kind is a template in a header. What is generated is the rest:
+the operands, the loops over them, and the stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from graphcore.backends.cuda.codegen.attention import Attention
+from graphcore.backends.cuda.codegen.generator import Generator, Work
+from graphcore.backends.cuda.codegen.matmul import Matmul
+from graphcore.backends.cuda.codegen.pointwise import Pointwise
+from graphcore.backends.cuda.codegen.rows import Rows
+from graphcore.backends.cuda.codegen.writer import Writer
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import as_contraction
+from graphcore.compilers.kernels.machine import Machine
+from graphcore.ir import ops
+from graphcore.ir.errors import BackendError
+
+GPU = Machine(
+    parts=256, max_results=1 << 10, max_matrix_results=1 << 16, unknown_terms=1 << 20, atomics=True
+)
+
+
+class Code(NamedTuple):
+    headers: tuple[str, ...]
+    """The names of those that it needs, in order."""
+    functions: str
+    work: Callable[[Mapping[str, int]], Work]
+
+    @property
+    def source(self) -> str:
+        """All that NVRTC is given."""
+        return "\n".join([*map(header, self.headers), self.functions])
+
+
+@cache
+def header(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text("utf-8")
+
+
+PRELUDE = header("prelude.cuh")
+
+
+def generate(kernel: ir.Kernel) -> Code:
+    for node in kernel.failures:
+        if isinstance(node.op, ops.UserOp):
+            message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"
+            raise BackendError(f"{message}; write it with tensor functions", node.source)
+    generator, out = _generator(kernel), Writer()
+    generator.emit(out)
+    return Code(("prelude.cuh", *generator.headers), out.text, generator.work)
+
+
+def _generator(kernel: ir.Kernel) -> Generator:
+    if isinstance(statement := kernel.body[0], ir.Attention):
+        return Attention(kernel, statement)
+    if product := as_contraction(kernel):
+        return Matmul(kernel, product)
+    return Rows(kernel) if kernel.loops else Pointwise(kernel)

@@ -13,7 +13,7 @@ Every function of a kernel is `extern "C" __global__`, and takes these arguments
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from graphcore.backends.cuda.codegen.writer import Writer
@@ -28,7 +28,7 @@ MAX_BLOCKS = 1 << 20
 class Launch(NamedTuple):
     function: str
     blocks: int
-    """From 1 to `MAX_BLOCKS`, along x. Each has `THREADS` threads, and static shared memory only."""
+    """From 1 to `MAX_BLOCKS`, along x, each of `THREADS` threads. Shared memory is static."""
     settings: tuple[int, ...] = ()
 
 
@@ -41,6 +41,9 @@ class Work(NamedTuple):
 
 
 class Generator(Protocol):
+    headers: tuple[str, ...]
+    """Those that its functions need, beyond the prelude."""
+
     def emit(self, out: Writer, /) -> None:
         """Writes the kernel's functions."""
 

@@ -1,19 +1,14 @@
-"""Recognises a kernel as a product of matrices, and chooses the register tile for it."""
+"""Recognises a kernel as a product of matrices."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from graphcore.backends.numba.target import Target
 from graphcore.compilers.kernels import ir
 from graphcore.ir import Size, dims, dtypes
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import DType
-
-MAX_TILE_ROWS = 8
-"""Each row of a tile may take a general register for its address."""
 
 MAX_TAPS = 64
 """Trailing summed axes with this few points in all, as a convolution has, are never cut."""
@@ -65,25 +60,3 @@ def as_contraction(kernel: ir.Kernel) -> Contraction | None:
     while cut > 1 and isinstance(taps := extent(axes[cut - 1 :]), int) and taps <= MAX_TAPS:
         cut -= 1
     return Contraction(fold, left, right, batch, rows, columns, axes[:cut], axes[cut:], epilogue)
-
-
-class Tile(NamedTuple):
-    """The accumulators that stay in registers."""
-
-    rows: int
-    vectors: int
-
-
-def choose_tile(product: Contraction, target: Target) -> Tile:
-    """The most multiply-adds for each load, of the tiles that fit the registers and the sizes.
-
-    Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
-    """
-    height, width = extent(product.rows), extent(product.columns)
-    vectors = target.registers // 8
-    if isinstance(width, int):
-        vectors = min(
-            vectors, dims.evaluate(dims.ceil_divide(width, target.lanes(product.dtype)), {})
-        )
-    rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
-    return Tile(min(rows, height) if isinstance(height, int) else rows, vectors)

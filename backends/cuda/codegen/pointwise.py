@@ -1,0 +1,33 @@
+"""The code generator for kernels with no inner loop: each thread takes a pack of neighbours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from graphcore.backends.cuda.codegen.generator import THREADS, Launch, Work, launches
+from graphcore.backends.cuda.codegen.scope import Scope
+from graphcore.backends.cuda.codegen.sweep import Sweep
+from graphcore.backends.cuda.codegen.writer import Writer
+from graphcore.compilers.kernels import ir
+from graphcore.ir import dims
+
+
+class Pointwise:
+    headers: tuple[str, ...] = ()
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._kernel = kernel
+        self._body = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
+        self._sweep = Sweep(kernel.rows, self._body, packs=True)
+
+    def work(self, sizes: Mapping[str, int], /) -> Work:
+        blocks = math.ceil(dims.evaluate(self._sweep.steps, sizes) / THREADS)
+        return Work(launches(Launch("pointwise", blocks)))
+
+    def emit(self, out: Writer, /) -> None:
+        with Scope.function(out, self._kernel, "pointwise") as scope:
+            scope.hoist(ir.needs(self._body))
+            first, stride = "i64(blockIdx.x) * THREADS + threadIdx.x", "i64(gridDim.x) * THREADS"
+            with out.loop("step", first, scope.index(self._sweep.steps), stride) as step:
+                self._sweep.emit_step(scope, step, self._body)

@@ -1,0 +1,167 @@
+"""Writes a kernel's values and stores at one place in its loops."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from graphcore.backends.cuda.codegen.writer import Writer
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Op, Size, dims, dtypes, ops
+from graphcore.ir.dims import Atom, Axis, Unknown
+from graphcore.ir.dtypes import BOOL, SHORT_NAMES, DType
+
+_KEYWORDS = frozenset({ops.not_, ops.and_, ops.or_, ops.xor})
+
+
+def stored_type(dtype: DType) -> str:
+    return "flag" if dtype == BOOL else SHORT_NAMES[dtype]
+
+
+def register_type(dtype: DType) -> str:
+    return SHORT_NAMES[dtypes.compute_dtype(dtype)]
+
+
+def function_of(op: Op) -> str:
+    """The prelude has a function for each elementwise primitive, under its name."""
+    return f"op::{op.name}{'_' * (op in _KEYWORDS)}"
+
+
+def literal(number: float, dtype: DType) -> str:
+    dtype, kind = dtypes.compute_dtype(dtype), register_type(dtype)
+    if dtype.kind != "f":
+        return (
+            f"{kind}({int(number)})" if abs(number) < 2**31 else f"{kind}({int(number) % 2**64}ull)"
+        )
+    if math.isfinite(number):
+        return f"{kind}({float(number)!r})"
+    bits = np.array(number, dtype).view(f"u{dtype.itemsize}").item()
+    return f"bit_cast<{kind}>({bits:#x}u{'ll' * (dtype.itemsize == 8)})"
+
+
+class Scope:
+    """The axes that are bound so far, and the values that have been worked out from them."""
+
+    def __init__(self, out: Writer, kernel: ir.Kernel) -> None:
+        self.out, self._kernel = out, kernel
+        self.pointers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
+        self.numbers: dict[Unknown, str] = {s: f"d{at}" for at, s in enumerate(kernel.symbols)}
+        self.known: dict[ir.Value, str] = {}
+
+    @classmethod
+    @contextmanager
+    def function(
+        cls, out: Writer, kernel: ir.Kernel, name: str, settings: Sequence[str] = ()
+    ) -> Iterator[Scope]:
+        """The scope of a function with the arguments that `generator.py` describes."""
+        scope = cls(out, kernel)
+        parameters = ["i64* status", "char* workspace"]
+        for buffer, pointer in scope.pointers.items():
+            constant = "const " * (buffer not in kernel.written)
+            parameters.append(f"{constant}{stored_type(buffer.spec.dtype)}* {pointer}")
+        parameters += (f"i64 {each}" for each in ("failure", *scope.numbers.values(), *settings))
+        with out.block(f"KERNEL {name}({', '.join(parameters)})"):
+            if not kernel.failures:
+                out.line("if (status[0]) return;")
+            yield scope
+
+    def bound(self, axes: Iterable[Unknown], numbers: Iterable[str]) -> Scope:
+        """The scope inside loops over `axes`."""
+        inner = copy.copy(self)
+        inner.numbers = self.numbers | dict(zip(axes, numbers, strict=True))
+        inner.known = dict(self.known)
+        return inner
+
+    def at(self, axes: Sequence[Axis], position: str) -> Scope:
+        """The scope at a flat position among `axes`."""
+        extents = [self.index(axis.extent) for axis in axes]
+        return self.bound(axes, self.out.unflatten(position, extents))
+
+    def hoist(self, values: Iterable[ir.Value]) -> None:
+        """Works out now whatever part of `values` can be, so that inner loops need not."""
+        for value in ir.reachable(values, through_folds=False, known=self.known):
+            if value.varies <= self.numbers.keys():
+                self.value(value)
+
+    def value(self, value: ir.Value) -> str:
+        for each in ir.reachable([value], through_folds=False, known=self.known):
+            if isinstance(each, ir.Constant):
+                self.known[each] = literal(each.number, each.dtype)
+            else:
+                self.known[each] = self.out.let(register_type(each.dtype), self._computed(each))
+        return self.known[value]
+
+    def index(self, index: Size) -> str:
+        """An expression of 64 bits that needs no brackets. A wild index wraps around."""
+        terms = []
+        for monomial, factor in dims.terms(index).items():
+            factors = [f"{factor}ll"] * (factor != 1 or not monomial)
+            terms.append(" * ".join([*factors, *map(self._atom, monomial)]))
+        text = " + ".join(terms) or "0ll"
+        text = f"i64({text})" if ir.indirections(index) else text
+        return f"({text})" if " " in text else text
+
+    def address(self, buffer: ir.Buffer, index: Size) -> str:
+        offset = self._kernel.arguments.get(buffer, 0)
+        return f"{self.pointers[buffer]} + {self.index(index - offset)}"
+
+    def run(self, statements: Sequence[ir.Store | ir.Check]) -> None:
+        for value in ir.needs(statements):
+            self.value(value)
+        for statement in statements:
+            if isinstance(statement, ir.Store):
+                self._store(statement)
+            else:
+                holds, shown = self.known[statement.holds], self.known[statement.value]
+                number = self._kernel.failures.index(statement.origin)
+                self.out.line(f"if (!{holds}) fail(status, failure + {number}, i64({shown}));")
+
+    def encoded(self, store: ir.Store) -> str:
+        return f"encode<{stored_type(store.buffer.spec.dtype)}>({self.value(store.value)})"
+
+    def _store(self, store: ir.Store) -> None:
+        guard = f"if ({self.known[store.guard]}) " if store.guard else ""
+        address = self.address(store.buffer, store.index)
+        if store.combine:
+            self.out.line(
+                f"{guard}atomic_{store.combine.name}({address}, {self.known[store.value]});"
+            )
+        else:
+            self.out.line(f"{guard}*({address}) = {self.encoded(store)};")
+
+    def _computed(self, value: ir.Value) -> str:
+        operands = ", ".join(self.known[x] for x in value.operands)
+        match value:
+            case ir.Position():
+                return self.index(value.index)
+            case ir.Within(extent=extent):
+                return f"u64({self.index(value.index)}) < u64({self.index(extent)})"
+            case ir.Load(buffer=buffer):
+                element = f"decode(*({self.address(buffer, value.index)}))"
+                return (
+                    f"{operands} ? {element} : {literal(0, value.dtype)}" if operands else element
+                )
+            case ir.Apply(op=ops.cast):
+                return f"convert<{stored_type(value.dtype)}>({operands})"
+        assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
+        result = f"{function_of(value.op)}({operands})"
+        halves = dtypes.is_half(value.dtype)
+        return f"convert<{stored_type(value.dtype)}>({result})" if halves else result
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, ir.Indirect):
+            return f"u64({self.value(atom.value)})"
+        if isinstance(atom, Unknown):
+            return self.numbers[atom]
+        assert isinstance(atom, dims.Call)
+        left, right = self.index(atom.left), self.index(atom.right)
+        if atom.function in ("min", "max"):
+            return f"{'lesser' if atom.function == 'min' else 'greater'}({left}, {right})"
+        if not (dims.is_nonnegative(atom.left) and dims.is_nonnegative(atom.right)):
+            return f"op::{'floor_div' if atom.function == '//' else 'mod'}<i64>({left}, {right})"
+        quotient = f"quotient({left}, {right})"
+        return quotient if atom.function == "//" else f"op::sub({left}, {quotient} * {right})"

@@ -1,0 +1,94 @@
+"""A nest of loops as one count of steps, in each of which a thread takes a pack of neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphcore.backends.cuda.codegen.scope import Scope, stored_type
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis
+
+PACK_BYTES = 16
+"""The widest access that a thread can make."""
+
+MIN_LANES, MAX_LANES = 4, 8
+
+
+def accesses_of(statements: Sequence[ir.Statement]) -> list[ir.Load | ir.Store]:
+    """The loads and the stores of some statements, with those inside their loops."""
+    used = ir.reachable(ir.needs(statements), through_folds=False)
+    inner = [each for loop in statements if isinstance(loop, ir.Loop) for each in loop.body]
+    return [x for x in (*used, *statements, *inner) if isinstance(x, ir.Load | ir.Store)]
+
+
+def coalescing(accesses: Sequence[ir.Load | ir.Store], axis: Axis) -> int:
+    """How many of the accesses neighbours along `axis` would make to neighbouring elements."""
+    return sum(ir.stride(each.index, axis) in (1, -1) for each in accesses)
+
+
+def densest_last(axes: Sequence[Axis], accesses: Sequence[ir.Load | ir.Store]) -> list[Axis]:
+    best = max(reversed(axes), key=lambda axis: coalescing(accesses, axis), default=None)
+    return sorted(axes, key=lambda axis: axis is best)
+
+
+class Sweep:
+    def __init__(self, axes: Sequence[Axis], statements: Sequence[ir.Statement], packs: bool):
+        accesses = accesses_of(statements)
+        self._axes = densest_last(axes, accesses)
+        self._packed, self.lanes = list[ir.Load | ir.Store](), 1
+        if packs and axes and dims.estimate((last := self._axes[-1]).extent) >= MIN_LANES:
+            self._packed = [x for x in accesses if _is_plain(x) and ir.stride(x.index, last) == 1]
+        if self._packed:
+            widest = max(each.buffer.spec.dtype.itemsize for each in self._packed)
+            self.lanes = min(max(PACK_BYTES // widest, MIN_LANES), MAX_LANES)
+        self._extents = [axis.extent for axis in self._axes]
+        self._extents[-1:] = [dims.ceil_divide(size, self.lanes) for size in self._extents[-1:]]
+
+    @property
+    def steps(self) -> Size:
+        return dims.product(self._extents)
+
+    def emit_step(
+        self,
+        scope: Scope,
+        step: str,
+        body: Sequence[ir.Store | ir.Check],
+        advance: Callable[[Scope], None] = lambda scope: None,
+    ) -> None:
+        """Calls `advance` for each element of the step, and runs `body` for it."""
+        out, lanes = scope.out, self.lanes
+        if lanes == 1:
+            advance(inner := scope.at(self._axes, step))
+            inner.run(body)
+            return
+        *index, pack = out.unflatten(step, list(map(scope.index, self._extents)))
+        first = out.let("i64", f"{pack} * {lanes}", "first")
+        length, count = self._axes[-1].extent, str(lanes)
+        if length % lanes != 0:
+            count = out.let("i64", f"{scope.index(length)} - {first}", "count")
+        start, packs = scope.bound(self._axes, [*index, first]), {}
+        for access in self._packed:
+            packs[access] = name = out.fresh("pack")
+            out.line(f"Pack<{stored_type(access.buffer.spec.dtype)}, {lanes}> {name};")
+            if isinstance(access, ir.Load):
+                out.line(f"{name}.load({start.address(access.buffer, access.index)}, {count});")
+        out.line("#pragma unroll")
+        with out.block(f"for (int lane = 0; lane < {lanes}; ++lane) if (lane < {count})"):
+            inner = scope.bound(self._axes, [*index, f"({first} + lane)"])
+            inner.known |= {
+                x: f"decode({name}.at[lane])" for x, name in packs.items() if isinstance(x, ir.Load)
+            }
+            advance(inner)
+            stores = [x for x in packs if isinstance(x, ir.Store)]
+            for store in stores:
+                out.line(f"{packs[store]}.at[lane] = {inner.encoded(store)};")
+            inner.run([statement for statement in body if statement not in packs])
+        for store in stores:
+            out.line(f"{packs[store]}.store({start.address(store.buffer, store.index)}, {count});")
+
+
+def _is_plain(access: ir.Load | ir.Store) -> bool:
+    if isinstance(access, ir.Load):
+        return not access.inputs
+    return not (access.guard or access.combine or ir.indirections(access.index))

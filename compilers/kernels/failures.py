@@ -1,0 +1,36 @@
+"""The errors of a call that kernels run: sizes too large to index, and a check that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.dtypes import UINT64
+from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
+from graphcore.ir.ops.indexing import out_of_range
+
+MAX_ELEMENTS = 1 << 60
+"""No index into a tensor this large, stored or not, overflows 64 bits."""
+
+
+class SizeLimit:
+    """Refuses the dims at which one of a module's tensors has too many elements."""
+
+    def __init__(self, module: Module) -> None:
+        self._nodes = {node.spec.size: node for node in module.nodes}
+
+    def check(self, sizes: Mapping[str, int]) -> None:
+        for size, node in self._nodes.items():
+            if dims.evaluate(size, sizes) > MAX_ELEMENTS:
+                raise ShapeError(f"{node.op.name}: {node.spec} has too many elements", node.source)
+
+
+def error_at(node: Node, word: int, sizes: Mapping[str, int]) -> GraphError:
+    """The error for one of a kernel's `failures`. `word` is the value at fault, as an int64."""
+    if node.op is not ops.check_index:
+        return UsageError(
+            f"{node.op.name} raised an exception; the numpy backend shows which", node.source
+        )
+    value = word % (1 << 64) if node.operands[0].dtype == UINT64 else word
+    size = dims.evaluate(node.attrs["size"], sizes)
+    return BoundsError(out_of_range(value, size, node.attrs["what"]), node.source)

@@ -1,0 +1,113 @@
+"""Lowers scatters, whose indices may repeat: the last write stays, and sums must not drift."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+
+from graphcore.compilers.kernels import expressions as e
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.machine import Machine
+from graphcore.compilers.kernels.pieces import copy
+from graphcore.ir import Node, Op, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64
+
+MAX_NARROW_TERMS = 256
+"""A float32 scatter-add of up to this many updates cannot drift far. More are summed in float64."""
+
+MAX_WIDENED_BINS = 1 << 16
+"""So few elements are widened whole, as that copy stays in the cache."""
+
+
+def lower_scatter(
+    node: Node, buffers: Mapping[Node, Buffer], machine: Machine
+) -> Iterator[ir.Kernel]:
+    """The kernels that write `node`'s buffer, in the order that they must run."""
+    scatter = _Scatter(node, buffers, machine)
+    if node.op is ops.scatter_set:
+        return scatter.by_last() if machine.atomics and scatter.count != 1 else scatter.directly()
+    few = isinstance(scatter.count, int) and scatter.count <= (
+        MAX_NARROW_TERMS if node.dtype == FLOAT32 else 1
+    )
+    if few or not dtypes.is_float(node.dtype) or node.dtype == FLOAT64:
+        return scatter.directly()
+    small = isinstance(size := node.spec.size, int) and size <= MAX_WIDENED_BINS
+    return scatter.widened() if small else scatter.by_owners()
+
+
+class _Scatter:
+    def __init__(self, node: Node, buffers: Mapping[Node, Buffer], machine: Machine) -> None:
+        self._node, self._machine = node, machine
+        self._buffers = ChainMap({}, buffers)  # type: ignore[arg-type, var-annotated]
+        self._base, self._updates, *indices = node.operands
+        self._shape, every = indices[0].shape, tuple(range(len(indices)))
+        self.count = dims.product(self._shape)
+
+        # Each place that is written gets one of its updates for an owner. No other place is read.
+        self._turns = ops.reshaped(ops.iota(shape=(self.count,), axis=0), self._shape)
+        places = TensorSpec([node.shape[axis] for axis in node.attrs["axes"]], INT64)
+        self._owners = ops.scatter_set(ops.filled(places, 0), self._turns, *indices, axes=every)
+        self._owner = ops.gather(self._owners, *indices, axes=every)
+        self._buffers[self._owners] = Buffer(places)
+
+    def directly(self) -> Iterator[ir.Kernel]:
+        yield copy(self._base, self._buffers[self._node], self._buffers)
+        yield self._kernel(self._node, self._updates)
+
+    def by_last(self) -> Iterator[ir.Kernel]:
+        """For updates that run at once: only the last one of each place is written."""
+        yield self._kernel(self._owners, ops.filled(self._turns.spec, 0))
+        yield self._kernel(self._owners, self._turns, combine=ops.maximum)
+        yield copy(self._base, self._buffers[self._node], self._buffers)
+        yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._turns))
+
+    def widened(self) -> Iterator[ir.Kernel]:
+        sums = Buffer(TensorSpec(self._node.shape, FLOAT64))
+        yield copy(self._base, sums, self._buffers)
+        yield self._kernel(self._node, self._updates, target=sums)
+        yield copy(self._node, self._buffers[self._node], {self._node: sums})
+
+    def by_owners(self) -> Iterator[ir.Kernel]:
+        """A sum in float64 whose cost is that of the updates, however large the target.
+
+        Updates are summed into their owners' rows, and the rows are then added to the target: all
+        but the owners' are still -0.0, which changes nothing.
+        """
+        shape = self.count, *self._updates.shape[len(self._shape) :]
+        zeros, wide = (
+            ops.filled(TensorSpec(shape, FLOAT64), -0.0),
+            ops.converted(self._updates, FLOAT64),
+        )
+        sums = ops.scatter_add(zeros, wide, self._owner, axes=(0,))
+        self._buffers[sums] = Buffer(sums.spec)
+        yield self._kernel(self._owners, self._turns)
+        yield copy(zeros, self._buffers[sums], self._buffers)
+        yield self._kernel(sums, wide)
+        yield copy(self._base, self._buffers[self._node], self._buffers)
+        yield self._kernel(self._node, ops.reshaped(sums, self._updates.shape))
+
+    def _kernel(
+        self,
+        node: Node,
+        updates: Node,
+        target: Buffer | None = None,
+        combine: Op | None = None,
+        only: Node | None = None,
+    ) -> ir.Kernel:
+        """Writes `updates` where `node` does. The axes that are not indexed are always parallel."""
+        values, target = e.reading(self._buffers), target or self._buffers[node]
+        rows, rest = values.axes("i", updates.shape[len(self._shape) :])
+        turns, turn = values.axes("k", self._shape)
+        place, inside = values.selected(
+            node, node.operands[2:], node.attrs["axes"], turn + rest, None
+        )
+        value = values.read(updates, turn + rest)
+        if node.op is ops.scatter_add:
+            value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
+        guard = e.both(inside, values.read(only, turn) if only else None)
+        write = ir.Store(target, e.flat(place, node.shape), value, guard, combine)
+        values.computed[node] = None
+        if self._machine.atomics:
+            return ir.Kernel((*turns, *rows), (write,), values.op_names)
+        return ir.Kernel(rows, (ir.Loop(turns, (), (write,), ordered=True),), values.op_names)
