@@ -26,7 +26,7 @@ def fenced(array, at_end):
     return copy
 
 
-def matches(function, *shapes, dtype="float32", threads=None, **sizes):
+def matches(function, *shapes, dtype="float32", threads=None, backend="numba", **sizes):
     """Compiles once, and compares at every combination of `sizes`.
 
     The data are small whole numbers, so a sum is exact in any order, and one lost term shows.
@@ -35,7 +35,7 @@ def matches(function, *shapes, dtype="float32", threads=None, **sizes):
     inputs = [g.input(f"x{at}", shape, dtype) for at, shape in enumerate(shapes)]
     outputs = function(*inputs)
     outputs = outputs if isinstance(outputs, list) else [outputs]
-    ours = g.compile(outputs, inputs=inputs, threads=threads)
+    ours = g.compile(outputs, inputs=inputs, threads=threads, backend=backend)
     reference = g.compile(outputs, inputs=inputs, backend="numpy", passes=[])
     for values in itertools.product(*sizes.values()):
         size = dict(zip(sizes, values, strict=True))

@@ -14,12 +14,12 @@ def with_gradients(y, g, *operands):
     return [y, *gx.vjp(y, operands, g).values()]
 
 
-def close(function, *shapes, dtype="float32", tolerance=2e-5, **sizes):
+def close(function, *shapes, dtype="float32", tolerance=2e-5, backend="numba", **sizes):
     """Compiles once, and compares with the untiled reference at every combination of `sizes`."""
     g, rng = gx.Graph(), np.random.default_rng(0)
     inputs = [g.input(f"x{at}", shape, dtype) for at, shape in enumerate(shapes)]
     outputs = function(*inputs)
-    ours, reference = (g.compile(outputs, inputs=inputs, backend=b) for b in ("numba", "numpy"))
+    ours, reference = (g.compile(outputs, inputs=inputs, backend=b) for b in (backend, "numpy"))
     for values in itertools.product(*sizes.values()):
         size = dict(zip(sizes, values, strict=True))
         arrays = [rng.normal(size=[size.get(n, n) for n in s]).astype(dtype) for s in shapes]
