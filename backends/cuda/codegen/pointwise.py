@@ -27,7 +27,10 @@ class Pointwise:
 
     def emit(self, out: Writer, /) -> None:
         with Scope.function(out, self._kernel, "pointwise") as scope:
+            first = out.let("i64", "i64(blockIdx.x) * THREADS + threadIdx.x", "first")
+            steps = scope.index(self._sweep.steps)
+            # An idle thread must not read a scalar that a busy one is replacing.
+            out.line(f"if ({first} >= {steps}) return;")
             scope.hoist(ir.needs(self._body))
-            first, stride = "i64(blockIdx.x) * THREADS + threadIdx.x", "i64(gridDim.x) * THREADS"
-            with out.loop("step", first, scope.index(self._sweep.steps), stride) as step:
+            with out.loop("step", first, steps, "i64(gridDim.x) * THREADS") as step:
                 self._sweep.emit_step(scope, step, self._body)
