@@ -1,7 +1,8 @@
-"""What every test shares: the CPU backends, a private kernel cache, and a seeded Hypothesis."""
+"""What every test shares: the backends, a private kernel cache, and a seeded Hypothesis."""
 
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,15 +19,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="test the cuda backend, and only it")
+
+
 def pytest_configure(config):
     """Keeps the run out of the user's cache. xdist's workers inherit the folder, and share it."""
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="graphcore-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["GRAPHCORE_CACHE_DIR"] = folder.name
+    if config.getoption("cuda"):
+        config.pluginmanager.import_plugin("tests.cuda.plugin")
 
 
-@pytest.fixture(params=["numpy", "numba"])
-def backend(request):
-    """The name of each CPU backend in turn."""
-    return request.param
+def pytest_ignore_collect(collection_path, config):
+    if collection_path == Path(__file__).with_name("cuda") and not config.getoption("cuda"):
+        return True
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `backend` gets the name of each backend in turn."""
+    if "backend" in metafunc.fixturenames:
+        names = ["cuda"] if metafunc.config.getoption("cuda") else ["numpy", "numba"]
+        metafunc.parametrize("backend", names)

@@ -3,9 +3,11 @@
 import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from graphcore.backend import thread_count
 from tests.fuzz.campaign import SHARD, Findings, run_shard
+from tests.fuzz.checks import subject
 
 
 def main(arguments=None):
@@ -15,20 +17,22 @@ def main(arguments=None):
         "--seed", type=int, default=1, help=f"of the first {SHARD} graphs; it then counts up"
     )
     parser.add_argument("--jobs", type=int, default=thread_count(None), help="processes at a time")
+    parser.add_argument("--backend", choices=["numba", "cuda"], default="numba")
     options = parser.parse_args(arguments)
     if min(options.graphs, options.jobs) < 1:
         parser.error("--graphs and --jobs must be 1 or more")
 
     counts = [min(SHARD, left) for left in range(options.graphs, 0, -SHARD)]
     seeds, total = range(options.seed, options.seed + len(counts)), Findings()
+    required, run = subject(options.backend).required(), partial(run_shard, backend=options.backend)
     with ThreadPoolExecutor(options.jobs) as pool:
-        for seed, found in zip(seeds, pool.map(run_shard, counts, seeds), strict=True):
+        for seed, found in zip(seeds, pool.map(run, counts, seeds), strict=True):
             total += found
             for failure in found.failures:
                 print(f"FAILED with --seed {seed}: {failure}", flush=True)
             print(f"{total.graphs:,} graphs, {len(total.failures)} failures", file=sys.stderr)
-    print(total.summary())
-    return 1 if total.failures or total.missed else 0
+    print(total.summary(required))
+    return 1 if total.failures or total.missed(required) else 0
 
 
 if __name__ == "__main__":

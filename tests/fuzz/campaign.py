@@ -10,10 +10,9 @@ import os
 import tempfile
 import warnings
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from tests.fuzz import hits
 from tests.fuzz.checks import tally
 from tests.fuzz.failures import report
 from tests.fuzz.generator import cases
@@ -39,27 +38,27 @@ class Findings:
             self.graphs + other.graphs, self.counts + other.counts, self.failures + other.failures
         )
 
-    @property
-    def missed(self):
-        return sorted(hit for hit in hits.required() if not self.counts[hit])
+    def missed(self, required):
+        return sorted(hit for hit in required if not self.counts[hit])
 
-    def summary(self):
+    def summary(self, required):
         """The hits of each group, the rarest first."""
-        lines = []
-        for group, found in groupby(sorted({*self.counts, *self.missed}), lambda hit: hit[0]):
+        lines, missed = [], self.missed(required)
+        for group, found in groupby(sorted({*self.counts, *missed}), lambda hit: hit[0]):
             ranked = sorted(found, key=self.counts.__getitem__)
             lines.append(f"{group}: {', '.join(f'{h[1]} {self.counts[h]:,}' for h in ranked)}")
-        lines += [f"MISSED {group}: {name}" for group, name in self.missed]
+        lines += [f"MISSED {group}: {name}" for group, name in missed]
         return "\n".join([*lines, f"{self.graphs:,} graphs, {len(self.failures)} failures"])
 
 
-def run_shard(count, seed, cases=cases):
+def run_shard(count, seed, cases=cases, backend="numba"):
     """Checks the cases in a fresh process."""
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
     total, current = Findings(), "# It had not begun a graph."
     with tempfile.TemporaryDirectory(prefix="graphcore-fuzz-") as cache, reader:
-        process = context.Process(target=_check_all, args=(cases, count, seed, cache, writer))
+        arguments = cases, count, seed, backend, cache, writer
+        process = context.Process(target=_check_all, args=arguments)
         with writer:
             process.start()
         try:
@@ -73,12 +72,12 @@ def run_shard(count, seed, cases=cases):
     return total
 
 
-def _check_all(cases, count, seed, cache, parent):
+def _check_all(cases, count, seed, backend, cache, parent):
     os.environ["GRAPHCORE_CACHE_DIR"] = cache
     warnings.simplefilter("error")
     faulthandler.enable()
     failed = 0
-    for case in cases(count, seed):
+    for case in (replace(each, backend=backend) for each in cases(count, seed)):
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
         parent.send(case.script())
         tally.clear()

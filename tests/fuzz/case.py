@@ -81,9 +81,12 @@ class Case:
     threads: int = 1
     small_blocks: bool = False
     """Whether even tiny kernels are cut into blocks, and shared between the threads."""
+    backend: str = "numba"
 
     def build(self):
         scope = new_scope()
+        if self.backend == "cuda":  # It runs no Python functions.
+            scope["either"] = lambda a, b: gx.where(a > b, a + a, -b)
         for name, expression in self.lines.items():
             scope[name] = eval(expression, scope)
         return scope

@@ -1,7 +1,7 @@
 """Runs a case every way, and raises `Mismatch` where two ways disagree.
 
 - Each line on the unoptimised `numpy` backend, against NumPy itself on that line's operands.
-- The outputs and the variables of `numba`, and of optimised `numpy`, against that backend's.
+- The outputs and the variables of the case's backend, and of optimised `numpy`, against those.
 - The gradients of a smooth case, against finite differences.
 """
 
@@ -9,6 +9,7 @@ import contextlib
 import warnings
 from collections import Counter
 from functools import cache
+from importlib import import_module
 from unittest import mock
 
 import numpy as np
@@ -47,16 +48,37 @@ class Mismatch(AssertionError):
         self.kind = kind
 
 
+class Numba:
+    """What the checks need to know of the backend under test."""
+
+    small_blocks = SMALL_BLOCKS
+    session = contextlib.nullcontext
+    required = staticmethod(hits.required)
+    hits = staticmethod(hits.of_program)
+
+    def ways(self, program):
+        """Each way to run a program, by name."""
+        return {"numba": program}
+
+    def is_repeatable(self, program):
+        return True
+
+
+def subject(backend):
+    return Numba() if backend == "numba" else import_module("tests.cuda.fuzzing").Cuda()
+
+
 def check(case):
-    with contextlib.ExitStack() as patches:
-        for module, constants in SMALL_BLOCKS.items() if case.small_blocks else ():
+    backend = subject(case.backend)
+    with backend.session(), contextlib.ExitStack() as patches:
+        for module, constants in backend.small_blocks.items() if case.small_blocks else ():
             patches.enter_context(mock.patch.multiple(module, **constants))
-        _Trial(case).run()
+        _Trial(case, backend).run()
 
 
 class _Trial:
-    def __init__(self, case):
-        self._case, self._scope = case, case.build()
+    def __init__(self, case, backend):
+        self._case, self._backend, self._scope = case, backend, case.build()
         self._reference = self._compile("numpy")
         self._trace = self._compile("numpy", every_line=True)
         declared = (name for name, line in case.lines.items() if line.startswith("g.state"))
@@ -75,11 +97,10 @@ class _Trial:
         case = self._case
         passes = None if case.optimised else []
         with hits.while_compiling() as found:
-            tested = {
-                "optimised numpy": self._compile("numpy", passes=None),
-                "numba": self._compile("numba", passes=passes, threads=case.threads),
-            }
-        tally.update(found | hits.of_program(tested["numba"], case.calls))
+            tested = {"optimised numpy": self._compile("numpy", passes=None)}
+            native = self._compile(case.backend, passes=passes, threads=case.threads)
+        tested |= self._backend.ways(native)
+        tally.update(found | self._backend.hits(native, case.calls))
         self._state = self._read_state()
         for call, sizes in enumerate(case.calls):
             self._feeds, self._where = case.feeds(self._scope, call), f"call {call}, {sizes}"
@@ -100,8 +121,11 @@ class _Trial:
                 for at, (label, got) in enumerate(zip(labels, results, strict=True)):
                     if complaint := spread.complaint(at, [got], tally):
                         raise Mismatch(kind, f"{label}, in {self._where}: {complaint}")
-            if _bits(self._results(tested["numba"])) != _bits(results):
-                raise Mismatch("numba twice", f"other bits the second time, in {self._where}")
+            if _bits(self._results(native)) != _bits(results) and self._backend.is_repeatable(
+                native
+            ):
+                detail = f"other bits the second time, in {self._where}"
+                raise Mismatch(f"{case.backend} twice", detail)
             self._state = after
 
     def _read_state(self):

@@ -101,8 +101,8 @@ def while_compiling():
             found.add(("rules", rule.name))
         return result
 
-    def splits(kernel):
-        if result := split(kernel):
+    def splits(kernel, machine):
+        if result := split(kernel, machine):
             found.add(("kernels", "fold in parts"))
         return result
 
@@ -113,22 +113,27 @@ def while_compiling():
         yield found
 
 
-def of_program(program, calls):
-    """The hits of a `numba` program that is called at these dims."""
-    native, found = program._executable, set()
-    for node in program.module.live_nodes():
+def of_module(module, calls):
+    """The hits that do not depend on the backend."""
+    found = {("dims", str(n) if n < 2 else "more") for sizes in calls for n in sizes.values()}
+    for node in module.live_nodes():
         name = "a user's op" if isinstance(node.op, ops.UserOp) else node.op.name
         found |= {("primitives", name), ("dtypes", node.dtype.name)}
-    found |= {("dims", str(n) if n < 2 else "more") for sizes in calls for n in sizes.values()}
-    found |= _matching("updates", UPDATES, native._schedule)
+    return found
+
+
+def of_program(program, calls):
+    """The hits of a `numba` program that is called at these dims."""
+    native, found = program._executable, of_module(program.module, calls)
+    found |= matching("updates", UPDATES, native._schedule)
     layouts = [native._layout(sizes) for sizes in calls]
     for at, generator in enumerate(code.generator for code in native._codes):
-        found |= _matching("kernels", KERNELS, generator.kernel)
+        found |= matching("kernels", KERNELS, generator.kernel)
         found |= {hit for sizes in calls for hit in _at_sizes(generator, sizes)}
         if isinstance(generator, Nest):
-            found |= _matching("Nest", NESTS, generator)
+            found |= matching("Nest", NESTS, generator)
         elif isinstance(generator, Matmul):
-            found |= _matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
+            found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
             found |= _packings(program.kernels[at])
         if any(0 < layout._grains[at] < layout._work[at].units for layout in layouts):
             found.add((type(generator).__name__, "shared between threads"))
@@ -150,7 +155,7 @@ def _at_sizes(generator, sizes):
             yield "Attention", "one block of keys" if few else "several blocks of keys"
 
 
-def _matching(group, tests, subject):
+def matching(group, tests, subject):
     return {(group, name) for name, test in tests.items() if test(subject)}
 
 

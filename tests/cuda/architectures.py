@@ -1,0 +1,40 @@
+"""Compiles the kernels that a run has generated for other GPUs, and looks for spilt registers."""
+
+import re
+
+from graphcore.backends.cuda import codegen, device, nvrtc
+from graphcore.compilers import disk_cache
+
+ARCHITECTURES = "sm_80", "sm_90"
+
+TILED = "tiles.cuh"
+"""The header of the matmul and attention kernels, whose speed depends on their registers."""
+
+
+def spilt_bytes(source, architecture):
+    _, log = nvrtc.compiled(source, architecture, "--ptxas-options=-v")
+    counts = re.findall(r"(\d+) bytes spill stores", log)
+    assert counts, f"ptxas did not report on registers:\n{log}"
+    return sum(map(int, counts))
+
+
+def check(source, compiled_for=None):
+    is_tiled = codegen.header(TILED) in source
+    for architecture in ARCHITECTURES:
+        if is_tiled or architecture != compiled_for:
+            spilt = spilt_bytes(source, architecture)
+            if is_tiled and spilt:
+                own = source.partition(codegen.header(TILED))[2]
+                raise AssertionError(f"{spilt} bytes spill on {architecture}, in:\n{own}")
+
+
+def check_new_kernels():
+    """Checks those in the cache that no process has yet."""
+    folder = disk_cache.directory()
+    names = {path.name for path in folder.glob("*")}
+    for key in (key for key in names if f"{key}.cu" in names and f"{key}.checked" not in names):
+        try:
+            (folder / f"{key}.checked").touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        check((folder / f"{key}.cu").read_text(), device.current().architecture)

@@ -1,0 +1,47 @@
+"""Tells the stand-in which bytes each launch may touch.
+
+A program's tensors lie side by side in one allocation, so without this a kernel could overrun one
+of them unnoticed.
+"""
+
+import ctypes
+from functools import cache
+
+from graphcore.backends.cuda.executable import Call
+from graphcore.backends.cuda.memory import WORD
+from graphcore.ir import dims
+from tests.cuda import driver
+
+STATUS_BYTES = 16
+
+
+@cache
+def install():
+    unconfined = Call._launcher
+
+    def launcher(call, step):
+        launch = unconfined(call, step)
+        extents = list(_extents(call._program.generated, step.kernel, call._layout.sizes))
+
+        def confined(grid, block, stream, *arguments):
+            words = []
+            for pointer, (shift, nbytes, is_writable) in zip(arguments, extents, strict=False):
+                words += pointer - shift, nbytes, is_writable
+            driver.load().stand_in_confine((ctypes.c_uint64 * len(words))(*words), len(extents))
+            launch(grid, block, stream, *arguments)
+
+        return confined
+
+    Call._launcher = launcher
+
+
+def _extents(generated, at, sizes):
+    """For each pointer: how far into its buffer it is, the buffer's bytes, and if it is written."""
+    kernel = generated.schedule.kernels[at]
+    yield 0, STATUS_BYTES, True
+    yield 0, generated.codes[at].work(sizes).workspace, True
+    added_to = {store.buffer for store in kernel.stores if store.combine}
+    for buffer, shift in kernel.arguments.items():
+        nbytes = dims.evaluate(buffer.spec.nbytes, sizes)
+        slack = -nbytes % WORD if buffer in added_to else 0
+        yield shift * buffer.spec.dtype.itemsize, nbytes + slack, buffer in kernel.written

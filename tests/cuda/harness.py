@@ -1,0 +1,37 @@
+"""Sets a process up to test the cuda backend: on the GPU if there is one, else on the stand-in."""
+
+import contextlib
+from functools import cache
+
+from graphcore.backends.cuda import device
+from tests.cuda import confinement, driver
+
+
+@cache
+def start():
+    """Call it before anything loads a driver, which PyCUDA, NVRTC and PyTorch all do."""
+    if not driver.has_gpu():
+        driver.load()
+        confinement.install()
+
+
+@contextlib.contextmanager
+def thread_order(reverse):
+    """A GPU chooses its own."""
+    if driver.has_gpu():
+        yield
+        return
+    controls = driver.controls()
+    before, controls.reverse = controls.reverse, reverse
+    try:
+        yield
+    finally:
+        controls.reverse = before
+
+
+def refresh():
+    """Keeps a fault from failing all that follows it, and old values from passing for new ones."""
+    if gpu := device._device:
+        if not driver.has_gpu() and driver.recover():
+            gpu._fault = None
+        gpu.run(gpu.release)

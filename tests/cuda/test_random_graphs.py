@@ -1,0 +1,16 @@
+"""A few of the random graphs that `make test-cuda` goes on to check by the thousand."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.fuzz.failures import report
+from tests.fuzz.generator import cases
+
+
+@pytest.mark.one_order  # The checks themselves run each graph in both.
+@pytest.mark.parametrize("seed", [1001, 1002, 1003])
+def test_random_graphs(seed):
+    for case in cases(8, seed):
+        if failure := report(replace(case, backend="cuda")):
+            pytest.fail(failure, pytrace=False)
