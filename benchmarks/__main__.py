@@ -39,8 +39,8 @@ def main(
 
     Exits with 1 if graphcore fails or a result differs. A peer that cannot run is only reported.
     """
-    chosen = _matching(workloads, NAMES)
-    entrants = _matching(f"{OURS},{contenders}", list(LIBRARIES))
+    chosen = matching(workloads, NAMES)
+    entrants = matching(f"{OURS},{contenders}", list(LIBRARIES))
     os.environ[BACKEND_VARIABLE] = backend
 
     def sections() -> Iterator[Section]:
@@ -48,7 +48,7 @@ def main(
             limits = worker.run(measure_limits)
         yield _machine(limits, entrants, backend)
         if steady := [WORKLOADS[name] for name in chosen if name in WORKLOADS]:
-            yield throughput(_announced(steady), entrants, limits, rounds, seconds)
+            yield throughput(announced(steady), entrants, limits, rounds, seconds)
         if "first-step" in chosen:
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:
@@ -63,7 +63,7 @@ def main(
     raise typer.Exit(int(faulty))
 
 
-def _matching(patterns: str, names: Sequence[str]) -> list[str]:
+def matching(patterns: str, names: Sequence[str]) -> list[str]:
     found: set[str] = set()
     for pattern in patterns.split(","):
         matches = {name for name in names if fnmatchcase(name, pattern.strip())}
@@ -73,7 +73,7 @@ def _matching(patterns: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if name in found]
 
 
-def _announced(workloads: Sequence[Workload]) -> Iterator[Workload]:
+def announced(workloads: Sequence[Workload]) -> Iterator[Workload]:
     # A line each, since an animated bar would need a thread that runs during the timing.
     for number, workload in enumerate(workloads, 1):
         typer.echo(f"[{number}/{len(workloads)}] {workload.name}", err=True)
@@ -82,7 +82,7 @@ def _announced(workloads: Sequence[Workload]) -> Iterator[Workload]:
 
 def _machine(limits: Limits, entrants: Sequence[str], backend: str) -> Section:
     libraries = dict.fromkeys(["numba", *(LIBRARIES[name] for name in entrants if name != OURS)])
-    versions = ", ".join(f"{library} {_version(library)}" for library in libraries)
+    versions = ", ".join(f"{library} {version(library)}" for library in libraries)
     rates = f"{limits.flops / 1e9:.0f} GFLOP/s", f"{limits.bandwidth / 1e9:.0f} GB/s"
     return Section(
         "Machine",
@@ -92,7 +92,7 @@ def _machine(limits: Limits, entrants: Sequence[str], backend: str) -> Section:
     )
 
 
-def _version(library: str) -> str:
+def version(library: str) -> str:
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.workload import Call, Data, Setup
+from benchmarks.workload import Array, Call, Data, Setup
 
 OURS = "graphcore"
 LIBRARIES = {
@@ -22,6 +22,23 @@ LIBRARIES = {
 
 BACKEND_VARIABLE = "BENCHMARK_BACKEND"
 """Carries `--backend` to the process in which graphcore runs."""
+DEVICE_VARIABLE = "BENCHMARK_DEVICE"
+"""PyTorch's device, in `make bench-cuda`. Operands and results then stay where they are used: a
+GPU's times would else be those of its bus."""
+
+
+class Unfetched:
+    """A result that stays on the device unless NumPy reads it."""
+
+    def __init__(self, fetch: Callable[[], Array]) -> None:
+        self._fetch = fetch
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self._fetch()
+
+
+def device() -> str | None:
+    return os.environ.get(DEVICE_VARIABLE) or None
 
 
 def cores() -> int:
@@ -38,7 +55,22 @@ def import_torch() -> Any:
     import torch
 
     torch.set_num_threads(cores())
+    torch.backends.cudnn.allow_tf32 = False  # Its convolutions would have a 10-bit mantissa.
     return torch
+
+
+def finished(call: Call) -> Call:
+    """PyTorch's `call`, which on a device would return before the work is done."""
+    if not (name := device()):
+        return call
+    synchronize = getattr(import_torch(), name).synchronize
+
+    def run() -> Unfetched:
+        result = call()
+        synchronize()
+        return Unfetched(lambda: result.cpu().numpy())
+
+    return run
 
 
 def compile_torch(function: Callable[..., Any]) -> Any:
@@ -62,6 +94,10 @@ def graphcore(function: Callable[..., Any]) -> Setup:
         import graphcore as gx
 
         g = gx.Graph()
+        if device():
+            result = function(gx, *(g.state(name, array) for name, array in data.items()))
+            program, kept = compile_ours(g, [], keep=[result]), Unfetched(result.get)
+            return lambda: program() or kept
         inputs = [g.input(name, array.shape, array.dtype) for name, array in data.items()]
         return partial(compile_ours(g, function(gx, *inputs)), **data)
 
@@ -77,10 +113,10 @@ def torch(function: Callable[..., Any], compiled: bool = False) -> Setup:
         def run(*tensors: Any) -> Any:
             return function(torch, *tensors)
 
-        tensors = [torch.tensor(array) for array in data.values()]
+        tensors = [torch.tensor(array, device=device()) for array in data.values()]
         if compiled:
-            return partial(compile_torch(run), *tensors)
-        return partial(function, torch, *tensors)
+            return finished(partial(compile_torch(run), *tensors))
+        return finished(partial(function, torch, *tensors))
 
     return setup
 

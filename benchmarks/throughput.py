@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 
 from benchmarks.contenders import OURS
@@ -20,13 +20,15 @@ def throughput(
     limits: Limits,
     rounds: int,
     seconds: float,
+    verdict: Callable[[Workload, Race], str] | None = None,
 ) -> Section:
+    """With `verdict`, a last column says how each workload stands against its target."""
     section = Section(
         "Steady state",
         f"The median time of a call in float32, over {rounds} alternating rounds. The ratio is the "
         "fastest peer's time over ours, with its range over the rounds: above 1, graphcore is "
         "ahead. A dash marks a peer that the workload does not apply to.",
-        ["workload", "ratio", "against", *contenders, "our rate"],
+        ["workload", "ratio", "against", *contenders, "our rate", *(["target"] if verdict else [])],
     )
     with ExitStack() as stack:
         workers = {name: stack.enter_context(Worker()) for name in contenders}
@@ -36,6 +38,8 @@ def throughput(
             ratio = [spread(race.ratios(peer)), peer] if peer else ["", ""]
             times = [_time(race, name) for name in contenders]
             section.rows.append([workload.name, *ratio, *times, _rate(workload, race, limits)])
+            if verdict:
+                section.rows[-1].append(verdict(workload, race))
             section.notes.append(f"{workload.name}: {workload.what}")
             for name, reason in race.failures.items():
                 section.notes.append(f"**{name} failed on {workload.name}**: {reason}")

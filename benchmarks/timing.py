@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.contenders import LIBRARIES
-from benchmarks.workload import Array, Call, all_workloads
+from benchmarks.workload import Array, Call, all_workloads, large_workloads
 
 WARM_UP_SHARE = 0.2
 """The part of a round that goes untimed, while threads wake and caches fill."""
@@ -33,7 +33,7 @@ def set_up(name: str, contender: str) -> list[Array]:
     """Readies a workload in place of the last one, and returns the results of its first calls."""
     _ready.clear()
     gc.collect()
-    workload = all_workloads()[name]
+    workload = (all_workloads() | large_workloads())[name]
     call = _ready[name] = workload.contenders[contender](workload.data())
     return [np.asarray(call()).copy() for _ in range(workload.checked_calls)]
 

@@ -12,7 +12,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmarks.contenders import compile_ours, compile_torch, import_jax, import_torch
+from benchmarks.contenders import (
+    compile_ours,
+    compile_torch,
+    device,
+    finished,
+    import_jax,
+    import_torch,
+)
 from benchmarks.workload import Array, Call, Data, Setup
 
 LR, ALPHA, EPS = 1e-4, 0.99, 1e-8
@@ -71,14 +78,16 @@ def torch(model: Model, compiled: bool = False, layout: Layout = lambda name, x:
 
     def setup(data: Data) -> Call:
         torch = import_torch()
-        tensors = {name: layout(name, torch.tensor(array)) for name, array in data.items()}
+        tensors = {
+            name: layout(name, torch.tensor(array, device=device())) for name, array in data.items()
+        }
         x, labels, parameters = tensors["x"], cycle(tensors["labels"]), parameters_in(tensors)
 
         def loss_of(parameters: Any, y: Any) -> Any:
             return torch.nn.functional.cross_entropy(model(torch, parameters, x), y)
 
         step = (_compiled_step if compiled else _eager_step)(torch, loss_of, parameters)
-        return lambda: step(next(labels))
+        return finished(lambda: step(next(labels)))
 
     return setup
 

@@ -49,7 +49,16 @@ def normal_data(**shapes: tuple[int, ...]) -> Callable[[np.random.Generator], Da
 
 def all_workloads() -> dict[str, Workload]:
     """The `WORKLOADS` of every file in `workloads/`, by name."""
+    return _listed("WORKLOADS")
+
+
+def large_workloads() -> dict[str, Workload]:
+    """The `LARGE` ones, which take a GPU to fill."""
+    return _listed("LARGE")
+
+
+def _listed(name: str) -> dict[str, Workload]:
     found: list[Workload] = []
     for file in pkgutil.iter_modules(workloads.__path__):
-        found += importlib.import_module(f"{workloads.__name__}.{file.name}").WORKLOADS
+        found += getattr(importlib.import_module(f"{workloads.__name__}.{file.name}"), name, [])
     return {workload.name: workload for workload in found}

@@ -6,11 +6,12 @@ Lifetimes are fixed when a program is compiled. Offsets are worked out for each 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import Schedule
+from graphcore.ir import dims
 from graphcore.variables import ALIGNMENT
 
 MAX_BLOCKS_BY_SIZE = 1000
@@ -31,6 +32,14 @@ class Plan(NamedTuple):
     nbytes: int
 
 
+class Scratch(NamedTuple):
+    """Where a call's scratch buffers are, and each kernel's workspace."""
+
+    buffers: dict[Buffer, int]
+    workspaces: list[int]
+    nbytes: int
+
+
 def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
     """When each scratch buffer is live."""
     given = set(schedule.given)
@@ -44,6 +53,16 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def plan_scratch(
+    lives: Mapping[Buffer, Lifetime], workspaces: Sequence[int], sizes: Mapping[str, int]
+) -> Scratch:
+    """`workspaces` has the bytes that each kernel needs while it runs."""
+    spans = [*lives.values(), *(Lifetime(at, at) for at in range(len(workspaces)))]
+    nbytes = [dims.evaluate(buffer.spec.nbytes, sizes) for buffer in lives]
+    offsets, total = plan_memory(spans, [*nbytes, *workspaces])
+    return Scratch(dict(zip(lives, offsets, strict=False)), offsets[len(lives) :], total)
 
 
 def plan_memory(spans: Sequence[Lifetime], nbytes: Sequence[int]) -> Plan:

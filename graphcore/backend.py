@@ -79,6 +79,22 @@ class Backend(Protocol):
     def compile(self, module: Module, threads: int) -> Executable: ...
 
 
+@runtime_checkable
+class DeviceBackend(Backend, Protocol):
+    """A backend that runs on a device, which a machine may lack.
+
+    Its runners keep variables there, through `Slot.resident`, `mirror` and `written_on_device`.
+    """
+
+    def check(self) -> None:
+        """Raises a `BackendError` that says what to do, unless it can run here."""
+        ...
+
+    def kernels(self, module: Module) -> Sequence[KernelInfo]:
+        """Those that `compile` would give. It needs no device."""
+        ...
+
+
 def find_backend(backend: str | Backend | None) -> Backend:
     if backend is None or isinstance(backend, str):
         name = DEFAULT_BACKEND if backend is None else backend

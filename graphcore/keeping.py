@@ -68,16 +68,22 @@ class Overwritten(NamedTuple):
     dtype: DType
 
 
+def unread(module: Module) -> set[Node]:
+    """The variables that `module` updates without reading them."""
+    found = set(module.updates) - set(module.results)
+    if found:
+        found.difference_update(*(node.operands for node in module.nodes))
+    return found
+
+
 def overwritten(module: Module, slots: Mapping[Node, Slot]) -> list[Overwritten]:
-    unread = set(module.updates) - set(module.results)
-    if unread:
-        unread.difference_update(*(node.operands for node in module.nodes))
+    targets = unread(module)
     return [
         Overwritten(
             slots[x], None if dims.symbols(x.shape) else resolve_shape(x.shape, {}), x.dtype
         )
         for x in module.updates
-        if x in unread
+        if x in targets
     ]
 
 

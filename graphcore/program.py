@@ -12,6 +12,7 @@ import numpy as np
 from graphcore import arrays, finite_check, keeping
 from graphcore.backend import (
     Backend,
+    DeviceBackend,
     KernelInfo,
     Runner,
     Timed,
@@ -29,7 +30,7 @@ from graphcore.profiling import Profile, measure
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
 from graphcore.tensor import Tensor, listed
-from graphcore.variables import Slot
+from graphcore.variables import Lease, Slot
 
 if TYPE_CHECKING:
     from graphcore.graph import Graph
@@ -80,6 +81,8 @@ class Program:
         self._replay = finite_check.Replay(source, slots) if check_finite else None
 
         chosen = find_backend(backend)
+        if isinstance(chosen, DeviceBackend):
+            chosen.check()
         checked = finite_check.with_alarm(source) if check_finite else source
         self.module = optimize(checked, pipeline(passes, chosen.passes), composites_of(chosen))
         """The computation, after the passes."""
@@ -90,6 +93,8 @@ class Program:
         fed = [order[node.attrs["name"]] for node in self.module.inputs]
         self._fed = None if fed == list(order.values()) else fed
         self._slots = [slots[node] for node in self.module.variables]
+        self._written = [slots[node] for node in self.module.updates]
+        self._lease = Lease() if self._written and not isinstance(chosen, DeviceBackend) else None
         self._dim_names = source.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
         self._constraints = tuple(dict.fromkeys(source.constraints + self.module.constraints))
@@ -165,6 +170,10 @@ class Program:
             if len(self._prepared) >= MAX_PREPARED:
                 self._prepared.clear()
             runner = self._prepared[sizes] = self._prepare(self._dims(values, extra))
+        if lease := self._lease:
+            if not lease.holds:
+                lease.take(self._written)
+            lease.calls += 1
         try:
             return runner(
                 values if self._fed is None else [values[at] for at in self._fed], self._slots

@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import repeat
-from typing import Any, TypeVar
+from itertools import count, repeat
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -24,6 +24,8 @@ ALIGNMENT = 64
 
 _READER_POLL_SECONDS = 50e-6
 
+_stamps = count()
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line."""
@@ -37,12 +39,49 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
+class Resident(Protocol):
+    """A value in a device's memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def download(self) -> Array:
+        """The value, in a new aligned array."""
+        ...
+
+    def copy(self) -> Resident: ...
+
+
+class Lease:
+    """A program's right to write some slots on the host, without telling each at every call.
+
+    It lapses when one of them goes to a device or to another program, and is then taken anew.
+    """
+
+    def __init__(self) -> None:
+        self.holds = False
+        self.calls = 0
+
+    def take(self, slots: Iterable[Slot]) -> None:
+        """Leaves each value on the host alone, since a copy elsewhere is about to be stale."""
+        for slot in slots:
+            slot._lease.holds = False
+            vars(slot).update(_changed(None if slot.is_empty else slot.array), _lease=self)
+        self.holds = True
+
+
 class Slot:
     """The storage of a variable or of a kept tensor.
 
-    A program reads `array` at each call, and may write or replace it. Everything else moves data
-    through the methods, and holds the graph's lock meanwhile.
+    The value is on the host, on a device, or on both, and a copy is dropped as soon as it is
+    stale. A program on the host reads `array` at each call, and under a `Lease` may write or
+    replace it. One on a device reads `resident`. Everything else moves data through the methods,
+    and holds the graph's lock meanwhile.
     """
+
+    resident: Resident | None = None
+    _stamp = -1
+    _lease = Lease()
 
     def __init__(self, initial: Callable[[], Array] | str, trainable: bool) -> None:
         """`initial` makes the first value, or is the message that says why there is none."""
@@ -55,9 +94,31 @@ class Slot:
     @cached_property
     def array(self) -> Array:
         """C-ordered and writeable. It is made at first use, so loading weights skips the fill."""
+        if self.resident:
+            return self.resident.download()
         if isinstance(self._initial, str):
             raise UsageError(self._initial)
         return self._initial()
+
+    @property
+    def version(self) -> Hashable:
+        """It changes with each write, and not when the value is only read or fetched."""
+        return self._stamp, self._lease.calls
+
+    @property
+    def on_host(self) -> bool:
+        return "array" in vars(self)
+
+    def mirror(self, resident: Resident) -> None:
+        """Notes that the value is on a device too."""
+        self._lease.holds = False
+        self.resident = resident
+
+    def written_on_device(self, resident: Resident) -> None:
+        """Makes `resident` the value."""
+        self.mirror(resident)
+        self._stamp = next(_stamps)
+        vars(self).pop("array", None)
 
     def check(self) -> None:
         """Raises if the slot is empty, as every read does."""
@@ -66,17 +127,17 @@ class Slot:
 
     @property
     def is_empty(self) -> bool:
-        return isinstance(self._initial, str) and "array" not in vars(self)
+        return isinstance(self._initial, str) and not self.on_host and not self.resident
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+        return (self.resident or self.array).shape
 
     @property
     def sizes(self) -> Hashable:
         """All that a call's dims can depend on."""
         try:
-            return self.array.shape, self.dims
+            return (self.resident or self.array).shape, self.dims
         except UsageError:
             return None
 
@@ -86,11 +147,16 @@ class Slot:
 
     def assign(self, array: Array) -> None:
         """Replaces the value by a copy of `array`."""
-        self.array = aligned_copy(array)
+        vars(self).update(_changed(aligned_copy(array)))
 
     def copy(self) -> Slot:
-        array = aligned_copy(self.array)
-        return Slot(lambda: array, self.trainable)
+        """A slot with a copy of the value. One that is only on a device is copied there."""
+        twin = Slot(self._initial, self.trainable)
+        if self.resident and not self.on_host:
+            twin.resident = self.resident.copy()
+        else:
+            twin.assign(self.array)
+        return twin
 
     def blank(self, shape: tuple[int, ...] | None, dtype: DType) -> None:
         """Gives an empty slot memory for a call to overwrite; by default, as much as it had."""
@@ -101,6 +167,7 @@ class Slot:
     def clear(self, reason: str | None = None) -> None:
         """Frees the value. A read then raises with `reason`, or with the one from before."""
         self._initial = reason or self._initial
+        vars(self).update(_changed())
         vars(self).pop("array", None)
 
     @staticmethod
@@ -112,18 +179,30 @@ class Slot:
         free = {*sources, *vacated}
         states = {}
         for slot, source in sources.items():
-            array = source.array if source in free else aligned_copy(source.array)
+            value = source if source in free else source.copy()
             free.discard(source)
-            states[slot] = vars(slot) | {"array": array, "dims": ()}
+            array = value.array if value.on_host or not value.resident else None
+            rest = {name: field for name, field in vars(slot).items() if name != "array"}
+            states[slot] = rest | _changed(array, value.resident) | {"dims": ()}
         for slot, reason in vacated.items():
-            states[slot] = vars(Slot(reason, slot.trainable)) | {"_last_shape": slot.shape}
+            empty = vars(Slot(reason, slot.trainable))
+            states[slot] = empty | _changed() | {"_last_shape": slot.shape}
+        for slot in states:
+            slot._lease.holds = False
         # In one step, as in `replace_all`: Ctrl-C could else leave two slots sharing an array.
         list(map(setattr, states, repeat("__dict__"), states.values()))
 
 
+def _changed(array: Array | None = None, resident: Resident | None = None) -> dict[str, Any]:
+    """The attributes of a slot that has a new value, to be set in one step."""
+    fields = {"resident": resident, "_stamp": next(_stamps)}
+    return fields if array is None else fields | {"array": array}
+
+
 def replace_all(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
     """Gives each slot its array. No Python code runs in between, so Ctrl-C cannot part them."""
-    list(map(setattr, slots, repeat("array"), arrays))
+    changes = [{"array": array, "resident": None, "_stamp": next(_stamps)} for array in arrays]
+    list(map(dict.update, map(vars, slots), changes))
 
 
 class AccessLock:

@@ -16,9 +16,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 from graphcore import ir
-from graphcore.backends.numba import cache as disk
 from graphcore.backends.numba.target import codegen, host
-from graphcore.compilers import kernels
+from graphcore.compilers import disk_cache, kernels
 from graphcore.variables import ALIGNMENT
 
 Emit: TypeAlias = Callable[[Any, str], None]
@@ -45,11 +44,11 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
     with global_compiler_lock:
         if (key, tuple(links)) not in _loaded:
             name = f"graphcore_{key}_{next(_uncached) if links else ''}"
-            library = None if links else _restored(name, disk.read(key))
+            library = None if links else _restored(name, disk_cache.read(key))
             if library is None:
                 library = _compiled(name, emit, links)
                 if not links:
-                    disk.write(key, _saved(library))
+                    disk_cache.write(key, _saved(library))
             _loaded[key, tuple(links)] = library.get_pointer_to_function(name), library
         return _loaded[key, tuple(links)][0]
 

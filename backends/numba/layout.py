@@ -14,8 +14,7 @@ from graphcore.backends.numba.driver import ARENA, Entry, Table
 from graphcore.backends.numba.generator import Generator, Work
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import Schedule
-from graphcore.compilers.memory_plan import Lifetime, aligned, plan_memory
-from graphcore.ir import dims
+from graphcore.compilers.memory_plan import Lifetime, aligned, plan_scratch
 from graphcore.ir.dtypes import INT64, Array
 
 MIN_SHARED_PROGRAM = 100_000
@@ -56,19 +55,20 @@ class Layout:
         shared = [grain < work.units for grain, work in zip(self._grains, self._work, strict=True)]
         self.threads = threads if any(shared) else 1
 
-        spans = [*lifetimes.values(), *(Lifetime(at, at) for at in range(len(codes)))]
-        nbytes = [dims.evaluate(buffer.spec.nbytes, sizes) for buffer in lifetimes]
-        for work, is_shared in zip(self._work, shared, strict=True):
-            nbytes.append(aligned(work.workspace) * (threads if is_shared else 1))
-        offsets, self.scratch_bytes = plan_memory(spans, nbytes)
+        workspaces = [
+            aligned(work.workspace) * (threads if is_shared else 1)
+            for work, is_shared in zip(self._work, shared, strict=True)
+        ]
+        scratch = plan_scratch(lifetimes, workspaces, sizes)
+        self.scratch_bytes = scratch.nbytes
 
         arrays = [*plan.inputs, *plan.variables, *plan.outputs]
         self._arrays = 1 + len(arrays)
         self._status_words = 1 + max((len(kernel.failures) for kernel in plan.kernels), default=0)
         header = aligned((self._status_words + ARENA + self._arrays) * INT64.itemsize)
         self.arena_bytes = header + self.scratch_bytes
-        self._workspaces = [header + offset for offset in offsets[len(lifetimes) :]]
-        self._places = {b: (ARENA, header + at) for b, at in zip(lifetimes, offsets, strict=False)}
+        self._workspaces = [header + offset for offset in scratch.workspaces]
+        self._places = {b: (ARENA, header + at) for b, at in scratch.buffers.items()}
         self._places |= {buffer: (ARENA + 1 + at, 0) for at, buffer in enumerate(arrays)}
         self._places |= {b: (0, runtime.address(array)) for b, array in plan.constants.items()}
 

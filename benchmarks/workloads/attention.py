@@ -40,3 +40,4 @@ def attention(name: str, heads: int, length: int, size: int) -> Workload:
 
 
 WORKLOADS = [attention("attention", 8, 1024, 64), attention("attention-ragged", 7, 1021, 72)]
+LARGE = [attention("attention-large", 32, 4096, 64)]

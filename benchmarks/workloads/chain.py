@@ -53,3 +53,4 @@ def chain(name: str, rows: int, columns: int) -> Workload:
 
 
 WORKLOADS = [chain("chain", 1024, 1024), chain("chain-ragged", 1013, 1031)]
+LARGE = [chain("chain-large", 32768, 4096), chain("chain-large-ragged", 32749, 4099)]

@@ -82,3 +82,4 @@ def cnn(name: str, batch: int, side: int, channels: Sequence[int]) -> Workload:
 
 
 WORKLOADS = [cnn("cnn-train", 64, 28, (1, 32, 64)), cnn("cnn-train-ragged", 61, 29, (1, 31, 67))]
+LARGE = [cnn("cnn-train-large", 256, 64, (3, 64, 128))]

@@ -118,3 +118,4 @@ def gpt(name: str, batch: int, length: int, width: int, tokens: int) -> Workload
 
 
 WORKLOADS = [gpt("gpt-train", 16, 64, 128, 256), gpt("gpt-train-ragged", 15, 67, 132, 251)]
+LARGE = [gpt("gpt-train-large", 16, 512, 512, 8192)]

@@ -36,3 +36,4 @@ WORKLOADS = [
     matmul("matmul-1024", 1024, 1024, 1024),
     matmul("matmul-1024-ragged", 1013, 1021, 1031),
 ]
+LARGE = [matmul("matmul-4096", 4096, 4096, 4096), matmul("matmul-4096-ragged", 4093, 4099, 4111)]

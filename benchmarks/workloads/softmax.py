@@ -9,8 +9,6 @@ import numpy as np
 from benchmarks import contenders
 from benchmarks.workload import Array, Workload, normal_data
 
-ROWS, COLUMNS = 2048, 1024
-
 
 def _graphcore(gx: Any, x: Any) -> Any:
     from graphcore import nn
@@ -29,11 +27,11 @@ def _numpy(x: Array) -> Any:
     return result
 
 
-WORKLOADS = [
-    Workload(
-        "softmax",
-        f"along the rows of {ROWS}x{COLUMNS}",
-        normal_data(x=(ROWS, COLUMNS)),
+def softmax(name: str, rows: int, columns: int) -> Workload:
+    return Workload(
+        name,
+        f"along the rows of {rows}x{columns}",
+        normal_data(x=(rows, columns)),
         {
             "graphcore": contenders.graphcore(_graphcore),
             "torch": contenders.torch(_torch),
@@ -42,6 +40,9 @@ WORKLOADS = [
             "onnxruntime": contenders.onnxruntime("result = Softmax(x)"),
             "numpy": contenders.numpy(_numpy),
         },
-        traffic=2 * 4 * ROWS * COLUMNS,
+        traffic=2 * 4 * rows * columns,
     )
-]
+
+
+WORKLOADS = [softmax("softmax", 2048, 1024)]
+LARGE = [softmax("softmax-large", 131072, 1024)]

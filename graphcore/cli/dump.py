@@ -8,8 +8,15 @@ from typing import Annotated
 
 import typer
 
-from graphcore.backend import DEFAULT_BACKEND, KernelInfo, composites_of, find_backend
+from graphcore.backend import (
+    DEFAULT_BACKEND,
+    DeviceBackend,
+    KernelInfo,
+    composites_of,
+    find_backend,
+)
 from graphcore.cli import sources
+from graphcore.cli.model import Model
 from graphcore.cli.options import (
     BackendOption,
     OutputOption,
@@ -47,16 +54,14 @@ def dump(
 ) -> None:
     """Print a graph as built or as optimised, its kernels' loops, or their generated code."""
     model = sources.load(source)
-    if stage in (Stage.GRAPH, Stage.OPTIMIZED):
-        module = model.module()
-        if stage is Stage.OPTIMIZED:
-            module = optimize(
-                module, find_passes(passes, backend), composites_of(find_backend(backend))
-            )
-        text = FORMATTERS[form](module, is_terminal(output))
+    if stage is Stage.GRAPH:
+        text = FORMATTERS[form](model.module(), is_terminal(output))
+    elif stage is Stage.OPTIMIZED:
+        text = FORMATTERS[form](_optimized(model, passes, backend), is_terminal(output))
+    elif isinstance(chosen := find_backend(backend), DeviceBackend):
+        text = _format_kernels(chosen.kernels(_optimized(model, passes, backend)), stage)
     else:
-        kernels = model.compile(backend, find_passes(passes, backend)).kernels
-        text = _format_kernels(kernels, stage)
+        text = _format_kernels(model.compile(backend, find_passes(passes, backend)).kernels, stage)
     write_result(text, output, model.protected)
 
 
@@ -65,6 +70,11 @@ def format_text(module: Module, on_screen: bool) -> str:
 
 
 FORMATTERS: dict[Format, Callable[[Module, bool], str]] = {Format.TEXT: format_text}
+
+
+def _optimized(model: Model, passes: str, backend: str) -> Module:
+    composites = composites_of(find_backend(backend))
+    return optimize(model.module(), find_passes(passes, backend), composites)
 
 
 def _format_kernels(kernels: Sequence[KernelInfo], stage: Stage) -> str:

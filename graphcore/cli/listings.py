@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rich.table import Column
 
 from graphcore import plugins
-from graphcore.backend import DEFAULT_BACKEND, find_backend
+from graphcore.backend import DEFAULT_BACKEND, DeviceBackend, find_backend
 from graphcore.cli.streams import diverted_stdout, format_table, write_result
 from graphcore.ir.errors import GraphError
 from graphcore.passes import pipeline
@@ -29,7 +29,10 @@ def backends() -> None:
     """List the installed backends, each with its default passes or why it is unusable."""
 
     def describe(name: str) -> str:
-        names = ", ".join(each.name for each in pipeline(None, find_backend(name).passes))
+        backend = find_backend(name)
+        if isinstance(backend, DeviceBackend):
+            backend.check()
+        names = ", ".join(each.name for each in pipeline(None, backend.passes))
         status = "the default" if name == DEFAULT_BACKEND else "usable"
         return f"{status}; runs {names or 'no passes'}"
 

@@ -1,5 +1,6 @@
 """The benchmarks' machinery. Nothing here asserts a speed, or needs a peer other than NumPy."""
 
+import fnmatch
 import os
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 import typer
 
 from benchmarks import __main__ as command
-from benchmarks import contenders, scaling, timing
+from benchmarks import contenders, cuda, scaling, timing
 from benchmarks.machine import Limits
 from benchmarks.markdown import duration
 from benchmarks.race import Race, difference, run_race
@@ -149,6 +150,34 @@ def test_a_whole_run_prints_its_tables(capsys, monkeypatch):
     assert [line for line in lines if line.startswith("#")] == ["## Machine", "## Steady state"]
     [row] = [line.split("|") for line in lines if line.startswith("| matmul")]
     assert [row[1].strip(), row[3].strip()] == ["matmul-128", "numpy"]
+
+
+def test_on_a_device_the_result_is_kept_and_fetched_only_to_be_checked(monkeypatch):
+    monkeypatch.setenv(contenders.BACKEND_VARIABLE, "numpy")
+    monkeypatch.setenv(contenders.DEVICE_VARIABLE, "cpu")
+    ours = timing.set_up("matmul-128", "graphcore")
+    assert isinstance(timing._ready["matmul-128"](), contenders.Unfetched)
+    assert Race().check("numpy", timing.set_up("matmul-128", "numpy"), ours)
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "expected"),
+    [
+        ("softmax-large", {"graphcore": [1.25]}, "met: 80% of bandwidth, for 80%"),
+        ("softmax-large", {"graphcore": [2]}, "**missed**: 50% of bandwidth, for 80%"),
+        ("matmul-4096", {"graphcore": [4], "torch": [3]}, "met: 0.75 of torch's speed, for 0.7"),
+        ("mlp-small", {"graphcore": [4], "torch": [3]}, "**missed**: 0.75 of torch's speed, for 1"),
+        ("mlp-small", {"graphcore": [4]}, "not measured"),
+        ("softmax", {"graphcore": [4]}, ""),
+    ],
+)
+def test_a_gpu_time_is_judged_against_its_target(name, times, expected):
+    workload = cuda.WORKLOADS[name]
+    assert cuda.verdict(Limits(1, workload.traffic), workload, Race(times)) == expected
+
+
+def test_every_gpu_target_has_a_workload():
+    assert all(fnmatch.filter(cuda.WORKLOADS, pattern) for pattern in cuda.TARGETS)
 
 
 def test_an_unknown_workload_is_refused():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from graphcore.backends.numba import cache
+from graphcore.compilers import disk_cache
 
 SCRIPT = """
 import graphcore as gx
@@ -32,16 +32,16 @@ def test_a_new_process_compiles_only_what_is_missing_or_damaged(tmp_path):
 
 def test_an_entry_under_another_name_is_a_miss(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHCORE_CACHE_DIR", str(tmp_path))
-    cache.write("a", b"code")
-    assert cache.read("a") == b"code"
-    (cache.directory() / "a").rename(cache.directory() / "b")
-    assert cache.read("b") is None
+    disk_cache.write("a", b"code")
+    assert disk_cache.read("a") == b"code"
+    (disk_cache.directory() / "a").rename(disk_cache.directory() / "b")
+    assert disk_cache.read("b") is None
 
 
 def test_a_folder_that_cannot_be_made_gives_one_warning(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("GRAPHCORE_CACHE_DIR", str(tmp_path / "file"))
     with pytest.warns(RuntimeWarning, match="cannot be cached"):
-        cache.write("a", b"code")
-    cache.write("b", b"code")
-    assert cache.read("b") is None
+        disk_cache.write("a", b"code")
+    disk_cache.write("b", b"code")
+    assert disk_cache.read("b") is None

@@ -30,14 +30,26 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, payload: bytes) -> None:
-    """Readers see the whole entry or none of it, however many processes write it at once."""
+    _replace(key, _digest(key, payload) + payload)
+
+
+def show(name: str, text: str) -> None:
+    """Leaves `text` among the entries, for people and debuggers to read."""
+    with contextlib.suppress(OSError):
+        if (directory() / name).read_bytes() == text.encode():
+            return
+    _replace(name, text.encode())
+
+
+def _replace(name: str, content: bytes) -> None:
+    """Readers see the whole file or none of it, however many processes write it at once."""
     folder, partial = directory(), None
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, partial = tempfile.mkstemp(".partial", dir=folder)
         with os.fdopen(handle, "wb") as file:
-            file.write(_digest(key, payload) + payload)
-        os.replace(partial, folder / key)
+            file.write(content)
+        os.replace(partial, folder / name)
     except OSError as error:
         _warn_once(folder, error.strerror)
         with contextlib.suppress(OSError):

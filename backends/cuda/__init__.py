@@ -1,0 +1,24 @@
+"""The backend for NVIDIA GPUs: CUDA C, which NVRTC compiles and PyCUDA launches."""
+
+from graphcore.backend import KernelInfo
+from graphcore.backends.cuda import device
+from graphcore.backends.cuda.executable import DeviceProgram
+from graphcore.backends.cuda.layout import Generated
+from graphcore.compilers import pipeline
+from graphcore.ir import Module
+
+
+class CudaBackend:
+    """Fused kernels for the first GPU that CUDA shows. Variables stay on it between calls."""
+
+    composites = pipeline.COMPOSITES
+    passes = pipeline.PASSES
+
+    def check(self) -> None:
+        device.current()
+
+    def kernels(self, module: Module) -> list[KernelInfo]:
+        return Generated(module).kernels
+
+    def compile(self, module: Module, threads: int) -> DeviceProgram:
+        return DeviceProgram(device.current(), module, threads)

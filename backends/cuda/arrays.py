@@ -1,0 +1,59 @@
+"""`DeviceArray`: the value of a variable, a kept tensor or a constant, in the GPU's memory."""
+
+from __future__ import annotations
+
+import math
+
+from graphcore.backends.cuda.device import Device
+from graphcore.backends.cuda.memory import roomy
+from graphcore.ir.dtypes import Array, DType
+from graphcore.variables import Slot, aligned_empty
+
+
+class DeviceArray:
+    """C-ordered. Make one inside `Device.run`; its methods work anywhere."""
+
+    def __init__(
+        self, device: Device, shape: tuple[int, ...], dtype: DType, grows: bool = False
+    ) -> None:
+        """One that `grows` is of a series, whose members can reuse each other's memory."""
+        self._device, self.shape, self.dtype = device, shape, dtype
+        self._nbytes = math.prod(shape) * dtype.itemsize
+        self._block = device.allocate(roomy(self._nbytes) if grows else self._nbytes)
+        self.address = int(self._block.handle)
+
+    @classmethod
+    def of(cls, device: Device, array: Array) -> DeviceArray:
+        made = cls(device, array.shape, array.dtype)
+        device.upload(made.address, array)
+        return made
+
+    @classmethod
+    def in_slot(cls, device: Device, slot: Slot) -> DeviceArray:
+        """The slot's value, which is uploaded unless it is there already."""
+        if not isinstance(resident := slot.resident, cls):
+            slot.mirror(resident := cls.of(device, slot.array))
+        return resident
+
+    def download(self) -> Array:
+        device, array = self._device, aligned_empty(self.shape, self.dtype)
+
+        def fetch() -> None:
+            device.download(array, self.address)
+            device.stream.synchronize()
+
+        device.run(fetch)
+        return array
+
+    def copy(self) -> DeviceArray:
+        device = self._device
+
+        def duplicate() -> DeviceArray:
+            twin = DeviceArray(device, self.shape, self.dtype)
+            if self._nbytes:
+                device.cuda.memcpy_dtod_async(
+                    twin.address, self.address, self._nbytes, device.stream
+                )
+            return twin
+
+        return device.run(duplicate)

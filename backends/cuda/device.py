@@ -1,0 +1,253 @@
+"""The GPU as PyCUDA shows it: its primary context, one stream, its memory and loaded modules.
+
+All work goes through the one stream, so a value may be used, and memory reused, as soon as the
+work before it is queued.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphcore.backends.cuda import nvrtc
+from graphcore.backends.cuda.interrupts import uninterrupted
+from graphcore.backends.cuda.memory import Block, Pool
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import BackendError
+
+Result = TypeVar("Result")
+
+_NON_BLOCKING = 1
+"""The stream does not wait for what other libraries put on the default one."""
+
+_MAX_BYTES = 1 << 62
+"""No GPU has as much, and PyCUDA cannot pass on a size of over 64 bits."""
+
+_FORKED = (
+    "CUDA does not survive a fork, and this process was forked after it was used. Start processes "
+    "with multiprocessing.get_context('spawn'), or fork before compiling for cuda"
+)
+_USE_CPU = "or compile with backend='numba' to run on the CPU"
+
+_opening = threading.Lock()
+_opener: int | None = None
+"""The process that has opened the GPU, or is doing so."""
+_device: Device | None = None
+
+
+class OutOfMemoryError(BackendError, MemoryError):
+    """The driver cannot allocate what a call needs."""
+
+
+def current() -> Device:
+    """The GPU, opened at first use. If there is none to use, the error says what to do."""
+    global _device, _opener
+    if _opener not in (None, os.getpid()):
+        raise BackendError(_FORKED)
+    if _device is None:
+        cuda, _opener = _driver(), os.getpid()
+        with _opening:
+            try:
+                _device = _device or _open(cuda)
+            finally:
+                _opener = os.getpid() if _device else None
+    _device.check()
+    return _device
+
+
+class Device:
+    """Its methods need the context, so they are for the functions that `run` runs."""
+
+    def __init__(self, cuda: Any, gpu: Any, architecture: str) -> None:
+        # PyCUDA's destructors call the driver, and abort if that fails, as it does after a fork or
+        # a fault. So this object holds all of PyCUDA's, and is never destroyed, even at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        self.cuda, self.architecture = cuda, architecture
+        self._context = gpu.retain_primary_context()
+        self._fault: str | None = None
+        self._memory = Pool(cuda.mem_alloc, lambda allocation: allocation.free())
+        self._pinned = Pool(
+            lambda nbytes: cuda.pagelocked_empty(nbytes, np.uint8), lambda array: array.base.free()
+        )
+        self._loading, self._timing = threading.Lock(), threading.Lock()
+        self._modules: dict[str, Any] = {}
+        self._events: list[Any] = []
+        self.stream: Any = None
+        self.stream = self.run(cuda.Stream, _NON_BLOCKING)
+
+    def check(self) -> None:
+        if _opener != os.getpid():
+            raise BackendError(_FORKED)
+        if self._fault:
+            raise self._lost()
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs `function` in the context, with the driver's errors turned into ours.
+
+        Ctrl-C waits: it could leave a step half made, or the context pushed, which aborts at exit.
+        """
+        self.check()
+        try:
+            return uninterrupted(partial(self._in_context, function, arguments))
+        except self.cuda.Error as error:
+            if self._fault:
+                raise self._lost() from error
+            raise BackendError(
+                " ".join([f"CUDA refused a call ({error}).", *getattr(error, "__notes__", ())])
+                + f" Check the GPU with nvidia-smi and try again, {_USE_CPU}"
+            ) from error
+
+    def allocate(self, nbytes: int) -> Block:
+        """Device memory, whose address is `int(block.handle)`."""
+        try:
+            return self._take(self._memory, min(nbytes, _MAX_BYTES))
+        except self.cuda.MemoryError:
+            free, total = self.cuda.mem_get_info()
+            raise OutOfMemoryError(
+                f"the GPU is out of memory: {nbytes:,} more bytes are needed, and {free:,} of its "
+                f"{total:,} are free. Use smaller sizes, or delete programs and graphs that are "
+                "no longer needed; `program.scratch_bytes` tells what a call takes"
+            ) from None
+
+    def pin(self, nbytes: int) -> Block:
+        """Page-locked host memory, as an array of bytes in `block.handle`."""
+        try:
+            return self._take(self._pinned, nbytes)
+        except self.cuda.MemoryError:
+            raise OutOfMemoryError(
+                f"the host cannot lock {nbytes:,} more bytes for the GPU; free some of its memory"
+            ) from None
+
+    def release(self) -> None:
+        """Gives the driver back the memory that is kept for reuse."""
+        self._memory.release()
+        self._pinned.release()
+
+    def upload(self, address: int, array: Array) -> None:
+        """Queues a copy of a C-ordered array."""
+        if array.size:
+            self.cuda.memcpy_htod_async(address, _bytes(array), self.stream)
+
+    def download(self, array: Array, address: int) -> None:
+        """Queues a copy into a C-ordered array."""
+        if array.size:
+            self.cuda.memcpy_dtoh_async(_bytes(array), address, self.stream)
+
+    def has_loaded(self, source: str) -> bool:
+        return source in self._modules
+
+    def load(self, source: str, cubin: bytes) -> None:
+        """A module is loaded once, and serves every program that has its source."""
+        with self._loading:
+            if source not in self._modules:
+                self._modules[source] = self.cuda.module_from_buffer(cubin)
+
+    def launcher(self, source: str, name: str, formats: str) -> Callable[..., None]:
+        """Queues a function of a loaded module, given the grid, block, stream and arguments."""
+        function = self._modules[source].get_function(name).prepare(formats)
+        launch: Callable[..., None] = function.prepared_async_call
+        return launch
+
+    @contextlib.contextmanager
+    def events(self, count: int) -> Iterator[list[Any]]:
+        """Lends events to one thread at a time."""
+        with self._timing:
+            while len(self._events) < count:
+                self._events.append(self.cuda.Event())
+            yield self._events[:count]
+
+    def _take(self, pool: Pool, nbytes: int) -> Block:
+        with contextlib.suppress(self.cuda.MemoryError):
+            return pool.take(nbytes)
+        pool.release()
+        return pool.take(nbytes)
+
+    def _in_context(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        self._context.push()
+        try:
+            result = function(*arguments)
+            self._memory.trim()
+            self._pinned.trim()
+            return result
+        except BaseException:
+            self._drain()
+            raise
+        finally:
+            self._pop()
+
+    def _drain(self) -> None:
+        """Waits, as queued work may use arrays that are about to go. Only a fault makes it fail."""
+        try:
+            if self.stream:
+                self.stream.synchronize()
+        except self.cuda.Error as error:
+            self._fault = self._fault or str(error)
+
+    def _pop(self) -> None:
+        try:
+            self.cuda.Context.pop()
+        except self.cuda.Error as error:
+            self._fault = self._fault or str(error)
+            # PyCUDA takes a detached context off a thread's stack when it next looks there.
+            with contextlib.suppress(self.cuda.Error):
+                self._context.detach()
+            self.cuda.Context.get_current()
+
+    def _lost(self) -> BackendError:
+        return BackendError(
+            f"the GPU failed ({self._fault}), and CUDA cannot be used again in this process. "
+            "Restart it, and load the variables from a checkpoint. If it fails again, run it "
+            "under compute-sanitizer to find the kernel at fault"
+        )
+
+
+def _bytes(array: Array) -> Array:
+    """Python's buffers have no format for bfloat16."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def _driver() -> Any:
+    try:
+        return importlib.import_module("pycuda.driver")
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError):
+            raise BackendError(f"the cuda backend needs PyCUDA; {nvrtc.INSTALL}") from None
+        raise BackendError(
+            f"PyCUDA cannot load NVIDIA's driver ({error}); install the driver, {_USE_CPU}"
+        ) from None
+
+
+def _open(cuda: Any) -> Device:
+    try:
+        cuda.init()
+        gpu = cuda.Device(0)
+        architecture = "sm_{}{}".format(*gpu.compute_capability())
+        _check_versions(architecture, cuda.get_driver_version() // 1000)
+        return Device(cuda, gpu, architecture)
+    except cuda.Error as error:
+        raise BackendError(
+            f"CUDA finds no GPU to use ({str(error) or 'the driver gives no reason'}); check that "
+            f"nvidia-smi lists one and that CUDA_VISIBLE_DEVICES does not hide it, {_USE_CPU}"
+        ) from None
+
+
+def _check_versions(architecture: str, driver: int) -> None:
+    major, minor = nvrtc.version()
+    if driver < major:
+        raise BackendError(
+            f"NVIDIA's driver is for CUDA {driver}, and cannot load what NVRTC {major}.{minor} "
+            f"compiles; upgrade the driver, {_USE_CPU}"
+        )
+    if architecture not in (known := nvrtc.architectures()):
+        raise BackendError(
+            f"the GPU is {architecture}, but NVRTC {major}.{minor} compiles for {known[0]} to "
+            f"{known[-1]}; choose another with CUDA_VISIBLE_DEVICES, {_USE_CPU}"
+        )

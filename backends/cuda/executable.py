@@ -1,0 +1,221 @@
+"""A module loaded on the GPU. A call queues its copies and launches, and then waits once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphcore import keeping
+from graphcore.backend import Runner, Timer
+from graphcore.backends.cuda import nvrtc
+from graphcore.backends.cuda.arrays import DeviceArray
+from graphcore.backends.cuda.codegen.generator import THREADS
+from graphcore.backends.cuda.device import Device
+from graphcore.backends.cuda.layout import Generated, Layout, Step
+from graphcore.backends.cuda.memory import Block, roomy
+from graphcore.compilers.kernels.failures import error_at
+from graphcore.ir import Module
+from graphcore.ir.dtypes import Array
+from graphcore.ir.spec import resolve_shape
+from graphcore.variables import Slot, replace_all
+
+MAX_BINDINGS = 4
+"""For how many sets of addresses the launches stay ready. A resized variable alternates two."""
+
+_HALF_UPDATED = "The call had begun to update its variables, so load them from a checkpoint."
+
+Launches: TypeAlias = list[tuple[int, Callable[[], None]]]
+"""Each has the number of its kernel."""
+
+
+class Lane(NamedTuple):
+    """The memory of one call at a time."""
+
+    arena: Block
+    staging: Block
+
+
+class DeviceProgram:
+    def __init__(self, device: Device, module: Module, threads: int) -> None:
+        self.device, self.generated = device, Generated(module)
+        self.kernels = self.generated.kernels
+        plan, unread = self.generated.schedule, keeping.unread(module)
+        self.unread = {at for at, node in enumerate(module.variables) if node in unread}
+        """The variables whose old values are not needed on the device."""
+        place = {buffer: at for at, buffer in enumerate(plan.variables)}
+        self.first_writers: dict[int, int] = {}
+        """For each variable that is written in place, the first kernel that does so."""
+        for at, kernel in enumerate(plan.kernels):
+            for home in place.keys() & {plan.homes[buffer] for buffer in kernel.written}:
+                self.first_writers.setdefault(place[home], at)
+        self.lanes: list[Lane] = []
+
+        sources = dict.fromkeys(self.generated.sources)
+        missing = [source for source in sources if not device.has_loaded(source)]
+        with ThreadPoolExecutor(threads) as pool:
+            cubins = list(pool.map(partial(nvrtc.cubin, architecture=device.architecture), missing))
+        self.constants = device.run(self._load, zip(missing, cubins, strict=True))
+
+    def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
+        return Layout(self.generated, sizes).scratch_bytes
+
+    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
+        return partial(self.device.run, self._call(sizes).run)
+
+    def timer(self, sizes: Mapping[str, int], /) -> Timer:
+        return partial(self.device.run, self._call(sizes).time)
+
+    def _call(self, sizes: Mapping[str, int]) -> Call:
+        call: Call = self.device.run(Call, self, Layout(self.generated, sizes))
+        return call
+
+    def _load(self, modules: Iterable[tuple[str, bytes]]) -> list[DeviceArray]:
+        for source, cubin in modules:
+            self.device.load(source, cubin)
+        arrays = self.generated.schedule.constants.values()
+        constants = [DeviceArray.of(self.device, array) for array in arrays]
+        self.device.stream.synchronize()
+        return constants
+
+
+class Call:
+    """A program's call at some sizes. Threads may share it."""
+
+    def __init__(self, program: DeviceProgram, layout: Layout) -> None:
+        self._program, self._layout, self._device = program, layout, program.device
+        generated = program.generated
+        self._plan = plan = generated.schedule
+        specs = {at: plan.variables[at].spec for at in program.unread - set(plan.resized)}
+        self._unread = {
+            at: (resolve_shape(x.shape, layout.sizes), x.dtype) for at, x in specs.items()
+        }
+        self._replacements = [
+            (resolve_shape(spec.shape, layout.sizes), spec.dtype)
+            for spec in map(plan.outputs.__getitem__, generated.replacements)
+        ]
+        self._written = [*{*program.first_writers, *self._unread}]
+        steps = [(step, self._launcher(step)) for step in layout.steps]
+        self._launches = lru_cache(MAX_BINDINGS)(partial(_bound, steps, self._device.stream))
+
+    def run(
+        self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
+    ) -> list[Array]:
+        """All memory is found before the first launch, so running out of it changes nothing."""
+        device, layout = self._device, self._layout
+        outputs = [np.empty(port.shape, port.dtype) for port in layout.outputs]
+        values = [self._value(at, slot) for at, slot in enumerate(slots)]
+        replacements = [DeviceArray(device, *each, grows=True) for each in self._replacements]
+        lane = self._lane()
+        arena, staging = int(lane.arena.handle), lane.staging.handle
+        apart = *self._program.constants, *values, *replacements
+        launches = self._launches(arena, *[array.address if array else 0 for array in apart])
+
+        self._send(inputs, arena, staging)
+        reached = -1
+        try:
+            for kernel, launch in _marked(launches, events, device.stream) if events else launches:
+                launch()
+                reached = kernel
+            self._receive(outputs, arena, staging)
+        except BaseException as error:
+            self._abandon(slots, reached, error)
+            raise
+        number, word = layout.status.view(staging).tolist()
+        self._program.lanes.append(lane)
+        if number:
+            raise error_at(self._program.generated.failures[number - 1], word, layout.sizes)
+        for at in self._written:
+            if value := values[at]:
+                slots[at].written_on_device(value)
+        for at, value in zip(self._plan.resized, replacements, strict=True):
+            slots[at].written_on_device(value)
+        return outputs
+
+    def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+        """Each kernel's seconds on the GPU, which include any wait for Python to launch it."""
+        with self._device.events(len(self._plan.kernels) + 1) as events:
+            self.run(inputs, slots, events)
+            return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
+
+    def _launcher(self, step: Step) -> Callable[..., None]:
+        formats = "P" * len(step.pointers) + "q" * len(step.numbers)
+        source = self._program.generated.sources[step.kernel]
+        return self._device.launcher(source, step.function, formats)
+
+    def _value(self, at: int, slot: Slot) -> DeviceArray | None:
+        """A variable's memory. An unread one needs no upload, and if it is replaced, no memory."""
+        if at not in self._program.unread or slot.resident:
+            return DeviceArray.in_slot(self._device, slot)
+        return DeviceArray(self._device, *self._unread[at]) if at in self._unread else None
+
+    def _lane(self) -> Lane:
+        device, layout = self._device, self._layout
+        try:
+            arena, staging = self._program.lanes.pop()
+        except IndexError:
+            return Lane(device.allocate(layout.arena_bytes), device.pin(layout.staged_bytes))
+        if arena.nbytes < layout.arena_bytes:
+            del arena  # The GPU may not have room for both.
+            try:
+                arena = device.allocate(roomy(layout.arena_bytes))
+            except MemoryError:
+                arena = device.allocate(layout.arena_bytes)
+        if staging.nbytes < layout.staged_bytes:
+            staging = device.pin(roomy(layout.staged_bytes))
+        return Lane(arena, staging)
+
+    def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:
+        for port, array in zip(self._layout.inputs, inputs, strict=True):
+            if port.staged:
+                port.view(staging)[...] = array
+            else:
+                self._device.upload(arena + port.offset, array)
+        status = self._layout.status.view(staging)
+        status.fill(0)
+        self._device.upload(arena, staging[: self._layout.status.offset + status.nbytes])
+
+    def _receive(self, outputs: Sequence[Array], arena: int, staging: Array) -> None:
+        device, layout = self._device, self._layout
+        start = layout.status.offset
+        device.download(staging[start : layout.staged_bytes], arena + start)
+        for port, array in zip(layout.outputs, outputs, strict=True):
+            if not port.staged:
+                device.download(array, arena + port.offset)
+        device.stream.synchronize()
+        for port, array in zip(layout.outputs, outputs, strict=True):
+            if port.staged:
+                array[...] = port.view(staging)
+
+    def _abandon(self, slots: Sequence[Slot], reached: int, error: BaseException) -> None:
+        """After the driver fails, a variable that was written goes back to its copy on the host."""
+        touched = [slots[at] for at, by in self._program.first_writers.items() if by <= reached]
+        saved = [slot for slot in touched if slot.on_host]
+        replace_all(saved, [slot.array for slot in saved])
+        for slot in touched:
+            if slot.resident:
+                slot.written_on_device(slot.resident)
+        if len(saved) < len(touched):
+            error.add_note(_HALF_UPDATED)
+
+
+def _bound(steps: Sequence[tuple[Step, Callable[..., None]]], stream: Any, *bases: int) -> Launches:
+    launches: Launches = []
+    for step, launch in steps:
+        # An offset can be negative where a kernel guards its accesses.
+        pointers = [(bases[base] + offset) % (1 << 64) for base, offset in step.pointers]
+        grid, block = (step.blocks, 1, 1), (THREADS, 1, 1)
+        launches.append(
+            (step.kernel, partial(launch, grid, block, stream, *pointers, *step.numbers))
+        )
+    return launches
+
+
+def _marked(launches: Launches, events: Sequence[Any], stream: Any) -> Launches:
+    """`launches`, with an event recorded before each kernel and after the last."""
+    marks: Launches = [(at - 1, partial(event.record, stream)) for at, event in enumerate(events)]
+    return sorted([*launches, *marks], key=lambda each: each[0])

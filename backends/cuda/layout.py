@@ -1,0 +1,135 @@
+"""Generates a module's kernels, and lays out a call of them at some sizes. It needs no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcore.backend import KernelInfo
+from graphcore.backends.cuda.codegen import GPU, generate
+from graphcore.compilers import memory_plan
+from graphcore.compilers.kernels.failures import SizeLimit
+from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.schedule import schedule
+from graphcore.compilers.kernels.text import format_kernel
+from graphcore.ir import Module, TensorSpec, dims
+from graphcore.ir.dtypes import INT64, Array, DType
+from graphcore.ir.spec import resolve_shape
+
+MAX_STAGED = 256 << 10
+"""Inputs and outputs up to this size share one copy each way, through page-locked memory. Larger
+ones go by themselves: the driver then overlaps its own staging with the transfer."""
+
+ARENA = 0
+"""The number of the base address that is the arena's. Those of `Generated.apart` follow."""
+
+
+class Generated:
+    """A module's kernels in CUDA C, for all sizes."""
+
+    def __init__(self, module: Module) -> None:
+        self.schedule = plan = schedule(module, GPU)
+        self.limit = SizeLimit(module)
+        self.lifetimes = memory_plan.lifetimes(plan)
+        texts = list(map(format_kernel, plan.kernels))
+        alike = dict(zip(texts, plan.kernels, strict=True))
+        codes = {text: generate(kernel) for text, kernel in alike.items()}
+        self.codes = [codes[text] for text in texts]
+        self.sources = list(map(cache(lambda code: code.source), self.codes))
+        self.kernels = [
+            KernelInfo(kernel.ops, partial(str, text), partial(str, codes[text].functions))
+            for kernel, text in zip(plan.kernels, texts, strict=True)
+        ]
+        self.failures = [node for kernel in plan.kernels for node in kernel.failures]
+        """The checks, which are numbered from 1."""
+        outputs = list(plan.outputs)
+        self.returned = outputs[: len(module.outputs)]
+        self.replacements = outputs[len(module.outputs) :]
+        """The next values of the variables that may change shape."""
+        self.apart = [*plan.constants, *plan.variables, *self.replacements]
+        """The buffers that outlast a call, and so are not in the arena."""
+
+
+class Port(NamedTuple):
+    """An array that a call copies to the arena or from it."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+    staged: bool
+
+    def view(self, staging: Array) -> Array:
+        return np.ndarray(self.shape, self.dtype, staging, self.offset)
+
+
+class Step(NamedTuple):
+    """One launch."""
+
+    kernel: int
+    function: str
+    blocks: int
+    pointers: list[tuple[int, int]]
+    """The number of a base address, and an offset from it."""
+    numbers: tuple[int, ...]
+
+
+class Layout:
+    """The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
+
+    The staging memory mirrors its start. So the copy in also clears the status, and the copy out
+    also reads it.
+    """
+
+    def __init__(self, generated: Generated, sizes: Mapping[str, int]) -> None:
+        generated.limit.check(sizes)
+        self.sizes, plan = sizes, generated.schedule
+        works = list(map(cache(lambda code: code.work(sizes)), generated.codes))
+        scratch = memory_plan.plan_scratch(
+            generated.lifetimes, [work.workspace for work in works], sizes
+        )
+        self.scratch_bytes = scratch.nbytes
+
+        status = Buffer(TensorSpec((2,), INT64))
+        specs = {buffer: buffer.spec for buffer in (*plan.inputs, status)}
+        specs |= {buffer: plan.outputs[buffer] for buffer in generated.returned}
+        self.arena_bytes = 0
+        ports = self._place(specs.items(), staged=True)
+        self.staged_bytes = self.arena_bytes
+        ports |= self._place(specs.items(), staged=False)
+        self.inputs = [ports[buffer] for buffer in plan.inputs]
+        self.outputs = [ports[buffer] for buffer in generated.returned]
+        self.status = ports[status]
+        start, self.arena_bytes = self.arena_bytes, self.arena_bytes + scratch.nbytes
+
+        places = {buffer: (ARENA, port.offset) for buffer, port in ports.items()}
+        places |= {buffer: (ARENA, start + offset) for buffer, offset in scratch.buffers.items()}
+        places |= {buffer: (at, 0) for at, buffer in enumerate(generated.apart, ARENA + 1)}
+        self.steps: list[Step] = []
+        failure = 1
+        for at, (kernel, work) in enumerate(zip(plan.kernels, works, strict=True)):
+            pointers = [places[status], (ARENA, start + scratch.workspaces[at])]
+            for buffer, shift in kernel.arguments.items():
+                base, offset = places[plan.homes[buffer]]
+                pointers.append((base, offset + shift * buffer.spec.dtype.itemsize))
+            numbers = failure, *(sizes[symbol.name] for symbol in kernel.symbols)
+            self.steps += [
+                Step(at, each.function, int(each.blocks), pointers, (*numbers, *each.settings))
+                for each in work.launches
+            ]
+            failure += len(kernel.failures)
+
+    def _place(
+        self, specs: Iterable[tuple[Buffer, TensorSpec]], staged: bool
+    ) -> dict[Buffer, Port]:
+        """Adds the small ones, or else the large ones, to the end of the arena."""
+        ports = {}
+        for buffer, spec in specs:
+            nbytes = dims.evaluate(spec.nbytes, self.sizes)
+            if (nbytes <= MAX_STAGED) == staged:
+                shape = resolve_shape(spec.shape, self.sizes)
+                ports[buffer] = Port(self.arena_bytes, shape, spec.dtype, staged)
+                self.arena_bytes += memory_plan.aligned(nbytes)
+        return ports

@@ -1,0 +1,71 @@
+"""Compiles CUDA C to cubins with NVRTC, which needs no GPU or driver, through the disk cache."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+from functools import cache
+from typing import Any
+
+from graphcore.compilers import disk_cache
+from graphcore.ir.errors import BackendError
+
+OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
+"""The second is for lambdas. With the third, a multiply and an add round twice, as on the CPU."""
+
+INSTALL = "in graphcore's folder, run `pip install '.[cuda]'`"
+
+
+def version() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
+def architectures() -> list[str]:
+    """Those that it compiles for, oldest first."""
+    return [f"sm_{number}" for number in _library().nvrtcGetSupportedArchs()[1]]
+
+
+def cubin(source: str, architecture: str) -> bytes:
+    """`source`, compiled now or earlier. It is left beside the cache's entry, as `KEY.cu`."""
+    described = [source, architecture, *OPTIONS, str(version())]
+    key = hashlib.sha256("\0".join(described).encode()).hexdigest()[:40]
+    disk_cache.show(f"{key}.cu", source)
+    if (binary := disk_cache.read(key)) is None:
+        # The symbol leads a debugger from a loaded module to its source.
+        binary, _ = compiled(f"{source}\n__device__ char graphcore_source_{key};\n", architecture)
+        disk_cache.write(key, binary)
+    return binary
+
+
+def compiled(source: str, architecture: str, *options: str) -> tuple[bytes, str]:
+    """The cubin, and what the compiler printed."""
+    nvrtc = _library()
+    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *OPTIONS, *options)]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        [status] = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        printed = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        log = printed.rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise BackendError(f"NVRTC cannot compile a kernel for {architecture}:\n{log}")
+        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetched(program: Any, get_size: Any, get: Any) -> bytes:
+    content = bytearray(get_size(program)[1])
+    get(program, content)
+    return bytes(content)
+
+
+@cache
+def _library() -> Any:
+    try:
+        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+        nvrtc.nvrtcVersion()  # The first call loads the shared library.
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise BackendError(f"the cuda backend needs NVRTC ({reason}); {INSTALL}") from None
+    return nvrtc
