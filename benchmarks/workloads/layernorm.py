@@ -13,7 +13,9 @@ EPS = 1e-5
 
 
 def _graphcore(gx: Any, x: Any, weight: Any, bias: Any) -> Any:
-    return gx.nn.layer_norm(x, weight, bias, EPS)
+    from graphcore import nn
+
+    return nn.layer_norm(x, weight, bias, EPS)
 
 
 def _torch(torch: Any, x: Any, weight: Any, bias: Any) -> Any:
