@@ -10,16 +10,12 @@ import numpy as np
 
 from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.backends.numba import jit, runtime, scalar_calls
-from graphcore.backends.numba.attention import Attention
-from graphcore.backends.numba.generator import Generator, emit_kernel
+from graphcore.backends.numba.generator import emit_kernel
 from graphcore.backends.numba.layout import Code, Layout
-from graphcore.backends.numba.matmul import Matmul
-from graphcore.backends.numba.nest import Nest
+from graphcore.backends.numba.selection import generator_for
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
 from graphcore.compilers import memory_plan
-from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.contraction import as_contraction
 from graphcore.compilers.kernels.failures import SizeLimit, error_at
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import schedule
@@ -49,7 +45,7 @@ class NativeProgram:
             users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
             links = [scalar_calls.compiled(node).library for node in users]
             if (text, *links) not in shared:
-                generator = _generator(kernel)
+                generator = generator_for(kernel, host())
                 emit = partial(emit_kernel, generator)
                 shared[text, *links] = Code(generator, jit.address_of(text, emit, links))
             self._codes.append(shared[text, *links])
@@ -142,13 +138,6 @@ def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots:
             replace_all(slots, values)
         raise
     return failed
-
-
-def _generator(kernel: Kernel) -> Generator:
-    if isinstance(statement := kernel.body[0], ir.Attention):
-        return Attention(kernel, statement, host())
-    product = as_contraction(kernel)
-    return Matmul(kernel, product, host()) if product else Nest(kernel, host())
 
 
 def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:

@@ -40,8 +40,11 @@ class Contraction:
         return dtypes.compute_dtype(self.fold.dtype)
 
 
-def as_contraction(kernel: ir.Kernel) -> Contraction | None:
-    """The columns are on the side along which the result is stored."""
+def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | None:
+    """The columns are on the side along which the result is stored.
+
+    With `vectors`, one side may be a vector. There are then no rows.
+    """
     match kernel.body:
         case [ir.Loop(axes, [ir.Fold(operands=[left, right]) as fold], ()), *rest]:
             epilogue = [each for each in rest if isinstance(each, ir.Store | ir.Check)]
@@ -51,9 +54,9 @@ def as_contraction(kernel: ir.Kernel) -> Contraction | None:
         return None
     rows = [axis for axis in kernel.rows if axis in left.varies - right.varies]
     columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
-    if not rows or not columns or len(epilogue) < len(rest):
+    if not (any if vectors else all)([rows, columns]) or len(epilogue) < len(rest):
         return None
-    if any(ir.stride(kernel.stores[0].index, axis) == 1 for axis in rows):
+    if not columns or (rows and any(ir.stride(kernel.stores[0].index, a) == 1 for a in rows)):
         left, right, rows, columns = right, left, columns, rows
     batch = [axis for axis in kernel.rows if axis not in rows + columns]
     cut = len(axes)

@@ -1,0 +1,66 @@
+"""Chooses a kernel's code generator. Where that depends on its dims, the kernel gets each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from graphcore.backends.numba.attention import Attention
+from graphcore.backends.numba.dots import Dots, streamed
+from graphcore.backends.numba.generator import Frame, Generator, Work
+from graphcore.backends.numba.matmul import Matmul
+from graphcore.backends.numba.nest import Nest
+from graphcore.backends.numba.target import Target
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import as_contraction, extent
+from graphcore.ir import Size, dims
+
+MAX_DOT_ROWS = 48
+"""With more rows, packing the matrix costs less than combining the lanes of every sum."""
+
+
+def generator_for(kernel: ir.Kernel, target: Target) -> Generator:
+    if isinstance(statement := kernel.body[0], ir.Attention):
+        return Attention(kernel, statement, target)
+    if (product := as_contraction(kernel)) is None:
+        product = as_contraction(kernel, vectors=True)
+        return (
+            Dots(kernel, product, target, single=True)
+            if product and streamed(product)
+            else Nest(kernel, target)
+        )
+    general = Matmul(kernel, product, target)
+    if not streamed(product):
+        return general
+    few = [
+        (1, Dots(kernel, product, target, single=True)),
+        (MAX_DOT_ROWS, Dots(kernel, product, target, single=False)),
+    ]
+    variants = Variants(extent(product.rows), few, general)
+    return (
+        variants
+        if dims.symbols([extent(product.rows)])
+        else variants.generators[variants.chosen({})]
+    )
+
+
+class Variants:
+    """Runs the first generator whose limit `size` is within, or else the general one."""
+
+    def __init__(self, size: Size, limited: Sequence[tuple[int, Generator]], general: Generator):
+        self.kernel, self._size = general.kernel, size
+        self._limits = [limit for limit, _ in limited]
+        self.generators = [*(generator for _, generator in limited), general]
+
+    def chosen(self, sizes: Mapping[str, int]) -> int:
+        return sum(dims.evaluate(self._size, sizes) > limit for limit in self._limits)
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        work = self.generators[chosen := self.chosen(sizes)].work(sizes, threads)
+        return work._replace(settings=(chosen, *work.settings))
+
+    def emit(self, frame: Frame, /) -> None:
+        for at, generator in enumerate(self.generators):
+            with frame.scope.f.when(frame.settings[0].equals(at)):
+                generator.emit(
+                    frame._replace(scope=frame.scope.bound([], []), settings=frame.settings + 1)
+                )
