@@ -1,145 +1,76 @@
-"""A compiled module: for each set of sizes, a table of kernels that one native call runs."""
+"""A compiled module: the kernels of a call, and those that run only when the weights change."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
-import numpy as np
-
-from graphcore.backend import KernelInfo, Runner, Timer
-from graphcore.backends.numba import jit, runtime, scalar_calls
-from graphcore.backends.numba.generator import emit_kernel
-from graphcore.backends.numba.layout import Code, Layout
-from graphcore.backends.numba.selection import generator_for
-from graphcore.backends.numba.target import host
-from graphcore.backends.numba.values import BYTE
-from graphcore.compilers import memory_plan
-from graphcore.compilers.kernels.failures import SizeLimit, error_at
-from graphcore.compilers.kernels.ir import Kernel
+from graphcore.backend import Runner, Timer
+from graphcore.backends.numba.prepacking import prepack
+from graphcore.backends.numba.segment import Segment
+from graphcore.compilers.kernels.failures import SizeLimit
+from graphcore.compilers.kernels.hoisting import hoist
+from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import schedule
-from graphcore.compilers.kernels.text import format_kernel
-from graphcore.ir import Module, dims, ops
-from graphcore.ir.dtypes import INT64, Array
-from graphcore.ir.errors import GraphError
+from graphcore.ir import Module
+from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import resolve_shape
-from graphcore.variables import Slot, aligned_empty, replace_all
+from graphcore.variables import Slot, aligned_empty
 
-MIN_ALIGNED_OUTPUT = 1 << 16
-"""From this many bytes, aligned stores repay the time that aligning an output takes."""
+Result = TypeVar("Result")
+
+_prepared: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+"""Weights in their prepared form, for as long as any program uses them."""
 
 
 class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
-        self._schedule = schedule(module)
-        self._threads = threads
         self._limit = SizeLimit(module)
-        self._lifetimes = memory_plan.lifetimes(self._schedule)
-        self._arenas: list[Array] = []
-        self._codes: list[Code] = []
-        self.kernels: list[KernelInfo] = []
-        shared: dict[tuple[object, ...], Code] = {}
-        for kernel in self._schedule.kernels:
-            text = format_kernel(kernel)
-            users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
-            links = [scalar_calls.compiled(node).library for node in users]
-            if (text, *links) not in shared:
-                generator = generator_for(kernel, host())
-                emit = partial(emit_kernel, generator)
-                shared[text, *links] = Code(generator, jit.address_of(text, emit, links))
-            self._codes.append(shared[text, *links])
-            source = partial(jit.source_of, text, partial(emit_kernel, self._codes[-1].generator))
-            self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
-        self._drive = runtime.native_driver()
+        plan = schedule(module)
+        names: dict[Buffer, Hashable] = dict(zip(plan.variables, module.variables, strict=True))
+        names |= {buffer: id(array) for buffer, array in plan.constants.items()}
+        prologue, main, lasting, self._sources = hoist(plan, names, prepack)
+        constants = plan.constants | {b: _prepared_array(b, key) for b, key in lasting.items()}
+        self.main = Segment(replace(main, constants=constants), threads)
+        self.prologue = Segment(replace(prologue, constants=constants), threads)
+        self.kernels = self.main.kernels
+        self._versions: list[Hashable] | None = None
+        self._lock = threading.Lock()
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
-        return self._layout(sizes).scratch_bytes
+        self._limit.check(sizes)
+        return self.main.planner.layout(sizes).scratch_bytes
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        layout, makers = self._layout(sizes), self._output_makers(sizes)
-        table = layout.table(range(len(self._codes)))
-        threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
-        arenas, drive, resized = self._arenas, self._drive, self._schedule.resized
-
-        def run(
-            inputs: Sequence[Array], slots: Sequence[Slot], table: Array = table
-        ) -> list[Array]:
-            outputs = [make() for make in makers]
-            try:
-                arena = arenas.pop()
-            except IndexError:
-                arena = aligned_empty((nbytes,), BYTE)
-            if len(arena) < nbytes:
-                arena = aligned_empty((max(nbytes, 2 * len(arena)),), BYTE)
-            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
-            pool = threads and runtime.pool(threads)
-            if resized:
-                replaced = [slots[at] for at in resized]
-                failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
-                del outputs[-len(resized) :]
-            else:
-                failed = drive(start, arrays, pool)
-            if failed:
-                raise _failure(self._schedule.kernels[failed - 1], arena, sizes)
-            arenas.append(arena)
-            return outputs
-
-        start = runtime.address(table)
-        return run
+        self._limit.check(sizes)
+        return self._after_prologue(self.main.runner(sizes))
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
-        """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
-        layout = self._layout(sizes)
-        tables = [layout.table([]), *(layout.table([at]) for at in range(len(self._codes)))]
-        arena = aligned_empty((layout.arena_bytes,), BYTE)
-        outputs = [make() for make in self._output_makers(sizes)]
-
-        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
-            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
-            pool = runtime.pool(layout.threads) if layout.threads > 1 else 0
-            starts, seconds = list(map(runtime.address, tables)), list[float]()
-            self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
-            for at, start in enumerate(starts, -1):
-                began = time.perf_counter()
-                failed = self._drive(start, arrays, pool)
-                seconds.append(time.perf_counter() - began)
-                if failed:
-                    raise _failure(self._schedule.kernels[at], arena, sizes)
-            return [max(each - seconds[0], 0) for each in seconds[1:]]
-
-        return run
-
-    def _layout(self, sizes: Mapping[str, int]) -> Layout:
         self._limit.check(sizes)
-        return Layout(self._schedule, self._lifetimes, self._codes, sizes, self._threads)
+        return self._after_prologue(self.main.timer(sizes))
 
-    def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
-        makers: list[Callable[[], Array]] = []
-        for spec in self._schedule.outputs.values():
-            large = dims.evaluate(spec.nbytes, sizes) >= MIN_ALIGNED_OUTPUT
-            shape = resolve_shape(spec.shape, sizes)
-            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
-        return makers
+    def _after_prologue(
+        self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
+    ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
+        def refreshed(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
+            if (versions := [slots[at].version for at in self._sources]) != self._versions:
+                with self._lock:
+                    if versions != self._versions:
+                        self.prologue.runner({})((), slots)
+                        self.prologue.arenas.clear()
+                        self._versions = versions
+            return run(inputs, slots)
 
-
-def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
-    """The last of `arrays` go into `slots` if the kernels succeed, even if Ctrl-C comes meanwhile.
-
-    Else the variables that the kernels wrote in place would be a step ahead of these.
-    """
-    status, values = arrays[0][: INT64.itemsize].view(INT64), arrays[-len(slots) :]
-    status[0] = -1
-    try:
-        if not (failed := drive()):
-            replace_all(slots, values)
-    except BaseException:
-        if status[0] == 0:
-            replace_all(slots, values)
-        raise
-    return failed
+        return refreshed if self.prologue.kernels else run
 
 
-def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
-    status = arena[: (len(kernel.failures) + 1) * INT64.itemsize].view(INT64)
-    return error_at(kernel.failures[status[0] - 1], int(status[status[0]]), sizes)
+def _prepared_array(buffer: Buffer, key: Hashable) -> Array:
+    """Another program may fill it while this one reads it, but only ever with the same bytes."""
+    if (array := _prepared.get(key)) is None:
+        array = _prepared[key] = aligned_empty(
+            resolve_shape(buffer.spec.shape, {}), buffer.spec.dtype
+        )
+    return array

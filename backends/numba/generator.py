@@ -16,6 +16,8 @@ from graphcore.backends.numba.values import Pointer, Value, pointer_at
 from graphcore.compilers.kernels import ir
 from graphcore.ir.dtypes import INT64
 
+MAX_SETTINGS = 6
+
 
 class Work(NamedTuple):
     """A kernel's work at some sizes."""

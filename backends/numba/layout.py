@@ -1,20 +1,27 @@
-"""Lays out a call at some sizes: how each kernel is shared out, where its memory is, its table."""
+"""Lays out a call at some sizes: how each kernel is shared out, where its memory is, its table.
+
+Generating text meets a new size at every token. So what does not depend on the sizes is worked out
+once, and the rest is remembered for the few numbers that it does depend on.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from graphcore.backends.numba import runtime
 from graphcore.backends.numba.driver import ARENA, Entry, Table
-from graphcore.backends.numba.generator import Generator, Work
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.backends.numba.generator import MAX_SETTINGS, Generator, Work
+from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels.schedule import Schedule
-from graphcore.compilers.memory_plan import Lifetime, aligned, plan_scratch
+from graphcore.compilers.memory_plan import Lifetime, aligned
+from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
 
 MIN_SHARED_PROGRAM = 100_000
@@ -26,6 +33,11 @@ MIN_CHUNK = 6_000
 CHUNKS_PER_THREAD = 8
 """So that a thread which is late or slow holds the others up for little."""
 
+SIZE_BITS = 4
+"""A block that varies is rounded up to so many significant bits, so one plan serves many sizes."""
+
+MAX_REMEMBERED = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Code:
@@ -35,77 +47,145 @@ class Code:
     address: int
 
 
-class Layout:
+class Cut(NamedTuple):
+    """A kernel's work, as it is shared out."""
+
+    work: Work
+    grain: int
+    """The units in a chunk."""
+
+    @property
+    def is_shared(self) -> bool:
+        return self.grain < self.work.units
+
+    @property
+    def words(self) -> list[int]:
+        spare = [0] * (MAX_SETTINGS - len(self.work.settings))
+        return [
+            self.work.units,
+            self.grain,
+            aligned(self.work.workspace),
+            *self.work.settings,
+            *spare,
+        ]
+
+
+_CUT_WORDS = len(Cut(Work(0, 0), 0).words)
+
+
+class Layout(NamedTuple):
     """The arena holds a header, which is the status and then the base addresses, and scratch."""
 
-    def __init__(
-        self,
-        plan: Schedule,
-        lifetimes: Mapping[Buffer, Lifetime],
-        codes: Sequence[Code],
-        sizes: Mapping[str, int],
-        threads: int,
-    ) -> None:
-        self._plan, self._codes, self._sizes = plan, codes, sizes
-        self._work_of = cache(lambda code, threads: code.generator.work(sizes, threads))
-        self._work: list[Work] = [self._work_of(code, 1) for code in codes]
-        if sum(work.cycles for work in self._work) < MIN_SHARED_PROGRAM:
-            threads = 1
-        self._grains = [self._share(at, threads) for at in range(len(codes))]
-        shared = [grain < work.units for grain, work in zip(self._grains, self._work, strict=True)]
-        self.threads = threads if any(shared) else 1
+    table: Array
+    threads: int
+    scratch_bytes: int
+    arena_bytes: int
+    cuts: Mapping[Code, Cut]
 
-        workspaces = [
-            aligned(work.workspace) * (threads if is_shared else 1)
-            for work, is_shared in zip(self._work, shared, strict=True)
-        ]
-        scratch = plan_scratch(lifetimes, workspaces, sizes)
-        self.scratch_bytes = scratch.nbytes
-
-        arrays = [*plan.inputs, *plan.variables, *plan.outputs]
-        self._arrays = 1 + len(arrays)
-        self._status_words = 1 + max((len(kernel.failures) for kernel in plan.kernels), default=0)
-        header = aligned((self._status_words + ARENA + self._arrays) * INT64.itemsize)
-        self.arena_bytes = header + self.scratch_bytes
-        self._workspaces = [header + offset for offset in scratch.workspaces]
-        self._places = {b: (ARENA, header + at) for b, at in scratch.buffers.items()}
-        self._places |= {buffer: (ARENA + 1 + at, 0) for at, buffer in enumerate(arrays)}
-        self._places |= {b: (0, runtime.address(array)) for b, array in plan.constants.items()}
-
-    def _share(self, at: int, threads: int) -> int:
-        """Cuts a kernel's work for the threads if it is worth it. Gives the units in a chunk."""
-        chunks = min(int(self._work[at].cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
-        if threads == 1 or chunks <= 1:
-            return self._work[at].units
-        self._work[at] = self._work_of(self._codes[at], threads)
-        return math.ceil(self._work[at].units / (chunks - chunks % threads or chunks))
-
-    def table(self, kernels: Iterable[int]) -> Array:
-        """What the driver reads to run the kernels of these numbers."""
-        entries = list(map(self._entry, kernels))
-        head = {
-            Table.KERNELS: len(entries),
-            Table.ARRAYS: self._arrays,
-            Table.BASES_OFFSET: self._status_words,
-        }
-        return np.array([*_in_order(head), *(word for each in entries for word in each)], INT64)
-
-    def _entry(self, at: int) -> list[int]:
-        kernel, work, words = self._plan.kernels[at], self._work[at], [ARENA, 0]
-        for buffer, shift in kernel.arguments.items():
-            base, offset = self._places[self._plan.homes[buffer]]
-            words += base, offset + shift * buffer.spec.dtype.itemsize
-        words += *(self._sizes[symbol.name] for symbol in kernel.symbols), *work.settings
-        entry = {
-            Entry.LENGTH: Entry.WORDS + len(words),
-            Entry.FUNCTION: self._codes[at].address,
-            Entry.UNITS: work.units,
-            Entry.GRAIN: self._grains[at],
-            Entry.WORKSPACE: self._workspaces[at],
-            Entry.WORKSPACE_PITCH: aligned(work.workspace),
-        }
-        return [*_in_order(entry), *words]
+    def split(self) -> list[Array]:
+        """A table that runs nothing, and then one for each kernel alone."""
+        tables, rest = [np.append(0, self.table[1 : Table.ENTRIES])], self.table[Table.ENTRIES :]
+        while len(rest):
+            entry, rest = np.split(rest, [rest[Entry.LENGTH]])
+            tables.append(np.concatenate([[1], self.table[1 : Table.ENTRIES], entry]))
+        return tables
 
 
-def _in_order(fields: Mapping[Table, int] | Mapping[Entry, int]) -> list[int]:
-    return [word for _, word in sorted(fields.items())]
+class Planner:
+    """Each word of a table is a fixed number, plus one of a list that it makes for each size."""
+
+    def __init__(self, plan: Schedule, codes: Sequence[Code], threads: int) -> None:
+        self._plan, self._codes, self._threads = plan, codes, threads
+        self._uses = Counter(codes)
+        self._lifetimes = memory_plan.lifetimes(plan)
+        self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in self._lifetimes))
+        self._names = {code: [s.name for s in code.generator.kernel.symbols] for code in self._uses}
+        self._symbols = sorted({name for names in self._names.values() for name in names})
+        self._cut = lru_cache(MAX_REMEMBERED)(_cut)
+        self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
+
+        arrays = 1 + len(plan.inputs) + len(plan.variables) + len(plan.outputs)
+        status = 1 + max((len(kernel.failures) for kernel in plan.kernels), default=0)
+        self._header = aligned((status + ARENA + arrays) * INT64.itemsize)
+        head = {Table.KERNELS: len(codes), Table.ARRAYS: arrays, Table.BASES_OFFSET: status}
+        words = [(head[field], 0) for field in sorted(head)] + self._entries()
+        self._fixed, self._picks = np.array(words, INT64).T.copy()
+
+    def layout(self, sizes: Mapping[str, int]) -> Layout:
+        given = {code: tuple(sizes[name] for name in names) for code, names in self._names.items()}
+        cuts = {code: self._cut(code, own, 1) for code, own in given.items()}
+        cycles = sum(cut.work.cycles * self._uses[code] for code, cut in cuts.items())
+        if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
+            cuts = {code: self._cut(code, own, self._threads) for code, own in given.items()}
+
+        blocks = [_rounded(dims.evaluate(n, sizes), not isinstance(n, int)) for n in self._nbytes]
+        for code, cut in cuts.items():
+            each = _rounded(aligned(cut.work.workspace), bool(given[code]))
+            blocks.append(each * (self._threads if cut.is_shared else 1))
+        offsets, nbytes = self._planned(tuple(blocks))
+        numbers = [0, *(sizes[name] for name in self._symbols)]
+        numbers += (word for cut in cuts.values() for word in cut.words)
+        table = self._fixed + np.concatenate([numbers, offsets])[self._picks]
+        threads = self._threads if any(cut.is_shared for cut in cuts.values()) else 1
+        return Layout(table, threads, nbytes, self._header + nbytes, cuts)
+
+    def _planned(self, blocks: tuple[int, ...]) -> tuple[Array, int]:
+        """The offset of each scratch buffer and of each kernel's workspace, and their extent."""
+        if (found := self._offsets.get(blocks)) is None:
+            sized = dict(zip([*self._nbytes, *self._uses], blocks, strict=True))
+            spans = [
+                *self._lifetimes.values(),
+                *(Lifetime(at, at) for at in range(len(self._codes))),
+            ]
+            keys = [*(buffer.spec.nbytes for buffer in self._lifetimes), *self._codes]
+            offsets, nbytes = memory_plan.plan_memory(spans, [sized[key] for key in keys])
+            if len(self._offsets) >= MAX_REMEMBERED:
+                self._offsets.clear()
+            found = self._offsets[blocks] = np.array(offsets, INT64), nbytes
+        return found
+
+    def _entries(self) -> list[tuple[int, int]]:
+        """For each word, its fixed part, and where in `layout`'s numbers the rest of it is."""
+        plan, first_cut = self._plan, 1 + len(self._symbols)
+        cuts = {code: first_cut + at * _CUT_WORDS for at, code in enumerate(self._uses)}
+        first_block = first_cut + len(cuts) * _CUT_WORDS
+        places = {b: (ARENA, self._header, at) for at, b in enumerate(self._lifetimes, first_block)}
+        arrays = enumerate([*plan.inputs, *plan.variables, *plan.outputs], ARENA + 1)
+        places |= {buffer: (base, 0, 0) for base, buffer in arrays}
+        places |= {b: (0, runtime.address(array), 0) for b, array in plan.constants.items()}
+
+        table: list[tuple[int, int]] = []
+        for at, (kernel, code) in enumerate(zip(plan.kernels, self._codes, strict=True)):
+            words = [(ARENA, 0), (0, 0)]
+            for buffer, shift in kernel.arguments.items():
+                base, offset, pick = places[plan.homes[buffer]]
+                words += (base, 0), (offset + shift * buffer.spec.dtype.itemsize, pick)
+            words += ((0, 1 + self._symbols.index(name)) for name in self._names[code])
+            units, grain, pitch, *settings = ((0, cuts[code] + n) for n in range(_CUT_WORDS))
+            entry = {
+                Entry.LENGTH: (Entry.WORDS + len(words) + len(settings), 0),
+                Entry.FUNCTION: (code.address, 0),
+                Entry.UNITS: units,
+                Entry.GRAIN: grain,
+                Entry.WORKSPACE: (self._header, first_block + len(self._lifetimes) + at),
+                Entry.WORKSPACE_PITCH: pitch,
+            }
+            table += *(entry[field] for field in sorted(entry)), *words, *settings
+        return table
+
+
+def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
+    """Cuts a kernel's work for the threads, if it is worth it."""
+    names = (symbol.name for symbol in code.generator.kernel.symbols)
+    sizes = dict(zip(names, numbers, strict=True))
+    work = code.generator.work(sizes, 1)
+    chunks = min(int(work.cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
+    if threads == 1 or chunks <= 1:
+        return Cut(work, work.units)
+    work = code.generator.work(sizes, threads)
+    return Cut(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))
+
+
+def _rounded(nbytes: int, varies: bool) -> int:
+    unit = 1 << max(nbytes.bit_length() - SIZE_BITS, 0) if varies else 1
+    return -(-nbytes // unit) * unit

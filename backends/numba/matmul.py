@@ -18,7 +18,15 @@ from graphcore.backends.numba.packing import Panel, Span, at_position, depth_run
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile, choose_tile
-from graphcore.backends.numba.values import Integer, Pointer, Value, fma, greater, lesser
+from graphcore.backends.numba.values import (
+    Integer,
+    Pointer,
+    Value,
+    fma,
+    greater,
+    lesser,
+    pointer_at,
+)
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
@@ -40,6 +48,9 @@ MIN_BLOCK_ROWS = 48
 
 UNITS_PER_THREAD = 4
 """Enough to even out threads that run at different speeds."""
+
+MAX_STREAMING_BANDS = 12
+"""With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
 
 SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
@@ -63,6 +74,11 @@ class Matmul:
         left = product.left
         self._reads_left = isinstance(left, ir.Load) and not left.inputs
         self._reads_left &= left.dtype == product.dtype and not any(dims.calls(left.index))
+
+        right = product.right
+        self._panels = (
+            right if isinstance(right, ir.Load) and isinstance(right.buffer, ir.Panels) else None
+        )
 
         self._taps = dims.evaluate(extent(product.taps), {})
         depth, self._step = extent(product.depth), MAX_DEPTH // self._taps
@@ -92,6 +108,7 @@ class Matmul:
         if threads > 1:
             wanted = math.ceil(threads * UNITS_PER_THREAD / batch)
             panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
+            panels = strips if self._panels and bands <= MAX_STREAMING_BANDS else panels
             if (batch * panels * blocks) % threads or panels * blocks < wanted // 2:
                 blocks = max(
                     blocks, min(math.ceil(wanted / panels), max(rows // MIN_BLOCK_ROWS, 1))
@@ -103,7 +120,9 @@ class Matmul:
         panels, blocks = math.ceil(columns / width), math.ceil(rows / height)
 
         kept = height if depth > self._step else self._tile.rows
-        elements = (length + kept) * width + length * self._tile.rows + self._lanes
+        elements = (
+            (length * (not self._panels) + kept) * width + length * self._tile.rows + self._lanes
+        )
         vectors = batch * rows * math.ceil(columns / self._lanes)
         finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
         cycles = vectors * (depth * self._taps / 2 + finish)
@@ -118,7 +137,7 @@ class Matmul:
         scope, f, product = frame.scope, frame.scope.f, self._product
         self._width, height, self._length, kept = (frame.settings[at] for at in range(4))
         self._packed = frame.workspace.to(product.dtype)
-        self._left = self._packed + self._length * self._width
+        self._left = self._packed + (0 if self._panels else self._length * self._width)
         sums = self._left + self._length * self._tile.rows
         rows, columns, depth = (
             scope.index(extent(axes)) for axes in (product.rows, product.columns, product.depth)
@@ -133,8 +152,7 @@ class Matmul:
             down = Span(block * height, lesser((block + 1) * height, rows))
             with f.loop(0, greater(depth, 1), self._step) as start:
                 deep = Span(start, lesser(start + self._step, depth))
-                pitch = self._length * self._panel.width
-                self._panel.pack(scope, self._packed, pitch, deep, across)
+                self._ready_panel(scope, deep, across, down)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
                     band = _Band(scope, own, deep, sums + (top - down.start) * kept)
@@ -142,6 +160,24 @@ class Matmul:
                     for last in f.either(not self._is_deep or f.integer(deep.stop).equals(depth)):
                         if last:
                             self._finish(band, across)
+
+    def _ready_panel(self, scope: Scope, depth: Span, columns: Span, rows: Span) -> None:
+        """Packs it; or finds it, if it is packed already, and starts to fetch the one after it."""
+        f, product, strip = scope.f, self._product, self._panel.width
+        if not self._panels:
+            self._strips, self._pitch = self._packed, self._length
+            self._panel.pack(scope, self._packed, self._length * strip, depth, columns)
+            return
+        corner = at_position(
+            at_position(scope, product.columns, columns.start), product.depth, depth.start
+        )
+        corner = corner.bound(product.taps, [0] * len(product.taps))
+        self._strips = corner.address(self._panels.buffer, self._panels.index)
+        self._pitch = scope.index(extent(product.depth)) * self._taps
+        length = (depth.stop - depth.start) * self._taps
+        self._ahead = f.variable((self._strips + length * self._width).address)
+        bands = (rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
+        self._pace = strip * product.dtype.itemsize // f.integer(bands)
 
     def _multiply(self, band: _Band, columns: Integer) -> None:
         f, strip = band.scope.f, self._panel.width
@@ -151,7 +187,7 @@ class Matmul:
                 scope = at_position(band.scope, self._product.rows, row)
                 pack_left(scope, self._product, place, band.depth, self._lanes)
         with f.loop(0, columns, strip) as column:
-            packed = self._packed + column * self._length
+            packed = self._strips + column * self._pitch
             for tile, row, offset in self._tiles(band, columns - column):
                 self._emit_tile(band, tile, row, packed + offset, column + offset)
 
@@ -187,6 +223,10 @@ class Matmul:
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
         with depth_runs(band.scope, product, band.depth) as (_, run), f.loop(*run[1:3]) as k:
             strip = packed + (run.origin + k) * self._panel.width
+            if self._panels:
+                pointer_at(self._ahead.value).prefetch()
+                pointer_at(self._ahead.value + self._pace // 2).prefetch()
+                self._ahead.value += self._pace
             right = [(strip + vector * lanes).load(lanes) for vector in range(tile.vectors)]
             for row, scope, own in zip(sources, scopes, sums, strict=True):
                 if self._reads_left:

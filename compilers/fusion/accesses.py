@@ -90,7 +90,7 @@ def _operand_patterns(node: Node, pattern: Pattern) -> Iterator[tuple[Node, Patt
 def _axis_sources(node: Node, x: Node) -> dict[int, int]:
     """For the axes of `x` that one of `node`'s loops indexes plainly, that loop."""
     op, attrs, axes = node.op, node.attrs, range(x.ndim)
-    if isinstance(op, ops.Elementwise) or is_sequential(node):
+    if isinstance(op, ops.Elementwise) or is_sequential(node) or op is ops.concatenate:
         return {at: at for at in axes}
     if op in (ops.check_index, ops.gather, ops.conform):
         return {at: at for at in axes if x.shape[at] == node.shape[at]}
@@ -108,4 +108,6 @@ def _axis_sources(node: Node, x: Node) -> dict[int, int]:
         return {at: at for at, *place in places if place == [0, 1, x.shape[at]]}
     if op is ops.windows:
         return {at: at for at in axes[: x.ndim - len(attrs["sizes"])]}
+    if op is ops.overlap_add:
+        return {at: at for at in axes[: node.ndim - len(attrs["steps"])]}
     return {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphcore.compilers.kernels import ir
@@ -16,9 +17,25 @@ Change = tuple[Mapping[Unknown, Size], Mapping[Axis, Sequence[Axis]]]
 
 def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
     names = (f"j{number}" for number in itertools.count())
-    while change := _split(kernel, names) or _merge(kernel, names):
+    while change := _split(kernel, names) or _reorder(kernel) or _merge(kernel, names):
         kernel = substituted(kernel, *change)
     return kernel
+
+
+def _reorder(kernel: ir.Kernel) -> Change | None:
+    """Where buffers are not row-major, loops that may run in any order follow their memory."""
+    accesses: list[ir.Store | ir.Load] = [*kernel.stores, *kernel.loads]
+    indices = [access.index for access in accesses if access.buffer.order]
+
+    def distance(axis: Axis) -> float:
+        index = next((index for index in indices if axis in dims.unknowns(index)), 0)
+        stride = ir.stride(index, axis)
+        return math.inf if stride is None or stride == 0 else abs(dims.estimate(stride))
+
+    for nest in [kernel.rows, *(x.axes for x in kernel.loops if not x.ordered)] if indices else []:
+        if (order := tuple(sorted(nest, key=distance, reverse=True))) != nest:
+            return {}, {old: (new,) for old, new in zip(nest, order, strict=True)}
+    return None
 
 
 def _nests(kernel: ir.Kernel) -> list[tuple[Axis, ...]]:

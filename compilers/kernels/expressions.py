@@ -151,13 +151,18 @@ def flat(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     return offset
 
 
+def offset_in(buffer: ir.Buffer, index: Sequence[Size]) -> Size:
+    order = buffer.order or range(buffer.spec.ndim)
+    return flat([index[at] for at in order], [buffer.spec.shape[at] for at in order])
+
+
 def load(buffer: ir.Buffer, index: Index, guard: Guard = None, rereads: bool = False) -> Value:
-    offset, operands = flat(index, buffer.spec.shape), (guard,) if guard else ()
+    offset, operands = offset_in(buffer, index), (guard,) if guard else ()
     return ir.Load(buffer.spec.dtype, buffer, rereads, index=offset, operands=operands)
 
 
 def store(buffer: ir.Buffer, index: Index, value: Value) -> ir.Store:
-    return ir.Store(buffer, flat(index, buffer.spec.shape), converted(value, buffer.spec.dtype))
+    return ir.Store(buffer, offset_in(buffer, index), converted(value, buffer.spec.dtype))
 
 
 def constant(dtype: DType, number: Any) -> Value:

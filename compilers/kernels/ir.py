@@ -23,10 +23,16 @@ STEP = Unknown("%step")
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Elements in row-major order. A local one lasts for one row of one kernel."""
+    """Some elements in memory. A local one lasts for one row of one kernel."""
 
     spec: TensorSpec
     local: bool = False
+    order: tuple[int, ...] | None = None
+    """Its axes as they lie in memory, if that is not row-major."""
+
+
+class Panels(Buffer):
+    """Matrices in the strips that a backend's tiles read: `[matrix, strip, depth, column]`."""
 
 
 class Indirect(Unknown):

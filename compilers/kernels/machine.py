@@ -13,6 +13,15 @@ class Machine(NamedTuple):
     """The least that a fold of symbolic length is assumed to have."""
     atomics: bool
     """Whether a scatter's updates run at once. If not they run in order, and so give fixed bits."""
+    channels_last: bool = False
+    """Whether convolutions, and what is computed from them, are stored that way."""
 
 
-CPU = Machine(parts=32, max_results=256, max_matrix_results=1 << 15, unknown_terms=0, atomics=False)
+CPU = Machine(
+    parts=32,
+    max_results=256,
+    max_matrix_results=1 << 15,
+    unknown_terms=0,
+    atomics=False,
+    channels_last=True,
+)

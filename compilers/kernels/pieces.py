@@ -37,5 +37,5 @@ def copy(
     offset = e.flat(index, node.shape)
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
-        offset = e.flat([start + i * step for i, start, step in places], target.spec.shape)
+        offset = e.offset_in(target, [start + i * step for i, start, step in places])
     return ir.Kernel(rows, (ir.Store(target, offset, value),), values.op_names)

@@ -19,6 +19,7 @@ from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.layouts import memory_orders
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_folds
@@ -93,7 +94,10 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
         stored += [node] if node.op in PIECEWISE | TILED else []
-    buffers = {node: Buffer(node.spec) for node in stored}
+    orders = memory_orders(group_of) if machine.channels_last else {}
+    for node in map(in_memory_order, module.results):
+        orders.pop(node, None)
+    buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
     for group in groups:
         if group[0].node.op in (ops.scatter_add, ops.scatter_set):
             for kernel in lower_scatter(group[0].node, buffers, machine):

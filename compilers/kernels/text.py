@@ -24,7 +24,11 @@ class _Writer:
         self._buffers |= {buffer: f"local{at}" for at, buffer in enumerate(kernel.locals)}
         self._numbers = itertools.count()
         self._names: dict[ir.Value | ir.Indirect, str] = {}
-        given = (f"{self._buffers[b]}: {SHORT_NAMES[b.spec.dtype]}" for b in kernel.arguments)
+        given = (
+            f"{self._buffers[b]}: {SHORT_NAMES[b.spec.dtype]}"
+            + " panels" * isinstance(b, ir.Panels)
+            for b in kernel.arguments
+        )
         self._lines = [f"kernel({', '.join([*given, *map(str, kernel.symbols)])})"]
         self._lines.append(f"parallel {_ranges(kernel.rows)}:")
         self._lines += [f"  {self._buffers[buffer]}: {buffer.spec}" for buffer in kernel.locals]

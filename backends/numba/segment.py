@@ -1,0 +1,135 @@
+"""A compiled schedule: for each set of sizes, a table of kernels that one native call runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from graphcore.backend import KernelInfo, Runner, Timer
+from graphcore.backends.numba import jit, runtime, scalar_calls
+from graphcore.backends.numba.generator import emit_kernel
+from graphcore.backends.numba.layout import Code, Planner
+from graphcore.backends.numba.selection import generator_for
+from graphcore.backends.numba.target import host
+from graphcore.backends.numba.values import BYTE
+from graphcore.compilers.kernels.failures import error_at
+from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.kernels.schedule import Schedule
+from graphcore.compilers.kernels.text import format_kernel
+from graphcore.ir import dims, ops
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.errors import GraphError
+from graphcore.ir.spec import resolve_shape
+from graphcore.variables import Slot, aligned_empty, replace_all
+
+MIN_ALIGNED_OUTPUT = 1 << 16
+"""From this many bytes, aligned stores repay the time that aligning an output takes."""
+
+
+class Segment:
+    def __init__(self, plan: Schedule, threads: int) -> None:
+        self.schedule = plan
+        self.arenas: list[Array] = []
+        self.codes: list[Code] = []
+        self.kernels: list[KernelInfo] = []
+        shared: dict[tuple[object, ...], Code] = {}
+        for kernel in self.schedule.kernels:
+            text = format_kernel(kernel)
+            users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
+            links = [scalar_calls.compiled(node).library for node in users]
+            if (text, *links) not in shared:
+                generator = generator_for(kernel, host())
+                emit = partial(emit_kernel, generator)
+                shared[text, *links] = Code(generator, jit.address_of(text, emit, links))
+            self.codes.append(shared[text, *links])
+            source = partial(jit.source_of, text, partial(emit_kernel, self.codes[-1].generator))
+            self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
+        self._drive = runtime.native_driver()
+        self.planner = Planner(plan, self.codes, threads)
+
+    def runner(self, sizes: Mapping[str, int]) -> Runner:
+        layout, makers = self.planner.layout(sizes), self._output_makers(sizes)
+        table = layout.table
+        threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
+        arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
+
+        def run(
+            inputs: Sequence[Array], slots: Sequence[Slot], table: Array = table
+        ) -> list[Array]:
+            outputs = [make() for make in makers]
+            try:
+                arena = arenas.pop()
+            except IndexError:
+                arena = aligned_empty((nbytes,), BYTE)
+            if len(arena) < nbytes:
+                arena = aligned_empty((max(nbytes, 2 * len(arena)),), BYTE)
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            pool = threads and runtime.pool(threads)
+            if resized:
+                replaced = [slots[at] for at in resized]
+                failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
+                del outputs[-len(resized) :]
+            else:
+                failed = drive(start, arrays, pool)
+            if failed:
+                raise _failure(self.schedule.kernels[failed - 1], arena, sizes)
+            arenas.append(arena)
+            return outputs
+
+        start = runtime.address(table)
+        return run
+
+    def timer(self, sizes: Mapping[str, int]) -> Timer:
+        """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
+        layout = self.planner.layout(sizes)
+        tables = layout.split()
+        arena = aligned_empty((layout.arena_bytes,), BYTE)
+        outputs = [make() for make in self._output_makers(sizes)]
+
+        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            pool = runtime.pool(layout.threads) if layout.threads > 1 else 0
+            starts, seconds = list(map(runtime.address, tables)), list[float]()
+            self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
+            for at, start in enumerate(starts, -1):
+                began = time.perf_counter()
+                failed = self._drive(start, arrays, pool)
+                seconds.append(time.perf_counter() - began)
+                if failed:
+                    raise _failure(self.schedule.kernels[at], arena, sizes)
+            return [max(each - seconds[0], 0) for each in seconds[1:]]
+
+        return run
+
+    def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
+        makers: list[Callable[[], Array]] = []
+        for spec in self.schedule.outputs.values():
+            large = dims.evaluate(spec.nbytes, sizes) >= MIN_ALIGNED_OUTPUT
+            shape = resolve_shape(spec.shape, sizes)
+            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
+        return makers
+
+
+def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
+    """The last of `arrays` go into `slots` if the kernels succeed, even if Ctrl-C comes meanwhile.
+
+    Else the variables that the kernels wrote in place would be a step ahead of these.
+    """
+    status, values = arrays[0][: INT64.itemsize].view(INT64), arrays[-len(slots) :]
+    status[0] = -1
+    try:
+        if not (failed := drive()):
+            replace_all(slots, values)
+    except BaseException:
+        if status[0] == 0:
+            replace_all(slots, values)
+        raise
+    return failed
+
+
+def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
+    status = arena[: (len(kernel.failures) + 1) * INT64.itemsize].view(INT64)
+    return error_at(kernel.failures[status[0] - 1], int(status[status[0]]), sizes)

@@ -1,0 +1,78 @@
+"""Takes out of a schedule the kernels that work on frozen weights alone, so that they run once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphcore.compilers.kernels.ir import Buffer, Kernel, Panels
+from graphcore.compilers.kernels.schedule import Schedule
+from graphcore.compilers.kernels.text import format_kernel
+from graphcore.ir import dims
+
+MIN_ELEMENTS = 1 << 12
+"""A smaller result is made again in less time than it takes to see whether it is stale."""
+
+Prepare = Callable[[Kernel, Container[Buffer]], Iterable[Kernel]]
+"""A backend's chance to split off a kernel's work on the buffers that are frozen."""
+
+
+class Hoisted(NamedTuple):
+    prologue: Schedule
+    main: Schedule
+    lasting: dict[Buffer, Hashable]
+    """What the one gives the other. Programs may share those whose keys are equal."""
+    sources: list[int]
+    """The variables from which they are made."""
+
+
+def hoist(plan: Schedule, names: Mapping[Buffer, Hashable], prepare: Prepare) -> Hoisted:
+    """`names` identifies each variable and constant, across programs."""
+    writers = Counter(plan.homes[buffer] for kernel in plan.kernels for buffer in kernel.written)
+    changing = {*writers, *(plan.variables[at] for at in plan.resized)}
+    keys = {buffer: name for buffer, name in names.items() if buffer not in changing}
+    given, kernels, steady = set(plan.given), list[Kernel](), list[Kernel]()
+    for kernel in (each for old in plan.kernels for each in prepare(old, keys)):
+        kernels.append(kernel)
+        alone = all(
+            plan.homes.get(b, b) is b and writers[b] <= 1 and b not in given for b in kernel.written
+        )
+        if alone and _is_steady(kernel, keys):
+            steady.append(kernel)
+            recipe = (
+                format_kernel(kernel),
+                *((keys.get(b), at) for b, at in kernel.arguments.items()),
+            )
+            keys |= {
+                b: (recipe, at) for at, b in enumerate(kernel.arguments) if b in kernel.written
+            }
+
+    wanted: set[Buffer] = set()
+    moved: set[Kernel] = set()
+    for kernel in reversed(steady):
+        if any(b in wanted or dims.estimate(b.spec.size) >= MIN_ELEMENTS for b in kernel.written):
+            moved.add(kernel)
+            wanted.update(kernel.arguments)
+    homes = {buffer: plan.homes.get(buffer, buffer) for k in kernels for buffer in k.arguments}
+    main = replace(plan, kernels=tuple(k for k in kernels if k not in moved), homes=homes)
+    prologue = replace(
+        main, kernels=tuple(k for k in steady if k in moved), inputs=(), outputs={}, resized=()
+    )
+    lasting = {b: keys[b] for k in main.kernels for b in k.arguments if b in wanted - given}
+    return Hoisted(
+        prologue, main, lasting, [at for at, b in enumerate(plan.variables) if b in wanted]
+    )
+
+
+def _is_steady(kernel: Kernel, frozen: Container[Buffer]) -> bool:
+    """Nor may it widen what it reads: a larger result would be slower to read than to make."""
+    read = [buffer for buffer in kernel.arguments if buffer not in kernel.written]
+    if kernel.symbols or kernel.failures or not all(buffer in frozen for buffer in read):
+        return False
+    if not all(isinstance(buffer.spec.size, int) for buffer in kernel.arguments):
+        return False
+    written = [buffer for buffer in kernel.written if not isinstance(buffer, Panels)]
+    before, after = (sum(int(b.spec.nbytes) for b in side) for side in (read, written))
+    return after <= max(before, MIN_ELEMENTS)

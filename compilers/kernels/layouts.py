@@ -1,0 +1,63 @@
+"""Chooses the intermediates that are stored with their channels last, as convolutions want them.
+
+A convolution's lanes then run along the channels, and it reads its input where that lies, with no
+patches to gather. What is computed from its result keeps the layout, so nothing is transposed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from graphcore.compilers.fusion.accesses import reads
+from graphcore.ir import Node, ops
+from graphcore.ir.ops.contraction import split_subscripts
+
+MIN_CHANNELS = 12
+"""Fewer would leave most of a vector empty."""
+
+
+def memory_orders(roots: Collection[Node]) -> dict[Node, tuple[int, ...]]:
+    """For the roots, given in order, that are not best stored row-major: their axes' order."""
+    channels: dict[Node, int] = {}
+    plain: set[Node] = set()
+    patches = {node.operands[0]: node for node in roots if node.op is ops.overlap_add}
+    for node in roots:
+        if node in patches and node.op is ops.contract:
+            axis: int | None = patches[node].ndim - len(patches[node].attrs["steps"]) - 1
+        elif sliding := _windows_summed(node):
+            axis = _own_channels(node, *sliding)
+            if axis is None:  # As a depthwise convolution, whose lanes run along the rows.
+                plain.update(x for x, _ in reads(node, roots) if x.op is ops.pad)
+        else:
+            found = (pattern[channels[x]] for x, pattern in reads(node, roots) if x in channels)
+            axis = next((loop for loop in found if loop is not None and loop < node.ndim), None)
+        if axis is not None and axis >= 0 and _is_wide(node, axis):
+            channels[node] = axis
+    return {
+        node: (*(at for at in range(node.ndim) if at != axis), axis)
+        for node, axis in channels.items()
+        if node not in plain and any(size != 1 for size in node.shape[axis + 1 :])
+    }
+
+
+def _windows_summed(node: Node) -> tuple[str, str] | None:
+    """The labels of the windows and of the result, if `node` is a convolution."""
+    if node.op is ops.contract:
+        *labels, out = split_subscripts(node.attrs["subscripts"])
+        for x, own in zip(node.operands, labels, strict=True):
+            while x.op is ops.slice_:
+                x = x.operands[0]
+            if x.op is ops.windows and own[-1] not in out:
+                return own, out
+    return None
+
+
+def _own_channels(node: Node, windows: str, out: str) -> int | None:
+    """The axis of the filters, unless they are few or come in groups."""
+    filters = [at for at, label in enumerate(out) if label not in windows]
+    grouped = any(node.attrs["subscripts"].count(label) == 3 for label in out)
+    return filters[0] if len(filters) == 1 and not grouped and _is_wide(node, filters[0]) else None
+
+
+def _is_wide(node: Node, axis: int) -> bool:
+    return isinstance(size := node.shape[axis], int) and size >= MIN_CHANNELS
