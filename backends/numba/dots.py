@@ -28,6 +28,9 @@ COLUMNS = 4
 MIN_DEPTH, MAX_DEPTH = 128, 1 << 14
 """Below this, combining the lanes would be much of the work. Above it, a lane's sum could drift."""
 
+MIN_RUN = 16
+"""The depth may be several axes, if the last fills a vector."""
+
 MIN_ELEMENTS = 1 << 16
 """A smaller matrix is packed in a microsecond or two, which is not worth more code."""
 
@@ -45,7 +48,7 @@ def streamed(product: Contraction) -> ir.Load | None:
     loads = [x for x in loads if depth[-1] in x.varies]
     dense = all(ir.stride(x.index, depth[-1]) == 1 and not x.inputs for x in loads)
     if loads and dense and MIN_DEPTH <= length <= MAX_DEPTH and length * width >= MIN_ELEMENTS:
-        return loads[0] if dims.estimate(depth[-1].extent) >= 16 else None
+        return loads[0] if dims.estimate(depth[-1].extent) >= MIN_RUN else None
     return None
 
 

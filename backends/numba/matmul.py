@@ -165,7 +165,8 @@ class Matmul:
         """Packs it; or finds it, if it is packed already, and starts to fetch the one after it."""
         f, product, strip = scope.f, self._product, self._panel.width
         if not self._panels:
-            self._strips, self._pitch = self._packed, self._length
+            self._strips = self._packed
+            self._pitch: Integer = self._length
             self._panel.pack(scope, self._packed, self._length * strip, depth, columns)
             return
         corner = at_position(

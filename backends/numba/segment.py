@@ -43,7 +43,9 @@ class Segment:
             if (text, *links) not in shared:
                 generator = generator_for(kernel, host())
                 emit = partial(emit_kernel, generator)
-                shared[text, *links] = Code(generator, jit.address_of(text, emit, links))
+                shared[text, *links] = Code(
+                    generator, jit.address_of(f"{type(generator).__name__} {text}", emit, links)
+                )
             self.codes.append(shared[text, *links])
             source = partial(jit.source_of, text, partial(emit_kernel, self.codes[-1].generator))
             self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))

@@ -14,8 +14,8 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import layout, matmul
-from graphcore.compilers.kernels import partials, scatters
+from graphcore.backends.numba import dots, layout, matmul, prepacking
+from graphcore.compilers.kernels import hoisting, layouts, partials, scatters
 from graphcore.ir import dtypes
 from tests.backends.numba.reference import fenced
 from tests.fuzz import hits, mirror
@@ -32,6 +32,10 @@ SMALL_BLOCKS = {
         "MAX_BLOCK_ROWS": 7,
         "MIN_BLOCK_ROWS": 2,
     },
+    dots: {"MIN_DEPTH": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
+    prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8},
+    hoisting: {"MIN_ELEMENTS": 4},
+    layouts: {"MIN_CHANNELS": 2},
     partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
     scatters: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
 }

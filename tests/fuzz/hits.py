@@ -11,8 +11,10 @@ from unittest import mock
 
 from graphcore.backends.numba import NumbaBackend, packing
 from graphcore.backends.numba.attention import KEYS
+from graphcore.backends.numba.dots import Dots
 from graphcore.backends.numba.matmul import MAX_DEPTH, Matmul
 from graphcore.backends.numba.nest import Nest
+from graphcore.backends.numba.selection import Variants
 from graphcore.backends.numba.sorting import MAX_INSERTED
 from graphcore.compilers.kernels import ir, partials
 from graphcore.compilers.kernels.contraction import as_contraction, extent
@@ -53,6 +55,8 @@ KERNELS = {
     "row kept between loops": lambda k: k.locals and not _has(k.body, ir.Sort),
     "several loops": lambda k: len(k.loops) > 1,
     "several results": lambda k: sum(not store.buffer.local for store in k.stores) > 1,
+    "channels last": lambda k: any(buffer.order for buffer in k.arguments),
+    "matrix packed beforehand": lambda k: _has(k.arguments, ir.Panels),
     "symbolic size": lambda k: k.symbols,
 }
 PRODUCTS = {
@@ -81,10 +85,12 @@ def required():
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],
         "dtypes": [name for names in DTYPES.values() for name in names],
         "dims": ["0", "1", "more"],
-        "kernels": [*KERNELS, "fold in parts", "sort by insertion", "sort by radix"],
+        "kernels": [*KERNELS, "fold in parts", "hoisted", "sort by insertion", "sort by radix"],
         "Nest": [*NESTS, "shared between threads"],
         "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
         "Matmul": [*PRODUCTS, *PACKINGS, "deep blocks", "shared between threads"],
+        "Dots": ["one row", "several rows"],
+        "Variants": ["Dots", "Matmul"],
         "updates": UPDATES,
         "comparisons": ["calls that raise", "gradients that agree"],
     }
@@ -125,9 +131,11 @@ def of_module(module, calls):
 def of_program(program, calls):
     """The hits of a `numba` program that is called at these dims."""
     native, found = program._executable, of_module(program.module, calls)
-    found |= matching("updates", UPDATES, native._schedule)
-    layouts = [native._layout(sizes) for sizes in calls]
-    for at, generator in enumerate(code.generator for code in native._codes):
+    found |= matching("updates", UPDATES, native.main.schedule)
+    found |= {("kernels", "hoisted") for _ in native.prologue.kernels}
+    layouts = [native.main.planner.layout(sizes) for sizes in calls]
+    for at, code in enumerate(native.main.codes):
+        generator = code.generator
         found |= matching("kernels", KERNELS, generator.kernel)
         found |= {hit for sizes in calls for hit in _at_sizes(generator, sizes)}
         if isinstance(generator, Nest):
@@ -135,13 +143,18 @@ def of_program(program, calls):
         elif isinstance(generator, Matmul):
             found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
             found |= _packings(program.kernels[at])
-        if any(0 < layout._grains[at] < layout._work[at].units for layout in layouts):
+        if any(layout.cuts[code].is_shared for layout in layouts):
             found.add((type(generator).__name__, "shared between threads"))
     return found
 
 
 def _at_sizes(generator, sizes):
     """The ways through a kernel that a call's dims choose between."""
+    if isinstance(generator, Variants):
+        generator = generator.generators[generator.chosen(sizes)]
+        yield "Variants", type(generator).__name__
+    if isinstance(generator, Dots):
+        yield "Dots", "one row" if generator._rows == 1 else "several rows"
     if isinstance(generator, Matmul):
         product = as_contraction(generator.kernel)
         if dims.evaluate(extent([*product.depth, *product.taps]), sizes) > MAX_DEPTH:

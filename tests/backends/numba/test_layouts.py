@@ -1,0 +1,28 @@
+import pytest
+
+import graphcore as gx
+from graphcore import nn
+from tests.backends.numba.reference import matches
+
+
+def ordered(program):
+    buffers = program._executable.main.schedule.homes
+    return {buffer.spec.shape: buffer.order for buffer in buffers if buffer.order}
+
+
+@pytest.mark.usefixtures("any_target", "eager_threads")
+def test_a_convolution_and_what_follows_from_it_are_stored_channels_last():
+    def outputs(x, first, second):
+        pooled = nn.max_pool2d(nn.relu(nn.conv2d(x, first, padding=1)), 2)
+        y = nn.conv2d(gx.concatenate([pooled, -pooled], 1), second, stride=(1, 2), padding=1)
+        return [y, *gx.grad(y.sum(), [x, first, second]).values()]
+
+    program = matches(outputs, ("n", 2, 6, 10), (13, 2, 3, 3), (17, 26, 3, 2), n=[1, 5])
+    assert ordered(program)["n", 13, 6, 10] == ordered(program)["n", 26, 5, 7] == (0, 2, 3, 1)
+
+
+def test_a_depthwise_convolution_reads_rows():
+    def outputs(x, mixing, depthwise):
+        return nn.conv1d(nn.conv1d(x, mixing), depthwise, padding=1, groups=16) + 1
+
+    assert list(ordered(matches(outputs, (2, 3, 20), (16, 3, 1), (16, 1, 3)))) == [(2, 16, 20)]

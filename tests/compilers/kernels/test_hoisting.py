@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import graphcore as gx
+
+
+def numbers(*shape, seed=0):
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype("float32")
+
+
+def hoisted(program):
+    return [kernel.ops for kernel in program._executable.prologue.kernels]
+
+
+def lasting(program):
+    return {id(array) for array in program._executable.main.schedule.constants.values()}
+
+
+@pytest.mark.parametrize("shape", [(130, 150), (1100, 70)])
+def test_a_frozen_matrix_is_packed_once_and_again_when_it_changes(shape):
+    g = gx.Graph()
+    w, x = g.parameter("w", numbers(*shape)), g.input("x", ("m", shape[0]))
+    predict, double = g.compile(x @ w + 1), g.compile(updates={w: w * 2})
+    assert hoisted(predict) == [("pack",)]
+    other = g.parameter("other", numbers(*shape, seed=2))
+    changes = [double, double, lambda: w.set(numbers(*shape, seed=1))]
+    changes += [lambda: gx.transfer_data([other], [w]), g.compile(updates={w: -w}, backend="numpy")]
+    for rows, change in zip([1, 5, 16, 100, 600], changes, strict=True):
+        predict(data := numbers(rows, shape[0]))
+        change()
+        np.testing.assert_array_equal(predict(data), data @ w.get() + 1)
+
+
+def test_programs_share_what_they_prepare():
+    g = gx.Graph()
+    w, v = (g.parameter("w", numbers(128, 128)) for _ in range(2))
+    x = g.input("x", (9, 128))
+    first, second, third = g.compile(x @ w), g.compile(gx.tanh(x @ w)), g.compile(x @ v)
+    assert lasting(first) == lasting(second) != lasting(third)
+
+
+def test_work_that_feeds_a_packing_is_hoisted_with_it_and_then_dropped():
+    g = gx.Graph()
+    w, variance = (
+        g.parameter("w", numbers(128, 128)),
+        g.state("variance", np.full(128, 4, "float32")),
+    )
+    program = g.compile(g.input("x", (9, 128)) @ (w / gx.sqrt(variance)))
+    assert [kernel.ops for kernel in program.kernels] == [("contract",)]
+    assert len(lasting(program)) == 1
+    np.testing.assert_array_equal(program(numbers(9, 128)), numbers(9, 128) @ w.get() / 2)
+
+
+def test_what_the_program_updates_or_would_widen_is_not_hoisted():
+    g = gx.Graph()
+    w, narrow = (
+        g.parameter("w", numbers(128, 128)),
+        g.state("narrow", np.ones((128, 128), "float16")),
+    )
+    x = g.input("x", (9, 128))
+    outputs = [x @ w, x @ narrow.astype("float32"), x @ gx.exp(narrow.astype("float32"))]
+    assert not hoisted(g.compile(outputs, updates={w: w * 2}))
