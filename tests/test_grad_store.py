@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import graphcore as gx
@@ -65,3 +66,41 @@ def test_stores_are_equal_if_they_hold_the_same_tensors(tensors):
     a, b, _ = tensors
     assert gx.GradStore({a: b}) == gx.GradStore({a: b}) == {a: b}
     assert gx.GradStore({a: b}) != gx.GradStore({a: a})
+
+
+def evaluated(store, backend):
+    graph = next(iter(store)).graph
+    return [x.tolist() for x in graph.compile(list(store.values()), backend=backend)()]
+
+
+def test_clipping_by_value_gives_a_new_store(tensors, backend):
+    a, b, _ = tensors
+    store = gx.GradStore({a: a, b: -b})
+    assert evaluated(store.clip_by_value(1.5), backend) == [[1, 1.5], [-1.5, -1.5]]
+    assert store[a] is a
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "expected"),
+    [("float32", 0, 0), ("float32", 1, 1), ("float32", 1e30, 2), ("float16", 1e4, 2)],
+)
+def test_clipping_by_norm_only_shrinks_and_does_not_overflow(backend, dtype, size, expected):
+    g = gx.Graph()
+    a, b = (g.parameter("p", np.array([x * size], dtype)) for x in (3, -4))
+    store = gx.GradStore({a: a, b: b})
+    assert store.global_norm().eval() == pytest.approx(5 * size)
+    clipped = evaluated(store.clip_by_global_norm(g.state("limit", 10.0)), backend)
+    np.testing.assert_allclose(clipped, [[3 * expected], [-4 * expected]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("clip", "message"),
+    [
+        (lambda store, a: store.clip_by_value(-1), "the limit must be finite and at least 0"),
+        (lambda store, a: store.clip_by_global_norm(a), r"must be a scalar, not f32\[2\]"),
+        (lambda store, a: gx.GradStore().global_norm(), "holds no gradients"),
+    ],
+)
+def test_refuses_to_clip(tensors, clip, message):
+    with pytest.raises(gx.GraphError, match=message):
+        clip(gx.GradStore({tensors[0]: tensors[0]}), tensors[0])

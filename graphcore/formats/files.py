@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from graphcore.formats.errors import file_errors
-from graphcore.ir.errors import DTypeError
+from graphcore.ir.errors import DTypeError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -19,7 +19,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"a path is a string or a Path, not {type(path).__name__}")
-    return Path(os.path.expanduser(os.fsdecode(path)))
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise UsageError(f"{text!r} is not a path")
+    return Path(os.path.expanduser(text))
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def open_tensors(path: Path) -> Iterator[TensorFile]:
             start = raw.read(max(map(len, _LOOKALIKES)))
         try:
             # A mapped file would count twice in memory, and end the process if it were cut short.
-            file: Any = safetensors.safe_open(path, "numpy", backend="pread")  # type: ignore[no-untyped-call]
+            file: Any = safetensors.safe_open(path, "numpy", backend="pread")
         except safetensors.SafetensorError as error:
             known = (reason for magic, reason in _LOOKALIKES.items() if start.startswith(magic))
             reason = next(known, f"it is cut short, damaged or of another kind ({error})")

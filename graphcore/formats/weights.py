@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from graphcore import arrays
@@ -57,8 +58,8 @@ def load_weights(
             stored = {name: _in_memory(name, value) for name, value in source.items()}
             tied: dict[str, str] = {}
         else:
-            paths = source if isinstance(source, list | tuple) else [source]
-            load = Load(", ".join(str(as_path(path)) for path in paths), cast)
+            paths = list(map(as_path, source if isinstance(source, list | tuple) else [source]))
+            load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied = _from_files(paths, files, load.problems)
         everything = with_tied_names(stored, tied)
         renamed, optional = {}, set()
@@ -81,12 +82,12 @@ def _in_memory(name: str, value: Any) -> Stored:
 
 
 def _from_files(
-    paths: Sequence[PathLike], files: ExitStack, problems: list[str]
+    paths: Sequence[Path], files: ExitStack, problems: list[str]
 ) -> tuple[dict[str, Stored], dict[str, str]]:
     """The arrays, and the names that are tied to them."""
     stored: dict[str, Stored] = {}
     tied: dict[str, str] = {}
-    shards = [shard for path in paths for shard in shards_of(as_path(path)).items()]
+    shards = [shard for path in paths for shard in shards_of(path).items()]
     for path, names in shards:
         file = files.enter_context(open_tensors(path))
         header = read_header(path, file.metadata)

@@ -20,4 +20,4 @@ class Decoupled:
     rate: float
 
 
-DECAYS = {L2.type: L2, Decoupled.type: Decoupled}
+DECAYS: dict[str, type[L2 | Decoupled]] = {L2.type: L2, Decoupled.type: Decoupled}

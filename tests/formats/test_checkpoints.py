@@ -220,6 +220,7 @@ def test_refuses_a_header_that_it_does_not_know(path, change, message):
     ("save", "message"),
     [
         (lambda path, m: gx.save_checkpoint(m, path), "a path is a string or a Path, not Linear"),
+        (lambda path, m: gx.save_checkpoint("", m), "'' is not a path"),
         (lambda path, m: gx.save_checkpoint(path, m, m), "takes an optimizer"),
         (lambda path, m: gx.save_checkpoint(path, m, metadata=3), "the metadata must be a dict"),
         (lambda path, m: gx.save_checkpoint(path, m, metadata={"a": {1}}), ".*cannot hold a set"),

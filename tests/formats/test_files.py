@@ -1,0 +1,104 @@
+import errno
+import os
+import signal
+import stat
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore.formats.files import replacing
+
+resource = pytest.importorskip("resource")
+
+LIMIT = 4096
+
+# With the default action for SIGXFSZ, the system kills the process in the middle of its write.
+KILLED = f"""
+import resource, signal, sys
+import numpy as np
+import graphcore as gx
+
+state = {{"w": gx.Graph().state("w", np.zeros({LIMIT}))}}
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({LIMIT}, {LIMIT}))
+gx.save_checkpoint(sys.argv[1], state)
+"""
+
+
+def save(path, size=1):
+    gx.save_checkpoint(path, {"w": gx.Graph().state("w", np.ones(size))})
+
+
+@pytest.fixture
+def path(tmp_path):
+    save(tmp_path / "run.safetensors")
+    return tmp_path / "run.safetensors"
+
+
+def test_a_kill_leaves_the_previous_file_whole(path):
+    before = path.read_bytes()
+    assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == -signal.SIGXFSZ
+    assert path.read_bytes() == before
+    save(path, 2)
+    assert path.read_bytes() != before
+
+
+def test_running_out_of_room_leaves_the_previous_file_and_nothing_else(path):
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (LIMIT, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write .*run.safetensors: File too") as caught:
+            save(path, LIMIT)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert isinstance(caught.value, gx.GraphError)
+    assert caught.value.errno == errno.EFBIG
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_disk_that_is_found_full_only_when_flushed_does_too(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(gx.GraphError, match="No space left"):
+        save(path, 2)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_an_interrupt_does_too(path):
+    def write():
+        with replacing(path) as draft:
+            draft.write_bytes(b"half")
+            raise KeyboardInterrupt
+
+    before = path.read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        write()
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_new_file_has_the_usual_mode_and_an_old_one_keeps_its_mode_and_its_links(path):
+    usual, link = path.with_name("usual"), path.with_name("latest")
+    usual.touch()
+    assert path.stat().st_mode == usual.stat().st_mode
+    path.chmod(0o640)
+    link.symlink_to(path)
+    save(link, 1000)
+    assert link.is_symlink()
+    assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_size > 8000) == (0o640, True)
+
+
+def test_refuses_what_is_no_place_for_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(gx.GraphError, match="not a regular file"):
+        save(tmp_path / "pipe")
+    with pytest.raises(gx.GraphError, match="it is a folder"):
+        save(tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"cannot write .*absent.run: No such file"):
+        save(tmp_path / "absent" / "run")
