@@ -1,12 +1,13 @@
-"""Activation functions, and the layers that apply them."""
+"""Activation functions."""
 
 from __future__ import annotations
 
 from graphcore.functions.arguments import Axes, choice, many_axes, number
+from graphcore.functions.elementwise import logaddexp
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import floating, unwrap
-from graphcore.ir import Node, ops
-from graphcore.nn.module import Module
+from graphcore.ir import Node, dtypes, ops
+from graphcore.ir.errors import UsageError
 from graphcore.tensor import Tensor
 
 
@@ -15,11 +16,62 @@ def _floats(op: str, x: Tensor) -> Node:
     return ops.converted(node, floating(node.dtype))
 
 
+def _wide(op: str, x: Tensor) -> Node:
+    """`x` in the dtype that its floats compute in, for a formula that should round only once."""
+    node = _floats(op, x)
+    return ops.converted(node, dtypes.compute_dtype(node.dtype))
+
+
+def _rounded(result: Node, like: Tensor) -> Tensor:
+    return like.graph._wrap(ops.converted(result, floating(like.dtype)))
+
+
 @operation
 def relu(x: Tensor) -> Tensor:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     node = ops.relu(unwrap("relu", x))
     return x.graph._wrap(node)
+
+
+def _between(x: Node, low: float, high: float) -> Node:
+    """Clips `x`, with a gradient of 0 at both ends."""
+    return ops.where(x <= low, low, ops.where(x >= high, high, x))
+
+
+@operation
+def relu6(x: Tensor) -> Tensor:
+    """`x` held between 0 and 6."""
+    return _rounded(_between(_floats("relu6", x), 0, 6), x)
+
+
+@operation
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x` above 0, and `negative_slope * x` elsewhere."""
+    node, slope = _wide("leaky_relu", x), number("leaky_relu", "negative_slope", negative_slope)
+    return _rounded(ops.where(node > 0, node, node * slope), x)
+
+
+@operation
+def hardswish(x: Tensor) -> Tensor:
+    """`x * relu6(x + 3) / 6`."""
+    node = _wide("hardswish", x)
+    return _rounded(node * ((_between(node, -3, 3) + 3) / 6), x)
+
+
+@operation
+def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, which does not overflow."""
+    node, beta = _wide("softplus", x), number("softplus", "beta", beta)
+    if beta == 0:
+        raise UsageError("softplus: beta cannot be 0")
+    return _rounded(logaddexp(x.graph._wrap(node * beta), 0).node / beta, x)
+
+
+@operation
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    node = _wide("mish", x)
+    return _rounded(node * ops.tanh(softplus(x.graph._wrap(node)).node), x)
 
 
 @operation
@@ -64,10 +116,3 @@ def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     node = _floats("log_softmax", x)
     axes = tuple(sorted(many_axes("log_softmax", node, axis)))
     return x.graph._wrap(ops.log_softmax(node, axes=axes))
-
-
-class ReLU(Module):
-    """`relu` as a layer."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return relu(x)

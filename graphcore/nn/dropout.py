@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from graphcore.functions import draws
-from graphcore.functions.arguments import flag, number
+from graphcore.functions.arguments import number
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import unwrap
 from graphcore.ir import TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.ir.errors import DTypeError
+from graphcore.nn.construction import constructor
+from graphcore.nn.module import Module, is_training
 from graphcore.tensor import Tensor
 
 
@@ -16,13 +18,30 @@ from graphcore.tensor import Tensor
 def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
     """In training, zeroes each element with the chance `p`, and scales the rest by `1 / (1 - p)`.
 
-    `training` has to be given. Each call of a program draws a new mask.
+    `training` has to be given, here or to a module around this. Each call of a program draws a new
+    mask.
     """
     node, p = unwrap("dropout", x), number("dropout", "p", p, 0, 1)
     if not dtypes.is_float(x.dtype):
         raise DTypeError(f"dropout: needs floats, but got {x.spec}")
-    if not flag("dropout", "training", training) or p == 0:
+    if not is_training("dropout", training) or p == 0:
         return x
     kept = draws.uniform(x.graph, "dropout", TensorSpec(x.shape, FLOAT32)) >= p
     scaled = ops.converted(node, dtypes.compute_dtype(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
     return x.graph._wrap(ops.where(kept, ops.converted(scaled, x.dtype), 0))
+
+
+def dropped(layer: Module, x: Tensor, p: float) -> Tensor:
+    """Dropout inside a larger layer, which needs a mode only if there is something to drop."""
+    return dropout(x, p, layer.training) if p else x
+
+
+class Dropout(Module):
+    """`dropout` as a layer."""
+
+    @constructor
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = number("Dropout", "p", p, 0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p, self.training)

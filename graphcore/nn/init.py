@@ -1,4 +1,4 @@
-"""Makes a layer's parameters. Each is filled, from a seed of its own, when it is first read."""
+"""Makes a layer's variables. Each is filled when it is first read, so a load skips the fill."""
 
 from __future__ import annotations
 
@@ -13,23 +13,50 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import DTypeError
 from graphcore.tensor import Tensor
 
+Sizes = tuple[int, ...]
+
 _WEIGHT_STREAM = 0
 
 
-def parameter(
-    layer: str, g: Graph, name: str, spec: TensorSpec, fill: Callable[[np.random.Generator], Array]
-) -> Tensor:
-    if not isinstance(g, Graph):
-        raise DTypeError(f"{layer}: a layer with weights takes its graph first, not {g!r}")
+def _floats(shape: Sizes, dtype: Any) -> TensorSpec:
+    spec = TensorSpec(shape, dtype)
     if not dtypes.is_float(spec.dtype):
-        raise DTypeError(f"{layer}: the weights must be floats, not {spec.dtype}")
-    seed = g._next_seed(_WEIGHT_STREAM)
-    return g._variable(name, spec, lambda: fill(np.random.default_rng(seed)), trainable=True)
+        raise DTypeError(f"the weights must be floats, not {spec.dtype}")
+    return spec
 
 
-def by_fan_in(
-    layer: str, g: Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: Any
+def drawn(
+    g: Graph, name: str, shape: Sizes, dtype: Any, draw: Callable[[np.random.Generator], Array]
 ) -> Tensor:
+    """A parameter with a seed of its own, so the order in which they are read changes nothing."""
+    spec, seed = _floats(shape, dtype), g._next_seed(_WEIGHT_STREAM)
+    return g._variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
+
+
+def uniform(g: Graph, name: str, shape: Sizes, bound: float, dtype: Any) -> Tensor:
+    return drawn(g, name, shape, dtype, lambda random: random.uniform(-bound, bound, shape))
+
+
+def by_fan_in(g: Graph, name: str, shape: Sizes, fan_in: int, dtype: Any) -> Tensor:
     """PyTorch's default for weights and biases: uniform in ±1/√fan_in."""
-    spec, bound = TensorSpec(shape, dtype), max(fan_in, 1) ** -0.5
-    return parameter(layer, g, name, spec, lambda random: random.uniform(-bound, bound, shape))
+    return uniform(g, name, shape, max(fan_in, 1) ** -0.5, dtype)
+
+
+def xavier(g: Graph, name: str, shape: tuple[int, int], dtype: Any) -> Tensor:
+    return uniform(g, name, shape, (6 / sum(shape)) ** 0.5, dtype)
+
+
+def filled(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
+    """A parameter that starts as one number everywhere."""
+    return _constant(g, name, _floats(shape, dtype), shape, value, trainable=True)
+
+
+def state(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
+    """A variable that is not trained, and starts as one number everywhere."""
+    return _constant(g, name, TensorSpec(shape, dtype), shape, value, trainable=False)
+
+
+def _constant(
+    g: Graph, name: str, spec: TensorSpec, shape: Sizes, value: float, trainable: bool
+) -> Tensor:
+    return g._variable(name, spec, lambda: np.full(shape, value, spec.dtype), trainable)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import integer
+from graphcore.functions.arguments import flag, integer
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import Operand, common_size, graph_of, promoted, stretched
 from graphcore.graph import Graph
@@ -12,6 +12,7 @@ from graphcore.ir import ops
 from graphcore.ir.errors import ShapeError
 from graphcore.ir.ops.contraction import LETTERS
 from graphcore.nn import init
+from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
 
@@ -37,6 +38,7 @@ def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
 class Linear(Module):
     """An affine map of the last axis. Its weight and bias start uniform in ±1/√in_features."""
 
+    @constructor
     def __init__(
         self,
         g: Graph,
@@ -48,12 +50,10 @@ class Linear(Module):
         self.in_features = integer("Linear", "in_features", in_features, 0)
         self.out_features = integer("Linear", "out_features", out_features, 0)
         shape = (out_features, in_features)
-        self.weight = init.by_fan_in("Linear", g, "linear.weight", shape, in_features, dtype)
-        self.bias = (
-            init.by_fan_in("Linear", g, "linear.bias", shape[:1], in_features, dtype)
-            if bias
-            else None
-        )
+        self.weight = init.by_fan_in(g, "linear.weight", shape, in_features, dtype)
+        self.bias: Tensor | None = None
+        if flag("Linear", "bias", bias):
+            self.bias = init.by_fan_in(g, "linear.bias", shape[:1], in_features, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)

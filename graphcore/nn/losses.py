@@ -1,51 +1,120 @@
-"""Loss functions."""
+"""Losses that compare a prediction with a target of its own shape, element by element."""
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
-from graphcore.functions.arguments import choice
+from graphcore import functions as f
+from graphcore.functions.arguments import choice, flag, number
 from graphcore.functions.naming import operation
-from graphcore.functions.operands import Operand, common_size, node_of, unwrap
-from graphcore.functions.shapes import moveaxis
+from graphcore.functions.operands import Operand, common_size, promoted, stretched, unwrap
 from graphcore.ir import dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, INT64
-from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.tensor import Tensor
 
 Reduction = Literal["mean", "sum", "none"]
+REDUCTIONS = ["mean", "sum", "none"]
+
+
+def reduced(op: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
+    """The losses, which were computed in 32 bits or more, reduced and then rounded."""
+    if choice(op, "the reduction", reduction, REDUCTIONS) != "none":
+        losses = losses.mean() if reduction == "mean" else losses.sum()
+    return losses.astype(like.dtype)
+
+
+def paired(op: str, x: Tensor, target: Operand) -> tuple[Tensor, Tensor]:
+    """Both in the dtype to compute in. They may not broadcast: `(n, 1)` less `(n,)` is square."""
+    if not dtypes.is_float(unwrap(op, x).dtype):
+        raise DTypeError(f"{op}: the prediction must hold floats, but is {x.spec}")
+    ours, theirs = promoted(op, [x, target], dtypes.compute_dtype(x.dtype))
+    pairs = zip(ours.shape, theirs.shape, strict=False)
+    if theirs.ndim and (theirs.ndim != ours.ndim or None in map(common_size, pairs)):
+        raise ShapeError(
+            f"{op}: the target must be a scalar or have the shape of the prediction, {x.spec}, "
+            f"but is {theirs.spec}"
+        )
+    theirs = ops.conformed(theirs, x.shape, op) if theirs.ndim else stretched(op, theirs, x.shape)
+    return x.graph._wrap(ours), x.graph._wrap(theirs)
+
+
+def weighted_log(chance: Tensor, log: Tensor) -> Tensor:
+    """`chance * log`, in which what cannot happen counts for nothing, even at a `log` of `-inf`."""
+    return chance * f.where((chance == 0) & (log == -math.inf), 0, log)
 
 
 @operation
-def cross_entropy(logits: Tensor, labels: Operand, reduction: Reduction = "mean") -> Tensor:
-    """`-log(softmax(logits)[label])`, for integer class labels.
+def mse_loss(x: Tensor, target: Operand, reduction: Reduction = "mean") -> Tensor:
+    """The squared error."""
+    error = f.subtract(*paired("mse_loss", x, target))
+    return reduced("mse_loss", error * error, reduction, x)
 
-    As in PyTorch, the classes lie along axis 1: `(batch, classes, ...)`, or just `(classes,)`.
-    A label out of range fails the call with an `IndexError`.
+
+@operation
+def l1_loss(x: Tensor, target: Operand, reduction: Reduction = "mean") -> Tensor:
+    """The absolute error."""
+    return reduced("l1_loss", abs(f.subtract(*paired("l1_loss", x, target))), reduction, x)
+
+
+@operation
+def huber_loss(
+    x: Tensor, target: Operand, reduction: Reduction = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line from there."""
+    op = "huber_loss"
+    if (delta := number(op, "delta", delta, 0)) == 0:
+        raise UsageError(f"{op}: delta must be above 0")
+    error = f.subtract(*paired(op, x, target))
+    near = f.where(error > delta, delta, f.where(error < -delta, -delta, error))
+    return reduced(op, near * (error - near * 0.5), reduction, x)
+
+
+@operation
+def binary_cross_entropy_with_logits(
+    logits: Tensor,
+    target: Operand,
+    reduction: Reduction = "mean",
+    *,
+    weight: Operand = None,
+    pos_weight: Operand = None,
+) -> Tensor:
+    """The cross-entropy between `sigmoid(logits)` and `target`, the chance of a yes.
+
+    `weight` scales each loss, and `pos_weight` its part for a yes. Both broadcast to the logits.
     """
-    op = "cross_entropy"
-    scores = unwrap(op, logits)
-    wanted = node_of(logits.graph, labels, op, like=INT64)
-    given = f"the logits {logits.spec} and the labels {wanted.spec}"
-    if not dtypes.is_float(scores.dtype) or not dtypes.is_integer(wanted.dtype):
-        raise DTypeError(f"{op}: needs float logits and integer labels, but got {given}")
-    if scores.ndim > 2:
-        scores = moveaxis(logits, 1, -1).node
-    pairs = zip(scores.shape, wanted.shape, strict=False)
-    if wanted.ndim != scores.ndim - 1 or any(common_size(pair) is None for pair in pairs):
-        raise ShapeError(f"{op}: {given} do not fit: the labels have the logits' shape less axis 1")
+    op = "binary_cross_entropy_with_logits"
+    scores, chance = paired(op, logits, target)
 
-    named = f" in {wanted.attrs['name']!r}," if "name" in wanted.attrs else ""
-    checked = ops.check_index(
-        wanted, size=scores.shape[-1], wrap=False, what=f"{op}:{named} the label"
-    )
-    wide = ops.converted(scores, dtypes.promote(scores.dtype, FLOAT32))
-    losses = logits.graph._wrap(
-        ops.cross_entropy(wide, ops.conformed(checked, scores.shape[:-1], op))
-    )
-    return _reduced(op, losses, reduction).astype(logits.dtype)
+    def scaled(losses: Tensor, factor: Operand) -> Tensor:
+        if factor is None:
+            return losses
+        _, node = promoted(op, [losses, factor], losses.dtype)
+        return losses * losses.graph._wrap(stretched(op, node, losses.shape))
+
+    yes = scaled(weighted_log(chance, -f.logaddexp(-scores, 0)), pos_weight)
+    no = weighted_log(1 - chance, -f.logaddexp(scores, 0))
+    return reduced(op, scaled(0 - (yes + no), weight), reduction, logits)
 
 
-def _reduced(op: str, losses: Tensor, reduction: Reduction) -> Tensor:
-    choice(op, "the reduction", reduction, ["mean", "sum", "none"])
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+@operation
+def kl_div(
+    x: Tensor,
+    target: Operand,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - x)`, for log-probabilities `x`.
+
+    The reduction `"batchmean"`, the sum over the size of axis 0, gives the mean divergence.
+    """
+    op = "kl_div"
+    guess, truth = paired(op, x, target)
+    if flag(op, "log_target", log_target):
+        chance = f.exp(truth)
+        losses = weighted_log(chance, truth) - weighted_log(chance, guess)
+    else:
+        losses = truth * f.log(f.where(truth == 0, 1, truth)) - weighted_log(truth, guess)
+    if choice(op, "the reduction", reduction, [*REDUCTIONS, "batchmean"]) == "batchmean":
+        return (losses.sum() / (x.shape[0] if x.ndim else 1)).astype(x.dtype)
+    return reduced(op, losses, reduction, x)

@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 
+from graphcore.functions.arguments import flag
 from graphcore.ir import ops
-from graphcore.ir.errors import DTypeError
+from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.tensor import Tensor, TensorList
+
+_training: ContextVar[bool | None] = ContextVar("training", default=None)
+"""The mode of the module call that is being built, if it or one around it was given one."""
+
+
+def is_training(op: str, given: Any = None) -> bool:
+    """The mode, for something that depends on it: the one given, or else the enclosing call's."""
+    if given is None and (given := _training.get()) is None:
+        raise DTypeError(
+            f"{op}: training must be True or False, not None: this differs between training and "
+            "evaluation, so say which, as in model(x, training=True)"
+        )
+    return flag(op, "training", given)
 
 
 class Module:
@@ -17,7 +34,36 @@ class Module:
         raise DTypeError(f"{type(self).__name__} does not define `forward`")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.forward(*arguments, **keywords)
+        """Applies `forward`. `training=` sets the mode for this use, submodules included.
+
+        A `forward` that has a parameter of that name is given the mode.
+        """
+        declared = inspect.signature(self.forward).parameters
+        by_position = takewhile(lambda p: p.kind is not p.VAR_POSITIONAL, declared.values())
+        positional = {p.name: value for p, value in zip(by_position, arguments, strict=False)}
+        mode = positional.get("training", keywords.get("training"))
+        mode = _training.get() if mode is None else flag(type(self).__name__, "training", mode)
+        if "training" not in declared:
+            keywords.pop("training", None)
+        elif mode is not None and "training" not in positional:
+            keywords["training"] = mode
+        token = _training.set(mode)
+        try:
+            return self.forward(*arguments, **keywords)
+        finally:
+            _training.reset(token)
+
+    @property
+    def training(self) -> bool:
+        """Within `forward`, the mode of this use. It raises if none was given."""
+        return is_training(type(self).__name__)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        raise UsageError(
+            f"{type(self).__name__}: the mode belongs to each use of a module, so that one model "
+            f"gives both programs; write model(x, training={mode!r})"
+        )
 
     def parameters(self) -> TensorList:
         """The trainable variables. One that is tied to several places is listed once."""
@@ -67,6 +113,9 @@ class Sequential(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
 
     def __len__(self) -> int:
         return len(self.layers)

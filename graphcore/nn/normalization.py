@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from graphcore.functions.arguments import number
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphcore.functions.arguments import integer, number
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import (
     Operand,
@@ -12,25 +16,42 @@ from graphcore.functions.operands import (
     result_dtype,
     unwrap,
 )
-from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.errors import ShapeError
+from graphcore.ir import Node, dims, dtypes, ops
+from graphcore.ir.dtypes import DType
+from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir.ops.neural import averaged, divided
+from graphcore.nn.module import is_training
 from graphcore.tensor import Tensor
 
+Parts = Sequence[Node | None]
 
-@operation
-def layer_norm(
-    x: Tensor, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
-) -> Tensor:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, over the last axis.
 
-    A weight or a bias of several axes makes it that many of the last axes.
-    """
-    op = "layer_norm"
+def _widened(op: str, x: Tensor, *others: Operand) -> tuple[Node, Parts, DType]:
+    """`x` and the `others` that are given in the dtype to compute in, and the result's dtype."""
     unwrap(op, x)
-    operands = [x, *(given for given in (weight, bias) if given is not None)]
+    operands = [x, *(other for other in others if other is not None)]
     dtype = floating(result_dtype(op, operands))
-    node, *affine = promoted(op, operands, dtypes.compute_dtype(dtype))
-    rank = max([1, *(part.ndim for part in affine)])
+    nodes = iter(promoted(op, operands, dtypes.compute_dtype(dtype)))
+    return next(nodes), [None if other is None else next(nodes) for other in others], dtype
+
+
+def _affine(x: Node, weight: Node | None, bias: Node | None, fit: Callable[[Node], Node]) -> Node:
+    x = x if weight is None else x * fit(weight)
+    return x if bias is None else x + fit(bias)
+
+
+def over_last_axes(
+    op: str,
+    x: Tensor,
+    weight: Operand,
+    bias: Operand,
+    eps: float | None,
+    centre: bool,
+    rank: int = 1,
+) -> Tensor:
+    """Normalises the last `rank` axes, or as many as a weight or a bias has."""
+    node, (scale, shift), dtype = _widened(op, x, weight, bias)
+    rank = max([rank, *(part.ndim for part in (scale, shift) if part is not None)])
     if rank > x.ndim:
         raise ShapeError(f"{op}: {x.spec} has too few axes to normalise the last {rank}")
 
@@ -43,9 +64,130 @@ def layer_norm(
         return ops.broadcasted(ops.conformed(part, x.shape[-rank:], op), x.shape)
 
     axes = tuple(range(x.ndim - rank, x.ndim))
-    node = ops.standardize(node, axes=axes, eps=number(op, "eps", eps, 0))
-    if weight is not None:
-        node = node * fitted(affine[0])
-    if bias is not None:
-        node = node + fitted(affine[-1])
+    eps = number(op, "eps", np.finfo(node.dtype).eps if eps is None and not centre else eps, 0)
+    if centre:
+        node = ops.standardize(node, axes=axes, eps=eps)
+    else:
+        node = node * ops.spread(1 / ops.sqrt(averaged(node * node, axes) + eps), node, axes)
+    return x.graph._wrap(ops.converted(_affine(node, scale, shift, fitted), dtype))
+
+
+@operation
+def layer_norm(
+    x: Tensor, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Tensor:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, over the last axis.
+
+    A weight or a bias of several axes makes it that many of the last axes.
+    """
+    return over_last_axes("layer_norm", x, weight, bias, eps, centre=True)
+
+
+@operation
+def rms_norm(x: Tensor, weight: Operand = None, eps: float | None = None) -> Tensor:
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis or as many as the weight has.
+
+    `eps` is by default the machine epsilon of the dtype that `x` computes in.
+    """
+    return over_last_axes("rms_norm", x, weight, None, eps, centre=False)
+
+
+class _Channels:
+    """Axis 1 of `x`, and the values that there are one of for each channel."""
+
+    def __init__(self, op: str, x: Node) -> None:
+        if x.ndim < 2:
+            raise ShapeError(f"{op}: needs [batch, channels, ...], but got {x.spec}")
+        self.op, self.x = op, x
+        self.other_axes = (0, *range(2, x.ndim))
+
+    def checked(self, part: Node) -> Node:
+        if part.ndim != 1 or common_size([part.shape[0], self.x.shape[1]]) is None:
+            raise ShapeError(
+                f"{self.op}: {self.x.spec} has {self.x.shape[1]} channels, so weights and "
+                f"statistics need that many values, not {part.spec}"
+            )
+        return ops.conformed(part, self.x.shape[1:2], self.op)
+
+    def spread(self, part: Node) -> Node:
+        return ops.spread(self.checked(part), self.x, self.other_axes)
+
+
+@operation
+def group_norm(
+    x: Tensor, num_groups: int, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalises each group of channels of each sample of `x`, `(batch, channels, ...)`."""
+    op = "group_norm"
+    node, (scale, shift), dtype = _widened(op, x, weight, bias)
+    channels, groups = _Channels(op, node), integer(op, "num_groups", num_groups, 1)
+    complaint = f"{op}: the channels of {x.spec} do not divide into {groups} groups"
+    node = ops.requiring(node, x.shape[1] % groups, 0, complaint)
+    node = ops.reshaped(node, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    node = ops.standardize(node, axes=tuple(range(2, node.ndim)), eps=number(op, "eps", eps, 0))
+    node = _affine(ops.reshaped(node, x.shape), scale, shift, channels.spread)
     return x.graph._wrap(ops.converted(node, dtype))
+
+
+@operation
+def batch_norm(
+    x: Tensor,
+    running_mean: Operand = None,
+    running_var: Operand = None,
+    weight: Operand = None,
+    bias: Operand = None,
+    training: bool | None = None,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of `x`, `(batch, channels, ...)`.
+
+    Training uses the batch's own statistics, and a program that computes the result moves the
+    running ones, which must be variables, `momentum` of the way to them. Evaluation uses the
+    running ones. Without any, the batch's serve both modes.
+    """
+    op = "batch_norm"
+    if (running_mean is None) != (running_var is None):
+        raise UsageError(f"{op}: needs both running_mean and running_var, or neither")
+    node, (scale, shift), dtype = _widened(op, x, weight, bias)
+    channels = _Channels(op, node)
+    momentum, eps = number(op, "momentum", momentum, 0, 1), number(op, "eps", eps, 0)
+    if running_mean is not None and not is_training(op, training):
+        _, mean, variance = promoted(op, [x, running_mean, running_var], node.dtype)
+        node = (node - channels.spread(mean)) * channels.spread(1 / ops.sqrt(variance + eps))
+    else:
+        count = dims.product(x.shape[axis] for axis in channels.other_axes)
+        complaint = f"{op}: the statistics of {x.spec} need more than one value for each channel"
+        node = ops.requiring(node, 2, count, complaint)
+        if running_mean is not None:
+            variables = [_statistic(op, x, given) for given in (running_mean, running_var)]
+            node = _tracked(node, channels, variables, momentum)
+        node = ops.standardize(node, axes=channels.other_axes, eps=eps)
+    return x.graph._wrap(ops.converted(_affine(node, scale, shift, channels.spread), dtype))
+
+
+def _statistic(op: str, x: Tensor, given: Operand) -> Node:
+    is_variable = isinstance(given, Tensor) and given.node.op is ops.variable
+    if not is_variable or given.graph is not x.graph or not dtypes.is_float(given.dtype):
+        raise DTypeError(
+            f"{op}: training updates the running statistics, so they must be float variables of "
+            f"this graph, not {given!r}; see `g.state`"
+        )
+    return unwrap(op, given)
+
+
+def _tracked(x: Node, channels: _Channels, variables: Sequence[Node], momentum: float) -> Node:
+    """`x`, carrying the updates of the running mean and of the running unbiased variance.
+
+    They ride on the input, which the gradients read too, so a step need not return its loss. The
+    sums are written as `standardize` writes them, and so are computed once.
+    """
+    axes = channels.other_axes
+    count, mean = dims.product(x.shape[axis] for axis in axes), averaged(x, axes)
+    centred = x - ops.spread(mean, x, axes)
+    variance = divided(ops.sum_(centred * centred, axes=axes), count - 1)
+    for variable, seen in zip(variables, (mean, variance), strict=True):
+        old = channels.checked(ops.converted(variable, x.dtype))
+        new = ops.converted(old * (1 - momentum) + seen * momentum, variable.dtype)
+        x = ops.with_update(x, variable, ops.conformed(new, variable.shape, channels.op))
+    return x

@@ -56,3 +56,14 @@ def test_bad_arguments():
         nn.softmax(x, 1)
     with refused(TypeError, "silu: needs a tensor"):
         nn.silu([1.0])
+
+
+def test_the_piecewise_and_soft_ones(backend):
+    cases = [
+        (nn.relu6, lambda x: x.clip(0, 6)),
+        (lambda x: nn.leaky_relu(x, 0.2), lambda x: np.maximum(x, 0.2 * x)),
+        (nn.hardswish, lambda x: x * (x + 3).clip(0, 6) / 6),
+        (lambda x: nn.softplus(x, 50), lambda x: np.logaddexp(50 * x, 0) / 50),
+        (nn.mish, lambda x: x * np.tanh(np.logaddexp(x, 0))),
+    ]
+    agree(backend, cases, ("n", "m"), prepare=lambda x: [np.where(x > 1.5, np.nan, x * 5)])

@@ -39,3 +39,12 @@ def test_bad_arguments():
         nn.dropout(g.ones(3), 1.5, training=True)
     with refused(TypeError, "dropout: needs floats"):
         nn.dropout(g.arange(3), training=True)
+
+
+def test_the_layer_and_the_function_follow_the_mode_around_them():
+    x = gx.Graph().ones(3)
+    for model in nn.Sequential(nn.Dropout(1)), nn.Sequential(lambda x: nn.dropout(x, 1)):
+        assert model(x, training=False) is x
+        assert not model(x, training=True).eval().any()
+    with refused(TypeError, "Dropout: training must be True or False"):
+        nn.Dropout()(x)

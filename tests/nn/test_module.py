@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import graphcore as gx
 from graphcore import nn
@@ -47,3 +48,35 @@ def test_misuse():
         nn.Sequential(nn.ReLU)
     with refused(TypeError, "Tied does not define `forward`"):
         Tied(gx.Graph())(None)
+
+
+class Probe(nn.Module):
+    def forward(self, seen):
+        return [*seen, self.training]
+
+
+class Explicit(nn.Module):
+    def forward(self, seen, training="unset"):
+        return Probe()([*seen, training])
+
+
+def test_the_mode_reaches_submodules_for_one_use():
+    frozen = nn.Sequential(Probe(), lambda seen: Probe()(seen, training=False), Explicit())
+    assert frozen([], training=True) == [True, False, True, True]
+    assert Explicit()([], False) == [False, False]
+    with refused(TypeError, r"Probe: training must be .* model\(x, training=True\)"):
+        Probe()([])
+
+
+def test_a_failed_use_leaves_no_mode_behind():
+    with pytest.raises(TypeError, match="iterable"):
+        Probe()(None, training=True)
+    with pytest.raises(gx.GraphError, match="training must be True or False, not None"):
+        Probe()([])
+
+
+def test_the_mode_is_a_flag_of_a_use():
+    with refused(TypeError, "Probe: training must be True or False, not 'yes'"):
+        Probe()([], training="yes")
+    with refused(ValueError, "Probe: the mode belongs to each use"):
+        Probe().training = False

@@ -1,0 +1,61 @@
+"""Checks the arguments that a layer is made with, and makes layers of plain functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, TypeVar, cast
+
+from graphcore.functions.naming import named
+from graphcore.graph import Graph
+from graphcore.ir.errors import DTypeError
+from graphcore.nn.module import Module
+from graphcore.tensor import Tensor
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+
+def constructor(init: Constructor) -> Constructor:
+    """Marks a layer's `__init__`. Its errors name the layer, and say where the graph belongs."""
+    needs_graph = "g" in inspect.signature(init).parameters
+
+    @wraps(init)
+    def checked(self: Module, /, *arguments: Any, **keywords: Any) -> None:
+        layer, first = type(self).__name__, arguments[0] if arguments else keywords.get("g")
+        if needs_graph and not isinstance(first, Graph):
+            raise DTypeError(
+                f"{layer}: a layer with weights takes its graph first, as in {layer}(g, ...), "
+                f"not {first!r}"
+            )
+        if isinstance(first, Graph) and not needs_graph:
+            raise DTypeError(f"{layer}: has no variables of its own, so it takes no graph")
+        named(layer, init)(self, *arguments, **keywords)
+
+    return cast(Constructor, checked)
+
+
+class FunctionLayer(Module):
+    """A function of one tensor as a layer, which is made with the function's other arguments."""
+
+    _function: ClassVar[Callable[..., Tensor]]
+    _options: dict[str, Any]
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        """Each subclass gets its own, with the signature of its function."""
+
+    def __init_subclass__(cls, of: Callable[..., Tensor] | None = None) -> None:
+        if of is None:
+            return
+        first, *options = inspect.signature(of).parameters.values()
+        signature = inspect.Signature([first.replace(name="self"), *options])
+
+        def init(self: FunctionLayer, *arguments: Any, **keywords: Any) -> None:
+            self._options = dict(signature.bind(self, *arguments, **keywords).arguments)
+            del self._options["self"]
+
+        init.__signature__ = signature  # type: ignore[attr-defined]
+        cls.__init__, cls._function = constructor(init), of  # type: ignore[method-assign]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return type(self)._function(x, **self._options)

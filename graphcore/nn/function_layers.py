@@ -1,0 +1,129 @@
+"""The layers that have no variables: activations, pools and changes of shape."""
+
+from __future__ import annotations
+
+from graphcore.functions.arguments import one_axis
+from graphcore.functions.elementwise import tanh
+from graphcore.functions.operands import unwrap
+from graphcore.ir import dims
+from graphcore.ir.errors import UsageError
+from graphcore.nn import activations, pooling
+from graphcore.nn.construction import FunctionLayer
+from graphcore.tensor import Tensor
+
+
+def _flattened(x: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    node = unwrap("Flatten", x)
+    first, last = (one_axis("Flatten", node, axis) for axis in (start_dim, end_dim))
+    if first > last:
+        raise UsageError(f"Flatten: axis {start_dim} of {x.spec} comes after axis {end_dim}")
+    merged = dims.product(x.shape[first : last + 1])
+    return x.reshape((*x.shape[:first], merged, *x.shape[last + 1 :]))
+
+
+class Flatten(FunctionLayer, of=_flattened):
+    """Merges the axes from `start_dim` to `end_dim`: by default, all but the batch."""
+
+
+class Identity(FunctionLayer, of=lambda x: x):
+    """Gives its input back."""
+
+
+class Tanh(FunctionLayer, of=tanh):
+    """`tanh` as a layer."""
+
+
+class ReLU(FunctionLayer, of=activations.relu):
+    """`relu` as a layer."""
+
+
+class ReLU6(FunctionLayer, of=activations.relu6):
+    """`relu6` as a layer."""
+
+
+class LeakyReLU(FunctionLayer, of=activations.leaky_relu):
+    """`leaky_relu` as a layer."""
+
+
+class ELU(FunctionLayer, of=activations.elu):
+    """`elu` as a layer."""
+
+
+class GELU(FunctionLayer, of=activations.gelu):
+    """`gelu` as a layer."""
+
+
+class SiLU(FunctionLayer, of=activations.silu):
+    """`silu` as a layer."""
+
+
+class Mish(FunctionLayer, of=activations.mish):
+    """`mish` as a layer."""
+
+
+class Hardswish(FunctionLayer, of=activations.hardswish):
+    """`hardswish` as a layer."""
+
+
+class Sigmoid(FunctionLayer, of=activations.sigmoid):
+    """`sigmoid` as a layer."""
+
+
+class Softplus(FunctionLayer, of=activations.softplus):
+    """`softplus` as a layer."""
+
+
+class Softmax(FunctionLayer, of=activations.softmax):
+    """`softmax` as a layer."""
+
+
+class LogSoftmax(FunctionLayer, of=activations.log_softmax):
+    """`log_softmax` as a layer."""
+
+
+class MaxPool1d(FunctionLayer, of=pooling.max_pool1d):
+    """`max_pool1d` as a layer."""
+
+
+class MaxPool2d(FunctionLayer, of=pooling.max_pool2d):
+    """`max_pool2d` as a layer."""
+
+
+class MaxPool3d(FunctionLayer, of=pooling.max_pool3d):
+    """`max_pool3d` as a layer."""
+
+
+class AvgPool1d(FunctionLayer, of=pooling.avg_pool1d):
+    """`avg_pool1d` as a layer."""
+
+
+class AvgPool2d(FunctionLayer, of=pooling.avg_pool2d):
+    """`avg_pool2d` as a layer."""
+
+
+class AvgPool3d(FunctionLayer, of=pooling.avg_pool3d):
+    """`avg_pool3d` as a layer."""
+
+
+class AdaptiveMaxPool1d(FunctionLayer, of=pooling.adaptive_max_pool1d):
+    """`adaptive_max_pool1d` as a layer."""
+
+
+class AdaptiveMaxPool2d(FunctionLayer, of=pooling.adaptive_max_pool2d):
+    """`adaptive_max_pool2d` as a layer."""
+
+
+class AdaptiveMaxPool3d(FunctionLayer, of=pooling.adaptive_max_pool3d):
+    """`adaptive_max_pool3d` as a layer."""
+
+
+class AdaptiveAvgPool1d(FunctionLayer, of=pooling.adaptive_avg_pool1d):
+    """`adaptive_avg_pool1d` as a layer."""
+
+
+class AdaptiveAvgPool2d(FunctionLayer, of=pooling.adaptive_avg_pool2d):
+    """`adaptive_avg_pool2d` as a layer."""
+
+
+class AdaptiveAvgPool3d(FunctionLayer, of=pooling.adaptive_avg_pool3d):
+    """`adaptive_avg_pool3d` as a layer."""

@@ -1,0 +1,74 @@
+"""Keeps attention's keys and values in the graph, so that each new token costs only its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcore.functions.arguments import count_of, integer
+from graphcore.functions.naming import named
+from graphcore.functions.operands import common_size, own_node
+from graphcore.graph import Graph
+from graphcore.ir import Size, TensorSpec, dtypes, ops
+from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.nn import init
+from graphcore.nn.construction import constructor
+from graphcore.nn.module import Module
+from graphcore.tensor import Tensor
+
+_OP = "KVCache"
+
+
+class KVCache(Module):
+    """The keys and values of one attention layer, `(batch, heads, capacity, head_dim)` each.
+
+    It holds no length. Each use says how many positions are `past`, usually by a dim, so one
+    program serves a prompt and every token after it, and `past=0` starts afresh.
+    """
+
+    @constructor
+    def __init__(
+        self,
+        g: Graph,
+        batch: int,
+        heads: int,
+        capacity: int,
+        head_dim: int,
+        dtype: Any = "float32",
+    ) -> None:
+        sizes = {"batch": batch, "heads": heads, "capacity": capacity, "head_dim": head_dim}
+        shape = tuple(integer(_OP, name, size, 1) for name, size in sizes.items())
+        if not dtypes.is_float(TensorSpec(shape, dtype).dtype):
+            raise DTypeError(f"{_OP}: holds floats, not {dtype}")
+        self.keys = init.state(g, "cache.keys", shape, 0, dtype)
+        self.values = init.state(g, "cache.values", shape, 0, dtype)
+
+    def forward(self, keys: Tensor, values: Tensor, past: Size) -> tuple[Tensor, Tensor]:
+        """The first `past` keys and values, followed by these, `(batch, heads, length, head_dim)`.
+
+        A program that computes the results also writes the new ones into the cache, in place.
+        """
+        extended, past = named(_OP, _extended), count_of(_OP, "past", past)
+        return extended(self.keys, keys, past), extended(self.values, values, past)
+
+
+def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
+    g, (rows, heads, capacity, size) = store.graph, store.shape
+    node = own_node(g, new, _OP)
+    misfit = f"{_OP}: a cache of {store.spec} cannot take {new.spec}"
+    if new.ndim != 4 or None in map(common_size, [(heads, new.shape[1]), (size, new.shape[3])]):
+        raise ShapeError(misfit)
+    batch, _, length, _ = new.shape
+    end = past + length
+    node = ops.requiring(node, batch, rows, f"{misfit}: the batch is too large")
+    node = ops.requiring(node, 0, past, f"{_OP}: past, {past}, is negative", bounds=True)
+    complaint = f"{_OP}: {end} positions do not fit its capacity of {capacity}"
+    node = ops.requiring(node, end, capacity, complaint, bounds=True)
+    node = ops.conformed(ops.converted(node, store.dtype), (batch, heads, length, size), _OP)
+
+    # Two equal nodes, which `cse` merges: as the update is not what the result is computed from,
+    # a second use in one program adds to the first one's update, and does not replace it.
+    read, written = (
+        ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4) for _ in range(2)
+    )
+    held = ops.sliced(ops.sliced(read, 0, 0, batch), 2, 0, end)
+    return g._wrap(ops.with_update(ops.converted(held, new.dtype), store.node, written))

@@ -1,0 +1,181 @@
+"""The layers that normalise. Their weights start as ones, and their biases as zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from graphcore.functions.arguments import flag, integer, listed, number
+from graphcore.functions.operands import common_size, own_node, unwrap
+from graphcore.graph import Graph
+from graphcore.ir import ops
+from graphcore.ir.errors import ShapeError, UsageError
+from graphcore.ir.spec import format_shape
+from graphcore.nn import init
+from graphcore.nn.construction import constructor
+from graphcore.nn.module import Module
+from graphcore.nn.normalization import batch_norm, group_norm, over_last_axes
+from graphcore.tensor import Tensor
+
+_OP = "norm"
+
+
+def _optional(
+    g: Graph, name: str, shape: init.Sizes, value: float, wanted: bool, dtype: Any
+) -> Tensor | None:
+    return init.filled(g, name, shape, value, dtype) if wanted else None
+
+
+def _sizes(normalized_shape: Any) -> init.Sizes:
+    if not (sizes := listed(normalized_shape)):
+        raise UsageError(f"{_OP}: normalized_shape needs at least one size")
+    return tuple(integer(_OP, "normalized_shape", size, 0) for size in sizes)
+
+
+def _sized(layer: Module, x: Tensor, start: int, sizes: init.Sizes) -> Tensor:
+    """`x`, whose axes from `start` must have these sizes, even where no weight would check it."""
+    op = type(layer).__name__
+    node = unwrap(op, x)
+    found = x.shape[start:][: len(sizes)]
+    if len(found) != len(sizes) or None in map(common_size, zip(found, sizes, strict=True)):
+        where = "as its last axes" if start < 0 else "as its channels, on axis 1"
+        raise ShapeError(f"{op}: needs {format_shape(sizes)} {where}, but got {x.spec}")
+    shape = (*x.shape[:start], *sizes, *x.shape[start:][len(sizes) :])
+    return x.graph._wrap(ops.conformed(node, shape, op))
+
+
+class LayerNorm(Module):
+    """`layer_norm` over the last axes, which have the sizes `normalized_shape`."""
+
+    @constructor
+    def __init__(
+        self,
+        g: Graph,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        self.normalized_shape = shape = _sizes(normalized_shape)
+        self.eps = number(_OP, "eps", eps, 0)
+        affine, bias = flag(_OP, "elementwise_affine", elementwise_affine), flag(_OP, "bias", bias)
+        self.weight = _optional(g, "layer_norm.weight", shape, 1, affine, dtype)
+        self.bias = _optional(g, "layer_norm.bias", shape, 0, affine and bias, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rank = len(self.normalized_shape)
+        x = _sized(self, x, -rank, self.normalized_shape)
+        return over_last_axes("LayerNorm", x, self.weight, self.bias, self.eps, True, rank)
+
+
+class RMSNorm(Module):
+    """`rms_norm` over the last axes, which have the sizes `normalized_shape`."""
+
+    @constructor
+    def __init__(
+        self,
+        g: Graph,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        self.normalized_shape = shape = _sizes(normalized_shape)
+        self.eps = None if eps is None else number(_OP, "eps", eps, 0)
+        affine = flag(_OP, "elementwise_affine", elementwise_affine)
+        self.weight = _optional(g, "rms_norm.weight", shape, 1, affine, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rank = len(self.normalized_shape)
+        x = _sized(self, x, -rank, self.normalized_shape)
+        return over_last_axes("RMSNorm", x, self.weight, None, self.eps, False, rank)
+
+
+class GroupNorm(Module):
+    """`group_norm`, with a weight and a bias for each channel."""
+
+    @constructor
+    def __init__(
+        self,
+        g: Graph,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        self.num_groups = integer(_OP, "num_groups", num_groups, 1)
+        self.num_channels = integer(_OP, "num_channels", num_channels, 1)
+        if num_channels % num_groups:
+            raise UsageError(
+                f"{_OP}: {num_channels} channels do not divide into {num_groups} groups"
+            )
+        self.eps, affine = number(_OP, "eps", eps, 0), flag(_OP, "affine", affine)
+        self.weight = _optional(g, "group_norm.weight", (num_channels,), 1, affine, dtype)
+        self.bias = _optional(g, "group_norm.bias", (num_channels,), 0, affine, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = _sized(self, x, 1, (self.num_channels,))
+        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class _BatchNorm(Module):
+    _layouts: ClassVar[dict[int, str]]
+    """The axes that the input may have, by their number."""
+
+    @constructor
+    def __init__(
+        self,
+        g: Graph,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        self.num_features = integer(_OP, "num_features", num_features, 1)
+        self.eps, self.momentum = (
+            number(_OP, "eps", eps, 0),
+            number(_OP, "momentum", momentum, 0, 1),
+        )
+        shape, affine = (self.num_features,), flag(_OP, "affine", affine)
+        self.weight = _optional(g, "batch_norm.weight", shape, 1, affine, dtype)
+        self.bias = _optional(g, "batch_norm.bias", shape, 0, affine, dtype)
+        self.running_mean: Tensor | None = None
+        self.running_var: Tensor | None = None
+        self.num_batches_tracked: Tensor | None = None
+        if flag(_OP, "track_running_stats", track_running_stats):
+            self.running_mean = init.state(g, "batch_norm.running_mean", shape, 0, dtype)
+            self.running_var = init.state(g, "batch_norm.running_var", shape, 1, dtype)
+            self.num_batches_tracked = init.state(g, "batch_norm.batches", (), 0, "int64")
+
+    def forward(self, x: Tensor) -> Tensor:
+        op, training = type(self).__name__, self.training
+        if unwrap(op, x).ndim not in self._layouts:
+            raise ShapeError(f"{op}: needs {' or '.join(self._layouts.values())}, but got {x.spec}")
+        x = _sized(self, x, 1, (self.num_features,))
+        if training and self.num_batches_tracked is not None:
+            count = own_node(x.graph, self.num_batches_tracked, op)
+            x = x.graph._wrap(ops.with_update(x.node, count, count + 1))
+        statistics = self.running_mean, self.running_var
+        return batch_norm(x, *statistics, self.weight, self.bias, training, self.momentum, self.eps)
+
+
+class BatchNorm1d(_BatchNorm):
+    """`batch_norm` of features or of sequences. A training program updates its statistics."""
+
+    _layouts: ClassVar = {2: "[batch, channels]", 3: "[batch, channels, length]"}
+
+
+class BatchNorm2d(_BatchNorm):
+    """`batch_norm` of images. A training program updates its statistics."""
+
+    _layouts: ClassVar = {4: "[batch, channels, height, width]"}
+
+
+class BatchNorm3d(_BatchNorm):
+    """`batch_norm` of volumes. A training program updates its statistics."""
+
+    _layouts: ClassVar = {5: "[batch, channels, depth, height, width]"}
