@@ -46,8 +46,9 @@ def _weight_map(path: Path) -> dict[str, Any]:
     def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         for key, value in pairs:
-            if entries.setdefault(key, value) != value:
+            if key in entries and entries[key] != value:
                 raise ValueError(f"it gives {key!r} twice")
+            entries[key] = value
         return entries
 
     with file_errors("read", path):

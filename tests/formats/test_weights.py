@@ -23,7 +23,7 @@ def shards(tmp_path):
     save_file({"weight": WEIGHT}, tmp_path / "1.safetensors", {"format": "pt"})
     save_file({"bias": BIAS}, tmp_path / "2.safetensors")
     names = {"weight": "1.safetensors", "bias": "2.safetensors"}
-    (tmp_path / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": names}))
+    (tmp_path / INDEX).write_text(json.dumps({"metadata": {"loss": np.nan}, "weight_map": names}))
     return tmp_path
 
 
