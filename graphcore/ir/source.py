@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = __name__.partition(".")[0]
+_WRAPPERS = frozenset({"collections.abc", "contextlib", "functools"})
 
 
 class Source(NamedTuple):
@@ -38,8 +39,8 @@ def current_source() -> Source | None:
 
 @cache
 def _is_internal(module: str | None) -> bool:
-    """The mapping methods that `GradStore` inherits are not the user's code either."""
-    return module == "collections.abc" or (module or "").partition(".")[0] == _PACKAGE
+    """Nor is the standard library the user's code, where it wraps or calls back into ours."""
+    return module in _WRAPPERS or (module or "").partition(".")[0] == _PACKAGE
 
 
 class attributed_to:
