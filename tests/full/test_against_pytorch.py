@@ -12,6 +12,7 @@ import torch
 
 import graphcore as gx
 from graphcore import functions, nn
+from tests.full import pytorch_layer_table  # noqa: F401 (it adds to CASES)
 from tests.full.pytorch_table import CASES, RANDOM
 
 BACKEND = os.environ.get("GRAPHCORE_TEST_BACKEND")
