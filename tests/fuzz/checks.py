@@ -122,7 +122,7 @@ class _Trial:
         return [*outputs, *self._read_state().values()]
 
     def _spread(self, expected, every_line):
-        program = cache(lambda: self._compile(Jitter(every_line), every_line))
+        program = cache(lambda: self._compile(Jitter(every_line), every_line, passes=None))
         return Spread(expected, lambda: self._results(program()), signed_zeros=not every_line)
 
     def _check_raises(self, kind, program):

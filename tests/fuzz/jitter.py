@@ -10,12 +10,17 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
-from graphcore.ir import dtypes, ops
+from graphcore.compilers.inline import inline_except
+from graphcore.ir import Composite, dtypes, ops
+from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
 from graphcore.variables import aligned_copy
 
 FUNCTION_ULPS = 4
 """The error allowed to a transcendental function."""
+
+LEAST_WEIGHT = np.exp(-80.0)
+"""Tiled attention takes a float32 weight below this for 0."""
 
 FUNCTIONS = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log2, ops.log10, ops.log1p, ops.power, ops.erf),
@@ -31,7 +36,8 @@ ROUNDED = {ops.add, ops.sub, ops.mul, ops.div, ops.sqrt}
 class Jitter:
     """With `every_rounding`, the exact ops move too, which allows for another formula."""
 
-    passes = ()
+    composites = ops.attention, ops.attention_gradient
+    passes = (inline_except(composites),)
     kernels = ()
 
     def __init__(self, every_rounding=False):
@@ -63,6 +69,9 @@ class Jitter:
 
     def _value(self, node, operands, sizes):
         op = node.op
+        if isinstance(op, Composite):
+            value = self._expanded(node, operands, sizes)
+            return self._tiled(node, value, operands) if op in self.composites else value
         moves = op in FUNCTIONS | SUMS | PRODUCTS | EXTREMES or (
             self._every_rounding and op in ROUNDED
         )
@@ -102,6 +111,32 @@ class Jitter:
         # Another order may overflow on the way, and then any result is right.
         moved = np.where(overflows, self._rng.choice([np.nan, np.inf, 0, -1]), moved)
         return moved.astype(computed).astype(node.dtype)
+
+    def _expanded(self, node, operands, sizes):
+        values = dict(zip(node.operands, operands, strict=True))
+        result = node.op.expand(*node.operands, **node.attrs)
+        for inner in ancestry([result], lambda x: () if x in values else x.operands):
+            if inner not in values:
+                value = self._value(inner, [values[x] for x in inner.operands], sizes)
+                if inner.op is ops.exp and value.dtype == np.float32 and self._rng.random() < 0.5:
+                    value = np.where(value < LEAST_WEIGHT, 0, value)
+                values[inner] = value
+        return values[result]
+
+    def _tiled(self, node, value, operands):
+        """A causal kernel may skip a hidden key, and so the NaN that `0 * inf` would make of it."""
+        forward = node.op is ops.attention
+        finite = forward and np.isfinite(operands[2].astype(float)).all()
+        if node.attrs["causal"] and not finite and self._rng.random() < 0.5:
+            value = np.where(np.isnan(value), value.dtype.type(0), value)
+        return self._divided_last(value, operands[2]) if forward else value
+
+    def _divided_last(self, result, v):
+        """Tiled attention sums `v` under weights of up to 1, which may overflow, then divides."""
+        total = np.nan_to_num(abs(v.astype(float)), posinf=0).sum(-2)
+        overflows = total > float(np.finfo(dtypes.compute_dtype(v.dtype)).max)
+        overflows = np.expand_dims(overflows, tuple(range(v.ndim - 2, result.ndim - 1)))
+        return np.where(overflows, result.dtype.type(np.nan), result)
 
     def _noise(self, shape):
         """Errors may all lean one way. Small ones find the values at which two results tie."""
