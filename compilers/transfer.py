@@ -38,6 +38,9 @@ def transfer_data_same_graph(sources: Tensors, dests: Tensors, *, copy: bool = F
 def _pairs(op: str, sources: Tensors, dests: Tensors) -> list[tuple[Tensor, Tensor]]:
     if isinstance(sources, set | frozenset) or isinstance(dests, set | frozenset):
         raise DTypeError(f"{op}: a set has no order to pair tensors by; give lists or dicts")
+    if isinstance(sources, Mapping) != isinstance(dests, Mapping):
+        # `state_dict` and `state_set` differ in order, so a weight would go to a bias unnoticed.
+        raise DTypeError(f"{op}: a dict pairs by key, so give two dicts or two lists")
     if isinstance(sources, Mapping) and isinstance(dests, Mapping):
         if unpaired := sorted(map(repr, sources.keys() ^ dests.keys())):
             raise UsageError(f"{op}: these keys are on one side only: {', '.join(unpaired)}")

@@ -30,6 +30,9 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     def __repr__(self) -> str:
         return f"<GradStore of {', '.join(tensor.name or str(tensor) for tensor in self)}>"
 
+    def __copy__(self) -> GradStore:
+        return GradStore(self)
+
     def __getitem__(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor) or tensor.id not in self._entries:
             raise MissingError(f"there is no gradient for {tensor!r}")

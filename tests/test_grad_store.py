@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -104,3 +106,9 @@ def test_clipping_by_norm_only_shrinks_and_does_not_overflow(backend, dtype, siz
 def test_refuses_to_clip(tensors, clip, message):
     with pytest.raises(gx.GraphError, match=message):
         clip(gx.GradStore({tensors[0]: tensors[0]}), tensors[0])
+
+
+def test_a_copy_has_entries_of_its_own():
+    w = gx.Graph().parameter("w", 1.0)
+    grads = gx.grad(w * w, w)
+    assert copy.copy(grads).pop(w) is grads[w]

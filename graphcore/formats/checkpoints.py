@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from graphcore.formats.errors import FormatError
@@ -15,7 +15,8 @@ from graphcore.functions.naming import operation
 from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.optim.buffers import is_buffer
-from graphcore.optim.optimizer import Optimizer, Setup
+from graphcore.optim.optimizer import Optimizer
+from graphcore.optim.setups import Setup
 from graphcore.state import Holder, graph_variables, parts_of, state_dict
 from graphcore.tensor import Tensor
 from graphcore.variables import writing_all
@@ -46,7 +47,7 @@ def save_checkpoint(
         raise DTypeError(f"the metadata must be a dict, not {metadata!r}")
     if taken := [name for name in model if name.startswith(RESERVED)]:
         raise UsageError(f"the name {taken[0]!r} starts with {RESERVED}, which is reserved")
-    variables = model | _loose_buffers(module, optimizers.values(), model)
+    variables = model | _loose_buffers(module, [each._setup for each in optimizers.values()], model)
     for name, each in optimizers.items():
         variables |= _optimizer_state(name, each, each._setup, model)
     kept = _first_names(variables)
@@ -82,7 +83,8 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         for name, setup in setups.items():
             variables |= _optimizer_state(name, optimizers[name], setup, model)
             sections.append(_section(name))
-        loose = _loose_buffers(module, optimizers.values(), model)
+        present = [each._setup for each in optimizers.values()]
+        loose = _loose_buffers(module, [*present, *setups.values()], model)
         if loose and any(name.startswith(_BUFFER) for name in stored):
             variables |= loose
             sections.append(_BUFFER)
@@ -98,9 +100,10 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
-        load.commit()
+        numbers = [setup.values(setup.config) for setup in setups.values()]
+        load.commit(*numbers)
     for name, setup in setups.items():
-        optimizers[name]._adopt(setup, setup.config)
+        optimizers[name]._adopt(setup)
     if same_graphs:
         for graph, state in zip(graphs, header.random, strict=True):
             draws.restore_random_state(graph, state)
@@ -141,7 +144,8 @@ def _optimizer_state(
     names = _first_names(dict(sorted(model.items())))
     state = {} if setup.steps is None else {"steps": setup.steps}
     outside = 0
-    for param, buffers in zip(optimizer.params, setup.buffers, strict=True):
+    pairs = zip(optimizer.params, setup.buffers, strict=True)
+    for param, buffers in sorted(pairs, key=lambda pair: pair[0].id):
         if param in names:
             owner = f"/{names[param]}"
         else:  # The run depends on it all the same.
@@ -153,10 +157,10 @@ def _optimizer_state(
 
 
 def _loose_buffers(
-    module: Holder, optimizers: Collection[Optimizer], model: Mapping[str, Tensor]
+    module: Holder, setups: Iterable[Setup], model: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     """A graph stands for all its variables, those of optimizers that are not given included."""
-    known = {*model.values(), *(v for each in optimizers for v in each._variables())}
+    known = {*model.values(), *(v for setup in setups for v in setup.variables())}
     return {
         f"{_BUFFER}{prefix}{name}": variable
         for prefix, part in parts_of(module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container, Mapping
 from difflib import get_close_matches
 
@@ -10,6 +11,7 @@ import numpy as np
 from graphcore import arrays
 from graphcore.formats.errors import MismatchError
 from graphcore.formats.tensor_files import Stored
+from graphcore.graph import Graph
 from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError, ShapeError
@@ -42,11 +44,20 @@ class Load:
 
         A tied variable needs only one of its names. Nothing has to take the `optional` ones.
         """
+        extents: defaultdict[Graph, list[Extent]] = defaultdict(list)
         for name, variable in variables.items():
             if name in stored:
                 self._found.setdefault(variable, []).append((name, stored[name]))
                 if misfit := self._misfit(variable, stored[name]):
                     self.problems.append(f"{name!r} {misfit}")
+                else:
+                    extent = Extent(repr(name), variable.spec, stored[name].shape)
+                    extents[variable.graph].append(extent)
+        for together in extents.values():
+            try:
+                solve_dims(together, {})  # Variables that share a dim have to agree on its size.
+            except ShapeError as error:
+                self.problems.append(error.message)
         missing = [name for name, variable in variables.items() if variable not in self._found]
         used = {id(stored[name]) for name in variables if name in stored}
         unexpected = [
@@ -62,16 +73,18 @@ class Load:
             self.problems += [f"{name!r} is unexpected" for name in unexpected]
         return missing, unexpected
 
-    def commit(self) -> None:
-        """Gives every matched variable its array, or raises with every problem."""
-        self.check()
+    def commit(self, *others: Mapping[Tensor, Array]) -> None:
+        """Sets the matched variables and the `others` at once, or raises with every problem."""
+        self._check()
         values = {variable: self._value(variable) for variable in self._found}
-        self.check()
+        self._check()
+        for other in others:
+            values |= other
         slots = [variable._slot("load") for variable in values]
         locks = (variable.graph._lock for variable in values)
         writing_all(locks, lambda: replace_all(slots, list(values.values())))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if self.problems:
             listed = "".join(f"\n  - {problem}" for problem in self.problems)
             raise MismatchError(f"{self._source} does not fit, so nothing was loaded:{listed}")

@@ -18,6 +18,8 @@ class Accumulator:
 
     def __init__(self, params: Iterable[Tensor]) -> None:
         params = checked_parameters("Accumulator", params)
+        # In the order made, so that a checkpoint does not depend on how `params` is written.
+        params.sort(key=lambda param: param.id)
         self._sums = {param: buffer_for(param, "grad_sum") for param in params}
         self._weight = buffer(params[0].graph, "accumulator.weight", TensorSpec((), FLOAT64))
 
@@ -28,11 +30,12 @@ class Accumulator:
         if not isinstance(grads, Mapping):
             raise DTypeError(f"Accumulator: add takes what gx.grad returns, not {grads!r}")
         share = scalar_setting("Accumulator: weight", self._weight.graph, weight)
-        updates = {
-            total: total + gradient_of("Accumulator", param, grads) * share.astype(total.dtype)
-            for param, total in self._sums.items()
-        }
-        return updates | {self._weight: self._weight + share}
+        updates = {self._weight: self._weight + share}
+        for param, total in self._sums.items():
+            part = gradient_of("Accumulator", param, grads) * share.astype(total.dtype)
+            # The gradient of a mean over an empty batch can be NaN, which times 0 is NaN still.
+            updates[total] = total + where(share == 0, 0, part)
+        return updates
 
     def mean(self) -> GradStore:
         """The mean of what has been added since the last reset; zeros if that is nothing."""

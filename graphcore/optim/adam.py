@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 
 from graphcore.functions import maximum, sqrt
 from graphcore.optim.decay import L2, Decoupled
-from graphcore.optim.optimizer import Config, Optimizer, Tensors
+from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import Betas, Flag, Number, WeightDecay
 from graphcore.optim.schedules import Schedule
+from graphcore.optim.setups import Config, Tensors
 from graphcore.tensor import Tensor
 
 

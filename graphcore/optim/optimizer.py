@@ -4,30 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
+from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
 from graphcore.optim.decay import L2, Decoupled
-from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers
-from graphcore.tensor import Tensor
-
-Config: TypeAlias = dict[str, Any]
-Tensors: TypeAlias = dict[str, Tensor]
+from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
+from graphcore.optim.setups import Config, Setup, Tensors
+from graphcore.tensor import Tensor, TensorList
+from graphcore.variables import replace_all
 
 ALIASES = {"learning_rate": "lr", "theta": "eps"}
 """The names in nevermind-neu's configs."""
-
-
-class Setup(NamedTuple):
-    """A checked config, and the state that it calls for."""
-
-    config: Config
-    steps: Tensor | None
-    buffers: list[Tensors]
-    """For each parameter."""
 
 
 class Optimizer:
@@ -40,12 +31,10 @@ class Optimizer:
 
     def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         self._kind = type(self).__name__
-        self.params = checked_parameters(self._kind, params)
-        self.graph = self.params[0].graph
+        self._params = checked_parameters(self._kind, params)
         self._options: dict[str, Option[Any]] = {key: getattr(type(self), key) for key in options}
-        self._numbers: Tensors = {}
         self._starts: dict[str, float] = {}
-        self._setup = Setup({}, None, [{} for _ in self.params])
+        self._setup = Setup({}, {}, None, [{} for _ in self._params])
         self._built = False
         self.configure(options)
 
@@ -57,10 +46,20 @@ class Optimizer:
         # A misspelt option would otherwise be set without effect.
         if name in ALIASES:
             self.configure({name: value})
-        elif name[0] == "_" or name in ("params", "graph") or hasattr(type(self), name):
+        elif name[0] == "_" or hasattr(type(self), name):
             super().__setattr__(name, value)
         else:
             raise UsageError(f"{self._kind}: {self._unknown(name)}")
+
+    @property
+    def params(self) -> TensorList:
+        """The variables that it trains, which are fixed when it is made."""
+        return TensorList(self._params)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph of its parameters, which also holds its state."""
+        return self._params[0].graph
 
     @property
     def current_lr(self) -> float:
@@ -76,7 +75,12 @@ class Optimizer:
 
         Once `step` has been called only numbers can change, since the rest shapes the program.
         """
-        self._adopt(self._planned(config), config)
+        setup = self._planned(config)
+        values = setup.values(ALIASES.get(key, key) for key in config if key != "type")
+        # In one step, so that a call on another thread sees all of them or none.
+        slots = [variable._slot("configure") for variable in values]
+        self.graph._lock.writing(replace_all, slots, list(values.values()))
+        self._adopt(setup)
 
     def step(self, grads: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """The updates, of the parameters and of the optimizer's state, that make one step."""
@@ -132,7 +136,7 @@ class Optimizer:
 
     def _number(self, path: str) -> Tensor:
         """A number of the config or, for "steps", how many steps came before this one."""
-        variable = self._setup.steps if path == "steps" else self._numbers[path]
+        variable = self._setup.steps if path == "steps" else self._setup.numbers[path]
         assert variable is not None
         return variable.astype(FLOAT64)
 
@@ -142,18 +146,12 @@ class Optimizer:
         factor = schedule._factor(self._number("steps"), lambda f: self._number(f"schedule.{f}"))
         return self._number("lr") * factor
 
-    def _variables(self) -> list[Tensor]:
-        """All that it has made: its state, and the numbers of its config."""
-        steps = [] if self._setup.steps is None else [self._setup.steps]
-        state = [variable for buffers in self._setup.buffers for variable in buffers.values()]
-        return [*steps, *state, *self._numbers.values()]
-
     def _entry(self, name: str) -> Any:
         """An option as JSON. Its variables have the last word, since a program can update them."""
-        entry = self._setup.config[name]
+        entry, numbers = self._setup.config[name], self._setup.numbers
         if not self._options[name].live:
             return entry
-        return map_numbers(entry, name, lambda path, _: self._numbers[path].get().item())
+        return map_numbers(entry, name, lambda path, _: numbers[path].get().item())
 
     def _planned(self, given: Mapping[str, Any]) -> Setup:
         """The setup that `given` leads to. Nothing changes yet."""
@@ -168,6 +166,14 @@ class Optimizer:
             start = partial(self._starts.__getitem__, name)
             return buffers[name] if name in buffers else buffer_for(param, name, start)
 
+        numbers = {
+            path: old.numbers[path]
+            if path in old.numbers
+            else buffer(self.graph, f"{self._type}.{path}", TensorSpec((), type(number)))
+            for name, option in self._options.items()
+            if option.live
+            for path, number in numbers_in(config[name], name)
+        }
         steps = old.steps if self._counts_steps(config) else None
         if steps is None and self._counts_steps(config):
             steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
@@ -175,18 +181,10 @@ class Optimizer:
             {name: reused(*pair, name) for name in self._buffer_starts(config)}
             for pair in zip(self.params, old.buffers, strict=True)
         ]
-        return Setup(config, steps, buffers)
+        return Setup(config, numbers, steps, buffers)
 
-    def _adopt(self, setup: Setup, changed: Iterable[str]) -> None:
-        def store(path: str, number: float) -> None:
-            if path not in self._numbers:
-                spec = TensorSpec((), type(number))
-                self._numbers[path] = buffer(self.graph, f"{self._type}.{path}", spec)
-            self._numbers[path].set(number)
-
-        for name in (ALIASES.get(key, key) for key in changed if key != "type"):
-            if self._options[name].live:
-                map_numbers(setup.config[name], name, store)
+    def _adopt(self, setup: Setup) -> None:
+        """Makes it the present one. Its variables have been given their `values`."""
         self._starts.update(self._buffer_starts(setup.config))
         self._setup = setup
 

@@ -135,6 +135,13 @@ def map_numbers(entry: Any, path: str, function: Callable[[str, Any], Any]) -> A
     return function(path, entry) if type(entry) in (int, float) else entry
 
 
+def numbers_in(entry: Any, path: str) -> list[tuple[str, Any]]:
+    """Each number in `entry`, with its dotted path."""
+    found: list[tuple[str, Any]] = []
+    map_numbers(entry, path, lambda *pair: found.append(pair))
+    return found
+
+
 def _built(what: str, kinds: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
     kind = kind_named(what, kinds, config)
     given = {key: value for key, value in config.items() if key != "type"}

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 
 from graphcore.functions import sqrt, where
 from graphcore.optim.decay import L2, Decoupled
-from graphcore.optim.optimizer import Config, Optimizer, Tensors
+from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import Flag, Number, OptionalNumber, WeightDecay
 from graphcore.optim.schedules import Schedule
+from graphcore.optim.setups import Config, Tensors
 from graphcore.tensor import Tensor
 
 

@@ -53,29 +53,39 @@ class Warmup(Schedule):
 
 
 @dataclass(frozen=True)
-class CosineDecay(Schedule):
-    """Falls along half a cosine, to `final * lr` after `steps` steps in all."""
-
-    type = "cosine"
+class _Fall(Schedule):
     steps: int
     final: float = 0.0
     warmup: int = 0
 
     def _decay(self, since: Tensor, field: Field) -> Tensor:
-        return _above_final((1 + cos(math.pi * _progress(since, field))) / 2, field)
+        length = field("steps") - field("warmup")
+        progress = where(length > 0, minimum(since / maximum(length, 1), 1), 1)
+        return field("final") + (1 - field("final")) * self._height(progress)
+
+    def _height(self, progress: Tensor) -> Tensor:
+        """Goes from 1 to 0 as `progress` goes from 0 to 1."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class LinearDecay(Schedule):
+class CosineDecay(_Fall):
+    """Falls along half a cosine, to `final * lr` after `steps` steps in all."""
+
+    type = "cosine"
+
+    def _height(self, progress: Tensor) -> Tensor:
+        return (1 + cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True)
+class LinearDecay(_Fall):
     """Falls in a line, to `final * lr` after `steps` steps in all."""
 
     type = "linear"
-    steps: int
-    final: float = 0.0
-    warmup: int = 0
 
-    def _decay(self, since: Tensor, field: Field) -> Tensor:
-        return _above_final(1 - _progress(since, field), field)
+    def _height(self, progress: Tensor) -> Tensor:
+        return 1 - progress
 
 
 @dataclass(frozen=True)
@@ -92,12 +102,3 @@ class StepDecay(Schedule):
 
 
 SCHEDULES = {kind.type: kind for kind in (Warmup, CosineDecay, LinearDecay, StepDecay)}
-
-
-def _progress(since: Tensor, field: Field) -> Tensor:
-    length = field("steps") - field("warmup")
-    return where(length > 0, minimum(since / maximum(length, 1), 1), 1)
-
-
-def _above_final(share: Tensor, field: Field) -> Tensor:
-    return field("final") + (1 - field("final")) * share

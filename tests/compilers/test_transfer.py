@@ -146,6 +146,9 @@ def test_what_cannot_be_paired_is_refused():
         gx.transfer_data({v}, [v])
     with pytest.raises(gx.UsageError, match="on one side only: 'a', 'b'"):
         gx.transfer_data({"a": v}, {"b": v})
+    for pair in ({"a": v}, [v]), ([v], {"a": v}):
+        with pytest.raises(gx.DTypeError, match="give two dicts or two lists"):
+            gx.transfer_data(*pair)
 
 
 def test_a_transfer_waits_for_running_calls():

@@ -13,12 +13,18 @@ from graphcore.ir.dtypes import SHORT_NAMES
 from tests.formats import runs
 from tests.formats.runs import Run
 
-OPTIMIZERS = [
-    runs.adamw,
-    lambda params: optim.SGD(params, 0.1, 0.9, schedule=optim.StepDecay(4, 0.5)),
-    lambda params: optim.AdaGrad(params, 0.1, 0.1, initial_accumulator_value=0.5),
-    lambda params: optim.RMSprop(params, momentum=0.5, centered=True),
-]
+OPTIMIZERS = {
+    "adamw": runs.adamw,
+    "sgd": lambda params: optim.SGD(params, 0.1, 0.9, schedule=optim.StepDecay(4, 0.5)),
+    "adagrad": lambda params: optim.AdaGrad(params, 0.1, 0.1, initial_accumulator_value=0.5),
+    "rmsprop": lambda params: optim.RMSprop(params, momentum=0.5, centered=True),
+}
+PARTS = {
+    "module": lambda run: (run.model, run.optimizer),
+    "dicts": lambda run: ({"net": run.model}, {"main": run.optimizer}),
+    "graph": lambda run: (run.g, run.optimizer),
+    "graph alone": lambda run: (run.g,),
+}
 
 
 @pytest.fixture
@@ -35,28 +41,50 @@ def test_a_run_resumed_in_a_new_process_is_bit_identical(path):
     assert resumed.split() == run.epochs(2, 3)
 
 
-@pytest.mark.parametrize("make", OPTIMIZERS)
-@pytest.mark.parametrize("built", [False, True])
-@pytest.mark.parametrize(
-    "parts",
-    [
-        lambda run: (run.model, run.optimizer),
-        lambda run: ({"net": run.model}, {"main": run.optimizer}),
-        lambda run: (run.g, run.optimizer),
-        lambda run: (run.g,),
-    ],
-    ids=["module", "dicts", "graph", "graph alone"],
-)
-def test_a_resumed_run_is_bit_identical(path, make, built, parts):
-    run, resumed = Run(make=make).build(), Run(make=make)
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_a_resumed_run_is_bit_identical(tmp_path, kind):
+    """Each way of saving goes into a run that is not built yet, and into one that has gone on."""
+    run, used = (Run(make=OPTIMIZERS[kind]).build() for _ in range(2))
     run.optimizer.lr = 0.07
     run.epochs(0)
-    gx.save_checkpoint(path, *parts(run))
-    if built:
-        resumed.build().epochs(5)
-    gx.load_checkpoint(path, *parts(resumed))
-    assert resumed.optimizer.config() == run.optimizer.config()
-    assert (resumed if built else resumed.build()).epochs(1) == run.epochs(1)
+    for name, parts in PARTS.items():
+        gx.save_checkpoint(tmp_path / name, *parts(run))
+    expected = run.epochs(1)
+    for name, parts in PARTS.items():
+        used.optimizer.lr = 0.01
+        used.train(runs.DATA)
+        for resumed in used, Run(make=OPTIMIZERS[kind]):
+            gx.load_checkpoint(tmp_path / name, *parts(resumed))
+            assert resumed.optimizer.config() == run.optimizer.config(), name
+            assert (resumed if resumed.train else resumed.build()).epochs(1) == expected, name
+
+
+def test_the_weights_and_the_optimizers_numbers_change_in_one_step(path, monkeypatch):
+    w = gx.Graph().parameter("w", 1.0)
+    optimizer, seen, writing = optim.SGD([w], 1, 1), set(), w.graph._lock.writing
+    gx.save_checkpoint(path, w.graph, optimizer)
+    w.set(2)
+    optimizer.configure({"lr": 2, "momentum": 2})
+
+    def watched(*arguments):
+        writing(*arguments)
+        seen.add((w.get().item(), optimizer.lr, optimizer.momentum))
+
+    monkeypatch.setattr(w.graph._lock, "writing", watched)
+    gx.load_checkpoint(path, w.graph, optimizer)
+    optimizer.configure({"lr": 3, "momentum": 3})
+    assert seen == {(1, 1, 1), (1, 3, 3)}
+
+
+def test_a_graph_with_an_accumulator_takes_a_config_that_needs_new_variables(path):
+    def parts(**options):
+        w = gx.Graph().parameter("w", 1.0)
+        return w.graph, optim.SGD([w], **options), optim.Accumulator([w])
+
+    saved, loaded = parts(momentum=0.5, schedule=optim.Warmup(2)), parts(weight_decay=1)
+    gx.save_checkpoint(path, *saved[:2])
+    gx.load_checkpoint(path, *loaded[:2])
+    assert loaded[1].config() == saved[1].config()
 
 
 def test_a_checkpoint_from_before_anything_was_built_rewinds_a_run(path):
@@ -84,18 +112,20 @@ def test_the_order_of_an_optimizers_parameters_is_free(path):
     assert resumed.build().epochs(1) == run.epochs(1)
 
 
-def test_a_parameter_outside_the_module_and_an_accumulator_are_kept(path):
-    def parts(start):
+def test_parameters_outside_the_module_and_an_accumulator_are_kept_in_any_order(path):
+    def parts(starts, way):
         g = gx.Graph()
-        layer, scale = nn.Linear(g, 1, 1), g.parameter("scale", start)
-        return scale, {"net": layer, "sum": optim.Accumulator([scale])}, optim.SGD([scale])
+        layer, scales = nn.Linear(g, 1, 1), [g.parameter("scale", start) for start in starts]
+        modules = {"net": layer, "sum": optim.Accumulator(scales[::way])}
+        return scales, modules, optim.SGD(scales[::way])
 
-    scale, modules, optimizer = parts(3.0)
-    scale.graph.compile(updates=modules["sum"].add({scale: scale * 2}), backend="numpy")()
+    scales, modules, optimizer = parts([3.0, 4.0], 1)
+    updates = modules["sum"].add({scale: scale * 2 for scale in scales})
+    optimizer.graph.compile(updates=updates, backend="numpy")()
     gx.save_checkpoint(path, modules, optimizer)
-    scale, modules, optimizer = parts(0.0)
+    scales, modules, optimizer = parts([0.0, 0.0], -1)
     gx.load_checkpoint(path, modules, optimizer)
-    assert (scale.get(), modules["sum"].mean()[scale].eval()) == (3, 6)
+    assert [(x.get(), modules["sum"].mean()[x].eval()) for x in scales] == [(3, 6), (4, 8)]
 
 
 def test_every_dtype_and_shape_keeps_its_bits(path):

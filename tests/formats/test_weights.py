@@ -178,3 +178,11 @@ def test_a_name_that_the_file_ties_to_another_may_be_used_or_not(tmp_path, names
     variables = [g.parameter(name, [0.0, 0.0]) for name in names]
     gx.load_weights(g, tmp_path / "file")
     assert all(variable.get().tolist() == [7, 8] for variable in variables)
+
+
+def test_variables_that_share_a_dim_must_agree_on_it():
+    g = gx.Graph()
+    keys, values = (g.state(name, [1.0], ("n",)) for name in "kv")
+    with pytest.raises(gx.GraphError, match=r"'v' must be f32\[n\].*'k' makes n = 2"):
+        gx.load_weights(g, {"k": np.zeros(2, "float32"), "v": np.zeros(3, "float32")})
+    assert keys.get().tolist() == values.get().tolist() == [1]

@@ -33,3 +33,12 @@ def test_half_gradients_are_summed_in_float32():
 def test_refuses_a_parameter_with_no_gradient():
     with pytest.raises(gx.UsageError, match="Accumulator: the parameter 'w' has no gradient"):
         optim.Accumulator([gx.Graph().parameter("w", 1.0)]).add({})
+
+
+def test_an_empty_micro_batch_adds_nothing():
+    g = gx.Graph()
+    w, x = g.parameter("w", 1.0), g.input("x", ("n",))
+    total = optim.Accumulator([w])
+    add = g.compile(updates=total.add(gx.grad(x.mean() * w, w), g.dim("n")), backend="numpy")
+    add([2, 4]), add(np.ones(0))
+    assert total.mean()[w].eval() == 3
