@@ -1,5 +1,8 @@
 """Layers, activations and losses, with PyTorch's names, layouts and initialisation."""
 
+from typing import TYPE_CHECKING, NoReturn
+
+from graphcore.nn import spellings
 from graphcore.nn.activations import (
     elu,
     gelu,
@@ -73,7 +76,7 @@ from graphcore.nn.losses import (
     l1_loss,
     mse_loss,
 )
-from graphcore.nn.module import Module, Sequential
+from graphcore.nn.module import Module
 from graphcore.nn.multihead import MultiheadAttention
 from graphcore.nn.normalization import batch_norm, group_norm, layer_norm, rms_norm
 from graphcore.nn.normalization_layers import (
@@ -101,12 +104,14 @@ from graphcore.nn.pooling import (
 from graphcore.nn.recurrent import GRU, LSTM, RNN
 from graphcore.nn.resizing import interpolate
 from graphcore.nn.rotary import RotaryEmbedding
+from graphcore.nn.sequential import Sequential
 from graphcore.nn.transformer import (
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from graphcore.tensor import NoSuchAttributeError
 
 __all__ = [
     "ELU",
@@ -211,3 +216,9 @@ __all__ = [
     "softmax",
     "softplus",
 ]
+
+if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
+
+    def __getattr__(name: str) -> NoReturn:
+        advice = f"; use {spellings.NAMES[name]}" if name in spellings.NAMES else ""
+        raise NoSuchAttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -1,17 +1,18 @@
-"""`Module`, the base of layers and models, and `Sequential`, which chains them."""
+"""`Module`, the base of layers and models: it finds their variables, and carries the mode."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from graphcore.functions.arguments import flag
-from graphcore.ir import ops
+from graphcore.ir import dims, ops
 from graphcore.ir.errors import DTypeError, UsageError
-from graphcore.tensor import Tensor, TensorList
+from graphcore.nn import spellings
+from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
@@ -78,8 +79,33 @@ class Module:
         """Every variable, trainable or not, by dotted path. A tied one comes under each path."""
         return list(_variables(self, "", set(), once=False))
 
-    def _members(self) -> Mapping[Any, Any]:
-        return vars(self)
+    def __repr__(self) -> str:
+        parameters = self.parameters()
+        count = sum(dims.product(parameter.shape) for parameter in parameters)
+        return f"<{type(self).__name__}{f' of {count} weights' if parameters else ''}>"
+
+    if not TYPE_CHECKING:  # Type checkers would take these to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in spellings.METHODS:
+                return super().__getattribute__(name)  # Raises what the look-up first did.
+            raise NoSuchAttributeError(
+                f"{type(self).__name__} has no attribute {name!r}; use {spellings.METHODS[name]}"
+            )
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            # An array would compute the same, but be left out of training and of checkpoints.
+            if _is_variable(vars(self).get(name)) and not isinstance(value, Tensor | None):
+                raise DTypeError(
+                    f"{type(self).__name__}: {name} is a variable, so only a tensor or None can "
+                    f"replace it, not {type(value).__name__}; to give it a value, write "
+                    f"{name}.set(array)"
+                )
+            super().__setattr__(name, value)
+
+
+def _is_variable(value: Any) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.node.op is ops.variable
 
 
 def _variables(holder: Any, path: str, seen: set[int], once: bool) -> Iterator[tuple[str, Tensor]]:
@@ -87,39 +113,11 @@ def _variables(holder: Any, path: str, seen: set[int], once: bool) -> Iterator[t
     if id(holder) in seen:
         return
     seen.add(id(holder))
-    if isinstance(holder, Tensor) and holder.node.op is ops.variable:
+    if _is_variable(holder):
         yield path, holder
     elif isinstance(holder, Module | Mapping | list | tuple):
-        members = holder._members() if isinstance(holder, Module) else holder
+        members = vars(holder) if isinstance(holder, Module) else holder
         for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
             yield from _variables(member, f"{path}.{key}" if path else str(key), seen, once)
     if not once:
         seen.remove(id(holder))
-
-
-class Sequential(Module):
-    """Applies layers, or any functions of one tensor, in order."""
-
-    def __init__(self, *layers: Callable[[Tensor], Tensor]) -> None:
-        for layer in layers:
-            if not callable(layer) or isinstance(layer, type):
-                raise DTypeError(f"Sequential: takes layers, one argument each, not {layer!r}")
-        self.layers = layers
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x)
-        return x
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.layers)
-
-    def __len__(self) -> int:
-        return len(self.layers)
-
-    def _members(self) -> Mapping[Any, Any]:
-        others = {name: member for name, member in vars(self).items() if name != "layers"}
-        return dict(enumerate(self.layers)) | others

@@ -43,6 +43,47 @@ def test_sequential_chains_layers_and_functions():
     assert (len(model), len(model[1:]), model[-1]) == (3, 2, gx.exp)
 
 
+def test_sequential_names_its_layers_as_pytorch_does():
+    g = gx.Graph()
+    first, last, other = (nn.Linear(g, 2, 2, bias=False) for _ in range(3))
+    assert list(gx.state_dict(nn.Sequential(first, nn.ReLU(), last)[1:])) == ["2.weight"]
+    model = nn.Sequential({"up": first, "act": nn.relu, "down": last})
+    assert list(gx.state_dict(model)) == ["up.weight", "down.weight"]
+    model[-1], model.act = other, gx.exp
+    assert list(model) == [first, gx.exp, other]
+    assert gx.state_dict(model)["down.weight"] is model.down.weight is other.weight
+    for name in "forward", "a.b", "", 0:
+        with refused(ValueError, "Sequential: a layer's name must be new"):
+            nn.Sequential({name: first})
+    with refused(IndexError, "Sequential: the index -4 is out of range for 3 layers"):
+        model[-4]
+    with refused(TypeError, "Sequential: an index must be an integer"):
+        model["up"]
+
+
+def test_an_array_cannot_take_a_variables_place():
+    g = gx.Graph()
+    layer = nn.Linear(g, 3, 2)
+    with refused(TypeError, r"Linear: weight is a variable, .* write weight\.set\(array\)"):
+        layer.weight = np.ones((2, 3), "float32")
+    assert repr(layer) == "<Linear of 8 weights>"
+    layer.weight, layer.bias = g.parameter("own", np.ones((2, 3), "float32")), None
+    assert layer(g.ones(3)).eval().tolist() == [3, 3]
+
+
+def test_pytorchs_spellings_get_advice():
+    with refused(AttributeError, r"ReLU has no attribute 'eval'; use model\(x, training=False\)"):
+        nn.ReLU().eval()
+    with refused(AttributeError, "module .* no attribute 'ModuleList'; use a plain list"):
+        nn.ModuleList([])
+
+    class Mistyped(nn.Module):
+        width = property(lambda self: self.widht)
+
+    with pytest.raises(AttributeError, match="widht"):
+        Mistyped().width  # noqa: B018
+
+
 def test_misuse():
     with refused(TypeError, "Sequential: takes layers"):
         nn.Sequential(nn.ReLU)
