@@ -49,6 +49,7 @@ def plot(history: list[list[float]], path: Path) -> None:
     figure = Figure(layout="tight")
     axes = figure.add_subplot(xlabel="epoch", ylabel="cross-entropy")
     axes.plot(range(1, len(history) + 1), history, ".-", label=["training", "held out"])
+    axes.locator_params("x", integer=True)
     axes.legend()
     figure.savefig(path)
 
@@ -56,7 +57,7 @@ def plot(history: list[list[float]], path: Path) -> None:
 def main(
     backend: str = "numba",
     epochs: Annotated[int, typer.Option(min=1)] = 15,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For a new run.")] = 0,
     folder: Annotated[Path, typer.Option(help="For the checkpoint and the plot.")] = Path(
         "runs/cnn"
     ),
@@ -70,7 +71,7 @@ def main(
     checkpoint, history = folder / "checkpoint.safetensors", []
     if resume and checkpoint.exists():
         history = gx.load_checkpoint(checkpoint, model, optimizer)["history"]
-        print(f"Resuming {checkpoint} after epoch {len(history)}")
+        print(f"Resuming {checkpoint}, with its seed {g.seed}, after epoch {len(history)}")
     folder.mkdir(parents=True, exist_ok=True)
     data, held_out = load_data(g.seed)  # A checkpoint restores the seed, and so the split.
     optimizer.schedule = optim.CosineDecay(epochs * math.ceil(len(data["y"]) / BATCH))

@@ -4,6 +4,8 @@ Run it with `python examples/gpt.py FILE`. Stop it at any time: the same command
 last checkpoint, and once the steps are done it only writes.
 """
 
+import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,6 +57,15 @@ class GPT(nn.Module):
         for at, block in enumerate(self.blocks):
             x = block(x, caches[at] if caches else None, past)
         return self.head(x)
+
+
+def read(file: Path) -> str:
+    text = file.read_text("utf-8-sig", errors="replace")
+    if len(text) < SHORTEST_TEXT:
+        raise typer.BadParameter(f"{file} needs at least {SHORTEST_TEXT} characters")
+    if unreadable := text.count("\N{REPLACEMENT CHARACTER}"):
+        print(f"warning: {unreadable} characters of {file} are not UTF-8", file=sys.stderr)
+    return text
 
 
 def passages(ids: Any, count: int, *seed: int) -> Any:
@@ -109,6 +120,7 @@ def plot(history: list[list[float]], path: Path) -> None:
     figure, table = Figure(layout="tight"), np.array(history)
     axes = figure.add_subplot(xlabel="step", ylabel="cross-entropy")
     axes.plot(table[:, 0], table[:, 1:], ".-", label=["training", "held out"])
+    axes.locator_params("x", integer=True)
     axes.legend()
     figure.savefig(path)
 
@@ -120,14 +132,12 @@ def main(
     prompt: Annotated[str, typer.Option(help="By default, the text's first character.")] = "",
     length: Annotated[int, typer.Option(min=0, help="How many characters to write.")] = 500,
     temperature: Annotated[float, typer.Option(min=0)] = 0.8,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For a new run.")] = 0,
     folder: Annotated[Path | None, typer.Option(help="By default, runs/gpt-FILE.")] = None,
     resume: Annotated[bool, typer.Option(help="Go on from the checkpoint, if any.")] = True,
 ) -> None:
     """Train a character-level GPT on a text file, and sample from it."""
-    text = file.read_text("utf-8", errors="replace")
-    if len(text) < SHORTEST_TEXT:
-        raise typer.BadParameter(f"{file} needs at least {SHORTEST_TEXT} characters")
+    text = read(file)
     alphabet, prompt = "".join(sorted(set(text))), prompt or text[0]
     if unknown := "".join(sorted(set(prompt) - set(alphabet))):
         raise typer.BadParameter(f"the prompt has characters that the text lacks: {unknown!r}")
@@ -140,12 +150,17 @@ def main(
 
     folder = folder or Path("runs", f"gpt-{file.stem}")
     checkpoint = folder / "checkpoint.safetensors"
-    run: dict[str, Any] = {"alphabet": alphabet, "steps": 0, "history": []}
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    run: dict[str, Any] = {"text": digest, "alphabet": alphabet, "steps": 0, "history": []}
     if resume and checkpoint.exists():
-        run = gx.load_checkpoint(checkpoint, model, optimizer)
-        if run["alphabet"] != alphabet:
-            raise typer.BadParameter(f"{checkpoint} is of another text; name another --folder")
-        print(f"Resuming {checkpoint} after step {run['steps']}")
+        advice = "name another --folder, or replace it with --no-resume"
+        try:
+            run = gx.load_checkpoint(checkpoint, model, optimizer)
+        except ValueError as error:  # An alphabet of another size changes the weights' shapes.
+            raise typer.BadParameter(f"{error}\nIf it is of another text, {advice}") from None
+        if run.get("text") != digest:
+            raise typer.BadParameter(f"{checkpoint} is of another text; {advice}")
+        print(f"Resuming {checkpoint}, with its seed {g.seed}, after step {run['steps']}")
     folder.mkdir(parents=True, exist_ok=True)
     optimizer.schedule = optim.CosineDecay(steps, final=0.1, warmup=steps // 20)
 

@@ -38,9 +38,10 @@ def test_it_resumes_exactly(file, tmp_path, capsys, monkeypatch, stopped_once):
         assert f"after step {done}\n" in capsys.readouterr().out
     np.testing.assert_equal(*(load_file(run / "checkpoint.safetensors") for run in (whole, broken)))
 
-    file.write_text(LINE.replace("B", "b") * 20, "utf-8")
-    with pytest.raises(typer.BadParameter, match="is of another text"):
-        gpt.main(file, folder=broken, **options)
+    for other in LINE.replace("B", "b"), LINE[::-1], LINE + "!":
+        file.write_text(other * 20, "utf-8")
+        with pytest.raises(typer.BadParameter, match="is of another text"):
+            gpt.main(file, folder=broken, **options)
 
 
 def test_the_cache_gives_what_the_whole_sequence_does():
@@ -58,4 +59,6 @@ def test_the_shortest_text_and_bad_ones(file, capsys):
         gpt.main(file)
     file.write_bytes(b"\xff" * gpt.SHORTEST_TEXT)
     gpt.main(file, "numpy", steps=1, length=2)
-    assert capsys.readouterr().out.endswith("\ufffd" * 3 + "\n")
+    printed = capsys.readouterr()
+    assert printed.out.endswith("\ufffd" * 3 + "\n")
+    assert printed.err == f"warning: 20 characters of {file} are not UTF-8\n"
