@@ -53,10 +53,8 @@ class Attention:
         self._lanes = lanes = target.lanes(self._dtype)
         self._backward = "g" in statement.operands
         self._wide = lanes * (target.registers // 8)
-        while isinstance(count := statement.query.extent, int) and self._wide >= 2 * max(
-            count, lanes
-        ):
-            self._wide //= 2
+        if isinstance(count := statement.query.extent, int):
+            self._wide = min(self._wide, 1 << (max(count, lanes) - 1).bit_length())
 
     def _tile(self, columns: Size) -> Tile:
         """As few tiles across `columns` as the registers allow, all of one width."""
@@ -140,6 +138,10 @@ class Attention:
         blocks.clear(sums, width)
         with self._key_blocks(queries) as (keys, count, weights):
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
+            if "dropout" in of.operands:
+                with f.loop(0, count) as key:
+                    kept = self._dropped(queries, keys.start + key, weights.at(key).load(lanes))
+                    weights.at(key).store(*kept)
             sizes = width, count, lanes
             blocks.multiply(sums, memory["v"].T, weights, sizes, self._tile(lanes), adds=True)
         with f.loop(0, width) as row:
@@ -174,8 +176,10 @@ class Attention:
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
             blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
             with f.loop(0, count) as key:
-                weights.at(key).store(weight := weights.at(key).load(wide) * factor)
-                shares.at(key).store(weight * (shares.at(key).load(wide) - mean) * scale)
+                weight, share = weights.at(key).load(wide) * factor, shares.at(key).load(wide)
+                kept, share = self._dropped(queries, keys.start + key, weight, share)
+                weights.at(key).store(kept)
+                shares.at(key).store(weight * (share - mean) * scale)
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
                 ("k", shares, "q", of.depth),
@@ -198,7 +202,9 @@ class Attention:
         count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
         whole = isinstance(count, int) and count % lanes == 0
         vector = scope.along(of.query, Step(first, lanes, None if whole else count - first))
-        vector.hoist(of.operands[name] for name in ("score", "visible") if name in of.operands)
+        vector.hoist(
+            of.operands[name] for name in ("score", "visible", "dropout") if name in of.operands
+        )
         if "visible" in of.operands:
             visible = vector.value(of.operands["visible"]).spread(lanes)
             most = (select(vector.mask, visible, 0) if vector.mask else visible).reduced(greater)
@@ -253,6 +259,12 @@ class Attention:
             INT32
         )  # The scores of 2^31 keys would fit in no memory.
         return select(scope.f.integer(key).astype(INT32) < narrow, score, -math.inf)
+
+    def _dropped(self, queries: _Queries, key: Integer, *values: Value) -> list[Value]:
+        if (dropout := self._of.operands.get("dropout")) is None:
+            return list(values)
+        factor = queries.scope.bound([self._of.key], [key]).value(dropout)
+        return [value * factor for value in values]
 
     def _exp(self, scope: Scope, x: Value) -> Value:
         if x.dtype != FLOAT32:

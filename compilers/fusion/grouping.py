@@ -74,11 +74,11 @@ def _siblings(
     node: Node, gradients: dict[Hashable, list[Node]], drafts: Mapping[Node, _Draft]
 ) -> list[_Draft]:
     """The group of the same attention's other gradients, with which this one shares most work."""
-    others = gradients.setdefault((node.operands, node.attrs["causal"]), [])
+    others = gradients.setdefault((node.operands, node.attrs["causal"], node.attrs["dropout"]), [])
     if any(other.attrs["of"] == node.attrs["of"] for other in others):
         return []
     others.append(node)
-    return [drafts[other] for other in others[:-1][:1]]
+    return [] if others[0] is node else [drafts[others[0]]]
 
 
 def _choose_hosts(

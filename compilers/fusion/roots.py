@@ -57,7 +57,9 @@ def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
         if can_fail(node) or not is_pointwise(node) or (computes and (repeated or not fusing)):
             roots.add(node)
         times = 1 if node in roots else min(demand[node], 2)
-        for x in set(node.operands):
+        # Attention's dropout is drawn again by each kernel: it is as large as the scores.
+        redrawn = node.op in TILED and node.attrs["dropout"]
+        for x in set(node.operands[:-1] if redrawn else node.operands):
             demand[x] += 2 if _rereads(node, x) else times
     return _capped(nodes, roots | _parts_that_read_their_whole(nodes, roots))
 

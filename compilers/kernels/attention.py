@@ -30,6 +30,7 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
 
     product, factor = ir.Tiled(scale.dtype, "product"), values.read(scale, ())
     score = e.apply(ops.mul, product, factor)
+    dropout = masks.pop() if first.attrs["dropout"] else None
     for mask in masks:
         given, hidden = values.read(mask, (*asking, key.dim)), e.constant(scale.dtype, -math.inf)
         is_bias = dtypes.is_float(mask.dtype)
@@ -49,6 +50,8 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     operands |= {"scale": factor, "score": score}
     if first.attrs["causal"]:
         operands["visible"] = e.position(visible)
+    if dropout:
+        operands["dropout"] = values.read(dropout, (*asking, key.dim))
     if backward:
         operands["g"] = values.read(backward[0], places["result"])
         operands["mean"] = values.read(backward[1], asking)

@@ -192,8 +192,9 @@ class Attention:
     product: Tiled
     """The sum of `q * k` over the depth."""
     operands: Mapping[str, Value]
-    """`q`, `k`, `v`, `scale`, and the `score` as an expression of `product`. If it is causal, how
-    many keys are `visible` to a query. For gradients, `attention_gradient`'s `g` and `mean`."""
+    """`q`, `k`, `v`, `scale`, and the `score` as an expression of `product`. Perhaps how many keys
+    are `visible` to a query, and each weight's factor for `dropout`. For gradients, `g` and `mean`,
+    as in `attention_gradient`."""
     stores: Mapping[str, Store]
     """Those of the `result`, or of the gradients of some of `q`, `k` and `v`."""
 

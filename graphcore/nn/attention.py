@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphcore.functions.arguments import flag
+from graphcore.functions.arguments import flag, number
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import (
     Operand,
@@ -18,6 +18,7 @@ from graphcore.functions.operands import (
 from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.nn.dropout import dropout
 from graphcore.tensor import Tensor
 
 _OP = "attention"
@@ -31,6 +32,8 @@ def attention(
     mask: Operand = None,
     causal: bool = False,
     scale: Operand = None,
+    *,
+    dropout_p: float = 0.0,
 ) -> Tensor:
     """`softmax(q @ k.mT * scale) @ v`, for operands of the shape `(..., heads, length, size)`.
 
@@ -42,7 +45,15 @@ def attention(
             the scores. A query that can attend to nothing gives zeros.
         causal: Hides later keys from each query. The last query lines up with the last key.
         scale: By default, `1 / sqrt(size)`.
+        dropout_p: The chance of dropping each weight. Give it only in training.
     """
+    return attended(q, k, v, mask, causal, scale, dropout_p)[0]
+
+
+def attended(
+    q: Operand, k: Operand, v: Operand, mask: Operand, causal: bool, scale: Operand, p: float
+) -> tuple[Tensor, Tensor]:
+    """The result, and the weights, which cost nothing unless a program uses them."""
     graph = graph_of(_OP, [q, k, v, mask])
     dtype = floating(result_dtype(_OP, [q, k, v]))
     wide = dtypes.compute_dtype(dtype)
@@ -54,19 +65,23 @@ def attention(
     elif (factor := ops.converted(node_of(graph, scale, _OP, wide), wide)).ndim:
         raise ShapeError(f"{_OP}: the scale must be a scalar, not {factor.spec}")
 
-    masks = []
+    masks, scores = [], (queries.shape[-2], keys.shape[-2])
     if mask is not None:
         own = result_dtype(_OP, [mask])
         if dtypes.is_integer(own):
             raise DTypeError(f"{_OP}: a mask holds bools, or floats to add, not {own}")
         like = BOOL if own == BOOL else wide
-        scores = queries.shape[-2], keys.shape[-2]
         node = stretched(_OP, ops.converted(node_of(graph, mask, _OP, like), like), lead + scores)
         masks.append(ops.reshaped(node, queries.shape[:-2] + scores))
 
-    causal = flag(_OP, "causal", causal)
-    result = ops.attention(queries, keys, values, factor, *masks, causal=causal)
-    return graph._wrap(ops.reshaped(result, lead + result.shape[-2:]))
+    if p := number(_OP, "dropout_p", p, 0, 1):
+        masks.append(dropout(graph.ones(queries.shape[:-2] + scores, wide), p, training=True).node)
+
+    options = {"causal": flag(_OP, "causal", causal), "dropout": p > 0}
+    result = ops.attention(queries, keys, values, factor, *masks, **options)
+    weights = ops.attention_weights(queries, keys, factor, *masks, **options)
+    result, weights = (ops.reshaped(x, lead + x.shape[-2:]) for x in (result, weights))
+    return graph._wrap(result), graph._wrap(weights)
 
 
 def _aligned(q: Node, k: Node, v: Node) -> tuple[list[Node], Shape]:

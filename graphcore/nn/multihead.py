@@ -14,9 +14,8 @@ from graphcore.ir.dtypes import BOOL
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
 from graphcore.nn import init
-from graphcore.nn.attention import attention
+from graphcore.nn.attention import attended
 from graphcore.nn.construction import constructor
-from graphcore.nn.dropout import dropout
 from graphcore.nn.linear import Linear, linear
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
@@ -111,18 +110,13 @@ class MultiheadAttention(Module):
         q, k, v = self._projected(query, key, key if value is None else value)
         mask = self._mask(q, k, attn_mask, key_padding_mask, batched=query.ndim == 3)
         causal = flag(_OP, "is_causal", is_causal)
-        drops = self.dropout > 0 and self.training
-        weights = _weights(q, k, mask, causal) if drops or need_weights else None
-        if drops and weights is not None:
-            weights = dropout(weights, self.dropout, training=True)
-            heads = weights @ v
-        else:
-            heads = attention(q, k, v, mask, causal)
+        chance = self.dropout if self.dropout and self.training else 0
+        heads, weights = attended(q, k, v, mask, causal, None, chance)
 
         result = self.out_proj(merged_heads(heads))
         result = result[0] if query.ndim == 2 else result
         result = result.swapaxes(0, 1) if query.ndim == 3 and not self.batch_first else result
-        if weights is None or not need_weights:
+        if not need_weights:
             return result, None
         weights = weights.mean(1) if average_attn_weights else weights
         return result, weights[0] if query.ndim == 2 else weights
@@ -187,17 +181,3 @@ def _checked_mask(q: Tensor, name: str, mask: Operand, shapes: list[Shape]) -> T
             return q.graph._wrap(ops.conformed(node, shape, _OP))
     wanted = " or ".join(map(format_shape, shapes))
     raise ShapeError(f"{_OP}: {name} must have the shape {wanted}, but is {node.spec}")
-
-
-def _weights(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
-    """What `attention` never stores: how much each query takes of each key."""
-    g, wide = q.graph, dtypes.compute_dtype(q.dtype)
-    scores = (q.astype(wide) @ k.astype(wide).mT) / f.sqrt(g.full((), q.shape[-1], wide))
-    if mask is not None:
-        hides = mask.dtype == BOOL
-        scores = f.where(mask, scores, -math.inf) if hides else scores + mask.astype(wide)
-    if causal:
-        queries, keys = scores.shape[-2:]
-        visible = g.arange(keys) <= g.arange(queries)[:, None] + (keys - queries)
-        scores = f.where(visible, scores, -math.inf)
-    return g._wrap(ops.masked_softmax(scores.node, axes=(3,))).astype(q.dtype)

@@ -13,7 +13,12 @@ from graphcore.ir.ops.annotations import (
     stop_gradient,
     with_update,
 )
-from graphcore.ir.ops.attention import attention, attention_gradient, masked_softmax
+from graphcore.ir.ops.attention import (
+    attention,
+    attention_gradient,
+    attention_weights,
+    masked_softmax,
+)
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
 from graphcore.ir.ops.convolution import convolve, deconvolved

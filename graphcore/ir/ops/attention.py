@@ -31,14 +31,15 @@ masked_softmax.differentiate = softmax.differentiate
 class _Scores:
     """The whole matrix of scores. In its labels a is a query, b a key, and c a feature."""
 
-    def __init__(self, q: Node, k: Node, scale: Node, masks: tuple[Node, ...], causal: bool):
+    def __init__(self, q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool):
+        self._factors = masks[-1] if dropout else None
         batch, group = LETTERS[5 : k.ndim + 3], "e" * (q.ndim - k.ndim)
         self._queries, self._keys = batch + group + "ac", batch + "bc"
         self._scores = batch + group + "ab"
         self.products = self.between(q, k)
         self.scale = broadcasted(scale, self.products.shape)
         scores = self.products * self.scale
-        for mask in masks:
+        for mask in masks[: len(masks) - dropout]:
             is_bias = dtypes.is_float(mask.dtype)
             scores = scores + mask if is_bias else e.where(mask, scores, -math.inf)
         if causal:
@@ -46,7 +47,11 @@ class _Scores:
             if (past := k.shape[-2] - q.shape[-2]) != 0:
                 query = query + broadcasted(dim(size=past), scores.shape)
             scores = e.where(key <= query, scores, -math.inf)
-        self.weights = masked_softmax(scores, axes=(scores.ndim - 1,))
+        self._softmax = masked_softmax(scores, axes=(scores.ndim - 1,))
+        self.weights = self._dropped(self._softmax)
+
+    def _dropped(self, x: Node) -> Node:
+        return x * self._factors if self._factors else x
 
     def between(self, of_queries: Node, of_keys: Node) -> Node:
         return contracted(of_queries, self._queries, of_keys, self._keys, self._scores)
@@ -58,31 +63,51 @@ class _Scores:
         return contracted(weights, self._scores, of_queries, self._queries, self._keys)
 
     def gradient(self, g: Node, mean: Node, v: Node) -> Node:
-        shares = self.between(g, v)
-        return self.weights * (shares - spread(mean, shares, (shares.ndim - 1,)))
+        shares = self._dropped(self.between(g, v))
+        return self._softmax * (shares - spread(mean, shares, (shares.ndim - 1,)))
 
 
 @Composite
 @rounded_once
-def attention(q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool) -> Node:
+def attention(
+    q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, dropout: bool
+) -> Node:
     """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
 
-    `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group.
+    `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group. With
+    `dropout`, the last mask is a constant factor for each weight.
     """
-    scores = _Scores(q, k, scale, masks, causal)
+    scores = _Scores(q, k, scale, *masks, causal=causal, dropout=dropout)
     return scores.over_keys(scores.weights, v)
 
 
 @Composite
 @rounded_once
+def attention_weights(
+    q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool
+) -> Node:
+    """What `attention` never stores: how much each query takes of each key."""
+    return _Scores(q, k, scale, *masks, causal=causal, dropout=dropout).weights
+
+
+@Composite
+@rounded_once
 def attention_gradient(
-    g: Node, mean: Node, q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, of: str
+    g: Node,
+    mean: Node,
+    q: Node,
+    k: Node,
+    v: Node,
+    *others: Node,
+    causal: bool,
+    dropout: bool,
+    of: str,
 ) -> Node:
     """The gradient `of` "q", "k" or "v". `mean` is each query's dot product of `g` and the result.
 
     It works the weights out again, so that nothing of their size is kept from the forward pass.
     """
-    scores = _Scores(q, k, scale, masks, causal)
+    scores = _Scores(q, k, *others, causal=causal, dropout=dropout)
     if of == "v":
         return scores.over_queries(scores.weights, g)
     products = scores.gradient(g, mean, v) * scores.scale
@@ -90,15 +115,15 @@ def attention_gradient(
 
 
 @attention.derivative
-def _(g: Node, y: Node, *operands: Node, causal: bool) -> Cotangents:
+def _(g: Node, y: Node, *operands: Node, **attrs: bool) -> Cotangents:
     wide_g, y, q, k, v, scale, *masks = (
         e.converted(x, dtypes.compute_dtype(x.dtype)) for x in (g, y, *operands)
     )
     mean = sum_(wide_g * y, axes=(y.ndim - 1,))
-    scores = _Scores(q, k, scale, tuple(masks), causal)
-    bias = scores.gradient(wide_g, mean, v)
+    scores = _Scores(q, k, scale, *masks, **attrs)
+    bias, masks = scores.gradient(wide_g, mean, v), masks[: len(masks) - attrs["dropout"]]
     return [
-        *(attention_gradient(g, mean, *operands, causal=causal, of=name) for name in "qkv"),
+        *(attention_gradient(g, mean, *operands, of=name, **attrs) for name in "qkv"),
         sum_(bias * scores.products, axes=tuple(range(bias.ndim))),
         *(bias if dtypes.is_float(mask.dtype) else None for mask in masks),
     ]

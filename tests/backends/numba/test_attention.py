@@ -5,6 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.nn.attention import attended
 from tests.backends.numba.reference import fenced
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -79,3 +80,23 @@ def test_huge_ties_and_nans():
     np.testing.assert_allclose(found, [[0.5, 0.5, 0], [0, 0, 1], [1 / 3] * 3], rtol=1e-6)
     np.testing.assert_allclose(dv[:, 0], [0.5, 0.5, 0])
     assert np.isnan(g.compile(y)([[np.nan], [np.inf], [1]])).all(1).tolist() == [True, True, False]
+
+
+def test_dropout_is_drawn_inside_the_tiles(backend):
+    g, rng = gx.Graph(seed=0), np.random.default_rng(0)
+    q, k, v = (g.input(name, (2, "n", 8)) for name in "qkv")
+    tiled, weights = attended(q, k, v, None, True, None, 0.25)
+    ours, written_out = (with_gradients(y, q, q, k, v) for y in (tiled, weights @ v))
+    feed = {name: rng.normal(size=(2, 70, 8)) for name in "qkv"}
+    found, expected, drawn = g.compile([ours, written_out, weights], backend=backend)(feed)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    assert (drawn[:, *np.tril_indices(70)] == 0).mean() == pytest.approx(0.25, abs=0.02)
+    assert drawn.sum(-1).mean() == pytest.approx(1, abs=0.05)
+
+
+def test_a_transformer_block_with_dropout_trains_in_linear_memory():
+    g = gx.Graph()
+    block = nn.TransformerEncoderLayer(g, 32, 4, 32, batch_first=True)
+    loss = gx.tanh(block(g.input("x", (1, "n", 32)), training=True)).sum()
+    program = g.compile(list(gx.grad(loss, block.parameters()).values()))
+    assert program.scratch_bytes(n=16_384) <= 16 * program.scratch_bytes(n=1024)
