@@ -1,8 +1,8 @@
 // Attention, a tile of scores at a time, with an online softmax. A block owns a tile of queries, or
 // of keys, and a tile of its result's columns. No score leaves the block, and no sum is atomic.
 //
-// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`, `score`
-// and `visible`; and for gradients `g`, `mean` and `scale`.
+// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`,
+// `score`, `visible` and `dropout`; and for gradients `g`, `mean` and `scale`.
 
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
@@ -72,9 +72,8 @@ template <class T, int SIDE> struct Attention {
 #pragma unroll
     for (int i = 0; i < SIDE; ++i) peak[i] = hidden();
     const auto shift = [](T top) { return top == hidden() ? T(0) : top; };
-    const auto higher = [](T a, T b) {
-      return b > a ? b : a;
-    };  // A NaN is left to spoil the total.
+    // A NaN is left to spoil the total.
+    const auto higher = [](T a, T b) { return b > a ? b : a; };
     const i64 keys = most_visible(head, first);
 
     for (i64 start = 0; start < keys; start += SIZE) {
@@ -99,9 +98,14 @@ template <class T, int SIDE> struct Attention {
           result.at[i][j] *= decay;
         }
       }
-      if constexpr (RESULT)
+      if constexpr (RESULT) {
+        Sums::each([&](int i, int j) {
+          const i64 query = first + Sums::row(i), key = start + Sums::column(j);
+          if (sees(head, query, key)) scores.at[i][j] *= head.dropout(query, key);
+        });
         weigh(result, scores, keys - start, head.width - left,
               [&](i64 key, int column) { return head.v(start + key, left + column); });
+      }
     }
 
 #pragma unroll
@@ -128,7 +132,9 @@ template <class T, int SIDE> struct Attention {
       if (sees(head, query, key)) {
         const auto [shift, factor] = normalizers[query];
         weight = op::exp(head.score(query, key, scores.at[i][j]) - shift) * factor;
-        share = weight * (shares.at[i][j] - head.mean(query)) * head.scale;
+        const T kept = head.dropout(query, key);
+        share = weight * (shares.at[i][j] * kept - head.mean(query)) * head.scale;
+        weight *= kept;
       }
       scores.at[i][j] = weight, shares.at[i][j] = share;
     });
@@ -174,7 +180,8 @@ template <class T, int SIDE> struct Attention {
   }
 };
 
-template <class T, class Q, class K, class V, class Score, class Visible, class G, class Mean>
+template <class T, class Q, class K, class V, class Score, class Visible, class Dropout, class G,
+          class Mean>
 struct Head {
   i64 queries, keys, depth, width;
   T scale;
@@ -183,6 +190,7 @@ struct Head {
   V v;
   Score score;
   Visible visible;
+  Dropout dropout;
   G g;
   Mean mean;
 };

@@ -92,6 +92,7 @@ class Attention:
         axes |= {
             "score": (of.query, of.key),
             "visible": [of.query],
+            "dropout": (of.query, of.key),
             "g": self._axes["g"],
             "mean": [of.query],
         }
@@ -102,7 +103,7 @@ class Attention:
             with out.block(f"const auto {name} = [=]({', '.join(parameters)})", end=";"):
                 inner = scope.bound(own, (f"at{nth}" for nth in range(len(own))))
                 inner.known[of.product] = "product"
-                absent = scope.index(of.key.extent) if name == "visible" else "0"
+                absent = scope.index(of.key.extent) if name == "visible" else "1"
                 out.line(
                     f"return {inner.value(of.operands[name]) if name in of.operands else absent};"
                 )
