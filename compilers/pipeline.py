@@ -2,11 +2,13 @@
 
 from graphcore.compilers.fusion.accesses import TILED
 from graphcore.compilers.inline import inline_except
+from graphcore.compilers.recover import recover
 
 COMPOSITES = TILED
 """The kernel IR has statements for these, so they are not inlined."""
 
 PASSES = (
+    recover,
     inline_except(COMPOSITES),
     "simplify",
     "constant_folding",

@@ -247,7 +247,7 @@ class Attention:
                 scores.at(key).store(weight := self._exp(scope, scores.at(key).load(lanes) - shift))
                 part.value += weight
             total.value += part.value
-        return select(total.value.equals(0), 0, 1 / total.value)
+        return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
 
     def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
         of, scope = self._of, queries.scope.bound([self._of.key], [key])

@@ -74,7 +74,7 @@ def _siblings(
     node: Node, gradients: dict[Hashable, list[Node]], drafts: Mapping[Node, _Draft]
 ) -> list[_Draft]:
     """The group of the same attention's other gradients, with which this one shares most work."""
-    others = gradients.setdefault((node.operands, node.attrs["causal"], node.attrs["dropout"]), [])
+    others = gradients.setdefault((node.operands, repr({**node.attrs, "of": None})), [])
     if any(other.attrs["of"] == node.attrs["of"] for other in others):
         return []
     others.append(node)

@@ -50,6 +50,9 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     operands |= {"scale": factor, "score": score}
     if first.attrs["causal"]:
         operands["visible"] = e.position(visible)
+    some = e.apply(ops.less, e.position(0), e.position(key.extent))
+    empty, zero = (e.constant(scale.dtype, number) for number in (first.attrs["empty"], 0))
+    operands["empty"] = zero if first.attrs["empty"] == 0 else e.apply(ops.where, some, empty, zero)
     if dropout:
         operands["dropout"] = values.read(dropout, (*asking, key.dim))
     if backward:

@@ -201,9 +201,9 @@ class Attention:
     product: Tiled
     """The sum of `q * k` over the depth."""
     operands: Mapping[str, Value]
-    """`q`, `k`, `v`, `scale`, and the `score` as an expression of `product`. Perhaps how many keys
-    are `visible` to a query, and each weight's factor for `dropout`. For gradients, `g` and `mean`,
-    as in `attention_gradient`."""
+    """`q`, `k`, `v`, `scale`, the `score` as an expression of `product`, and the weight if a row is
+    `empty`. Perhaps how many keys are `visible` to a query, and each weight's factor for `dropout`.
+    For gradients, `g` and `mean`, as in `attention_gradient`."""
     stores: Mapping[str, Store]
     """Those of the `result`, or of the gradients of some of `q`, `k` and `v`."""
 

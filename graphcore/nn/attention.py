@@ -77,7 +77,7 @@ def attended(
     if p := number(_OP, "dropout_p", p, 0, 1):
         masks.append(dropout(graph.ones(queries.shape[:-2] + scores, wide), p, training=True).node)
 
-    options = {"causal": flag(_OP, "causal", causal), "dropout": p > 0}
+    options = {"causal": flag(_OP, "causal", causal), "dropout": p > 0, "empty": 0.0}
     result = ops.attention(queries, keys, values, factor, *masks, **options)
     weights = ops.attention_weights(queries, keys, factor, *masks, **options)
     result, weights = (ops.reshaped(x, lead + x.shape[-2:]) for x in (result, weights))

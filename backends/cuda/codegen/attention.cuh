@@ -111,7 +111,7 @@ template <class T, int SIDE> struct Attention {
 #pragma unroll
     for (int i = 0; i < SIDE; ++i) {
       const T sum = along_row(total[i], [](T a, T b) { return a + b; }),
-              factor = sum == 0 ? T(0) : 1 / sum;
+              factor = sum == 0 ? head.empty : 1 / sum;
       if (const i64 query = first + Sums::row(i);
           !RESULT && threadIdx.x % 16 == 0 && query < head.queries)
         normalizers[query] = {shift(peak[i]), factor};
@@ -184,7 +184,7 @@ template <class T, class Q, class K, class V, class Score, class Visible, class 
           class Mean>
 struct Head {
   i64 queries, keys, depth, width;
-  T scale;
+  T scale, empty;
   Q q;
   K k;
   V v;
@@ -196,7 +196,7 @@ struct Head {
 };
 
 template <class T, class... Functions>
-INLINE Head<T, Functions...> head_of(i64 queries, i64 keys, i64 depth, i64 width, T scale,
+INLINE Head<T, Functions...> head_of(i64 queries, i64 keys, i64 depth, i64 width, T scale, T empty,
                                      Functions... functions) {
-  return {queries, keys, depth, width, scale, functions...};
+  return {queries, keys, depth, width, scale, empty, functions...};
 }

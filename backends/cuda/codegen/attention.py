@@ -96,7 +96,7 @@ class Attention:
             "g": self._axes["g"],
             "mean": [of.query],
         }
-        scale = scope.value(of.operands["scale"])
+        numbers = ", ".join(scope.value(of.operands[name]) for name in ("scale", "empty"))
         for name, own in axes.items():
             parameters = [f"i64 at{nth}" for nth in range(len(own))]
             parameters += [f"{self._kind} product"] * (name == "score")
@@ -108,7 +108,7 @@ class Attention:
                     f"return {inner.value(of.operands[name]) if name in of.operands else absent};"
                 )
         sizes = ", ".join(scope.index(axis.extent) for axis in of.axes)
-        out.line(f"const auto head = head_of({sizes}, {scale}, {', '.join(axes)});")
+        out.line(f"const auto head = head_of({sizes}, {numbers}, {', '.join(axes)});")
 
     def _emit_store(self, scope: Scope, name: str) -> str:
         with scope.out.block(f"const auto store_{name} = [&](i64 i, i64 j, {self._kind} sum)", ";"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from graphcore.ir import dtypes
 from graphcore.ir.node import Node
@@ -31,7 +32,9 @@ masked_softmax.differentiate = softmax.differentiate
 class _Scores:
     """The whole matrix of scores. In its labels a is a query, b a key, and c a feature."""
 
-    def __init__(self, q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool):
+    def __init__(
+        self, q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool, empty: float
+    ):
         self._factors = masks[-1] if dropout else None
         batch, group = LETTERS[5 : k.ndim + 3], "e" * (q.ndim - k.ndim)
         self._queries, self._keys = batch + group + "ac", batch + "bc"
@@ -47,7 +50,7 @@ class _Scores:
             if (past := k.shape[-2] - q.shape[-2]) != 0:
                 query = query + broadcasted(dim(size=past), scores.shape)
             scores = e.where(key <= query, scores, -math.inf)
-        self._softmax = masked_softmax(scores, axes=(scores.ndim - 1,))
+        self._softmax = (masked_softmax if empty == 0 else softmax)(scores, axes=(scores.ndim - 1,))
         self.weights = self._dropped(self._softmax)
 
     def _dropped(self, x: Node) -> Node:
@@ -70,24 +73,25 @@ class _Scores:
 @Composite
 @rounded_once
 def attention(
-    q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, dropout: bool
+    q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, dropout: bool, empty: float
 ) -> Node:
     """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
 
     `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group. With
-    `dropout`, the last mask is a constant factor for each weight.
+    `dropout`, the last mask is a constant factor for each weight. A query that sees no key gives
+    `empty`: 0, or NaN as a plain softmax would.
     """
-    scores = _Scores(q, k, scale, *masks, causal=causal, dropout=dropout)
+    scores = _Scores(q, k, scale, *masks, causal=causal, dropout=dropout, empty=empty)
     return scores.over_keys(scores.weights, v)
 
 
 @Composite
 @rounded_once
 def attention_weights(
-    q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool
+    q: Node, k: Node, scale: Node, *masks: Node, causal: bool, dropout: bool, empty: float
 ) -> Node:
     """What `attention` never stores: how much each query takes of each key."""
-    return _Scores(q, k, scale, *masks, causal=causal, dropout=dropout).weights
+    return _Scores(q, k, scale, *masks, causal=causal, dropout=dropout, empty=empty).weights
 
 
 @Composite
@@ -101,13 +105,14 @@ def attention_gradient(
     *others: Node,
     causal: bool,
     dropout: bool,
+    empty: float,
     of: str,
 ) -> Node:
     """The gradient `of` "q", "k" or "v". `mean` is each query's dot product of `g` and the result.
 
     It works the weights out again, so that nothing of their size is kept from the forward pass.
     """
-    scores = _Scores(q, k, *others, causal=causal, dropout=dropout)
+    scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty)
     if of == "v":
         return scores.over_queries(scores.weights, g)
     products = scores.gradient(g, mean, v) * scores.scale
@@ -115,7 +120,7 @@ def attention_gradient(
 
 
 @attention.derivative
-def _(g: Node, y: Node, *operands: Node, **attrs: bool) -> Cotangents:
+def _(g: Node, y: Node, *operands: Node, **attrs: Any) -> Cotangents:
     wide_g, y, q, k, v, scale, *masks = (
         e.converted(x, dtypes.compute_dtype(x.dtype)) for x in (g, y, *operands)
     )
