@@ -12,6 +12,7 @@ from graphcore.ir import Composite, Node, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.ir.source import attributed_to
+from graphcore.state import HasVariables
 from graphcore.tensor import Tensor
 
 Missing = Literal["omit", "zeros", "error"]
@@ -66,6 +67,8 @@ def _gradients(
     if missing not in ("omit", "zeros", "error"):
         raise UsageError(f'{op}: missing must be "omit", "zeros" or "error", not {missing!r}')
     graph = next(iter(seeds)).graph
+    if isinstance(wrt, HasVariables | Graph):
+        raise DTypeError(f"{op}: needs tensors, not {type(wrt).__name__}; give its .parameters()")
     if isinstance(wrt, Mapping):
         wrt = wrt.values()
     targets = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, Tensor) else [wrt]

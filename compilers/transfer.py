@@ -10,6 +10,7 @@ from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.source import current_source
 from graphcore.signature import Extent, solve_dims
+from graphcore.state import HasVariables
 from graphcore.tensor import Tensor, listed
 from graphcore.variables import Slot, writing_all
 
@@ -36,6 +37,12 @@ def transfer_data_same_graph(sources: Tensors, dests: Tensors, *, copy: bool = F
 
 
 def _pairs(op: str, sources: Tensors, dests: Tensors) -> list[tuple[Tensor, Tensor]]:
+    for side in sources, dests:
+        if isinstance(side, HasVariables | Graph):
+            raise DTypeError(
+                f"{op}: needs tensors, not {type(side).__name__}; give gx.state_dict(model) for "
+                "each side"
+            )
     if isinstance(sources, set | frozenset) or isinstance(dests, set | frozenset):
         raise DTypeError(f"{op}: a set has no order to pair tensors by; give lists or dicts")
     if isinstance(sources, Mapping) != isinstance(dests, Mapping):

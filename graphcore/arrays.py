@@ -50,6 +50,8 @@ class _Bfloat16Bits:
 
 
 def _from_dlpack(producer: Any) -> Array:
+    if getattr(producer, "requires_grad", False):  # PyTorch will not export such a tensor.
+        producer = producer.detach()
     if str(getattr(producer, "dtype", "")).endswith("bfloat16"):
         return np.from_dlpack(_Bfloat16Bits(producer)).view(BFLOAT16)
     return np.from_dlpack(producer)

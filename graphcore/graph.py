@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,15 +16,15 @@ from graphcore.functions import creation, draws
 from graphcore.functions.naming import operation
 from graphcore.ir import Dim, Literal, Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
-from graphcore.ir.spec import as_shape, format_shape
+from graphcore.ir.spec import as_shape, format_shape, resolve_shape
 from graphcore.passes import Pass
 from graphcore.program import Program
-from graphcore.snapshot import Outputs, Updates
+from graphcore.snapshot import Outputs, Updates, check_caches
 from graphcore.tensor import Tensor, TensorList
-from graphcore.variables import AccessLock, Slot, aligned_copy
+from graphcore.variables import ALIGNMENT, AccessLock, Slot, aligned_copy
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -45,6 +46,8 @@ class Graph:
         self._variables: WeakValueDictionary[str, Node] = WeakValueDictionary()
         self._slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
         self._kept: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        self._caches: WeakSet[Node] = WeakSet()
+        """The variables of key-value caches, each of which a program may use only once."""
         self._results: WeakSet[Node] = WeakSet()
         """The nodes that some function has returned, unlike those that it made on the way."""
         self._programs: WeakSet[Program] = WeakSet()
@@ -179,7 +182,7 @@ class Graph:
             check_finite: Whether a call with a NaN or an infinity in its results raises an error
                 that names the op at fault.
         """
-        return Program(
+        program = Program(
             self,
             outputs,
             inputs,
@@ -190,6 +193,9 @@ class Graph:
             keep=keep,
             check_finite=check_finite,
         )
+        if updates:
+            draws.note_training(self, [variable.node for variable in program.updates])
+        return program
 
     def _nodes(self) -> list[Node]:
         """The nodes of the tensors in use, and those that they depend on, in the order built."""
@@ -215,13 +221,21 @@ class Graph:
         self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
     ) -> Tensor:
         """A variable whose first value is made when something first needs it."""
+        slot = Slot(lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable)
+        return self._variable_in(slot, name, spec)
+
+    def _filled_variable(
+        self, name: str, spec: TensorSpec, value: Callable[[], float], trainable: bool
+    ) -> Tensor:
+        """As `_variable`, for one that starts as one number everywhere."""
+        shape = resolve_shape(spec.shape, {})
+        slot = Slot(lambda: _aligned_full(shape, value(), spec.dtype), trainable)
+        return self._variable_in(slot, name, spec)
+
+    def _variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
         unique = self._free_name(name)
-        node = self._variables[unique] = ops.variable(
-            name=unique, shape=spec.shape, dtype=spec.dtype
-        )
-        self._slots[node] = Slot(
-            lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable
-        )
+        node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
+        self._variables[unique], self._slots[node] = node, slot
         return self._wrap(node)
 
     def _free_name(self, name: str) -> str:
@@ -244,9 +258,19 @@ class Graph:
         return np.random.SeedSequence(self.seed, spawn_key=(stream, self._stream_uses[stream]))
 
     def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
+        check_caches(self, [tensor.node])
         program = Program(self, tensor, backend="numpy", passes=[], read_only=True)
         result: Array = program(inputs)
         return result
+
+
+def _aligned_full(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+    """Zeros are left to the system, whose pages take up no memory until they are written."""
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    if value:
+        array[...] = dtypes.convert(np.array(value), dtype)
+    return array
 
 
 def _checked_name(what: str, name: Any) -> str:

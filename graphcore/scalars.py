@@ -11,18 +11,19 @@ import numpy as np
 from graphcore.ir.errors import DTypeError, UsageError
 
 
-def real(what: str, value: Any, high: float = math.inf) -> float:
-    """A finite number from 0 to `high`."""
+def real(what: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
     value = _unwrapped(value)
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, int | float | np.floating):
         raise DTypeError(f"{what} must be a number, not {value!r}")
-    if not 0 <= value <= min(high, sys.float_info.max):
-        limits = "finite and at least 0" if high == math.inf else f"from 0 to {high}"
-        raise UsageError(f"{what} must be {limits}, not {value}")
+    if not max(low, -sys.float_info.max) <= value <= min(high, sys.float_info.max):
+        limits = f" and at least {low}" if low > -math.inf else ""
+        limits += f" and at most {high}" if high < math.inf else ""
+        raise UsageError(f"{what} must be finite{limits}, not {value}")
     return float(value)
 
 
-def whole(what: str, value: Any, low: int = 0, high: float = 2**63 - 1) -> int:
+def whole(what: str, value: Any, low: float = 0, high: float = 2**63 - 1) -> int:
     """An integer from `low` to `high`. A float that is one, as `1e5` is, counts."""
     value = _unwrapped(value)
     if isinstance(value, float) and value.is_integer():
@@ -36,8 +37,8 @@ def whole(what: str, value: Any, low: int = 0, high: float = 2**63 - 1) -> int:
 
 
 def flag(what: str, value: Any) -> bool:
-    """True or False. The text "false" would otherwise count as true."""
-    if not isinstance(value, bool | np.bool_):
+    """True or False, or 1 or 0. The text "false" would otherwise count as true."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise DTypeError(f"{what} must be True or False, not {value!r}")
     return bool(value)
 

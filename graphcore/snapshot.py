@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphcore.functions.operands import node_of, own_node
+from graphcore.grad_store import GradStore
 from graphcore.ir import Dim, Module, Node, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
@@ -46,13 +48,27 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
     results = [own_node(graph, tensor, "compile") for tensor in outputs]
     pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
-    riding = _riding_updates([*results, *(value for _, value in pairs)])
+    roots = [*results, *(value for _, value in pairs)]
+    check_caches(graph, roots)
+    riding = _riding_updates(roots)
     merged: dict[Node, Node] = {}
     for variable, value in [*pairs, *riding.items()]:
         if variable in merged:
             raise _updated_twice(variable)
         merged[variable] = value
     return Module.of(results, merged)
+
+
+def check_caches(graph: Graph, roots: Sequence[Node]) -> None:
+    """Refuses two uses of a cache, since the second would not see what the first one writes."""
+    nodes = ancestry(roots) if graph._caches else []
+    for variable, uses in Counter(n.operands[1] for n in nodes if n.op is ops.with_update).items():
+        if uses > 1 and variable in graph._caches:
+            raise UsageError(
+                f"the cache {variable.attrs['name']!r} is used {uses} times in one program, but "
+                "only the next call sees what a use writes; compile each use apart, or call one "
+                'program several times with past=g.dim("past")'
+            )
 
 
 def _updated_twice(variable: Node) -> UsageError:
@@ -99,6 +115,11 @@ def stated_updates(updates: Updates) -> list[tuple[Tensor, Any]]:
     parts = updates if isinstance(updates, Sequence) else [updates]
     if not all(isinstance(part, Mapping) for part in parts):
         raise DTypeError("updates must map variables to their next values, or be a list of such")
+    if any(isinstance(part, GradStore) for part in parts):
+        raise DTypeError(
+            "updates: these are gradients, which would overwrite the weights; "
+            "an optimizer makes updates of them, as in updates=opt.step(grads)"
+        )
     return [pair for part in parts for pair in part.items()]
 
 

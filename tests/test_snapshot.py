@@ -42,3 +42,11 @@ def test_the_callers_own_update_of_that_variable_is_an_error():
     count = g.state("count", 0)
     with pytest.raises(gx.GraphError, match="'count' is updated twice"):
         g.compile(riding(count * 2, count, count + 1), updates={count: 0}, backend="numpy")
+
+
+def test_gradients_are_not_updates():
+    w = gx.Graph().parameter("w", 1.0)
+    grads = gx.grad(w * w, w)
+    for updates in grads, [{}, grads.clip_by_value(1)]:
+        with pytest.raises(gx.GraphError, match=r"are gradients, .* updates=opt\.step\(grads\)"):
+            w.graph.compile(w, updates=updates, backend="numpy")

@@ -19,7 +19,7 @@ from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
 from graphcore.state import Holder, graph_variables, parts_of, state_dict
 from graphcore.tensor import Tensor
-from graphcore.variables import writing_all
+from graphcore.variables import aligned_copy, writing_all
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
 
@@ -100,13 +100,23 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
+        random = dict(zip(graphs, header.random, strict=True)) if same_graphs else {}
         numbers = [setup.values(setup.config) for setup in setups.values()]
-        load.commit(*numbers)
-    for name, setup in setups.items():
-        optimizers[name]._adopt(setup)
-    if same_graphs:
-        for graph, state in zip(graphs, header.random, strict=True):
-            draws.restore_random_state(graph, state)
+        counters = {
+            graph._wrap(node): aligned_copy(count)
+            for graph, state in random.items()
+            for node, count in draws.restored_counters(graph, state).items()
+        }
+
+        def adopt() -> None:
+            for name, setup in setups.items():
+                optimizers[name]._adopt(setup)
+            for graph, state in random.items():
+                draws.adopt_random_state(graph, state)
+
+        load.commit(*numbers, counters, then=adopt)
+    for graph in random:
+        draws.warn_if_shifted(graph)
     return header.metadata
 
 
@@ -175,7 +185,9 @@ def _setups(
 ) -> dict[str, Setup]:
     """What each optimizer is to become, if it can."""
     if optimizers and optimizers.keys() != configs.keys():
-        problems.append(f"it holds {_described(configs)}, not {_described(optimizers)}")
+        problems.append(
+            f"it was saved with {_described(configs)}, but is given {_described(optimizers)}"
+        )
     setups = {}
     for name in optimizers.keys() & configs.keys():
         try:
@@ -186,5 +198,5 @@ def _setups(
 
 
 def _described(names: Iterable[str]) -> str:
-    each = [f"the optimizer {name!r}" if name else "a lone optimizer" for name in names]
+    each = [f"the optimizer {name!r}" if name else "an unnamed optimizer" for name in names]
     return " and ".join(each) or "no optimizer"

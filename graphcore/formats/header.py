@@ -25,7 +25,7 @@ class Header:
     optimizers: dict[str, dict[str, Any]]
     """The config of each. A lone optimizer's name is empty."""
     random: list[dict[str, Any]]
-    """The seed of each graph, and the counters of its draws."""
+    """The seed of each graph, the counters of its draws, and which of those it trained with."""
     metadata: dict[str, Any]
     """The user's."""
 
@@ -68,6 +68,7 @@ def _is_well_formed(header: Header) -> bool:
             type(state["seed"]) is int
             and state["seed"] >= 0
             and all(int(draw) > 0 for draw in state["counters"])
+            and all(type(draw) is int for draw in state.get("trained", ()))
             and all(
                 type(count) is int and 0 <= count < 2**64 for count in state["counters"].values()
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from difflib import get_close_matches
 
 import numpy as np
@@ -73,16 +73,25 @@ class Load:
             self.problems += [f"{name!r} is unexpected" for name in unexpected]
         return missing, unexpected
 
-    def commit(self, *others: Mapping[Tensor, Array]) -> None:
-        """Sets the matched variables and the `others` at once, or raises with every problem."""
+    def commit(
+        self, *others: Mapping[Tensor, Array], then: Callable[[], None] = lambda: None
+    ) -> None:
+        """Sets the matched variables and the `others` at once, or raises with every problem.
+
+        `then` runs before any other thread can use them.
+        """
         self._check()
         values = {variable: self._value(variable) for variable in self._found}
         self._check()
         for other in others:
             values |= other
         slots = [variable._slot("load") for variable in values]
-        locks = (variable.graph._lock for variable in values)
-        writing_all(locks, lambda: replace_all(slots, list(values.values())))
+
+        def change() -> None:
+            replace_all(slots, list(values.values()))
+            then()
+
+        writing_all((variable.graph._lock for variable in values), change)
 
     def _check(self) -> None:
         if self.problems:

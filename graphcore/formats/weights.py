@@ -67,9 +67,15 @@ def load_weights(
             renamed[new] = everything[old]
             if old not in stored:
                 optional.add(new)
-        unmatched = Unmatched(*load.match(variables, renamed, optional, strict))
+        wanted = {n: v for n, v in variables.items() if n in renamed or not _may_be_absent(n)}
+        unmatched = Unmatched(*load.match(wanted, renamed, optional, strict))
         load.commit()
     return unmatched
+
+
+def _may_be_absent(name: str) -> bool:
+    """Many published files are older than batch norm's count, and PyTorch loads them too."""
+    return name.rpartition(".")[2] == "num_batches_tracked"
 
 
 def _in_memory(name: str, value: Any) -> Stored:

@@ -12,6 +12,8 @@ import numpy as np
 from graphcore.ir import Dim, Node, Size, ops
 from graphcore.ir.errors import BoundsError, DTypeError, UsageError
 from graphcore.ir.spec import as_size
+from graphcore.scalars import flag as checked_flag
+from graphcore.scalars import real, whole
 
 Axes: TypeAlias = "int | Sequence[int] | None"
 
@@ -23,18 +25,16 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """An argument that is one value or several, as a list."""
     return list(value) if is_sequence(value) else [value]
 
 
 def integer(op: str, what: str, value: Any, least: int | None = None) -> int:
-    """A fixed integer argument."""
+    """A fixed integer argument. As in NumPy, a float will not do, even if it is whole."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise DTypeError(f"{op}: {what} must be an integer, not {value!r}")
-    if least is not None and value < least:
-        raise UsageError(f"{op}: {what} must be at least {least}, not {value}")
-    return operator.index(value)
+    return whole(f"{op}: {what}", value, -math.inf if least is None else least, math.inf)
 
 
 def size_of(op: str, what: str, value: Any) -> Size:
@@ -52,20 +52,12 @@ def count_of(op: str, what: str, value: Any, least: int = 0) -> Size:
 
 def number(op: str, what: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
     """A fixed, finite real argument."""
-    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
-        raise DTypeError(f"{op}: {what} must be a number, not {value!r}")
-    if not (low <= value <= high and math.isfinite(value)):
-        limits = f" and at least {low}" if low > -np.inf else ""
-        limits += f" and at most {high}" if high < np.inf else ""
-        raise UsageError(f"{op}: {what} must be finite{limits}, not {value}")
-    return float(value)
+    return real(f"{op}: {what}", value, low, high)
 
 
 def flag(op: str, what: str, value: Any) -> bool:
     """An argument that is true or false."""
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise DTypeError(f"{op}: {what} must be True or False, not {value!r}")
-    return bool(value)
+    return checked_flag(f"{op}: {what}", value)
 
 
 def choice(op: str, what: str, value: Any, options: Iterable[str]) -> str:
@@ -88,7 +80,7 @@ def many_axes(op: str, x: Node, axes: Axes, ndim: int | None = None) -> tuple[in
     """One axis, several or (for None) all, in the order given."""
     if axes is None:
         return tuple(range(x.ndim))
-    result = tuple(one_axis(op, x, axis, ndim) for axis in listed(axes))
+    result = tuple(one_axis(op, x, axis, ndim) for axis in as_list(axes))
     if len(set(result)) != len(result):
         raise UsageError(f"{op}: an axis is repeated in {axes}")
     return result

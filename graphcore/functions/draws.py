@@ -7,8 +7,10 @@ them: dropout's backward pass needs no stored mask.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -27,6 +29,7 @@ from graphcore.ir.dtypes import (
     DType,
 )
 from graphcore.ir.errors import DTypeError
+from graphcore.ir.source import current_source
 
 if TYPE_CHECKING:
     from graphcore.graph import Graph
@@ -45,6 +48,10 @@ class _Draws:
     counters: WeakValueDictionary[int, Node] = field(default_factory=WeakValueDictionary)
     restored: dict[int, int] = field(default_factory=dict)
     """Where a checkpoint has left the counters, those of draws that are yet to be made included."""
+    trained: set[int] = field(default_factory=set)
+    """Those that a program with updates computes."""
+    trained_before: set[int] = field(default_factory=set)
+    """The same, for the run that a checkpoint came from."""
 
 
 _draws: WeakKeyDictionary[Graph, _Draws] = WeakKeyDictionary()
@@ -73,7 +80,8 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
 
 def counters(graph: Graph) -> dict[int, Node]:
     """The counter of each draw that is still in use."""
-    return dict(_draws.setdefault(graph, _Draws()).counters)
+    made = dict(_draws.setdefault(graph, _Draws()).counters)
+    return {draw: node for draw, node in made.items() if node in graph._slots}
 
 
 def random_state(graph: Graph) -> dict[str, Any]:
@@ -83,24 +91,57 @@ def random_state(graph: Graph) -> dict[str, Any]:
     return {
         "seed": int(graph.seed),
         "counters": {str(draw): counts[draw] for draw in sorted(counts)},
+        "trained": sorted(_draws[graph].trained_before | _draws[graph].trained),
     }
 
 
-def restore_random_state(graph: Graph, state: Mapping[str, Any]) -> None:
-    """Makes the graph draw as the one that `state` came from would have gone on to."""
-    graph.seed = state["seed"]
-    restored = {int(draw): count for draw, count in state["counters"].items()}
-    _draws.setdefault(graph, _Draws()).restored = restored
-    for draw, node in counters(graph).items():
-        graph._wrap(node).set(_start(graph, draw)())
+def restored_counters(graph: Graph, state: Mapping[str, Any]) -> dict[Node, Array]:
+    """The value that `state` gives each counter that is in use. Nothing changes yet."""
+    counts = _counts(state)
+    return {node: _start(state["seed"], counts, draw) for draw, node in counters(graph).items()}
 
 
-def _start(graph: Graph, draw: int) -> Callable[[], Array]:
-    """What makes a counter's first value. It must not refer to the graph, which holds it."""
-    if (count := _draws[graph].restored.get(draw)) is not None:
-        return lambda: np.array(count, UINT64)
-    seed = np.random.SeedSequence(graph.seed, spawn_key=(_DRAW_STREAM, draw))
-    return lambda: seed.generate_state(1, UINT64).reshape(())
+def adopt_random_state(graph: Graph, state: Mapping[str, Any]) -> None:
+    """Makes later draws follow `state`. Those in use have been given their `restored_counters`."""
+    draws = _draws.setdefault(graph, _Draws())
+    graph.seed, draws.restored = state["seed"], _counts(state)
+    draws.trained_before = set(state.get("trained", ()))
+
+
+def note_training(graph: Graph, updated: Collection[Node]) -> None:
+    """Records the draws of a program with updates, which changes the variables `updated`."""
+    variables = set(updated)
+    computed = {draw for draw, node in counters(graph).items() if node in variables}
+    if not computed <= _draws[graph].trained:
+        _draws[graph].trained |= computed
+        warn_if_shifted(graph)
+
+
+def warn_if_shifted(graph: Graph) -> None:
+    """Warns if training uses other draws in place of a checkpoint's. More or fewer are no sign."""
+    draws = _draws.setdefault(graph, _Draws())
+    if draws.trained - draws.trained_before and draws.trained_before - draws.trained:
+        message = (
+            f"the checkpoint's run trained with the random draws {sorted(draws.trained_before)}, "
+            f"but this one uses {sorted(draws.trained)}, so it will not go on as that one would "
+            "have; draws are numbered as they are built, unused ones too, so build the same ones "
+            "in the same order"
+        )
+        source = current_source()
+        place = (source.file, source.line) if source else (__file__, 0)
+        warnings.warn_explicit(message, RuntimeWarning, *place)
+
+
+def _counts(state: Mapping[str, Any]) -> dict[int, int]:
+    return {int(draw): count for draw, count in state["counters"].items()}
+
+
+def _start(seed: int, restored: Mapping[int, int], draw: int) -> Array:
+    """A counter's first value."""
+    if draw in restored:
+        return np.array(restored[draw], UINT64)
+    sequence = np.random.SeedSequence(seed, spawn_key=(_DRAW_STREAM, draw))
+    return sequence.generate_state(1, UINT64).reshape(())
 
 
 def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, Node]:
@@ -109,7 +150,7 @@ def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, No
         raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
     draws = _draws.setdefault(graph, _Draws())
     draws.made += 1
-    start = _start(graph, draws.made)
+    start = partial(_start, graph.seed, draws.restored, draws.made)
     counter = graph._variable(f"{op}.counter", TensorSpec((), UINT64), start, trainable=False).node
     draws.counters[draws.made] = counter
     key = ops.with_update(counter, counter, counter + 1)

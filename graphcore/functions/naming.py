@@ -58,5 +58,6 @@ def _wrong_arguments(
         for keyword in keywords:
             if keyword not in known and (ours := spellings.ARGUMENTS.get(keyword)) in known:
                 return f"`{keyword}` is called `{ours}` here"
-        return f"{error}; its arguments are {', '.join(known)}"
+        takes = f"its arguments are {', '.join(known)}" if known else "it takes no arguments"
+        return f"{error}; {takes}"
     return None

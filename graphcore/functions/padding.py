@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.functions.arguments import choice, count_of, is_sequence, listed
+from graphcore.functions.arguments import as_list, choice, count_of, is_sequence
 from graphcore.functions.gathering import taken
 from graphcore.functions.joining import joined
 from graphcore.functions.naming import operation
@@ -69,7 +69,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Oper
 def _pairs(what: str, given: Any, x: Node) -> list[tuple[Any, Any]]:
     """`given` broadcast to a pair for each axis."""
     rows = given if is_sequence(given) and any(map(is_sequence, given)) else [given]
-    rows = [listed(row) for row in rows]
+    rows = [as_list(row) for row in rows]
     if len(rows) not in (1, x.ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ShapeError(
             f"pad: {what} must be one value, a (before, after) pair, or a pair for each axis of "

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphcore.functions.arguments import (
     Axes,
+    as_list,
     count_of,
     integer,
-    listed,
     many_axes,
     one_axis,
     or_flattened,
@@ -41,8 +41,8 @@ def roll(x: Tensor, shift: Any, axis: Axes = None) -> Tensor:
     node = unwrap("roll", x)
     if axis is None:
         node, axis = or_flattened("roll", node, None)
-    shifts = [size_of("roll", "a shift", amount) for amount in listed(shift)]
-    axes = [one_axis("roll", node, at) for at in listed(axis)]
+    shifts = [size_of("roll", "a shift", amount) for amount in as_list(shift)]
+    axes = [one_axis("roll", node, at) for at in as_list(axis)]
     if len(shifts) == 1:
         shifts *= len(axes)
     elif len(axes) == 1:
@@ -76,7 +76,7 @@ def _times(op: str, x: Node, value: Any) -> tuple[Node, Size]:
 @operation
 def tile(x: Tensor, reps: Any) -> Tensor:
     """The whole of `x`, `reps` times over along its last axes."""
-    node, counts = unwrap("tile", x), listed(reps)
+    node, counts = unwrap("tile", x), as_list(reps)
     node = ops.reshaped(node, (1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, node.ndim - len(counts)):
         node, times = _times("tile", node, count)
@@ -91,7 +91,7 @@ def repeat(x: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
     `repeats` is an integer, a dim, or a fixed count for each element.
     """
     node, axis = or_flattened("repeat", unwrap("repeat", x), axis)
-    if len(each := listed(repeats)) == 1:
+    if len(each := as_list(repeats)) == 1:
         node, times = _times("repeat", node, each[0])
         return x.graph._wrap(repeated(node, axis, times))
     counts = np.array([integer("repeat", "a number of copies", n, 0) for n in each], INT64)
@@ -139,8 +139,8 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Axes = None) -> Tens
     """Every window of `window_shape` over `axis`. A window's own axes come last."""
     op = "sliding_window_view"
     node = unwrap(op, x)
-    sizes = [count_of(op, "a window's size", size, 1) for size in listed(window_shape)]
-    axes = [one_axis(op, node, at) for at in listed(range(x.ndim) if axis is None else axis)]
+    sizes = [count_of(op, "a window's size", size, 1) for size in as_list(window_shape)]
+    axes = [one_axis(op, node, at) for at in as_list(range(x.ndim) if axis is None else axis)]
     if len(sizes) != len(axes):
         raise ShapeError(f"{op}: needs a size for each of the axes {axes} of {x.spec}, not {sizes}")
     for size, at in zip(sizes, axes, strict=True):

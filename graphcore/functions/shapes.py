@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import Axes, listed, many_axes, one_axis
+from graphcore.functions.arguments import Axes, as_list, many_axes, one_axis
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import stretched, unwrap
 from graphcore.ir import dims, ops
@@ -79,8 +79,8 @@ def broadcast_to(x: Tensor, shape: Any) -> Tensor:
 def expand_dims(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
     """`x` with axes of size 1 at these places of the result."""
     node = unwrap("expand_dims", x)
-    ndim = x.ndim + len(listed(axis))
-    new, sizes = many_axes("expand_dims", node, listed(axis), ndim), iter(x.shape)
+    ndim = x.ndim + len(as_list(axis))
+    new, sizes = many_axes("expand_dims", node, as_list(axis), ndim), iter(x.shape)
     return reshape(x, [1 if at in new else next(sizes) for at in range(ndim)])
 
 

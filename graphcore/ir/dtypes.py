@@ -44,6 +44,9 @@ def as_dtype(value: Any) -> DType:
             return _CANONICAL[np.dtype(value).newbyteorder("=")]
     except (TypeError, ValueError, KeyError):
         pass
+    library, _, name = str(value).partition(".")
+    if library == "torch" and any(dtype.name == name for dtype in SHORT_NAMES):
+        raise DTypeError(f'dtypes are NumPy\'s, or their names: write "{name}", not {value}')
     known = ", ".join(dtype.name for dtype in SHORT_NAMES)
     raise DTypeError(f"unsupported dtype {value!r}; the dtypes are {known}")
 

@@ -48,15 +48,9 @@ def xavier(g: Graph, name: str, shape: tuple[int, int], dtype: Any) -> Tensor:
 
 def filled(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
     """A parameter that starts as one number everywhere."""
-    return _constant(g, name, _floats(shape, dtype), shape, value, trainable=True)
+    return g._filled_variable(name, _floats(shape, dtype), lambda: value, trainable=True)
 
 
 def state(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
     """A variable that is not trained, and starts as one number everywhere."""
-    return _constant(g, name, TensorSpec(shape, dtype), shape, value, trainable=False)
-
-
-def _constant(
-    g: Graph, name: str, spec: TensorSpec, shape: Sizes, value: float, trainable: bool
-) -> Tensor:
-    return g._variable(name, spec, lambda: np.full(shape, value, spec.dtype), trainable)
+    return g._filled_variable(name, TensorSpec(shape, dtype), lambda: value, trainable=False)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import mmap
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from graphcore.functions.arguments import count_of, integer
 from graphcore.functions.naming import named
 from graphcore.functions.operands import common_size, own_node
 from graphcore.graph import Graph
 from graphcore.ir import Size, TensorSpec, dtypes, ops
+from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, ShapeError
-from graphcore.nn import init
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
+from graphcore.variables import Slot
 
 _OP = "KVCache"
 
@@ -37,18 +43,37 @@ class KVCache(Module):
     ) -> None:
         sizes = {"batch": batch, "heads": heads, "capacity": capacity, "head_dim": head_dim}
         shape = tuple(integer(_OP, name, size, 1) for name, size in sizes.items())
-        if not dtypes.is_float(TensorSpec(shape, dtype).dtype):
+        spec = TensorSpec(shape, dtype)
+        if not dtypes.is_float(spec.dtype):
             raise DTypeError(f"{_OP}: holds floats, not {dtype}")
-        self.keys = init.state(g, "cache.keys", shape, 0, dtype)
-        self.values = init.state(g, "cache.values", shape, 0, dtype)
+
+        def store(name: str) -> Tensor:
+            slot = Slot(lambda: _zero_pages(shape, spec.dtype), trainable=False)
+            variable = g._variable_in(slot, name, spec)
+            g._caches.add(variable.node)
+            return variable
+
+        self.keys, self.values = store("cache.keys"), store("cache.values")
 
     def forward(self, keys: Tensor, values: Tensor, past: Size) -> tuple[Tensor, Tensor]:
         """The first `past` keys and values, followed by these, `(batch, heads, length, head_dim)`.
 
         A program that computes the results also writes the new ones into the cache, in place.
+        Only the next call sees them, so a program can hold just one use of a cache.
         """
         extended, past = named(_OP, _extended), count_of(_OP, "past", past)
         return extended(self.keys, keys, past), extended(self.values, values, past)
+
+
+def _zero_pages(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Zeros that take up memory only where they are written.
+
+    NumPy would ask for huge pages, of which the first token would fill one for each head.
+    """
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Not every system has huge pages to turn off.
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.ndarray(shape, dtype, pages)
 
 
 def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
@@ -65,10 +90,6 @@ def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
     node = ops.requiring(node, end, capacity, complaint, bounds=True)
     node = ops.conformed(ops.converted(node, store.dtype), (batch, heads, length, size), _OP)
 
-    # Two equal nodes, which `cse` merges: as the update is not what the result is computed from,
-    # a second use in one program adds to the first one's update, and does not replace it.
-    read, written = (
-        ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4) for _ in range(2)
-    )
-    held = ops.sliced(ops.sliced(read, 0, 0, batch), 2, 0, end)
+    written = ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4)
+    held = ops.sliced(ops.sliced(written, 0, 0, batch), 2, 0, end)
     return g._wrap(ops.with_update(ops.converted(held, new.dtype), store.node, written))

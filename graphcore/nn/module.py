@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextvars import ContextVar
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from graphcore.functions.arguments import flag
 from graphcore.ir import dims, ops
-from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.nn import spellings
-from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList
+from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList, deleted
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
 
 
+class NoModeError(DTypeError, AttributeError):
+    """No mode was given. To `hasattr` and `inspect`, a module then has no `training`."""
+
+
 def is_training(op: str, given: Any = None) -> bool:
     """The mode, for something that depends on it: the one given, or else the enclosing call's."""
     if given is None and (given := _training.get()) is None:
-        raise DTypeError(
+        raise NoModeError(
             f"{op}: training must be True or False, not None: this differs between training and "
             "evaluation, so say which, as in model(x, training=True)"
         )
@@ -80,7 +84,10 @@ class Module:
         return list(_variables(self, "", set(), once=False))
 
     def __repr__(self) -> str:
-        parameters = self.parameters()
+        try:
+            parameters = self.parameters()
+        except GraphError:  # Other errors show the module in their messages.
+            parameters = TensorList()
         count = sum(dims.product(parameter.shape) for parameter in parameters)
         return f"<{type(self).__name__}{f' of {count} weights' if parameters else ''}>"
 
@@ -115,6 +122,15 @@ def _variables(holder: Any, path: str, seen: set[int], once: bool) -> Iterator[t
     seen.add(id(holder))
     if _is_variable(holder):
         yield path, holder
+    elif isinstance(holder, Tensor) and holder.node.op is deleted and holder.name:
+        # To pass over it would let a checkpoint with weights missing replace a whole one.
+        raise UsageError(f"the module's {path!r} is gone: {holder.node.attrs['reason']}")
+    elif isinstance(holder, Set):
+        if any(list(_variables(member, path, set(seen), once)) for member in holder):
+            raise DTypeError(
+                f"the module's {path!r} is a set, which has no order to name its variables by; "
+                "use a list or a dict"
+            )
     elif isinstance(holder, Module | Mapping | list | tuple):
         members = vars(holder) if isinstance(holder, Module) else holder
         for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from graphcore.functions.arguments import flag, integer, listed, number
+from graphcore.functions.arguments import as_list, flag, integer, number
 from graphcore.functions.operands import common_size, own_node, unwrap
 from graphcore.graph import Graph
 from graphcore.ir import ops
@@ -27,7 +27,7 @@ def _optional(
 
 
 def _sizes(normalized_shape: Any) -> init.Sizes:
-    if not (sizes := listed(normalized_shape)):
+    if not (sizes := as_list(normalized_shape)):
         raise UsageError(f"{_OP}: normalized_shape needs at least one size")
     return tuple(integer(_OP, "normalized_shape", size, 0) for size in sizes)
 
@@ -152,7 +152,8 @@ class _BatchNorm(Module):
             self.num_batches_tracked = init.state(g, "batch_norm.batches", (), 0, "int64")
 
     def forward(self, x: Tensor) -> Tensor:
-        op, training = type(self).__name__, self.training
+        # With no running statistics, both modes use the batch's.
+        op, training = type(self).__name__, self.running_mean is None or self.training
         if unwrap(op, x).ndim not in self._layouts:
             raise ShapeError(f"{op}: needs {' or '.join(self._layouts.values())}, but got {x.spec}")
         x = _sized(self, x, 1, (self.num_features,))

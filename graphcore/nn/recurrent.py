@@ -219,6 +219,6 @@ class LSTM(_Recurrent):
         admit, keep, candidate, emit = f.split(fed + carried, 4, -1)
         memory = sigmoid(keep) * state[1] + sigmoid(admit) * f.tanh(candidate)
         output = sigmoid(emit) * f.tanh(memory)
-        return linear(
-            output, getattr(self, "weight_hr" + cell)
-        ) if self.proj_size else output, memory
+        if self.proj_size:
+            output = linear(output, getattr(self, "weight_hr" + cell))
+        return output, memory

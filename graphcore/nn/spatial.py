@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.functions.arguments import integer, listed
+from graphcore.functions.arguments import as_list, integer
 from graphcore.functions.padding import Widths, zero_padded
 from graphcore.ir import Node, Shape, ops
 from graphcore.ir.errors import ShapeError, UsageError
@@ -16,7 +16,7 @@ PerAxis = int | Sequence[int]
 
 
 def for_each_axis(op: str, what: str, value: Any, rank: int) -> list[Any]:
-    values = listed(value)
+    values = as_list(value)
     if len(values) not in (1, rank):
         raise UsageError(f"{op}: {what} must be one value, or {rank} of them, not {value!r}")
     return values * (rank // len(values))

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakSet
 
-import numpy as np
-
 from graphcore.functions.operands import graph_of, own_node
 from graphcore.graph import Graph
 from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir.spec import resolve_shape
 from graphcore.tensor import Tensor, TensorList
 
 _buffers: WeakSet[Node] = WeakSet()
@@ -21,8 +18,7 @@ def buffer(
     graph: Graph, name: str, spec: TensorSpec, initial: Callable[[], float] = lambda: 0
 ) -> Tensor:
     """A variable that is filled with `initial()` when it is first read."""
-    shape = resolve_shape(spec.shape, {})
-    variable = graph._variable(name, spec, lambda: np.full(shape, initial()), trainable=False)
+    variable = graph._filled_variable(name, spec, initial, trainable=False)
     _buffers.add(variable.node)
     return variable
 
@@ -43,8 +39,13 @@ def checked_parameters(op: str, params: Iterable[Tensor]) -> TensorList:
         params = params.values()
     if not isinstance(params, Tensor | Iterable):
         raise DTypeError(f"{op}: takes parameters, as in model.parameters(), not {params!r}")
-    listed = [params] if isinstance(params, Tensor) else params
-    unique = TensorList({id(param): param for param in listed}.values())
+    given = [params] if isinstance(params, Tensor) else params
+    unique = TensorList({id(param): param for param in given}.values())
+    if any(isinstance(param, Mapping) for param in unique):
+        raise DTypeError(
+            f"{op}: takes parameters, not groups of them; make one optimizer for each group, and "
+            "compile with updates=[opt.step(grads) for opt in optimizers]"
+        )
     if not unique:
         raise UsageError(f"{op}: there are no parameters to optimize")
     graph = graph_of(op, unique)

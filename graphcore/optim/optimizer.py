@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
-from typing import Any, ClassVar
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from graphcore.functions.naming import named
 from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.optim import spellings
 from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
-from graphcore.tensor import Tensor, TensorList
+from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList
 from graphcore.variables import replace_all
 
 ALIASES = {"learning_rate": "lr", "theta": "eps"}
@@ -38,6 +40,16 @@ class Optimizer:
         self._built = False
         self.configure(options)
 
+    def __init_subclass__(cls) -> None:
+        """Makes arguments that do not fit an error of ours, which lists those that do."""
+        init = cls.__init__
+
+        @wraps(init)
+        def checked(self: Optimizer, /, *arguments: Any, **keywords: Any) -> None:
+            named(type(self).__name__, init)(self, *arguments, **keywords)
+
+        cls.__init__ = checked  # type: ignore[method-assign, assignment]
+
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={getattr(self, name)}" for name in self._options)
         return f"<{self._kind} of {len(self.params)} parameters: {options}>"
@@ -50,6 +62,15 @@ class Optimizer:
             super().__setattr__(name, value)
         else:
             raise UsageError(f"{self._kind}: {self._unknown(name)}")
+
+    if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in spellings.METHODS:
+                return super().__getattribute__(name)  # Raises what the look-up first did.
+            raise NoSuchAttributeError(
+                f"{type(self).__name__} has no attribute {name!r}; use {spellings.METHODS[name]}"
+            )
 
     @property
     def params(self) -> TensorList:
@@ -82,10 +103,13 @@ class Optimizer:
         self.graph._lock.writing(replace_all, slots, list(values.values()))
         self._adopt(setup)
 
-    def step(self, grads: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def step(self, grads: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
         """The updates, of the parameters and of the optimizer's state, that make one step."""
         if not isinstance(grads, Mapping):
-            raise DTypeError(f"{self._kind}: step takes what gx.grad returns, not {grads!r}")
+            raise DTypeError(
+                f"{self._kind}: step takes what gx.grad returns, not {grads!r}; write "
+                "g.compile(loss, updates=opt.step(gx.grad(loss, opt.params))), and call that"
+            )
         shared = self._scalars(self._number) | {"lr": self._rate()}
         decay, steps = self.weight_decay, self._setup.steps
         if decay:

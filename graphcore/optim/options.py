@@ -48,7 +48,7 @@ class Number(Option[float]):
         self._high, self.live = high, live
 
     def encode(self, value: Any, current: Any) -> float:
-        return real(self.name, value, self._high)
+        return real(self.name, value, high=self._high)
 
 
 class OptionalNumber(Option[float | None]):

@@ -163,3 +163,10 @@ def test_bad_arguments(call, error, message):
     g = gx.Graph()
     with pytest.raises(error, match=message):
         call(g.input("x", 3), g.input("i", (), "int32"))
+
+
+def test_a_module_in_place_of_its_parameters_gets_advice():
+    g = gx.Graph()
+    layer = nn.Linear(g, 1, 1)
+    with pytest.raises(gx.GraphError, match=r"not Linear; give its \.parameters\(\)"):
+        gx.grad(layer(g.ones(1)), layer)

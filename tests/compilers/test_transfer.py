@@ -204,3 +204,9 @@ def test_locks_are_taken_in_one_order_whichever_way_data_goes(monkeypatch):
     gx.transfer_data(b, a)
     assert len(taken) == 4
     assert taken[:2] == taken[2:]
+
+
+def test_a_module_in_place_of_its_variables_gets_advice():
+    source, dest = (gx.nn.Linear(gx.Graph(), 1, 1) for _ in range(2))
+    with pytest.raises(gx.GraphError, match=r"not Linear; give gx\.state_dict"):
+        gx.transfer_data(source, dest)

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.functions import draws
 from graphcore.ir.dtypes import SHORT_NAMES
 from tests.formats import runs
 from tests.formats.runs import Run
@@ -102,6 +103,65 @@ def test_saving_again_before_building_keeps_the_random_state(path):
         gx.save_checkpoint(path, source.model, source.optimizer)
         gx.load_checkpoint(path, target.model, target.optimizer)
     assert resumed.build().epochs(1) == run.epochs(1)
+
+
+def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
+    run, seen = Run(seed=1).build(), []
+    g, writing = run.g, run.g._lock.writing
+
+    def state():
+        return run.model.out.bias._slot("test").read().tolist(), draws.random_state(g)
+
+    def watched(*arguments):
+        writing(*arguments)
+        seen.append(state())
+
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    saved = state()
+    run.epochs(0)
+    g.seed = 2
+    monkeypatch.setattr(g._lock, "writing", watched)
+    gx.load_checkpoint(path, run.model, run.optimizer)
+    assert seen == [saved]
+
+
+@pytest.mark.parametrize("built_first", [False, True])
+@pytest.mark.parametrize("extra_when_saved", [False, True])
+def test_draws_that_are_numbered_otherwise_give_a_warning(path, built_first, extra_when_saved):
+    run, resumed = Run(), Run()
+    shifted = run if extra_when_saved else resumed
+    shifted.model(shifted.g.ones(4))
+    gx.save_checkpoint(path, run.build().model, run.optimizer)
+    steps = [lambda: gx.load_checkpoint(path, resumed.model, resumed.optimizer), resumed.build]
+    first, second = steps[::-1] if built_first else steps
+    first()
+    with pytest.warns(RuntimeWarning, match=r"draws \[\d\], but this one uses \[\d\]"):
+        second()
+
+
+def test_a_resumed_run_may_add_draws_after_the_saved_ones(path):
+    run, resumed = Run().build(), Run()
+    run.epochs(0)
+    gx.save_checkpoint(path, run.model, run.optimizer)
+    gx.load_checkpoint(path, resumed.model, resumed.optimizer)
+    g = resumed.build().g
+    g.compile(updates={g.state("noise", 0.0): g.normal(())}, backend="numpy")()
+    assert resumed.epochs(1) == run.epochs(1)
+
+
+def test_a_module_with_a_deleted_weight_does_not_replace_a_whole_file(path):
+    g = gx.Graph()
+    layer = nn.Linear(g, 2, 2)
+    gx.save_checkpoint(path, layer)
+    whole, doubled = path.read_bytes(), layer.weight * 2
+    g.compile(keep=doubled, backend="numpy")()
+    gx.delete_inputs(doubled)
+    for use in layer.parameters, lambda: gx.save_checkpoint(path, layer):
+        with pytest.raises(gx.GraphError, match=r"'weight' is gone: .* deleted by delete_inputs"):
+            use()
+    assert path.read_bytes() == whole
+    layer.weight = doubled
+    assert list(gx.state_dict(layer)) == ["weight", "bias"]
 
 
 def test_the_order_of_an_optimizers_parameters_is_free(path):
@@ -223,7 +283,7 @@ def test_an_optimizer_must_be_there_and_fit_the_step_that_is_built(path):
     with pytest.raises(gx.GraphError, match="its step was made without schedule"):
         gx.load_checkpoint(path, other.model, other.optimizer)
     gx.save_checkpoint(path, run.model)
-    with pytest.raises(gx.GraphError, match="it holds no optimizer, not a lone optimizer"):
+    with pytest.raises(gx.GraphError, match="with no optimizer, but is given an unnamed optimizer"):
         gx.load_checkpoint(path, run.model, run.optimizer)
 
 

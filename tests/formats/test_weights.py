@@ -186,3 +186,11 @@ def test_variables_that_share_a_dim_must_agree_on_it():
     with pytest.raises(gx.GraphError, match=r"'v' must be f32\[n\].*'k' makes n = 2"):
         gx.load_weights(g, {"k": np.zeros(2, "float32"), "v": np.zeros(3, "float32")})
     assert keys.get().tolist() == values.get().tolist() == [1]
+
+
+def test_batch_norms_count_may_be_absent():
+    model = nn.Sequential(nn.BatchNorm1d(gx.Graph(), 1, affine=False))
+    weights = {"0.running_mean": [2.0], "0.running_var": [3.0]}
+    gx.load_weights(model, weights | {"0.num_batches_tracked": 7})
+    assert gx.load_weights(model, weights | {"0.running_var": [4.0]}) == ([], [])
+    assert [variable.get().item() for variable in gx.state_set(model)] == [7, 2, 4]

@@ -1,4 +1,7 @@
+import mmap
+import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,13 +76,33 @@ def test_a_full_cache_refuses_more_and_loses_nothing():
     assert [name for name, _ in layer.named_variables()] == [f"{n}_proj.weight" for n in "qkvo"]
 
 
-def test_two_writes_in_one_program_both_land(backend):
+def test_two_uses_of_a_cache_need_two_programs(backend):
     g = gx.Graph()
     cache = nn.KVCache(g, 1, 1, 3, 1, "bfloat16")
     one = g.ones((1, 1, 1, 1))
-    results = g.compile([cache(one, one, 0), cache(one * 2, one, 1)], backend=backend)()
-    assert results[0][0].dtype == "float32"
+    (first, _), (second, _) = cache(one, one, 0), cache(one * 2, one, 1)
+    for together in lambda: g.compile([first, second], backend=backend), (first + second).eval:
+        with refused(ValueError, "the cache 'cache.keys' is used 2 times in one program"):
+            together()
+    prefill, decode = (g.compile(keys, backend=backend) for keys in (first, second))
+    assert prefill().dtype == "float32"
+    memory = cache.keys._slot("test").array
+    assert decode().ravel().tolist() == [1, 2]
     assert cache.keys.get().ravel().tolist() == [1, 2, 0]
+    assert backend == "numpy" or cache.keys._slot("test").array is memory
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_cache_takes_memory_only_where_it_is_written():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    g, size = gx.Graph(), 2**27
+    one = g.ones((1, 64, 1, 4))
+    write = g.compile(nn.KVCache(g, 1, 64, size // 1024, 4)(one, one, g.dim("past")))
+    before = resident()
+    assert write(past=1)[0].sum() == 256
+    assert resident() - before < size // 2
 
 
 def test_padding_on_the_left_changes_nothing():

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 
@@ -121,3 +123,24 @@ def test_the_mode_is_a_flag_of_a_use():
         Probe()([], training="yes")
     with refused(ValueError, "Probe: the mode belongs to each use"):
         Probe().training = False
+
+
+def test_a_module_can_be_inspected_with_no_mode():
+    for module in Probe(), nn.Sequential(nn.ReLU()):
+        assert not hasattr(module, "training")
+        assert "forward" in dict(inspect.getmembers(module))
+
+
+def test_variables_in_a_set_are_refused():
+    g, model = gx.Graph(), Probe()
+    model.words, model.layers = {"a"}, frozenset([nn.ReLU()])
+    assert model.parameters() == []
+    model.layers = {nn.Linear(g, 1, 1)}
+    with refused(TypeError, "the module's 'layers' is a set, .* use a list or a dict"):
+        model.parameters()
+    assert repr(model) == "<Probe>"
+
+
+def test_a_layer_with_no_arguments_says_so():
+    with refused(TypeError, "ReLU: .* 'inplace'; it takes no arguments"):
+        nn.ReLU(inplace=True)

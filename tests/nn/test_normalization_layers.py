@@ -82,3 +82,9 @@ def test_batch_norm_needs_a_mode_and_variables():
         nn.BatchNorm1d(g, 3)(x)
     with refused(TypeError, "batch_norm: training updates the running statistics"):
         nn.batch_norm(x, g.zeros(3), g.ones(3), training=True)
+
+
+def test_batch_norm_with_no_running_statistics_needs_no_mode():
+    g = gx.Graph()
+    layer = nn.BatchNorm1d(g, 1, eps=0, track_running_stats=False)
+    assert layer(g.constant([[1.0], [5.0]])).eval().tolist() == [[-1], [1]]

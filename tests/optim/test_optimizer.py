@@ -113,3 +113,19 @@ def test_a_weight_is_updated_in_the_matmul_of_its_gradient_with_shared_scalars(k
         assert homes[new][0].node.op.name == "contract"
     costly = [node for node in module.live_nodes() if node.op.name in ("cos", "power")]
     assert [node.shape for node in costly] == [()] * (3 if kind is optim.AdamW else 1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda p: optim.SGD([p], dampening=0.1), "^SGD: .*'dampening'; its arguments are params"),
+        (lambda p: optim.AdamW([p], fused=True), "^AdamW: .*'fused'; its arguments are params"),
+        (lambda p: optim.SGD([p]).step(), r"updates=opt\.step\(gx\.grad"),
+        (lambda p: optim.SGD([p]).zero_grad(), "always starts from zero"),
+        (lambda p: optim.Adagrad, r"use optim\.AdaGrad"),
+        (lambda p: optim.Adam([{"params": [p]}]), "one optimizer for each group"),
+    ],
+)
+def test_pytorchs_habits_get_advice(mistake, advice):
+    with pytest.raises(gx.GraphError, match=advice):
+        mistake(gx.Graph().parameter("w", 1.0))

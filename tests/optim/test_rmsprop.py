@@ -143,7 +143,10 @@ def stepped(p):
         (lambda p: optim.RMSprop([p, gx.Graph().parameter("q", 1.0)]), "another graph"),
         (lambda p: optim.RMSprop([p], lr=-1), "lr must be finite and at least 0, not -1"),
         (lambda p: optim.RMSprop([p], lr="fast"), "lr must be a number"),
-        (lambda p: optim.RMSprop([p], alpha=1.5), "alpha must be from 0 to 1"),
+        (
+            lambda p: optim.RMSprop([p], alpha=1.5),
+            "alpha must be finite and at least 0 and at most 1",
+        ),
         (lambda p: optim.RMSprop([p], eps=np.nan), "eps must be finite"),
         (lambda p: optim.RMSprop([p], initial_square_avg=-1), "initial_square_avg must be"),
         (lambda p: optim.RMSprop([p], weight_decay=0.5), r"optim.L2\(0.5\) or optim.Decoupled"),

@@ -46,7 +46,7 @@ def test_its_numbers_change_under_a_compiled_step_but_not_its_kind():
     [
         (lambda: optim.CosineDecay(0), "CosineDecay: steps must be at least 1, not 0"),
         (lambda: optim.CosineDecay(5, warmup=6), "steps counts the warmup too"),
-        (lambda: optim.LinearDecay(5, 100), "final must be from 0 to 1"),
+        (lambda: optim.LinearDecay(5, 100), "final must be finite and at least 0 and at most 1"),
         (lambda: optim.Warmup(0.1), "warmup must be a whole number"),
     ],
 )
