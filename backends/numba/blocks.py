@@ -6,6 +6,7 @@ room is worked on too, and never used.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from graphcore.backends.numba.function import Function
@@ -81,6 +82,7 @@ class Blocks:
         sizes: tuple[Integer, Integer, Integer],
         tile: Tile,
         adds: bool = False,
+        each_step: Callable[[], None] = lambda: None,
     ) -> None:
         """`target = left @ right`, or `+=`, for `sizes` of rows, depth and columns."""
         f, lanes, (rows, depth, columns) = self._f, self._lanes, sizes
@@ -92,6 +94,7 @@ class Blocks:
             sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]
             band = left.from_row(top)
             with f.loop(0, depth) as k:
+                each_step()
                 vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
                 for row, own in enumerate(sums):
                     factor = band.at(row, k).load().spread(lanes)

@@ -24,7 +24,7 @@ from graphcore.compilers.memory_plan import Lifetime, aligned
 from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
 
-MIN_SHARED_PROGRAM = 100_000
+MIN_SHARED_PROGRAM = 50_000
 """Below this many cycles a call stays on one thread: waking another takes about as long."""
 
 MIN_CHUNK = 6_000

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from graphcore.backends.numba import costs, storage
 from graphcore.backends.numba.generator import Frame, Work
-from graphcore.backends.numba.loops import runs, unflatten, vector_steps
+from graphcore.backends.numba.loops import Run, runs, unflatten, vector_steps
 from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs, pack_left
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
@@ -51,6 +51,9 @@ UNITS_PER_THREAD = 4
 
 MAX_STREAMING_BANDS = 12
 """With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
+
+MAX_UNROLLED_TAPS = 7
+"""A loop so short would spend as long on its rows' addresses as on its products."""
 
 SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
@@ -222,7 +225,7 @@ class Matmul:
         scopes = [at_position(band.scope, product.rows, band.rows.start + row) for row in sources]
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
-        with depth_runs(band.scope, product, band.depth) as (_, run), f.loop(*run[1:3]) as k:
+        for run, k in self._depth_steps(band, unrolls=tile == self._tile):
             strip = packed + (run.origin + k) * self._panel.width
             if self._panels:
                 pointer_at(self._ahead.value).prefetch()
@@ -242,6 +245,19 @@ class Matmul:
                 for vector, total in enumerate(own):
                     place = band.sums + (row * self._width + column) + vector * lanes
                     place.store(total.value + place.load(lanes) if adds else total.value)
+
+    def _depth_steps(self, band: _Band, unrolls: bool) -> Iterator[tuple[Run, Integer]]:
+        with depth_runs(band.scope, self._product, band.depth) as (_, run):
+            if (
+                unrolls
+                and self._product.taps
+                and isinstance(run.stop, int)
+                and run.stop <= MAX_UNROLLED_TAPS
+            ):
+                yield from ((run, k) for k in range(run.stop))
+            else:
+                with band.scope.f.loop(run.start, run.stop) as k:
+                    yield run, k
 
     def _finish(self, band: _Band, across: Span) -> None:
         f, product, lanes = band.scope.f, self._product, self._lanes

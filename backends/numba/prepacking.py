@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from graphcore.backends.numba.dots import streamed
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.tile import choose_tile
+from graphcore.backends.numba.winograd import Convolution, as_convolution, weight_transform
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import TensorSpec, dims
+from graphcore.ir.dtypes import FLOAT32
 
 MIN_ELEMENTS = 1 << 14
 """A smaller matrix in plain order is packed in next to no time."""
@@ -20,9 +23,16 @@ MIN_ELEMENTS = 1 << 14
 MIN_GATHERED_ROWS = 256
 """A matrix that has to be gathered is worth a kernel at every call, if so many rows share it."""
 
+MIN_TILES = {True: 9, False: 128}
+"""The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
+
 
 def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kernel]:
     product = as_contraction(kernel)
+    if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
+        yield (transform := simplify_axes(weight_transform(convolution, host())))
+        yield replace(kernel, prepared=tuple(transform.written))
+        return
     if product is None or not _is_worthwhile(product, frozen):
         yield kernel
         return
@@ -37,6 +47,14 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     rows = *batch, *nests[2], *product.columns
     yield simplify_axes(ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",)))
     yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
+
+
+def _is_large(convolution: Convolution, frozen: Container[ir.Buffer]) -> bool:
+    values = ir.reachable([convolution.product.right])
+    steady = all(
+        x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, ir.Load)
+    )
+    return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[steady]
 
 
 def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:

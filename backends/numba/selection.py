@@ -10,6 +10,7 @@ from graphcore.backends.numba.generator import Frame, Generator, Work
 from graphcore.backends.numba.matmul import Matmul
 from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.winograd import Winograd, as_convolution
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.ir import Size, dims
@@ -28,6 +29,8 @@ def generator_for(kernel: ir.Kernel, target: Target) -> Generator:
             if product and streamed(product)
             else Nest(kernel, target)
         )
+    if kernel.prepared and (convolution := as_convolution(product)):
+        return Winograd(kernel, convolution, target)
     general = Matmul(kernel, product, target)
     if not streamed(product):
         return general

@@ -262,6 +262,8 @@ class Kernel:
     body: tuple[Statement, ...]
     ops: tuple[str, ...]
     """The names of the graph's ops that it computes."""
+    prepared: tuple[Buffer, ...] = ()
+    """Buffers that no statement reads, from which a backend works the same out faster."""
 
     @cached_property
     def loops(self) -> list[Loop]:
@@ -311,7 +313,7 @@ class Kernel:
         for access in accesses:
             if not access.buffer.local:
                 offsets.setdefault(access.buffer, dims.terms(access.index).get((), 0))
-        return offsets
+        return offsets | dict.fromkeys(self.prepared, 0)
 
     @cached_property
     def locals(self) -> list[Buffer]:

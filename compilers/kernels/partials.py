@@ -21,6 +21,9 @@ MIN_TERMS = 1 << 12
 MIN_WORK = 1 << 17
 """A fold with fewer terms for each result, or in all, does not repay two more kernels."""
 
+TERMS_PER_RESULT = 16
+"""A matrix product is cut if it is deep beside its result, which is otherwise easier to share."""
+
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
@@ -66,7 +69,9 @@ def _is_worth_splitting(kernel: ir.Kernel, machine: Machine) -> bool:
             if not all(isinstance(x, ir.Fold) and x.combine is not ops.mul for x in carried):
                 return False
             terms, results = _terms(kernel, machine), dims.estimate(extent(kernel.rows))
-            most = machine.max_matrix_results if as_contraction(kernel) else machine.max_results
+            most = machine.max_results
+            if as_contraction(kernel):
+                most = min(machine.max_matrix_results, terms * machine.parts // TERMS_PER_RESULT)
             return results <= most and terms >= MIN_TERMS and terms * results >= MIN_WORK
     return False
 
