@@ -4,6 +4,9 @@
 // `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`, `score`
 // and `visible`; and for gradients `g`, `mean` and `scale`.
 
+// Unless it is told that one block at a time will do, ptxas spills a few registers to fit another.
+#define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
+
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
   T shift, factor;

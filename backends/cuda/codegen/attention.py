@@ -62,8 +62,9 @@ class Attention:
         }
         for name, counts in self._tiles.items():
             method, results = calls[name]
+            declared = "KERNEL" if name == "attend" else "ROOMY_KERNEL"
             with (
-                Scope.function(out, self._kernel, name) as scope,
+                Scope.function(out, self._kernel, name, declared=declared) as scope,
                 self._each_tile(scope, counts) as head,
             ):
                 stores = ", ".join(self._emit_store(head, each) for each in results)

@@ -104,6 +104,8 @@ class Rows:
             self._place_locals(scope)
             with out.loop("first", "blockIdx.x * teams", "rows", "gridDim.x * teams") as first:
                 out.line(f"const bool live = {first} + team.number < rows;")
+                # Nobody waits for an idle team of one, which must not read a row being replaced.
+                out.line("if (!live && team.size == 1) break;")
                 position = out.let("i64", f"lesser({first} + team.number, rows - 1)", "row")
                 row = scope.at(self._rows, position).bound([ir.ROW], ["0"])
                 for statement in self._kernel.body:

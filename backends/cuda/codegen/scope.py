@@ -55,7 +55,12 @@ class Scope:
     @classmethod
     @contextmanager
     def function(
-        cls, out: Writer, kernel: ir.Kernel, name: str, settings: Sequence[str] = ()
+        cls,
+        out: Writer,
+        kernel: ir.Kernel,
+        name: str,
+        settings: Sequence[str] = (),
+        declared: str = "KERNEL",
     ) -> Iterator[Scope]:
         """The scope of a function with the arguments that `generator.py` describes."""
         scope = cls(out, kernel)
@@ -64,7 +69,7 @@ class Scope:
             constant = "const " * (buffer not in kernel.written)
             parameters.append(f"{constant}{stored_type(buffer.spec.dtype)}* {pointer}")
         parameters += (f"i64 {each}" for each in ("failure", *scope.numbers.values(), *settings))
-        with out.block(f"KERNEL {name}({', '.join(parameters)})"):
+        with out.block(f"{declared} {name}({', '.join(parameters)})"):
             if not kernel.failures:
                 out.line("if (status[0]) return;")
             yield scope
