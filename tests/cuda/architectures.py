@@ -24,7 +24,7 @@ def check(source, compiled_for=None):
         if is_tiled or architecture != compiled_for:
             spilt = spilt_bytes(source, architecture)
             if is_tiled and spilt:
-                own = source.partition(codegen.header(TILED))[2]
+                own = source[source.rfind("\n};\n") :]  # What follows the headers.
                 raise AssertionError(f"{spilt} bytes spill on {architecture}, in:\n{own}")
 
 

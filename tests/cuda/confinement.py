@@ -9,10 +9,13 @@ from functools import cache
 
 from graphcore.backends.cuda.executable import Call
 from graphcore.backends.cuda.memory import WORD
+from graphcore.compilers.kernels import ir
 from graphcore.ir import dims
+from graphcore.ir.dtypes import INT64
 from tests.cuda import driver
 
 STATUS_BYTES = 16
+READ_ONLY, WRITABLE, ANY_WRITE_MAY_WIN = range(3)
 
 
 @cache
@@ -25,8 +28,8 @@ def install():
 
         def confined(grid, block, stream, *arguments):
             words = []
-            for pointer, (shift, nbytes, is_writable) in zip(arguments, extents, strict=False):
-                words += pointer - shift, nbytes, is_writable
+            for pointer, (shift, nbytes, use) in zip(arguments, extents, strict=False):
+                words += pointer - shift, nbytes, use
             driver.load().stand_in_confine((ctypes.c_uint64 * len(words))(*words), len(extents))
             launch(grid, block, stream, *arguments)
 
@@ -36,12 +39,20 @@ def install():
 
 
 def _extents(generated, at, sizes):
-    """For each pointer: how far into its buffer it is, the buffer's bytes, and if it is written."""
+    """For each pointer: how far into its buffer it is, the buffer's bytes, and their use."""
     kernel = generated.schedule.kernels[at]
-    yield 0, STATUS_BYTES, True
-    yield 0, generated.codes[at].work(sizes).workspace, True
+    yield 0, STATUS_BYTES, WRITABLE
+    yield 0, generated.codes[at].work(sizes).workspace, WRITABLE
+    uses = dict.fromkeys(kernel.written, WRITABLE)
+    uses |= {store.buffer: ANY_WRITE_MAY_WIN for store in kernel.stores if _elects_an_owner(store)}
     added_to = {store.buffer for store in kernel.stores if store.combine}
     for buffer, shift in kernel.arguments.items():
         nbytes = dims.evaluate(buffer.spec.nbytes, sizes)
         slack = -nbytes % WORD if buffer in added_to else 0
-        yield shift * buffer.spec.dtype.itemsize, nbytes + slack, buffer in kernel.written
+        yield shift * buffer.spec.dtype.itemsize, nbytes + slack, uses.get(buffer, READ_ONLY)
+
+
+def _elects_an_owner(store):
+    """A scatter's updates write their numbers to their places, and it does not matter whose stays."""
+    is_number = isinstance(store.value, ir.Constant | ir.Position) and store.value.dtype == INT64
+    return is_number and ir.indirections(store.index) and not store.combine

@@ -34,7 +34,10 @@ struct Region {
 
 // Part of an allocation that a launch may use. tests/cuda/confinement.py mirrors this.
 struct Extent {
-  uint64_t begin, bytes, is_writable;
+  // Where any write may win, threads may write one element together.
+  enum Use : uint64_t { read_only, writable, any_write_may_win };
+  uint64_t begin, bytes;
+  Use use;
 };
 
 // Those of the running launch. If there are none, it may use all of every allocation.
