@@ -7,13 +7,17 @@ ARGS ?=
 # How many random graphs `make fuzz` tries, and the seed that fixes them.
 GRAPHS ?= 5000
 SEED ?= 1
+# How many `make test-cuda` tries. With SUBSET=1 it tries none, and runs only CUDA_SUBSET.
+CUDA_GRAPHS ?= 1000
+SUBSET ?=
+CUDA_SUBSET := tests/cuda tests/test_semantics.py
 
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full fuzz lint bench
+.PHONY: help demo test test-full test-cuda fuzz lint bench bench-cuda
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -32,6 +36,13 @@ ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
 	$(AVX2) $(PYTEST) tests/backends $(ARGS)
 endif
 
+test-cuda: $(VENV)/.has-test $(VENV)/.has-test-cuda ## test the cuda backend, with or without a GPU
+	@$(RUN) -m tests.cuda.install_pycuda
+	$(PYTEST) --cuda --ignore=tests/full $(if $(SUBSET),$(CUDA_SUBSET)) $(ARGS)
+ifeq ($(SUBSET),)
+	@$(RUN) -m tests.fuzz --backend cuda --graphs $(CUDA_GRAPHS) --seed $(SEED)
+endif
+
 fuzz: $(VENV)/.has-test ## check many random graphs
 	@$(RUN) -m tests.fuzz --graphs $(GRAPHS) --seed $(SEED) $(ARGS)
 
@@ -43,6 +54,10 @@ lint: $(VENV)/.has-lint ## check style, types and the direction of imports
 
 bench: $(VENV)/.has-bench ## time graphcore against PyTorch, JAX, ONNX Runtime and NumPy
 	@$(RUN) -m benchmarks $(ARGS)
+
+bench-cuda: $(VENV)/.has-bench $(VENV)/.has-test-cuda ## time the cuda backend against PyTorch, on a GPU
+	@$(RUN) -m tests.cuda.install_pycuda
+	@$(RUN) -m benchmarks.cuda $(ARGS)
 
 # A stamp for each extra of pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
