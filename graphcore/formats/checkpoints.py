@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from graphcore.formats.errors import FormatError
@@ -15,10 +15,11 @@ from graphcore.functions.naming import operation
 from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.optim.buffers import is_buffer
-from graphcore.optim.optimizer import Optimizer, Setup
+from graphcore.optim.optimizer import Optimizer
+from graphcore.optim.setups import Setup
 from graphcore.state import Holder, graph_variables, parts_of, state_dict
 from graphcore.tensor import Tensor
-from graphcore.variables import writing_all
+from graphcore.variables import aligned_copy, writing_all
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
 
@@ -46,7 +47,7 @@ def save_checkpoint(
         raise DTypeError(f"the metadata must be a dict, not {metadata!r}")
     if taken := [name for name in model if name.startswith(RESERVED)]:
         raise UsageError(f"the name {taken[0]!r} starts with {RESERVED}, which is reserved")
-    variables = model | _loose_buffers(module, optimizers.values(), model)
+    variables = model | _loose_buffers(module, [each._setup for each in optimizers.values()], model)
     for name, each in optimizers.items():
         variables |= _optimizer_state(name, each, each._setup, model)
     kept = _first_names(variables)
@@ -82,7 +83,8 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         for name, setup in setups.items():
             variables |= _optimizer_state(name, optimizers[name], setup, model)
             sections.append(_section(name))
-        loose = _loose_buffers(module, optimizers.values(), model)
+        present = [each._setup for each in optimizers.values()]
+        loose = _loose_buffers(module, [*present, *setups.values()], model)
         if loose and any(name.startswith(_BUFFER) for name in stored):
             variables |= loose
             sections.append(_BUFFER)
@@ -98,12 +100,23 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
-        load.commit()
-    for name, setup in setups.items():
-        optimizers[name]._adopt(setup, setup.config)
-    if same_graphs:
-        for graph, state in zip(graphs, header.random, strict=True):
-            draws.restore_random_state(graph, state)
+        random = dict(zip(graphs, header.random, strict=True)) if same_graphs else {}
+        numbers = [setup.values(setup.config) for setup in setups.values()]
+        counters = {
+            graph._wrap(node): aligned_copy(count)
+            for graph, state in random.items()
+            for node, count in draws.restored_counters(graph, state).items()
+        }
+
+        def adopt() -> None:
+            for name, setup in setups.items():
+                optimizers[name]._adopt(setup)
+            for graph, state in random.items():
+                draws.adopt_random_state(graph, state)
+
+        load.commit(*numbers, counters, then=adopt)
+    for graph in random:
+        draws.warn_if_shifted(graph)
     return header.metadata
 
 
@@ -141,7 +154,8 @@ def _optimizer_state(
     names = _first_names(dict(sorted(model.items())))
     state = {} if setup.steps is None else {"steps": setup.steps}
     outside = 0
-    for param, buffers in zip(optimizer.params, setup.buffers, strict=True):
+    pairs = zip(optimizer.params, setup.buffers, strict=True)
+    for param, buffers in sorted(pairs, key=lambda pair: pair[0].id):
         if param in names:
             owner = f"/{names[param]}"
         else:  # The run depends on it all the same.
@@ -153,10 +167,10 @@ def _optimizer_state(
 
 
 def _loose_buffers(
-    module: Holder, optimizers: Collection[Optimizer], model: Mapping[str, Tensor]
+    module: Holder, setups: Iterable[Setup], model: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     """A graph stands for all its variables, those of optimizers that are not given included."""
-    known = {*model.values(), *(v for each in optimizers for v in each._variables())}
+    known = {*model.values(), *(v for setup in setups for v in setup.variables())}
     return {
         f"{_BUFFER}{prefix}{name}": variable
         for prefix, part in parts_of(module)
@@ -171,7 +185,9 @@ def _setups(
 ) -> dict[str, Setup]:
     """What each optimizer is to become, if it can."""
     if optimizers and optimizers.keys() != configs.keys():
-        problems.append(f"it holds {_described(configs)}, not {_described(optimizers)}")
+        problems.append(
+            f"it was saved with {_described(configs)}, but is given {_described(optimizers)}"
+        )
     setups = {}
     for name in optimizers.keys() & configs.keys():
         try:
@@ -182,5 +198,5 @@ def _setups(
 
 
 def _described(names: Iterable[str]) -> str:
-    each = [f"the optimizer {name!r}" if name else "a lone optimizer" for name in names]
+    each = [f"the optimizer {name!r}" if name else "an unnamed optimizer" for name in names]
     return " and ".join(each) or "no optimizer"

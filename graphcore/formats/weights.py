@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from graphcore import arrays
@@ -57,8 +58,8 @@ def load_weights(
             stored = {name: _in_memory(name, value) for name, value in source.items()}
             tied: dict[str, str] = {}
         else:
-            paths = source if isinstance(source, list | tuple) else [source]
-            load = Load(", ".join(str(as_path(path)) for path in paths), cast)
+            paths = list(map(as_path, source if isinstance(source, list | tuple) else [source]))
+            load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied = _from_files(paths, files, load.problems)
         everything = with_tied_names(stored, tied)
         renamed, optional = {}, set()
@@ -66,9 +67,15 @@ def load_weights(
             renamed[new] = everything[old]
             if old not in stored:
                 optional.add(new)
-        unmatched = Unmatched(*load.match(variables, renamed, optional, strict))
+        wanted = {n: v for n, v in variables.items() if n in renamed or not _may_be_absent(n)}
+        unmatched = Unmatched(*load.match(wanted, renamed, optional, strict))
         load.commit()
     return unmatched
+
+
+def _may_be_absent(name: str) -> bool:
+    """Many published files are older than batch norm's count, and PyTorch loads them too."""
+    return name.rpartition(".")[2] == "num_batches_tracked"
 
 
 def _in_memory(name: str, value: Any) -> Stored:
@@ -81,12 +88,12 @@ def _in_memory(name: str, value: Any) -> Stored:
 
 
 def _from_files(
-    paths: Sequence[PathLike], files: ExitStack, problems: list[str]
+    paths: Sequence[Path], files: ExitStack, problems: list[str]
 ) -> tuple[dict[str, Stored], dict[str, str]]:
     """The arrays, and the names that are tied to them."""
     stored: dict[str, Stored] = {}
     tied: dict[str, str] = {}
-    shards = [shard for path in paths for shard in shards_of(as_path(path)).items()]
+    shards = [shard for path in paths for shard in shards_of(path).items()]
     for path, names in shards:
         file = files.enter_context(open_tensors(path))
         header = read_header(path, file.metadata)

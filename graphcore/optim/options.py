@@ -48,7 +48,7 @@ class Number(Option[float]):
         self._high, self.live = high, live
 
     def encode(self, value: Any, current: Any) -> float:
-        return real(self.name, value, self._high)
+        return real(self.name, value, high=self._high)
 
 
 class OptionalNumber(Option[float | None]):
@@ -133,6 +133,13 @@ def map_numbers(entry: Any, path: str, function: Callable[[str, Any], Any]) -> A
     if isinstance(entry, list):
         return [map_numbers(item, f"{path}.{at}", function) for at, item in enumerate(entry)]
     return function(path, entry) if type(entry) in (int, float) else entry
+
+
+def numbers_in(entry: Any, path: str) -> list[tuple[str, Any]]:
+    """Each number in `entry`, with its dotted path."""
+    found: list[tuple[str, Any]] = []
+    map_numbers(entry, path, lambda *pair: found.append(pair))
+    return found
 
 
 def _built(what: str, kinds: Mapping[str, Any], config: Mapping[str, Any]) -> Any:

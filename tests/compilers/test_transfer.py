@@ -146,6 +146,9 @@ def test_what_cannot_be_paired_is_refused():
         gx.transfer_data({v}, [v])
     with pytest.raises(gx.UsageError, match="on one side only: 'a', 'b'"):
         gx.transfer_data({"a": v}, {"b": v})
+    for pair in ({"a": v}, [v]), ([v], {"a": v}):
+        with pytest.raises(gx.DTypeError, match="give two dicts or two lists"):
+            gx.transfer_data(*pair)
 
 
 def test_a_transfer_waits_for_running_calls():
@@ -201,3 +204,9 @@ def test_locks_are_taken_in_one_order_whichever_way_data_goes(monkeypatch):
     gx.transfer_data(b, a)
     assert len(taken) == 4
     assert taken[:2] == taken[2:]
+
+
+def test_a_module_in_place_of_its_variables_gets_advice():
+    source, dest = (gx.nn.Linear(gx.Graph(), 1, 1) for _ in range(2))
+    with pytest.raises(gx.GraphError, match=r"not Linear; give gx\.state_dict"):
+        gx.transfer_data(source, dest)
