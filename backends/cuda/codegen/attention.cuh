@@ -1,8 +1,8 @@
 // Attention, a tile of scores at a time, with an online softmax. A block owns a tile of queries, or
 // of keys, and a tile of its result's columns. No score leaves the block, and no sum is atomic.
 //
-// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`, `score`
-// and `visible`; and for gradients `g`, `mean` and `scale`.
+// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`, `score`,
+// `visible` and `dropout`; and for gradients `g`, `mean` and `scale`.
 
 // Unless it is told that one block at a time will do, ptxas spills a few registers to fit another.
 #define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
@@ -102,9 +102,14 @@ template <class T, int SIDE> struct Attention {
           result.at[i][j] *= decay;
         }
       }
-      if constexpr (RESULT)
+      if constexpr (RESULT) {
+        Sums::each([&](int i, int j) {
+          const i64 query = first + Sums::row(i), key = start + Sums::column(j);
+          scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
+        });
         weigh(result, scores, keys - start, head.width - left,
               [&](i64 key, int column) { return head.v(start + key, left + column); });
+      }
     }
 
 #pragma unroll
@@ -131,7 +136,9 @@ template <class T, int SIDE> struct Attention {
       if (sees(head, query, key)) {
         const auto [shift, factor] = normalizers[query];
         weight = op::exp(head.score(query, key, scores.at[i][j]) - shift) * factor;
-        share = weight * (shares.at[i][j] - head.mean(query)) * head.scale;
+        const T kept = head.dropout(query, key);
+        share = weight * (shares.at[i][j] * kept - head.mean(query)) * head.scale;
+        weight *= kept;
       }
       scores.at[i][j] = weight, shares.at[i][j] = share;
     });
@@ -177,7 +184,8 @@ template <class T, int SIDE> struct Attention {
   }
 };
 
-template <class T, class Q, class K, class V, class Score, class Visible, class G, class Mean>
+template <class T, class Q, class K, class V, class Score, class Visible, class Dropout,
+          class G, class Mean>
 struct Head {
   i64 queries, keys, depth, width;
   T scale;
@@ -186,6 +194,7 @@ struct Head {
   V v;
   Score score;
   Visible visible;
+  Dropout dropout;
   G g;
   Mean mean;
 };

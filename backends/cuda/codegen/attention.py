@@ -62,7 +62,8 @@ class Attention:
         }
         for name, counts in self._tiles.items():
             method, results = calls[name]
-            declared = "KERNEL" if name == "attend" else "ROOMY_KERNEL"
+            is_light = name == "attend" and "dropout" not in self._of.operands
+            declared = "KERNEL" if is_light else "ROOMY_KERNEL"
             with (
                 Scope.function(out, self._kernel, name, declared=declared) as scope,
                 self._each_tile(scope, counts) as head,
@@ -93,6 +94,7 @@ class Attention:
         axes |= {
             "score": (of.query, of.key),
             "visible": [of.query],
+            "dropout": (of.query, of.key),
             "g": self._axes["g"],
             "mean": [of.query],
         }
@@ -103,7 +105,7 @@ class Attention:
             with out.block(f"const auto {name} = [=]({', '.join(parameters)})", end=";"):
                 inner = scope.bound(own, (f"at{nth}" for nth in range(len(own))))
                 inner.known[of.product] = "product"
-                absent = scope.index(of.key.extent) if name == "visible" else "0"
+                absent = {"visible": scope.index(of.key.extent), "dropout": "1"}.get(name, "0")
                 out.line(
                     f"return {inner.value(of.operands[name]) if name in of.operands else absent};"
                 )
