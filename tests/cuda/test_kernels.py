@@ -44,6 +44,20 @@ def test_local_buffers_in_shared_memory_and_in_the_workspace(length):
     assert ("workspace +" in kernel.code) == (length == 9000)
 
 
+def test_local_buffers_of_symbolic_size_are_in_shared_memory_while_they_fit():
+    program = matches(nn.softmax, (3, "n"), n=[1, 40, 4096, 4097])
+    assert [program.scratch_bytes(n=n) > 0 for n in (40, 4096, 4097)] == [False, False, True]
+
+
+@pytest.mark.parametrize(("length", "widened"), [(4096, False), (40000, True)])
+def test_a_sum_is_widened_only_if_a_thread_has_many_terms(length, widened):
+    g = gx.Graph()
+    x = g.input("x", (2, length))
+    program = g.compile(x / x.sum(1, keepdims=True), backend="cuda")
+    assert any("LongSum" in kernel.code for kernel in program.kernels) == widened
+    assert program(np.full((2, length), 0.1)) == pytest.approx(1 / length, rel=1e-6)
+
+
 def test_a_long_sum_is_shared_between_blocks_and_does_not_drift():
     g = gx.Graph()
     program = g.compile(g.input("x", ("n",)).sum(), backend="cuda")

@@ -24,8 +24,9 @@ from graphcore.ir import ops
 from graphcore.ir.errors import BackendError
 
 GPU = Machine(
-    parts=256, max_results=1 << 10, max_matrix_results=1 << 16, unknown_terms=1 << 20, atomics=True
+    parts=1024, max_results=1 << 10, max_matrix_results=1 << 16, unknown_terms=1 << 22, atomics=True
 )
+"""A part of a sum is a block, and a large GPU needs about a thousand to keep its memory busy."""
 
 
 class Code(NamedTuple):

@@ -32,5 +32,7 @@ class Pointwise:
             # An idle thread must not read a scalar that a busy one is replacing.
             out.line(f"if ({first} >= {steps}) return;")
             scope.hoist(ir.needs(self._body))
+            # It seldom goes round twice, and to unroll it costs each thread a 64-bit division.
+            out.line("#pragma unroll 1")
             with out.loop("step", first, steps, "i64(gridDim.x) * THREADS") as step:
                 self._sweep.emit_step(scope, step, self._body)

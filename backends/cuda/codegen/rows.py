@@ -33,18 +33,21 @@ from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 ELEMENTS_PER_MEMBER = 8
 """Two packs, so that a thread has more than one load in flight."""
 
-MIN_INTERLEAVED_TEAM = 8
-"""Then a warp still reads 32 neighbouring rows."""
+MIN_INTERLEAVED_TEAM, MAX_INTERLEAVED_TEAM = 8, 32
+"""A warp then reads 32 neighbouring rows; or 8, whose floats still fill a sector of memory."""
 
-ENOUGH_ROWS = 1 << 17
-"""So many rows fill the largest GPU, at a thread each."""
+ENOUGH_THREADS = 1 << 17
+"""So many fill the largest GPU."""
+
+SPARE_SHARED_BYTES = 16 << 10
+"""What a block keeps for local buffers of symbolic size. More would leave fewer blocks running."""
 
 MAX_SHARED_BYTES = 32 << 10
 MAX_WORKSPACE_BYTES = 256 << 20
 """Larger local buffers go in the workspace, and as many blocks run as have room there."""
 
-MAX_FLOAT32_TERMS = 1 << 10
-"""A float32 sum of no more than this needs no `LongSum`, as a team's members share it."""
+MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS = 1 << 10, 128
+"""A float32 sum of so few terms, in all or for each member, needs no `LongSum`."""
 
 
 class Rows:
@@ -68,11 +71,12 @@ class Rows:
         self._local_bytes = dims.total(map(_room, self._locals))
         sizes = [extent(loop.axes) for loop in kernel.loops] + [extent(kernel.rows)] * self._across
         self._fixed_team = None if dims.symbols(sizes) else self._team({})
-        self._shares_locals = (
-            self._fixed_team is not None
-            and isinstance(self._local_bytes, int)
-            and 0 < self._local_bytes * THREADS // self._fixed_team <= MAX_SHARED_BYTES
-        )
+        self._shared_bytes = SPARE_SHARED_BYTES
+        """A block's room for its teams' local buffers. If they need more, they use none of it."""
+        self._fixed_place = False
+        if self._fixed_team and isinstance(self._local_bytes, int):
+            needed = self._local_bytes * THREADS // self._fixed_team
+            self._shared_bytes, self._fixed_place = needed * (needed <= MAX_SHARED_BYTES), True
 
     def _team(self, sizes: Mapping[str, int]) -> int:
         longest = max(dims.evaluate(extent(loop.axes), sizes) for loop in self._kernel.loops)
@@ -80,16 +84,18 @@ class Rows:
         if not self._across:
             return size
         rows = dims.evaluate(extent(self._rows), sizes)
-        fitting = max(THREADS // _power_of_two(rows), MIN_INTERLEAVED_TEAM)
-        return 1 if rows >= ENOUGH_ROWS else min(size, fitting)
+        if rows >= ENOUGH_THREADS:
+            return 1
+        filling = min(ENOUGH_THREADS // _power_of_two(rows), MAX_INTERLEAVED_TEAM)
+        return min(size, max(THREADS // _power_of_two(rows), filling, MIN_INTERLEAVED_TEAM))
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
         team = self._team(sizes)
         blocks = math.ceil(dims.evaluate(extent(self._rows), sizes) * team / THREADS)
-        each = (
-            0 if self._shares_locals else dims.evaluate(self._local_bytes, sizes) * THREADS // team
-        )
-        blocks = min(blocks, max(MAX_WORKSPACE_BYTES // each, 1)) if each else blocks
+        each = dims.evaluate(self._local_bytes, sizes) * THREADS // team
+        if each <= self._shared_bytes:
+            return Work(launches(Launch("rows", blocks, (team,))))
+        blocks = min(blocks, max(MAX_WORKSPACE_BYTES // each, 1))
         return Work(launches(Launch("rows", blocks, (team,))), blocks * each)
 
     def emit(self, out: Writer, /) -> None:
@@ -121,14 +127,14 @@ class Rows:
                     out.line("team.sync();")
 
     def _place_locals(self, scope: Scope) -> None:
-        out, each = scope.out, scope.index(self._local_bytes)
-        if self._shares_locals:
-            out.line(
-                f"__shared__ Pack<char, 16> shared[{each} * THREADS / {self._fixed_team} / 16];"
-            )
-            memory = f"(char*)shared + team.number * {each}"
-        else:
-            memory = f"workspace + (blockIdx.x * teams + team.number) * {each}"
+        if not self._locals:
+            return
+        out, each, room = scope.out, scope.index(self._local_bytes), self._shared_bytes
+        memory = f"workspace + (blockIdx.x * teams + team.number) * {each}"
+        if room:
+            out.line(f"__shared__ Pack<char, 16> shared[{room // PACK_BYTES}];")
+            near = f"(char*)shared + team.number * {each}"
+            memory = near if self._fixed_place else f"teams * {each} <= {room} ? {near} : {memory}"
         for buffer in self._locals:
             kind, name = stored_type(buffer.spec.dtype), out.fresh("local")
             out.line(f"{kind}* const {name} = ({kind}*)({memory});")
@@ -137,7 +143,8 @@ class Rows:
     def _emit_loop(self, row: Scope, loop: ir.Loop) -> None:
         out, sweep = row.out, Sweep(loop.axes, [loop], packs=not self._across)
         points = extent(loop.axes)
-        long = not isinstance(points, int) or points > MAX_FLOAT32_TERMS
+        short = max(MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS * (self._fixed_team or 1))
+        long = not isinstance(points, int) or points > short
         folds = [_Folding(out, x, long) for x in loop.carried if isinstance(x, ir.Fold)]
 
         def advance(scope: Scope) -> None:
@@ -147,6 +154,8 @@ class Rows:
         steps = out.let("i64", f"live ? {row.index(sweep.steps)} : 0", "steps")
         with out.loop("step", "team.member", steps, "team.size") as step:
             sweep.emit_step(row, step, loop.body, advance)
+            for fold in folds:
+                fold.end_step(out)
         for fold in folds:
             fold.finish(row)
 
@@ -186,8 +195,11 @@ class _Folding:
         part = self._name + ".part" * self._drifts
         operands = [f"{self._kind}({scope.value(x)})" for x in self._fold.operands]
         function = "op::multiply_add" if len(operands) == 2 else function_of(self._fold.combine)
-        step = f" {self._name}.step();" * self._drifts
-        scope.out.line(f"{part} = {function}({', '.join([*operands, part])});{step}")
+        scope.out.line(f"{part} = {function}({', '.join([*operands, part])});")
+
+    def end_step(self, out: Writer) -> None:
+        if self._drifts:
+            out.line(f"{self._name}.step();")
 
     def finish(self, row: Scope) -> None:
         part = self._name + ".result()" * self._drifts

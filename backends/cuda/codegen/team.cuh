@@ -94,14 +94,15 @@ struct Team {
   }
 };
 
-// A float32 sum that moves to float64 every so often, so that its error never grows.
+// A float32 sum that moves to float64 every so often, so that its error never grows. A step adds an
+// element, or a pack of them.
 struct LongSum {
   f32 part = 0;
   f64 total = 0;
-  int terms = 0;
+  int steps = 0;
 
   INLINE void step() {
-    if (++terms % 128 == 0) total += part, part = 0, terms = 0;
+    if (++steps == 32) total += part, part = 0, steps = 0;
   }
   INLINE f64 result() const { return total + part; }
 };

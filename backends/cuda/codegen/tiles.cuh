@@ -91,8 +91,8 @@ template <class T, int SIDE> struct Tile {
     };
 #pragma unroll 1
     for (int nth = 0; nth < SIDE; ++nth) {
-      each([&](int i,
-               int j) {  // The rows move up, as to index them would take them out of registers.
+      // The rows move up, as to index them would take them out of registers.
+      each([&](int i, int j) {
         if (i == 0) line(threadIdx.x / 16)[column(j)] = at[0][j];
         if (i + 1 < SIDE) at[i][j] = at[i + 1][j];
       });
