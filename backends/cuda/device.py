@@ -100,9 +100,12 @@ class Device:
         except self.cuda.Error as error:
             if self._fault:
                 raise self._lost() from error
+            notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+            if isinstance(error, self.cuda.MemoryError):
+                raise _full(error, notes) from error
             raise BackendError(
-                " ".join([f"CUDA refused a call ({error}).", *getattr(error, "__notes__", ())])
-                + f" Check the GPU with nvidia-smi and try again, {_USE_CPU}"
+                f"CUDA refused a call ({error}).{notes} Check the GPU with nvidia-smi and try "
+                f"again, {_USE_CPU}"
             ) from error
 
     def allocate(self, nbytes: int) -> Block:
@@ -209,6 +212,14 @@ class Device:
         )
 
 
+def _full(error: Exception, notes: str = "") -> OutOfMemoryError:
+    """The driver needs memory of its own: for the context, and to load and launch kernels."""
+    return OutOfMemoryError(
+        f"the GPU is out of memory ({error}).{notes} See with nvidia-smi what holds it, and free "
+        f"some, {_USE_CPU}"
+    )
+
+
 def _bytes(array: Array) -> Array:
     """Python's buffers have no format for bfloat16."""
     return array.reshape(-1).view(np.uint8)
@@ -232,6 +243,8 @@ def _open(cuda: Any) -> Device:
         architecture = "sm_{}{}".format(*gpu.compute_capability())
         _check_versions(architecture, cuda.get_driver_version() // 1000)
         return Device(cuda, gpu, architecture)
+    except cuda.MemoryError as error:
+        raise _full(error) from None
     except cuda.Error as error:
         raise BackendError(
             f"CUDA finds no GPU to use ({str(error) or 'the driver gives no reason'}); check that "

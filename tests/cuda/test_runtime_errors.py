@@ -59,6 +59,23 @@ def test_a_driver_or_a_gpu_that_is_too_old(change, message):
     assert re.search(message, line)
 
 
+@pytest.mark.parametrize("call", ["Device.retain_primary_context", "module_from_buffer"])
+def test_a_gpu_too_full_to_start_on_works_once_it_has_room(call):
+    refusal, result = lines_of(f"""
+        import pycuda.driver as cuda
+
+        def full(*arguments):
+            raise cuda.MemoryError("out of memory")
+
+        real, cuda.{call} = cuda.{call}, full
+        attempt(compile)
+        cuda.{call} = real
+        attempt(compile())
+    """)
+    assert re.match(r"the GPU is out of memory .* See with nvidia-smi what holds it", refusal)
+    assert result == "0.0"
+
+
 def test_a_forked_child_is_refused_and_its_parent_goes_on():
     *child, status, parent = lines_of("""
         step = compile()
