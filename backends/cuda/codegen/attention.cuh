@@ -4,6 +4,9 @@
 // `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`,
 // `score`, `visible` and `dropout`; and for gradients `g`, `mean` and `scale`.
 
+// Unless it is told that one block at a time will do, ptxas spills a few registers to fit another.
+#define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
+
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
   T shift, factor;
@@ -101,7 +104,7 @@ template <class T, int SIDE> struct Attention {
       if constexpr (RESULT) {
         Sums::each([&](int i, int j) {
           const i64 query = first + Sums::row(i), key = start + Sums::column(j);
-          if (sees(head, query, key)) scores.at[i][j] *= head.dropout(query, key);
+          scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
         });
         weigh(result, scores, keys - start, head.width - left,
               [&](i64 key, int column) { return head.v(start + key, left + column); });

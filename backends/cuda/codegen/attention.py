@@ -62,8 +62,10 @@ class Attention:
         }
         for name, counts in self._tiles.items():
             method, results = calls[name]
+            is_light = name == "attend" and "dropout" not in self._of.operands
+            declared = "KERNEL" if is_light else "ROOMY_KERNEL"
             with (
-                Scope.function(out, self._kernel, name) as scope,
+                Scope.function(out, self._kernel, name, declared=declared) as scope,
                 self._each_tile(scope, counts) as head,
             ):
                 stores = ", ".join(self._emit_store(head, each) for each in results)
@@ -103,7 +105,7 @@ class Attention:
             with out.block(f"const auto {name} = [=]({', '.join(parameters)})", end=";"):
                 inner = scope.bound(own, (f"at{nth}" for nth in range(len(own))))
                 inner.known[of.product] = "product"
-                absent = scope.index(of.key.extent) if name == "visible" else "1"
+                absent = {"visible": scope.index(of.key.extent), "dropout": "1"}.get(name, "0")
                 out.line(
                     f"return {inner.value(of.operands[name]) if name in of.operands else absent};"
                 )
