@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from graphcore.backends.cuda.device import Device
-from graphcore.backends.cuda.memory import roomy
 from graphcore.ir.dtypes import Array, DType
 from graphcore.variables import Slot, aligned_empty
 
@@ -19,7 +18,7 @@ class DeviceArray:
         """One that `grows` is of a series, whose members can reuse each other's memory."""
         self._device, self.shape, self.dtype = device, shape, dtype
         self._nbytes = math.prod(shape) * dtype.itemsize
-        self._block = device.allocate(roomy(self._nbytes) if grows else self._nbytes)
+        self._block = device.allocate(self._nbytes, grows)
         self.address = int(self._block.handle)
 
     @classmethod

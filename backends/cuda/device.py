@@ -14,12 +14,13 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.interrupts import uninterrupted
-from graphcore.backends.cuda.memory import Block, Pool
+from graphcore.backends.cuda.memory import Block, Pool, roomy
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError
 
@@ -77,6 +78,8 @@ class Device:
         self._pinned = Pool(
             lambda nbytes: cuda.pagelocked_empty(nbytes, np.uint8), lambda array: array.base.free()
         )
+        self.programs: WeakSet[Any] = WeakSet()
+        """Each gives up the memory of its idle `lanes` if another call needs it."""
         self._loading, self._timing = threading.Lock(), threading.Lock()
         self._modules: dict[str, Any] = {}
         self._events: list[Any] = []
@@ -108,8 +111,11 @@ class Device:
                 f"again, {_USE_CPU}"
             ) from error
 
-    def allocate(self, nbytes: int) -> Block:
-        """Device memory, whose address is `int(block.handle)`."""
+    def allocate(self, nbytes: int, grows: bool = False) -> Block:
+        """Device memory, at `int(block.handle)`. What `grows` gets room to spare, if there is any."""
+        if grows:
+            with contextlib.suppress(OutOfMemoryError):
+                return self.allocate(roomy(nbytes))
         try:
             return self._take(self._memory, min(nbytes, _MAX_BYTES))
         except self.cuda.MemoryError:
@@ -117,7 +123,7 @@ class Device:
             raise OutOfMemoryError(
                 f"the GPU is out of memory: {nbytes:,} more bytes are needed, and {free:,} of its "
                 f"{total:,} are free. Use smaller sizes, or delete programs and graphs that are "
-                "no longer needed; `program.scratch_bytes` tells what a call takes"
+                "no longer needed. A call takes its inputs, its outputs and `program.scratch_bytes`"
             ) from None
 
     def pin(self, nbytes: int) -> Block:
@@ -170,6 +176,8 @@ class Device:
     def _take(self, pool: Pool, nbytes: int) -> Block:
         with contextlib.suppress(self.cuda.MemoryError):
             return pool.take(nbytes)
+        for program in list(self.programs):
+            program.lanes.clear()
         pool.release()
         return pool.take(nbytes)
 

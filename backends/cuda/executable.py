@@ -54,6 +54,7 @@ class DeviceProgram:
             for home in place.keys() & {plan.homes[buffer] for buffer in kernel.written}:
                 self.first_writers.setdefault(place[home], at)
         self.lanes: list[Lane] = []
+        device.programs.add(self)
 
         sources = dict.fromkeys(self.generated.sources)
         missing = [source for source in sources if not device.has_loaded(source)]
@@ -161,10 +162,7 @@ class Call:
             return Lane(device.allocate(layout.arena_bytes), device.pin(layout.staged_bytes))
         if arena.nbytes < layout.arena_bytes:
             del arena  # The GPU may not have room for both.
-            try:
-                arena = device.allocate(roomy(layout.arena_bytes))
-            except MemoryError:
-                arena = device.allocate(layout.arena_bytes)
+            arena = device.allocate(layout.arena_bytes, grows=True)
         if staging.nbytes < layout.staged_bytes:
             staging = device.pin(roomy(layout.staged_bytes))
         return Lane(arena, staging)

@@ -40,7 +40,7 @@ class Generated:
         self.codes = [codes[text] for text in texts]
         self.sources = list(map(cache(lambda code: code.source), self.codes))
         self.kernels = [
-            KernelInfo(kernel.ops, partial(str, text), partial(str, codes[text].functions))
+            KernelInfo(kernel.ops, partial(str, text), partial(str, codes[text].listing))
             for kernel, text in zip(plan.kernels, texts, strict=True)
         ]
         self.failures = [node for kernel in plan.kernels for node in kernel.failures]

@@ -183,6 +183,22 @@ def test_running_out_of_memory_changes_nothing(size):
     assert (v.get()[0], y.get().tolist()) == (2, [0, 2, 4])
 
 
+def test_an_idle_program_gives_up_its_arena_before_a_call_fails(stand_in):
+    g = gx.Graph()
+    x = g.input("x", ("n",))
+    first, second = (g.compile(x[:1] * factor, backend="cuda") for factor in (2, 3))
+    stand_in.memory_limit = stand_in.bytes_in_use + 6_000_000
+    assert [program(np.ones(10**6))[0] for program in (first, second, first)] == [2, 3, 2]
+
+
+def test_a_value_that_only_just_fits_gets_no_room_to_grow(stand_in):
+    g = gx.Graph()
+    program = g.compile(keep=[kept := g.arange("n").astype("float32")], backend="cuda")
+    stand_in.memory_limit = stand_in.bytes_in_use + 300_000
+    program(n=65_537)
+    assert kept.get()[-1] == 65_536
+
+
 def test_spare_memory_is_given_up_before_a_call_fails(stand_in):
     g = gx.Graph()
     v = g.state("v", np.ones(1 << 20, np.float32), shape=("n",))

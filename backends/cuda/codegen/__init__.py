@@ -36,6 +36,11 @@ class Code(NamedTuple):
     work: Callable[[Mapping[str, int]], Work]
 
     @property
+    def listing(self) -> str:
+        """For people: the headers are only named."""
+        return "".join(f'#include "{name}"\n' for name in self.headers) + self.functions
+
+    @property
     def source(self) -> str:
         """All that NVRTC is given."""
         return "\n".join([*map(header, self.headers), self.functions])
