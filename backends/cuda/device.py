@@ -112,7 +112,7 @@ class Device:
             ) from error
 
     def allocate(self, nbytes: int, grows: bool = False) -> Block:
-        """Device memory, at `int(block.handle)`. What `grows` gets room to spare, if there is any."""
+        """Device memory, at `int(block.handle)`. What `grows` gets spare room, if it can."""
         if grows:
             with contextlib.suppress(OutOfMemoryError):
                 return self.allocate(roomy(nbytes))

@@ -36,7 +36,10 @@ def pycuda(tmp_path, monkeypatch):
     [
         (None, r"needs PyCUDA; .*pip install '\.\[cuda\]'"),
         ("raise ImportError('libcuda.so.1: no')", r"\(libcuda.so.1: no\); install the driver"),
-        ("Error = KeyError\ndef init(): raise Error", "no GPU .*gives no reason.* nvidia-smi"),
+        (
+            "Error, MemoryError = KeyError, MemoryError\ndef init(): raise Error",
+            "no GPU .*gives no reason.* nvidia-smi",
+        ),
     ],
 )
 def test_compile_says_what_is_missing_before_any_pass(pycuda, driver, message):
