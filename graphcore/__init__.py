@@ -11,6 +11,7 @@ from graphcore.compilers.substitute import substitute
 from graphcore.compilers.transfer import transfer_data, transfer_data_same_graph
 from graphcore.custom_ops import custom_gradient, scalar_op, stop_gradient
 from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
+from graphcore.formats.graph_files import load
 from graphcore.formats.weights import load_weights
 from graphcore.functions import *  # noqa: F403
 from graphcore.grad_store import GradStore
@@ -54,6 +55,7 @@ __all__ = [
     "delete_inputs",
     "downstream",
     "grad",
+    "load",
     "load_checkpoint",
     "load_weights",
     "save_checkpoint",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
@@ -39,6 +40,12 @@ class Graph:
         if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
             raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
         self.seed: int = np.random.SeedSequence(seed).entropy  # type: ignore[assignment]
+        self.outputs: dict[str, Tensor] = {}
+        """What a loaded graph computes, by name."""
+        self.updates: dict[Tensor, Tensor] = {}
+        """The next value of each variable that a loaded graph changes."""
+        self._named: dict[str, Tensor] = {}
+        """The tensors inside a loaded graph, by the names that its file gives them."""
         self._inputs: dict[str, Tensor] = {}
         self._deleted_inputs: dict[str, TensorSpec] = {}
         self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
@@ -54,6 +61,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The inputs by name, in the order declared."""
+        return dict(self._inputs)
 
     @operation
     def dim(self, name: str) -> Dim:
@@ -133,12 +145,14 @@ class Graph:
         return TensorList(self._wrap(node) for node in nodes if self._slots[node].trainable)
 
     def tensor(self, name: str) -> Tensor:
-        """The input or the variable called `name`."""
+        """The input or variable called `name`, or what a loaded graph's file calls so."""
         if name in self._inputs:
             return self._inputs[name]
         if node := self._variables.get(name):
             return self._wrap(node)
-        raise MissingError(f"the graph has no input or variable named {name!r}")
+        if (found := self.outputs.get(name, self._named.get(name))) is not None:
+            return found
+        raise MissingError(f"the graph has no tensor named {name!r}")
 
     def toposort(self) -> TensorList:
         """The tensors in use and those that they depend on, in the order built."""
@@ -156,7 +170,7 @@ class Graph:
 
     def compile(
         self,
-        outputs: Outputs = (),
+        outputs: Outputs | EllipsisType = ...,
         *,
         inputs: Sequence[Tensor] | None = None,
         updates: Updates = None,
@@ -170,6 +184,7 @@ class Graph:
 
         Args:
             outputs: A tensor, or lists, tuples and dicts of them; a call returns the same.
+                If left out, a loaded graph's own, and then `updates` are its own by default too.
             inputs: The order in which a call may give inputs by position.
             updates: The next value of some variables, or a list of such mappings.
             keep: Tensors whose values stay in the graph after each call, for `get` or a transfer.
@@ -179,6 +194,7 @@ class Graph:
             check_finite: Whether a call with a NaN or an infinity in its results raises an error
                 that names the op at fault.
         """
+        outputs, updates = self._results_or_own(outputs, updates)
         return Program(
             self,
             outputs,
@@ -190,6 +206,13 @@ class Graph:
             keep=keep,
             check_finite=check_finite,
         )
+
+    def _results_or_own(
+        self, outputs: Outputs | EllipsisType, updates: Updates
+    ) -> tuple[Outputs, Updates]:
+        if outputs is ...:
+            return self.outputs or (), self.updates if updates is None else updates
+        return outputs, updates
 
     def _nodes(self) -> list[Node]:
         """The nodes of the tensors in use, and those that they depend on, in the order built."""

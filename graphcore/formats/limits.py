@@ -1,0 +1,41 @@
+"""The most that a graph file may hold. Each limit is well above what real models need."""
+
+from __future__ import annotations
+
+import stat
+from pathlib import Path
+
+from graphcore.formats.errors import FormatError, file_errors
+
+MAX_FILE_BYTES = 2**40
+"""A file with weights in it."""
+
+MAX_TEXT_BYTES = 2**26
+"""A graph's text, which is parsed in Python. Large arrays belong beside it, in a `.gxb` file."""
+
+MAX_NODES = 500_000
+"""The training step of a large transformer has some tens of thousands."""
+
+MAX_RANK = 32
+"""NumPy broadcasts no more axes than this."""
+
+MAX_NESTING = 32
+"""Brackets, dim expressions and subgraphs within each other, which are read by recursion."""
+
+MAX_TENSOR_BYTES = 2**36
+"""One tensor of a fixed shape. The largest embedding tables take a few gigabytes."""
+
+
+def check_limit(what: str, found: int, limit: int) -> None:
+    """`what` names the quantity, as in "the number of nodes"."""
+    if found > limit:
+        raise FormatError(f"{what} is {found:,}, and the limit is {limit:,}")
+
+
+def check_file(path: Path, limit: int = MAX_FILE_BYTES) -> None:
+    """Refuses a file that is too large, and a pipe or a device, which might never end."""
+    with file_errors("read", path):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")
+    check_limit(f"{path}: the size in bytes", status.st_size, limit)
