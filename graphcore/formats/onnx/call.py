@@ -1,0 +1,124 @@
+"""`Call`, one ONNX node as the rule for its op sees it, and `Rules`, a family's table of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.errors import NotConstantError, UnsupportedError
+from graphcore.functions.arguments import one_axis
+from graphcore.graph import Graph
+from graphcore.ir import Dim, Size, ops
+from graphcore.ir.node import ancestry
+from graphcore.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.formats.onnx.builder import Builder
+
+Results: TypeAlias = "Tensor | Sequence[Tensor] | None"
+Rule: TypeAlias = Callable[..., Results]
+"""`(call, *inputs) -> outputs`. An omitted input is None. None leaves it to the op's function."""
+
+Function = TypeVar("Function", bound=Rule)
+
+
+class Rules(dict[str, Rule]):
+    """The rule for each op, by the op's name."""
+
+    def op(self, *names: str) -> Callable[[Function], Function]:
+        def add(rule: Function) -> Function:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return add
+
+
+@dataclass(frozen=True)
+class Call:
+    """Many attributes became inputs in some version, so its readers take either by name."""
+
+    builder: Builder
+    op: str
+    version: int
+    """The opset in which the op last changed."""
+    attributes: Mapping[str, Any]
+    inputs: Mapping[str, Tensor | None]
+    outputs: Sequence[str]
+
+    @property
+    def graph(self) -> Graph:
+        return self.builder.graph
+
+    def __getitem__(self, name: str) -> Any:
+        """An attribute, or its default in this version, or None."""
+        return self.attributes.get(name)
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+    def axis(self, x: Tensor, ndim: int | None = None, name: str = "axis") -> int:
+        """An axis of `x`, or of a result with `ndim` axes, counted from the start."""
+        return one_axis(self.op, x.node, self[name], ndim)
+
+    def choice(self, name: str, *options: Any) -> Any:
+        if self[name] not in options:
+            raise UnsupportedError(f"{name} = {self[name]!r} is not supported")
+        return self[name]
+
+    def sizes(self, name: str) -> list[Size]:
+        """The integers and dims in an attribute or an input. It is empty if there is neither."""
+        values = self._listed(name)
+        if not all(isinstance(value, int | float | Dim) for value in values):
+            raise NotConstantError(f"{name} must be whole numbers, but is a ratio of dims")
+        return [value if isinstance(value, Dim) else int(value) for value in values]
+
+    def numbers(self, name: str) -> list[Any]:
+        """As `sizes`, for what may hold floats, but no dim."""
+        values = self._listed(name)
+        if not all(isinstance(value, int | float) for value in values):
+            raise NotConstantError(f"{name} must be fixed, but depends on a named dim")
+        return values
+
+    def size(self, name: str) -> Size:
+        return _only(name, self.sizes(name))
+
+    def number(self, name: str) -> Any:
+        return _only(name, self.numbers(name))
+
+    def known(self, what: str, x: Tensor) -> list[Any]:
+        """The elements of a tensor that has to be known now. Weights in it are so fixed."""
+        value = self.builder.constants.value(x.node)
+        if value is None:
+            sources, value = ancestry([x.node]), self.builder.weights.value(x.node)
+            if value is None:
+                inputs = [node.attrs["name"] for node in sources if node.op is ops.input_]
+                names = ", ".join(map(repr, inputs))
+                reason = f"the data of {names}" if inputs else "more than arithmetic on dims"
+                message = f"{what} must be known when the model loads, but depends on {reason}"
+                raise NotConstantError(message, inputs)
+            self.builder.freeze(sources)
+        return list(value.ravel().tolist())
+
+    def _listed(self, name: str) -> list[Any]:
+        if (x := self.inputs.get(name)) is not None:
+            return [] if 0 in x.shape else self.known(name, x)
+        return [] if self[name] is None else list(np.ravel(self[name]).tolist())
+
+
+Item = TypeVar("Item")
+
+
+def _only(name: str, values: Sequence[Item]) -> Item:
+    if len(values) != 1:
+        raise FormatError(f"{name} must be one value, not {len(values)}")
+    return values[0]
+
+
+def counted(name: str, values: Sequence[Item], count: int) -> Sequence[Item]:
+    if len(values) != count:
+        raise FormatError(f"{name} must have {count} values, not {len(values)}")
+    return values

@@ -1,0 +1,138 @@
+"""Works out small tensors while a model loads, as numbers or as dim expressions.
+
+ONNX computes shapes with ordinary ops. Following their nodes, rather than the ops of ONNX, means
+that no op needs a second definition for shapes.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graphcore import functions as fn
+from graphcore.formats.onnx import dim_arithmetic
+from graphcore.formats.onnx.dim_arithmetic import Ratio
+from graphcore.formats.onnx.tensors import MAX_DIM_TEXT
+from graphcore.graph import Graph
+from graphcore.ir import Dim, Node, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.node import ancestry
+from graphcore.ir.op import Composite, evaluate
+from graphcore.tensor import Tensor
+
+MAX_ELEMENTS = 256
+"""Shapes and pads have a few dozen elements. Larger constants are left to the compiler."""
+
+_MOVEMENTS = (
+    ops.broadcast,
+    ops.concatenate,
+    ops.gather,
+    ops.permute,
+    ops.reshape,
+    ops.scatter_set,
+    ops.slice_,
+    ops.update_slice,
+)
+_FOLDS = {ops.sum_: ops.add, ops.prod: ops.mul, ops.max_: ops.maximum, ops.min_: ops.minimum}
+
+
+class Folder:
+    """Remembers each node's value: an array, which holds objects if any is a dim, or else None."""
+
+    def __init__(self, graph: Graph, read_variables: bool) -> None:
+        self._graph, self._read_variables = graph, read_variables
+        self._values: dict[Node, Array | None] = {}
+
+    def value(self, node: Node) -> Array | None:
+        values = self._values
+        for x in ancestry([node], lambda x: x.operands if x not in values and _small(x) else ()):
+            if x not in values:
+                values[x] = self._computed(x)
+        return values[node]
+
+    def folded(self, tensor: Tensor) -> Tensor:
+        """`tensor` as a constant or as a list of dims, if it is one."""
+        if not tensor.node.operands or (value := self.value(tensor.node)) is None:
+            return tensor
+        if value.dtype != object:
+            return self._graph.constant(value)
+        if not dtypes.is_integer(tensor.dtype):
+            return tensor
+        return listing(self._graph, value.ravel(), tensor.dtype).reshape(value.shape)
+
+    def _computed(self, node: Node) -> Array | None:
+        if node.op is ops.dim:
+            return _settled(np.array(node.attrs["size"], object), node)
+        if node.op is ops.constant:
+            return evaluate(node, [], {})
+        if not _small(node) or node.op is ops.input_ or list(node.sizes()):
+            return None
+        if node.op is ops.variable:
+            return self._graph._handle(node).get() if self._read_variables else None
+        operands = [value for x in node.operands if (value := self._values[x]) is not None]
+        if len(operands) < len(node.operands):
+            return None
+        if isinstance(node.op, Composite):
+            return self.value(node.op.expand(*node.operands, **node.attrs))
+        if all(x.dtype != object for x in operands):
+            return evaluate(node, operands, {})
+        result = _on_dims(node, operands)
+        return None if result is None else _settled(np.asarray(result, object), node)
+
+
+def listing(graph: Graph, sizes: Any, dtype: Any = "int64") -> Tensor:
+    """A vector of integers and dims."""
+    if not any(isinstance(size, Dim) for size in sizes):
+        return graph.constant(np.array(sizes, dtype))
+    return fn.stack([graph.constant(size, dtype) for size in sizes])
+
+
+def _small(node: Node) -> bool:
+    return all(isinstance(size, int) for size in node.shape) and node.spec.size <= MAX_ELEMENTS
+
+
+def _is_symbolic(element: Any) -> bool:
+    return isinstance(element, Dim | Ratio)
+
+
+def _on_dims(node: Node, operands: list[Array]) -> Any:
+    if isinstance(node.op, ops.Elementwise):
+        each = np.frompyfunc(lambda *xs: _element(node, list(xs)), len(operands), 1)
+        with np.errstate(all="ignore"):
+            return each(*(x.astype(object) for x in operands))
+    if node.op in _FOLDS and dtypes.is_integer(node.dtype):
+        axes, scalar = node.attrs["axes"], ops.filled(TensorSpec((), node.dtype), 0)
+        step = _FOLDS[node.op](scalar, scalar)
+        rows = np.moveaxis(operands[0], axes, range(-len(axes), 0)).reshape(node.spec.size, -1)
+        totals = [reduce(lambda a, b: _element(step, [a, b]), row) for row in rows]
+        return np.array(totals, object).reshape([*map(int, node.shape)])
+    if node.op in _MOVEMENTS and node.op.evaluator:
+        data = {ops.gather: 1, ops.scatter_set: 2}.get(node.op, len(operands))
+        if all(index.dtype != object for index in operands[data:]):
+            moved = [x.astype(object) for x in operands[:data]]
+            return node.op.evaluator(*moved, *operands[data:], **node.attrs)
+    return None
+
+
+def _element(node: Node, elements: list[Any]) -> Any:
+    if any(x is None for x in elements):
+        return None
+    if not any(map(_is_symbolic, elements)):
+        arrays = [np.array(x, y.dtype) for x, y in zip(elements, node.operands, strict=True)]
+        return evaluate(node, arrays, {}).item()
+    result = dim_arithmetic.applied(node, [int(x) if type(x) is bool else x for x in elements])
+    if isinstance(result, Ratio) and isinstance(result.top, int):
+        return result.top / result.bottom
+    size = result.top if isinstance(result, Ratio) else result
+    if size is None or len(str(size)) > MAX_DIM_TEXT:
+        return None
+    return result if all(abs(factor) < 2**63 for factor in dims.terms(size).values()) else None
+
+
+def _settled(value: Array, node: Node) -> Array | None:
+    """`value` as numbers again, if no dim is left in it."""
+    if any(x is None for x in value.flat):
+        return None
+    return value if any(map(_is_symbolic, value.flat)) else value.astype(node.dtype)

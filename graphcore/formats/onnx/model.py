@@ -1,0 +1,118 @@
+"""`load_onnx`: reads a model's file, and gives its graph the model's inputs, outputs and names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphcore import arrays
+from graphcore.formats import limits
+from graphcore.formats.errors import FormatError, file_errors
+from graphcore.formats.files import as_path
+from graphcore.formats.onnx import schemas
+from graphcore.formats.onnx.builder import Builder, Scope
+from graphcore.formats.onnx.errors import UnsupportedError, located
+from graphcore.formats.onnx.tensors import read_dtype, read_spec
+from graphcore.graph import Graph
+from graphcore.ir import TensorSpec
+from graphcore.ir.errors import InputError
+from graphcore.ir.node import ancestry
+from graphcore.signature import Extent, solve_dims
+from graphcore.tensor import Tensor
+
+MAX_MODEL_BYTES = 2**31
+"""Protobuf's own limit. A larger model keeps its weights in external files."""
+
+
+def load_onnx(model: Any, constants: Mapping[str, Any] | None = None) -> Graph:
+    """The graph of an ONNX model, which is a path or a `ModelProto`.
+
+    `constants` fixes some inputs or initializers by name, for those that a shape depends on.
+    """
+    path = None if isinstance(model, onnx.ModelProto) else as_path(model)
+    proto = model if path is None else _read(path)
+    place = str(path or "the model")
+    with located(place):
+        opsets = _opsets(proto)
+        builder = Builder(proto, path)
+        declared = _declared(proto.graph)
+    fixed = _fixed(builder.graph, declared, constants or {})
+    with located(place):
+        scope = Scope(builder.initializers(proto.graph, but=fixed) | fixed, opsets)
+        for name, spec in declared.items():
+            if name not in scope.values:
+                scope.values[name] = builder.graph.input(name, spec.shape, spec.dtype)
+        builder.run(proto.graph.node, scope)
+        outputs = {value.name: _output(value, scope) for value in proto.graph.output}
+
+    graph = builder.graph
+    graph.outputs.update(outputs)
+    graph._named.update({name: x for name, x in scope.values.items() if x is not None})
+    used = set(ancestry(x.node for x in outputs.values()))
+    builder.freeze(x.node for x in graph.parameters() if x.node not in used)
+    return graph
+
+
+def _read(path: Path) -> Any:
+    limits.check_file(path, MAX_MODEL_BYTES)
+    with file_errors("read", path):
+        data = path.read_bytes()
+    try:
+        return onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise FormatError(f"{path}: it is cut short, damaged, or not an ONNX model") from None
+
+
+def _opsets(model: Any) -> dict[str, int]:
+    if not (model.graph.output and model.opset_import):
+        lacks = "opset" if model.graph.output else "outputs" if model.graph.node else "graph"
+        raise FormatError(f"it has no {lacks}, so it is cut short, damaged, or not an ONNX model")
+    opsets, newest = schemas.read_opsets(model.opset_import), onnx.defs.onnx_opset_version()
+    if opsets.get("", 0) > newest:
+        raise UnsupportedError(
+            f"it needs opset {opsets['']}, and the installed onnx package knows up to {newest}"
+        )
+    return opsets
+
+
+def _declared(graph: Any) -> dict[str, TensorSpec]:
+    """The type of each initializer and input. Old models list their initializers as inputs too."""
+    specs = {}
+    for tensor in graph.initializer:
+        with located(f"the initializer {tensor.name!r}"):
+            specs[tensor.name] = TensorSpec(list(tensor.dims), read_dtype(tensor.data_type))
+    initializers = set(specs)
+    for value in (value for value in graph.input if value.name not in initializers):
+        with located(f"the input {value.name!r}"):
+            if value.name in specs:
+                raise FormatError("it is defined twice")
+            specs[value.name] = read_spec(value)
+    return specs
+
+
+def _fixed(
+    graph: Graph, declared: Mapping[str, TensorSpec], constants: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    fixed = {}
+    for name, value in constants.items():
+        if name not in declared:
+            raise InputError(f"constants: the model has no input or initializer named {name!r}")
+        what = f"the constant {name!r}"
+        array = arrays.fit(value, declared[name].dtype, what)
+        solve_dims([Extent(what, declared[name], array.shape)], {})
+        fixed[name] = graph.constant(array)
+    return fixed
+
+
+def _output(value: Any, scope: Scope) -> Tensor:
+    with located(f"the output {value.name!r}"):
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise UnsupportedError("only tensors are supported")
+        result, code = scope.result(value.name), value.type.tensor_type.elem_type
+        if code and read_dtype(code) != result.dtype:
+            raise FormatError(f"it is declared as {read_dtype(code)}, but is {result.spec}")
+        return result

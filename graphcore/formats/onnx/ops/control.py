@@ -1,0 +1,76 @@
+"""Branches and loops. A graph has neither, so a branch is chosen and a loop unrolled on loading."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphcore import functions as fn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.tensor import Tensor
+
+RULES = Rules()
+
+
+def fixed_length(call: Call, x: Tensor, axis: int, nodes_each: int) -> int:
+    """The size of an axis to unroll over."""
+    if not isinstance(length := x.shape[axis], int) or not length:
+        raise UnsupportedError(f"it is unrolled, so axis {axis} of {x.spec} must have a fixed size")
+    call.builder.reserve(length * nodes_each)
+    return length
+
+
+def _holds(call: Call, condition: Tensor) -> bool:
+    [truth] = counted("the condition", call.known("the condition", condition), 1)
+    if not isinstance(truth, bool):
+        raise UnsupportedError("the condition must be fixed, but depends on a named dim")
+    return truth
+
+
+@RULES.op("If")
+def if_(call: Call, condition: Tensor) -> Sequence[Tensor]:
+    branch = call["then_branch" if _holds(call, condition) else "else_branch"]
+    return counted("the branch's outputs", branch(), len(call.outputs))
+
+
+@RULES.op("Loop")
+def loop(call: Call, trips: Tensor | None, going: Tensor | None, *state: Tensor) -> list[Tensor]:
+    if trips is None:
+        raise UnsupportedError("it is unrolled, so it needs a trip count")
+    body, count, rows = call["body"], call.number("M"), []
+    if going is None:
+        call.builder.reserve(count * max(body.nodes, 1))
+    condition = call.graph.constant(True) if going is None else going
+    for trip in range(count):
+        if going is not None and not _holds(call, condition):
+            break
+        results = body(call.graph.constant(trip), condition, *state)
+        condition, *rest = counted("the body's outputs", results, len(call.outputs) + 1)
+        state = tuple(rest[: len(state)])
+        rows.append(rest[len(state) :])
+    return [*state, *(fn.stack(column) for column in zip(*rows, strict=True))]
+
+
+@RULES.op("Scan")
+def scan(call: Call, *inputs: Tensor) -> list[Tensor]:
+    body, count = call["body"], call["num_scan_inputs"]
+    if not 0 < count <= len(inputs):
+        raise FormatError(f"it cannot scan {count} of {len(inputs)} inputs")
+    state, rows = inputs[:-count], []
+
+    def layouts(side: str, count: int) -> list[tuple[int, int]]:
+        names = f"scan_{side}_axes", f"scan_{side}_directions"
+        axes, backward = (counted(name, call[name] or [0] * count, count) for name in names)
+        return [(axis, -1 if back else 1) for axis, back in zip(axes, backward, strict=True)]
+
+    scanned = zip(inputs[-count:], layouts("input", count), strict=True)
+    sequences = [fn.moveaxis(x, axis, 0)[::step] for x, (axis, step) in scanned]
+    if len({fixed_length(call, x, 0, body.nodes + 1) for x in sequences}) > 1:
+        raise FormatError("the inputs that it scans differ in length")
+    for items in zip(*sequences, strict=True):
+        results = counted("the body's outputs", body(*state, *items), len(call.outputs))
+        state = tuple(results[: len(state)])
+        rows.append(results[len(state) :])
+    columns = zip(zip(*rows, strict=True), layouts("output", len(rows[0])), strict=True)
+    return [*state, *(fn.stack(column[::step], axis) for column, (axis, step) in columns)]

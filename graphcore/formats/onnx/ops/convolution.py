@@ -1,0 +1,54 @@
+"""Convolutions and their transposes."""
+
+from __future__ import annotations
+
+from graphcore import functions as fn
+from graphcore import nn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.onnx.ops.operands import along, sliced, widened
+from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
+from graphcore.ir import dims
+from graphcore.tensor import Tensor
+
+RULES = Rules()
+
+
+def _windows(call: Call, x: Tensor, weight: Tensor) -> Windows:
+    if (rank := spatial_rank(x)) > 3:
+        raise UnsupportedError(f"{rank} spatial axes are not supported")
+    if call["kernel_shape"] and tuple(call["kernel_shape"]) != weight.shape[2:]:
+        raise FormatError(f"kernel_shape, {call['kernel_shape']}, is not that of {weight.spec}")
+    return read_windows(call, rank, weight.shape[2:])
+
+
+@RULES.op("Conv")
+def conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    windows = _windows(call, x, weight)
+    widths = windows.widths(x.shape[2:])
+    padding = [before for before, after in widths if isinstance(before, int) and before == after]
+    if len(padding) < len(widths):
+        x, padding = fn.pad(x, [(0, 0), (0, 0), *widths]), [0]
+    function = (nn.conv1d, nn.conv2d, nn.conv3d)[x.ndim - 3]
+    return function(x, weight, bias, windows.steps, padding, windows.dilations, call["group"])
+
+
+@RULES.op("ConvTranspose")
+def conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The whole result is made, and then cropped or extended at each end."""
+    windows, rank = _windows(call, x, weight), x.ndim - 2
+    function = (nn.conv_transpose1d, nn.conv_transpose2d, nn.conv_transpose3d)[rank - 1]
+    y = function(widened(x), weight, None, windows.steps, 0, 0, call["group"], windows.dilations)
+    extras = counted("output_padding", call["output_padding"] or [0] * rank, rank)
+    lengths = call["output_shape"] and counted("output_shape", call["output_shape"][-rank:], rank)
+    for at, axis in enumerate(range(2, x.ndim)):
+        whole, (before, after) = y.shape[axis] + extras[at], windows.pads[at]
+        length = whole - before - after
+        if lengths or windows.same:
+            length = lengths[at] if lengths else x.shape[axis] * windows.steps[at]
+            before, _ = windows.halves(dims.maximum(whole - length, 0))
+        beyond = dims.maximum(before + length - y.shape[axis], 0)
+        y = fn.pad(y, [(0, beyond if other == axis else 0) for other in range(y.ndim)])
+        y = sliced(y, axis, before, length)
+    return (y if bias is None else y + along(bias, 1, y.ndim)).astype(x.dtype)

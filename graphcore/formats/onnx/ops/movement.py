@@ -1,0 +1,145 @@
+"""Ops that reshape, join, cut and pad."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from graphcore import functions as fn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.dim_arithmetic import is_less
+from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
+from graphcore.functions.arguments import many_axes
+from graphcore.functions.operands import broadcast_shapes
+from graphcore.functions.slices import BEYOND_ANY_SIZE
+from graphcore.ir import Size, dims
+from graphcore.ir.ops.movement import replaced
+from graphcore.ir.spec import format_shape
+from graphcore.tensor import Tensor
+
+RULES = Rules(
+    Concat=lambda call, *parts: fn.concatenate(parts, call["axis"]),
+    Squeeze=lambda call, x, axes=None: fn.squeeze(x, call.numbers("axes") or None),
+    Transpose=lambda call, x: fn.transpose(x, call["perm"]),
+    Unsqueeze=lambda call, x, axes=None: fn.expand_dims(x, tuple(call.numbers("axes"))),
+)
+
+
+def chosen_axes(call: Call, x: Tensor, default: int) -> tuple[int, ...]:
+    """The op's `axes`, or else the first `default`."""
+    return many_axes(call.op, x.node, call.numbers("axes") or range(default))
+
+
+@RULES.op("Reshape")
+def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = call.sizes("shape")
+    if not call["allowzero"]:
+        if 0 in sizes[x.ndim :]:
+            raise FormatError(f"{format_shape(sizes)} copies an axis that {x.spec} lacks")
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    return x.reshape(sizes)
+
+
+@RULES.op("Flatten")
+def flatten(call: Call, x: Tensor) -> Tensor:
+    return flattened(x, x.ndim if call["axis"] == x.ndim else call.axis(x))
+
+
+@RULES.op("Expand")
+def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = tuple(call.sizes("shape"))
+    return fn.broadcast_to(x, broadcast_shapes([sizes, x.shape]) or sizes)
+
+
+@RULES.op("Tile")
+def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
+    return fn.tile(x, counted("repeats", call.sizes("repeats"), x.ndim))
+
+
+@RULES.op("Split")
+def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
+    axis, parts = call.axis(x), len(call.outputs)
+    if not (lengths := call.sizes("split")):
+        if call["num_outputs"] is None:
+            return fn.split(x, parts, axis)
+        most = dims.ceil_divide(x.shape[axis], call.choice("num_outputs", parts))
+        lengths = [most] * (parts - 1) + [x.shape[axis] - most * (parts - 1)]
+    *starts, total = accumulate(counted("split", lengths, parts), initial=0)
+    x = conformed(call.op, x, replaced(x.shape, axis, total))
+    return [sliced(x, axis, *part) for part in zip(starts, lengths, strict=True)]
+
+
+@RULES.op("Slice")
+def slice_(call: Call, x: Tensor, *bounds: Tensor | None) -> Tensor:
+    starts = call.sizes("starts")
+    count = len(starts)
+    ends = counted("ends", call.sizes("ends"), count)
+    axes = counted("axes", chosen_axes(call, x, count), count)
+    steps = counted("steps", call.numbers("steps") or [1] * count, count)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Walking backwards from before the first element, ONNX takes that one and NumPy none.
+        as_numpy = isinstance(start, int) and isinstance(end, int) and (step >= 0 or start >= -1)
+        if as_numpy or step == 0:
+            x = x[(slice(None),) * axis + (slice(start, end, step),)]
+        else:
+            x = _clamped_slice(x, axis, start, end, step)
+    return x
+
+
+def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
+    """Bounds that are dims clamp too, unlike those of a tensor's own slices."""
+    size, back = x.shape[axis], int(step < 0)
+
+    def clamped(bound: Size, least: int) -> Size:
+        if isinstance(bound, int) and abs(bound) >= BEYOND_ANY_SIZE:
+            return size - back if bound > 0 else dims.minimum(least, size - back)
+        at = bound + size * is_less(bound, 0)
+        return dims.minimum(dims.maximum(at, least), size - back)
+
+    first, last = clamped(start, 0), clamped(end, -back)
+    width = dims.maximum(first - last if back else last - first, 0)
+    step = max(-BEYOND_ANY_SIZE, min(step, BEYOND_ANY_SIZE))
+    length = dims.ceil_divide(width, abs(step))
+    return sliced(x, axis, 0, 0) if length == 0 else sliced(x, axis, first, length, step)
+
+
+@RULES.op("Pad")
+def pad(
+    call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, *axes: Tensor
+) -> Tensor:
+    """A negative width crops, and that comes first."""
+    chosen = chosen_axes(call, x, x.ndim)
+    given = counted("pads", call.sizes("pads"), 2 * len(chosen))
+    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
+    for axis, before, after in zip(chosen, given, given[len(chosen) :], strict=False):
+        widths[axis] = head, tail = dims.maximum(before, 0), dims.maximum(after, 0)
+        x = sliced(x, axis, head - before, x.shape[axis] + before - head + after - tail)
+    if not x.ndim:
+        return x
+    if (mode := call.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
+        return fn.pad(x, widths, mode)
+    fill = call["value"] or 0 if value is None or value.size == 0 else value.reshape(())
+    return fn.pad(x, widths, constant_values=fill)
+
+
+def _block_mode(call: Call) -> str:
+    return str(call.choice("mode", "DCR", "CRD", None) or "DCR")
+
+
+@RULES.op("DepthToSpace")
+def depth_to_space(call: Call, x: Tensor) -> Tensor:
+    (batch, channels, height, width), block = x.shape, call["blocksize"]
+    depth = channels // block**2
+    if _block_mode(call) == "DCR":
+        x = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        x = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(batch, depth, height * block, width * block)
+
+
+@RULES.op("SpaceToDepth")
+def space_to_depth(call: Call, x: Tensor) -> Tensor:
+    (batch, depth, height, width), block = x.shape, call["blocksize"]
+    x = x.reshape(batch, depth, height // block, block, width // block, block)
+    x = x.transpose((0, 3, 5, 1, 2, 4) if _block_mode(call) == "DCR" else (0, 1, 3, 5, 2, 4))
+    return x.reshape(batch, depth * block**2, *x.shape[4:])

@@ -1,0 +1,83 @@
+"""Ops that bring activations to a standard scale."""
+
+from __future__ import annotations
+
+from graphcore import functions as fn
+from graphcore import nn
+from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.ir import ops
+from graphcore.nn.normalization import over_last_axes
+from graphcore.tensor import Tensor
+
+RULES = Rules()
+
+
+@RULES.op("LayerNormalization", "RMSNormalization")
+def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    axis, eps, centre = call.axis(x), call["epsilon"], call.op == "LayerNormalization"
+    if all(part.shape == x.shape[axis:] for part in (scale, bias) if part is not None):
+        y = over_last_axes(call.op, x, scale, bias, eps, centre)
+    else:
+        y = over_last_axes(call.op, widened(x), None, None, eps, centre, x.ndim - axis)
+        y = y * fn.broadcast_to(scale, x.shape)
+        y = y if bias is None else y + fn.broadcast_to(bias, x.shape)
+    results = [y.astype(scale.dtype)]
+    if call.wants(1) or call.wants(2):
+        call.choice("stash_type", 1)
+        axes, stashed = tuple(range(axis, x.ndim)), x.astype("float32")
+        results.append(stashed.mean(axes, keepdims=True))
+        results.append(fn.rsqrt(stashed.var(axes, keepdims=True) + eps))
+    return results
+
+
+@RULES.op("BatchNormalization")
+def batch_norm(
+    call: Call, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+) -> list[Tensor]:
+    call.builder.freeze([mean.node, variance.node])
+    wide, eps = widened(x if x.ndim > 1 else x[:, None]), call["epsilon"]
+    if not call["training_mode"]:
+        if any(call.outputs[1:]):
+            raise UnsupportedError("training is supported from opset 14, with training_mode")
+        y = nn.batch_norm(wide, mean, variance, scale, bias, training=False, eps=eps)
+        return [y.astype(x.dtype).reshape(x.shape)]
+
+    axes, kept = (0, *range(2, wide.ndim)), call["momentum"]
+    y = call.graph._wrap(ops.standardize(wide.node, axes=axes, eps=eps))
+    y = y * along(scale, 1, y.ndim) + along(bias, 1, y.ndim)
+    return [
+        y.astype(x.dtype).reshape(x.shape),
+        (widened(mean) * kept + wide.mean(axes) * (1 - kept)).astype(mean.dtype),
+        (widened(variance) * kept + wide.var(axes) * (1 - kept)).astype(variance.dtype),
+    ]
+
+
+@RULES.op("InstanceNormalization")
+def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    y = over_last_axes(call.op, widened(x), None, None, call["epsilon"], True, x.ndim - 2)
+    return (y * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)).astype(x.dtype)
+
+
+@RULES.op("GroupNormalization")
+def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    """Before opset 21, a whole group shares one scale and one bias."""
+    groups = call["num_groups"]
+    if call.version < 21:
+        scale, bias = (fn.repeat(part, x.shape[1] // groups) for part in (scale, bias))
+    return nn.group_norm(x, groups, scale, bias, call["epsilon"])
+
+
+@RULES.op("LpNormalization")
+def lp_norm(call: Call, x: Tensor) -> Tensor:
+    norm = fn.norm(widened(x), call.choice("p", 1, 2), call["axis"], keepdims=True)
+    return (x / fn.where(norm == 0, 1, norm)).astype(x.dtype)
+
+
+@RULES.op("LRN")
+def local_response_norm(call: Call, x: Tensor) -> Tensor:
+    size = call["size"]
+    widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
+    squares = fn.sliding_window_view(fn.pad(fn.square(widened(x)), widths), size, 1).sum(-1)
+    return (x / (call["bias"] + call["alpha"] / size * squares) ** call["beta"]).astype(x.dtype)
