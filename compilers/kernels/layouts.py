@@ -1,14 +1,15 @@
-"""Chooses the intermediates that are stored with their channels last, as convolutions want them.
+"""Chooses the intermediates that are not stored row-major.
 
-A convolution's lanes then run along the channels, and it reads its input where that lies, with no
-patches to gather. What is computed from its result keeps the layout, so nothing is transposed.
+What attention gives is stored as it is read, with its heads merged. A convolution has its channels
+last, so that its lanes run along them and it reads its input where that lies, with no patches to
+gather. What is computed from its result keeps that layout, so nothing is transposed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-from graphcore.compilers.fusion.accesses import reads
+from graphcore.compilers.fusion.accesses import TILED, reads
 from graphcore.ir import Node, ops
 from graphcore.ir.ops.contraction import split_subscripts
 
@@ -16,8 +17,19 @@ MIN_CHANNELS = 12
 """Fewer would leave most of a vector empty."""
 
 
-def memory_orders(roots: Collection[Node]) -> dict[Node, tuple[int, ...]]:
-    """For the roots, given in order, that are not best stored row-major: their axes' order."""
+def as_permuted(nodes: Iterable[Node]) -> dict[Node, tuple[int, ...]]:
+    """The order of the axes of each result of attention whose heads are then moved."""
+    return {
+        node.operands[0]: node.attrs["order"]
+        for node in nodes
+        if node.op is ops.permute
+        and node.operands[0].op in TILED
+        and node.attrs["order"][-1] == node.ndim - 1
+    }
+
+
+def channels_last(roots: Collection[Node]) -> dict[Node, tuple[int, ...]]:
+    """The order of the axes of those roots, given in order, that follow from a convolution."""
     channels: dict[Node, int] = {}
     plain: set[Node] = set()
     patches = {node.operands[0]: node for node in roots if node.op is ops.overlap_add}

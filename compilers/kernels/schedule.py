@@ -14,12 +14,11 @@ import networkx as nx
 from graphcore.compilers.fusion import unfused
 from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
 from graphcore.compilers.fusion.roots import in_memory_order
-from graphcore.compilers.kernels import in_place, pieces
+from graphcore.compilers.kernels import in_place, layouts, pieces
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
-from graphcore.compilers.kernels.layouts import memory_orders
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_folds
@@ -94,7 +93,8 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
         stored += [node] if node.op in PIECEWISE | TILED else []
-    orders = memory_orders(group_of) if machine.channels_last else {}
+    orders = layouts.channels_last(group_of) if machine.channels_last else {}
+    orders |= layouts.as_permuted(module.live_nodes())
     for node in map(in_memory_order, module.results):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}

@@ -26,3 +26,10 @@ def test_a_depthwise_convolution_reads_rows():
         return nn.conv1d(nn.conv1d(x, mixing), depthwise, padding=1, groups=16) + 1
 
     assert list(ordered(matches(outputs, (2, 3, 20), (16, 3, 1), (16, 1, 3)))) == [(2, 16, 20)]
+
+
+def test_attention_writes_its_heads_merged():
+    def outputs(q, w):
+        return nn.attention(q * 0, q, q).swapaxes(1, 2).reshape(3, 8, 10) @ w
+
+    assert ordered(matches(outputs, (3, 2, 8, 5), (10, 4))) == {(3, 2, 8, 5): (0, 2, 1, 3)}

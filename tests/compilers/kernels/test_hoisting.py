@@ -60,3 +60,10 @@ def test_what_the_program_updates_or_would_widen_is_not_hoisted():
     x = g.input("x", (9, 128))
     outputs = [x @ w, x @ narrow.astype("float32"), x @ gx.exp(narrow.astype("float32"))]
     assert not hoisted(g.compile(outputs, updates={w: w * 2}))
+
+
+def test_a_matrix_whose_depth_has_been_split_is_packed_whole():
+    g = gx.Graph()
+    heads, w = g.input("heads", (4, 9, 32)), g.parameter("w", numbers(128, 128))
+    y = heads.swapaxes(0, 1).reshape(9, 128) @ w
+    np.testing.assert_array_equal(g.compile(y)(numbers(4, 9, 32)), y.eval(numbers(4, 9, 32)))
