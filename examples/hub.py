@@ -61,9 +61,14 @@ def fetch(model: str, *patterns: str) -> Path:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of a model's files of settings."""
+    """One of a model's files of settings. To look up one that it lacks is a `ModelError`."""
+
+    class Settings(dict[str, Any]):
+        def __missing__(self, key: str) -> Any:
+            raise ModelError(f"{path} lacks the setting {key!r}")
+
     try:
-        settings = json.loads(path.read_bytes())
+        settings = json.loads(path.read_bytes(), object_hook=Settings)
     except FileNotFoundError:
         raise ModelError(f"the model in {path.parent} has no {path.name}") from None
     except ValueError as error:
