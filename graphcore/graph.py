@@ -29,6 +29,8 @@ from graphcore.variables import AccessLock, Slot, aligned_copy
 if TYPE_CHECKING:
     import networkx as nx
 
+    from graphcore.formats.files import PathLike
+
 
 class Graph:
     """Builds symbolic tensors. Nothing runs until a program compiled from them is called.
@@ -206,6 +208,19 @@ class Graph:
             keep=keep,
             check_finite=check_finite,
         )
+
+    @operation
+    def save(
+        self, path: PathLike, outputs: Outputs | EllipsisType = ..., updates: Updates = None
+    ) -> None:
+        """Writes `outputs`, `updates` and their variables' values, for `gx.load`.
+
+        A `.gx` file is text, and a `.gxb` file has its arrays in binary. The arguments are as for
+        `compile`, and a dict's keys name the outputs.
+        """
+        from graphcore.formats.graph_files import save  # It builds graphs too.
+
+        save(self, path, *self._results_or_own(outputs, updates))
 
     def _results_or_own(
         self, outputs: Outputs | EllipsisType, updates: Updates

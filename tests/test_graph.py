@@ -71,5 +71,5 @@ def test_bad_arguments():
         g.parameter("w", [1, 2])
     with refused(ValueError, "state: variable 's' must be"):
         g.state("s", [1, 2], shape=(3,))
-    with refused(KeyError, "the graph has no input or variable named 'y'"):
+    with refused(KeyError, "the graph has no tensor named 'y'"):
         g.tensor("y")

@@ -4,27 +4,47 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich import filesize
 from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import sources
-from graphcore.cli.dump import format_text
+from graphcore.cli.footprint import footprint
 from graphcore.cli.options import (
     BackendOption,
+    DimOption,
     OutputOption,
     PassesOption,
     SourceArgument,
     find_passes,
+    parse_dims,
 )
-from graphcore.cli.streams import format_table, is_terminal, report, write_result
-from graphcore.ir import Module
+from graphcore.cli.streams import (
+    check_spared,
+    format_table,
+    is_terminal,
+    printable,
+    report,
+    write_result,
+)
+from graphcore.formats import graph_files
+from graphcore.formats.describing import describe, named_outputs
+from graphcore.ir import Module, dims
+from graphcore.ir.document import Document
+from graphcore.ir.errors import InputError, ShapeError
+from graphcore.ir.printer import format_document, format_module
 from graphcore.passes import Step, steps
 
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""
+
+MAX_SHOWN_ELEMENTS = 16
+"""Where a graph is only shown, a larger array is elided: more would not fit on its line."""
 
 
 def optimize(
@@ -33,29 +53,68 @@ def optimize(
     print_after_each: Annotated[
         bool, typer.Option("--print-after-each", help="Also report the graph after each pass.")
     ] = False,
+    dim: DimOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     output: OutputOption = None,
 ) -> None:
-    """Run passes on a graph, print the result, and report what each pass changed."""
+    """Run passes on a graph, print or save the result, and report what each pass changed."""
+    given = parse_dims(dim)
+    if output and output.suffix.lower() == ".onnx":
+        raise typer.BadParameter("graphc writes .gx and .gxb, not ONNX", param_hint="--output")
     model = sources.load(source)
+    is_file = model.outputs is model.graph.outputs
+    # The result is all that a graph file was, and so may take its place.
+    check_spared(output, None if is_file else model.protected)
     module = model.module()
-    rows = [["(source)", *_counts(module), "", ""]]
+    if unknown := given.keys() - module.dim_names():
+        known = ", ".join(map(repr, sorted(module.dim_names()))) or "none"
+        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    sizes = dict.fromkeys(sorted(module.dim_names()), dims.TYPICAL_DIM) | given
+    # What a call gave before, it may still give, whatever the passes have stopped reading.
+    declared = model.graph.inputs.values() if is_file else ()
+    inputs = [*module.inputs, *(tensor.node for tensor in declared)]
+
+    counts = _counts(module, sizes)
+    rows = [["(source)", *counts, "", ""]]
     for step in steps(module, find_passes(passes, backend)):
         module = step.after
-        rows.append([step.name, *_counts(module), f"{step.seconds * 1e3:.1f}", changes(step)])
+        counts = counts if module is step.before else _counts(module, sizes)
+        rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
         if print_after_each:
-            report(f"# after {step.name}\n{format_text(module, on_screen=True)}\n")
-    write_result(format_text(module, is_terminal(output)), output, model.protected)
+            report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
+    _write(describe(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
-    numbers = [Column(name, justify="right") for name in ("nodes", "ops", "kernels", "ms")]
+    headings = "nodes", "ops", "kernels", "memory", "ms"
+    numbers = [Column(name, justify="right") for name in headings]
     report(format_table([Column("pass"), *numbers, Column("changes")], rows, sys.stderr))
+    if sizes.keys() - given.keys():
+        assumed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        report(printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
 
 
-def _counts(module: Module) -> list[str]:
-    """The nodes; those that compute, unlike inputs, variables and constants; and the kernels."""
-    computing = sum(bool(node.operands) for node in module.nodes)
-    kernels = "-" if module.groups is None else str(len(module.groups))
-    return [str(len(module.nodes)), str(computing), kernels]
+def _write(document: Document, output: Path | None) -> None:
+    """A file loads again, or is not written. Standard output shows any graph."""
+    if output and output.suffix.lower() == ".gxb":
+        graph_files.write(output, document)
+    elif output and output != Path("-"):
+        write_result(graph_files.as_text(document), output)
+    elif is_terminal(output):
+        write_result(format_document(document, MAX_SHOWN_ELEMENTS), None)
+    elif graph_files.count_numbers(document) > graph_files.MAX_TEXT_NUMBERS:
+        write_result(format_document(document, MAX_SHOWN_ELEMENTS), None)
+        report("the arrays are too large for text, and are left out; -o FILE.gxb keeps them\n")
+    else:
+        write_result(format_document(document), None)
+
+
+def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
+    """The nodes; those that compute, unlike inputs, variables and constants; and the footprint."""
+    counts = [str(len(module.nodes)), str(sum(bool(node.operands) for node in module.nodes))]
+    try:
+        kernels, nbytes = footprint(module, sizes)
+    except ShapeError:  # At these sizes a dim expression divides by zero.
+        return [*counts, "-", "-"]
+    return [*counts, str(kernels), filesize.decimal(nbytes)]
 
 
 def changes(step: Step) -> str:

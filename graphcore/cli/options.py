@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,19 @@ from graphcore.passes import Pass, pipeline
 def find_passes(names: str, backend: str) -> list[Pass]:
     """The pipeline that the values of `--passes` and `--backend` describe."""
     return pipeline(_split(names), find_backend(backend).passes)
+
+
+def parse_dims(given: Sequence[str] | None) -> dict[str, int]:
+    """The sizes that the values of `--dim` give."""
+    sizes: dict[str, int] = {}
+    for argument in given or ():
+        name, _, size = argument.rpartition("=")
+        if not name or not re.fullmatch("[0-9]{1,18}", size):
+            message = f"{argument!r} is not NAME=SIZE, with a whole number from 0 up"
+            raise typer.BadParameter(message, param_hint="--dim")
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise typer.BadParameter(f"{name!r} is given two sizes", param_hint="--dim")
+    return sizes
 
 
 def _split(names: str) -> list[str]:
@@ -41,7 +56,8 @@ SourceArgument = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
-        help="`file.py:function`. The function returns the outputs, or `(outputs, updates)`.",
+        help="A `.gx`, `.gxb` or `.onnx` file, or `file.py:function` for a function that returns "
+        "the outputs, or `(outputs, updates)`.",
     ),
 ]
 BackendOption = Annotated[
@@ -49,6 +65,9 @@ BackendOption = Annotated[
     typer.Option(
         "--backend", metavar="NAME", callback=_checked_backend, help="One of `graphc backends`."
     ),
+]
+DimOption = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a named dim.")
 ]
 PassesOption = Annotated[
     str,

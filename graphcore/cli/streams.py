@@ -26,15 +26,21 @@ UNWRAPPED_WIDTH = 1000
 
 def write_result(text: str, output: Path | None, protected: Path | None = None) -> None:
     """Writes to `output`, whole or not at all, or else to standard output."""
+    check_spared(output, protected)
     try:
         if output is None or output == Path("-"):
             _write(sys.stdout, text)
-        elif protected and output.exists() and output.samefile(protected):
-            raise UsageError(f"cannot write {output}: it is the source")
         else:
             _write_file(output, text.encode(errors="backslashreplace"))
     except OSError as error:
         raise UsageError(f"cannot write {output or 'standard output'}: {error.strerror}") from None
+
+
+def check_spared(output: Path | None, *read: Path | None) -> None:
+    """Refuses an `output` that would replace one of the files that a command has read."""
+    for path in read:
+        if output and path and os.path.exists(output) and os.path.samefile(output, path):
+            raise UsageError(f"cannot write {output}: it is the source")
 
 
 def is_terminal(output: Path | None) -> bool:

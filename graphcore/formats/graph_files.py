@@ -1,27 +1,165 @@
-"""`load`: opens a graph file of any kind."""
+"""Graph files: `.gx` is the text form, and `.gxb` a safetensors file with it and its arrays."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
+from graphcore.formats.describing import as_built, describe, named_outputs
 from graphcore.formats.errors import FormatError
-from graphcore.formats.files import PathLike, as_path
+from graphcore.formats.files import PathLike, as_path, replacing
+from graphcore.formats.limits import MAX_TEXT_BYTES, check_file, check_limit
+from graphcore.formats.rebuilding import rebuild
+from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
+from graphcore.formats.text_files import read_text
 from graphcore.graph import Graph
-from graphcore.ir.errors import UsageError
+from graphcore.ir import TensorSpec, dtypes, ops
+from graphcore.ir.document import Document
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import InvalidModuleError, UsageError
+from graphcore.ir.parser import Fetch, parse_document
+from graphcore.ir.printer import format_document
+from graphcore.snapshot import Outputs, Updates
+
+SUFFIXES = (".gx", ".gxb", ".onnx")
+
+TEXT_KEY = "graphcore.graph"
+"""Where a `.gxb` file's table of metadata has the text."""
+
+MAX_TEXT_NUMBERS = MAX_TEXT_BYTES // 16
+"""As many as are sure to fit in a `.gx` file if they are float32, told before any is written."""
 
 
 def load(path: PathLike) -> Graph:
-    """The graph in a file, with its `inputs`, `outputs` and `updates`."""
+    """The graph in a `.gx`, `.gxb` or `.onnx` file, with its `inputs`, `outputs` and `updates`.
+
+    Nothing in the file is run.
+    """
     file = as_path(path)
-    if file.suffix.lower() == ".onnx":
+    suffix = file.suffix.lower()
+    if suffix == ".onnx":
         return _load_onnx(file)
-    raise FormatError(f"{file} is not a graph file: its name must end in .onnx")
+    if suffix == ".gxb":
+        return rebuild(_read_binary(file), str(file))
+    if suffix == ".gx":
+        return rebuild(parse_document(read_text(file, MAX_TEXT_BYTES), str(file)), str(file))
+    raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
 
 
 def _load_onnx(path: Path) -> Graph:
     if find_spec("onnx") is None:
-        raise UsageError(f"reading {path} needs the onnx extra: pip install 'graphcore[onnx]'")
+        raise UsageError(f"{path} needs the onnx extra: pip install 'graphcore-compiler[onnx]'")
     graph: Graph = import_module("graphcore.formats.onnx").load_onnx(path)
     return graph
+
+
+def _read_binary(path: Path) -> Document:
+    check_file(path)
+    with open_tensors(path) as file:
+        if (text := file.metadata.get(TEXT_KEY)) is None:
+            raise FormatError(f"{path} holds arrays but no graph; read it with gx.load_weights")
+        check_limit(f"{path}: the size of the text", len(text), MAX_TEXT_BYTES)
+        return parse_document(text, str(path), _fetcher(file.arrays))
+
+
+def _fetcher(arrays: Mapping[str, Stored]) -> Fetch:
+    """Each array is read once at most, so a graph takes no more memory than its file explains."""
+    unread = dict(arrays)
+
+    def fetch(key: str, spec: TensorSpec) -> Array:
+        if (stored := unread.pop(key, None)) is None:
+            raise FormatError(
+                f"the array {key!r} is {'used twice' if key in arrays else 'missing'}"
+            )
+        if isinstance(stored.dtype, str) or (stored.shape, stored.dtype) != (
+            spec.shape,
+            spec.dtype,
+        ):
+            found = f"{stored.dtype} of the shape {list(stored.shape)}"
+            raise FormatError(f"the array {key!r} must be {spec}, but is {found}")
+        array = stored.read()
+        # Kernels take it for granted, and would make an index of any other byte.
+        if array.dtype == dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
+            raise FormatError(f"the array {key!r} holds a bool that is neither 0 nor 1")
+        return array
+
+    return fetch
+
+
+def save(graph: Graph, path: PathLike, outputs: Outputs, updates: Updates) -> None:
+    file, named = as_path(path), named_outputs(outputs)
+    if file.suffix.lower() not in (".gx", ".gxb"):
+        raise UsageError(f"the name {str(file)!r} must end in .gx, for text, or in .gxb")
+    module = as_built(graph, list(named.values()), updates)
+    if not module.results:
+        raise UsageError("there are no outputs and no updates")
+    inputs = [tensor.node for tensor in graph.inputs.values()] if outputs is graph.outputs else []
+    # A step in another thread must not fall between two variables.
+    graph._lock.reading(lambda: write(file, describe(graph, module, list(named), inputs)))
+
+
+def write(path: Path, document: Document) -> None:
+    """Replaces `path` atomically, and only by a file that loads."""
+    if path.suffix.lower() == ".gxb":
+        arrays: dict[str, Array] = {}
+        text = format_document(document, store=lambda name, array: _store(arrays, name, array))
+        _check_loads(document, text, lambda key, spec: arrays[key])
+        write_tensors(path, arrays, {TEXT_KEY: text})
+    else:
+        text = as_text(document)
+        with replacing(path) as draft:
+            draft.write_bytes(text.encode())
+
+
+def as_text(document: Document) -> str:
+    """What a `.gx` file holds."""
+    if (count := count_numbers(document)) > MAX_TEXT_NUMBERS:
+        raise UsageError(
+            f"the graph holds {count:,} numbers, and the limit for text is {MAX_TEXT_NUMBERS:,}; "
+            "write a .gxb file"
+        )
+    text = format_document(document)
+    _check_loads(document, text, None)
+    return text
+
+
+def count_numbers(document: Document) -> int:
+    constants = [node.attrs["value"] for node in document.module.nodes if node.op is ops.constant]
+    holders = [*constants, *document.holdings.values()]
+    return sum(holder.array.size for holder in holders if holder.array is not None)
+
+
+def _store(arrays: dict[str, Array], name: str, array: Array) -> str:
+    """A variable goes by its own name where it can, so that `load_weights` reads the file too."""
+    key = re.sub("[\ud800-\udfff]", "?", name)
+    while key in arrays or key == "__metadata__":
+        key += f"'{len(arrays)}"
+    arrays[key] = array
+    return key
+
+
+def check_portable(document: Document) -> None:
+    for node in document.module.nodes:
+        if node.op is ops.custom_gradient:
+            what = f"the gradient of {getattr(node.attrs['backward'], '__name__', 'an op')!r}"
+        elif ops.BY_NAME.get(node.op.name) is not node.op:
+            what = f"the op {node.op.name!r}"
+        else:
+            continue
+        raise UsageError(
+            f"{what} is a Python function, which a graph file cannot hold", node.source
+        )
+
+
+def _check_loads(document: Document, text: str, fetch: Fetch | None) -> None:
+    check_portable(document)
+    check_limit("the size of the text", len(text), MAX_TEXT_BYTES)
+    try:
+        parse_document(text, "line", fetch)
+    except InvalidModuleError as error:
+        raise UsageError(f"the file would not load again, at {error.message}") from None

@@ -6,24 +6,24 @@ import stat
 from pathlib import Path
 
 from graphcore.formats.errors import FormatError, file_errors
+from graphcore.ir.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "MAX_NESTING",
+    "MAX_NODES",
+    "MAX_RANK",
+    "MAX_TENSOR_BYTES",
+    "MAX_TEXT_BYTES",
+    "check_file",
+    "check_limit",
+]
 
 MAX_FILE_BYTES = 2**40
 """A file with weights in it."""
 
 MAX_TEXT_BYTES = 2**26
 """A graph's text, which is parsed in Python. Large arrays belong beside it, in a `.gxb` file."""
-
-MAX_NODES = 500_000
-"""The training step of a large transformer has some tens of thousands."""
-
-MAX_RANK = 32
-"""NumPy broadcasts no more axes than this."""
-
-MAX_NESTING = 32
-"""Brackets, dim expressions and subgraphs within each other, which are read by recursion."""
-
-MAX_TENSOR_BYTES = 2**36
-"""One tensor of a fixed shape. The largest embedding tables take a few gigabytes."""
 
 
 def check_limit(what: str, found: int, limit: int) -> None:

@@ -1,68 +1,66 @@
-"""Reads a module from the text form that `printer` writes."""
+"""Reads the text form that `printer` writes. The text is untrusted, and nothing in it is run."""
 
 from __future__ import annotations
 
 import inspect
-import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn, TypeVar, get_args, get_origin
+from functools import cache
+from typing import Any, NoReturn, TypeAlias, get_args, get_origin
 
-import numpy as np
-
-from graphcore.ir import dims, dtypes, ops
+from graphcore.ir import dims, limits, ops
 from graphcore.ir.constraints import Constraint
-from graphcore.ir.dims import Dim, Size, Symbol
-from graphcore.ir.dtypes import SHORT_NAMES
-from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, ShapeError
+from graphcore.ir.dims import Dim, Size
+from graphcore.ir.document import ROLES, VERSION, Document, Holding, default_names
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, ShapeError, UsageError
+from graphcore.ir.literals import WORDS, Numbers, read_number
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
-from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr
+from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
 from graphcore.ir.source import Source, attributed_to
-from graphcore.ir.spec import Literal, TensorSpec, as_size
-from graphcore.ir.verifier import verify
+from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
+from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
+from graphcore.ir.verifier import verify, verify_operands
 
-Item = TypeVar("Item")
-
-_TOKEN = re.compile(r'#.*|%[\w.]+|"(?:[^"\\]|\\.)*"|\d+(?:\.\d*)?(?:e[-+]?\d+)?|\w+|//|[<=]=|\S')
-_DTYPES = {name: dtype for dtype, name in SHORT_NAMES.items()}
-_WORDS = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
+Fetch: TypeAlias = Callable[[str, TensorSpec], Array]
+"""Gives the array that `stored "key"` stands for, which must have the spec."""
 
 
 def parse_module(text: str, file: str = "<text>") -> Module:
     """Raises `InvalidModuleError`, with the line and the column, if `text` is not a module."""
-    parser = _Parser(file)
-    for number, line in enumerate(text.splitlines(), start=1):
-        source = Source(file, number, "<module>")
-        try:
-            with attributed_to(source):
-                parser.read_line(line, number)
-        except InvalidModuleError:
-            raise
-        except (GraphError, TypeError, ValueError, OverflowError) as error:
-            raise InvalidModuleError(f"{file}:{number}: {error.args[0]}", source) from error
-        except RecursionError:
-            raise InvalidModuleError(f"{file}:{number}: it nests too deeply", source) from None
-    return parser.finish()
+    return parse_document(text, file).module
 
 
-def _literal(numbers: Any, spec: TensorSpec, scalar: bool) -> Literal:
-    """Floats may round, but nothing is truncated."""
-    with np.errstate(over="ignore"):
-        array = np.array(numbers, spec.dtype)
-    if not dtypes.is_float(spec.dtype) and array.tolist() != numbers:
-        raise DTypeError(f"a value does not fit in {spec}")
-    shape = () if scalar else spec.shape
-    # Nested lists cannot show the sizes that follow a 0.
-    if array.shape != shape and (array.size or array.shape != shape[: array.ndim]):
-        raise ShapeError(f"the values do not have the shape {list(shape)}")
-    return Literal(array.reshape([int(size) for size in shape]))
+def parse_document(text: str, file: str, fetch: Fetch | None = None) -> Document:
+    parser = _Parser(file, fetch)
+    try:
+        for number, line in enumerate(_lines(text), start=1):
+            parser.read_line(line, number)
+        return parser.finish()
+    except TextError as error:
+        message = f"{file}:{number}:{error.column + 1}: {error.message}"
+    except GraphError as error:
+        at_line = error.source and error.source.file == file
+        message = f"{file}{f':{error.source.line}' if error.source and at_line else ''}: "
+        message += error.message
+    raise InvalidModuleError(message.replace("\n", "\\n"))
 
 
-def _full(number: Any, spec: TensorSpec) -> Node:
-    return ops.full(value=_literal(number, spec, scalar=True), shape=spec.shape)
+def _lines(text: str) -> list[str]:
+    """Counted before any is parsed, so that a text that is too long is refused at once."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    limits.check("the number of lines", text.count("\n"), limits.MAX_LINES)
+    nodes = len(re.findall(r"^[^\S\n]*+%", text, re.MULTILINE))
+    limits.check("the number of nodes", nodes, limits.MAX_NODES)
+    return text.split("\n")
+
+
+@cache
+def _annotations(op: Op) -> dict[str, Any]:
+    return inspect.get_annotations(op.type_rule, eval_str=True)
 
 
 def _is_of_type(value: Any, annotation: Any) -> bool:
@@ -70,23 +68,25 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
     if get_origin(annotation) is tuple:
         item = get_args(annotation)[0]
         return isinstance(value, tuple) and all(_is_of_type(each, item) for each in value)
-    if annotation == Size:
-        return type(value) in (int, Dim)
-    return type(value) is annotation or annotation not in (int, bool, str)
+    allowed = {Size: (int, Dim), float: (int, float)}.get(annotation, (annotation,))
+    return type(value) in allowed
 
 
 class _Parser:
-    def __init__(self, file: str) -> None:
-        self.file = file
+    def __init__(self, file: str, fetch: Fetch | None) -> None:
+        self.file, self.fetch = file, fetch
+        self.versioned = self.started = False
         self.nodes: dict[str, Node] = {}
-        self.outputs: list[Node] | None = None
+        self.names: dict[Node, str] = {}
+        self.outputs: dict[str, Node] | None = None
         self.updates: dict[Node, Node] = {}
+        self.holdings: dict[Node, Holding] = {}
         self.constraints: list[Constraint] = []
         self.groups: list[Group] = []
 
-    def finish(self) -> Module:
+    def finish(self) -> Document:
         if self.outputs is None:
-            raise InvalidModuleError(f"{self.file}: there is no return line")
+            raise InvalidModuleError("there is no return line: it is cut short, or is no graph")
         whole = Module.of(self.nodes.values())
         # An op's own constraint has the better complaint.
         own = {need: need for need in whole.constraints}
@@ -94,194 +94,215 @@ class _Parser:
         module = replace(
             whole,
             nodes=tuple(ancestry(self.nodes.values())),
-            outputs=tuple(self.outputs),
+            outputs=tuple(self.outputs.values()),
             updates=self.updates,
             constraints=tuple(dict.fromkeys(needs)),
             groups=tuple(self.groups) or None,
         )
         verify(module, trusted=set(module.nodes))
-        return module
+        return Document(module, list(self.outputs), self.holdings, self.names)
 
     def read_line(self, line: str, number: int) -> None:
-        tokens = [(m[0], m.start()) for m in _TOKEN.finditer(line) if not m[0].startswith("#")]
-        self.tokens = [("", len(line)), *reversed(tokens)]
-        self.number = number
-        if self.outputs is not None and self.next:
-            self.fail("nothing after the return line")
-        if self.accept("return"):
-            self.outputs = self.sequence(self.reference) if self.next else []
-        elif self.accept("update"):
-            if self.nodes.get(self.next) in self.updates:
-                self.fail("a variable that is not yet updated")
-            variable = self.reference()
-            self.expect("=")
+        tokens = self.tokens = Tokens(line)
+        if not tokens.next:
+            return
+        if self.outputs is not None:
+            tokens.fail("nothing after the return line")
+        start = tokens.column
+        try:
+            with attributed_to(Source(self.file, number, tokens.next[:MAX_SHOWN])):
+                self.statement()
+        except GraphError as error:
+            raise TextError(error.message, start) from None
+        except (ValueError, OverflowError) as error:
+            raise TextError(f"a number is out of range: {error}", start) from None
+        if tokens.next:
+            tokens.fail("the end of the line")
+        self.started = True
+
+    def statement(self) -> None:
+        tokens = self.tokens
+        if not self.started and tokens.accept("graphcore"):
+            if (version := tokens.integer()) != VERSION:
+                raise UsageError(
+                    f"it is of format version {version}, "
+                    f"but this graphcore reads version {VERSION}; upgrade it"
+                )
+            self.versioned = True
+        elif tokens.accept("return"):
+            self.outputs = self.returned()
+        elif tokens.accept("update"):
+            variable = self.reference("a variable that is not yet updated", self.updates)
+            tokens.expect("=")
             self.updates[variable] = self.reference()
-        elif self.accept("assume"):
-            left, relation, right = self.size(), self.expect("==", "<="), self.size()
+        elif tokens.accept("assume"):
+            left, relation, right = tokens.size(), tokens.expect("==", "<="), tokens.size()
             self.constraints.append(Constraint(left, relation, right, "an assumption is broken"))
-        elif self.accept("kernel"):
-            self.groups.append(tuple(self.sequence(lambda: Member(self.reference(), self.axes()))))
-        elif self.next:
-            if not self.next.startswith("%") or self.next in self.nodes:
-                self.fail("a statement, or a new %name")
-            name = self.take()
-            self.expect("=")
-            self.nodes[name] = self.definition()
-        if self.next:
-            self.fail("the end of the line")
+        elif tokens.accept("kernel"):
+            self.groups.append(tuple(tokens.sequence(self.member)))
+        elif tokens.next in ROLES:
+            self.holding(tokens.take())
+        else:
+            self.node()
+
+    def node(self) -> None:
+        tokens, column = self.tokens, self.tokens.column
+        key, name = self.label("a statement, or a new %name")
+        if key in self.nodes:
+            tokens.seek(column)
+            tokens.fail("a statement, or a new %name")
+        tokens.expect("=")
+        node = self.nodes[key] = self.definition()
+        if name is not None:
+            self.names[node] = name
+
+    def label(self, expected: str) -> tuple[str, str | None]:
+        """What identifies a node in the text, and its name: `%7` has none, and `%"7"` has."""
+        tokens = self.tokens
+        if not tokens.next.startswith("%") or tokens.next == "%":
+            tokens.fail(expected)
+        if tokens.next[1:].isdigit():
+            return tokens.take(), None
+        name = tokens.text("%") if tokens.next[1] == '"' else tokens.take()[1:]
+        return format_name(name), name
+
+    def reference(self, expected: str = "the name of an earlier node", taken: Any = ()) -> Node:
+        column = self.tokens.column
+        node = self.nodes.get(self.label(expected)[0])
+        if node is None or node in taken:
+            self.tokens.seek(column)
+            self.tokens.fail(expected)
+        return node
+
+    def returned(self) -> dict[str, Node]:
+        tokens = self.tokens
+        if not tokens.accept("{"):
+            # A saved file's last line ends in a brace, so that it cannot be cut short unnoticed.
+            nodes = tokens.sequence(self.reference) if tokens.next or self.versioned else []
+            return dict(zip(default_names(len(nodes)), nodes, strict=True))
+        pairs = tokens.sequence(lambda: (tokens.text(), tokens.expect(":"), self.reference()), "}")
+        outputs = {name: node for name, _, node in pairs}
+        if len(outputs) < len(pairs):
+            raise UsageError("two outputs have the same name")
+        return outputs
+
+    def member(self) -> Member:
+        return Member(self.reference(), self.tokens.per_axis(self.tokens.integer))
+
+    def holding(self, role: str) -> None:
+        tokens = self.tokens
+        draw = tokens.integer() if role == "draw" else 0
+        variable = self.reference("a variable that has no value yet", self.holdings)
+        if variable.op is not ops.variable:
+            raise UsageError(f"only a variable can be a {role}")
+        array = None
+        if tokens.accept("="):
+            value = self.value()
+            array = self.array(value, tokens.spec() if tokens.accept(":") else variable.spec)
+        noted = tokens.sequence(self.noted_dim) if tokens.accept("with") else []
+        self.holdings[variable] = Holding(role, array, draw, tuple(noted))
+
+    def noted_dim(self) -> tuple[str, int]:
+        name, _, size = self.tokens.text(), self.tokens.expect("="), self.tokens.integer()
+        limits.checked_size(size)
+        return name, size
+
+    def value(self) -> Numbers | str:
+        return self.tokens.text() if self.tokens.accept("stored") else Numbers(self.tokens)
+
+    def array(self, value: Numbers | str, spec: TensorSpec) -> Array:
+        if dims.symbols(spec.shape):
+            raise ShapeError(f"values need a type of fixed sizes, not {spec}")
+        if isinstance(value, Numbers):
+            return value.array(resolve_shape(spec.shape, {}), spec.dtype)
+        if self.fetch is None:
+            raise UsageError("only a .gxb file has stored arrays")
+        return self.fetch(value, spec)
 
     def definition(self) -> Node:
-        if self.accept("@"):
-            self.refuse(f"the op {self.take()}")
-        if self.next not in ops.BY_NAME:
-            self.fail("the name of an op")
-        op = ops.BY_NAME[self.take()]
+        tokens = self.tokens
+        if tokens.accept("@"):
+            self.refuse("the op")
+        if tokens.next not in ops.BY_NAME:
+            tokens.fail("the name of an op")
+        op = ops.BY_NAME[tokens.take()]
         attrs: dict[str, Any] = {}
         operands: list[Any] = []
         if "name" in op.attr_names:
-            attrs["name"] = self.text()
+            attrs["name"] = tokens.text()
         elif "value" in op.attr_names:
-            attrs["value"] = self.literal()
-        elif self.next not in ("", "{", ":"):
-            operands = self.sequence(lambda: self.operand(op))
-        if self.accept("{"):
-            attrs.update(self.sequence(lambda: self.named_attr(op), until="}"))
-        spec = self.spec() if self.accept(":") else None
-        for name in set(op.attr_names) & {*TYPE_ATTRS, "value"}:
+            attrs["value"] = self.value()
+        elif tokens.next not in ("", "{", ":"):
+            operands = tokens.sequence(lambda: self.operand(op))
+        if tokens.accept("{"):
+            tokens.sequence(lambda: self.named_attr(op, attrs), until="}")
+        column = tokens.column
+        spec = tokens.spec() if tokens.accept(":") else None
+        for name in sorted(set(op.attr_names) & {*TYPE_ATTRS, "value"}):
             if spec is None:
-                self.fail(f"the type, which {op} needs")
+                tokens.fail(f"the type, which {op} needs")
             if name == "value":
-                attrs[name] = _literal(attrs[name], spec, scalar=op is ops.full)
+                own = TensorSpec((), spec.dtype) if op is ops.full else spec
+                attrs[name] = Literal(self.array(attrs[name], own))
             else:
                 attrs[name] = getattr(spec, name)
         if missing := set(op.attr_names) - attrs.keys():
-            self.fail(f"the attribute {min(missing)}, which {op} needs")
-        if like := [x.spec for x in operands if isinstance(x, Node)]:
-            operands = [x if isinstance(x, Node) else _full(x, like[-1]) for x in operands]
-        node = op(*operands, **attrs)
+            tokens.fail(f"the attribute {min(missing)}, which {op} needs")
+        node = _built(op, operands, attrs)
         if spec not in (None, node.spec):
-            self.fail(f"the type {node.spec}")
+            raise TextError(f"expected the type {node.spec}, found {spec}", column)
         return node
 
-    def operand(self, op: Op) -> Any:
-        is_number = isinstance(op, ops.Elementwise) and not self.next.startswith("%")
-        return self.literal() if is_number else self.reference()
+    def operand(self, op: Op) -> Node | Numbers:
+        is_number = isinstance(op, ops.Elementwise) and not self.tokens.next.startswith("%")
+        return Numbers(self.tokens) if is_number else self.reference()
 
-    def reference(self) -> Node:
-        if self.next not in self.nodes:
-            self.fail("the name of an earlier node")
-        return self.nodes[self.take()]
-
-    def spec(self) -> TensorSpec:
-        dtype = _DTYPES[self.expect(*_DTYPES)]
-        self.expect("[")
-        return TensorSpec(self.sequence(self.size, until="]"), dtype)
-
-    def named_attr(self, op: Op) -> tuple[str, Any]:
-        if self.next not in op.attr_names or self.next in (*TYPE_ATTRS, *BARE_ATTRS):
-            self.fail(f"an attribute of {op}")
-        name = self.take()
-        self.expect("=")
-        value = self.attr()
-        if not _is_of_type(value, inspect.get_annotations(op.type_rule, eval_str=True).get(name)):
-            raise DTypeError(f"{op}: {name} cannot be {format_attr(value)}")
-        return name, value
-
-    def text(self) -> str:
-        if not self.next.startswith('"'):
-            self.fail("a quoted name")
-        return str(json.loads(self.take()))
-
-    def axes(self) -> tuple[int, ...]:
-        self.expect("[")
-        return tuple(self.sequence(lambda: int(self.take()), until="]"))
+    def named_attr(self, op: Op, attrs: dict[str, Any]) -> None:
+        name = self.tokens.next
+        if name not in op.attr_names or name in (*TYPE_ATTRS, *BARE_ATTRS, *attrs):
+            self.tokens.fail(f"an attribute of {op}")
+        self.tokens.take()
+        self.tokens.expect("=")
+        attrs[name] = self.attr()
+        if not _is_of_type(attrs[name], _annotations(op).get(name)):
+            raise DTypeError(f"{op}: {name} cannot be {format_attr(attrs[name])[:MAX_SHOWN]}")
 
     def attr(self) -> Any:
-        if self.accept("["):
-            return tuple(self.sequence(self.attr, until="]"))
-        if self.next.startswith('"'):
-            return self.text()
-        if self.accept("@"):
-            self.refuse(f"the gradient of {self.take()}")
-        unsigned = self.tokens[-2][0] if self.next == "-" else self.next
-        is_float = unsigned[:1].isdigit() and not unsigned.isdigit()
-        return self.literal() if is_float or unsigned in _WORDS else self.size()
-
-    def literal(self) -> Any:
-        if self.accept("["):
-            return self.sequence(self.literal, until="]")
-        if self.accept("-"):
-            return -self.literal()
-        if self.next in _WORDS:
-            return _WORDS[self.take()]
-        if not self.next[:1].isdigit():
-            self.fail("a number")
-        return int(self.take()) if self.next.isdigit() else float(self.take())
-
-    def size(self) -> Size:
-        size = self.term()
-        while self.next in ("+", "-"):
-            size = size + self.term() if self.take() == "+" else size - self.term()
-        return size
-
-    def term(self) -> Size:
-        size = self.factor()
-        while self.next in ("*", "//", "%"):
-            operator, right = self.take(), self.factor()
-            size = size * right if operator == "*" else dims.FUNCTIONS[operator](size, right)
-        return size
-
-    def factor(self) -> Size:
-        if self.accept("-"):
-            return -self.factor()
-        if self.accept("("):
-            size = self.size()
-            self.expect(")")
-            return size
-        if self.next in ("min", "max"):
-            function = dims.FUNCTIONS[self.take()]
-            self.expect("(")
-            return function(*self.sequence(self.size, until=")"))
-        if self.next.isdigit():
-            return int(self.take())
-        if self.next.startswith('"'):
-            return as_size(self.text())
-        if not self.next.isidentifier():
-            self.fail("a size")
-        return Symbol(self.take()).dim
-
-    def sequence(self, item: Callable[[], Item], until: str | None = None) -> list[Item]:
-        if until and self.accept(until):
-            return []
-        items = [item()]
-        while self.accept(","):
-            items.append(item())
-        if until:
-            self.expect(until)
-        return items
-
-    @property
-    def next(self) -> str:
-        return self.tokens[-1][0]
-
-    def take(self) -> str:
-        if not self.next:
-            self.fail("more")
-        return self.tokens.pop()[0]
-
-    def accept(self, token: str) -> bool:
-        return self.next == token and bool(self.take())
-
-    def expect(self, *tokens: str) -> str:
-        if self.next not in tokens:
-            self.fail(" or ".join(tokens))
-        return self.take()
-
-    def fail(self, expected: str) -> NoReturn:
-        found, column = self.tokens[-1]
-        place = f"{self.file}:{self.number}:{column + 1}"
-        raise InvalidModuleError(f"{place}: expected {expected}, found {found or 'nothing'}")
+        tokens, column = self.tokens, self.tokens.column
+        if tokens.next == "[":
+            return tokens.per_axis(self.attr)
+        if tokens.next.startswith('"'):
+            limits.check("the length of a string", len(tokens.next), limits.MAX_ATTRIBUTE_TEXT)
+            return tokens.text()
+        if tokens.accept("@"):
+            self.refuse("the gradient of")
+        tokens.accept("-")
+        first = tokens.next
+        tokens.seek(column)
+        is_float = first.removeprefix(".")[:1].isdigit() and not first.isdigit()
+        return read_number(tokens) if is_float or first in WORDS else tokens.size()
 
     def refuse(self, what: str) -> NoReturn:
-        place = f"{self.file}:{self.number}"
-        raise InvalidModuleError(f"{place}: {what} is a Python function, which text cannot carry")
+        name = self.tokens.take()[:MAX_SHOWN]
+        raise UsageError(f"{what} {name} is a Python function, which text cannot carry")
+
+
+def _built(op: Op, operands: list[Any], attrs: dict[str, Any]) -> Node:
+    if like := [x.spec for x in operands if isinstance(x, Node)]:
+        operands = [x if isinstance(x, Node) else _full(x, like[-1]) for x in operands]
+    try:
+        node = op(*operands, **attrs)
+    except GraphError:
+        raise
+    except (TypeError, ValueError, LookupError, ArithmeticError):
+        # A type rule is a Python function, which takes the number and the ranks of its operands
+        # for granted.
+        found = ", ".join(str(x.spec) for x in operands[:MAX_SHOWN]) or "no operands"
+        raise UsageError(f"{op}: cannot be applied to {found}, with these attributes") from None
+    limits.check_spec(node.spec)
+    verify_operands(node)
+    return node
+
+
+def _full(number: Numbers, spec: TensorSpec) -> Node:
+    return ops.full(value=Literal(number.array((), spec.dtype)), shape=spec.shape)

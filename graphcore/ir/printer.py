@@ -1,18 +1,26 @@
-"""Writes a module in the text form, which `parser` reads back."""
+"""Writes a module, or a whole document, in the text form, which `parser` reads back."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.ir import dtypes, ops
+from graphcore.ir import ops
 from graphcore.ir.dims import Dim
+from graphcore.ir.document import VERSION, Document, Holding
 from graphcore.ir.dtypes import Array
+from graphcore.ir.literals import format_array
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
-from graphcore.ir.spec import Literal
+from graphcore.ir.spec import Literal, TensorSpec
+
+Store: TypeAlias = Callable[[str, Array], str]
+"""Keeps an array outside the text, given a name for it, and returns its key."""
+_Writer: TypeAlias = Callable[[str, Array], str]
 
 TYPE_ATTRS = ("shape", "dtype")
 """Attributes that the type at the end of a line already gives."""
@@ -23,21 +31,56 @@ BARE_ATTRS = ("name", "value")
 def format_module(module: Module, max_elements: int | None = None) -> str:
     """The text form. A constant of more than `max_elements` is elided, and cannot be read back."""
     names = node_names(module)
+    lines = _statements(module, names, partial(_values, max_elements, None))
+    lines.append(" ".join(["return", ", ".join(names[node] for node in module.outputs)]).rstrip())
+    return "\n".join(lines) + "\n"
+
+
+def format_document(
+    document: Document, max_elements: int | None = None, store: Store | None = None
+) -> str:
+    """The text of a graph file: a module's, with a version, values, and the outputs' names."""
+    module, write = document.module, partial(_values, max_elements, store)
+    names = node_names(module, document.names)
+    held = [_holding(node, names[node], each, write) for node, each in document.holdings.items()]
+    outputs = zip(document.output_names, module.outputs, strict=True)
+    returned = ", ".join(f"{json.dumps(name)}: {names[node]}" for name, node in outputs)
+    lines = _statements(module, names, write)
+    return "\n".join([f"graphcore {VERSION}", *lines, *held, f"return {{{returned}}}", ""])
+
+
+def _statements(module: Module, names: dict[Node, str], write: _Writer) -> list[str]:
     lines = [
-        f"{names[node]} = {_definition(node, names, max_elements)} : {node.spec}"
+        f"{names[node]} = {_definition(node, names, write)} : {node.spec}"
         for node in module.nodes
         if node in names
     ]
     lines += [f"assume {constraint}" for constraint in module.constraints]
     for group in module.groups or ():
         lines.append("kernel " + ", ".join(f"{names[m.node]}{list(m.rows)}" for m in group))
-    lines += [f"update {names[old]} = {names[new]}" for old, new in module.updates.items()]
-    lines.append(" ".join(["return", ", ".join(names[node] for node in module.outputs)]).rstrip())
-    return "\n".join(lines) + "\n"
+    return lines + [f"update {names[old]} = {names[new]}" for old, new in module.updates.items()]
 
 
-def node_names(module: Module) -> dict[Node, str]:
+def _holding(variable: Node, name: str, holding: Holding, write: _Writer) -> str:
+    line = f"draw {holding.draw} {name}" if holding.draw else f"{holding.role} {name}"
+    if (array := holding.array) is not None:
+        line += f" = {write(variable.attrs['name'], array)}"
+        if array.shape != variable.shape:
+            line += f" : {TensorSpec(array.shape, array.dtype)}"
+    noted = ", ".join(f"{json.dumps(dim)} = {size}" for dim, size in holding.dims)
+    return f"{line} with {noted}" if noted else line
+
+
+def _values(max_elements: int | None, store: Store | None, name: str, array: Array) -> str:
+    if store:
+        return f"stored {json.dumps(store(name, array))}"
+    elided = max_elements is not None and array.size > max_elements
+    return "[...]" if elided else format_array(array)
+
+
+def node_names(module: Module, given: Mapping[Node, str] | None = None) -> dict[Node, str]:
     """A name for each node that has a line. A `full` that is only ever written inline has none."""
+    given = given or {}
     named = {*module.results, *(member.node for group in module.groups or () for member in group)}
     for node in module.nodes:
         named.update(x for at, x in enumerate(node.operands) if not _is_inline(node, at))
@@ -45,13 +88,23 @@ def node_names(module: Module) -> dict[Node, str]:
     taken: set[str] = set()
     count = 0
     for node in module.nodes:
-        if node.op is not ops.full or node in named:
-            name = node.attrs.get("name", "")
-            if name in taken or not (name.isascii() and name.replace(".", "_").isidentifier()):
-                name, count = str(count), count + 1
-            taken.add(name)
-            names[node] = f"%{name}"
+        if node.op is not ops.full or node in named or node in given:
+            own = node.attrs.get("name", "")
+            name = (own if _is_plain(own) else None) if own else given.get(node)
+            if name is None or name in taken:
+                names[node], count = f"%{count}", count + 1
+            else:
+                names[node] = format_name(name)
+                taken.add(name)
     return names
+
+
+def format_name(name: str) -> str:
+    return f"%{name if _is_plain(name) else json.dumps(name)}"
+
+
+def _is_plain(name: str) -> bool:
+    return name.isascii() and name.replace(".", "_").isidentifier()
 
 
 def _is_inline(node: Node, at: int) -> bool:
@@ -63,7 +116,7 @@ def _is_inline(node: Node, at: int) -> bool:
     return bool(typed) and typed[-1].spec == operand.spec == node.operands[-1].spec
 
 
-def _definition(node: Node, names: dict[Node, str], max_elements: int | None) -> str:
+def _definition(node: Node, names: dict[Node, str], write: _Writer) -> str:
     built_in = ops.BY_NAME.get(node.op.name) is node.op
     words = [node.op.name if built_in else _python_function(node.op.name)]
     operands = (
@@ -75,8 +128,8 @@ def _definition(node: Node, names: dict[Node, str], max_elements: int | None) ->
     attrs = []
     for name, value in node.attrs.items():
         if isinstance(value, Literal):
-            elided = max_elements is not None and value.array.size > max_elements
-            words.append("[...]" if elided else format_array(value.array))
+            array = value.array
+            words.append(write(names[node], array) if array.ndim else format_array(array))
         elif name in BARE_ATTRS:
             words.append(format_attr(value))
         elif name not in TYPE_ATTRS:
@@ -87,6 +140,8 @@ def _definition(node: Node, names: dict[Node, str], max_elements: int | None) ->
 
 
 def format_attr(value: Any) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, tuple):
         return f"[{', '.join(map(format_attr, value))}]"
     if isinstance(value, Dim) and str(value).startswith('"'):
@@ -99,14 +154,3 @@ def format_attr(value: Any) -> str:
 def _python_function(name: str) -> str:
     """Marked, so that a user's `relu` is refused by the parser and not taken for the built-in."""
     return f"@{name if name.isidentifier() else json.dumps(name)}"
-
-
-def format_array(array: Array) -> str:
-    """Nested lists of the shortest numbers that read back to the same values."""
-    if array.ndim:
-        return f"[{', '.join(format_array(np.asarray(row)) for row in array)}]"
-    if dtypes.is_float(array.dtype):
-        number = array.astype(dtypes.compute_dtype(array.dtype))[()]
-        # Text is read through float64, and rounding twice moves 7.038531e-26 to its neighbour.
-        return str(number if number.dtype.type(float(str(number))) == number else float(number))
-    return format_attr(array.item())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from graphcore.ir import ops
+from graphcore.ir import dtypes, ops
 from graphcore.ir.errors import GraphError, InvalidModuleError
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
@@ -46,6 +46,35 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
             raise InvalidModuleError(f"{variable} is updated, but is no variable", value.source)
         if (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
             raise InvalidModuleError(f"{variable} cannot be updated to {value.spec}", value.source)
+
+
+def verify_operands(node: Node) -> None:
+    """What a composite's decomposition lets pass, but a program or a tiled kernel relies on."""
+    if node.op is ops.with_update:
+        _, variable, value = node.operands
+        sizes = zip(variable.shape, value.shape, strict=False)
+        fits = all(has == gets for has, gets in sizes if isinstance(has, int))
+        if variable.op is not ops.variable:
+            raise InvalidModuleError("with_update: the second operand is no variable", node.source)
+        if not fits or (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
+            message = f"with_update: {variable.spec} cannot be updated to {value.spec}"
+            raise InvalidModuleError(message, node.source)
+    elif node.op in (ops.attention, ops.attention_gradient) and not _is_attention(node):
+        specs = ", ".join(str(x.spec) for x in node.operands[:8])
+        raise InvalidModuleError(f"{node.op}: the operands do not fit: {specs}", node.source)
+
+
+def _is_attention(node: Node) -> bool:
+    backward = node.operands[:2] if node.op is ops.attention_gradient else ()
+    q, k, v, scale, *_ = node.operands[len(backward) :]
+    wide, rows = dtypes.compute_dtype(q.dtype), q.shape[:-1]
+    fits = q.dtype == k.dtype == v.dtype and k.shape[:-1] == v.shape[:-1]
+    fits &= (scale.shape, scale.dtype) == ((), wide)
+    if backward:
+        g, mean = backward
+        fits &= (g.shape, g.dtype) == (rows + v.shape[-1:], q.dtype)
+        fits &= (mean.shape, mean.dtype) == (rows, wide) and node.attrs["of"] in ("q", "k", "v")
+    return fits
 
 
 def _verify_type(node: Node) -> None:

@@ -1,30 +1,40 @@
 import re
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import pytest
+
+import graphcore as gx
 from graphcore.cli.optimize import changes
+from graphcore.formats import graph_files
 from graphcore.ir import Module
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.parser import parse_document, parse_module
+from graphcore.ir.printer import format_document, format_module
 from graphcore.passes import Step
 
 
 def table(err):
     """The rows of the report, less the time."""
     rows = [re.split(r"\s{2,}", line) for line in err.splitlines()]
-    assert rows[0] == ["pass", "nodes", "ops", "kernels", "ms", "changes"]
-    return [row[:4] + row[5:] for row in rows[1:]]
+    assert rows[0] == ["pass", "nodes", "ops", "kernels", "memory", "ms", "changes"]
+    return [row[:5] + row[6:] for row in rows[1:] if len(row) > 1]
 
 
 def test_reports_what_each_pass_changed(graphc):
-    options = "--backend", "numpy", "--passes", "cse, dead_code,dead_code"
+    options = "--backend", "numpy", "--passes", "cse, dead_code,dead_code", "--dim", "n=1000"
     code, out, err = graphc("optimize", "model.py:build", *options)
     assert code == 0
-    assert out.splitlines()[1:] == ["%0 = exp %x : f32[n]", "%1 = add %0, %0 : f32[n]", "return %1"]
+    assert out.splitlines()[2:] == [
+        "%0 = exp %x : f32[n]",
+        "%1 = add %0, %0 : f32[n]",
+        'return {"output": %1}',
+    ]
     assert table(err) == [
-        ["(source)", "4", "3", "-"],
-        ["cse", "3", "2", "-", "-1 exp"],
-        ["dead_code", "3", "2", "-", "none"],
-        ["dead_code", "3", "2", "-", "none"],
+        ["(source)", "4", "3", "3", "8.0 kB"],
+        ["cse", "3", "2", "2", "4.0 kB", "-1 exp"],
+        ["dead_code", "3", "2", "2", "4.0 kB", "none"],
+        ["dead_code", "3", "2", "2", "4.0 kB", "none"],
     ]
 
 
@@ -45,8 +55,9 @@ def test_counts_kernels_once_fused_and_prints_text_that_reads_back(graphc):
     code, out, err = graphc("optimize", "model.py:build")
     assert code == 0
     [row] = [row for row in table(err) if row[0] == "fuse"]
-    assert row[3:] == ["1", "grouped into kernels"]
-    assert format_module(parse_module(out)) == out
+    assert row[3:] == ["1", "0 bytes", "grouped into kernels"]
+    assert err.endswith("memory is for n = 256; --dim NAME=SIZE sets a size\n")
+    assert format_document(parse_document(out, "out.gx")) == out
 
 
 def test_printing_after_each_pass_leaves_the_result_alone(graphc):
@@ -55,4 +66,60 @@ def test_printing_after_each_pass_leaves_the_result_alone(graphc):
     code, out, err = graphc(*arguments, "--print-after-each")
     assert (code, out) == (0, result)
     source = graphc("dump", "model.py:build").out
-    assert err.startswith(f"# after dead_code\n{source}\n# after cse\n{result}\n")
+    after = format_module(parse_module(result))
+    assert err.startswith(f"# after dead_code\n{source}\n# after cse\n{after}\n")
+
+
+TRAINING = """
+    from graphcore import nn, optim
+    def build():
+        model = nn.Sequential(nn.Linear(g, 1, 3), nn.BatchNorm1d(g, 3), nn.Dropout(0.5))
+        loss = nn.gelu(model(x[:, None], training=True)).mean()
+        step = optim.Adam(model.parameters()).step(gx.grad(loss, model.parameters()))
+        return {"loss": loss}, step
+"""
+
+
+@pytest.mark.parametrize(("passes", "name"), [("default", "out.gxb"), ("cse", "out.gx")])
+def test_the_result_loads_again_and_trains_the_same(graphc, write, passes, name):
+    write(TRAINING)
+    assert graphc("optimize", "model.py:build", "--passes", "", "-o", name).code == 0
+    before = gx.load(name).compile(backend="numpy")
+    assert graphc("optimize", name, "--passes", passes, "-o", name).code == 0
+    after = gx.load(name).compile(backend="numpy")
+    losses = [[float(step(x=[1, 2, 4])["loss"]) for _ in range(3)] for step in (before, after)]
+    assert losses[0] == losses[1]
+    assert len(set(losses[0])) == 3
+
+
+def test_the_result_still_refuses_what_the_source_did(graphc, write):
+    write("""
+        i, unread = g.input("i", (), "int64"), g.input("unread", ("m",))
+        def build(): return g.constant([5, 6])[i] * 0, g.ones(unread.shape)[:g.dim("n")] + x
+    """)
+    assert graphc("optimize", "model.py:build", "-o", "out.gx").code == 0
+    assert "gather" not in Path("out.gx").read_text()
+    program = gx.load("out.gx").compile(backend="numpy")
+    zero, ones = program(x=[1, 2], i=1, unread=np.zeros(3)).values()
+    assert (zero, ones.tolist()) == (0, [2, 3])
+    with pytest.raises(IndexError, match="2 is out of range"):
+        program(x=[1, 2], i=2, unread=np.zeros(3))
+    with pytest.raises(ValueError, match="it needs n <= m"):
+        program(x=[1, 2], i=1, unread=np.zeros(1))
+
+
+def test_what_would_not_load_is_shown_but_not_saved(graphc, write, monkeypatch):
+    write("@gx.scalar_op\ndef own(a): return a\ndef build(): return own(x)")
+    assert "@own %x" in graphc("optimize", "model.py:build").out
+    code, _, err = graphc("optimize", "model.py:build", "-o", "out.gx")
+    assert code == 1
+    assert "the op 'own' is a Python function" in err
+
+    monkeypatch.setattr(graph_files, "MAX_TEXT_NUMBERS", 99)
+    write("def build(): return g.state('w', np.ones(100))")
+    _, out, err = graphc("optimize", "model.py:build")
+    assert "state %w = [...]" in out
+    assert "-o FILE.gxb keeps them" in err
+    assert "write a .gxb file" in graphc("optimize", "model.py:build", "-o", "out.gx").err
+    assert graphc("optimize", "model.py:build", "-o", "out.onnx").code == 2
+    assert not list(Path().glob("out.*"))

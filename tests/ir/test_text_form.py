@@ -131,7 +131,7 @@ def test_python_functions_are_refused_by_name():
         ("%x = exp %x", "model.gx:2:1: expected a statement, or a new %name"),
         ("%y = exp %x : f32[5]", "expected the type f32[4]"),
         ("%y = exp %x %x", "expected the end of the line"),
-        ("%y = exp %x, %x", "model.gx:2: exp: takes 1 operands, not 2"),
+        ("%y = exp %x, %x", "model.gx:2:1: exp: takes 1 operands, not 2"),
         ("%y = exp 1", "exp: needs an operand that is more than a number"),
         ("%y = not %x", "not: needs integers or bools, but got f32[4]"),
         ("%y = sum 3 {axes=[]}", "expected the name of an earlier node, found 3"),

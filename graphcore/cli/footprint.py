@@ -1,0 +1,34 @@
+"""What a module would cost if the passes stopped at it: its kernels, and the memory between."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+from graphcore.compilers.fusion.accesses import TILED, reads
+from graphcore.compilers.kernels.schedule import _live_groups
+from graphcore.ir import Module, Node, dims
+from graphcore.passes import optimize
+
+
+class Footprint(NamedTuple):
+    kernels: int
+    nbytes: int
+    """The most that is in use at once for values which one kernel passes to another."""
+
+
+def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
+    """It lowers nothing, which would take longer than the passes that it reports on."""
+    module = optimize(module, [], TILED)
+    groups = _live_groups(module)
+    made = {member.node: at for at, group in enumerate(groups) for member in group}
+    last_read: dict[Node, int] = {}
+    for node, at in made.items():
+        last_read |= {source: at for source, _ in reads(node, made) if made[source] != at}
+    changes = [0] * (len(groups) + 1)
+    for node in last_read.keys() - set(module.results):
+        nbytes = max(dims.evaluate(node.spec.nbytes, sizes), 0)
+        changes[made[node]] += nbytes
+        changes[last_read[node] + 1] -= nbytes
+    return Footprint(len(groups), max(accumulate(changes)))

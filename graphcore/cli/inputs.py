@@ -1,0 +1,94 @@
+"""Turns the values of `--input` into the arrays of a call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from graphcore.formats import array_files
+from graphcore.formats.csv_tables import Dialect, read_csv
+from graphcore.formats.errors import FormatError
+from graphcore.formats.files import as_path
+from graphcore.formats.limits import check_file
+from graphcore.ir import TensorSpec
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import InputError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def read_inputs(
+    given: Sequence[str], specs: Mapping[str, TensorSpec], needed: Sequence[str], dialect: Dialect
+) -> tuple[dict[str, Array], list[Path]]:
+    """The arrays, and their files. Each of `given` is `[NAME=]FILE[:PART]`."""
+    arrays: dict[str, Array] = {}
+    files = []
+    for argument in given:
+        name, rest = _split_name(argument, specs)
+        path, part = _split_part(rest)
+        files.append(path)
+        found = _read(path, part, name, specs, needed, dialect)
+        if twice := found.keys() & arrays.keys():
+            raise InputError(f"the input {min(twice)!r} is given twice")
+        arrays |= found
+    if missing := [name for name in needed if name not in arrays]:
+        listed = " and ".join(f"{name!r}, {specs[name]}," for name in missing)
+        raise InputError(f"the model needs {listed} as in --input NAME=FILE")
+    return arrays, files
+
+
+def _split_name(argument: str, specs: Mapping[str, TensorSpec]) -> tuple[str | None, str]:
+    """Either side may hold `=`, so the model's names decide."""
+    if names := [name for name in specs if argument.startswith(f"{name}=")]:
+        name = max(names, key=len)
+        return name, argument[len(name) + 1 :]
+    if "=" in argument and not os.path.exists(argument):
+        wrong = argument.partition("=")[0]
+        raise InputError(f"{wrong!r} is not an input; the model has {_listed(specs)}")
+    return None, argument
+
+
+def _split_part(text: str) -> tuple[Path, str | None]:
+    if not os.path.exists(text):
+        for suffix in *array_files.SUFFIXES, *TABLE_SUFFIXES:
+            if (at := text.lower().find(f"{suffix}:")) >= 0:
+                return as_path(text[: at + len(suffix)]), text[at + len(suffix) + 1 :]
+    return as_path(text), None
+
+
+def _read(
+    path: Path,
+    part: str | None,
+    name: str | None,
+    specs: Mapping[str, TensorSpec],
+    needed: Sequence[str],
+    dialect: Dialect,
+) -> dict[str, Array]:
+    def target() -> str:
+        if name is None and len(needed) != 1:
+            raise InputError(f"say which input {path} is, as in --input NAME={path}")
+        return needed[0] if name is None else name
+
+    check_file(path)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        columns = [column.strip() for column in part.split(",")] if part else []
+        return {target(): read_csv(path, specs[target()], dialect, columns)}
+    if path.suffix.lower() not in array_files.SUFFIXES:
+        kinds = ", ".join([*array_files.SUFFIXES, *TABLE_SUFFIXES])
+        raise FormatError(f"{path} is of no known kind: its name must end in one of {kinds}")
+    with array_files.open_arrays(path) as readers:
+        if name is None and part is None and readers.keys() & specs.keys():
+            return {key: read() for key, read in readers.items() if key in specs}
+        key = target() if part is None else part
+        if part is None and len(readers) == 1:
+            [key] = readers
+        if key not in readers:
+            raise InputError(
+                f"{path} has no array {key!r}; it has {_listed(readers)}, and {path}:KEY picks one"
+            )
+        return {target(): readers[key]()}
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"

@@ -1,0 +1,155 @@
+"""`graphc run`: calls a model once, on arrays from files."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from graphcore.backend import DEFAULT_BACKEND
+from graphcore.cli import sources
+from graphcore.cli.inputs import read_inputs
+from graphcore.cli.options import (
+    BackendOption,
+    DimOption,
+    PassesOption,
+    SourceArgument,
+    find_passes,
+    parse_dims,
+)
+from graphcore.cli.streams import check_spared, is_terminal, report, write_result
+from graphcore.formats import array_files
+from graphcore.formats.csv_tables import Dialect
+from graphcore.formats.describing import named_outputs
+from graphcore.ir import TensorSpec, dims, dtypes
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import InputError, UsageError
+
+MAX_SHOWN_ELEMENTS = 1000
+"""On a screen, a larger array shows only its corners, as in NumPy."""
+
+_CSV = "CSV, where it is ambiguous"
+
+
+class Mark(StrEnum):
+    POINT = "."
+    COMMA = ","
+
+
+def _checked_output(path: Path | None) -> Path | None:
+    if path and path != Path("-") and path.suffix.lower() not in array_files.SUFFIXES:
+        raise typer.BadParameter(f"the name must end in one of {', '.join(array_files.SUFFIXES)}")
+    return None if path == Path("-") else path
+
+
+def _checked_delimiter(text: str | None) -> str | None:
+    text = "\t" if text in ("tab", "\\t") else text
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise typer.BadParameter("it must be one character, or tab")
+    return text
+
+
+def run(
+    source: SourceArgument,
+    given: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input",
+            "-i",
+            metavar="NAME=FILE",
+            help="An input: `.npy`, `.npz`, `.safetensors` or CSV. `FILE:KEY` picks an array, and "
+            "`FILE:A,B` columns. With no name, a file's arrays go by their own.",
+        ),
+    ] = None,
+    dim: DimOption = None,
+    passes: PassesOption = "default",
+    backend: BackendOption = DEFAULT_BACKEND,
+    check_finite: Annotated[
+        bool, typer.Option("--check-finite", help="Name the first op to give a NaN or an infinity.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            callback=_checked_output,
+            help="Write the outputs to a `.npz`, `.safetensors` or `.npy` file.",
+        ),
+    ] = None,
+    delimiter: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CHAR",
+            callback=_checked_delimiter,
+            help="What parts the columns.",
+            rich_help_panel=_CSV,
+        ),
+    ] = None,
+    decimal: Annotated[
+        Mark | None, typer.Option(help="The decimal mark.", rich_help_panel=_CSV)
+    ] = None,
+    header: Annotated[
+        bool | None, typer.Option(help="Whether a row names the columns.", rich_help_panel=_CSV)
+    ] = None,
+) -> None:
+    """Call a model on arrays from files, and print or save its outputs."""
+    sizes = parse_dims(dim)
+    model = sources.load(source)
+    module, outputs = model.module(), named_outputs(model.outputs)
+    specs = {name: tensor.spec for name, tensor in model.graph.inputs.items()}
+    needed = [node.attrs["name"] for node in module.inputs]
+    dialect = Dialect(delimiter, decimal and decimal.value, header)
+    arrays, files = read_inputs(given or [], specs, needed, dialect)
+
+    # What is wrong with the command is found before the compiler takes its time.
+    if unknown := sizes.keys() - module.dim_names():
+        known = ", ".join(map(repr, sorted(module.dim_names()))) or "none"
+        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    held = [*(specs[name] for name in arrays), *(node.spec for node in model.graph._slots)]
+    fixed = dims.symbols(size for spec in held for size in spec.shape)
+    if loose := module.dim_names() - fixed - sizes.keys():
+        raise InputError(f"no input fixes the dim {min(loose)!r}; give it as --dim NAME=SIZE")
+    check_spared(output, *files, model.protected)
+    if output and output.suffix.lower() == ".npy" and len(outputs) != 1:
+        raise UsageError(f"a .npy file holds one array, not {len(outputs)}; write a .npz file")
+
+    program = model.graph.compile(
+        outputs,
+        updates=model.updates,
+        backend=backend,
+        passes=find_passes(passes, backend),
+        check_finite=check_finite,
+    )
+    results = program(sizes | arrays)
+    if output:
+        array_files.write_arrays(output, results)
+        report("".join(f"{_heading(name, array)}\n" for name, array in results.items()))
+    else:
+        write_result(_format(results, on_screen=is_terminal(None)), None)
+
+
+def _heading(name: str, array: Array) -> str:
+    shown = name if name.isprintable() else ascii(name)
+    return f"{shown}: {TensorSpec(array.shape, array.dtype)}"
+
+
+def _format(results: Mapping[str, Array], on_screen: bool) -> str:
+    """Each number has the digits that tell it from its neighbours."""
+    most = MAX_SHOWN_ELEMENTS if on_screen else sys.maxsize
+    sections = []
+    for name, array in results.items():
+        values = np.array2string(
+            array.astype(dtypes.compute_dtype(array.dtype)),
+            max_line_width=None if on_screen else sys.maxsize,
+            separator=", ",
+            formatter={"all": str},
+            threshold=most,
+        )
+        sections.append(f"{_heading(name, array)}\n{values}\n")
+    return "".join(sections)

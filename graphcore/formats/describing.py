@@ -1,0 +1,82 @@
+"""Describes a part of a graph as a document, ready to be written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphcore.functions import draws
+from graphcore.graph import Graph
+from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.document import Document, Holding, default_names
+from graphcore.ir.errors import UsageError
+from graphcore.optim.buffers import is_buffer
+from graphcore.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
+from graphcore.tensor import Tensor
+
+
+def named_outputs(outputs: Outputs) -> dict[str, Tensor]:
+    """A dict's keys name its tensors, and those of nested ones are joined by dots."""
+    tensors, _ = flatten(outputs)
+    names = list(_paths(outputs)) if isinstance(outputs, Mapping) else default_names(len(tensors))
+    named = dict(zip(names, tensors, strict=True))
+    if len(named) < len(names):
+        twice = next(name for name in named if names.count(name) > 1)
+        raise UsageError(f"two outputs have the name {twice!r}")
+    return named
+
+
+def _paths(item: Any, *keys: str) -> Iterator[str]:
+    if isinstance(item, Tensor):
+        yield ".".join(keys)
+    elif item is not None:
+        for key, member in item.items() if isinstance(item, Mapping) else enumerate(item):
+            yield from _paths(member, *keys, str(key))
+
+
+def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
+    """The module in which riding updates still ride, and so depend on the order of its nodes."""
+    whole = snapshot(graph, outputs, updates)
+    stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
+    module = Module.of(whole.outputs, stated)
+    # Each node gives its own constraints again when it is read.
+    return replace(module, nodes=tuple(sorted(module.nodes, key=_age)), constraints=())
+
+
+def describe(
+    graph: Graph, module: Module, output_names: Sequence[str], inputs: Sequence[Node] = ()
+) -> Document:
+    """The document for a module of `graph`. It shares the variables' arrays, so hold the lock.
+
+    It also declares `inputs`, which a call may give whether or not they are read.
+    """
+    leaves = {*module.inputs, *module.variables, *inputs}
+    fixed = dims.symbols(size for node in leaves for size in node.shape)
+    # As in `zeros(x.shape)`, an input or a variable may be there only to give a dim.
+    for node in [*graph._slots, *(tensor.node for tensor in graph.inputs.values())]:
+        if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
+            leaves.add(node)
+    declared = sorted((node for node in leaves if node.op is ops.input_), key=_age)
+    variables = [node for node in graph._variables.values() if node in leaves]
+    # Unread ones go first too. The others keep their places, on which riding updates depend.
+    unread = leaves.difference(module.nodes)
+    nodes = dict.fromkeys([*declared, *(x for x in variables if x in unread), *module.nodes])
+    numbers = {node: draw for draw, node in draws.counters(graph).items()}
+    return Document(
+        replace(module, nodes=tuple(nodes), inputs=tuple(declared)),
+        output_names,
+        {node: _holding(graph, node, numbers.get(node, 0)) for node in variables},
+        {tensor.node: name for name, tensor in reversed(graph._named.items())},
+    )
+
+
+def _holding(graph: Graph, variable: Node, draw: int) -> Holding:
+    slot = graph._slots[variable]
+    role = "buffer" if is_buffer(graph._handle(variable)) else "state"
+    role = "draw" if draw else "parameter" if slot.trainable else role
+    return Holding(role, None if slot.is_empty else slot.array, draw, slot.dims)
+
+
+def _age(node: Node) -> int:
+    return node.id

@@ -1,0 +1,121 @@
+"""Builds a graph from a document that was read from a file.
+
+Only the nodes are believed, each of which has worked out its own type and constraints. The file's
+kernels are passed over, and its assumptions can only make a call fail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+
+from graphcore.functions import draws
+from graphcore.graph import Graph
+from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
+from graphcore.ir.document import Document, Holding
+from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, UsageError
+from graphcore.ir.source import attributed_to
+from graphcore.optim import buffers
+from graphcore.snapshot import snapshot
+from graphcore.variables import Slot
+
+
+def rebuild(document: Document, file: str) -> Graph:
+    graph, module = Graph(), document.module
+    with _blaming(file):
+        for node in module.inputs:
+            graph._inputs[node.attrs["name"]] = graph._wrap(node)
+        for node in dict.fromkeys([*document.holdings, *module.variables]):
+            with attributed_to(node.source):
+                _add_variable(graph, node, document.holdings.get(node, Holding("state", None)))
+
+        new = _without_stated_riders(module)
+        outputs = [new[node] for node in module.outputs]
+        updates = {variable: new[value] for variable, value in module.updates.items()}
+        reached = Module.of(outputs, updates)
+        guarded = _guarded(outputs or [*updates.values()][:1], module, reached, new)
+        if outputs:
+            graph.outputs = dict(zip(document.output_names, map(graph._wrap, guarded), strict=True))
+        else:
+            updates.update(zip(list(updates), guarded, strict=False))
+        graph.updates = {graph._wrap(old): graph._wrap(value) for old, value in updates.items()}
+        graph._named = {name: graph._wrap(new[node]) for node, name in document.names.items()}
+        # The graph holds its variables weakly, and one may be there only to give a dim.
+        graph._named |= {node.attrs["name"]: graph._wrap(node) for node in module.variables}
+        snapshot(graph, list(graph.outputs.values()), graph.updates)
+    return graph
+
+
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except GraphError as error:
+        line = f":{error.source.line}" if error.source and error.source.file == file else ""
+        raise InvalidModuleError(f"{file}{line}: {error.message}") from None
+
+
+def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
+    name, trainable = node.attrs["name"], holding.role == "parameter"
+    if trainable and (not dtypes.is_float(node.dtype) or dims.symbols(node.shape)):
+        raise DTypeError(f"the parameter {name!r} must hold floats in a fixed shape")
+    graph._variables[name] = node
+    slot = graph._slots[node] = Slot(f"the variable {name!r} has no value: set it", trainable)
+    if holding.array is not None:
+        if holding.array.dtype != node.dtype:
+            raise DTypeError(f"the value of {name!r} must be {node.spec}")
+        graph._wrap(node).set(holding.array)
+    if holding.dims:
+        if dims.symbols(node.shape) - dict(holding.dims).keys():
+            raise UsageError(f"the value of {name!r} must come with each dim of {node.spec}")
+        slot.dims = holding.dims
+    if holding.role == "buffer":
+        buffers._buffers.add(node)
+    if holding.role == "draw":
+        made = draws._draws.setdefault(graph, draws._Draws())
+        if node.spec != TensorSpec((), dtypes.UINT64) or holding.draw in (0, *made.counters):
+            raise UsageError(f"the draw {name!r} must be a u64[], with a number of its own from 1")
+        made.counters[holding.draw], made.made = node, max(made.made, holding.draw)
+
+
+def _without_stated_riders(module: Module) -> dict[Node, Node]:
+    """What each node becomes. An `update` line includes the updates that rode on its variable."""
+
+    def is_stated(node: Node) -> bool:
+        return node.op is ops.with_update and node.operands[1] in module.updates
+
+    if not any(map(is_stated, module.nodes)):
+        return {node: node for node in module.nodes}
+    new: dict[Node, Node] = {}
+    for node in module.nodes:
+        operands = [new[x] for x in node.operands]
+        new[node] = operands[0] if is_stated(node) else node.with_operands(operands)
+    return new
+
+
+def _guarded(
+    results: list[Node], module: Module, reached: Module, new: Mapping[Node, Node]
+) -> list[Node]:
+    """`results`, which also fail where `module` does: passes leave checks that nothing reads."""
+    known = {*reached.constraints, *reached.checks}
+    needs = [need for need in module.constraints if need not in known]
+    limits.check(
+        "the number of assumptions on outputs", len(needs) * len(results), limits.MAX_NODES
+    )
+    if checks := [new[node] for node in module.checks if new[node] not in known]:
+        sums = (ops.sum_(x, axes=tuple(range(x.ndim))) if x.ndim else x for x in checks)
+        total = reduce(ops.add, sums)
+        results = [_after(total, node) for node in results]
+    for need in needs:
+        sides = [(need.left, need.right), (need.right, need.left)]
+        with attributed_to(need.source):
+            for low, high in sides[: 1 + (need.relation == "==")]:
+                results = [ops.requiring(node, low, high, need.complaint) for node in results]
+    return results
+
+
+def _after(scalar: Node, node: Node) -> Node:
+    """`node`, which depends on `scalar` until `simplify` sees that it never takes its value."""
+    always = ops.filled(TensorSpec(node.shape, dtypes.BOOL), True)
+    return ops.where(always, node, ops.broadcasted(ops.converted(scalar, node.dtype), node.shape))

@@ -1,0 +1,91 @@
+import re
+
+import numpy as np
+import pytest
+
+from graphcore import TensorSpec
+from graphcore.formats.csv_tables import Dialect, read_csv
+from graphcore.formats.errors import FormatError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, shape=("n", "m"), dtype="float64", columns=(), **dialect):
+        path = tmp_path / "t.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_csv(path, TensorSpec(shape, dtype), Dialect(**dialect), columns).tolist()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2\n3,4000.25",
+        "a,b\r\n1.5,-2\r\n\r\n3,4000.25\r\n,\r\n",
+        "a,b\r1.5,-2\r3,4000.25\r",
+        "\ufeffa;b\n1,5;-2\n3;4.000,25\n",
+        "Results; run 7, 2024\n\na\tb\n1,5\t\u22122\n3\t4\u00a0000,25\n",
+        "Results,\n,\na,b\nm,kg\n1.5,-2\n3,4000.25\n",
+        'sep=,\n"a","b"\n"1,5","-2"\n"3","4000,25"\n',
+        'a, b,\n1.5, -2,\n3, "4,000.25",\n',
+        "# a b\n 1.5e0  -2\n 3  4.00025E+03\n",
+        ",a,b\n0,1.5,-2\n1,3,4000.25\n",
+        ";;\n;a;b\n;1.5;-2\n;3;4'000.25\n",
+        "Größe;b\n1,5;-2\n3;4000,25\n".encode("cp1252"),
+        "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16"),
+    ],
+)
+def test_reads_what_people_save(read, text):
+    assert read(text) == [[1.5, -2], [3, 4000.25]]
+
+
+def test_the_input_decides_the_shape_and_the_dtype(read):
+    assert read("1\n2\n3", ("n",)) == read("1,2,3", ("n",)) == [1, 2, 3]
+    assert read("size\n7", ()) == 7
+    assert read("1,2,3,4", ("n", 2, 2)) == [[[1, 2], [3, 4]]]
+    assert read("1,5\n2,5", ("n", 2)) == read("1,5\n2,5", dtype="int8") == [[1, 5], [2, 5]]
+    assert read("x\n1,5\n2,5", ("n",)) == read("1,5\n2,5", decimal=",", shape=("n",)) == [1.5, 2.5]
+    assert read(f"{2**63 - 1}\n3.0\n1e3", ("n",), "int64") == [2**63 - 1, 3, 1000]
+    assert read("TRUE,false,1", ("n",), "bool") == [True, False, True]
+    np.testing.assert_equal(read("NaN,-inf,-0", ("n",)), [np.nan, -np.inf, -0.0])
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert read("1,5\n2,5", delimiter=",") == [[1, 5], [2, 5]]
+    assert read("1.234;2", decimal=".") == [[1.234, 2]]
+    assert read("1.234;2", decimal=",") == [[1234, 2]]
+    assert read("0,1\n0.5,1.5", header=True) == [[0.5, 1.5]]
+    assert read("Title\nid,2024\n0.5,1.5", header=True) == [[0.5, 1.5]]
+    assert read("0,1\n0.5,1.5", header=False) == [[0, 1], [0.5, 1.5]]
+    assert read("title\nname,a,b\ncat,1,2", columns=["b", "a"]) == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("1,5\n2,5", {}, "'1,5' may be two columns, or one number with a decimal comma"),
+        ("1,5\n2,5", {"shape": ("n",)}, "'1,5' may be two columns"),
+        ("1;2\n1,234;5", {}, "t.csv:2: the mark in '1,234' may be for decimals or for thousands"),
+        ("1.234;5", {}, "the mark in '1.234' may be"),
+        ("0,1\n0.5,1.5", {}, "t.csv:1: this row may be data or a header"),
+        ("1,5;2\n2.5;3", {}, "t.csv:2: column 1 holds '2.5', but the file's decimal mark is ','"),
+        ("1.O,2\n3.5,4", {}, "t.csv:1: column 1 holds '1.O', which is not a number"),
+        ("NA\n3", {}, "t.csv:1: column 1 holds 'NA'"),
+        ("1\n#N/A\n3", {}, "t.csv:2: column 1 holds '#N/A'"),
+        ("1.5,\n3,4", {}, "t.csv:1: column 2 is empty"),
+        ("a,b\n1,2\n\n3,4,5", {}, "t.csv:4: it has 3 cells, and the first row of numbers 2"),
+        ("a,b\n1,2\nTotal,3", {}, "t.csv:3: column 1 holds 'Total'"),
+        ("1.5", {"dtype": "int32"}, "holds '1.5', which does not fit in int32"),
+        ("1e999999999", {"dtype": "int64"}, "does not fit in int64"),
+        ("1,2,3", {"shape": ("n", 2)}, "a table of 1 rows and 3 columns does not fit f64[n, 2]"),
+        ("a,b\n1,2", {"columns": ["c"]}, "no row names the columns 'c'"),
+        ('1,"2', {}, "it is not CSV"),
+        ("a,b\n", {}, "it holds no numbers"),
+        ("", {}, "it holds no numbers"),
+        (b"PK\x03\x04\0", {}, "is not a text file"),
+    ],
+)
+def test_names_the_cause(read, text, options, message):
+    with pytest.raises(FormatError, match=re.escape(message)):
+        read(text, **options)
