@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, cores
+from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, TUNE_VARIABLE, cores
 from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
@@ -34,6 +34,7 @@ def main(
     rounds: Annotated[int, typer.Option(min=1, help="Report no figure from under 5.")] = 5,
     seconds: Annotated[float, typer.Option(min=0, help="A contender's turn in a round.")] = 0.3,
     backend: Annotated[str, typer.Option(help="graphcore's backend.")] = "numba",
+    tune: Annotated[bool, typer.Option(help="Compile with `tune=True`.")] = False,
 ) -> None:
     """Time graphcore against its peers, and print a report in Markdown. Run nothing else meanwhile.
 
@@ -42,6 +43,8 @@ def main(
     chosen = matching(workloads, NAMES)
     entrants = matching(f"{OURS},{contenders}", list(LIBRARIES))
     os.environ[BACKEND_VARIABLE] = backend
+    if tune:
+        os.environ[TUNE_VARIABLE] = "1"
 
     def sections() -> Iterator[Section]:
         with Worker() as worker:

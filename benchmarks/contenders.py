@@ -41,6 +41,10 @@ def device() -> str | None:
     return os.environ.get(DEVICE_VARIABLE) or None
 
 
+TUNE_VARIABLE = "BENCHMARK_TUNE"
+"""Likewise for `--tune`."""
+
+
 def cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
@@ -48,7 +52,9 @@ def cores() -> int:
 
 def compile_ours(graph: Any, outputs: Any, **options: Any) -> Any:
     backend = os.environ.get(BACKEND_VARIABLE)
-    return graph.compile(outputs, backend=backend, threads=cores(), **options)
+    return graph.compile(
+        outputs, backend=backend, threads=cores(), tune=TUNE_VARIABLE in os.environ, **options
+    )
 
 
 def import_torch() -> Any:

@@ -30,6 +30,8 @@ from graphcore.variables import ALIGNMENT, AccessLock, Slot, aligned_copy
 if TYPE_CHECKING:
     import networkx as nx
 
+    from graphcore.formats.files import PathLike
+
 
 class Graph:
     """Builds symbolic tensors. Nothing runs until a program compiled from them is called.
@@ -181,6 +183,7 @@ class Graph:
         backend: str | Backend | None = None,
         passes: Sequence[str | Pass] | None = None,
         threads: int | None = None,
+        tune: bool | float = False,
         check_finite: bool = False,
     ) -> Program:
         """A program that computes `outputs`, and applies `updates`, at each call.
@@ -194,6 +197,8 @@ class Graph:
             backend: A backend or its name; `"numba"` by default.
             passes: Passes or their names. `"default"` stands for the backend's usual ones.
             threads: How many threads a call may use; by default, every core.
+            tune: Whether the first call times other tilings and splits between threads, and keeps
+                the best. A number is the most seconds that it may take; True is 10.
             check_finite: Whether a call with a NaN or an infinity in its results raises an error
                 that names the op at fault.
         """
@@ -208,10 +213,24 @@ class Graph:
             threads,
             keep=keep,
             check_finite=check_finite,
+            tune=tune,
         )
         if updates:
             draws.note_training(self, [variable.node for variable in program.updates])
         return program
+
+    @operation
+    def save(
+        self, path: PathLike, outputs: Outputs | EllipsisType = ..., updates: Updates = None
+    ) -> None:
+        """Writes `outputs`, `updates` and their variables' values, for `gx.load`.
+
+        A `.gx` file is text, and a `.gxb` file has its arrays in binary. The arguments are as for
+        `compile`, and a dict's keys name the outputs.
+        """
+        from graphcore.formats.graph_files import save  # It builds graphs too.
+
+        save(self, path, *self._results_or_own(outputs, updates))
 
     def _results_or_own(
         self, outputs: Outputs | EllipsisType, updates: Updates

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphcore import arrays, finite_check, keeping
+from graphcore import arrays, finite_check, keeping, tuning
 from graphcore.backend import (
     Backend,
     DeviceBackend,
@@ -54,7 +55,9 @@ class Program:
         read_only: bool = False,
         keep: Tensor | Iterable[Tensor] = (),
         check_finite: bool = False,
+        tune: bool | float = False,
     ) -> None:
+        seconds = tuning.budget(tune)
         tensors, self._rebuild = flatten(outputs)
         kept = listed("keep", () if keep is None else keep)
         for tensor in kept:
@@ -87,6 +90,7 @@ class Program:
         self.module = optimize(checked, pipeline(passes, chosen.passes), composites_of(chosen))
         """The computation, after the passes."""
         self._executable = chosen.compile(self.module, thread_count(threads))
+        self._tuning_seconds = seconds and seconds * isinstance(self._executable, tuning.Tunable)
 
         self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
         order = {name: at for at, name in enumerate(self.inputs)}
@@ -127,6 +131,7 @@ class Program:
         values = [self._converted(name, named) for name in self.inputs]
 
         def timed() -> Profile:
+            self._tune(self._dims(values, extra), values)
             timer = executable.timer(self._dims(values, extra))
             fed = values if self._fed is None else [values[at] for at in self._fed]
             written = [node in self.module.updates for node in self.module.variables]
@@ -169,7 +174,10 @@ class Program:
         if runner is None:
             if len(self._prepared) >= MAX_PREPARED:
                 self._prepared.clear()
-            runner = self._prepared[sizes] = self._prepare(self._dims(values, extra))
+            self._tune(found := self._dims(values, extra), values)
+            runner = self._prepare(found)
+            if not self._tuning_seconds:
+                self._prepared[sizes] = runner
         if lease := self._lease:
             if not lease.holds:
                 lease.take(self._written)
@@ -181,6 +189,15 @@ class Program:
         except BoundsError as error:
             self._explain(error, values, extra)
             raise
+
+    def _tune(self, sizes: Mapping[str, int], values: Sequence[Array]) -> None:
+        """Once. Inputs that fail a check are left for the call itself to report."""
+        if (seconds := self._tuning_seconds) and isinstance(self._executable, tuning.Tunable):
+            fed = values if self._fed is None else [values[at] for at in self._fed]
+            written = [node in self.module.updates for node in self.module.variables]
+            with contextlib.suppress(BoundsError):
+                tuning.search(self._executable, sizes, fed, self._slots, written, seconds)
+                self._tuning_seconds = 0
 
     def _prepare(self, sizes: Mapping[str, int]) -> Runner:
         runner = self._executable.prepare(sizes)

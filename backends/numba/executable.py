@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from graphcore.backend import Runner, Timer
+from graphcore.backend import KernelInfo, Runner, Timer
+from graphcore.backends.numba import tuning
 from graphcore.backends.numba.prepacking import prepack
 from graphcore.backends.numba.segment import Segment
 from graphcore.compilers.kernels.failures import SizeLimit
@@ -36,9 +37,26 @@ class NativeProgram:
         constants = plan.constants | {b: _prepared_array(b, key) for b, key in lasting.items()}
         self.main = Segment(replace(main, constants=constants), threads)
         self.prologue = Segment(replace(prologue, constants=constants), threads)
-        self.kernels = self.main.kernels
         self._versions: list[Hashable] | None = None
         self._lock = threading.Lock()
+
+    @property
+    def kernels(self) -> Sequence[KernelInfo]:
+        return self.main.kernels
+
+    def tune(
+        self,
+        sizes: Mapping[str, int],
+        run: tuning.Run,
+        seconds: float,
+        progress: Callable[[float], None],
+        /,
+    ) -> None:
+        def refreshed(timer: Timer) -> Sequence[float]:
+            return run(self._after_prologue(timer))
+
+        self._limit.check(sizes)
+        self.main = tuning.tune(self.main, sizes, refreshed, seconds, progress)
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         self._limit.check(sizes)

@@ -40,7 +40,7 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
     `links` are Numba's libraries of users' functions. What those depend on cannot be known, so
     code that has any is not kept on disk.
     """
-    key = hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]
+    key = hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
     with global_compiler_lock:
         if (key, tuple(links)) not in _loaded:
             name = f"graphcore_{key}_{next(_uncached) if links else ''}"
@@ -85,7 +85,7 @@ def _restored(name: str, saved: bytes | None) -> Any:
 
 
 @cache
-def _environment() -> bytes:
+def environment() -> bytes:
     """All that shapes the code besides its description: the generator, the libraries, the CPU.
 
     Python's ABI counts too, as the driver reads its objects.

@@ -39,12 +39,27 @@ SIZE_BITS = 4
 MAX_REMEMBERED = 1024
 
 
+class Choice(NamedTuple):
+    """What tuning has found for a kernel. None leaves it to the cost model."""
+
+    vectors: int | None = None
+    """The registers side by side in a tile, or in a step of a loop."""
+    split: int | None = None
+    """The chunks for each thread, or 0 for one thread alone. It holds at `sizes` only."""
+    sizes: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Code:
     """A compiled kernel."""
 
     generator: Generator
     address: int
+    text: str
+    choice: Choice
+
+    def numbers(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[symbol.name] for symbol in self.generator.kernel.symbols)
 
 
 class Cut(NamedTuple):
@@ -112,7 +127,7 @@ class Planner:
         self._fixed, self._picks = np.array(words, INT64).T.copy()
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
-        given = {code: tuple(sizes[name] for name in names) for code, names in self._names.items()}
+        given = {code: code.numbers(sizes) for code in self._uses}
         cuts = {code: self._cut(code, own, 1) for code, own in given.items()}
         cycles = sum(cut.work.cycles * self._uses[code] for code, cut in cuts.items())
         if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
@@ -180,9 +195,11 @@ def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
     sizes = dict(zip(names, numbers, strict=True))
     work = code.generator.work(sizes, 1)
     chunks = min(int(work.cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
+    if code.choice.split is not None and code.choice.sizes == numbers:
+        chunks = threads * code.choice.split
     if threads == 1 or chunks <= 1:
         return Cut(work, work.units)
-    work = code.generator.work(sizes, threads)
+    work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD))
     return Cut(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))
 
 

@@ -69,10 +69,12 @@ class _Band(NamedTuple):
 
 
 class Matmul:
-    def __init__(self, kernel: ir.Kernel, product: Contraction, target: Target) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, product: Contraction, target: Target, vectors: int | None
+    ) -> None:
         self.kernel, self._product = kernel, product
         self._lanes = lanes = target.lanes(product.dtype)
-        self._tile = choose_tile(product, target)
+        self._tile = choose_tile(product, target, vectors)
         self._panel = Panel(product, lanes, self._tile.vectors * lanes)
         left = product.left
         self._reads_left = isinstance(left, ir.Load) and not left.inputs

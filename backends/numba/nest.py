@@ -45,8 +45,8 @@ class _Vectors(NamedTuple):
 
 
 class Nest:
-    def __init__(self, kernel: ir.Kernel, target: Target) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: ir.Kernel, target: Target, registers: int | None) -> None:
+        self.kernel, self._registers = kernel, registers
         self._lanes = target.lanes(FLOAT32)
         self._plain = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
         self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
@@ -92,6 +92,7 @@ class Nest:
         registers = max((n for n, limit in UNROLLING if step <= limit), default=1)
         if any(value.dtype.itemsize == 8 for value in values):
             registers = max(registers // 2, 1)
+        registers = self._registers or registers
         while registers > 1 and registers * self._lanes > length:
             registers //= 2
         return _Vectors(axis, registers * self._lanes, cost)

@@ -11,7 +11,7 @@ import numpy as np
 from graphcore.backend import KernelInfo, Runner, Timer
 from graphcore.backends.numba import jit, runtime, scalar_calls
 from graphcore.backends.numba.generator import emit_kernel
-from graphcore.backends.numba.layout import Code, Planner
+from graphcore.backends.numba.layout import Choice, Code, Planner
 from graphcore.backends.numba.selection import generator_for
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
@@ -30,8 +30,11 @@ MIN_ALIGNED_OUTPUT = 1 << 16
 
 
 class Segment:
-    def __init__(self, plan: Schedule, threads: int) -> None:
-        self.schedule = plan
+    def __init__(
+        self, plan: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
+    ) -> None:
+        """`choices` has what tuning found, by the text of the kernel."""
+        self.schedule, self.threads = plan, threads
         self.arenas: list[Array] = []
         self.codes: list[Code] = []
         self.kernels: list[KernelInfo] = []
@@ -41,16 +44,19 @@ class Segment:
             users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
             links = [scalar_calls.compiled(node).library for node in users]
             if (text, *links) not in shared:
-                generator = generator_for(kernel, host())
-                emit = partial(emit_kernel, generator)
-                shared[text, *links] = Code(
-                    generator, jit.address_of(f"{type(generator).__name__} {text}", emit, links)
-                )
+                choice = (choices or {}).get(text, Choice())
+                generator = generator_for(kernel, host(), choice.vectors)
+                emit, kind = partial(emit_kernel, generator), type(generator).__name__
+                address = jit.address_of(f"{kind} {choice.vectors} {text}", emit, links)
+                shared[text, *links] = Code(generator, address, text, choice)
             self.codes.append(shared[text, *links])
             source = partial(jit.source_of, text, partial(emit_kernel, self.codes[-1].generator))
             self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
         self._drive = runtime.native_driver()
         self.planner = Planner(plan, self.codes, threads)
+
+    def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
+        return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int]) -> Runner:
         layout, makers = self.planner.layout(sizes), self._output_makers(sizes)

@@ -19,7 +19,8 @@ MAX_DOT_ROWS = 48
 """With more rows, packing the matrix costs less than combining the lanes of every sum."""
 
 
-def generator_for(kernel: ir.Kernel, target: Target) -> Generator:
+def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None) -> Generator:
+    """`vectors` is one of its `tilings`, in place of the cost model's."""
     if isinstance(statement := kernel.body[0], ir.Attention):
         return Attention(kernel, statement, target)
     if (product := as_contraction(kernel)) is None:
@@ -27,11 +28,11 @@ def generator_for(kernel: ir.Kernel, target: Target) -> Generator:
         return (
             Dots(kernel, product, target, single=True)
             if product and streamed(product)
-            else Nest(kernel, target)
+            else Nest(kernel, target, vectors)
         )
     if kernel.prepared and (convolution := as_convolution(product)):
         return Winograd(kernel, convolution, target)
-    general = Matmul(kernel, product, target)
+    general = Matmul(kernel, product, target, vectors)
     if not streamed(product):
         return general
     few = [
@@ -44,6 +45,14 @@ def generator_for(kernel: ir.Kernel, target: Target) -> Generator:
         if dims.symbols([extent(product.rows)])
         else variants.generators[variants.chosen({})]
     )
+
+
+def tilings(generator: Generator) -> Sequence[int]:
+    """The numbers of vectors side by side that are worth timing. Packed panels fix theirs."""
+    if isinstance(generator, Nest):
+        return 1, 2, 4
+    packed = any(isinstance(buffer, ir.Panels) for buffer in generator.kernel.arguments)
+    return (2, 3) if isinstance(generator, Matmul | Variants) and not packed else ()
 
 
 class Variants:

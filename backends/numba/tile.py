@@ -19,13 +19,13 @@ class Tile(NamedTuple):
     vectors: int
 
 
-def choose_tile(product: Contraction, target: Target) -> Tile:
+def choose_tile(product: Contraction, target: Target, vectors: int | None = None) -> Tile:
     """The most multiply-adds for each load, of the tiles that fit the registers and the sizes.
 
     Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
     """
     height, width = extent(product.rows), extent(product.columns)
-    vectors = target.registers // 8
+    vectors = vectors or target.registers // 8
     if isinstance(width, int):
         vectors = min(
             vectors, dims.evaluate(dims.ceil_divide(width, target.lanes(product.dtype)), {})

@@ -1,7 +1,7 @@
 """Searches for each kernel's best tiling and split between threads, by timing them on this host.
 
-Kernels are timed in their places in the program, where the caches hold what they really will. Every
-kernel tries its next candidate in the same run, so the search takes a few runs however many there are.
+Kernels are timed in their places in the program, where the caches hold what they really will.
+Each tries its next candidate in the same run, so a search takes few runs however many there are.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ def any_target(request, monkeypatch):
 
     def forget():
         target.host.cache_clear()
-        jit._environment.cache_clear()
+        jit.environment.cache_clear()
 
     chosen = dataclasses.replace(target.host(), **SHAPES[request.param])
     monkeypatch.setattr(target, "Target", lambda *arguments, **keywords: chosen)

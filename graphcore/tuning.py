@@ -1,0 +1,64 @@
+"""Has a backend tune a program on the inputs of its first call, with a progress bar."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from graphcore.backend import Timer
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import UsageError
+from graphcore.variables import Slot
+
+DEFAULT_SECONDS = 10.0
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    """An executable that has choices to time."""
+
+    def tune(
+        self,
+        sizes: Mapping[str, int],
+        run: Callable[[Timer], Sequence[float]],
+        seconds: float,
+        progress: Callable[[float], None],
+        /,
+    ) -> None:
+        """`run` calls a timer of its own making, and `progress` takes the share that is done."""
+
+
+def budget(tune: Any) -> float:
+    """The seconds that the argument `tune` allows."""
+    if isinstance(tune, bool):
+        return DEFAULT_SECONDS * tune
+    if not isinstance(tune, int | float) or not 0 <= tune < math.inf:
+        raise UsageError(f"tune must be True, False or a number of seconds, not {tune!r}")
+    return tune
+
+
+def search(
+    executable: Tunable,
+    sizes: Mapping[str, int],
+    inputs: Sequence[Array],
+    slots: Sequence[Slot],
+    written: Sequence[bool],
+    seconds: float,
+) -> None:
+    """Each trial gets copies of the slots that are `written`."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    def run(timer: Timer) -> Sequence[float]:
+        pairs = zip(slots, written, strict=True)
+        return timer(inputs, [slot.copy() if changes else slot for slot, changes in pairs])
+
+    console = Console(stderr=True)
+    # It is redrawn only between trials, as a thread of its own would disturb them.
+    quiet = not console.is_terminal
+    with Progress(console=console, auto_refresh=False, transient=True, disable=quiet) as bar:
+        task = bar.add_task("Tuning", total=1)
+        executable.tune(
+            sizes, run, seconds, lambda done: bar.update(task, completed=done, refresh=True)
+        )
