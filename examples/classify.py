@@ -1,0 +1,130 @@
+"""Says what an image shows, with a published ResNet whose batch norms are folded away.
+
+Run it with `python examples/classify.py IMAGE...`.
+"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from PIL import Image, ImageOps
+
+import graphcore as gx
+from graphcore import nn
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+from examples import hub
+
+DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+"""How many blocks each stage has, by timm's name for the architecture."""
+IMAGENET_NAMES = "microsoft/resnet-50"
+"""timm's checkpoints leave out the names of ImageNet's classes, and this one's config has them."""
+
+
+class Block(nn.Module):
+    def __init__(self, g: gx.Graph, before: int, width: int, stride: int) -> None:
+        self.conv1 = nn.Conv2d(g, before, width, 3, stride, padding=1, bias=False)
+        self.conv2 = nn.Conv2d(g, width, width, 3, padding=1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(g, width), nn.BatchNorm2d(g, width)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            projection = nn.Conv2d(g, before, width, 1, stride, bias=False)
+            self.downsample = nn.Sequential(projection, nn.BatchNorm2d(g, width))
+
+    def forward(self, x: gx.Tensor) -> gx.Tensor:
+        y = nn.relu(self.bn1(self.conv1(x)))
+        return nn.relu(self.bn2(self.conv2(y)) + self.downsample(x))
+
+
+def resnet(g: gx.Graph, depths: tuple[int, ...], classes: int, width: int) -> nn.Sequential:
+    """Scores `(batch, 3, height, width)`. The layers have timm's names."""
+    layers: dict[str, Any] = {
+        "conv1": nn.Conv2d(g, 3, width, 7, stride=2, padding=3, bias=False),
+        "bn1": nn.BatchNorm2d(g, width),
+        "act1": nn.ReLU(),
+        "maxpool": nn.MaxPool2d(3, stride=2, padding=1),
+    }
+    for stage, depth in enumerate(depths, 1):
+        stride = 1 if stage == 1 else 2
+        first, width = Block(g, width, width * stride, stride), width * stride
+        rest = (Block(g, width, width, 1) for _ in range(depth - 1))
+        layers[f"layer{stage}"] = nn.Sequential(first, *rest)
+    head = {"global_pool": lambda x: x.mean((2, 3)), "fc": nn.Linear(g, width, classes)}
+    return nn.Sequential(layers | head)
+
+
+def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Program:
+    """A program from one image, as `read_image` gives it, to the score of each class."""
+    if (name := config.get("architecture")) not in DEPTHS:
+        found = name or config.get("model_type")
+        raise hub.ModelError(f"the architecture {found!r} is not timm's {' or '.join(DEPTHS)}")
+    g, settings = gx.Graph(), config["pretrained_cfg"]
+    model = resnet(g, DEPTHS[name], config["num_classes"], config["num_features"] // 8)
+    gx.load_weights(model, folder, cast=True)
+
+    pixels = g.input("pixels", (*settings["input_size"][1:], 3), "uint8")
+    x = (pixels / 255 - settings["mean"]) / settings["std"]
+    scores = model(x.transpose(2, 0, 1)[None], training=False)[0]
+    return g.compile(scores, passes=["fold_batch_norm", "default"], backend=backend)
+
+
+def read_image(path: Path, settings: dict[str, Any]) -> Any:
+    """The middle of the image, upright and scaled as in the model's evaluation: RGB bytes."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise hub.ModelError(f"cannot read {path} as an image: {error}") from None
+    if image.mode.startswith("I;16"):  # Converting would clip these, and not scale them.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+    size = settings["input_size"][-1]
+    shorter = int(size / settings["crop_pct"])
+    scaled = [shorter * side // min(image.size) for side in image.size]
+    left, top = (round((side - size) / 2) for side in scaled)
+    # Only the middle is scaled, since all of a long, thin image could fill the memory.
+    x, y = image.width / scaled[0], image.height / scaled[1]
+    middle = left * x, top * y, (left + size) * x, (top + size) * y
+    resampling = Image.Resampling[settings["interpolation"].upper()]
+    return np.asarray(image.convert("RGB").resize((size, size), resampling, middle))
+
+
+def class_names(config: dict[str, Any]) -> list[str]:
+    numbers = range(config["num_classes"])
+    if names := config.get("label_names"):
+        return [config.get("label_descriptions", {}).get(name, name) for name in names]
+    if len(numbers) == 1000:
+        try:
+            listed = hub.read_json(hub.fetch(IMAGENET_NAMES, "config.json") / "config.json")
+            return [listed["id2label"][str(number)] for number in numbers]
+        except hub.ModelError as error:
+            print(f"warning: the classes have no names: {error.message}", file=sys.stderr)
+    return [f"class {number}" for number in numbers]
+
+
+def main(
+    images: Annotated[list[Path], typer.Argument(help="Files of any format that Pillow reads.")],
+    model: Annotated[str, typer.Option(help="A name or a folder.")] = "timm/resnet18.a1_in1k",
+    top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
+    backend: str = "numba",
+) -> None:
+    """Print the likeliest classes of each image."""
+    folder = hub.fetch(model, "config.json", *hub.WEIGHTS)
+    config = hub.read_json(folder / "config.json")
+    with hub.stage("Compiling"):
+        classify = compile_model(folder, config, backend)
+    names = class_names(config)
+    for path in images:
+        scores = classify(read_image(path, config["pretrained_cfg"]))
+        chances = np.exp(scores - np.logaddexp.reduce(scores))
+        print(path)
+        for best in np.argsort(-chances)[:top]:
+            print(f"{chances[best]:7.1%}  {names[best]}")
+
+
+if __name__ == "__main__":
+    hub.run(main)

@@ -1,0 +1,144 @@
+"""Writes down the speech in a sound file, with a published Whisper model.
+
+Run it with `python examples/transcribe.py FILE`. The model itself is in `whisper.py`.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import soundfile
+import soxr
+import typer
+
+import graphcore as gx
+from graphcore import nn
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+from examples import hub
+from examples.whisper import HOP, RATE, Decoder, Encoder
+
+SILENCE = 1e-4
+"""A clip that stays below this, -80 dB, is passed over: the model would make up words for it."""
+
+
+class Transcriber:
+    """The encoder and the decoder, each in a graph of its own."""
+
+    def __init__(self, folder: Path, backend: str) -> None:
+        config = hub.read_json(folder / "config.json")
+        if (name := config.get("model_type") or config.get("architecture")) != "whisper":
+            raise hub.ModelError(f"the architecture {name!r} is not Whisper")
+        self.settings = hub.read_json(folder / "generation_config.json")
+        self.samples = 2 * HOP * config["max_source_positions"]
+        self.context = config["max_target_positions"]
+
+        ears, g = gx.Graph(), gx.Graph()
+        encoder, decoder = Encoder(ears, config), Decoder(g, config)
+        gx.load_weights({"model.encoder": encoder, "model.decoder": decoder}, folder, cast=True)
+
+        self.encoded = encoder(ears.input("sound", (self.samples,)))
+        self.encode = ears.compile(keep=[self.encoded], backend=backend)
+
+        # Every token attends to the same keys and values of the sound, so they are graph state.
+        self.received = g.state("received", np.zeros(self.encoded.shape, "float32"))
+        made = [layer.encoder_attn.memory(self.received) for layer in decoder.layers]
+        heard = [[g.state("heard", np.zeros(x.shape, "float32")) for x in pair] for pair in made]
+        updates = [dict(zip(*pairs, strict=True)) for pairs in zip(heard, made, strict=True)]
+        self.remember = g.compile(updates=updates, backend=backend)
+
+        heads = config["decoder_attention_heads"]
+        caches = [nn.KVCache(g, 1, heads, self.context, config["d_model"] // heads) for _ in heard]
+        scores = decoder(g.input("ids", ("new",), "int64"), heard, caches, g.dim("past"))
+        self.decode = g.compile(scores, backend=backend)
+
+    def listen(self, clip: Any) -> None:
+        """Readies the decoder for a clip of up to `samples`."""
+        self.encode(np.pad(clip, (0, self.samples - len(clip))))
+        gx.transfer_data([self.encoded], [self.received])
+        self.remember()
+
+    def prompt(self, language: str | None) -> list[int]:
+        """The tokens that ask for a transcript, by default in the language that was heard."""
+        settings, languages = self.settings, self.settings.get("lang_to_id", {})
+        start, plain = settings["decoder_start_token_id"], settings["no_timestamps_token_id"]
+        if not languages and language in (None, "en"):
+            return [start, plain]
+        if language is None:
+            spoken = max(languages.values(), key=self.decode(ids=[start], past=0).__getitem__)
+        elif (spoken := languages.get(f"<|{language}|>")) is None:
+            known = ", ".join(token.strip("<|>") for token in languages) or "en"
+            raise hub.ModelError(f"{language!r} is not one of the model's languages: {known}")
+        return [start, spoken, settings["task_to_id"]["transcribe"], plain]
+
+    def transcribe(self, clip: Any, language: str | None = None) -> list[int]:
+        """The likeliest token at each step, until the text ends or fills the context."""
+        self.listen(clip)
+        ids, past, end = self.prompt(language), 0, self.settings["eos_token_id"]
+        first = len(ids)
+        while len(ids) < self.context:
+            scores = self.decode(ids=ids[past:], past=past)[: end + 1]  # The rest are not text.
+            banned = self.settings.get("suppress_tokens") or []
+            if past == 0:
+                banned = banned + (self.settings.get("begin_suppress_tokens") or [])
+            scores[[token for token in banned if token <= end]] = -np.inf
+            if (best := int(scores.argmax())) == end:
+                break
+            ids, past = [*ids, best], len(ids)
+        return ids[first:]
+
+
+def read_sound(path: Path) -> Iterator[Any]:
+    """The file in one channel at the model's rate, a second at a time."""
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            if not file.frames:
+                raise hub.ModelError(f"{path} holds no sound")
+            resampler = soxr.ResampleStream(file.samplerate, RATE, 1)
+            while len(block := file.read(file.samplerate, "float32", always_2d=True)):
+                if not np.isfinite(block).all():
+                    raise hub.ModelError(f"{path} has samples that are not finite")
+                yield resampler.resample_chunk(block.mean(1))
+            yield resampler.resample_chunk(np.zeros(0, "float32"), last=True)
+    except soundfile.LibsndfileError as error:
+        raise hub.ModelError(f"cannot read {path} as sound: {error.error_string}") from None
+
+
+def clips(blocks: Iterator[Any], samples: int) -> Iterator[Any]:
+    """Cuts a sound into clips of up to `samples`, each at the quietest place in its last third."""
+    held, pause = np.zeros(0, "float32"), samples // 100  # A gap between words is shorter.
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) > samples:
+            start = samples * 2 // 3
+            energy = np.cumsum(np.square(held[start:samples], dtype=float))
+            cut = start + int((energy[pause:] - energy[:-pause]).argmin()) + pause // 2
+            yield held[:cut]
+            held = held[cut:]
+    yield held
+
+
+def main(
+    file: Annotated[Path, typer.Argument(help="WAV, FLAC, Ogg or MP3, of any rate and length.")],
+    model: Annotated[str, typer.Option(help="A name or a folder.")] = "openai/whisper-tiny",
+    language: Annotated[str | None, typer.Option(help="Such as en. By default, detected.")] = None,
+    backend: str = "numba",
+) -> None:
+    """Print the speech in a sound file, a line for each clip of up to 30 seconds."""
+    next(read_sound(file))  # A bad file is refused before the download.
+    folder = hub.fetch(
+        model, "config.json", "generation_config.json", "tokenizer.json", *hub.WEIGHTS
+    )
+    with hub.stage("Compiling"):
+        transcriber = Transcriber(folder, backend)
+    tokenizer = hub.read_tokenizer(folder)
+    for clip in clips(read_sound(file), transcriber.samples):
+        if np.abs(clip).max(initial=0) >= SILENCE:
+            print(tokenizer.decode(transcriber.transcribe(clip, language)).strip(), flush=True)
+
+
+if __name__ == "__main__":
+    hub.run(main)
