@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 import warnings
 from functools import cache
@@ -13,6 +14,9 @@ from pathlib import Path
 import platformdirs
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+_OURS = re.compile(r"[0-9a-f]{40}(\.\w+)?|tmp\w+\.partial")
+"""The names of entries and of unfinished writes. The folder may be one that others use too."""
 
 
 def directory() -> Path:
@@ -39,6 +43,26 @@ def show(name: str, text: str) -> None:
         if (directory() / name).read_bytes() == text.encode():
             return
     _replace(name, text.encode())
+
+
+def entries() -> dict[Path, int]:
+    """Each file of the cache, with its size in bytes."""
+    found = {}
+    with contextlib.suppress(FileNotFoundError):
+        for path in directory().iterdir():
+            # Another process may rename or remove it meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                if _OURS.fullmatch(path.name) and path.is_file():
+                    found[path] = path.stat().st_size
+    return found
+
+
+def clear() -> dict[Path, int]:
+    """Removes the entries, and returns them. Running programs keep the kernels that they have."""
+    found = entries()
+    for path in found:
+        path.unlink(missing_ok=True)
+    return found
 
 
 def _replace(name: str, content: bytes) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from graphcore import plugins
-from graphcore.ir import Module, Op
+from graphcore.ir import Module, Node, Op
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, DTypeError, UsageError
+from graphcore.ir.source import Source
 from graphcore.passes import Pass
 from graphcore.variables import Slot
 
@@ -25,6 +26,15 @@ Timer: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], Sequence[float]]
 """Runs one call as a `Runner` does, but gives the seconds that each kernel took."""
 
 
+class Cost(NamedTuple):
+    """The least that a kernel has to do, at some sizes."""
+
+    flops: int
+    """Floating-point operations. A multiply-add is two, and a function such as `exp` is one."""
+    bytes: int
+    """Of the elements that it reads and those that it writes, each counted once."""
+
+
 @dataclass(frozen=True)
 class KernelInfo:
     """One step of a compiled program, as users see it."""
@@ -33,6 +43,15 @@ class KernelInfo:
     """The ops that it computes."""
     describe: Callable[[], str] = field(repr=False)
     generate: Callable[[], str] = field(repr=False)
+    nodes: tuple[Node, ...] = field(default=(), repr=False)
+    """The nodes of the module that it computes. A cheap one may be in several kernels."""
+    cost: Callable[[Mapping[str, int]], Cost] | None = field(default=None, repr=False)
+    """Gives its cost at some dims, if the backend can tell."""
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The lines of the user's program that it comes from."""
+        return tuple(sorted({node.source for node in self.nodes if node.source}))
 
     @property
     def loops(self) -> str:

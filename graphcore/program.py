@@ -127,11 +127,11 @@ class Program:
         values = [self._converted(name, named) for name in self.inputs]
 
         def timed() -> Profile:
-            timer = executable.timer(self._dims(values, extra))
+            timer = executable.timer(sizes := self._dims(values, extra))
             fed = values if self._fed is None else [values[at] for at in self._fed]
             written = [node in self.module.updates for node in self.module.variables]
             try:
-                return measure(self.kernels, partial(timer, fed), self._slots, written)
+                return measure(self.kernels, sizes, partial(timer, fed), self._slots, written)
             except BoundsError as error:
                 self._explain(error, values, extra)
                 raise

@@ -11,6 +11,7 @@ import numpy as np
 from graphcore.backend import KernelInfo
 from graphcore.backends.cuda.codegen import GPU, generate
 from graphcore.compilers import memory_plan
+from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import schedule
@@ -40,7 +41,13 @@ class Generated:
         self.codes = [codes[text] for text in texts]
         self.sources = list(map(cache(lambda code: code.source), self.codes))
         self.kernels = [
-            KernelInfo(kernel.ops, partial(str, text), partial(str, codes[text].functions))
+            KernelInfo(
+                kernel.ops,
+                partial(str, text),
+                partial(str, codes[text].functions),
+                kernel.nodes,
+                partial(kernel_cost, kernel),
+            )
             for kernel, text in zip(plan.kernels, texts, strict=True)
         ]
         self.failures = [node for kernel in plan.kernels for node in kernel.failures]

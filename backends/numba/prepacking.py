@@ -12,7 +12,7 @@ from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import TensorSpec, dims
+from graphcore.ir import TensorSpec, dims, ops
 
 MIN_ELEMENTS = 1 << 14
 """A smaller matrix in plain order is packed in next to no time."""
@@ -35,7 +35,9 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     panels = ir.Panels(TensorSpec(shape, product.dtype))
     place = group, column // width, k, column - column // width * width
     rows = *batch, *nests[2], *product.columns
-    yield simplify_axes(ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",)))
+    served = tuple(node for node in kernel.nodes if node.op is ops.contract)
+    packing = ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
+    yield simplify_axes(packing)
     yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
 
 

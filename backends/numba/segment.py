@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from graphcore.backends.numba.layout import Code, Planner
 from graphcore.backends.numba.selection import generator_for
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
+from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import Schedule
@@ -36,6 +37,7 @@ class Segment:
         self.codes: list[Code] = []
         self.kernels: list[KernelInfo] = []
         shared: dict[tuple[object, ...], Code] = {}
+        sources: dict[tuple[object, ...], Callable[[], str]] = {}
         for kernel in self.schedule.kernels:
             text = format_kernel(kernel)
             users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
@@ -46,9 +48,10 @@ class Segment:
                 shared[text, *links] = Code(
                     generator, jit.address_of(f"{type(generator).__name__} {text}", emit, links)
                 )
+                sources[text, *links] = cache(partial(jit.source_of, text, emit))
             self.codes.append(shared[text, *links])
-            source = partial(jit.source_of, text, partial(emit_kernel, self.codes[-1].generator))
-            self.kernels.append(KernelInfo(kernel.ops, partial(str, text), source))
+            texts, cost = (partial(str, text), sources[text, *links]), partial(kernel_cost, kernel)
+            self.kernels.append(KernelInfo(kernel.ops, *texts, kernel.nodes, cost))
         self._drive = runtime.native_driver()
         self.planner = Planner(plan, self.codes, threads)
 

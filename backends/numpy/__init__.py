@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from graphcore.backend import KernelInfo, Runner, Timer
+from graphcore.backends.numpy.counting import node_cost
 from graphcore.ir import Module, Node, dims
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
@@ -38,7 +39,11 @@ class Interpreter:
 
     @property
     def kernels(self) -> list[KernelInfo]:
-        return [KernelInfo((n.op.name,), n.__repr__, n.__repr__) for n in self._steps if n.operands]
+        return [
+            KernelInfo((n.op.name,), n.__repr__, n.__repr__, (n,), partial(node_cost, n))
+            for n in self._steps
+            if n.operands
+        ]
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         return partial(self._run, sizes)

@@ -56,4 +56,4 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
         operands["g"] = values.read(backward[0], places["result"])
         operands["mean"] = values.read(backward[1], asking)
     statement = ir.Attention(query, key, depth, width, product, operands, stores)
-    return ir.Kernel(rows, (statement,), values.op_names)
+    return values.kernel(rows, statement)

@@ -33,10 +33,11 @@ class Expressions:
         self._numbers = itertools.count()
         self.computed: dict[Node, None] = {}
 
-    @property
-    def op_names(self) -> tuple[str, ...]:
+    def kernel(self, rows: tuple[Axis, ...], *body: ir.Statement) -> ir.Kernel:
+        """The kernel of these statements, which are made of the values built so far."""
         moves = VIEWS | GENERATED
-        return tuple(node.op.name for node in self.computed if node.op not in moves) or ("copy",)
+        names = tuple(node.op.name for node in self.computed if node.op not in moves)
+        return ir.Kernel(rows, body, names or ("copy",), tuple(self.computed))
 
     def axes(self, prefix: str, extents: Iterable[Size]) -> tuple[tuple[Axis, ...], Index]:
         """New axes over `extents`, and their index. An extent of 1 needs no axis."""

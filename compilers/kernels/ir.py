@@ -262,6 +262,8 @@ class Kernel:
     body: tuple[Statement, ...]
     ops: tuple[str, ...]
     """The names of the graph's ops that it computes."""
+    nodes: tuple[Node, ...] = ()
+    """The graph's nodes that it computes, views included, or whose work it shares."""
 
     @cached_property
     def loops(self) -> list[Loop]:

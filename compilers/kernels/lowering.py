@@ -71,7 +71,7 @@ class _Lowering:
             self._add(node, axes)
         body = [statement for stage in self._stages for statement in stage.statements()]
         body += [*self._row.checks, *self._row.stores]
-        self.kernel = ir.Kernel(rows, tuple(body), self._values.op_names)
+        self.kernel = self._values.kernel(rows, *body)
 
     def _add(self, node: Node, rows: tuple[int, ...]) -> None:
         shape, swept = accesses.loop_shape(node), accesses.swept_loops(node, rows)

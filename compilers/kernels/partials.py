@@ -42,7 +42,7 @@ def split_folds(kernel: ir.Kernel, machine: Machine) -> Iterator[ir.Kernel]:
     def folding(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:
         folds = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
         stores = (e.store(b, index(part), x) for b, x in zip(partials, folds, strict=True))
-        plain = ir.Kernel((*parts, *rows), (replace(loop, carried=folds), *stores), kernel.ops)
+        plain = replace(kernel, rows=(*parts, *rows), body=(replace(loop, carried=folds), *stores))
         step = Axis("step", steps)
         return substituted(plain, {axis: part * length + step.dim}, {axis: (step,)})
 

@@ -38,4 +38,4 @@ def copy(
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
         offset = e.offset_in(target, [start + i * step for i, start, step in places])
-    return ir.Kernel(rows, (ir.Store(target, offset, value),), values.op_names)
+    return values.kernel(rows, ir.Store(target, offset, value))

@@ -109,5 +109,5 @@ class _Scatter:
         write = ir.Store(target, e.flat(place, node.shape), value, guard, combine)
         values.computed[node] = None
         if self._machine.atomics:
-            return ir.Kernel((*turns, *rows), (write,), values.op_names)
-        return ir.Kernel(rows, (ir.Loop(turns, (), (write,), ordered=True),), values.op_names)
+            return values.kernel((*turns, *rows), write)
+        return values.kernel(rows, ir.Loop(turns, (), (write,), ordered=True))

@@ -6,8 +6,8 @@ memory, and is copied at the end.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 
 import networkx as nx
 
@@ -98,13 +98,14 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     for node in map(in_memory_order, module.results):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
+    known = set(module.nodes)
     for group in groups:
         if group[0].node.op in (ops.scatter_add, ops.scatter_set):
             for kernel in lower_scatter(group[0].node, buffers, machine):
-                _add(flow, kernel)
+                _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op in PIECEWISE:
             for kernel in pieces.lower_pieces(group[0].node, buffers):
-                _add(flow, kernel)
+                _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op in TILED:
             flow.add(lower_attention([member.node for member in group], buffers))
         else:
@@ -113,6 +114,12 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             ):
                 flow.add(kernel)
     return buffers
+
+
+def _piece_of(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:
+    """`kernel`, which names `node`, and none of the nodes that were made up to lower it."""
+    others = (each for each in kernel.nodes if each in known and each is not node)
+    return replace(kernel, nodes=(*others, node))
 
 
 def _own_buffers(

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 import typer
 
-from graphcore.cli import dump, listings, optimize
-from graphcore.cli.streams import report_error
+from graphcore.cli import cache, dump, listings, optimize, profile, run
+from graphcore.cli.streams import report, report_error
 from graphcore.ir.errors import GraphError
 
-COMMANDS = (dump.dump, optimize.optimize, listings.passes, listings.backends)
+COMMANDS = (
+    dump.dump,
+    optimize.optimize,
+    run.run,
+    profile.profile,
+    listings.passes,
+    listings.backends,
+    cache.cache,
+)
 
 app = typer.Typer(
     help="See what the graphcore compiler does to a graph.",
@@ -30,4 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="graphc")
     except GraphError as error:
         report_error(error)
+        raise SystemExit(1) from None
+    except MemoryError as error:
+        report(f"error: there is not enough memory: {error}\n")
         raise SystemExit(1) from None

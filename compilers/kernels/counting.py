@@ -1,0 +1,97 @@
+"""Counts a kernel's arithmetic, and the memory that it touches, for profiles."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from graphcore.backend import Cost
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Op, dims, dtypes, ops
+from graphcore.ir.dims import Axis, Unknown
+from graphcore.ir.dtypes import DType
+
+
+def is_arithmetic(op: Op, dtype: DType) -> bool:
+    """Whether an op with this result counts as a floating-point operation."""
+    return dtypes.is_float(dtype) and op not in (ops.cast, ops.where)
+
+
+def kernel_cost(kernel: ir.Kernel, sizes: Mapping[str, int]) -> Cost:
+    """The least that `kernel` has to do: a value counts once, however often tiles repeat it."""
+    counter = _Counter(kernel, sizes)
+    return Cost(counter.flops(), counter.bytes())
+
+
+class _Counter:
+    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> None:
+        self._kernel, self._sizes = kernel, sizes
+
+    def flops(self) -> int:
+        total = sum(
+            self._points(value.varies)
+            for value in self._kernel.values
+            if isinstance(value, ir.Apply) and is_arithmetic(value.op, value.dtype)
+        )
+        for nest in self._kernel.nests:
+            if isinstance(nest, ir.Attention):
+                total += self._attention(nest)
+            else:
+                each = sum(len(x.operands) for x in nest.carried if dtypes.is_float(x.dtype))
+                total += each * self._points([ir.ROW, *nest.axes])
+        for store in self._kernel.stores:
+            if store.combine and is_arithmetic(store.combine, store.value.dtype):
+                total += self._stored(store)
+        return total
+
+    def bytes(self) -> int:
+        read, written = Counter[ir.Buffer](), Counter[ir.Buffer]()
+        for load in self._kernel.loads:
+            read[load.buffer] += 0 if load.rereads else self._points(load.varies)
+        for store in self._kernel.stores:
+            written[store.buffer] += self._stored(store)
+            read[store.buffer] += self._stored(store) if store.combine else 0
+        return sum(
+            min(count, dims.evaluate(buffer.spec.size, self._sizes)) * buffer.spec.dtype.itemsize
+            for buffer, count in [*read.items(), *written.items()]
+            if not buffer.local
+        )
+
+    def _points(self, varies: Iterable[Unknown]) -> int:
+        """How many different values something takes, which varies with these."""
+        axes = set(varies)
+        if not axes.isdisjoint([ir.ROW, ir.STEP]):
+            axes.update(self._kernel.rows)
+        if ir.STEP in axes:
+            # Of the loops that carry a value from step to step, or else of attention's scores.
+            for nest in self._kernel.nests:
+                if isinstance(nest, ir.Attention):
+                    axes.update([nest.query, nest.key])
+                elif any(isinstance(value, ir.Running) for value in nest.carried):
+                    axes.update(nest.axes)
+                    break
+        return math.prod(self._extent(axis) for axis in axes if isinstance(axis, Axis))
+
+    def _extent(self, axis: Axis) -> int:
+        return dims.evaluate(axis.extent, self._sizes)
+
+    def _stored(self, store: ir.Store) -> int:
+        chosen = (axis for at in ir.indirections(store.index) for axis in at.value.varies)
+        return self._points([*dims.unknowns(store.index), *chosen])
+
+    def _attention(self, attention: ir.Attention) -> int:
+        """Its products of matrices, without the scores that a causal mask hides."""
+        depth, width = self._extent(attention.depth), self._extent(attention.width)
+        terms = depth + sum(depth if name in ("q", "k") else width for name in attention.stores)
+        if attention.stores.keys() & {"q", "k"}:
+            terms += width  # The gradient of the weights, which those two share.
+        return 2 * terms * self._points(self._kernel.rows) * self._scores(attention)
+
+    def _scores(self, attention: ir.Attention) -> int:
+        queries, keys = self._extent(attention.query), self._extent(attention.key)
+        if (visible := attention.operands.get("visible")) is None or not queries:
+            return queries * keys
+        # Each query sees one more key than the last, so the two ends give the mean.
+        ends = (dims.substitute(visible.index, {attention.query: at}) for at in (0, queries - 1))
+        return queries * sum(max(dims.evaluate(end, self._sizes), 0) for end in ends) // 2

@@ -1,0 +1,128 @@
+"""`graphc profile`: times each kernel of a model, on inputs that it makes up."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from rich.filesize import decimal
+
+from graphcore.backend import DEFAULT_BACKEND
+from graphcore.cli import sources
+from graphcore.cli.options import (
+    BackendOption,
+    DimOption,
+    OutputOption,
+    PassesOption,
+    SourceArgument,
+    find_passes,
+    parse_dims,
+)
+from graphcore.cli.streams import write_result
+from graphcore.ir import Module, Node, dims, dtypes, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.errors import BoundsError, InputError
+from graphcore.ir.spec import resolve_shape
+from graphcore.profiling import Profile
+from graphcore.program import Program
+
+FLOAT_RANGE = 0.1, 0.9
+"""Inside the domain of `log`, `sqrt`, `asin` and a probability, and far from slow subnormals."""
+
+
+def profile(
+    source: SourceArgument,
+    dim: DimOption = None,
+    passes: PassesOption = "default",
+    backend: BackendOption = DEFAULT_BACKEND,
+    output: OutputOption = None,
+) -> None:
+    """Time each kernel on made-up inputs, with its GFLOP/s, GB/s and source lines."""
+    sizes = parse_dims(dim)
+    model = sources.load(source)
+    module = model.module()
+    _check_dims(module, sizes)
+    program = model.compile(backend, find_passes(passes, backend))
+    try:
+        _check_memory(program, module, sizes)
+        measured = _measure(program, module, sizes)
+    except MemoryError as error:
+        raise InputError(f"there is not enough memory at these sizes: {error}") from None
+    write_result(f"{measured}\n", output, model.protected)
+
+
+def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
+    """Before compiling, which takes longer. A variable's present shape may give a dim too."""
+    names = module.dim_names()
+    if unknown := sizes.keys() - names:
+        known = ", ".join(map(repr, sorted(names))) or "none"
+        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    fed = dims.symbols(size for node in module.inputs for size in node.shape)
+    held = dims.symbols(size for node in module.variables for size in node.shape)
+    if missing := sorted((fed | (names - held)) - sizes.keys()):
+        options = " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in missing)
+        raise InputError(f"give a size for each of the model's dims: {options}")
+
+
+def _check_memory(program: Program, module: Module, sizes: Mapping[str, int]) -> None:
+    """The system may grant more memory than it has, and then kill the process that uses it."""
+    fixed = [node.spec.nbytes for node in (*module.inputs, *module.outputs)]
+    needed = sum(dims.evaluate(n, sizes) for n in fixed if dims.symbols([n]) <= sizes.keys())
+    needed += program.scratch_bytes(**sizes)
+    if sys.platform != "win32":
+        present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if needed > present:
+            raise MemoryError(f"a call needs {decimal(needed)}, of {decimal(present)}")
+
+
+def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Profile:
+    for inputs in candidate_inputs(module, sizes):
+        try:
+            return program.profile({**sizes, **inputs})
+        except BoundsError as error:
+            failure = error
+    advice = "no made-up inputs suit this model, so call program.profile with real ones"
+    raise BoundsError(f"{failure.message}; {advice}", failure.source)
+
+
+def candidate_inputs(module: Module, sizes: Mapping[str, int]) -> Iterator[dict[str, Array]]:
+    """Inputs to try in turn, as a model may do arithmetic on an index before it checks it.
+
+    Indices start out spread over what they select from: equal ones would stay in the cache. Other
+    integers are 1, and flags are true, so that a mask hides nothing.
+    """
+    random, limits = np.random.default_rng(0), _index_limits(module, sizes)
+    inputs, integers = {}, []
+    for node in module.inputs:
+        name, shape = node.attrs["name"], resolve_shape(node.shape, sizes)
+        if dtypes.is_float(node.dtype):
+            low, high = FLOAT_RANGE
+            values = low + (high - low) * random.random(shape, np.float32)
+            inputs[name] = np.asarray(values, node.dtype)
+        elif node.dtype == dtypes.BOOL:
+            inputs[name] = np.ones(shape, node.dtype)
+        else:
+            integers.append(name)
+            limit = min(limits.get(node, 0), np.iinfo(node.dtype).max)
+            numbers = random.integers(limit, size=shape) if limit else 1
+            inputs[name] = np.full(shape, numbers, node.dtype)
+    yield inputs
+    for number in (0, 1) if integers else ():
+        yield inputs | {name: np.full_like(inputs[name], number) for name in integers}
+
+
+def _index_limits(module: Module, sizes: Mapping[str, int]) -> dict[Node, int]:
+    """For each integer that goes into an index, the least size that it is checked against."""
+    limits: dict[Node, int] = {}
+    for node in reversed(module.nodes):
+        limit = limits.get(node)
+        if node.op is ops.check_index and dims.symbols([node.attrs["size"]]) <= sizes.keys():
+            limit = dims.evaluate(node.attrs["size"], sizes)
+        if limit is not None:
+            for operand in node.operands:
+                if dtypes.kind(operand.dtype) in "iu":
+                    limits[operand] = min(limit, limits.get(operand, limit))
+    return limits
