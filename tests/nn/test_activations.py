@@ -67,3 +67,10 @@ def test_the_piecewise_and_soft_ones(backend):
         (nn.mish, lambda x: x * np.tanh(np.logaddexp(x, 0))),
     ]
     agree(backend, cases, ("n", "m"), prepare=lambda x: [np.where(x > 1.5, np.nan, x * 5)])
+
+
+def test_log_softmax_keeps_the_small_loss_of_a_near_certainty(backend):
+    g = gx.Graph()
+    program = g.compile(nn.log_softmax(g.input("x", (2, 2))), backend=backend)
+    expected = [[-np.exp(-20), -20], [-np.log(2)] * 2]
+    np.testing.assert_allclose(program([[0, -20], [3, 3]]), expected, rtol=1e-6)

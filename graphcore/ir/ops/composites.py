@@ -70,8 +70,12 @@ def _(g: Node, y: Node, x: Node, *, axes: Axes) -> Node:
 @Composite
 @rounded_once
 def log_softmax(x: Node, *, axes: Axes) -> Node:
+    """The peak's own 1 stays out of the sum, or a near certainty would round to a log of 0."""
     shifted = _below_peak(x, axes)
-    return shifted - spread(e.log(sum_(e.exp(shifted), axes=axes)), x, axes)
+    is_peak = e.equal(shifted, 0)
+    ties = sum_(e.cast(is_peak, dtype=x.dtype), axes=axes) - 1
+    rest = sum_(e.where(is_peak, 0, e.exp(shifted)), axes=axes)
+    return shifted - spread(e.log1p(rest + ties), x, axes)
 
 
 @log_softmax.derivative
