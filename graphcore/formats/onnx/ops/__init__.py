@@ -2,6 +2,7 @@
 
 from graphcore.formats.onnx.ops import (
     activations,
+    attention,
     contractions,
     control,
     convolution,
@@ -11,11 +12,16 @@ from graphcore.formats.onnx.ops import (
     movement,
     normalization,
     pooling,
+    quantization,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
 )
 
 _FAMILIES = (
     activations,
+    attention,
     contractions,
     control,
     convolution,
@@ -25,7 +31,11 @@ _FAMILIES = (
     movement,
     normalization,
     pooling,
+    quantization,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
 )
 RULES = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 

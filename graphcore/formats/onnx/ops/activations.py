@@ -7,6 +7,7 @@ from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import flattened, widened
+from graphcore.ir import Node, Op, ops
 from graphcore.tensor import Tensor
 
 RULES = Rules(
@@ -25,7 +26,7 @@ RULES = Rules(
 
 @RULES.op("Selu")
 def selu(call: Call, x: Tensor) -> Tensor:
-    return (nn.elu(widened(x), call["alpha"]) * call["gamma"]).astype(x.dtype)
+    return fn.multiply(nn.elu(widened(x), call["alpha"]), call["gamma"]).astype(x.dtype)
 
 
 @RULES.op("Celu")
@@ -46,6 +47,29 @@ def softmax(call: Call, x: Tensor) -> Tensor:
     if call.version >= 13 or axis == x.ndim - 1:
         return function(x, axis)
     return function(flattened(x, axis), 1).reshape(x.shape)
+
+
+@RULES.op("Log")
+def log(call: Call, x: Tensor) -> Tensor:
+    """A sum of `exp(z - max(z))` is 1 and a little more, which would be lost before its log."""
+    total = _unviewed(x.node)
+    if total.op is ops.sum_ and (powers := total.operands[0]).op is ops.exp:
+        shifted, axes = powers.operands[0], total.attrs["axes"]
+        if shifted.op is ops.sub and _is_peak(shifted.operands[0], shifted.operands[1], axes):
+            chances = nn.log_softmax(call.graph._wrap(shifted.operands[0]), axes)
+            return (0 - chances.max(axes)).reshape(x.shape)
+    return fn.log(x)
+
+
+def _unviewed(node: Node, view: Op = ops.reshape) -> Node:
+    return node.operands[0] if node.op is view else node
+
+
+def _is_peak(z: Node, peak: Node, axes: tuple[int, ...]) -> bool:
+    kept = _unviewed(peak, ops.broadcast)
+    reduced, shape = _unviewed(kept), tuple(1 if a in axes else n for a, n in enumerate(z.shape))
+    fits = reduced.op is ops.max_ and reduced.attrs["axes"] == axes and kept.shape == shape
+    return fits and reduced.operands[0] is z
 
 
 @RULES.op("Dropout")

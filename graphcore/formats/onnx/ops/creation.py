@@ -53,14 +53,14 @@ def range_(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         steps = fn.ceil((limit - start) * math.copysign(1, step) / abs(step))
         [count] = call.known("the length", fn.maximum(steps.astype("int64"), 0))
     positions = call.graph.arange(count, dtype=dtypes.compute_dtype(start.dtype))
-    return (positions * step + start.reshape(())).astype(start.dtype)
+    return fn.add(positions * step, start.reshape(())).astype(start.dtype)
 
 
 @RULES.op("EyeLike")
 def eye_like(call: Call, x: Tensor) -> Tensor:
     rows, columns = map(call.graph.arange, x.shape)
     dtype = x.dtype if call["dtype"] is None else read_dtype(call["dtype"])
-    return (rows[:, None] + call["k"] == columns).astype(dtype)
+    return fn.equal(rows[:, None] + call["k"], columns).astype(dtype)
 
 
 @RULES.op("OneHot")

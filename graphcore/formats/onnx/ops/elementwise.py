@@ -40,7 +40,6 @@ _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
     "IsNaN": fn.isnan,
     "Less": fn.less,
     "LessOrEqual": fn.less_equal,
-    "Log": fn.log,
     "Log1p": fn.log1p,
     "Mul": fn.multiply,
     "Neg": fn.negative,

@@ -107,19 +107,25 @@ def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
 def pad(
     call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, *axes: Tensor
 ) -> Tensor:
-    """A negative width crops, and that comes first."""
+    """A negative width crops. Only a constant can fill in for more than there is to crop."""
     chosen = chosen_axes(call, x, x.ndim)
     given = counted("pads", call.sizes("pads"), 2 * len(chosen))
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
     for axis, before, after in zip(chosen, given, given[len(chosen) :], strict=False):
-        widths[axis] = head, tail = dims.maximum(before, 0), dims.maximum(after, 0)
-        x = sliced(x, axis, head - before, x.shape[axis] + before - head + after - tail)
+        widths[axis] = before, after
+    added = [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in widths]
+
+    def cropped(x: Tensor) -> Tensor:
+        for axis, ((before, after), (head, tail)) in enumerate(zip(widths, added, strict=True)):
+            x = sliced(x, axis, head - before, x.shape[axis] + before - head + after - tail)
+        return x
+
     if not x.ndim:
         return x
     if (mode := call.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
-        return fn.pad(x, widths, mode)
+        return fn.pad(cropped(x), added, mode)
     fill = call["value"] or 0 if value is None or value.size == 0 else value.reshape(())
-    return fn.pad(x, widths, constant_values=fill)
+    return cropped(fn.pad(x, added, constant_values=fill))
 
 
 def _block_mode(call: Call) -> str:

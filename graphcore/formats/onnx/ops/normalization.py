@@ -80,4 +80,5 @@ def local_response_norm(call: Call, x: Tensor) -> Tensor:
     size = call["size"]
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
     squares = fn.sliding_window_view(fn.pad(fn.square(widened(x)), widths), size, 1).sum(-1)
-    return (x / (call["bias"] + call["alpha"] / size * squares) ** call["beta"]).astype(x.dtype)
+    divisor = fn.power(call["bias"] + call["alpha"] / size * squares, call["beta"])
+    return (x / divisor).astype(x.dtype)

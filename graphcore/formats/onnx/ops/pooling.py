@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import widened
 from graphcore.formats.onnx.ops.windows import Width, read_windows, spatial_rank
 from graphcore.ir import Shape, Size, dims, ops
@@ -48,6 +49,10 @@ class _Pool:
         if with_pads:
             lengths = tuple(n + a + b for n, (a, b) in zip(lengths, self._pads, strict=True))
             widths = [(0, overhang) for overhang in self._overhangs]
+            if max(self._windows.dilations) > 1 and any(after != 0 for _, after in widths):
+                raise UnsupportedError(
+                    "runtimes disagree on count_include_pad with both dilations and ceil_mode"
+                )
         if all(width == (0, 0) for width in widths):
             return None
         return self.over(self._call.graph.ones(lengths, "bool"), widths)

@@ -1,0 +1,157 @@
+"""Resizing, one axis at a time: each new element is a weighted sum of a few old ones."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+from graphcore import functions as fn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.onnx.ops.movement import chosen_axes
+from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.ir import Size, dtypes
+from graphcore.tensor import Tensor
+
+RULES = Rules()
+
+NODES_FOR_A_TAP = 20
+"""Roughly. It only has to stop a filter that is absurdly wide."""
+
+_MAPPINGS = (
+    "align_corners",
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
+)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    axis: int
+    old: Size
+    new: Size
+    scale: float | None
+    """None if it is just `new / old`."""
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    if not 0 < scale < math.inf:
+        raise FormatError(f"a scale must be above 0, not {scale}")
+    top, bottom = scale.as_integer_ratio()
+    return size * top // bottom
+
+
+def _axes(call: Call, x: Tensor) -> list[_Axis]:
+    axes, sizes, scales = chosen_axes(call, x, x.ndim), call.sizes("sizes"), call.numbers("scales")
+    olds = [x.shape[axis] for axis in axes]
+    if not sizes:
+        triples = zip(axes, olds, counted("scales", scales, len(axes)), strict=True)
+        return [_Axis(axis, old, _scaled(old, scale), scale) for axis, old, scale in triples]
+    counted("sizes", sizes, len(axes))
+    policy = call.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
+    if policy in (None, "stretch"):
+        return [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
+    if not all(isinstance(size, int) for size in olds + sizes):
+        raise UnsupportedError("keeping the aspect ratio needs fixed sizes")
+    ratios = [int(new) / int(old) for new, old in zip(sizes, olds, strict=True)]
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return [_Axis(a, n, int(scale * int(n) + 0.5), scale) for a, n in zip(axes, olds, strict=True)]
+
+
+def _coordinates(call: Call, axis: _Axis, mapping: str, region: list[float]) -> Tensor:
+    """Where each new element lies among the old ones. Dividing last keeps ties exact."""
+    at = call.graph.arange(axis.new, dtype="float64")
+    old, new = (call.graph.constant(size, "float64") for size in (axis.old, axis.new))
+
+    def unscaled(x: Tensor) -> Tensor:
+        return x * old / new if axis.scale is None else x / axis.scale
+
+    match mapping:
+        case "asymmetric":
+            return unscaled(at)
+        case "tf_half_pixel_for_nn":
+            return unscaled(at + 0.5)
+        case "align_corners":
+            return at * (old - 1) / fn.maximum(new - 1, 1)
+        case "tf_crop_and_resize":
+            start, extent = region[0] * (old - 1), (region[1] - region[0]) * (old - 1)
+            return start + fn.where(new > 1, at * extent / fn.maximum(new - 1, 1), extent / 2)
+    centred = unscaled(at + 0.5) - 0.5
+    if mapping == "half_pixel_symmetric":
+        return centred + (old - unscaled(new)) / 2
+    return fn.where(new > 1, centred, 0) if mapping == "pytorch_half_pixel" else centred
+
+
+def _taken(x: Tensor, axis: _Axis, places: Tensor) -> Tensor:
+    return fn.take(x, fn.clip(places.astype("int64"), 0, axis.old - 1), axis.axis)
+
+
+def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
+    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+    down = rounding in ("floor", "round_prefer_ceil")
+    return _taken(x, axis, (fn.floor if down else fn.ceil)(at + shift))
+
+
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return fn.where(distance <= 1, near, fn.where(distance < 2, far, 0))
+
+
+def _interpolated(call: Call, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
+    cubic, narrowing = call["mode"] == "cubic", 1.0
+    if call["antialias"]:
+        if axis.scale is None and not (isinstance(axis.old, int) and isinstance(axis.new, int)):
+            raise UnsupportedError("antialiasing needs a fixed scale")
+        narrowing = min(axis.scale or int(axis.new) / int(axis.old), 1) or 1
+    reach = math.ceil((1 + cubic) / narrowing)
+    call.builder.reserve(2 * reach * NODES_FOR_A_TAP)
+    taps, weights = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)], []
+    for tap in taps:
+        distance = abs(tap - at) * narrowing
+        weight = (
+            cubic_weight(distance, call["cubic_coeff_a"]) if cubic else fn.maximum(1 - distance, 0)
+        )
+        weights.append(
+            weight * ((tap >= 0) & (tap < axis.old)) if call["exclude_outside"] else weight
+        )
+    total = reduce(fn.add, weights)
+    terms = (
+        _taken(x, axis, tap) * along((weight / total).astype(x.dtype), axis.axis, x.ndim)
+        for tap, weight in zip(taps, weights, strict=True)
+    )
+    return reduce(fn.add, terms)
+
+
+@RULES.op("Resize", "Upsample")
+def resize(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
+    """Before opset 11 the mapping is asymmetric, and the nearest element is toward the edge."""
+    nearest = call.choice("mode", "nearest", "linear", "cubic") == "nearest"
+    if not (nearest or dtypes.is_float(x.dtype)):
+        raise UnsupportedError(f"{x.spec} can be resized only in the mode 'nearest'")
+    mapping = call.choice("coordinate_transformation_mode", None, *_MAPPINGS) or "asymmetric"
+    rounding = call.choice(
+        "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
+    )
+    axes, cropping = _axes(call, x), mapping == "tf_crop_and_resize"
+    regions = list(counted("roi", call.numbers("roi"), 2 * len(axes))) if cropping else []
+    y, inside = x if nearest else widened(x), []
+    for number, axis in enumerate(axes):
+        region = regions[number :: len(axes)]
+        if axis.new == axis.old and axis.scale in (None, 1) and region in ([], [0, 1]):
+            continue
+        at = _coordinates(call, axis, mapping, region)
+        inside += [along((at >= 0) & (at <= axis.old - 1), axis.axis, x.ndim)] * cropping
+        if nearest:
+            y = _nearest(y, axis, at, rounding or ("ceil" if (axis.scale or 1) < 1 else "floor"))
+        else:
+            y = _interpolated(call, y, axis, at)
+    if inside:
+        y = fn.where(reduce(fn.logical_and, inside), y, call["extrapolation_value"])
+    return y.astype(x.dtype)

@@ -1,0 +1,58 @@
+"""Sampling an image at places that are data."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from graphcore import functions as fn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.formats.onnx.ops.resizing import NODES_FOR_A_TAP, cubic_weight
+from graphcore.ir import dtypes
+from graphcore.tensor import Tensor
+
+RULES = Rules()
+
+
+def _reflected(at: Tensor, low: float, high: Tensor) -> Tensor:
+    period = fn.maximum(2 * (high - low), 1)
+    phase = (at - low) % period
+    return fn.minimum(low + fn.minimum(phase, period - phase), high)
+
+
+@RULES.op("GridSample")
+def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
+    """The grid's last axis lists the spatial axes backwards."""
+    mode = call.choice("mode", "nearest", "linear", "bilinear", "cubic", "bicubic")
+    padding = call.choice("padding_mode", "zeros", "border", "reflection")
+    if grid.ndim != x.ndim or x.ndim < 3 or grid.shape[-1] != x.ndim - 2:
+        raise FormatError(f"the grid {grid.spec} does not fit {x.spec}")
+    if not dtypes.is_float(x.dtype) and mode != "nearest":
+        raise UnsupportedError(f"{x.spec} can be sampled only in the mode 'nearest'")
+    offsets = [0] if mode == "nearest" else [-1, 0, 1, 2] if "cubic" in mode else [0, 1]
+    call.builder.reserve(NODES_FOR_A_TAP * len(offsets) ** (x.ndim - 2))
+    margin = 0 if call["align_corners"] else 0.5
+    samples = along(call.graph.arange(x.shape[0]), 0, x.ndim - 1)
+    corners: list[tuple[tuple[Tensor, ...], Tensor]] = [((samples,), call.graph.ones(()))]
+    for place, size in zip(fn.moveaxis(widened(grid), -1, 0)[::-1], x.shape[2:], strict=True):
+        last = call.graph.constant(size - 1, place.dtype)
+        at = (place + 1) / 2 * (last + 2 * margin) - margin
+        taps = []
+        for offset in offsets:
+            tap = fn.rint(at) if mode == "nearest" else fn.floor(at) + offset
+            weight = cubic_weight(abs(tap - at), -0.75) if "cubic" in mode else 1 - abs(tap - at)
+            weight = fn.ones_like(at) if mode == "nearest" else weight
+            if padding == "zeros":
+                weight = fn.where((tap >= 0) & (tap <= last), weight, 0)
+            elif padding == "reflection":
+                tap = _reflected(tap, -margin, last + margin)
+            taps.append((fn.clip(tap.astype("int64"), 0, size - 1), weight))
+        corners = [((*index, tap), w * weight) for index, w in corners for tap, weight in taps]
+    pixels = fn.moveaxis(widened(x), 1, -1)
+    terms = (
+        fn.where(w[..., None] == 0, 0, pixels[index] * w[..., None].astype(pixels.dtype))
+        for index, w in corners
+    )
+    return fn.moveaxis(reduce(fn.add, terms), -1, 1).astype(x.dtype)
