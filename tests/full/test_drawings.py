@@ -134,6 +134,7 @@ def test_a_click_shows_the_type_the_line_and_the_code(show):
     assert contains(kernel, node(page, "contract"))
     assert contains(kernel, node(page, "tanh"))
     assert not contains(kernel, node(page, "x"))
+    expect(node(page, "w")).to_have_count(2)
     node(page, "tanh").click()
     for text in "f32[n, 4]", "model.py:6, in build", "hidden = gx.tanh((x * 1) @ w)", "define ":
         expect(page.locator("#details")).to_contain_text(text)

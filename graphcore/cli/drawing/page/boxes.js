@@ -7,31 +7,44 @@ const LINE_HEIGHT = 15;
 const PADDING = 6;
 
 /** A longer line is cut. The details have it whole. */
-const MAX_CHARACTERS = 36;
+const MAX_CHARACTERS = 48;
 
 /** A node with more operands in other parts, such as a long concatenation, lists them instead. */
 const MAX_LINKS = 8;
 
-/** Gives the boxes with their sizes, and the arrows, each `[from, to]`, between them. */
+/**
+ * Gives the boxes with their sizes, and the arrows, each `[from, to]`, between them.
+ *
+ * A leaf, such as a weight, and a link are repeated beside each node or group that reads them.
+ * Else their arrows would cross the whole drawing, from the forward pass to the optimizer.
+ */
 function boxesOf(nodes) {
   const own = (node) => sized(node, [node.label, node.type, ...node.roles.slice(0, 2)], false);
-  const boxes = new Map(nodes.map((node) => [node, own(node)]));
-  const [onward, arrows] = [[], []];
   const elsewhere = (node) => node.part !== nodes[0].part;
-  for (const node of nodes) {
+  const single = nodes.filter((node) => !isLeaf(node) || node.users.every(elsewhere));
+  const boxes = new Map(single.map((node) => [node, own(node)]));
+  const arrows = [];
+
+  const operandBox = (x, user) => {
+    const key = boxes.has(x) ? x : `${x.id} ${user.group?.title ?? user.id}`;
+    const link = () => sized(x, [x.label, `from part ${x.part + 1}`], true);
+    if (!boxes.has(key)) boxes.set(key, elsewhere(x) ? link() : own(x));
+    return boxes.get(key);
+  };
+  for (const node of single) {
     const far = node.operands.filter(elsewhere).slice(0, MAX_LINKS);
     for (const x of [...node.operands.filter((x) => !elsewhere(x)), ...far]) {
-      if (!boxes.has(x)) boxes.set(x, sized(x, [x.label, `from part ${x.part + 1}`], true));
-      arrows.push([boxes.get(x), boxes.get(node)]);
+      arrows.push([operandBox(x, node), boxes.get(node)]);
     }
     const [user, ...others] = node.users.filter(elsewhere);
     if (user) {
       const label = others.length ? `${user.label} +${others.length}` : user.label;
-      onward.push(sized(user, [label, `in part ${user.part + 1}`], true));
-      arrows.push([boxes.get(node), onward.at(-1)]);
+      const link = sized(user, [label, `in part ${user.part + 1}`], true);
+      boxes.set(link, link);
+      arrows.push([boxes.get(node), link]);
     }
   }
-  return { boxes: [...boxes.values(), ...onward], arrows };
+  return { boxes: [...boxes.values()], arrows };
 }
 
 function sized(node, texts, link) {

@@ -67,16 +67,17 @@ class Camera {
     this.moveTo(this.canvas.clientWidth / 2 - middle, BAR_HEIGHT, READABLE_SCALE);
   }
 
-  /** Moves to a box, unless it can be read where it is. */
-  reveal(box) {
+  /** Moves to the first of these boxes, unless one can be read where it is. */
+  reveal(boxes) {
     const within = (offset, middle, size, end) =>
       offset + (middle - size / 2) * this.scale >= 0 &&
       offset + (middle + size / 2) * this.scale <= end;
-    const visible =
+    const visible = (box) =>
       within(this.x, box.x, box.width, this.canvas.clientWidth) &&
       within(this.y, box.y, box.height, this.canvas.clientHeight);
-    if (!visible || this.scale < READABLE_SCALE) {
-      this.centre(box, Math.max(this.scale, READABLE_SCALE));
+    const seen = boxes.find(visible);
+    if (!seen || this.scale < READABLE_SCALE) {
+      this.centre(seen ?? boxes[0], Math.max(this.scale, READABLE_SCALE));
     }
   }
 

@@ -23,8 +23,8 @@ class Drawing {
     }
   }
 
-  boxOf(node) {
-    return this.layout.boxes.find((box) => box.node === node);
+  copiesOf(node) {
+    return this.layout.boxes.filter((box) => box.node === node);
   }
 }
 
@@ -46,7 +46,7 @@ function drawBox(box) {
 
 function drawGroup(box) {
   const { title } = box.group;
-  const room = Math.floor((box.width - PADDING) / CHARACTER_WIDTH);
+  const room = Math.round((box.width - PADDING) / CHARACTER_WIDTH);
   const text = svg("text", { x: PADDING, y: LINE_HEIGHT - 2 }, shortened(title, room));
   return framed(box, "group", text, svg("title", {}, title));
 }

@@ -97,7 +97,7 @@ class Viewer {
     const nodes = item?.op ? [item] : [...(item?.members ?? []), ...(item?.nodes ?? [])];
     const node = nodes.find((x) => x.group === item && x.part === this.part) ?? nodes[0];
     if (node && node.part !== this.part) this.showPart(node.part);
-    if (node) this.camera.reveal(this.drawing.boxOf(node));
+    if (node) this.camera.reveal(this.drawing.copiesOf(node));
     this.mark();
 
     const { steps } = this.data;

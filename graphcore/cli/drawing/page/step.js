@@ -58,12 +58,13 @@ function placeOf({ file, line, function: name }) {
   return `${file.split(/[\\/]/).pop()}${line ? `:${line}` : ""}, in ${name}`;
 }
 
-/** Keeps a group in one part if it fits, and puts a value with no operands by its first user. */
+const isLeaf = (node) => !node.operands.length && !node.group;
+
+/** Keeps a group in one part if it fits, and puts a leaf with its first user. */
 function cutIntoParts(nodes) {
   if (nodes.length <= MAX_WHOLE_NODES) return [nodes];
   const parts = [[]];
   const placed = new Set();
-  const isLeaf = (node) => !node.operands.length && !node.group;
   const place = (node) => {
     if (!placed.has(node)) parts.at(-1).push(node);
     placed.add(node);
