@@ -131,12 +131,12 @@ class Program:
         values = [self._converted(name, named) for name in self.inputs]
 
         def timed() -> Profile:
-            self._tune(self._dims(values, extra), values)
-            timer = executable.timer(self._dims(values, extra))
+            self._tune(sizes := self._dims(values, extra), values)
+            timer = executable.timer(sizes)
             fed = values if self._fed is None else [values[at] for at in self._fed]
             written = [node in self.module.updates for node in self.module.variables]
             try:
-                return measure(self.kernels, partial(timer, fed), self._slots, written)
+                return measure(self.kernels, sizes, partial(timer, fed), self._slots, written)
             except BoundsError as error:
                 self._explain(error, values, extra)
                 raise
