@@ -116,5 +116,6 @@ def _format_kernels(kernels: Sequence[KernelInfo], with_code: bool) -> str:
     sections = []
     for number, kernel in enumerate(kernels):
         body = kernel.code if with_code else kernel.loops
-        sections.append(f"# kernel {number}: {', '.join(kernel.ops)}\n{body.rstrip()}\n")
+        remark = "//" if body.startswith("#include") else "#"
+        sections.append(f"{remark} kernel {number}: {', '.join(kernel.ops)}\n{body.rstrip()}\n")
     return printable("\n".join(sections))

@@ -27,7 +27,7 @@ class Model:
         tensors, _ = flatten(self.outputs)
         return snapshot(self.graph, tensors, self.updates)
 
-    def compile(self, backend: str, passes: list[Pass]) -> Program:
+    def compile(self, backend: str, passes: list[Pass], tune: bool = False) -> Program:
         return self.graph.compile(
-            self.outputs, updates=self.updates, backend=backend, passes=passes
+            self.outputs, updates=self.updates, backend=backend, passes=passes, tune=tune
         )

@@ -6,8 +6,10 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
+from typing import Annotated
 
 import numpy as np
+import typer
 from rich.filesize import decimal
 
 from graphcore.backend import DEFAULT_BACKEND
@@ -38,6 +40,7 @@ def profile(
     dim: DimOption = None,
     passes: PassesOption = "default",
     backend: BackendOption = DEFAULT_BACKEND,
+    tune: Annotated[bool, typer.Option("--tune", help="Search for faster kernels first.")] = False,
     output: OutputOption = None,
 ) -> None:
     """Time each kernel on made-up inputs, with its GFLOP/s, GB/s and source lines."""
@@ -45,7 +48,7 @@ def profile(
     model = sources.load(source)
     module = model.module()
     _check_dims(module, sizes)
-    program = model.compile(backend, find_passes(passes, backend))
+    program = model.compile(backend, find_passes(passes, backend), tune)
     try:
         _check_memory(program, module, sizes)
         measured = _measure(program, module, sizes)
