@@ -7,6 +7,7 @@ from graphcore.compilers.autodiff import grad, vjp
 from graphcore.compilers.delete_inputs import delete_inputs
 from graphcore.compilers.downstream import downstream
 from graphcore.compilers.gradient_check import check_gradients
+from graphcore.compilers.quantize import quantize_weights
 from graphcore.compilers.substitute import substitute
 from graphcore.compilers.transfer import transfer_data, transfer_data_same_graph
 from graphcore.custom_ops import custom_gradient, scalar_op, stop_gradient
@@ -56,6 +57,7 @@ __all__ = [
     "grad",
     "load_checkpoint",
     "load_weights",
+    "quantize_weights",
     "save_checkpoint",
     "scalar_op",
     "state_dict",

@@ -53,7 +53,7 @@ def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
         computes = node.op not in VIEWS and node.op not in GENERATED
-        repeated = demand[node] > 1 and node not in cheap
+        repeated = demand[node] > 1 and node not in cheap and not _widens(node)
         if can_fail(node) or not is_pointwise(node) or (computes and (repeated or not fusing)):
             roots.add(node)
         times = 1 if node in roots else min(demand[node], 2)
@@ -89,6 +89,11 @@ def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
         else:
             costs[node] = math.inf
     return {node for node, cost in costs.items() if cost <= MAX_RECOMPUTED_OPS}
+
+
+def _widens(node: Node) -> bool:
+    """The narrow numbers are the ones to store, since a read widens them for next to nothing."""
+    return node.op is ops.cast and node.operands[0].dtype.itemsize < node.dtype.itemsize
 
 
 def _rereads(node: Node, x: Node) -> bool:

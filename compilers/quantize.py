@@ -1,0 +1,203 @@
+"""Rounds weights to 8-bit integers, with a scale for each output. Kernels widen them as they read.
+
+The activations keep their precision, so nothing has to be calibrated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from graphcore.backend import Backend
+from graphcore.functions.naming import operation
+from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.node import ancestry
+from graphcore.ir.op import evaluate
+from graphcore.ir.ops.contraction import split_subscripts
+from graphcore.ir.source import attributed_to
+from graphcore.passes import Pass
+from graphcore.snapshot import Outputs, flatten, snapshot
+
+LEVELS = 127
+"""The largest integer. -128 goes unused, so that rounding favours neither sign."""
+
+MIN_ELEMENTS = 1 << 12
+"""A smaller weight stays in the cache anyway, so rounding it would lose accuracy for nothing."""
+
+MIN_SHARING = 16
+"""With fewer numbers to a scale, as in a depthwise convolution, the scales eat up the saving."""
+
+Axes: TypeAlias = tuple[int, ...]
+Structure = TypeVar("Structure", bound=Outputs)
+
+
+class Weight(NamedTuple):
+    node: Node
+    axes: Axes
+    """Those along which the numbers share a scale."""
+
+
+class Rounded(NamedTuple):
+    integers: Node
+    scales: Node
+
+
+class Use(NamedTuple):
+    """How a node reads a weight."""
+
+    weight: Weight
+    rebuild: Callable[[Node, Rounded], Node]
+    """Gives the node again, from the rounded weight."""
+
+
+@Pass
+def quantize(module: Module) -> Module:
+    """Rounds the weights of products, convolutions and embeddings to 8 bits. It loses accuracy."""
+    uses = _uses(module)
+    rounded = {weight: _rounded(weight) for weight in _weights(uses.values())}
+    # `rewrite` shows the nodes in order, but with new operands.
+    pending = iter(uses.values())
+
+    def replacement(node: Node) -> Node:
+        use = next(pending)
+        return use.rebuild(node, rounded[use.weight])
+
+    return module.rewrite(replacement, only=uses)
+
+
+@operation
+def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -> Structure:
+    """`outputs` as the `quantize` pass leaves them, on new variables that hold the 8-bit weights.
+
+    The originals stay as they are, and are freed once nothing refers to them. `backend` rounds.
+    """
+    tensors, rebuild = flatten(outputs)
+    if not tensors:
+        return outputs
+    graph = tensors[0].graph
+    module = snapshot(graph, tensors, None)
+    uses = _uses(module)
+    parts = {weight: [*map(graph._handle, _rounded(weight))] for weight in _weights(uses.values())}
+    values, held = graph.compile(parts, backend=backend)(), {}
+    for weight in parts:
+        name = max(ancestry([weight.node]), key=_stored_size).attrs.get("name", "constant")
+        named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
+        held[weight] = Rounded(*(graph.state(*each).node for each in named))
+
+    # All are built again, in their order, since that orders the updates which ride on results.
+    new: dict[Node, Node] = {}
+    for old in sorted(ancestry(module.outputs), key=lambda node: node.id):
+        with attributed_to(old.source):
+            node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
+            new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node
+    result: Structure = rebuild(graph._wrap(new[output]) for output in module.outputs)
+    return result
+
+
+def _weights(uses: Iterable[Use]) -> list[Weight]:
+    return list(dict.fromkeys(use.weight for use in uses))
+
+
+def _stored_size(node: Node) -> int:
+    return dims.estimate(node.spec.size) if node.op in (ops.variable, ops.constant) else 0
+
+
+def _uses(module: Module) -> dict[Node, Use]:
+    """A weight is the same at every call, and no larger than an array that it is made from."""
+    frozen: dict[Node, int] = {}
+    uses: dict[Node, Use] = {}
+    for node in module.nodes:
+        fed = node.op is ops.input_ or node in module.updates or any(True for _ in node.sizes())
+        if not fed and all(x in frozen for x in node.operands):
+            frozen[node] = max([_stored_size(node), *(frozen[x] for x in node.operands)])
+            continue
+        for at, x in enumerate(node.operands):
+            if x in frozen and dtypes.is_float(x.dtype) and (use := _use(node, at)):
+                weight, axes = use.weight
+                sharing = dims.estimate(dims.product(weight.shape[axis] for axis in axes))
+                size = dims.estimate(weight.spec.size)
+                if MIN_ELEMENTS <= size <= frozen[x] and sharing >= MIN_SHARING:
+                    uses[node] = use
+    return uses
+
+
+def _use(node: Node, at: int) -> Use | None:
+    """A scale can move from the operand `at` to the result if it is the same throughout a sum."""
+    operand = node.operands[at]
+    if node.op is ops.contract:
+        *sides, out = split_subscripts(node.attrs["subscripts"])
+        return _scaling(at, operand, {a: out.index(x) for a, x in enumerate(sides[at]) if x in out})
+    if node.op is ops.convolve and at == 1:
+        # Both end in the channels and the spatial axes; the weight has one more, for the input's.
+        channels = range(operand.ndim - len(node.attrs["steps"]) - 1)
+        return _scaling(at, operand, {a: a + node.ndim - operand.ndim + 1 for a in channels})
+    if node.op is ops.gather and node.attrs["axes"] == (0,):
+        weight, order = _stored(operand, [0])
+        if weight.node.op is ops.variable:  # A constant table may be a mask, or of exact values.
+            return Use(weight, lambda new, rounded: _looked_up(new, rounded, order))
+    return None
+
+
+def _stored(operand: Node, kept: Iterable[int]) -> tuple[Weight, Axes]:
+    """The weight under any transposes and widening, so that tied uses share it, and their order."""
+    order = tuple(range(operand.ndim))
+    while operand.op is ops.permute or _widens(operand):
+        if operand.op is ops.permute:
+            order = tuple(operand.attrs["order"][axis] for axis in order)
+        [operand] = operand.operands
+    return Weight(operand, tuple(sorted({*order} - {order[axis] for axis in kept}))), order
+
+
+def _widens(node: Node) -> bool:
+    if node.op is not ops.cast:
+        return False
+    narrow = node.operands[0].dtype
+    return dtypes.is_float(narrow) and narrow.itemsize < node.dtype.itemsize
+
+
+def _scaling(at: int, operand: Node, places: dict[int, int]) -> Use:
+    """`places` says where in the result each axis of the operand goes, unless it is summed."""
+    weight, order = _stored(operand, places)
+    goes = [places[order.index(a)] for a in range(operand.ndim) if a not in weight.axes]
+
+    def rebuild(node: Node, rounded: Rounded) -> Node:
+        wide = dtypes.compute_dtype(node.dtype)  # The unscaled sums could overflow float16.
+        operands = [*node.operands]
+        operands[at] = ops.permuted(rounded.integers, order)
+        sums = node.op(*(ops.converted(x, wide) for x in operands), **node.attrs)
+        scales = ops.permuted(rounded.scales, sorted(range(len(goes)), key=goes.__getitem__))
+        others = tuple(axis for axis in range(node.ndim) if axis not in goes)
+        scales = ops.spread(ops.converted(scales, wide), sums, others)
+        return ops.converted(sums * scales, node.dtype)
+
+    return Use(weight, rebuild)
+
+
+def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
+    wide, index = dtypes.compute_dtype(node.dtype), node.operands[1]
+    rows, scales = (
+        ops.converted(ops.gather(table, index, axes=(0,)), wide)
+        for table in (ops.permuted(rounded.integers, order), rounded.scales)
+    )
+    scales = ops.spread(scales, rows, tuple(range(index.ndim, node.ndim)))
+    return ops.converted(rows * scales, node.dtype)
+
+
+def _rounded(weight: Weight) -> Rounded:
+    """A row with a NaN or an infinity gets zeros and such a scale, so its results are NaN."""
+    with attributed_to(weight.node.source):
+        wide = ops.converted(weight.node, dtypes.compute_dtype(weight.node.dtype))
+        peaks = ops.max_(ops.abs_(wide), axes=weight.axes)
+        shares = wide / ops.spread(peaks, wide, weight.axes)
+        shares = ops.where(ops.equal(shares, shares), shares, ops.filled(shares.spec, 0))
+        rounded = Rounded(ops.cast(ops.rint(shares * LEVELS), dtype="int8"), peaks / LEVELS)
+        return _folded(rounded) if weight.node.op is ops.constant else rounded
+
+
+def _folded(rounded: Rounded) -> Rounded:
+    """So that the program, and a file of it, hold the integers alone, however many they are."""
+    values: dict[Node, Array] = {}
+    for node in ancestry(rounded):
+        values[node] = evaluate(node, [values[x] for x in node.operands], {})
+    return Rounded(*(ops.constant(value=Literal(values[node])) for node in rounded))

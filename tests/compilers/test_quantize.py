@@ -1,0 +1,167 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import nn
+from graphcore.ir import ops
+from tests.rewriting import assert_rewrites
+
+QUANTIZED = ["quantize", "default"]
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def rounded(weight, axes):
+    """What 8 bits leave of `weight`, with one scale along `axes`."""
+    weight = weight.astype(np.float32)
+    peaks = np.abs(weight).max(axes, keepdims=True)
+    return np.rint(weight / peaks * 127) * (peaks / 127)
+
+
+def test_a_product_sums_integers_and_is_then_scaled():
+    assert_rewrites(["quantize", "dead_code", "toposort"], before="""
+        %x = input "x" : f32[64]
+        %w = variable "w" : f32[128, 64]
+        %y = contract %x, %w {subscripts="a,ba->b"}
+        return %y
+    """, after="""
+        %x = input "x" : f32[64]
+        %w = variable "w" : f32[128, 64]
+        %sizes = abs %w
+        %peaks = max %sizes {axes=[1]}
+        %column = reshape %peaks : f32[128, 1]
+        %spread = broadcast %column : f32[128, 64]
+        %shares = div %w, %spread
+        %known = equal %shares, %shares
+        %zero = full 0 : f32[128, 64]
+        %safe = where %known, %shares, %zero
+        %levels = full 127 : f32[128, 64]
+        %steps = mul %safe, %levels
+        %whole = rint %steps
+        %integers = cast %whole : i8[128, 64]
+        %wide = cast %integers : f32[128, 64]
+        %sums = contract %x, %wide {subscripts="a,ba->b"}
+        %count = full 127 : f32[128]
+        %scales = div %peaks, %count
+        %y = mul %sums, %scales
+        return %y
+    """)  # fmt: skip
+
+
+def test_leaves_small_weights_and_trained_ones():
+    g = gx.Graph()
+    small, trained = g.parameter("small", normal(64, 63)), g.parameter("trained", normal(64, 64))
+    x = normal(2, 64)
+    fed = g.input("x", x.shape)
+    outputs = fed @ small, fed @ trained, fed @ g.input("w", (64, 64)), fed @ g.uniform((64, 64))
+    program = g.compile(outputs, updates={trained: trained * 2}, passes=QUANTIZED, backend="numpy")
+    assert all(node.dtype != np.int8 for node in program.module.nodes)
+
+
+CASES = {
+    "linear": ((3, 64), (80, 64), 1, nn.linear),
+    "vector": ((64,), (80, 64), 1, nn.linear),
+    "matmul": ((2, 3, 64), (64, 80), 0, lambda x, w: x @ w),
+    "transposed": ((3, 64), (80, 64), 1, lambda x, w: x @ w.T),
+    "on the left": ((2, 64, 3), (80, 64), 1, lambda x, w: w @ x),
+    "reshaped": ((3, 64), (64, 8, 10), 0, lambda x, w: x @ w.reshape(64, 80)),
+    "computed": ((3, 64), (80, 64), 1, lambda x, w: nn.linear(x, w * 4)),
+    "heads": ((4, 3, 32), (4, 32, 40), 1, lambda x, w: x @ w),
+    "einsum": ((3, 32), (40, 32, 4), 1, lambda x, w: gx.einsum("nd,hod->onh", x, w.swapaxes(1, 2))),
+    "convolution": ((2, 16, 7, 7), (32, 16, 3, 3), (1, 2, 3), nn.conv2d),
+    "groups": ((2, 32, 9), (96, 16, 3), (1, 2), lambda x, w: nn.conv1d(x, w, groups=2)),
+    "embedding": ((2, 3), (80, 64), 1, lambda x, w: nn.embedding((x * x).astype("int64"), w)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("way", ["pass", "function"])
+def test_each_output_has_its_own_scale(case, way):
+    x_shape, w_shape, axes, function = CASES[case]
+    g, x, values = gx.Graph(), normal(*x_shape), normal(*w_shape)
+    weight = g.parameter("w", values)
+    y = function(g.input("x", ("n", *x_shape[1:]) if case == "matmul" else x_shape), weight)
+    if way == "pass":
+        found = g.compile(y, passes=QUANTIZED, backend="numpy")(x)
+    else:
+        found = gx.quantize_weights(y, backend="numpy").eval(x)
+    assert np.abs(found - y.eval(x)).max() > 1e-3
+    weight.set(rounded(values, axes))
+    np.testing.assert_allclose(found, y.eval(x), atol=2e-4)
+
+
+@pytest.mark.parametrize("rows", [(), ("n",)])
+def test_a_program_rounds_once_and_again_when_the_weight_changes(rows):
+    g, x = gx.Graph(), normal(*[3 for _ in rows], 256)
+    weight = g.parameter("w", normal(256, 256))
+    program = g.compile(nn.linear(g.input("x", (*rows, 256)), weight), passes=QUANTIZED)
+    [kernel] = program.kernels
+    assert "b1: i8" in kernel.loops
+    for values in (normal(256, 256), normal(256, 256)[::-1] * 3):
+        weight.set(values)
+        np.testing.assert_allclose(program(x), x @ rounded(values, 1).T, atol=2e-3)
+
+
+def test_a_constant_is_rounded_while_compiling():
+    g, values = gx.Graph(), normal(1024, 512)
+    program = g.compile(g.input("x", (1024,)) @ values, passes=QUANTIZED, backend="numpy")
+    stored = [str(node.spec) for node in program.module.nodes if node.op is ops.constant]
+    assert sorted(stored) == ["f32[512]", "i8[1024, 512]"]
+    np.testing.assert_allclose(program(np.ones(1024)), rounded(values, 0).sum(0), atol=1e-3)
+
+
+def test_a_constant_table_stays_exact():
+    g, mask = gx.Graph(), np.triu(np.full((64, 64), -np.inf, np.float32), 1)
+    row = g.constant(mask)[g.input("at", (), "int64")]
+    np.testing.assert_equal(g.compile(row, passes=QUANTIZED, backend="numpy")(3), mask[3])
+
+
+def test_zeros_stay_zeros_and_a_fault_stays_in_its_own_output(backend):
+    g, values = gx.Graph(), np.ones((64, 64), np.float32)
+    values[0], values[1, 5], values[2, 5], values[3] = 0, np.nan, np.inf, 1e-30
+    y = nn.linear(g.input("x", (64,)), g.parameter("w", values))
+    found = g.compile(y, passes=QUANTIZED, backend=backend)(np.ones(64))
+    np.testing.assert_allclose(found[:5], [0, np.nan, np.nan, 64e-30, 64], rtol=1e-6)
+
+
+def test_float16_sums_do_not_overflow_before_they_are_scaled():
+    g = gx.Graph()
+    y = g.input("x", (64,), "float16") @ g.parameter("w", np.ones((64, 64), np.float16))
+    found = g.compile(y, passes=QUANTIZED, backend="numpy")(np.full(64, 100))
+    assert found.dtype == np.float16
+    assert (found == 6400).all()
+
+
+def test_tied_weights_share_their_integers_and_the_originals_are_freed():
+    g = gx.Graph(seed=0)
+    table = nn.Embedding(g, 80, 64, dtype="bfloat16")
+    logits = nn.linear(table(g.input("ids", ("n",), "int64")).astype("float32"), table.weight)
+    values, original = rounded(table.weight.get(), 1), weakref.ref(table.weight.node)
+    program = g.compile(gx.quantize_weights({"y": logits}, "numpy"), backend="numpy")
+    del table, logits
+    gc.collect()
+    assert original() is None
+    assert {name: str(variable.spec) for name, variable in gx.state_dict(g).items()} == {
+        "embedding.weight.int8": "i8[80, 64]",
+        "embedding.weight.scales": "f32[80]",
+    }
+    np.testing.assert_allclose(program([7])["y"][0], values @ values[7], atol=0.1)
+    with pytest.raises(IndexError, match="80 is out of range"):
+        program([80])
+
+
+def test_riding_updates_keep_their_order():
+    def statistics(prepare):
+        g = gx.Graph(seed=0)
+        norm, x = nn.BatchNorm1d(g, 64, momentum=0.5), g.input("x", (4, 64))
+        first = norm(x @ g.parameter("w", 8 * np.eye(64, dtype=np.float32)), training=True)
+        g.compile(prepare(first + norm(x, training=True)), backend="numpy")(normal(4, 64))
+        return norm.running_mean.get()
+
+    found = statistics(lambda y: gx.quantize_weights(y, "numpy"))
+    np.testing.assert_allclose(found, statistics(lambda y: y), atol=1e-5)
