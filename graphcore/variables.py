@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import count, repeat
 from typing import Any, Protocol, TypeVar
@@ -22,6 +24,9 @@ Result = TypeVar("Result")
 ALIGNMENT = 64
 """A cache line, and the widest vector: an aligned access never straddles two lines."""
 
+MIN_PAGED_BYTES = 1 << 17
+"""A smaller array would waste much of its last page, and too many mappings would be refused."""
+
 _READER_POLL_SECONDS = 50e-6
 
 _stamps = count()
@@ -35,6 +40,18 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
 
 def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def paged_copy(array: Array) -> Array:
+    """A copy whose memory goes back to the system when it is freed, as the heap's may not."""
+    if array.nbytes < MIN_PAGED_BYTES:
+        return aligned_copy(array)
+    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Not every system has huge pages.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    copy: Array = np.ndarray(array.shape, array.dtype, pages)
     copy[...] = array
     return copy
 

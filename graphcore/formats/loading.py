@@ -18,7 +18,7 @@ from graphcore.ir.errors import GraphError, ShapeError
 from graphcore.ir.spec import format_shape
 from graphcore.signature import Extent, solve_dims
 from graphcore.tensor import Tensor
-from graphcore.variables import aligned_copy, replace_all, writing_all
+from graphcore.variables import paged_copy, replace_all, writing_all
 
 MAX_SUGGESTIONS = 3
 """A few near names show the pattern, and each costs a comparison with every unexpected name."""
@@ -123,7 +123,7 @@ class Load:
                 self.problems.append(
                     f"{name!r} and {other_name!r} are tied, but their values differ"
                 )
-        return aligned_copy(value)
+        return paged_copy(value)
 
     def _converted(self, name: str, stored: Stored, variable: Tensor) -> Array:
         array = stored.read()

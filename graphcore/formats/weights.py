@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -38,6 +38,7 @@ def load_weights(
     *,
     strict: bool = True,
     rename: Rename | None = None,
+    transpose: Collection[str] = (),
     cast: bool = False,
 ) -> Unmatched:
     """Sets a module's variables by their dotted names: all of them or, if it raises, none.
@@ -48,10 +49,13 @@ def load_weights(
             files, or a mapping from names to arrays.
         strict: Whether a missing or an unexpected name is an error.
         rename: A mapping or a function from the source's names to the module's. None drops one.
+        transpose: The names, as the module has them, of matrices that are stored transposed.
         cast: Whether to convert dtypes. A float never becomes an integer.
     """
     variables, source = state_dict(module), path_or_mapping
     strict, cast = flag("strict", strict), flag("cast", cast)
+    if isinstance(transpose, str) or not isinstance(transpose, Collection):
+        raise DTypeError(f"transpose must be a list of names, not {transpose!r}")
     with ExitStack() as files:
         if isinstance(source, Mapping):
             load = Load("the mapping", cast)
@@ -67,6 +71,13 @@ def load_weights(
             renamed[new] = everything[old]
             if old not in stored:
                 optional.add(new)
+        for name in dict.fromkeys(transpose):
+            if name not in variables or variables[name].ndim != 2:
+                load.problems.append(
+                    f"{name!r} is to be transposed, but is no matrix of the module"
+                )
+            elif name in renamed:
+                renamed[name] = _transposed(renamed[name])
         wanted = {n: v for n, v in variables.items() if n in renamed or not _may_be_absent(n)}
         unmatched = Unmatched(*load.match(wanted, renamed, optional, strict))
         load.commit()
@@ -76,6 +87,10 @@ def load_weights(
 def _may_be_absent(name: str) -> bool:
     """Many published files are older than batch norm's count, and PyTorch loads them too."""
     return name.rpartition(".")[2] == "num_batches_tracked"
+
+
+def _transposed(stored: Stored) -> Stored:
+    return Stored(stored.shape[::-1], stored.dtype, lambda: stored.read().T)
 
 
 def _in_memory(name: str, value: Any) -> Stored:

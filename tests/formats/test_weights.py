@@ -129,6 +129,16 @@ def test_renames_and_drops(layer, rename):
     assert_loaded(layer)
 
 
+def test_transposes_the_matrices_that_it_is_told_to(layer):
+    turned = {"w": WEIGHT.T, "bias": BIAS}
+    with pytest.raises(gx.GraphError, match="'bias' is to be transposed, but is no matrix"):
+        gx.load_weights(layer, BOTH, transpose=["bias"])
+    with pytest.raises(TypeError, match="list of names"):
+        gx.load_weights(layer, BOTH, transpose="weight")
+    gx.load_weights(layer, turned, rename={"w": "weight"}, transpose=["weight"])
+    assert_loaded(layer)
+
+
 def test_two_arrays_cannot_have_one_name(layer, shards):
     with pytest.raises(gx.GraphError, match="'bias' and 'b' are both renamed to 'bias'"):
         gx.load_weights(layer, BOTH | {"b": BIAS}, rename={"b": "bias"})
