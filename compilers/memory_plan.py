@@ -6,6 +6,7 @@ Lifetimes are fixed when a program is compiled. Offsets are worked out for each 
 from __future__ import annotations
 
 import bisect
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from graphcore.variables import ALIGNMENT
 
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""
+
+ERA = 16
+"""Blocks are filed by the runs of so many kernels that they live in, so few are compared."""
 
 _ENDLESS = 1 << 128
 
@@ -82,16 +86,18 @@ def plan_memory(spans: Sequence[Lifetime], nbytes: Sequence[int]) -> Plan:
 def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]:
     """Each block takes the lowest gap that the larger ones live with it have left."""
     offsets = [0] * len(sizes)
-    placed: list[tuple[int, int, Lifetime]] = []
+    placed: defaultdict[int, set[tuple[int, int, Lifetime]]] = defaultdict(set)
     for block in sorted(range(len(sizes)), key=lambda block: -sizes[block]):
         span, size, offset = spans[block], sizes[block], 0
-        for start, end, other in placed:
+        eras = [placed[era] for era in range(span.first // ERA, span.last // ERA + 1)]
+        for start, end, other in sorted(eras[0].union(*eras[1:])):
             if other.first <= span.last and span.first <= other.last:
                 if start - offset >= size:
                     break
                 offset = max(offset, end)
         offsets[block] = offset
-        bisect.insort(placed, (offset, offset + size, span))
+        for era in eras:
+            era.add((offset, offset + size, span))
     return offsets
 
 
