@@ -37,21 +37,23 @@ def fetch(model: str, *patterns: str) -> Path:
         return folder
     if folder.exists():
         raise ModelError(f"{model} is a file; name the model's folder")
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+    from huggingface_hub.utils import httpx
 
     def snapshot(offline: bool) -> Path:
         return Path(snapshot_download(model, allow_patterns=[*patterns], local_files_only=offline))
 
     try:
         try:
+            get_cached_repo_tree(model)  # Without this list, a part would pass for the whole.
             return snapshot(offline=True)
-        except errors.LocalEntryNotFoundError:
+        except (errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError):
             return snapshot(offline=False)
     except errors.GatedRepoError:
         reason = "is gated: accept its terms on Hugging Face, and run `hf auth login`"
     except (errors.HFValidationError, errors.RepositoryNotFoundError):
         reason = "is neither a folder nor a public model on Hugging Face"
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except (errors.LocalEntryNotFoundError, httpx.HTTPError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         reason = (
             "is not a folder, and cannot be downloaded from Hugging Face. "

@@ -1,0 +1,175 @@
+"""Continues a text with a published language model, of the Llama family or GPT-2.
+
+Run it with `python examples/generate.py --prompt "Once upon a time"`.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import graphcore as gx
+from examples import hub, language_models
+
+CHUNK = 512
+"""A long prompt is read so many tokens at a time, which bounds the scratch memory."""
+
+Logits = NDArray[np.float32]
+
+
+def sample(logits: Logits, temperature: float, top_p: float, random: np.random.Generator) -> int:
+    """Draws from the fewest tokens whose chances add up to `top_p`. At 0, takes the likeliest."""
+    if not np.isfinite(peak := logits.max()):
+        raise hub.ModelError("the model's logits are not finite, so its weights must be damaged")
+    if temperature == 0:
+        return int(logits.argmax())
+    with np.errstate(over="ignore"):
+        chances = np.exp((logits - peak).astype(np.float64) / temperature)
+    chances /= chances.sum()
+    # The tokens below this add up to less than 1 - top_p, so they need not be sorted.
+    likely = np.flatnonzero(chances >= min((1 - top_p) / len(chances), chances.max()))
+    likely = likely[np.argsort(-chances[likely], kind="stable")]
+    totals = chances[likely].cumsum()
+    totals = totals[: totals.searchsorted(top_p) + 1]
+    return int(likely[totals.searchsorted(random.random() * totals[-1])])
+
+
+def continuation(
+    step: gx.Program, ids: Sequence[int], context: int, choose: Callable[[Logits], int]
+) -> Iterator[int]:
+    """The tokens after `ids`, until the context is full. One program reads them and the prompt."""
+    for past in range(0, len(ids), CHUNK):
+        logits = step(ids=np.array(ids[past : past + CHUNK]), past=past)
+    for past in range(len(ids), context):
+        yield (token := choose(logits))
+        logits = step(ids=np.array([token]), past=past)
+    yield choose(logits)
+
+
+def as_chat(folder: Path, prompt: str) -> str:
+    """`prompt` as a user's turn. The template is the publisher's code, so it runs in a sandbox."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(reason)
+
+    path, own_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
+    settings = hub.read_json(path) if path.exists() else {}
+    template = own_file.read_text("utf-8") if own_file.exists() else settings.get("chat_template")
+    if isinstance(template, list):
+        template = {each["name"]: each["template"] for each in template}.get("default")
+    if not template:
+        raise hub.ModelError("this model has no chat format; leave out --chat")
+    special_tokens = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in settings.items()
+        if name.endswith("_token") and token
+    }
+    sandbox = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    try:
+        text: str = sandbox.from_string(template).render(
+            special_tokens,
+            messages=[{"role": "user", "content": prompt}],
+            add_generation_prompt=True,
+            tools=None,
+            raise_exception=refuse,
+            strftime_now=datetime.now().strftime,
+        )
+    except Exception as error:  # A template can raise anything.
+        raise hub.ModelError(f"the model's chat template failed: {error}") from None
+    return text
+
+
+def stop_tokens(folder: Path) -> set[int]:
+    paths = [folder / "config.json", folder / "generation_config.json"]
+    found = [hub.read_json(path).get("eos_token_id") for path in paths if path.exists()]
+    return {token for each in found if each is not None for token in np.ravel(each).tolist()}
+
+
+def stream(tokenizer: Any, ids: list[int], tokens: Iterator[int]) -> list[float]:
+    """Prints the text as it comes, in whole characters, and returns when each token came."""
+    from tokenizers.decoders import DecodeStream
+
+    decoder, times = DecodeStream(ids, skip_special_tokens=True), []
+    for token in tokens:
+        times.append(time.perf_counter())
+        print(decoder.step(tokenizer, token) or "", end="", flush=True)
+    print(flush=True)
+    return times
+
+
+def main(
+    prompt: Annotated[str, typer.Option(help="The text to continue.")],
+    model: Annotated[
+        str, typer.Option(help="A name on Hugging Face, or a folder.")
+    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    max_tokens: Annotated[int, typer.Option(min=1)] = 128,
+    temperature: Annotated[float, typer.Option(min=0, help="0 takes the likeliest token.")] = 0,
+    top_p: Annotated[float, typer.Option(min=0, max=1, help="The share to draw from.")] = 0.9,
+    seed: Annotated[int | None, typer.Option(min=0, help="Fixes the draws.")] = None,
+    chat: Annotated[bool, typer.Option(help="Answer the prompt, in the chat format.")] = False,
+    weights: Annotated[
+        Literal["stored", "float32", "bfloat16", "float16", "int8"],
+        typer.Option(help="How to hold them. The arithmetic is float32."),
+    ] = "stored",
+    context: Annotated[
+        int | None, typer.Option(min=1, help="The most tokens to hold; by default, the model's.")
+    ] = None,
+    backend: str = "numba",
+) -> None:
+    """Continue a text with a language model of the Llama family, or GPT-2."""
+    if not prompt:
+        raise hub.ModelError("the prompt is empty; give some text to continue")
+    if prompt.encode(errors="replace").decode() != prompt:
+        raise hub.ModelError("the prompt is not valid UTF-8")
+    if np.isnan([temperature, top_p]).any():
+        raise hub.ModelError("--temperature and --top-p must be numbers")
+    # The config comes first, so that no weights are downloaded for a model that cannot run.
+    config = language_models.Config(hub.fetch(model, "config.json"))
+    config.choice("model_type", language_models.ARCHITECTURES)
+    folder = hub.fetch(model, *language_models.FILES, *hub.WEIGHTS)
+
+    tokenizer = hub.read_tokenizer(folder)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    text = as_chat(folder, prompt) if chat else prompt
+    if not (ids := tokenizer.encode(text, add_special_tokens=not chat).ids):
+        raise hub.ModelError("the prompt has no tokens; give some text to continue")
+    with hub.stage("Loading"):
+        logits, context = language_models.logits_of(folder, weights, context)
+    if len(ids) > context:
+        raise hub.ModelError(f"the prompt has {len(ids)} tokens, but the context holds {context}")
+    with hub.stage("Compiling"):
+        step = logits.graph.compile(logits, backend=backend)
+
+    random, stops = np.random.default_rng(seed), stop_tokens(folder)
+    choose = partial(sample, temperature=temperature, top_p=top_p, random=random)
+    tokens = takewhile(lambda token: token not in stops, continuation(step, ids, context, choose))
+    print("" if chat else prompt, end="", flush=True)
+    start = time.perf_counter()
+    times = stream(tokenizer, ids, islice(tokens, max_tokens))
+
+    report = f"Read {len(ids)} tokens"
+    report += f" in {times[0] - start:.2f} s" if times else ""
+    report += f", and wrote {len(times)}"
+    if len(times) > 1:
+        report += f" at {(len(times) - 1) / (times[-1] - times[0]):.1f} tokens/s"
+    full = len(ids) + len(times) > context
+    print(report + (f"; the context of {context} is full" if full else ""), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    hub.run(main)
