@@ -16,7 +16,8 @@ Change = tuple[Mapping[Unknown, Size], Mapping[Axis, Sequence[Axis]]]
 
 
 def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
-    names = (f"j{number}" for number in itertools.count())
+    taken = set(itertools.chain(*_nests(kernel)))
+    names = (f"j{number}" for number in itertools.count() if Axis(f"j{number}", 0) not in taken)
     while change := _split(kernel, names) or _reorder(kernel) or _merge(kernel, names):
         kernel = substituted(kernel, *change)
     return kernel
