@@ -52,8 +52,8 @@ def resnet(g: gx.Graph, depths: tuple[int, ...], classes: int, width: int) -> nn
         first, width = Block(g, width, width * stride, stride), width * stride
         rest = (Block(g, width, width, 1) for _ in range(depth - 1))
         layers[f"layer{stage}"] = nn.Sequential(first, *rest)
-    head = {"global_pool": lambda x: x.mean((2, 3)), "fc": nn.Linear(g, width, classes)}
-    return nn.Sequential(layers | head)
+    layers |= {"global_pool": lambda x: x.mean((2, 3)), "fc": nn.Linear(g, width, classes)}
+    return nn.Sequential(layers)
 
 
 def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Program:

@@ -20,7 +20,7 @@ def mel_filters(bands: int) -> Any:
     mels = np.linspace(0, 15 + octave * np.log(RATE / 2 / 1000), bands + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) / octave))
     hertz, corners = np.fft.rfftfreq(WINDOW, 1 / RATE), (edges[at : at + 3] for at in range(bands))
-    return np.float32([np.interp(hertz, c, [0, 2 / (c[2] - c[0]), 0]) for c in corners])
+    return np.array([np.interp(hertz, c, [0, 2 / (c[2] - c[0]), 0]) for c in corners], "float32")
 
 
 def log_mel(sound: gx.Tensor, bands: int) -> gx.Tensor:

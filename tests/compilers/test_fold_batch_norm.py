@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import graphcore as gx
@@ -129,3 +130,22 @@ def test_weights_that_train_are_left(training):
     updates = optim.SGD(model.parameters(), lr=0.1).step(gx.grad(y.sum(), model.parameters()))
     module = Module.of([y.node], {v.node: new.node for v, new in updates.items()})
     assert fold_batch_norm(module) is module
+
+
+def test_an_onnx_model_folds(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 17]>
+        net (float[n, 1, 1, 3] x) => (float[n, 2, 1, 2] z)
+        <float[2, 1, 1, 2] w = {1, 2, 3, 4}, float[2] scale = {2, 3}, float[2] shift = {1, -1},
+         float[2] mean = {1, 2}, float[2] variance = {3, 15}> {
+            y = Conv(x, w)
+            z = BatchNormalization<epsilon = 1.0>(y, scale, shift, mean, variance)
+        }
+    """)
+    onnx.save(model, tmp_path / "net.onnx")
+    g = gx.load(tmp_path / "net.onnx")
+    module = Module.of([g.outputs["z"].node])
+    assert scalings_of_data(module)
+    assert not scalings_of_data(fold_batch_norm(module))
+    found = g.compile(passes=PASSES, backend="numpy")([[[[1, 2, 3]]]])["z"]
+    assert found.tolist() == [[[[5, 8]], [[5.75, 11]]]]
