@@ -13,7 +13,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full fuzz lint bench
+.PHONY: help demo test test-full test-onnx fuzz lint bench
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -31,6 +31,9 @@ test-full: $(VENV)/.has-test-full ## compare with PyTorch, and test the kernels 
 ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
 	$(AVX2) $(PYTEST) tests/backends $(ARGS)
 endif
+
+test-onnx: $(VENV)/.has-test ## run all of ONNX's node tests, and print the counts
+	@$(RUN) -m tests.formats.onnx.node_cases $(ARGS)
 
 fuzz: $(VENV)/.has-test ## check many random graphs
 	@$(RUN) -m tests.fuzz --graphs $(GRAPHS) --seed $(SEED) $(ARGS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import check_spec, read_array
 from graphcore.graph import Graph
 from graphcore.ir import Node, dtypes, ops
+from graphcore.ir.dtypes import Array
 from graphcore.ir.source import Source, attributed_to, current_source
 from graphcore.tensor import Tensor
 
@@ -63,7 +65,7 @@ class Builder:
             raise self._findings.refusal()
 
     def initializers(self, graph: Any, but: Iterable[str] = ()) -> dict[str, Tensor | None]:
-        """Floats are parameters. But exporters also put scalars and masks here, which are not."""
+        """Weights as parameters, and the rest as constants."""
         if graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
         values: dict[str, Tensor | None] = {}
@@ -73,8 +75,7 @@ class Builder:
                 if tensor.name in values:
                     raise FormatError("it is defined twice")
                 array = read_array(tensor, self._path)
-                is_weight = dtypes.is_float(array.dtype) and array.ndim and array.size
-                if is_weight and not np.isinf(array).any():
+                if _is_weight(tensor.name, array):
                     values[tensor.name] = self.graph.parameter(tensor.name, array)
                 else:
                     values[tensor.name] = self.graph.constant(array)
@@ -183,6 +184,14 @@ class Subgraph:
         scope = replace(outer, values=values, depth=outer.depth + 1)
         self._builder.run(proto.node, scope)
         return [scope.result(value.name) for value in proto.output]
+
+
+def _is_weight(name: str, array: Array) -> bool:
+    """Exporters also make initializers of exponents, scales and masks, which are not trained."""
+    # PyTorch gives some of its scalars an axis, but never a weight's name.
+    is_scalar = not array.ndim or (array.size == 1 and re.fullmatch(r"val_\d+", name))
+    is_floats = dtypes.is_float(array.dtype) and array.size > 0
+    return is_floats and not is_scalar and not np.isinf(array).any()
 
 
 def _attributes(node: Any, scope: Scope) -> dict[str, Any]:

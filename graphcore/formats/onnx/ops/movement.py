@@ -12,7 +12,7 @@ from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
 from graphcore.functions.arguments import many_axes
 from graphcore.functions.operands import broadcast_shapes
 from graphcore.functions.slices import BEYOND_ANY_SIZE
-from graphcore.ir import Size, dims
+from graphcore.ir import Dim, Size, dims
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape
 from graphcore.tensor import Tensor
@@ -23,6 +23,9 @@ RULES = Rules(
     Transpose=lambda call, x: fn.transpose(x, call["perm"]),
     Unsqueeze=lambda call, x, axes=None: fn.expand_dims(x, tuple(call.numbers("axes"))),
 )
+
+_LEAST_ENDLESS = 2**31 - 1
+"""Exporters write "to the end" as the greatest int32 or int64."""
 
 
 def chosen_axes(call: Call, x: Tensor, default: int) -> tuple[int, ...]:
@@ -77,13 +80,22 @@ def slice_(call: Call, x: Tensor, *bounds: Tensor | None) -> Tensor:
     axes = counted("axes", chosen_axes(call, x, count), count)
     steps = counted("steps", call.numbers("steps") or [1] * count, count)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        # Walking backwards from before the first element, ONNX takes that one and NumPy none.
-        as_numpy = isinstance(start, int) and isinstance(end, int) and (step >= 0 or start >= -1)
-        if as_numpy or step == 0:
-            x = x[(slice(None),) * axis + (slice(start, end, step),)]
-        else:
-            x = _clamped_slice(x, axis, start, end, step)
+        x = _slice_of_axis(x, axis, start, end, step)
     return x
+
+
+def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
+    if step == 0:
+        raise FormatError("a step cannot be 0")
+    # Walking backwards from before the first element, ONNX takes that one and NumPy none.
+    if not (isinstance(start, int) and isinstance(end, int)) or (step < 0 and start < -1):
+        return _clamped_slice(x, axis, start, end, step)
+    before, to_the_end = (slice(None),) * axis, end >= _LEAST_ENDLESS
+    is_one = to_the_end if start == -1 else end == start + 1
+    if is_one and step > 0 and isinstance(x.shape[axis], Dim):
+        # x[-1:] has to have the size 1, and not min(n, 1), if it is to broadcast.
+        return x[(*before, start, None)]
+    return x[(*before, slice(start, None if end >= BEYOND_ANY_SIZE and step > 0 else end, step))]
 
 
 def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:

@@ -1,0 +1,116 @@
+"""Models from both of PyTorch's exporters match ONNX Runtime at several sizes, from one compile."""
+
+import warnings
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch import nn
+from torch.nn import functional
+
+import graphcore as gx
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.places = nn.Parameter(torch.randn(32, 16))
+        self.norm, self.qkv, self.out = nn.LayerNorm(16), nn.Linear(16, 48), nn.Linear(16, 5)
+
+    def forward(self, x):
+        batch, length, _ = x.shape
+        x = x + self.places[:length]
+        parts = self.qkv(self.norm(x)).chunk(3, -1)
+        q, k, v = (part.view(batch, length, 2, 8).transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + functional.gelu(mixed.transpose(1, 2).reshape(batch, length, 16))
+        return self.out(x[:, 1:] - x[:, -1:].expand(-1, length - 1, -1)).log_softmax(-1)
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU())
+        self.inner = nn.Sequential(
+            nn.MaxPool2d(3, 2, 1),
+            nn.Conv2d(8, 8, 3, padding=1, groups=4, padding_mode="reflect"),
+            nn.GroupNorm(2, 8),
+            nn.SiLU(),
+            nn.ConvTranspose2d(8, 4, 4, 2, 1),
+            nn.Upsample(scale_factor=1.5),
+            nn.AvgPool2d(3, 2, 1),
+        )
+        self.last = nn.Conv2d(12, 2, 1)
+
+    def forward(self, x):
+        x = self.first(x)
+        inner = functional.interpolate(self.inner(x), x.shape[2:], mode="bilinear")
+        return self.last(torch.cat([x, inner], 1)) * x.mean((1, 2, 3), keepdim=True)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(4, 6, batch_first=True, bidirectional=True), nn.GRU(12, 3)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0].transpose(0, 1))[0]
+
+
+def encoder():
+    return nn.Sequential(nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True))
+
+
+MODELS = {
+    "decoder": (Decoder, {0: "batch", 1: "length"}, [(2, 7, 16), (1, 2, 16), (3, 32, 16)]),
+    "encoder": (encoder, {0: "batch"}, [(2, 7, 16), (1, 7, 16), (5, 7, 16)]),
+    "unet": (UNet, {0: "batch", 2: "height", 3: "width"}, [(2, 3, 12, 16), (1, 3, 9, 7)]),
+    "recurrent": (Recurrent, {0: "batch"}, [(2, 3, 4), (5, 3, 4)]),
+}
+EXPORTERS = {
+    "torchscript-14": {"dynamo": False, "opset_version": 14},
+    "torchscript-20": {"dynamo": False, "opset_version": 20},
+    "dynamo-18": {"dynamo": True, "opset_version": 18},
+    "dynamo-23": {"dynamo": True, "opset_version": 23},
+}
+
+
+def exported(name, exporter, folder):
+    make, named, shapes = MODELS[name]
+    torch.manual_seed(0)
+    module, options, path = make().eval(), EXPORTERS[exporter], folder / "model.onnx"
+    for parameter in module.parameters():  # Exporters merge weights that are equal.
+        parameter.data += torch.randn_like(parameter) / 10
+    sizes = {"dynamic_shapes": [named]} if options["dynamo"] else {"dynamic_axes": {"x": named}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        names = {"input_names": ["x"], "output_names": ["y"]}
+        torch.onnx.export(module, (torch.randn(shapes[0]),), path, **names, **sizes, **options)
+    return module, path
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("name", MODELS)
+def test_matches_onnx_runtime(name, exporter, tmp_path):
+    _, path = exported(name, exporter, tmp_path)
+    g, session = gx.load(path), onnxruntime.InferenceSession(path)
+    for backend in "numpy", "numba":
+        program = g.compile(backend=backend)
+        for shape in MODELS[name][2]:
+            x = np.random.default_rng(0).normal(size=shape).astype("float32")
+            [expected] = session.run(None, {"x": x})
+            assert_allclose(program(x=x)["y"], expected, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("exporter", ["torchscript-14", "dynamo-18"])
+def test_gradients_match_pytorch(exporter, tmp_path):
+    module, path = exported("decoder", exporter, tmp_path)
+    g, x = gx.load(path), torch.randn(3, 5, 16)
+    module(x).square().mean().backward()
+    grads = gx.grad((g.outputs["y"] ** 2).mean(), g.parameters(), missing="error")
+    assert len(g.parameters()) == len(list(module.parameters()))
+    for name in "places", "norm.weight", "qkv.bias", "out.bias":
+        found = grads[g.tensor(name)].eval(x=x.numpy())
+        assert_allclose(found, module.get_parameter(name).grad, atol=1e-5)
