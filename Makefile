@@ -17,7 +17,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full test-cuda fuzz lint bench bench-cuda
+.PHONY: help demo test test-full test-cuda test-onnx fuzz lint bench bench-cuda
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -42,6 +42,9 @@ test-cuda: $(VENV)/.has-test $(VENV)/.has-test-cuda ## test the cuda backend, wi
 ifeq ($(SUBSET),)
 	@$(RUN) -m tests.fuzz --backend cuda --graphs $(CUDA_GRAPHS) --seed $(SEED)
 endif
+
+test-onnx: $(VENV)/.has-test ## run all of ONNX's node tests, and print the counts
+	@$(RUN) -m tests.formats.onnx.node_cases $(ARGS)
 
 fuzz: $(VENV)/.has-test ## check many random graphs
 	@$(RUN) -m tests.fuzz --graphs $(GRAPHS) --seed $(SEED) $(ARGS)
