@@ -53,6 +53,6 @@ def _extents(generated, at, sizes):
 
 
 def _elects_an_owner(store):
-    """A scatter's updates write their numbers to their places, and it does not matter whose stays."""
+    """A scatter's updates write their numbers to their places, and any one of them may stay."""
     is_number = isinstance(store.value, ir.Constant | ir.Position) and store.value.dtype == INT64
     return is_number and ir.indirections(store.index) and not store.combine
