@@ -167,3 +167,11 @@ def test_a_deep_graph(options):
 def test_where_does_not_hide_a_nan_from_the_gradient(run):
     found = run(grad(lambda x: gx.where(x > 0, gx.sqrt(x), 0)), [-1.0, 0, 4])
     np.testing.assert_array_equal(found, [nan, nan, 0.25])
+
+
+def test_a_scan_of_one_step_that_is_also_an_update(options):
+    g = gx.Graph()
+    v = g.state("v", [[3.0]])
+    total = (2 * v).cumsum(1)
+    program = g.compile(total - v, updates={v: total}, **options)
+    assert [program().item(), program().item(), v.get().item()] == [3, 6, 12]

@@ -162,7 +162,15 @@ class Rows:
     def _emit_scan(self, row: Scope, loop: ir.Loop) -> None:
         """Members past the end repeat the last element, which only those after them would see."""
         out, count = row.out, row.index(extent(loop.axes))
-        scans = [_scanning(out, x) for x in loop.carried if isinstance(x, ir.Running)]
+        running = [x for x in loop.carried if isinstance(x, ir.Running)]
+        if not loop.axes:  # With one step there is no loop, and later statements use its values.
+            for x in running:
+                row.known[x] = _named(out, row.value(x.operands[-1]), x.dtype)
+            out.line("team.sync();")
+            with out.block("if (live && team.member == 0)"):
+                row.bound((), ()).run(loop.body)
+            return
+        scans = [_scanning(out, x) for x in running]
         with out.loop("start", "0", count, "team.size") as start:
             at = out.let("i64", f"lesser({start} + team.member, {count} - 1)", "at")
             scope = row.at(loop.axes, at)
