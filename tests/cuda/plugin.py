@@ -1,5 +1,6 @@
 """What `pytest --cuda` does: it runs tests/cuda, and each other test that takes a `backend`."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ HERE = Path(__file__).parent
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_order: the order of the threads does not matter")
+    # A shell starts background jobs with Ctrl-C ignored, and one test presses it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     harness.start()
 
 
