@@ -7,7 +7,7 @@ ARGS ?=
 # How many random graphs `make fuzz` tries, and the seed that fixes them.
 GRAPHS ?= 5000
 SEED ?= 1
-# How many `make test-cuda` tries. With SUBSET=1 it tries none, and runs only CUDA_SUBSET.
+# How many `make test-cuda` tries. With SUBSET=1 it runs only CUDA_SUBSET, as CI does.
 CUDA_GRAPHS ?= 1000
 SUBSET ?=
 CUDA_SUBSET := tests/cuda tests/test_semantics.py
