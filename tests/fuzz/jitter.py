@@ -108,8 +108,7 @@ class Jitter:
             bound = ulps * (eps * abs(value) + tiny * (value != 0))
         moved = value + self._noise(value.shape) * bound
         moved = np.where(np.isfinite(value) & (bound > 0), moved, value)
-        # Another order may overflow on the way, and then any result is right.
-        moved = np.where(overflows, self._rng.choice([np.nan, np.inf, 0, -1]), moved)
+        moved = np.where(overflows, self._overflowed(), moved)
         return moved.astype(computed).astype(node.dtype)
 
     def _expanded(self, node, operands, sizes):
@@ -136,7 +135,11 @@ class Jitter:
         total = np.nan_to_num(abs(v.astype(float)), posinf=0).sum(-2)
         overflows = total > float(np.finfo(dtypes.compute_dtype(v.dtype)).max)
         overflows = np.expand_dims(overflows, tuple(range(v.ndim - 2, result.ndim - 1)))
-        return np.where(overflows, result.dtype.type(np.nan), result)
+        return np.where(overflows, result.dtype.type(self._overflowed()), result)
+
+    def _overflowed(self):
+        """Where another order may overflow on the way, any result is right."""
+        return self._rng.choice([np.nan, np.inf, -np.inf, 0, -1])
 
     def _noise(self, shape):
         """Errors may all lean one way. Small ones find the values at which two results tie."""

@@ -123,6 +123,9 @@ def _conv(x, w, stride, padding, dilation, groups):
 
 
 def _conv_transpose(x, w, stride, padding, dilation, groups):
+    if max(stride) == 1:  # It is then a convolution, in which an infinite weight meets the padding.
+        margins = np.multiply(dilation, np.subtract(w.shape[2:], 1))
+        x, padding = _padded(x, margins), margins + padding
     axes = zip(x.shape[2:], w.shape[2:], stride, dilation, strict=True)
     sizes = [(n - 1) * s + d * (k - 1) + 1 for n, k, s, d in axes]
     y = np.zeros((len(x), w.shape[1] * groups, *sizes), x.dtype)
