@@ -16,6 +16,8 @@ RUNS = (
     ("mlp-small", OURS, (1_000, 10_000, 100_000)),
     ("gpt-train", OURS, (20,)),
     ("gpt-train", "torch", (20,)),
+    ("minilm-8x128", OURS, (5,)),
+    ("minilm-8x128", "torch", (5,)),
 )
 """A workload, who runs it, and the steps after which memory is read."""
 

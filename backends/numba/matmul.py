@@ -240,8 +240,8 @@ class Matmul:
                     left = here.value(product.left).spread(lanes)
                 else:
                     left = self._left[row * self._length + (run.origin + k)].spread(lanes)
-                for total, vector in zip(own, right, strict=True):
-                    total.value = fma(left, vector, total.value)
+                for total, factor in zip(own, right, strict=True):
+                    total.value = fma(left, factor, total.value)
         for adds in f.either(self._is_deep and f.integer(band.depth.start) > 0):
             for row, own in zip(rows, sums, strict=True):
                 for vector, total in enumerate(own):

@@ -29,8 +29,10 @@ MIN_TILES = {True: 9, False: 128}
 
 def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kernel]:
     product = as_contraction(kernel)
+    served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
-        yield (transform := simplify_axes(weight_transform(convolution, host())))
+        transform = replace(weight_transform(convolution, host()), nodes=served)
+        yield simplify_axes(transform)
         yield replace(kernel, prepared=tuple(transform.written))
         return
     if product is None or not _is_worthwhile(product, frozen):
@@ -45,7 +47,6 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     panels = ir.Panels(TensorSpec(shape, product.dtype))
     place = group, column // width, k, column - column // width * width
     rows = *batch, *nests[2], *product.columns
-    served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     packing = ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
     yield simplify_axes(packing)
     yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})

@@ -12,7 +12,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphcore.backend import Timer
 from graphcore.backends.numba import jit
@@ -72,9 +72,9 @@ def tune(
     return segment
 
 
-def _rounds(codes: Sequence[Code], threads: int) -> list[dict[str, dict[str, int]]]:
+def _rounds(codes: Sequence[Code], threads: int) -> list[dict[str, dict[str, Any]]]:
     """What each round changes of each kernel: the tilings come first, and then the splits."""
-    rounds: dict[int, dict[str, dict[str, int]]] = defaultdict(dict)
+    rounds: dict[int, dict[str, dict[str, Any]]] = defaultdict(dict)
     for code in codes:
         for at, vectors in enumerate(tilings(code.generator)):
             rounds[at][code.text] = {"vectors": vectors}
