@@ -11,7 +11,7 @@ from graphcore.graph import Graph
 from graphcore.ir import Composite, Node, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
-from graphcore.ir.source import attributed_to
+from graphcore.ir.source import GradientSource, attributed_to
 from graphcore.state import HasVariables
 from graphcore.tensor import Tensor
 
@@ -100,7 +100,7 @@ def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node
     gradients = dict(seeds)
     for node in reversed(order):
         if node in gradients and not active.isdisjoint(node.operands):
-            with attributed_to(node.source):
+            with attributed_to(GradientSource.at(node.source, node.op.name)):
                 parts = _pull_back(node, gradients[node])
                 for x, part in zip(node.operands, parts, strict=False):
                     if part is not None and x in active:

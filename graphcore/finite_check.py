@@ -15,6 +15,7 @@ from graphcore.ir.dtypes import FLOAT32, INT64, Array
 from graphcore.ir.errors import BoundsError, GraphError
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
+from graphcore.ir.source import GradientSource
 from graphcore.variables import Slot
 
 _ALARM = "check_finite: the flag"
@@ -77,7 +78,7 @@ class Replay:
         starts = [node for node in trail if not faults[node].causes]
         if made := next((node for node in starts if node.operands), None):
             message = f"{made.op.name} gave {faults[made].text}, though its operands are finite"
-            return NotFiniteError(f"check_finite: {message}", made.source)
+            return NotFiniteError(f"check_finite: {message}{_role(made)}", made.source)
 
         # Infinite constants are usually masks, which are meant.
         leaf = min(starts, key=lambda node: (not faults[node].is_nan, "name" not in node.attrs))
@@ -85,7 +86,8 @@ class Replay:
         message = f"check_finite: {what or 'a constant'} holds {faults[leaf].text}"
         if not faults[leaf].is_nan and (made := next((x for x in trail if faults[x].is_nan), None)):
             return NotFiniteError(
-                f"{message}, and {made.op.name} then gave {faults[made].text}", made.source
+                f"{message}, and {made.op.name} then gave {faults[made].text}{_role(made)}",
+                made.source,
             )
         return NotFiniteError(message, None if what else leaf.source)
 
@@ -106,6 +108,14 @@ class Replay:
                 if not readers[operand]:
                     del values[operand]
         return faults
+
+
+def _role(node: Node) -> str:
+    """A gradient's node has the line of an op that may be blameless in the forward pass."""
+    source = node.source
+    return (
+        f"; it is part of the gradient of {source.of}" if isinstance(source, GradientSource) else ""
+    )
 
 
 def _read_by(node: Node) -> Sequence[Node]:

@@ -60,6 +60,7 @@ def test_a_nan_gradient_points_to_the_forward_line():
     slope = gx.grad(gx.where(x > 0, root, 0).sum(), x)[x]
     error = failure(g.compile(slope, check_finite=True, backend="numpy"), x=[0])
     assert error.message.startswith("check_finite: div gave nan")
+    assert error.message.endswith("it is part of the gradient of sqrt")
     assert error.source == root.node.source
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.dims import Call, Size
 from graphcore.ir.dtypes import UINT64
 from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
+from graphcore.ir.limits import MAX_INTEGER
 from graphcore.ir.ops.indexing import out_of_range
 
 MAX_ELEMENTS = 1 << 60
@@ -14,15 +16,32 @@ MAX_ELEMENTS = 1 << 60
 
 
 class SizeLimit:
-    """Refuses the dims at which one of a module's tensors has too many elements."""
+    """Refuses the dims at which a tensor has too many elements, or a size overflows."""
 
     def __init__(self, module: Module) -> None:
         self._nodes = {node.spec.size: node for node in module.nodes}
+        self._expressions = {n: node for node in module.nodes for n in node.sizes() if not n.name}
 
     def check(self, sizes: Mapping[str, int]) -> None:
         for size, node in self._nodes.items():
             if dims.evaluate(size, sizes) > MAX_ELEMENTS:
                 raise ShapeError(f"{node.op.name}: {node.spec} has too many elements", node.source)
+        # Constraints are checked in Python's integers, and say nothing of a value that wraps.
+        for size, node in self._expressions.items():
+            if _magnitude(size, sizes) > MAX_INTEGER:
+                raise ShapeError(f"{node.op.name}: {size} overflows 64 bits", node.source)
+
+
+def _magnitude(size: Size, sizes: Mapping[str, int]) -> int:
+    """The most that a kernel can meet on its way to the value of `size`."""
+    total = inner = 0
+    for monomial, factor in dims.terms(size).items():
+        for atom in monomial:
+            factor *= dims.evaluate(atom.dim, sizes) or 1
+            if isinstance(atom, Call):
+                inner = max(inner, _magnitude(atom.left, sizes), _magnitude(atom.right, sizes))
+        total += abs(factor)
+    return max(total, inner)
 
 
 def error_at(node: Node, word: int, sizes: Mapping[str, int]) -> GraphError:

@@ -86,7 +86,7 @@ def _add(flow: Flow, kernel: Kernel) -> Kernel:
 
 def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
-    groups = _live_groups(module)
+    groups = live_groups(module)
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
     stored = [node for node in module.nodes if node.op in STORED]
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]
@@ -137,7 +137,7 @@ def _own_buffers(
     return found
 
 
-def _live_groups(module: Module) -> list[Group]:
+def live_groups(module: Module) -> list[Group]:
     """The groups, depth first from the results: so each value is used soon after it is made."""
     groups = unfused(module) if module.groups is None else module.groups
     age = {node: at for at, node in enumerate(module.live_nodes())}

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from graphcore.compilers.fusion.accesses import TILED, reads
-from graphcore.compilers.kernels.schedule import _live_groups
+from graphcore.compilers.kernels.schedule import live_groups
 from graphcore.ir import Module, Node, dims
 from graphcore.passes import optimize
 
@@ -21,7 +21,7 @@ class Footprint(NamedTuple):
 def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
     """It lowers nothing, which would take longer than the passes that it reports on."""
     module = optimize(module, [], TILED)
-    groups = _live_groups(module)
+    groups = live_groups(module)
     made = {member.node: at for at, group in enumerate(groups) for member in group}
     last_read: dict[Node, int] = {}
     for node, at in made.items():

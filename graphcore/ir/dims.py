@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -20,6 +21,11 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 MAX_MERGED_FACTOR = 1 << 31
 """Divisors and steps are multiplied together only up to this, as kernels hold them in 64 bits."""
+
+MAX_PROOF_STEPS = 512
+"""A bound on a quotient takes proofs of its own, so nested ones would take exponential time."""
+
+_proof_steps: ContextVar[Iterator[int] | None] = ContextVar("proof_steps", default=None)
 
 
 class Atom:
@@ -327,7 +333,15 @@ def is_nonnegative(size: Size, effort: int = 8) -> bool:
         return size >= 0
     if all(c > 0 and all(atom.nonnegative for atom in m) for m, c in size.terms.items()):
         return True
-    return effort > 0 and any(is_nonnegative(low, effort - 1) for low in _relaxed(size, False))
+    if not effort:
+        return False
+    steps = _proof_steps.get() or iter(range(MAX_PROOF_STEPS, 0, -1))
+    token = _proof_steps.set(steps)
+    try:
+        lows = _relaxed(size, False) if next(steps, 0) else ()
+        return any(is_nonnegative(low, effort - 1) for low in lows)
+    finally:
+        _proof_steps.reset(token)
 
 
 def _relaxed(size: Size, upper: bool) -> Iterator[Size]:

@@ -24,6 +24,20 @@ class Source(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.line}, in {self.function}"
 
 
+class GradientSource(Source):
+    """The line of the op `of`, for the nodes of its derivative. It equals that line."""
+
+    of: str
+
+    @classmethod
+    def at(cls, source: Source | None, of: str) -> GradientSource | None:
+        if source is None:
+            return None
+        marked = cls(*source)
+        marked.of = of
+        return marked
+
+
 _inherited: ContextVar[Source | None] = ContextVar("source", default=None)
 
 

@@ -101,6 +101,26 @@ def test_kernels_are_not_believed_and_assumptions_are_checked(tmp_path, backend)
 
 
 @pytest.mark.parametrize(
+    ("start", "message"),
+    [(f"min({2**42}*m*m*n, 3)", "overflows 64 bits"), ("min(n // (m - 601), 0)", "by zero")],
+)
+def test_a_size_that_a_kernel_cannot_compute(tmp_path, start, message):
+    line = f"%y = slice %x {{starts=[{start}, 0], steps=[1, 1]}} : f32[1, 2]"
+    (tmp_path / "a.gx").write_text(f"{START}{line}\nreturn %y")
+    with pytest.raises(gx.ShapeError, match=message):
+        gx.load(tmp_path / "a.gx").compile()(x=np.ones((7, 2)), m=601)
+
+
+def test_nested_quotients_do_not_take_exponential_time(tmp_path):
+    size = "n"
+    for at in range(14):
+        size = f"min({size}, a{at}) // b{at}"
+    (tmp_path / "a.gx").write_text(f"{START}%y = dim {{size={size}}}\nreturn %y")
+    sizes = {f"{letter}{at}": n for at in range(14) for letter, n in [("a", 99), ("b", 1)]}
+    assert gx.load(tmp_path / "a.gx").tensor("y").eval(n=5, **sizes) == 5
+
+
+@pytest.mark.parametrize(
     ("lines", "message"),
     [
         ('%y = constant stored "b" : u8[2]', "the array 'b' is missing"),
