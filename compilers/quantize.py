@@ -5,6 +5,7 @@ The activations keep their precision, so nothing has to be calibrated.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -80,6 +81,7 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
     uses = _uses(module)
     parts = {weight: [*map(graph._handle, _rounded(weight))] for weight in _weights(uses.values())}
     values, held = graph.compile(parts, backend=backend)(), {}
+    gc.collect()  # What compiling leaves behind would keep the originals until Python came to it.
     for weight in parts:
         name = max(ancestry([weight.node]), key=_stored_size).attrs.get("name", "constant")
         named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)

@@ -44,16 +44,14 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-def paged_copy(array: Array) -> Array:
-    """A copy whose memory goes back to the system when it is freed, as the heap's may not."""
-    if array.nbytes < MIN_PAGED_BYTES:
-        return aligned_copy(array)
-    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
+def paged_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """As `aligned_empty`, in memory that goes back to the system, as the heap's may not."""
+    if (nbytes := math.prod(shape) * dtype.itemsize) < MIN_PAGED_BYTES:
+        return aligned_empty(shape, dtype)
+    pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
-    copy: Array = np.ndarray(array.shape, array.dtype, pages)
-    copy[...] = array
-    return copy
+    return np.ndarray(shape, dtype, pages)
 
 
 class Resident(Protocol):

@@ -18,7 +18,7 @@ from graphcore.ir.errors import GraphError, ShapeError
 from graphcore.ir.spec import format_shape
 from graphcore.signature import Extent, solve_dims
 from graphcore.tensor import Tensor
-from graphcore.variables import paged_copy, replace_all, writing_all
+from graphcore.variables import paged_empty, replace_all, writing_all
 
 MAX_SUGGESTIONS = 3
 """A few near names show the pattern, and each costs a comparison with every unexpected name."""
@@ -81,7 +81,12 @@ class Load:
         `then` runs before any other thread can use them.
         """
         self._check()
-        values = {variable: self._value(variable) for variable in self._found}
+        # All are mapped before any is written, so that neighbours can share huge pages.
+        values = {v: paged_empty(found[0][1].shape, v.dtype) for v, found in self._found.items()}
+        for variable, array in values.items():
+            value = self._value(variable)
+            if not self.problems:
+                array[...] = value
         self._check()
         for other in others:
             values |= other
@@ -123,7 +128,7 @@ class Load:
                 self.problems.append(
                     f"{name!r} and {other_name!r} are tied, but their values differ"
                 )
-        return paged_copy(value)
+        return value
 
     def _converted(self, name: str, stored: Stored, variable: Tensor) -> Array:
         array = stored.read()

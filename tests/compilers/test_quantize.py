@@ -1,4 +1,3 @@
-import gc
 import weakref
 
 import numpy as np
@@ -142,9 +141,8 @@ def test_tied_weights_share_their_integers_and_the_originals_are_freed():
     table = nn.Embedding(g, 80, 64, dtype="bfloat16")
     logits = nn.linear(table(g.input("ids", ("n",), "int64")).astype("float32"), table.weight)
     values, original = rounded(table.weight.get(), 1), weakref.ref(table.weight.node)
-    program = g.compile(gx.quantize_weights({"y": logits}, "numpy"), backend="numpy")
+    program = g.compile(gx.quantize_weights({"y": logits}), backend="numpy")
     del table, logits
-    gc.collect()
     assert original() is None
     assert {name: str(variable.spec) for name, variable in gx.state_dict(g).items()} == {
         "embedding.weight.int8": "i8[80, 64]",
