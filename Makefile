@@ -41,7 +41,10 @@ lint: $(VENV)/.has-lint ## check style, types and the direction of imports
 	$(RUN) -m mypy -p graphcore -p examples -p benchmarks
 	$(VENV)/bin/lint-imports
 
-bench: $(VENV)/.has-bench ## time graphcore against PyTorch, JAX, ONNX Runtime and NumPy
+# pip builds llama.cpp from its source, for this CPU.
+$(VENV)/.has-bench: export CMAKE_ARGS += -DCMAKE_PROJECT_INCLUDE=$(CURDIR)/benchmarks/llama_cpp.cmake
+
+bench: $(VENV)/.has-bench ## time graphcore against PyTorch, JAX, ONNX Runtime, llama.cpp and NumPy
 	@$(RUN) -m benchmarks $(ARGS)
 
 # A stamp for each extra of pyproject.toml.

@@ -94,7 +94,7 @@ def _machine(limits: Limits, entrants: Sequence[str], backend: str) -> Section:
 
 def version(library: str) -> str:
     try:
-        return metadata.version(library)
+        return metadata.version({"llama_cpp": "llama-cpp-python"}.get(library, library))
     except metadata.PackageNotFoundError:
         return "(not installed)"
 

@@ -16,6 +16,7 @@ LIBRARIES = {
     "torch.compile": "torch",
     "jax": "jax",
     "onnxruntime": "onnxruntime",
+    "llama.cpp": "llama_cpp",
     "numpy": "numpy",
 }
 """Each contender, and the module that it imports."""

@@ -29,6 +29,7 @@ class Race:
     """Why a contender has no times."""
     faulty: bool = False
     """Whether graphcore failed, or a result differed. Then no ratio can be trusted."""
+    tolerance: float | None = None
 
     def fail(self, contender: str, reason: str, faulty: bool) -> None:
         self.times.pop(contender, None)
@@ -37,7 +38,8 @@ class Race:
 
     def check(self, contender: str, results: Sequence[Array], ours: Sequence[Array]) -> bool:
         """Whether `results` agree with `ours`. If not, the contender is out."""
-        reason = next(filter(None, map(difference, results, ours)), None)
+        pairs = zip(results, ours, strict=False)
+        reason = next(filter(None, (difference(*pair, self.tolerance) for pair in pairs)), None)
         if reason:
             self.fail(contender, f"its result is not graphcore's: {reason}", faulty=True)
         return reason is None
@@ -51,11 +53,11 @@ class Race:
         return [a / b for a, b in zip(self.times[peer], self.times[ours], strict=True)]
 
 
-def difference(found: Array, expected: Array) -> str | None:
+def difference(found: Array, expected: Array, tolerance: float | None = None) -> str | None:
     """How two results differ by more than rounding, if they do. A NaN never agrees."""
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return f"{found.dtype}{list(found.shape)}, not {expected.dtype}{list(expected.shape)}"
-    slack = ABSOLUTE_TOLERANCE * np.abs(found).max()
+    slack = (tolerance or ABSOLUTE_TOLERANCE) * np.abs(found).max()
     if np.isfinite(slack) and np.allclose(found, expected, RELATIVE_TOLERANCE, slack):
         return None
     return f"off by up to {np.abs(found - expected).max():.2g}"
@@ -64,7 +66,7 @@ def difference(found: Array, expected: Array) -> str | None:
 def run_race(
     workload: Workload, workers: Mapping[str, Worker], rounds: int, seconds: float
 ) -> Race:
-    race = Race()
+    race = Race(tolerance=workload.tolerance)
     ours: list[Array] = []
     for name in [OURS, *(name for name in workers if name != OURS)]:
         if name not in workload.contenders:

@@ -25,9 +25,10 @@ def throughput(
     """With `verdict`, a last column says how each workload stands against its target."""
     section = Section(
         "Steady state",
-        f"The median time of a call in float32, over {rounds} alternating rounds. The ratio is the "
+        f"The median time of a call, over {rounds} alternating rounds. The ratio is the "
         "fastest peer's time over ours, with its range over the rounds: above 1, graphcore is "
-        "ahead. A dash marks a peer that the workload does not apply to.",
+        "ahead. A dash marks a peer that the workload does not apply to. All is float32, unless a "
+        "workload's note says otherwise.",
         ["workload", "ratio", "against", *contenders, "our rate", *(["target"] if verdict else [])],
     )
     with ExitStack() as stack:
@@ -57,6 +58,8 @@ def _rate(workload: Workload, race: Race, limits: Limits) -> str:
     if OURS not in race.times:
         return ""
     seconds = statistics.median(race.times[OURS])
+    if workload.tokens:
+        return f"{workload.tokens / seconds:.0f} tokens/s"
     if workload.flops:
         rate = workload.flops / seconds
         return f"{rate / 1e9:.0f} GFLOP/s, {rate / limits.flops:.0%} of peak"

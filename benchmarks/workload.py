@@ -34,6 +34,10 @@ class Workload:
     """The bytes that a call reads and writes, if memory is what bounds it."""
     checked_calls: int = 1
     """How many calls are compared with ours. Work with state needs several."""
+    tokens: int = 0
+    """Those in a call, for a language model."""
+    tolerance: float | None = None
+    """For peers that round in other ways: the error allowed, as a share of the largest element."""
 
     def data(self) -> Data:
         """The same random data, in whichever process asks."""

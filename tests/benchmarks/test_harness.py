@@ -69,6 +69,8 @@ def test_results_must_agree_in_value_type_and_shape():
     values = np.float32([1, 1e-9, 3])
     assert difference(values + np.float32(1e-6), values) is None
     assert difference(values * np.float32(1.001), values) == "off by up to 0.003"
+    assert difference(values * np.float32(1.001), values, tolerance=0.002) is None
+    assert difference(values * np.float32(1.01), values, tolerance=0.002) == "off by up to 0.03"
     assert difference(values.astype("float64"), values) == "float64[3], not float32[3]"
     assert difference(values[None], values) == "float32[1, 3], not float32[3]"
     assert difference(values * np.nan, values * np.nan) == "off by up to nan"
