@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,17 @@ from benchmarks.workload import Workload, all_workloads
 WORKLOADS = all_workloads()
 NAMES = [*WORKLOADS, "first-step", "memory", "scaling"]
 
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+ALWAYS_WIDEST = "onnxruntime", "llama.cpp", "numpy"
+"""Peers that are not held to AVX2 by those switches."""
+
 
 def main(
     workloads: Annotated[
@@ -35,6 +47,10 @@ def main(
     seconds: Annotated[float, typer.Option(min=0, help="A contender's turn in a round.")] = 0.3,
     backend: Annotated[str, typer.Option(help="graphcore's backend.")] = "numba",
     tune: Annotated[bool, typer.Option(help="Compile with `tune=True`.")] = False,
+    avx2: Annotated[
+        bool, typer.Option(help="Hold all to AVX2, less peers that cannot be.")
+    ] = False,
+    chart: Annotated[Path | None, typer.Option(help="Also draw the ratios in this file.")] = None,
 ) -> None:
     """Time graphcore against its peers, and print a report in Markdown. Run nothing else meanwhile.
 
@@ -43,6 +59,9 @@ def main(
     chosen = matching(workloads, NAMES)
     entrants = matching(f"{OURS},{contenders}", list(LIBRARIES))
     os.environ[BACKEND_VARIABLE] = backend
+    if avx2:
+        os.environ.update(AVX2)
+        entrants = [name for name in entrants if name not in ALWAYS_WIDEST]
     if tune:
         os.environ[TUNE_VARIABLE] = "1"
 
@@ -51,7 +70,7 @@ def main(
             limits = worker.run(measure_limits)
         yield _machine(limits, entrants, backend)
         if steady := [WORKLOADS[name] for name in chosen if name in WORKLOADS]:
-            yield throughput(announced(steady), entrants, limits, rounds, seconds)
+            yield throughput(announced(steady), entrants, limits, rounds, seconds, chart=chart)
         if "first-step" in chosen:
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:

@@ -14,6 +14,9 @@ from benchmarks.workload import Array, Call, Data, Workload
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY, CONTEXT, PROMPT, DECODED = 49152, 256, 128, 48
+WEIGHTS, MULTIPLIED = 134_515_008, 106_168_320
+"""All the parameters, and those of the blocks' matrices, which every token is multiplied by."""
+BYTES = {"float32": 4, "bfloat16": 2, "int8": 1}
 
 TOLERANCES = {"float32": 0.003, "bfloat16": 0.03, "int8": 0.15}
 """llama.cpp holds its cache in float16, and rounds the activations to the width of the weights."""
@@ -90,6 +93,8 @@ def _workload(
         f"{MODEL}, {what}, {weights} weights",
         lambda rng: {"ids": rng.integers(VOCABULARY, size=PROMPT + DECODED)},
         {"graphcore": partial(set_up, _graphcore), "llama.cpp": partial(set_up, _llama_cpp)},
+        flops=2 * MULTIPLIED * tokens,
+        traffic=WEIGHTS * BYTES[weights] * (tokens if work is _decode else 1),
         tokens=tokens,
         tolerance=TOLERANCES[weights],
     )

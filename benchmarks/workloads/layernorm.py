@@ -51,7 +51,7 @@ def layernorm(name: str, rows: int, columns: int) -> Workload:
     )
 
 
-WORKLOADS = [layernorm("layernorm", 2048, 768)]
+WORKLOADS = [layernorm("layernorm", 2048, 768), layernorm("layernorm-ragged", 2039, 773)]
 LARGE = [
     layernorm("layernorm-large", 32768, 4096),
     layernorm("layernorm-large-ragged", 174763, 771),

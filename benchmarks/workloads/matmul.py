@@ -33,6 +33,7 @@ def matmul(name: str, rows: int, inner: int, columns: int) -> Workload:
 
 WORKLOADS = [
     matmul("matmul-128", 128, 128, 128),
+    matmul("matmul-128-ragged", 127, 131, 125),
     matmul("matmul-1024", 1024, 1024, 1024),
     matmul("matmul-1024-ragged", 1013, 1021, 1031),
 ]

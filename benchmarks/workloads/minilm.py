@@ -54,4 +54,4 @@ def minilm(batch: int, length: int) -> Workload:
     )
 
 
-WORKLOADS = [minilm(1, 16), minilm(8, 128)]
+WORKLOADS = [minilm(1, 16), minilm(8, 128), minilm(7, 113)]

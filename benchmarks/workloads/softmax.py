@@ -44,5 +44,5 @@ def softmax(name: str, rows: int, columns: int) -> Workload:
     )
 
 
-WORKLOADS = [softmax("softmax", 2048, 1024)]
+WORKLOADS = [softmax("softmax", 2048, 1024), softmax("softmax-ragged", 2039, 1021)]
 LARGE = [softmax("softmax-large", 131072, 1024)]

@@ -15,7 +15,7 @@ from tests.formats.test_graph_files import SAMPLES
 START = '%x = input "x" : f32[n, 2]\n%v = variable "v" : f32[2]\n'
 SUMS = [f"(a{at} + b{at})" for at in range(30)]
 GRADIENT = """%s = full 1 : f32[]\n%m = sum %x {{axes=[1]}}\n%wide = input "wide" : f32[n, 9]
-    %y = attention_gradient {} {{causal=false, dropout=false, of="{}"}}"""
+    %y = attention_gradient {} {{causal=false, dropout=false, empty=0.0, of="{}"}}"""
 
 
 def refusal(path):
@@ -55,7 +55,8 @@ def refusal(path):
         ("%z = with_update %x, %x, %x", "the second operand is no variable"),
         ("%y = slice %v {starts=[1], steps=[1]} : f32[2]", "slice: out of range"),
         (
-            "%s = full 1 : f32[1]\n%y = attention %x, %x, %x, %s {causal=false, dropout=false}",
+            "%s = full 1 : f32[1]\n%y = attention %x, %x, %x, %s "
+            "{causal=false, dropout=false, empty=0.0}",
             "attention: the operands do not fit",
         ),
         (GRADIENT.format("%x, %m, %x, %x, %wide, %s", "v"), "the operands do not fit"),
