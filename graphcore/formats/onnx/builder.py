@@ -91,11 +91,15 @@ class Builder:
         """Raises if so many more nodes would be too many. A loop asks before it is unrolled."""
         limits.check_limit("the number of nodes", self._built + nodes, limits.MAX_NODES)
 
+    def spend(self, nodes: int) -> None:
+        """Counts so many more nodes. A rule that makes many calls it before it makes them."""
+        self.reserve(nodes)
+        self._built += nodes
+
     def run(self, nodes: Sequence[Any], scope: Scope) -> None:
         """Adds the outputs of `nodes` to `scope`."""
         limits.check_limit("the depth of subgraphs and functions", scope.depth, limits.MAX_NESTING)
-        self._built += len(nodes) or 1  # Even an empty body must not loop for ever.
-        self.reserve(0)
+        self.spend(len(nodes) or 1)  # Even an empty body must not loop for ever.
         for at in survey.in_order(nodes):
             node = nodes[at]
             label = node.name or next(filter(None, node.output), "")

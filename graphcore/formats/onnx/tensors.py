@@ -14,6 +14,7 @@ from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.ir import Size, TensorSpec, dtypes
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.limits import check_product
 from graphcore.ir.spec import as_size
 
 CODES: dict[DType, int] = {
@@ -42,6 +43,7 @@ def read_dtype(code: int) -> DType:
 
 def check_spec(spec: TensorSpec) -> TensorSpec:
     limits.check_limit("the rank", spec.ndim, limits.MAX_RANK)
+    check_product(*spec.shape)
     nbytes = spec.dtype.itemsize
     for size in spec.shape:
         if isinstance(size, int):

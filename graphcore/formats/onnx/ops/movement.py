@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from graphcore import functions as fn
+from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.dim_arithmetic import is_less
@@ -12,16 +13,14 @@ from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
 from graphcore.functions.arguments import many_axes
 from graphcore.functions.operands import broadcast_shapes
 from graphcore.functions.slices import BEYOND_ANY_SIZE
-from graphcore.ir import Dim, Size, dims
+from graphcore.ir import Dim, Size, dims, ops
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape
 from graphcore.tensor import Tensor
 
 RULES = Rules(
     Concat=lambda call, *parts: fn.concatenate(parts, call["axis"]),
-    Squeeze=lambda call, x, axes=None: fn.squeeze(x, call.numbers("axes") or None),
     Transpose=lambda call, x: fn.transpose(x, call["perm"]),
-    Unsqueeze=lambda call, x, axes=None: fn.expand_dims(x, tuple(call.numbers("axes"))),
 )
 
 _LEAST_ENDLESS = 2**31 - 1
@@ -41,6 +40,25 @@ def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
             raise FormatError(f"{format_shape(sizes)} copies an axis that {x.spec} lacks")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     return x.reshape(sizes)
+
+
+@RULES.op("Squeeze")
+def squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
+    """With no axes, a named dim that is 1 in a call would go too, but a graph's ranks are fixed."""
+    if axes := call.numbers("axes"):
+        return fn.squeeze(x, axes)
+    node = x.node
+    for size in (size for size in x.shape if isinstance(size, Dim)):
+        complaint = f"Squeeze: with no axes given, {size} in {x.spec} cannot be 1"
+        node = ops.requiring(node, 1, dims.maximum(size - 1, 1 - size), complaint)
+    return fn.squeeze(call.graph._wrap(node))
+
+
+@RULES.op("Unsqueeze")
+def unsqueeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
+    axes = call.numbers("axes")
+    limits.check_limit("the rank", x.ndim + len(axes), limits.MAX_RANK)
+    return fn.expand_dims(x, tuple(axes))
 
 
 @RULES.op("Flatten")

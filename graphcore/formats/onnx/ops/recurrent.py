@@ -81,6 +81,7 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
         return x.swapaxes(0, 1) if call["layout"] else x
 
     steps = fixed_length(call, x, 1 if call["layout"] else 0, NODES_FOR_A_STEP)
+    call.builder.spend(steps * len(orders) * NODES_FOR_A_STEP)
     wide = widened(time_first(x))
     shape = len(orders), wide.shape[1], r.shape[-1]
     firsts = [

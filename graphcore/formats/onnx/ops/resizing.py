@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
+
+import numpy as np
 
 from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
@@ -19,6 +22,9 @@ RULES = Rules()
 
 NODES_FOR_A_TAP = 20
 """Roughly. It only has to stop a filter that is absurdly wide."""
+
+MAX_DENOMINATOR = 1000
+"""A scale is written with up to three decimals, or as a ratio of small sizes."""
 
 _MAPPINGS = (
     "align_corners",
@@ -40,10 +46,16 @@ class _Axis:
     """None if it is just `new / old`."""
 
 
+def _as_meant(scale: float) -> tuple[int, int]:
+    """The ratio that was rounded to `scale`: ten times float32's 0.7 would fall short of 7."""
+    simple = Fraction(scale).limit_denominator(MAX_DENOMINATOR)
+    return (simple if float(np.float32(float(simple))) == scale else scale).as_integer_ratio()
+
+
 def _scaled(size: Size, scale: float) -> Size:
     if not 0 < scale < math.inf:
         raise FormatError(f"a scale must be above 0, not {scale}")
-    top, bottom = scale.as_integer_ratio()
+    top, bottom = _as_meant(scale)
     return size * top // bottom
 
 
@@ -70,7 +82,10 @@ def _coordinates(call: Call, axis: _Axis, mapping: str, region: list[float]) -> 
     old, new = (call.graph.constant(size, "float64") for size in (axis.old, axis.new))
 
     def unscaled(x: Tensor) -> Tensor:
-        return x * old / new if axis.scale is None else x / axis.scale
+        if axis.scale is None:
+            return x * old / new
+        top, bottom = _as_meant(axis.scale)
+        return x * float(bottom) / float(top)
 
     match mapping:
         case "asymmetric":
@@ -111,7 +126,7 @@ def _interpolated(call: Call, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
             raise UnsupportedError("antialiasing needs a fixed scale")
         narrowing = min(axis.scale or int(axis.new) / int(axis.old), 1) or 1
     reach = math.ceil((1 + cubic) / narrowing)
-    call.builder.reserve(2 * reach * NODES_FOR_A_TAP)
+    call.builder.spend(2 * reach * NODES_FOR_A_TAP)
     taps, weights = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)], []
     for tap in taps:
         distance = abs(tap - at) * narrowing

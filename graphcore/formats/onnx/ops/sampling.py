@@ -32,7 +32,7 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     if not dtypes.is_float(x.dtype) and mode != "nearest":
         raise UnsupportedError(f"{x.spec} can be sampled only in the mode 'nearest'")
     offsets = [0] if mode == "nearest" else [-1, 0, 1, 2] if "cubic" in mode else [0, 1]
-    call.builder.reserve(NODES_FOR_A_TAP * len(offsets) ** (x.ndim - 2))
+    call.builder.spend(NODES_FOR_A_TAP * len(offsets) ** (x.ndim - 2))
     margin = 0 if call["align_corners"] else 0.5
     samples = along(call.graph.arange(x.shape[0]), 0, x.ndim - 1)
     corners: list[tuple[tuple[Tensor, ...], Tensor]] = [((samples,), call.graph.ones(()))]

@@ -1,0 +1,52 @@
+"""Rounded scales, ranks that depend on a call, and small models that ask for unbounded work."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import graphcore as gx
+from graphcore.formats import limits
+from tests.formats.onnx.models import load, run
+
+
+@pytest.mark.parametrize("size", [20, "n"])
+@pytest.mark.parametrize("tenths", [3, 7, 9, 13])
+def test_a_scale_is_the_ratio_that_was_rounded_to_it(size, tenths):
+    g = load(
+        f"""(float[{size}] x) => (y) {{
+            y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+                (x, "", scales)
+        }}""",
+        scales=[tenths / 10],
+    )
+    assert_array_equal(run(g, x=np.arange(20)), np.arange(2 * tenths) * 10 // tenths)
+
+
+def test_a_squeeze_with_no_axes_refuses_a_call_that_would_change_its_rank(backend):
+    g = load("(float[n, 1, 3] x) => (y) { y = Squeeze(x) }")
+    for n in 0, 2:
+        assert run(g, backend, x=np.ones((n, 1, 3))).shape == (n, 3)
+    with pytest.raises(gx.ShapeError, match=r"n in f32\[n, 1, 3\] cannot be 1"):
+        run(g, backend, x=np.ones((1, 1, 3)))
+
+
+def test_an_index_cannot_have_more_axes_than_any_tensor():
+    with pytest.raises(gx.GraphError, match="the number of indexed axes is 1,000, and the limit"):
+        load("(float[4] x, int64[1, 1000] at) => (y) { y = GatherND(x, at) }")
+
+
+def test_a_count_of_elements_cannot_have_terms_without_end():
+    shape = ", ".join(f"n{axis}" for axis in range(9))
+    with pytest.raises(gx.GraphError, match="terms in a product of sizes is 512, and the limit"):
+        load(f"(float[{shape}] x) => (y) {{ z = Pad(x, pads) y = Size(z) }}", pads=[1] * 18)
+
+
+def test_unrolled_layers_count_together_toward_the_limit_on_nodes(monkeypatch):
+    def layers(count):
+        nodes = " ".join(f"y{at} = RNN<hidden_size = 1>(x, w, w)" for at in range(count))
+        return load(f"(float[10, 1, 1] x) => (y0) {{ {nodes} }}", w=np.ones((1, 1, 1)))
+
+    monkeypatch.setattr(limits, "MAX_NODES", 500)
+    assert layers(1).outputs["y0"].shape == (10, 1, 1, 1)
+    with pytest.raises(gx.GraphError, match="the number of nodes"):
+        layers(2)
