@@ -54,17 +54,24 @@ class Format(StrEnum):
     HTML = "html"
 
 
+FORMATS_BY_SUFFIX = {".json": Format.JSON, ".dot": Format.DOT, ".html": Format.HTML}
+
+
 def dump(
     source: SourceArgument,
     stage: Annotated[
         Stage | None, typer.Option(help="How far to compile.", show_default="graph; code for html")
     ] = None,
-    form: Annotated[Format, typer.Option("--format", help="How to write it.")] = Format.TEXT,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", help="How to write it.", show_default="by -o's suffix, or text"),
+    ] = None,
     passes: PassesOption = "default",
     backend: BackendOption = DEFAULT_BACKEND,
     output: OutputOption = None,
 ) -> None:
     """Print or draw a graph as built or as optimised, its kernels, or their generated code."""
+    form = form or FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", Format.TEXT)
     if form is Format.HTML and is_terminal(output):
         raise typer.BadParameter("a page needs a file, as in -o graph.html", param_hint="--format")
     stage = stage or (Stage.CODE if form is Format.HTML else Stage.GRAPH)

@@ -14,7 +14,6 @@ from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import sources
-from graphcore.cli.footprint import footprint
 from graphcore.cli.options import (
     BackendOption,
     DimOption,
@@ -109,6 +108,9 @@ def _write(document: Document, output: Path | None) -> None:
 
 def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
     """The nodes; those that compute, unlike inputs, variables and constants; and the footprint."""
+    # It brings in the scheduler and networkx, which `graphc --help` should not wait for.
+    from graphcore.cli.footprint import footprint
+
     counts = [str(len(module.nodes)), str(sum(bool(node.operands) for node in module.nodes))]
     try:
         kernels, nbytes = footprint(module, sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import re
@@ -16,12 +17,18 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from graphcore.formats import array_files
 from graphcore.ir.errors import GraphError, UsageError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 UNWRAPPED_WIDTH = 1000
 """The width of a table that goes to a file or a pipe, where a row should stay on one line."""
+
+BINARY_SUFFIXES = (".gxb", ".onnx", *array_files.SUFFIXES)
+
+SAMPLED_BYTES = 4096
+"""How much of a file tells whether it is text: weights do not pass for UTF-8 for so long."""
 
 
 def write_result(text: str, output: Path | None, protected: Path | None = None) -> None:
@@ -109,6 +116,11 @@ def _write_file(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():
         path.write_bytes(content)  # A device or a pipe has to be written, not replaced.
         return
+    # These may be a model's weights, which ONNX keeps in files of any name.
+    if path.suffix.lower() in BINARY_SUFFIXES:
+        raise UsageError(f"cannot write {path}: the result is text, and not a {path.suffix} file")
+    if path.exists() and not _is_text(path):
+        raise UsageError(f"cannot write {path}: text would replace the binary data that it holds")
     target = Path(os.path.realpath(path))
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphc-") as folder:
         draft = Path(folder, target.name)
@@ -116,3 +128,15 @@ def _write_file(path: Path, content: bytes) -> None:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+def _is_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(SAMPLED_BYTES)
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return "\0" not in codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8")().decode(
+            start
+        )
+    except UnicodeError:
+        return False

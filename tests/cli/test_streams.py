@@ -78,7 +78,8 @@ def test_a_reader_may_leave_early(command):
     with open(writer, "wb") as pipe:
         done = subprocess.run([*command, *arguments], stdout=pipe, stderr=subprocess.PIPE)
     assert done.returncode == 0
-    assert [line.split()[0] for line in done.stderr.splitlines()] == [b"pass", b"(source)"]
+    starts = [line.split()[0] for line in done.stderr.splitlines()]
+    assert starts == [b"pass", b"(source)", b"memory"]
 
 
 def test_help_loads_no_backend(command):
@@ -88,3 +89,37 @@ def test_help_loads_no_backend(command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numba", "llvmlite", "networkx", "graphcore.backends"}
+
+
+@pytest.mark.parametrize("command", ["dump", "optimize"])
+@pytest.mark.parametrize("weights", [bytes(16), b"\xcd\xcc\x8c\x3f" * 4])
+def test_text_does_not_replace_weights(graphc, command, weights):
+    Path("model.onnx_data").write_bytes(weights)
+    result = graphc(command, "model.py:build", "-o", "model.onnx_data")
+    assert result.code == 1
+    assert "binary data" in result.err
+    assert Path("model.onnx_data").read_bytes() == weights
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_text_replaces_text(graphc, encoding):
+    Path("old.gx").write_text("# " + "é€" * 3000, encoding)
+    assert graphc("optimize", "model.py:build", "-o", "old.gx").code == 0
+    assert Path("old.gx").read_text().startswith("graphcore 1")
+
+
+@pytest.mark.parametrize("name", ["a.gxb", "a.ONNX", "a.safetensors"])
+def test_text_does_not_take_the_name_of_a_binary_format(graphc, name):
+    result = graphc("dump", "model.py:build", "-o", name)
+    assert result.code == 1
+    assert "the result is text" in result.err
+    assert not Path(name).exists()
+
+
+@pytest.mark.parametrize("form", ["json", "dot", "html"])
+def test_the_suffix_chooses_the_format_unless_one_is_given(graphc, form):
+    dump, path = ("dump", "model.py:build", "--stage", "graph"), Path(f"a.{form}")
+    graphc(*dump, "-o", str(path))
+    assert path.read_text("utf-8") == graphc(*dump, "--format", form).out
+    graphc(*dump, "-o", str(path), "--format", "text")
+    assert path.read_text("utf-8") == graphc(*dump).out
