@@ -76,10 +76,17 @@ def read_image(path: Path, settings: dict[str, Any]) -> Any:
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    # Pillow reports some damage, such as a PNG's broken chunk, as a SyntaxError.
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise hub.ModelError(f"cannot read {path} as an image: {error}") from None
-    if image.mode.startswith("I;16"):  # Converting would clip these, and not scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # Converting would clip these deep greys, and not scale them.
+        grey = np.nan_to_num(np.asarray(image))
+        white = 1 if image.mode == "F" else 2**16 - 1
+        if grey.min() < 0 or grey.max() > white:
+            raise hub.ModelError(
+                f"{path} has pixels outside 0 to {white}; scale them to that range"
+            )
+        image = Image.fromarray(np.rint(grey / white * 255).astype(np.uint8))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
     size = settings["input_size"][-1]

@@ -5,6 +5,7 @@ messages to a shop, which a language model wrote and labelled.
 """
 
 import csv
+import io
 import shlex
 import sys
 from pathlib import Path
@@ -33,19 +34,38 @@ ENCODER_LR, HEAD_LR = 3e-5, 1e-2
 
 
 def read_table(path: Path) -> tuple[list[str], list[str]]:
-    """The columns `text` and `label`."""
+    """The columns `text` and `label`. The row that names them also tells the delimiter."""
+    raw = path.read_bytes()
+    encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file, strict=True))
+        lines = list(io.StringIO(raw.decode(encoding), newline=""))
+        start, delimiter, names = find_header(lines, path)
+        rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+        texts, labels = [], []
+        for row in rows:
+            if not any(cells := [cell.strip() for cell in row]):
+                continue
+            named = dict(zip(names, cells, strict=False))
+            if not named.get("text") or not named.get("label") or any(cells[len(names) :]):
+                raise hub.ModelError(
+                    f"line {start + rows.line_num} of {path} does not fit: each row must have a "
+                    f"text and a label, and a text with {delimiter!r} in it needs quotes"
+                )
+            texts.append(named["text"])
+            labels.append(named["label"])
     except (UnicodeError, csv.Error) as error:
         raise hub.ModelError(f"{path} is not CSV in UTF-8: {error}") from None
-    for number, row in enumerate(rows, 1):
-        if not row.get("text") or not row.get("label") or None in row:
-            raise hub.ModelError(
-                f"row {number} of {path} does not fit: the first line must name the columns "
-                "'text' and 'label', each row must fill them, and a text with a comma needs quotes"
-            )
-    return [row["text"] for row in rows], [row["label"] for row in rows]
+    return texts, labels
+
+
+def find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    """How many lines the titles and the header take, the delimiter, and the columns' names."""
+    for count, line in enumerate(lines, 1):
+        for delimiter in ",;\t":
+            [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            if {"text", "label"} <= {*(names := [cell.strip().lower() for cell in cells])}:
+                return count, delimiter, names
+    raise hub.ModelError(f"a line of {path} must name the columns 'text' and 'label'")
 
 
 def split(labels: Any) -> tuple[Any, Any]:

@@ -73,6 +73,21 @@ def test_any_mode_and_size_becomes_rgb(image, colour, tmp_path):
     np.testing.assert_array_equal(pixels, np.full((32, 32, 3), colour, np.uint8), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "grey"),
+    [("a.pgm", np.uint16(13107)), ("a.png", np.uint16(13107)), ("a.tiff", np.float32(0.2))],
+)
+def test_deep_greys_are_scaled(name, grey, tmp_path):
+    Image.fromarray(np.full((40, 40), grey)).save(tmp_path / name)
+    np.testing.assert_array_equal(classify.read_image(tmp_path / name, SETTINGS), 51)
+
+
+def test_greys_of_an_unknown_range_are_refused(tmp_path):
+    Image.fromarray(np.full((40, 40), 7, "float32")).save(tmp_path / "a.tiff")
+    with pytest.raises(hub.ModelError, match="outside 0 to 1"):
+        classify.read_image(tmp_path / "a.tiff", SETTINGS)
+
+
 def test_a_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # The orientation: turn it clockwise.
@@ -91,7 +106,12 @@ def test_an_unreadable_image_is_named(tmp_path):
     Image.fromarray(NOISE).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:1000])
     (tmp_path / "text.png").write_text("words")
-    for name in "cut.png", "text.png", "absent.png":
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 300), "uint8")).save(
+        tmp_path / "chunk.png"
+    )
+    start, _, rest = (tmp_path / "chunk.png").read_bytes().rpartition(b"IDAT")
+    (tmp_path / "chunk.png").write_bytes(start + bytes(4) + rest)
+    for name in "cut.png", "chunk.png", "text.png", "absent.png":
         with pytest.raises(hub.ModelError, match=f"cannot read .*{name} as an image"):
             classify.read_image(tmp_path / name, SETTINGS)
 

@@ -78,11 +78,12 @@ def test_padding_does_not_count(tmp_path):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        (b"", "two labels"),
+        (b"", "must name the columns"),
+        (b"text,label\n", "two labels"),
         (b"text,label\n" + b"a,same\n" * 9, "two labels"),
         (b"text,label\na,good\nb,bad\n", "4 texts for one"),
         (b"sentence,label\na,good\n", "must name the columns 'text' and 'label'"),
-        (b"text,label\na,good\nb\n", "row 2 of"),
+        (b"text,label\na,good\nb\n", "line 3 of"),
         (b"text,label\nwell, then,good\n", "needs quotes"),
         (b'text,label\n"open,good\n', "is not CSV"),
         (b"text,label\ncaf\xe9,good\n", "is not CSV in UTF-8"),
@@ -92,6 +93,20 @@ def test_a_bad_table_is_refused(content, complaint, tmp_path):
     (tmp_path / "texts.csv").write_bytes(content)
     with pytest.raises(hub.ModelError, match=complaint):
         run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufefftext,label\r\n"well, café",good\r\n,\r\n\r\nno,bad\r\n'.encode(),
+        "Tickets, May\n\nLabel;Text;\ngood;well, café;\nbad ;no;\n".encode(),
+        'id, text, label\n1, "well, café", good\n2, no, bad'.encode(),
+        "text\tlabel\r\nwell, café\tgood\r\nno\tbad\r\n".encode("utf-16"),
+    ],
+)
+def test_a_table_is_read_as_people_save_it(content, tmp_path):
+    (tmp_path / "texts.csv").write_bytes(content)
+    assert finetune.read_table(tmp_path / "texts.csv") == (["well, café", "no"], ["good", "bad"])
 
 
 def test_a_model_that_is_not_a_text_encoder_is_refused(tmp_path):
