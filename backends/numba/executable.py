@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -23,7 +22,7 @@ from graphcore.variables import Slot, aligned_empty
 
 Result = TypeVar("Result")
 
-_prepared: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+_prepared: WeakValueDictionary[str, Array] = WeakValueDictionary()
 """Weights in their prepared form, for as long as any program uses them."""
 
 
@@ -31,14 +30,14 @@ class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
         self._limit = SizeLimit(module)
         plan = schedule(module)
-        names: dict[Buffer, Hashable] = dict(zip(plan.variables, module.variables, strict=True))
-        names |= {buffer: id(array) for buffer, array in plan.constants.items()}
+        # Held for as long as what is prepared from them, so that no others get their ids.
+        self._stored = dict(zip(plan.variables, module.variables, strict=True)) | plan.constants
+        names = {buffer: id(stored) for buffer, stored in self._stored.items()}
         prologue, main, lasting, self._sources = hoist(plan, names, prepack)
         constants = plan.constants | {b: _prepared_array(b, key) for b, key in lasting.items()}
         self.main = Segment(replace(main, constants=constants), threads)
         self.prologue = Segment(replace(prologue, constants=constants), threads)
         self._versions: list[Hashable] | None = None
-        self._lock = threading.Lock()
 
     @property
     def kernels(self) -> Sequence[KernelInfo]:
@@ -75,18 +74,17 @@ class NativeProgram:
     ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
         def refreshed(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
             if (versions := [slots[at].version for at in self._sources]) != self._versions:
-                with self._lock:
-                    if versions != self._versions:
-                        self.prologue.runner({})((), slots)
-                        self.prologue.arenas.clear()
-                        self._versions = versions
+                # Threads may do this at once. A lock could be left held for ever by a fork.
+                self.prologue.runner({})((), slots)
+                self.prologue.arenas.clear()
+                self._versions = versions
             return run(inputs, slots)
 
         return refreshed if self.prologue.kernels else run
 
 
-def _prepared_array(buffer: Buffer, key: Hashable) -> Array:
-    """Another program may fill it while this one reads it, but only ever with the same bytes."""
+def _prepared_array(buffer: Buffer, key: str) -> Array:
+    """Another call may fill it while this one reads it, but only ever with the same bytes."""
     if (array := _prepared.get(key)) is None:
         array = _prepared[key] = aligned_empty(
             resolve_shape(buffer.spec.shape, {}), buffer.spec.dtype

@@ -70,6 +70,8 @@ def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
+    if product.right.varies.isdisjoint([*product.depth, *product.taps]):
+        return False  # It is one row repeated, which the epilogue may read too.
     dense = (
         all(ir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,17 +23,17 @@ Prepare = Callable[[Kernel, Container[Buffer]], Iterable[Kernel]]
 class Hoisted(NamedTuple):
     prologue: Schedule
     main: Schedule
-    lasting: dict[Buffer, Hashable]
+    lasting: dict[Buffer, str]
     """What the one gives the other. Programs may share those whose keys are equal."""
     sources: list[int]
     """The variables from which they are made."""
 
 
-def hoist(plan: Schedule, names: Mapping[Buffer, Hashable], prepare: Prepare) -> Hoisted:
-    """`names` identifies each variable and constant, across programs."""
+def hoist(plan: Schedule, names: Mapping[Buffer, int], prepare: Prepare) -> Hoisted:
+    """`names` identifies each variable and constant, among the programs that are alive."""
     writers = Counter(plan.homes[buffer] for kernel in plan.kernels for buffer in kernel.written)
     changing = {*writers, *(plan.variables[at] for at in plan.resized)}
-    keys = {buffer: name for buffer, name in names.items() if buffer not in changing}
+    keys = {buffer: str(name) for buffer, name in names.items() if buffer not in changing}
     given, kernels, steady = set(plan.given), list[Kernel](), list[Kernel]()
     for kernel in (each for old in plan.kernels for each in prepare(old, keys)):
         kernels.append(kernel)
@@ -41,13 +42,7 @@ def hoist(plan: Schedule, names: Mapping[Buffer, Hashable], prepare: Prepare) ->
         )
         if alone and _is_steady(kernel, keys):
             steady.append(kernel)
-            recipe = (
-                format_kernel(kernel),
-                *((keys.get(b), at) for b, at in kernel.arguments.items()),
-            )
-            keys |= {
-                b: (recipe, at) for at, b in enumerate(kernel.arguments) if b in kernel.written
-            }
+            keys |= _keys_of_results(kernel, keys)
 
     wanted: set[Buffer] = set()
     moved: set[Kernel] = set()
@@ -60,10 +55,18 @@ def hoist(plan: Schedule, names: Mapping[Buffer, Hashable], prepare: Prepare) ->
     prologue = replace(
         main, kernels=tuple(k for k in steady if k in moved), inputs=(), outputs={}, resized=()
     )
-    lasting = {b: keys[b] for k in main.kernels for b in k.arguments if b in wanted - given}
+    made = wanted - given
+    lasting = {b: keys[b] for k in main.kernels for b in k.arguments if b in made}
     return Hoisted(
         prologue, main, lasting, [at for at, b in enumerate(plan.variables) if b in wanted]
     )
+
+
+def _keys_of_results(kernel: Kernel, keys: Mapping[Buffer, str]) -> dict[Buffer, str]:
+    """Digests, since a recipe written out in full doubles wherever a result is used twice."""
+    recipe = format_kernel(kernel), [(keys.get(b), at) for b, at in kernel.arguments.items()]
+    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    return {b: f"{digest} {at}" for at, b in enumerate(kernel.arguments) if b in kernel.written}
 
 
 def _is_steady(kernel: Kernel, frozen: Container[Buffer]) -> bool:

@@ -1,3 +1,7 @@
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -67,3 +71,48 @@ def test_a_matrix_whose_depth_has_been_split_is_packed_whole():
     heads, w = g.input("heads", (4, 9, 32)), g.parameter("w", numbers(128, 128))
     y = heads.swapaxes(0, 1).reshape(9, 128) @ w
     np.testing.assert_array_equal(g.compile(y)(numbers(4, 9, 32)), y.eval(numbers(4, 9, 32)))
+
+
+def test_a_repeated_row_that_the_epilogue_reads_too():
+    g = gx.Graph()
+    row = g.parameter("w", numbers(128, 128))[0]
+    y = g.input("x", (9, 128)) @ gx.broadcast_to(row, (128, 128)) + row
+    np.testing.assert_array_equal(g.compile(y)(numbers(9, 128)), y.eval(numbers(9, 128)))
+
+
+def test_a_long_chain_that_uses_each_result_twice():
+    g, orthogonal = gx.Graph(), np.eye(64, dtype="float32")[::-1]
+    w = g.parameter("w", orthogonal)
+    for _ in range(40):
+        w = 2 * w - w @ w.T @ w
+    program = g.compile(g.input("x", (9, 64)) @ w)
+    assert len(program.kernels) == 1
+    np.testing.assert_array_equal(program(numbers(9, 64)), numbers(9, 64) @ orthogonal)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_a_thread_prepares_the_weights():
+    g, data = gx.Graph(), numbers(9, 128)
+    program = g.compile(g.input("x", (9, 128)) @ g.parameter("w", numbers(128, 128)))
+    prologue, expected = program._executable.prologue, data @ numbers(128, 128)
+    inside, forked = threading.Event(), threading.Event()
+
+    def held_up(sizes):
+        del prologue.runner
+        inside.set()
+        forked.wait()
+        return prologue.runner(sizes)
+
+    prologue.runner = held_up
+    (thread := threading.Thread(target=program, args=[data])).start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            os._exit(int((program(data) != expected).any()))
+        finally:
+            os._exit(2)
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
