@@ -27,15 +27,14 @@ def build_wheel(wheels):
         pip("download", *alone, "--no-binary=pycuda", "--dest", scratch, f"pycuda=={VERSION}")
         with tarfile.open(scratch / f"pycuda-{VERSION}.tar.gz") as archive:
             archive.extractall(scratch, filter="data")
-        # The linker needs only a library of the driver's name.
-        empty = [CXX, "-shared", "-xc++", "/dev/null", "-Wl,-soname,libcuda.so.1"]
-        subprocess.run([*empty, "-o", scratch / "libcuda.so"], check=True)
+        # The linker needs only a library of the driver's name, but drops one that it never uses.
+        link = [CXX, "-shared", "-xc", "-", "-Wl,-soname,libcuda.so.1", f"-o{name}/libcuda.so"]
+        subprocess.run(link, input=b"void cuInit(void) {}", check=True)
         settings = {
             "CUDA_ROOT": str(cuda_root()),
             "CUDA_ENABLE_CURAND": False,
             "CUDADRV_LIB_DIR": [name],
             "CXXFLAGS": ["-O1", "-g0", "-w"],
-            "LDFLAGS": ["-Wl,--no-as-needed", "-lcuda"],
         }
         source = scratch / f"pycuda-{VERSION}"
         lines = [f"{key} = {value!r}\n" for key, value in settings.items()]
