@@ -115,7 +115,7 @@ def near_identity(b):
     x = b.pick("iuf")
     forms = ["{0} + 0", "{0} - 0", "{0} * 1", "{0} * 0", "{0} - {0}", "0 - {0}", "-(-{0})"]
     forms += ["gx.maximum({0}, {0})", "{0} + -{1}", "{0} + -{1}", "gx.where({1} > 0, {0}, {0})"]
-    forms += [f'idle({{0}}, "{op}")' for op in ("copy", "copy", "cast", "reshape", "broadcast")]
+    forms += [f'idle({{0}}, "{op}")' for op in ("copy", "cast", "reshape", "broadcast")]
     if x.kind == "f":
         forms += ["{0} + -0.0", "{0} - -0.0", "{0} / 4", "{0} / -0.5", "{0} / 3", "{0} / 1"]
         forms += ["{0} / {0}", "gx.stop_gradient({0})"] * (not b.smooth)

@@ -38,7 +38,7 @@ def test_a_rule_that_forgets_signed_zeros_and_nan(monkeypatch):
 
 def test_a_kernel_that_is_one_ulp_out(monkeypatch):
     # Under keys of their own, so that no other test gets these kernels from a cache.
-    monkeypatch.setattr(jit, "_environment", lambda: b"planted")
+    monkeypatch.setattr(jit, "environment", lambda: b"planted")
     monkeypatch.setitem(arithmetic.ROUNDING, ops.div, lambda a, b: a * (b.full(1) / b))
     first_failure(elementwise_moves.division, "numba")
 

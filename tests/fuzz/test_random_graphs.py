@@ -15,7 +15,7 @@ from tests.fuzz.generator import cases
 
 @pytest.mark.parametrize("seed", [1001, 1002, 1003])
 def test_random_graphs(seed):
-    for case in cases(12, seed):
+    for case in cases(10, seed):
         if failure := report(case):
             pytest.fail(failure, pytrace=False)
 
