@@ -78,6 +78,11 @@ def test_the_log_of_a_shifted_sum_is_right_whichever_peak_it_is_shifted_by(axis,
     assert_allclose(run(g, x=x), expected, rtol=2e-3, atol=0 if by_own_peak else 1e-7)
 
 
+def test_a_scale_is_the_decimal_that_it_was_written_as():
+    g = load('(float[n] x) => (y) { y = Resize(x, "", scales) }', scales=[0.7])
+    assert_array_equal(run(g, x=np.arange(10.0)), [0, 2, 3, 4, 6, 7, 9])
+
+
 @pytest.mark.parametrize("reduction", ["max", "min"])
 def test_a_scatter_keeps_nan_among_repeated_indices(reduction, backend):
     g = load(

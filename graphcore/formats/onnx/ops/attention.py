@@ -8,7 +8,7 @@ from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
-from graphcore.ir import dtypes
+from graphcore.ir import Dim, dtypes
 from graphcore.tensor import Tensor
 
 RULES = Rules()
@@ -43,6 +43,8 @@ def attention(
     past = 0 if past_keys is None else past_keys.shape[2]
     if past_keys is not None or past_values is not None:
         k, v = fn.concatenate([past_keys, k], 2), fn.concatenate([past_values, v], 2)
+    if q.shape[1] != k.shape[1] and isinstance(k.shape[1], Dim):
+        return None  # `nn.attention` groups heads only if it can see that they divide.
     if mask is not None and (dtypes.is_integer(mask.dtype) or _is_short(mask, k)):
         return None
 

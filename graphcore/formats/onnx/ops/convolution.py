@@ -9,6 +9,7 @@ from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, sliced, widened
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
+from graphcore.functions.operands import common_size
 from graphcore.ir import dims
 from graphcore.tensor import Tensor
 
@@ -18,7 +19,8 @@ RULES = Rules()
 def _windows(call: Call, x: Tensor, weight: Tensor) -> Windows:
     if (rank := spatial_rank(x)) > 3:
         raise UnsupportedError(f"{rank} spatial axes are not supported")
-    if call["kernel_shape"] and tuple(call["kernel_shape"]) != weight.shape[2:]:
+    pairs = zip(call["kernel_shape"] or (), weight.shape[2:], strict=False)
+    if any(common_size(pair) is None for pair in pairs):
         raise FormatError(f"kernel_shape, {call['kernel_shape']}, is not that of {weight.spec}")
     return read_windows(call, rank, weight.shape[2:])
 

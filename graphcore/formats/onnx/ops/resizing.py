@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
+
+import numpy as np
 
 from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.dim_arithmetic import MAX_DENOMINATOR
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.formats.onnx.ops.operands import along, widened
@@ -36,30 +40,31 @@ class _Axis:
     axis: int
     old: Size
     new: Size
-    scale: float | None
+    scale: Fraction | None
     """None if it is just `new / old`."""
 
 
-def _scaled(size: Size, scale: float) -> Size:
+def _fraction(scale: float) -> Fraction:
+    """What a float32 scale stands for: 10 elements at 0.7 are 7, though the float is below 0.7."""
     if not 0 < scale < math.inf:
         raise FormatError(f"a scale must be above 0, not {scale}")
-    top, bottom = scale.as_integer_ratio()
-    return size * top // bottom
+    simple = Fraction(scale).limit_denominator(MAX_DENOMINATOR)
+    return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
 
 
 def _axes(call: Call, x: Tensor) -> list[_Axis]:
     axes, sizes, scales = chosen_axes(call, x, x.ndim), call.sizes("sizes"), call.numbers("scales")
     olds = [x.shape[axis] for axis in axes]
     if not sizes:
-        triples = zip(axes, olds, counted("scales", scales, len(axes)), strict=True)
-        return [_Axis(axis, old, _scaled(old, scale), scale) for axis, old, scale in triples]
+        triples = zip(axes, olds, map(_fraction, counted("scales", scales, len(axes))), strict=True)
+        return [_Axis(a, old, old * by.numerator // by.denominator, by) for a, old, by in triples]
     counted("sizes", sizes, len(axes))
     policy = call.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
     if policy in (None, "stretch"):
         return [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
     if not all(isinstance(size, int) for size in olds + sizes):
         raise UnsupportedError("keeping the aspect ratio needs fixed sizes")
-    ratios = [int(new) / int(old) for new, old in zip(sizes, olds, strict=True)]
+    ratios = [Fraction(int(new), int(old)) for new, old in zip(sizes, olds, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     return [_Axis(a, n, int(scale * int(n) + 0.5), scale) for a, n in zip(axes, olds, strict=True)]
 
@@ -70,7 +75,9 @@ def _coordinates(call: Call, axis: _Axis, mapping: str, region: list[float]) -> 
     old, new = (call.graph.constant(size, "float64") for size in (axis.old, axis.new))
 
     def unscaled(x: Tensor) -> Tensor:
-        return x * old / new if axis.scale is None else x / axis.scale
+        if axis.scale is None:
+            return x * old / new
+        return x * float(axis.scale.denominator) / float(axis.scale.numerator)
 
     match mapping:
         case "asymmetric":
@@ -109,7 +116,7 @@ def _interpolated(call: Call, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
     if call["antialias"]:
         if axis.scale is None and not (isinstance(axis.old, int) and isinstance(axis.new, int)):
             raise UnsupportedError("antialiasing needs a fixed scale")
-        narrowing = min(axis.scale or int(axis.new) / int(axis.old), 1) or 1
+        narrowing = min(float(axis.scale or int(axis.new) / int(axis.old)), 1) or 1
     reach = math.ceil((1 + cubic) / narrowing)
     call.builder.reserve(2 * reach * NODES_FOR_A_TAP)
     taps, weights = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)], []

@@ -8,7 +8,7 @@ from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.formats.onnx.ops.operands import along, conformed, widened
 from graphcore.formats.onnx.ops.resizing import NODES_FOR_A_TAP, cubic_weight
 from graphcore.ir import dtypes
 from graphcore.tensor import Tensor
@@ -27,8 +27,9 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     """The grid's last axis lists the spatial axes backwards."""
     mode = call.choice("mode", "nearest", "linear", "bilinear", "cubic", "bicubic")
     padding = call.choice("padding_mode", "zeros", "border", "reflection")
-    if grid.ndim != x.ndim or x.ndim < 3 or grid.shape[-1] != x.ndim - 2:
+    if grid.ndim != x.ndim or x.ndim < 3:
         raise FormatError(f"the grid {grid.spec} does not fit {x.spec}")
+    grid = conformed(call.op, grid, (x.shape[0], *grid.shape[1:-1], x.ndim - 2))
     if not dtypes.is_float(x.dtype) and mode != "nearest":
         raise UnsupportedError(f"{x.spec} can be sampled only in the mode 'nearest'")
     offsets = [0] if mode == "nearest" else [-1, 0, 1, 2] if "cubic" in mode else [0, 1]
