@@ -110,5 +110,5 @@ def run(main: Callable[..., None]) -> None:
     except OSError as error:
         raise SystemExit(f"error: {error}") from None
     except ModuleNotFoundError as error:
-        hint = "pip install 'graphcore-compiler[models]'"
+        hint = "pip install '.[models]'"
         raise SystemExit(f"error: {error}; the models' libraries come with: {hint}") from None

@@ -53,7 +53,7 @@ def load(path: PathLike) -> Graph:
 
 def _load_onnx(path: Path) -> Graph:
     if find_spec("onnx") is None:
-        raise UsageError(f"{path} needs the onnx extra: pip install 'graphcore-compiler[onnx]'")
+        raise UsageError(f"{path} needs the onnx extra: in a clone, pip install '.[onnx]'")
     graph: Graph = import_module("graphcore.formats.onnx").load_onnx(path)
     return graph
 

@@ -200,5 +200,5 @@ def test_files_of_version_1_still_load(name, backend):
 
 def test_says_how_to_get_onnx(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(gx.UsageError, match=r"pip install 'graphcore-compiler\[onnx\]'"):
+    with pytest.raises(gx.UsageError, match=r"pip install '\.\[onnx\]'"):
         gx.load("model.onnx")
