@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from PIL import Image, ImageOps
 
 import graphcore as gx
 from graphcore import nn
@@ -56,13 +55,17 @@ def resnet(g: gx.Graph, depths: tuple[int, ...], classes: int, width: int) -> nn
     return nn.Sequential(layers)
 
 
-def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Program:
-    """A program from one image, as `read_image` gives it, to the score of each class."""
+def depths_of(config: dict[str, Any]) -> tuple[int, ...]:
     if (name := config.get("architecture")) not in DEPTHS:
         found = name or config.get("model_type")
         raise hub.ModelError(f"the architecture {found!r} is not timm's {' or '.join(DEPTHS)}")
+    return DEPTHS[name]
+
+
+def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Program:
+    """A program from one image, as `read_image` gives it, to the score of each class."""
     g, settings = gx.Graph(), config["pretrained_cfg"]
-    model = resnet(g, DEPTHS[name], config["num_classes"], config["num_features"] // 8)
+    model = resnet(g, depths_of(config), config["num_classes"], config["num_features"] // 8)
     gx.load_weights(model, folder, cast=True)
 
     pixels = g.input("pixels", (*settings["input_size"][1:], 3), "uint8")
@@ -73,6 +76,18 @@ def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Prog
 
 def read_image(path: Path, settings: dict[str, Any]) -> Any:
     """The middle of the image, upright and scaled as in the model's evaluation: RGB bytes."""
+    from PIL import Image, ImageOps
+
+    size, share, method = (
+        settings["input_size"][-1],
+        settings["crop_pct"],
+        settings["interpolation"],
+    )
+    resampling = Image.Resampling.__members__.get(str(method).upper())
+    if resampling is None or not 0 < share <= 1:
+        raise hub.ModelError(
+            f"cannot scale with the model's interpolation, {method!r}, and crop_pct, {share}"
+        )
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
@@ -89,21 +104,21 @@ def read_image(path: Path, settings: dict[str, Any]) -> Any:
         image = Image.fromarray(np.rint(grey / white * 255).astype(np.uint8))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
-    size = settings["input_size"][-1]
-    shorter = int(size / settings["crop_pct"])
+    shorter = int(size / share)
     scaled = [shorter * side // min(image.size) for side in image.size]
     left, top = (round((side - size) / 2) for side in scaled)
     # Only the middle is scaled, since all of a long, thin image could fill the memory.
     x, y = image.width / scaled[0], image.height / scaled[1]
     middle = left * x, top * y, (left + size) * x, (top + size) * y
-    resampling = Image.Resampling[settings["interpolation"].upper()]
     return np.asarray(image.convert("RGB").resize((size, size), resampling, middle))
 
 
 def class_names(config: dict[str, Any]) -> list[str]:
     numbers = range(config["num_classes"])
     if names := config.get("label_names"):
-        return [config.get("label_descriptions", {}).get(name, name) for name in names]
+        if len(names) != len(numbers):
+            raise hub.ModelError(f"the model has {len(numbers)} classes, but {len(names)} names")
+        return [(config.get("label_descriptions") or {}).get(name, name) for name in names]
     if len(numbers) == 1000:
         try:
             listed = hub.read_json(hub.fetch(IMAGENET_NAMES, "config.json") / "config.json")
@@ -120,13 +135,17 @@ def main(
     backend: str = "numba",
 ) -> None:
     """Print the likeliest classes of each image."""
+    # Another kind of model, or a bad image, is refused before the weights are downloaded.
+    config = hub.read_json(hub.fetch(model, "config.json") / "config.json")
+    depths_of(config)
+    read_image(images[0], config["pretrained_cfg"])
     folder = hub.fetch(model, "config.json", *hub.WEIGHTS)
-    config = hub.read_json(folder / "config.json")
     with hub.stage("Compiling"):
         classify = compile_model(folder, config, backend)
     names = class_names(config)
     for path in images:
         scores = classify(read_image(path, config["pretrained_cfg"]))
+        hub.check_finite(scores)
         chances = np.exp(scores - np.logaddexp.reduce(scores))
         print(path)
         for best in np.argsort(-chances)[:top]:

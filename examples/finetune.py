@@ -52,7 +52,7 @@ def read_table(path: Path) -> tuple[list[str], list[str]]:
                     f"text and a label, and a text with {delimiter!r} in it needs quotes"
                 )
             texts.append(named["text"])
-            labels.append(named["label"])
+            labels.append(" ".join(named["label"].split()))  # Each takes one line of labels.txt.
     except (UnicodeError, csv.Error) as error:
         raise hub.ModelError(f"{path} is not CSV in UTF-8: {error}") from None
     return texts, labels
@@ -135,6 +135,8 @@ def main(
         order = batches(np.random.default_rng(epoch).permutation(training))
         steps = track(order, "Training", console=console, disable=not console.is_terminal)
         losses = [train(**encoded(rows), labels=labels[rows]) for rows in steps]
+        if not np.isfinite(losses).all():
+            raise hub.ModelError(f"the loss is not finite in epoch {epoch}, so nothing was saved")
         right = sum((predict(encoded(rows)) == labels[rows]).sum() for rows in batches(held_out))
         print(
             f"Epoch {epoch}: loss {np.mean(losses):.3f}, {right} of {len(held_out)} held out right"

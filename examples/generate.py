@@ -24,18 +24,19 @@ from examples import hub, language_models
 
 CHUNK = 512
 """A long prompt is read so many tokens at a time, which bounds the scratch memory."""
+UTF8_BYTES = 4
+"""The most bytes that a character takes, and so the most tokens."""
 
 Logits = NDArray[np.float32]
 
 
 def sample(logits: Logits, temperature: float, top_p: float, random: np.random.Generator) -> int:
     """Draws from the fewest tokens whose chances add up to `top_p`. At 0, takes the likeliest."""
-    if not np.isfinite(peak := logits.max()):
-        raise hub.ModelError("the model's logits are not finite, so its weights must be damaged")
+    hub.check_finite(logits)
     if temperature == 0:
         return int(logits.argmax())
     with np.errstate(over="ignore"):
-        chances = np.exp((logits - peak).astype(np.float64) / temperature)
+        chances = np.exp((logits - logits.max()).astype(np.float64) / temperature)
     chances /= chances.sum()
     # The tokens below this add up to less than 1 - top_p, so they need not be sorted.
     likely = np.flatnonzero(chances >= min((1 - top_p) / len(chances), chances.max()))
@@ -68,7 +69,8 @@ def as_chat(folder: Path, prompt: str) -> str:
     settings = hub.read_json(path) if path.exists() else {}
     template = own_file.read_text("utf-8") if own_file.exists() else settings.get("chat_template")
     if isinstance(template, list):
-        template = {each["name"]: each["template"] for each in template}.get("default")
+        named = (each for each in template if isinstance(each, dict))
+        template = next((each["template"] for each in named if each["name"] == "default"), None)
     if not template:
         raise hub.ModelError("this model has no chat format; leave out --chat")
     special_tokens = {
@@ -96,18 +98,27 @@ def as_chat(folder: Path, prompt: str) -> str:
 def stop_tokens(folder: Path) -> set[int]:
     paths = [folder / "config.json", folder / "generation_config.json"]
     found = [hub.read_json(path).get("eos_token_id") for path in paths if path.exists()]
-    return {token for each in found if each is not None for token in np.ravel(each).tolist()}
+    tokens = [x for each in found for x in (each if isinstance(each, list) else [each])]
+    if not all(isinstance(token, int | None) for token in tokens):
+        raise hub.ModelError(f"the model's eos_token_id must be numbers, not {tokens}")
+    return {token for token in tokens if token is not None}
 
 
 def stream(tokenizer: Any, ids: list[int], tokens: Iterator[int]) -> list[float]:
     """Prints the text as it comes, in whole characters, and returns when each token came."""
     from tokenizers.decoders import DecodeStream
 
+    # The decoder takes a last U+FFFD for half a character, and would give the prompt again.
+    while tokenizer.decode(ids[-UTF8_BYTES:]).endswith("\N{REPLACEMENT CHARACTER}"):
+        ids = ids[:-1]
     decoder, times = DecodeStream(ids, skip_special_tokens=True), []
+    held: list[int] = []
     for token in tokens:
         times.append(time.perf_counter())
-        print(decoder.step(tokenizer, token) or "", end="", flush=True)
-    print(flush=True)
+        text = decoder.step(tokenizer, token)
+        held = [] if text else [*held, token]
+        print(text or "", end="", flush=True)
+    print(tokenizer.decode(held), flush=True)
     return times
 
 
@@ -149,7 +160,7 @@ def main(
     if not (ids := tokenizer.encode(text, add_special_tokens=not chat).ids):
         raise hub.ModelError("the prompt has no tokens; give some text to continue")
     with hub.stage("Loading"):
-        logits, context = language_models.logits_of(folder, weights, context)
+        logits, context = language_models.logits_of(folder, weights, context, backend=backend)
     if len(ids) > context:
         raise hub.ModelError(f"the prompt has {len(ids)} tokens, but the context holds {context}")
     with hub.stage("Compiling"):

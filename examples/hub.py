@@ -15,6 +15,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import typer
 from rich.console import Console
 
@@ -60,6 +61,12 @@ def fetch(model: str, *patterns: str) -> Path:
             f"Check the name and the network, or name a folder that holds the model ({cause})"
         )
     raise ModelError(f"{model!r} {reason}")
+
+
+def check_finite(scores: Any) -> None:
+    """Without this, a damaged model would answer with its first class or token."""
+    if not np.isfinite(np.max(scores)):
+        raise ModelError("the model's scores are not finite, so its weights must be damaged")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -110,5 +117,5 @@ def run(main: Callable[..., None]) -> None:
     except OSError as error:
         raise SystemExit(f"error: {error}") from None
     except ModuleNotFoundError as error:
-        hint = "pip install 'graphcore-compiler[models]'"
+        hint = 'pip install -e ".[models]"'
         raise SystemExit(f"error: {error}; the models' libraries come with: {hint}") from None

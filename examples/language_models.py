@@ -11,6 +11,8 @@ from examples import hub
 from graphcore import nn
 
 FILES = "config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja"
+BUFFERS = ".inv_freq", ".attn.bias", ".attn.masked_bias"
+"""Older checkpoints hold these rotary frequencies and causal masks, which are no weights."""
 ACTIVATIONS = {
     "gelu": nn.GELU(),
     "gelu_new": nn.GELU("tanh"),
@@ -110,7 +112,7 @@ class Llama(nn.Module):
 
     def load(self, folder: Path) -> None:
         def rename(name: str) -> str | None:
-            return None if name.endswith(".inv_freq") else name.removeprefix("model.")
+            return None if name.endswith(BUFFERS) else name.removeprefix("model.")
 
         gx.load_weights(self, folder, rename=rename, cast=True)
 
@@ -166,8 +168,7 @@ class GPT2(nn.Module):
 
     def load(self, folder: Path) -> None:
         def rename(name: str) -> str | None:
-            is_mask = name.endswith((".attn.bias", ".attn.masked_bias"))
-            return None if is_mask else name.removeprefix("transformer.")
+            return None if name.endswith(BUFFERS) else name.removeprefix("transformer.")
 
         turned = [name for name in gx.state_dict(self) if re.search(r"\.c_\w+\.weight", name)]
         gx.load_weights(self, folder, rename=rename, transpose=turned, cast=True)
@@ -184,16 +185,22 @@ def stored_dtype(folder: Path) -> str:
             file: Any = safetensors.safe_open(path, "numpy")
         except safetensors.SafetensorError:
             continue  # Loading it will say what is wrong.
-        found |= {file.get_slice(x).get_dtype() for x in file.offset_keys() if "weight" in x}
+        names = (name for name in file.offset_keys() if not name.endswith(BUFFERS))
+        found |= {file.get_slice(name).get_dtype() for name in names}
     return "bfloat16" if found == {"BF16"} else "float16" if found == {"F16"} else "float32"
 
 
 def logits_of(
-    folder: Path, weights: str = "stored", context: int | None = None, every: bool = False
+    folder: Path,
+    weights: str = "stored",
+    context: int | None = None,
+    every: bool = False,
+    backend: str | None = None,
 ) -> tuple[gx.Tensor, int]:
     """The logits after the last of the input `ids`, or after `every` one, and the context's length.
 
-    The dim `past` counts the tokens before `ids`, whose keys and values the graph holds.
+    The dim `past` counts the tokens before `ids`, whose keys and values the graph holds. `backend`
+    rounds 8-bit weights.
     """
     g, config = gx.Graph(), Config(folder)
     architecture = config.choice("model_type", ARCHITECTURES)
@@ -203,4 +210,4 @@ def logits_of(
     model.load(folder)
     hidden = model(g.input("ids", ("length",), "int64"), g.dim("past"))
     logits = model.lm_head(hidden if every else hidden[-1])
-    return gx.quantize_weights(logits) if weights == "int8" else logits, model.context
+    return gx.quantize_weights(logits, backend) if weights == "int8" else logits, model.context

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import soundfile
-import soxr
 import typer
 
 import graphcore as gx
@@ -25,20 +23,27 @@ SILENCE = 1e-4
 """A clip that stays below this, -80 dB, is passed over: the model would make up words for it."""
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    config = hub.read_json(folder / "config.json")
+    if (name := config.get("model_type") or config.get("architecture")) != "whisper":
+        raise hub.ModelError(f"the architecture {name!r} is not Whisper")
+    return config
+
+
 class Transcriber:
     """The encoder and the decoder, each in a graph of its own."""
 
     def __init__(self, folder: Path, backend: str) -> None:
-        config = hub.read_json(folder / "config.json")
-        if (name := config.get("model_type") or config.get("architecture")) != "whisper":
-            raise hub.ModelError(f"the architecture {name!r} is not Whisper")
+        config = read_config(folder)
         self.settings = hub.read_json(folder / "generation_config.json")
         self.samples = 2 * HOP * config["max_source_positions"]
         self.context = config["max_target_positions"]
 
         ears, g = gx.Graph(), gx.Graph()
         encoder, decoder = Encoder(ears, config), Decoder(g, config)
-        gx.load_weights({"model.encoder": encoder, "model.decoder": decoder}, folder, cast=True)
+        # Some checkpoints hold the embedding a second time, as `proj_out`.
+        parts = {"model.encoder": encoder, "model.decoder": decoder}
+        gx.load_weights({**parts, "proj_out": decoder.embed_tokens}, folder, cast=True)
 
         self.encoded = encoder(ears.input("sound", (self.samples,)))
         self.encode = ears.compile(keep=[self.encoded], backend=backend)
@@ -81,6 +86,7 @@ class Transcriber:
         first = len(ids)
         while len(ids) < self.context:
             scores = self.decode(ids=ids[past:], past=past)[: end + 1]  # The rest are not text.
+            hub.check_finite(scores)
             banned = self.settings.get("suppress_tokens") or []
             if past == 0:
                 banned = banned + (self.settings.get("begin_suppress_tokens") or [])
@@ -93,6 +99,9 @@ class Transcriber:
 
 def read_sound(path: Path) -> Iterator[Any]:
     """The file in one channel at the model's rate, a second at a time."""
+    import soundfile
+    import soxr
+
     try:
         with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
             if not file.frames:
@@ -128,7 +137,9 @@ def main(
     backend: str = "numba",
 ) -> None:
     """Print the speech in a sound file, a line for each clip of up to 30 seconds."""
-    next(read_sound(file))  # A bad file is refused before the download.
+    # A bad file, or another kind of model, is refused before the weights are downloaded.
+    next(read_sound(file))
+    read_config(hub.fetch(model, "config.json"))
     folder = hub.fetch(
         model, "config.json", "generation_config.json", "tokenizer.json", *hub.WEIGHTS
     )

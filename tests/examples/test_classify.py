@@ -122,6 +122,9 @@ def test_an_unreadable_image_is_named(tmp_path):
         ({"architecture": "vit_base"}, "'vit_base' is not timm's resnet18 or resnet34"),
         ({"pretrained_cfg": {}}, "config.json lacks the setting 'input_size'"),
         ({"num_classes": 4}, "fc.weight"),
+        ({"label_names": ["ash"]}, "3 classes, but 1 names"),
+        ({"pretrained_cfg": SETTINGS | {"interpolation": "random"}}, "interpolation, 'random'"),
+        ({"pretrained_cfg": SETTINGS | {"crop_pct": 1.15}}, "crop_pct, 1.15"),
     ],
 )
 def test_a_config_that_does_not_fit_is_refused(model, tmp_path, change, complaint):
@@ -135,4 +138,11 @@ def test_a_missing_weight_is_named(model, tmp_path):
     del weights["layer2.0.downsample.1.running_var"]
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(gx.GraphError, match=r"layer2\.0\.downsample\.1\.running_var"):
+        run(tmp_path)
+
+
+def test_damaged_weights_are_refused(model, tmp_path):
+    weights = load_file(tmp_path / "model.safetensors") | {"fc.bias": np.float32([0, np.nan, 0])}
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(hub.ModelError, match="not finite"):
         run(tmp_path)

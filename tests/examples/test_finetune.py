@@ -116,3 +116,16 @@ def test_a_model_that_is_not_a_text_encoder_is_refused(tmp_path):
     (tmp_path / "model.onnx").unlink()
     with pytest.raises((gx.GraphError, OSError), match=r"model\.onnx"):
         run(tmp_path)
+
+
+def test_a_label_takes_one_line(tmp_path):
+    (tmp_path / "texts.csv").write_text('text,label\na,"very\ngood"\n')
+    assert finetune.read_table(tmp_path / "texts.csv") == (["a"], ["very good"])
+
+
+def test_a_model_whose_loss_is_not_finite_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setitem(TABLES, "kinds", np.full((6, 16), np.nan, "f"))
+    write_encoder(tmp_path)
+    with pytest.raises(hub.ModelError, match="not finite in epoch 1"):
+        run(tmp_path)
+    assert not (tmp_path / "out put" / "classifier.gxb").exists()

@@ -177,6 +177,23 @@ def test_it_prints_the_text_and_stops_where_the_model_does(tmp_path, capsys):
     assert f"wrote {tokens.index(tokens[2])}" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("prompt", ["ab", "ab\ufffd", "\ufffd\ufffd", "a😀"])
+def test_the_stream_repeats_nothing_and_drops_nothing(tmp_path, capsys, prompt):
+    write_model(tmp_path)
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    half_ended = tokenizer.encode("x😀é").ids[:-1]
+    generate.stream(tokenizer, tokenizer.encode(prompt).ids, iter(half_ended))
+    assert capsys.readouterr().out == "x😀\ufffd\n"
+
+
+@pytest.mark.parametrize(
+    ("wide", "held"), [("ln_f.bias", "float32"), ("h.0.attn.bias", "bfloat16")]
+)
+def test_a_wider_bias_is_not_rounded_but_a_mask_does_not_count(tmp_path, wide, held):
+    write_model(tmp_path, "gpt2", ml_dtypes.bfloat16, {wide: np.full(WIDTH, 1.001, "f")})
+    assert language_models.stored_dtype(tmp_path) == held
+
+
 def test_a_seed_fixes_the_draws(tmp_path, capsys):
     write_model(tmp_path)
     texts = []
@@ -232,6 +249,7 @@ def test_the_chat_template_wraps_the_prompt_in_a_sandbox(tmp_path):
         ({}, {"prompt": "x" * 25}, "has 25 tokens, but the context holds 24"),
         ({}, {"prompt": "x" * 9, "context": 8}, "has 9 tokens, but the context holds 8"),
         ({}, {"chat": True}, "no chat format"),
+        ({"eos_token_id": [[1], 2]}, {}, "eos_token_id must be numbers"),
         ({}, {"temperature": np.nan}, "must be numbers"),
     ],
 )

@@ -1,9 +1,10 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import soundfile
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models
 
 import graphcore as gx
@@ -141,3 +142,14 @@ def test_an_unknown_language_or_architecture_is_refused(transcriber, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "wav2vec2"}')
     with pytest.raises(hub.ModelError, match="'wav2vec2' is not Whisper"):
         transcribe.Transcriber(tmp_path, "numpy")
+
+
+def test_a_copy_of_the_embedding_loads_and_damaged_weights_are_refused(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    weights = load_file(folder / "model.safetensors")
+    weights["proj_out.weight"] = weights["model.decoder.embed_tokens.weight"].copy()
+    weights["model.decoder.layer_norm.bias"] = np.full(16, np.nan, "float16")
+    save_file(weights, tmp_path / "model.safetensors")
+    transcriber = transcribe.Transcriber(tmp_path, "numpy")
+    with pytest.raises(hub.ModelError, match="not finite"):
+        transcriber.transcribe(tone(440, 0.1), "en")
