@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from graphcore.compilers.fusion.accesses import TILED, reads
+from graphcore.compilers.inline import inline_except
 from graphcore.compilers.kernels.schedule import live_groups
 from graphcore.ir import Module, Node, dims
 from graphcore.passes import optimize
@@ -20,7 +21,8 @@ class Footprint(NamedTuple):
 
 def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
     """It lowers nothing, which would take longer than the passes that it reports on."""
-    module = optimize(module, [], TILED)
+    # As the backends do, which keep attention whole even while other composites are taken apart.
+    module = optimize(module, [inline_except(TILED)], TILED)
     groups = live_groups(module)
     made = {member.node: at for at, group in enumerate(groups) for member in group}
     last_read: dict[Node, int] = {}

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from graphcore.formats import array_files
+import numpy as np
+from rich.filesize import decimal
+
+from graphcore.formats import array_files, limits
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import as_path
-from graphcore.formats.limits import check_file
-from graphcore.ir import TensorSpec
-from graphcore.ir.dtypes import Array
+from graphcore.ir import TensorSpec, dtypes
+from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import InputError
+from graphcore.signature import Extent, solve_dims
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -23,12 +27,12 @@ def read_inputs(
 ) -> tuple[dict[str, Array], list[Path]]:
     """The arrays, and their files. Each of `given` is `[NAME=]FILE[:PART]`."""
     arrays: dict[str, Array] = {}
-    files = []
+    files, intake = [], _Intake(specs)
     for argument in given:
         name, rest = _split_name(argument, specs)
         path, part = _split_part(rest)
         files.append(path)
-        found = _read(path, part, name, specs, needed, dialect)
+        found = _read(path, part, name, intake, needed, dialect)
         if twice := found.keys() & arrays.keys():
             raise InputError(f"the input {min(twice)!r} is given twice")
         arrays |= found
@@ -36,6 +40,37 @@ def read_inputs(
         listed = " and ".join(f"{name!r}, {specs[name]}," for name in missing)
         raise InputError(f"the model needs {listed} as in --input NAME=FILE")
     return arrays, files
+
+
+class _Intake:
+    """Judges each array by its header, as a small compressed file can hold a vast one."""
+
+    def __init__(self, specs: Mapping[str, TensorSpec]) -> None:
+        self.specs, self._nbytes = specs, 0
+        self._extents: dict[str, Extent] = {}
+
+    def take(self, name: str, read: Callable[[array_files.Admit], Array]) -> Array:
+        what, spec = f"input {name!r}", self.specs[name]
+
+        def admit(shape: tuple[int, ...], dtype: DType) -> None:
+            self._extents[name] = Extent(what, spec, shape)
+            solve_dims(list(self._extents.values()), {})
+            converted = spec.dtype.itemsize if dtype != spec.dtype else 0
+            self._nbytes += math.prod(shape) * (dtype.itemsize + converted)
+            if self._nbytes > (present := limits.memory_bytes()):
+                raise InputError(
+                    f"there is not enough memory for {what}: "
+                    f"the inputs need {decimal(self._nbytes)}, of {decimal(present)}"
+                )
+
+        array = read(admit)
+        if array.dtype == spec.dtype or not dtypes.is_float(spec.dtype):
+            return array
+        rounded = dtypes.convert(array, spec.dtype)
+        if (lost := np.isinf(rounded) & np.isfinite(array)).any():
+            first = array.flat[lost.argmax()]
+            raise InputError(f"{what} holds {first}, which does not fit in {spec.dtype}")
+        return rounded
 
 
 def _split_name(argument: str, specs: Mapping[str, TensorSpec]) -> tuple[str | None, str]:
@@ -61,16 +96,18 @@ def _read(
     path: Path,
     part: str | None,
     name: str | None,
-    specs: Mapping[str, TensorSpec],
+    intake: _Intake,
     needed: Sequence[str],
     dialect: Dialect,
 ) -> dict[str, Array]:
+    specs = intake.specs
+
     def target() -> str:
         if name is None and len(needed) != 1:
             raise InputError(f"say which input {path} is, as in --input NAME={path}")
         return needed[0] if name is None else name
 
-    check_file(path)
+    limits.check_file(path)
     if path.suffix.lower() in TABLE_SUFFIXES:
         columns = [column.strip() for column in part.split(",")] if part else []
         return {target(): read_csv(path, specs[target()], dialect, columns)}
@@ -79,7 +116,7 @@ def _read(
         raise FormatError(f"{path} is of no known kind: its name must end in one of {kinds}")
     with array_files.open_arrays(path) as readers:
         if name is None and part is None and readers.keys() & specs.keys():
-            return {key: read() for key, read in readers.items() if key in specs}
+            return {key: intake.take(key, read) for key, read in readers.items() if key in specs}
         key = target() if part is None else part
         if part is None and len(readers) == 1:
             [key] = readers
@@ -87,7 +124,7 @@ def _read(
             raise InputError(
                 f"{path} has no array {key!r}; it has {_listed(readers)}, and {path}:KEY picks one"
             )
-        return {target(): readers[key]()}
+        return {target(): intake.take(target(), readers[key])}
 
 
 def _listed(names: Iterable[str]) -> str:

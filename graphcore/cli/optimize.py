@@ -20,6 +20,7 @@ from graphcore.cli.options import (
     OutputOption,
     PassesOption,
     SourceArgument,
+    check_dim_names,
     find_passes,
     parse_dims,
 )
@@ -35,7 +36,7 @@ from graphcore.formats import graph_files
 from graphcore.formats.describing import describe, named_outputs
 from graphcore.ir import Module, dims
 from graphcore.ir.document import Document
-from graphcore.ir.errors import InputError, ShapeError
+from graphcore.ir.errors import ShapeError
 from graphcore.ir.printer import format_document, format_module
 from graphcore.passes import Step, steps
 
@@ -65,9 +66,7 @@ def optimize(
     # The result is all that a graph file was, and so may take its place.
     check_spared(output, None if is_file else model.protected)
     module = model.module()
-    if unknown := given.keys() - module.dim_names():
-        known = ", ".join(map(repr, sorted(module.dim_names()))) or "none"
-        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    check_dim_names(given, module)
     sizes = dict.fromkeys(sorted(module.dim_names()), dims.TYPICAL_DIM) | given
     # What a call gave before, it may still give, whatever the passes have stopped reading.
     declared = model.graph.inputs.values() if is_file else ()

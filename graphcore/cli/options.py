@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,8 @@ import typer
 
 from graphcore import plugins
 from graphcore.backend import find_backend
+from graphcore.ir import Module
+from graphcore.ir.errors import InputError
 from graphcore.passes import Pass, pipeline
 
 
@@ -30,6 +32,14 @@ def parse_dims(given: Sequence[str] | None) -> dict[str, int]:
         if sizes.setdefault(name, int(size)) != int(size):
             raise typer.BadParameter(f"{name!r} is given two sizes", param_hint="--dim")
     return sizes
+
+
+def check_dim_names(sizes: Mapping[str, int], module: Module) -> None:
+    """Refuses a `--dim` that the model does not have."""
+    names = module.dim_names()
+    if unknown := sizes.keys() - names:
+        known = ", ".join(map(repr, sorted(names))) or "none"
+        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
 
 
 def _split(names: str) -> list[str]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import shlex
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
@@ -20,10 +18,12 @@ from graphcore.cli.options import (
     OutputOption,
     PassesOption,
     SourceArgument,
+    check_dim_names,
     find_passes,
     parse_dims,
 )
 from graphcore.cli.streams import write_result
+from graphcore.formats.limits import memory_bytes
 from graphcore.ir import Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, InputError
@@ -59,26 +59,20 @@ def profile(
 
 def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
     """Before compiling, which takes longer. A variable's present shape may give a dim too."""
-    names = module.dim_names()
-    if unknown := sizes.keys() - names:
-        known = ", ".join(map(repr, sorted(names))) or "none"
-        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    check_dim_names(sizes, module)
     fed = dims.symbols(size for node in module.inputs for size in node.shape)
     held = dims.symbols(size for node in module.variables for size in node.shape)
-    if missing := sorted((fed | (names - held)) - sizes.keys()):
+    if missing := sorted((fed | (module.dim_names() - held)) - sizes.keys()):
         options = " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in missing)
         raise InputError(f"give a size for each of the model's dims: {options}")
 
 
 def _check_memory(program: Program, module: Module, sizes: Mapping[str, int]) -> None:
-    """The system may grant more memory than it has, and then kill the process that uses it."""
     fixed = [node.spec.nbytes for node in (*module.inputs, *module.outputs)]
     needed = sum(dims.evaluate(n, sizes) for n in fixed if dims.symbols([n]) <= sizes.keys())
     needed += program.scratch_bytes(**sizes)
-    if sys.platform != "win32":
-        present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed > present:
-            raise MemoryError(f"a call needs {decimal(needed)}, of {decimal(present)}")
+    if needed > (present := memory_bytes()):
+        raise MemoryError(f"a call needs {decimal(needed)}, of {decimal(present)}")
 
 
 def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Profile:

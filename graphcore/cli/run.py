@@ -19,6 +19,7 @@ from graphcore.cli.options import (
     DimOption,
     PassesOption,
     SourceArgument,
+    check_dim_names,
     find_passes,
     parse_dims,
 )
@@ -108,9 +109,7 @@ def run(
     arrays, files = read_inputs(given or [], specs, needed, dialect)
 
     # What is wrong with the command is found before the compiler takes its time.
-    if unknown := sizes.keys() - module.dim_names():
-        known = ", ".join(map(repr, sorted(module.dim_names()))) or "none"
-        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
+    check_dim_names(sizes, module)
     held = [*(specs[name] for name in arrays), *(node.spec for node in model.graph._slots)]
     fixed = dims.symbols(size for spec in held for size in spec.shape)
     if loose := module.dim_names() - fixed - sizes.keys():

@@ -6,9 +6,7 @@ import codecs
 import contextlib
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -18,6 +16,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from graphcore.formats import array_files
+from graphcore.formats.errors import FileError
+from graphcore.formats.files import replacing
 from graphcore.ir.errors import GraphError, UsageError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -39,6 +39,8 @@ def write_result(text: str, output: Path | None, protected: Path | None = None) 
             _write(sys.stdout, text)
         else:
             _write_file(output, text.encode(errors="backslashreplace"))
+    except FileError:
+        raise
     except OSError as error:
         raise UsageError(f"cannot write {output or 'standard output'}: {error.strerror}") from None
 
@@ -121,13 +123,8 @@ def _write_file(path: Path, content: bytes) -> None:
         raise UsageError(f"cannot write {path}: the result is text, and not a {path.suffix} file")
     if path.exists() and not _is_text(path):
         raise UsageError(f"cannot write {path}: text would replace the binary data that it holds")
-    target = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphc-") as folder:
-        draft = Path(folder, target.name)
+    with replacing(path) as draft:
         draft.write_bytes(content)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
 
 
 def _is_text(path: Path) -> bool:

@@ -16,14 +16,17 @@ from numpy.lib import format as npy
 
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
-from graphcore.formats.limits import MAX_TENSOR_BYTES, check_file, check_limit
+from graphcore.formats.limits import MAX_TENSOR_BYTES, check, check_file
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
-from graphcore.ir.dtypes import BFLOAT16, FLOAT32, Array
+from graphcore.ir.dtypes import BFLOAT16, FLOAT32, Array, DType
 from graphcore.ir.errors import GraphError, UsageError
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
-Readers: TypeAlias = Mapping[str, Callable[[], Array]]
+Admit: TypeAlias = Callable[[tuple[int, ...], DType], None]
+"""Sees an array's shape and dtype before it is allocated, and raises to refuse it."""
+
+Readers: TypeAlias = Mapping[str, Callable[[Admit], Array]]
 
 
 @contextmanager
@@ -62,7 +65,7 @@ def _decoding(path: Path) -> Iterator[None]:
         raise FormatError(f"{path} is cut short, damaged or of another kind: {reason}") from None
 
 
-def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int) -> Array:
+def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int, admit: Admit) -> Array:
     """The header is checked first, since NumPy allocates whatever it claims."""
     with _decoding(path):
         file = opened()
@@ -74,17 +77,19 @@ def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int) -> Array:
         if dtype.kind not in "biuf":
             raise FormatError(f"{path} must hold real numbers or bools, not {dtype}")
         nbytes = math.prod(shape) * dtype.itemsize
-        check_limit(f"{path}: the size of an array in bytes", nbytes, MAX_TENSOR_BYTES)
+        check(f"{path}: the size of an array in bytes", nbytes, MAX_TENSOR_BYTES)
         if nbytes > size - file.tell():
             raise FormatError(f"{path} is cut short: it lacks the data of a shape {list(shape)}")
+        admit(shape, dtype)
         file.seek(0)
         array: Array = npy.read_array(file, allow_pickle=False)
         return array != 0 if dtype.kind == "b" else array
 
 
-def _read_stored(path: Path, stored: Stored) -> Array:
+def _read_stored(path: Path, stored: Stored, admit: Admit) -> Array:
     if isinstance(stored.dtype, str):
         raise FormatError(f"{path} has the dtype {stored.dtype}, which graphs cannot hold")
+    admit(stored.shape, stored.dtype)
     with _decoding(path):
         array = stored.read()
     return array.view(np.uint8) != 0 if array.dtype.kind == "b" else array

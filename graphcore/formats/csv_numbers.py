@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
+from functools import cache
+
+import numpy as np
 
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
@@ -59,7 +63,10 @@ def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
 def value_of(number: str, dtype: DType) -> float | None:
     """None if `dtype` cannot hold it. An integer never goes through a float, which would round."""
     if dtypes.is_float(dtype):
-        return float(number)
+        value = float(number)
+        if abs(value) <= _largest(dtype) or math.isnan(value) or number.endswith("inf"):
+            return value
+        return value if np.isfinite(dtypes.convert(np.array(value), dtype)) else None
     try:
         exact = Decimal(number)
     except InvalidOperation:
@@ -67,3 +74,8 @@ def value_of(number: str, dtype: DType) -> float | None:
     low, high = dtypes.extremes(dtype)
     fits = exact.is_finite() and low <= exact <= high and exact == int(exact)
     return int(exact) if fits else None
+
+
+@cache
+def _largest(dtype: DType) -> float:
+    return float(np.nextafter(np.array(np.inf, dtype), np.array(0, dtype)))

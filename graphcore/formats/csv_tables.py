@@ -74,7 +74,10 @@ class _Reader:
         values = [self.values(row, width, decimal) for row in rows]
         wide = dtypes.FLOAT64 if dtypes.is_float(self.spec.dtype) else self.spec.dtype
         if (shape := self.shape(len(rows), width)) is None:
-            self.fail(f"a table of {len(rows)} rows and {width} columns does not fit {self.spec}")
+            size = f"{_counted(len(rows), 'row')} and {_counted(width, 'column')}"
+            grouped = delimiter == " " and all(is_number(" ".join(row.cells)) for row in rows)
+            hint = "; if the spaces mark thousands, give --delimiter ';'" * (grouped and width > 1)
+            self.fail(f"a table of {size} does not fit {self.spec}{hint}")
         return dtypes.convert(np.array(values, wide), self.spec.dtype).reshape(shape)
 
     def delimiter(self, lines: list[str], columns: Sequence[str]) -> str:
@@ -122,10 +125,16 @@ class _Reader:
                 rows = [_Row(reader.line_num, [cell.strip() for cell in row]) for row in reader]
             except csv.Error as error:
                 self.fail(f"it is not CSV: {error}", _Row(reader.line_num, []))
-        rows = [row for row in rows if any(row.cells)]
-        spans = [[at for at, cell in enumerate(row.cells) if cell] for row in rows[-SAMPLED_LINES:]]
-        width = max((span[-1] + 1 for span in spans), default=0)
-        margin = min((_leading_blanks(row.cells) for row in rows), default=0)
+        if not (filled := [row.cells for row in rows if any(row.cells)]):
+            return []
+        spans = [[at for at, cell in enumerate(cells) if cell] for cells in filled[-SAMPLED_LINES:]]
+        width, margin = max(span[-1] + 1 for span in spans), min(map(_leading_blanks, filled))
+        # pandas quotes a missing value that is alone in its row, to tell it from a blank line.
+        rows = [
+            row if any(row.cells) else _Row(row.line, [""] * width)
+            for row in rows
+            if any(row.cells) or '""' in lines[row.line - 1]
+        ]
         for row in rows:
             while len(row.cells) > width and not row.cells[-1]:
                 row.cells.pop()
@@ -143,7 +152,8 @@ class _Reader:
         places = [header.cells.index(name) for name in columns]
         for row in rows[start + 1 :]:
             if not max(places) < len(row.cells) <= len(header.cells):
-                self.fail(f"it has {len(row.cells)} cells, and the header {len(header.cells)}", row)
+                count = _counted(len(row.cells), "cell")
+                self.fail(f"it has {count}, and the header {len(header.cells)}", row)
         return [_Row(row.line, [row.cells[at] for at in places]) for row in rows[start + 1 :]]
 
     def body(self, rows: list[_Row]) -> list[_Row]:
@@ -160,11 +170,12 @@ class _Reader:
                 start += 1
         elif start < len(rows):
             self.check_header(rows[start:], rows[start - 1] if start else None)
+        while start and not any(rows[start - 1].cells):  # The first values are missing.
+            start -= 1
         header, body = rows[start - 1].cells if start else [], rows[start:]
         # pandas writes its index as a first column with no name.
-        counts = all(row.cells[0] == str(at) for at, row in enumerate(body))
         if len(header) == width > 1 and not header[0] and all(header[1:]):
-            if not counts:
+            if not _counts_up([row.cells[0] for row in body]):
                 self.fail("the first column has no name; pick the others, as FILE:A,B", body[0])
             return [_Row(row.line, row.cells[1:]) for row in body]
         return body
@@ -172,15 +183,9 @@ class _Reader:
     def check_header(self, body: list[_Row], above: _Row | None) -> None:
         """Refuses a first row that may be the columns' names, as pandas numbers them."""
         first, *rest = body
-        names = first.cells[1:] if first.cells[:1] == [""] else first.cells
-        numbered = names == [str(at) for at in range(len(names))] and len(first.cells) > 1
-        cells = (cell for row in rest for cell in row.cells[len(first.cells) - len(names) :])
-        if (
-            not above
-            and numbered
-            and rest
-            and not any(cell.lstrip("-").isdigit() for cell in cells)
-        ):
+        numbered = len(first.cells) > 1 and _counts_up(first.cells)
+        whole = (cell.lstrip("-").isdigit() for row in rest for cell in row.cells)
+        if not above and numbered and rest and not any(whole):
             self.fail(
                 "this row may be data or a header; say which, with --no-header or --header", first
             )
@@ -198,7 +203,10 @@ class _Reader:
 
     def values(self, row: _Row, width: int, decimal: str) -> list[float]:
         if len(row.cells) != width:
-            self.fail(f"it has {len(row.cells)} cells, and the first row of numbers {width}", row)
+            count = _counted(len(row.cells), "cell")
+            is_header = not self.dialect.header and not any(map(is_number, row.cells))
+            hint = "; if this row names the columns, give --header" * is_header
+            self.fail(f"it has {count}, and the first row of numbers {width}{hint}", row)
         found = []
         for column, cell in enumerate(row.cells, start=1):
             number = spelled(cell, decimal)
@@ -236,6 +244,14 @@ def _uncommented(line: str) -> str:
     return "\n" if re.match(r"#(?![A-Z/0]+[!?]|N/A|#)", line) else line
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return cells == [str(at) for at in range(len(cells))]
+
+
 def _leading_blanks(cells: list[str]) -> int:
     return next(at for at, cell in enumerate(cells) if cell)
 
@@ -243,6 +259,9 @@ def _leading_blanks(cells: list[str]) -> int:
 def _is_data(row: _Row, width: int) -> bool:
     """Whether a row is meant as data, even if it has faults: those must not pass for a header."""
     filled = [cell for cell in row.cells if cell]
+    # pandas numbers the columns that have no names, and leaves a gap above its index.
+    if not filled or (not row.cells[0] and _counts_up(row.cells[1:])):
+        return False
     is_title = len(filled) < width and not is_number(filled[0])
     if width == 1:
         return is_number(filled[0]) or (bool(_DATA_LIKE.match(filled[0])) and " " not in filled[0])

@@ -13,7 +13,7 @@ import numpy as np
 from graphcore.formats.describing import as_built, describe, named_outputs
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path, replacing
-from graphcore.formats.limits import MAX_TEXT_BYTES, check_file, check_limit
+from graphcore.formats.limits import MAX_TEXT_BYTES, check, check_file
 from graphcore.formats.rebuilding import rebuild
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
@@ -63,7 +63,7 @@ def _read_binary(path: Path) -> Document:
     with open_tensors(path) as file:
         if (text := file.metadata.get(TEXT_KEY)) is None:
             raise FormatError(f"{path} holds arrays but no graph; read it with gx.load_weights")
-        check_limit(f"{path}: the size of the text", len(text), MAX_TEXT_BYTES)
+        check(f"{path}: the size of the text", len(text), MAX_TEXT_BYTES)
         return parse_document(text, str(path), _fetcher(file.arrays))
 
 
@@ -158,7 +158,7 @@ def check_portable(document: Document) -> None:
 
 def _check_loads(document: Document, text: str, fetch: Fetch | None) -> None:
     check_portable(document)
-    check_limit("the size of the text", len(text), MAX_TEXT_BYTES)
+    check("the size of the text", len(text), MAX_TEXT_BYTES)
     try:
         parse_document(text, "line", fetch)
     except InvalidModuleError as error:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import stat
+import sys
 from pathlib import Path
 
-from graphcore.formats.errors import FormatError, file_errors
-from graphcore.ir.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
+from graphcore.formats.errors import file_errors
+from graphcore.ir.limits import (
+    MAX_NESTING,
+    MAX_NODES,
+    MAX_RANK,
+    MAX_TENSOR_BYTES,
+    check,
+    check_spec,
+)
 
 __all__ = [
     "MAX_FILE_BYTES",
@@ -15,8 +24,10 @@ __all__ = [
     "MAX_RANK",
     "MAX_TENSOR_BYTES",
     "MAX_TEXT_BYTES",
+    "check",
     "check_file",
-    "check_limit",
+    "check_spec",
+    "memory_bytes",
 ]
 
 MAX_FILE_BYTES = 2**40
@@ -26,10 +37,11 @@ MAX_TEXT_BYTES = 2**26
 """A graph's text, which is parsed in Python. Large arrays belong beside it, in a `.gxb` file."""
 
 
-def check_limit(what: str, found: int, limit: int) -> None:
-    """`what` names the quantity, as in "the number of nodes"."""
-    if found > limit:
-        raise FormatError(f"{what} is {found:,}, and the limit is {limit:,}")
+def memory_bytes() -> int:
+    """All that the machine has. It may grant more, and then kill the process that uses it."""
+    if sys.platform == "win32":  # Which grants no more than it can give.
+        return sys.maxsize
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_file(path: Path, limit: int = MAX_FILE_BYTES) -> None:
@@ -38,4 +50,4 @@ def check_file(path: Path, limit: int = MAX_FILE_BYTES) -> None:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")
-    check_limit(f"{path}: the size in bytes", status.st_size, limit)
+    check(f"{path}: the size in bytes", status.st_size, limit)

@@ -71,12 +71,12 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
             raise UsageError(f"the value of {name!r} must come with each dim of {node.spec}")
         slot.dims = holding.dims
     if holding.role == "buffer":
-        buffers._buffers.add(node)
+        buffers.mark_buffer(node)
     if holding.role == "draw":
-        made = draws._draws.setdefault(graph, draws._Draws())
-        if node.spec != TensorSpec((), dtypes.UINT64) or holding.draw in (0, *made.counters):
+        taken = 0, *draws.counters(graph)
+        if node.spec != TensorSpec((), dtypes.UINT64) or holding.draw in taken:
             raise UsageError(f"the draw {name!r} must be a u64[], with a number of its own from 1")
-        made.counters[holding.draw], made.made = node, max(made.made, holding.draw)
+        draws.adopt_counter(graph, holding.draw, node)
 
 
 def _without_stated_riders(module: Module) -> dict[Node, Node]:

@@ -84,6 +84,12 @@ def counters(graph: Graph) -> dict[int, Node]:
     return {draw: node for draw, node in made.items() if node in graph._slots}
 
 
+def adopt_counter(graph: Graph, draw: int, counter: Node) -> None:
+    """Makes a variable from a file the counter of `draw`. Later draws are numbered after it."""
+    draws = _draws.setdefault(graph, _Draws())
+    draws.counters[draw], draws.made = counter, max(draws.made, draw)
+
+
 def random_state(graph: Graph) -> dict[str, Any]:
     """What fixes every draw to come, ready for JSON. The caller holds the graph's lock."""
     live = {draw: int(graph._slots[node].read()) for draw, node in counters(graph).items()}

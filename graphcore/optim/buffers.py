@@ -19,7 +19,7 @@ def buffer(
 ) -> Tensor:
     """A variable that is filled with `initial()` when it is first read."""
     variable = graph._filled_variable(name, spec, initial, trainable=False)
-    _buffers.add(variable.node)
+    mark_buffer(variable.node)
     return variable
 
 
@@ -27,6 +27,10 @@ def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 
     """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
     spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
     return buffer(param.graph, f"{param.name}.{name}", spec, initial)
+
+
+def mark_buffer(variable: Node) -> None:
+    _buffers.add(variable)
 
 
 def is_buffer(variable: Tensor) -> bool:

@@ -123,3 +123,17 @@ def test_what_would_not_load_is_shown_but_not_saved(graphc, write, monkeypatch):
     assert "write a .gxb file" in graphc("optimize", "model.py:build", "-o", "out.gx").err
     assert graphc("optimize", "model.py:build", "-o", "out.onnx").code == 2
     assert not list(Path().glob("out.*"))
+
+
+def test_attention_counts_as_one_kernel_beside_other_composites(graphc, write):
+    write("""
+        q = g.input("q", (2, 8, 4))
+        def alone(): return gx.nn.attention(q, q, q)
+        def other(): return gx.nn.gelu(x)
+        def both(): return [alone(), other()]
+    """)
+
+    def kernels(name):
+        return int(table(graphc("optimize", f"model.py:{name}", "--passes", "").err)[0][3])
+
+    assert kernels("both") == kernels("alone") + kernels("other")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from graphcore.cli.streams import write_result
+
 
 @pytest.mark.parametrize("name", ["dump", "optimize"])
 def test_a_file_gets_what_standard_output_would(graphc, name):
@@ -123,3 +125,11 @@ def test_the_suffix_chooses_the_format_unless_one_is_given(graphc, form):
     assert path.read_text("utf-8") == graphc(*dump, "--format", form).out
     graphc(*dump, "-o", str(path), "--format", "text")
     assert path.read_text("utf-8") == graphc(*dump).out
+
+
+def test_a_result_reaches_the_disk_before_it_takes_its_name(tmp_path, monkeypatch):
+    path, seen = tmp_path / "out.gx", []
+    path.write_text("old")
+    monkeypatch.setattr("os.fsync", lambda _: seen.append(path.read_text()))
+    write_result("new", path)
+    assert seen == ["old", "new"]

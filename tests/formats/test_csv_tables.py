@@ -31,6 +31,8 @@ def read(tmp_path):
         'a, b,\n1.5, -2,\n3, "4,000.25",\n',
         "# a b\n 1.5e0  -2\n 3  4.00025E+03\n",
         ",a,b\n0,1.5,-2\n1,3,4000.25\n",
+        ",0,1\n0,1.5,-2\n1,3,4000.25\n",
+        '"Results",""\n"",""\n"a","b"\n"1.5","-2"\n"3","4000.25"\n',
         ";;\n;a;b\n;1.5;-2\n;3;4'000.25\n",
         "Größe;b\n1,5;-2\n3;4000,25\n".encode("cp1252"),
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16"),
@@ -47,6 +49,7 @@ def test_the_input_decides_the_shape_and_the_dtype(read):
     assert read("1,5\n2,5", ("n", 2)) == read("1,5\n2,5", dtype="int8") == [[1, 5], [2, 5]]
     assert read("x\n1,5\n2,5", ("n",)) == read("1,5\n2,5", decimal=",", shape=("n",)) == [1.5, 2.5]
     assert read(f"{2**63 - 1}\n3.0\n1e3", ("n",), "int64") == [2**63 - 1, 3, 1000]
+    assert read("65519\ninf", ("n",), "float16") == [65504, np.inf]
     assert read("TRUE,false,1", ("n",), "bool") == [True, False, True]
     np.testing.assert_equal(read("NaN,-inf,-0", ("n",)), [np.nan, -np.inf, -0.0])
 
@@ -55,6 +58,8 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("1,5\n2,5", delimiter=",") == [[1, 5], [2, 5]]
     assert read("1.234;2", decimal=".") == [[1.234, 2]]
     assert read("1.234;2", decimal=",") == [[1234, 2]]
+    assert read("2024\na,b\n1,2\n", header=True) == [[1, 2]]
+    assert read("1 234\n2 345\n", ("n",), delimiter=";") == [1234, 2345]
     assert read("0,1\n0.5,1.5", header=True) == [[0.5, 1.5]]
     assert read("Title\nid,2024\n0.5,1.5", header=True) == [[0.5, 1.5]]
     assert read("0,1\n0.5,1.5", header=False) == [[0, 1], [0.5, 1.5]]
@@ -73,12 +78,22 @@ def test_options_settle_what_is_ambiguous(read):
         ("1.O,2\n3.5,4", {}, "t.csv:1: column 1 holds '1.O', which is not a number"),
         ("NA\n3", {}, "t.csv:1: column 1 holds 'NA'"),
         ("1\n#N/A\n3", {}, "t.csv:2: column 1 holds '#N/A'"),
+        ('x\n1\n""\n3\n', {}, "t.csv:3: column 1 is empty"),
+        ('x\n""\n3\n', {}, "t.csv:2: column 1 is empty"),
+        ('x\n""\n3\n', {"header": True}, "t.csv:2: column 1 is empty"),
+        ('x\n1\n""\n', {"columns": ["x"]}, "t.csv:3: column 1 is empty"),
+        ("2024\na,b\n1,2\n", {}, "if this row names the columns, give --header"),
+        ("1 234\n2 345\n", {"shape": ("n",)}, "mark thousands, give --delimiter ';'"),
+        ("1;2\n3\n4;5", {}, "t.csv:2: it has 1 cell, and"),
+        ("1e50", {"dtype": "float32"}, "holds '1e50', which does not fit in float32"),
+        ("-65520", {"dtype": "float16"}, "does not fit in float16"),
+        ("1e999", {}, "does not fit in float64"),
         ("1.5,\n3,4", {}, "t.csv:1: column 2 is empty"),
         ("a,b\n1,2\n\n3,4,5", {}, "t.csv:4: it has 3 cells, and the first row of numbers 2"),
         ("a,b\n1,2\nTotal,3", {}, "t.csv:3: column 1 holds 'Total'"),
         ("1.5", {"dtype": "int32"}, "holds '1.5', which does not fit in int32"),
         ("1e999999999", {"dtype": "int64"}, "does not fit in int64"),
-        ("1,2,3", {"shape": ("n", 2)}, "a table of 1 rows and 3 columns does not fit f64[n, 2]"),
+        ("1,2,3", {"shape": ("n", 2)}, "a table of 1 row and 3 columns does not fit f64[n, 2]"),
         ("a,b\n1,2", {"columns": ["c"]}, "no row names the columns 'c'"),
         ('1,"2', {}, "it is not CSV"),
         ("a,b\n", {}, "it holds no numbers"),

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import schemas, survey
 from graphcore.formats.onnx.call import Call
 from graphcore.formats.onnx.errors import UnsupportedError, located
+from graphcore.formats.onnx.external_data import ExternalData, Range
 from graphcore.formats.onnx.folding import Folder
 from graphcore.formats.onnx.ops import RULES
-from graphcore.formats.onnx.tensors import check_spec, read_array
+from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.graph import Graph
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import Array
@@ -60,7 +61,8 @@ class Builder:
         self.weights = Folder(self.graph, read_variables=True)
         self._functions = {survey.function_key(f, f.name): f for f in model.functions}
         self._findings = survey.survey(model, self._functions)
-        self._built = 0
+        self._built, self._external = 0, ExternalData(path)
+        self._shared: dict[tuple[Range, bool], Tensor] = {}
         if self._findings.blocked:
             raise self._findings.refusal()
 
@@ -74,12 +76,24 @@ class Builder:
             with located(f"the initializer {tensor.name!r}"):
                 if tensor.name in values:
                     raise FormatError("it is defined twice")
-                array = read_array(tensor, self._path)
-                if _is_weight(tensor.name, array):
-                    values[tensor.name] = self.graph.parameter(tensor.name, array)
-                else:
-                    values[tensor.name] = self.graph.constant(array)
+                values[tensor.name] = self._stored(tensor, may_train=True)
         return values
+
+    def _stored(self, tensor: Any, may_train: bool) -> Tensor:
+        """Those that name the same external data are one tensor, as tied weights are."""
+
+        def read() -> Tensor:
+            array = read_array(tensor, self._external)
+            if may_train and _is_weight(tensor.name, array):
+                return self.graph.parameter(tensor.name, array)
+            return self.graph.constant(array)
+
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return read()
+        key = self._external.locate(tensor, stored_spec(tensor)), may_train
+        if key not in self._shared:
+            self._shared[key] = read()
+        return self._shared[key]
 
     def freeze(self, nodes: Iterable[Node]) -> None:
         """Makes the parameters among `nodes` state, which is not trained."""
@@ -89,7 +103,7 @@ class Builder:
 
     def reserve(self, nodes: int) -> None:
         """Raises if so many more nodes would be too many. A loop asks before it is unrolled."""
-        limits.check_limit("the number of nodes", self._built + nodes, limits.MAX_NODES)
+        limits.check("the number of nodes", self._built + nodes, limits.MAX_NODES)
 
     def spend(self, nodes: int) -> None:
         """Counts so many more nodes. A rule that makes many calls it before it makes them."""
@@ -98,7 +112,7 @@ class Builder:
 
     def run(self, nodes: Sequence[Any], scope: Scope) -> None:
         """Adds the outputs of `nodes` to `scope`."""
-        limits.check_limit("the depth of subgraphs and functions", scope.depth, limits.MAX_NESTING)
+        limits.check("the depth of subgraphs and functions", scope.depth, limits.MAX_NESTING)
         self.spend(len(nodes) or 1)  # Even an empty body must not loop for ever.
         for at in survey.in_order(nodes):
             node = nodes[at]
@@ -117,7 +131,7 @@ class Builder:
                 raise UnsupportedError(f"its output {name!r} is not supported")
             if name in scope.values and not scope.depth:
                 raise FormatError(f"the value {name!r} is defined twice")
-            check_spec(result.spec)
+            limits.check_spec(result.spec)
             scope.values[name] = self.constants.folded(result)
 
     def _outputs(self, node: Any, scope: Scope) -> Inputs:
@@ -130,6 +144,8 @@ class Builder:
             raise self._findings.refusal()
         attributes = schemas.checked_attributes(schema, given)
         schemas.check_signature(schema, inputs, len(node.output))
+        if not schema.domain and node.op_type == "Constant" and given.keys() == {"value"}:
+            return [self._stored(given["value"].t, may_train=False)]
         if not schema.domain and (rule := RULES.get(node.op_type)):
             values = {name: self._decoded(value, scope) for name, value in attributes.items()}
             named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
@@ -159,7 +175,7 @@ class Builder:
         value = helper.get_attribute_value(attribute)
         match attribute.type:
             case AttributeProto.TENSOR:
-                return read_array(value, self._path)
+                return read_array(value, self._external)
             case AttributeProto.GRAPH:
                 return Subgraph(self, value, scope)
             case AttributeProto.STRINGS:
@@ -174,6 +190,18 @@ class Subgraph:
         self._builder, self._proto, self._scope = builder, proto, scope
         self._initializers: dict[str, Tensor | None] | None = None
         self.nodes = len(proto.node)
+
+    def inputs_behind(self, output: int) -> set[int]:
+        """The places of the inputs that an output may depend on."""
+        proto = self._proto
+        needed = {value.name for value in proto.output[output : output + 1]}
+        for at in reversed(list(survey.in_order(proto.node))):
+            node = proto.node[at]
+            if needed.intersection(node.output):
+                if any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute):
+                    return set(range(len(proto.input)))  # A subgraph may read any of them.
+                needed.update(filter(None, node.input))
+        return {at for at, value in enumerate(proto.input) if value.name in needed}
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         proto, outer = self._proto, self._scope

@@ -14,12 +14,13 @@ import numpy as np
 from graphcore import functions as fn
 from graphcore.formats.onnx import dim_arithmetic
 from graphcore.formats.onnx.dim_arithmetic import Ratio
-from graphcore.formats.onnx.tensors import MAX_DIM_TEXT
 from graphcore.graph import Graph
 from graphcore.ir import Dim, Node, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
+from graphcore.ir.limits import MAX_DIM_TEXT
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import Composite, evaluate
+from graphcore.ir.source import Source, attributed_to
 from graphcore.tensor import Tensor
 
 MAX_ELEMENTS = 256
@@ -44,12 +45,16 @@ class Folder:
     def __init__(self, graph: Graph, read_variables: bool) -> None:
         self._graph, self._read_variables = graph, read_variables
         self._values: dict[Node, Array | None] = {}
+        self._narrowed: dict[Dim, Source | None] = {}
 
     def value(self, node: Node) -> Array | None:
         values = self._values
         for x in ancestry([node], lambda x: x.operands if x not in values and _small(x) else ()):
             if x not in values:
-                values[x] = self._computed(x)
+                value = values[x] = self._computed(x)
+                if value is not None and value.dtype == object and x.dtype == dtypes.INT32:
+                    for size in (size for size in value.flat if isinstance(size, Dim)):
+                        self._narrowed.setdefault(size, x.source)
         return values[node]
 
     def folded(self, tensor: Tensor) -> Tensor:
@@ -61,6 +66,16 @@ class Folder:
         if not dtypes.is_integer(tensor.dtype):
             return tensor
         return listing(self._graph, value.ravel(), tensor.dtype).reshape(value.shape)
+
+    def guarded(self, tensor: Tensor) -> Tensor:
+        """`tensor`, refusing a call in which a dim does not fit the int32 that it was folded as."""
+        node, (low, high) = tensor.node, dtypes.extremes(dtypes.INT32)
+        for size, source in self._narrowed.items():
+            complaint = f"the size {size} does not fit in the int32 that the model holds it in"
+            with attributed_to(source):
+                node = ops.requiring(node, int(low), size, complaint)
+                node = ops.requiring(node, size, int(high), complaint)
+        return tensor if node is tensor.node else self._graph._wrap(node)
 
     def _computed(self, node: Node) -> Array | None:
         if node.op is ops.dim:

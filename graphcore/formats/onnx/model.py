@@ -48,6 +48,8 @@ def load_onnx(model: Any, constants: Mapping[str, Any] | None = None) -> Graph:
                 scope.values[name] = builder.graph.input(name, spec.shape, spec.dtype)
         builder.run(proto.graph.node, scope)
         outputs = {value.name: _output(value, scope) for value in proto.graph.output}
+        for folder in builder.constants, builder.weights:
+            outputs = {name: folder.guarded(x) for name, x in outputs.items()}
 
     graph = builder.graph
     graph.outputs.update(outputs)

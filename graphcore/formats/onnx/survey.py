@@ -101,8 +101,8 @@ def survey(model: Any, functions: Mapping[FunctionKey, Any]) -> Findings:
         return found
 
     def walked(nodes: Sequence[Any], opsets: Mapping[str, int], depth: int) -> Findings:
-        limits.check_limit("the depth of subgraphs and functions", depth, limits.MAX_NESTING)
-        limits.check_limit("the number of nodes", len(nodes), limits.MAX_NODES)
+        limits.check("the depth of subgraphs and functions", depth, limits.MAX_NESTING)
+        limits.check("the number of nodes", len(nodes), limits.MAX_NODES)
         found = Findings(len(nodes))
         for node in nodes:
             parts = [walked(graph.node, opsets, depth + 1) for graph in _subgraphs(node)]
@@ -114,7 +114,7 @@ def survey(model: Any, functions: Mapping[FunctionKey, Any]) -> Findings:
                 found.nodes += part.nodes
                 found.unsupported |= part.unsupported
                 found.blocked |= part.blocked and node.op_type != "If"
-        limits.check_limit("the number of nodes", found.nodes, limits.MAX_NODES)
+        limits.check("the number of nodes", found.nodes, limits.MAX_NODES)
         return found
 
     return walked(model.graph.node, schemas.read_opsets(model.opset_import), 0)

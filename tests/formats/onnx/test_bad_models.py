@@ -1,13 +1,14 @@
 """A bad model gets one clear line, and reads nothing outside its folder."""
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, save
 
 import graphcore as gx
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx import load_onnx
+from graphcore.formats.onnx import external_data, load_onnx
 from tests.formats.onnx.models import load, model, run
 
 SCALED = "(float[2] x) => (float[2] y) { y = Mul(x, w) }"
@@ -38,7 +39,7 @@ def assert_refused(source, match):
         ("y = Concat(x, x)", "'axis' is missing"),
         ("y = Softmax<axis = 4>(x)", "axis 4 is out of range"),
         ("y = Reshape(x, i)", "cannot make"),
-        ("y = ConstantOfShape(i)", "the size in bytes is .* the limit"),
+        ("y = ConstantOfShape(i)", "the size of a tensor in bytes is .* the limit"),
         ("y = Unsqueeze(x, many)", "the rank is 41, and the limit is 32"),
         ("y = Cast<to = 8>(x)", "the element type string is not supported"),
         ("y = Cast<to = 999>(x)", "999 is not an element type"),
@@ -186,3 +187,19 @@ def test_a_model_and_its_data_may_both_be_links_into_a_cache(folder):
 )
 def test_bad_external_data(folder, location, entries, match):
     assert_refused(with_external_data(folder, location, **entries), match)
+
+
+def test_equal_ranges_are_shared_and_overlaps_are_bounded(folder, monkeypatch):
+    monkeypatch.setattr(external_data, "MAX_REREAD_BYTES", 0)
+    path = with_external_data(folder, "parts/w.bin")
+    proto = onnx.load(path, load_external_data=False)
+    twin = proto.graph.initializer.add()
+    twin.CopyFrom(proto.graph.initializer[0])
+    twin.name = "twin"
+    path.write_bytes(proto.SerializeToString())
+    g = load_onnx(path)
+    assert g.tensor("twin").node is g.tensor("w").node
+
+    twin.external_data.add(key="offset", value="4")
+    path.write_bytes(proto.SerializeToString())
+    assert_refused(path, "the arrays overlap: they take 16 bytes from files of 12")

@@ -50,3 +50,27 @@ def test_unrolled_layers_count_together_toward_the_limit_on_nodes(monkeypatch):
     assert layers(1).outputs["y0"].shape == (10, 1, 1, 1)
     with pytest.raises(gx.GraphError, match="the number of nodes"):
         layers(2)
+
+
+def test_a_vast_trip_count_is_refused_at_once_unless_the_condition_can_end_it():
+    def loop(condition):
+        body = f"b (trip, c, v) => (d, w) {{ d = {condition} w = Add(v, v) }}"
+        text = f"(float x) => (y) {{ y = Loop(n, yes, x) <body = {body}> }}"
+        return load(text, n=2**40, yes=True, two=2)
+
+    assert run(loop("Less(trip, two)"), x=1.0) == 8
+    for condition in "Identity(c)", "Identity(yes)":
+        with pytest.raises(gx.GraphError, match=f"the number of nodes is {2**41 + 1:,}"):
+            loop(condition)
+
+
+def test_a_dim_that_is_cast_to_int32_has_to_fit():
+    g = load("(float[n, 0] x) => (y) { s = Shape(x) t = Cast<to = 6>(s) y = Cast<to = 7>(t) }")
+    assert_array_equal(run(g, x=np.empty((2**31 - 1, 0), "f4")), [2**31 - 1, 0])
+    with pytest.raises(gx.ShapeError, match="the size n does not fit in the int32"):
+        run(g, x=np.empty((2**31, 0), "f4"))
+
+
+def test_prelu_leaves_zero_alone_whatever_the_slope():
+    g = load("(float[3] x) => (y) { y = PRelu(x, slope) }", slope=[np.inf])
+    assert_array_equal(run(g, x=[-1, 0, 1]), [-np.inf, 0, 1])

@@ -45,6 +45,9 @@ def loop(call: Call, trips: Tensor | None, going: Tensor | None, *state: Tensor)
     for trip in range(count):
         if going is not None and not _holds(call, condition):
             break
+        if trip == 1 and body.inputs_behind(0) <= {1}:
+            # The condition reads neither the trip nor the state, so it will go on holding.
+            call.builder.reserve((count - 1) * max(body.nodes, 1))
         results = body(call.graph.constant(trip), condition, *state)
         condition, *rest = counted("the body's outputs", results, len(call.outputs) + 1)
         state = tuple(rest[: len(state)])

@@ -37,7 +37,7 @@ def _element_index(call: Call, x: Tensor, indices: Tensor) -> tuple[Tensor, ...]
 def _tuple_index(indices: Tensor) -> tuple[Tensor, ...]:
     if not indices.ndim or not isinstance(indices.shape[-1], int):
         raise UnsupportedError(f"the last axis of the indices {indices.spec} must be fixed")
-    limits.check_limit("the number of indexed axes", indices.shape[-1], limits.MAX_RANK)
+    limits.check("the number of indexed axes", indices.shape[-1], limits.MAX_RANK)
     return tuple(fn.moveaxis(indices, -1, 0))
 
 

@@ -57,7 +57,7 @@ def squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
 @RULES.op("Unsqueeze")
 def unsqueeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
     axes = call.numbers("axes")
-    limits.check_limit("the rank", x.ndim + len(axes), limits.MAX_RANK)
+    limits.check("the rank", x.ndim + len(axes), limits.MAX_RANK)
     return fn.expand_dims(x, tuple(axes))
 
 

@@ -1,0 +1,73 @@
+"""Reads the arrays that a model keeps in other files, and never much more than those hold."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphcore.formats import limits
+from graphcore.formats.errors import FormatError, file_errors
+from graphcore.ir import TensorSpec
+
+MAX_REREAD_BYTES = 2**26
+"""Ranges may overlap by this much in all, as a loop reads its attributes again on each trip."""
+
+
+class Range(NamedTuple):
+    """Where an array lies."""
+
+    path: Path
+    offset: int
+    spec: TensorSpec
+
+
+class ExternalData:
+    """The data files of the model at `model`."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model, self._total = model, 0
+        self._sizes: dict[tuple[int, int], int] = {}  # By inode, as a file can have many names.
+
+    def locate(self, tensor: Any, spec: TensorSpec) -> Range:
+        if self._model is None:
+            raise FormatError(
+                "its data is in another file, so the model must be loaded by its path"
+            )
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        path, needed = _confined(entries.get("location", ""), self._model), int(spec.nbytes)
+        offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
+        if not (offset.isdecimal() and length.isdecimal()):
+            raise FormatError(f"its data has the offset {offset!r} and the length {length!r}")
+        if int(length) != needed:
+            raise FormatError(f"{spec} needs {needed} bytes, and there are {length}")
+        return Range(path, int(offset), spec)
+
+    def read(self, place: Range) -> bytes:
+        path, needed = place.path, int(place.spec.nbytes)
+        limits.check_file(path)
+        with file_errors("read", path), path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if place.offset + needed > status.st_size:
+                raise FormatError(f"its data runs past the end of {path.name!r}")
+            self._sizes[status.st_dev, status.st_ino] = status.st_size
+            self._total += needed
+            if self._total > (held := sum(self._sizes.values())) + MAX_REREAD_BYTES:
+                raise FormatError(
+                    f"the arrays overlap: they take {self._total:,} bytes from files of {held:,}"
+                )
+            file.seek(place.offset)
+            return file.read(needed)
+
+
+def _confined(location: str, model: Path) -> Path:
+    """The file at `location`, which has to be in the model's folder once links are followed."""
+    if not location or not location.isprintable():
+        raise FormatError(f"its data has the location {location!r}")
+    path = Path(os.path.realpath(model.parent / location))
+    # A download cache links both the model and its data to files that lie side by side.
+    beside_target = path.parent == Path(os.path.realpath(model)).parent
+    inside = beside_target or path.is_relative_to(os.path.realpath(model.parent))
+    if not inside or Path(location).anchor or ".." in Path(location).parts:
+        raise FormatError(f"its data, {location!r}, is outside the model's folder")
+    return path
