@@ -81,6 +81,8 @@ class Case:
     threads: int = 1
     small_blocks: bool = False
     """Whether even tiny kernels are cut into blocks, and shared between the threads."""
+    tuned: bool = False
+    """Whether each kernel gets one of the tilings and splits that tuning would try."""
     backend: str = "numba"
 
     def build(self):

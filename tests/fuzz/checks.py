@@ -10,11 +10,13 @@ import warnings
 from collections import Counter
 from functools import cache
 from importlib import import_module
+from random import Random
 from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import dots, layout, matmul, prepacking
+from graphcore.backends.numba import dots, layout, matmul, prepacking, tuning, winograd
+from graphcore.backends.numba.selection import tilings
 from graphcore.compilers.kernels import hoisting, layouts, partials, scatters
 from graphcore.ir import dtypes
 from tests.backends.numba.reference import fenced
@@ -33,7 +35,8 @@ SMALL_BLOCKS = {
         "MIN_BLOCK_ROWS": 2,
     },
     dots: {"MIN_DEPTH": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
-    prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8},
+    prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
+    winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     hoisting: {"MIN_ELEMENTS": 4},
     layouts: {"MIN_CHANNELS": 2},
     partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
@@ -72,6 +75,20 @@ def subject(backend):
     return Numba() if backend == "numba" else import_module("tests.cuda.fuzzing").Cuda()
 
 
+def _tune_at_random(program, case):
+    """A search would choose by the clock, and so differently each time."""
+    native, random = program._executable, Random(case.seed)
+    choices = {
+        code.text: layout.Choice(
+            random.choice(tilings(code.generator) or [None]),
+            random.choice(tuning.SPLITS),
+            code.numbers(case.calls[0]),
+        )
+        for code in native.main.codes
+    }
+    native.main = native.main.with_choices(choices)
+
+
 def check(case):
     backend = subject(case.backend)
     with backend.session(), contextlib.ExitStack() as patches:
@@ -103,6 +120,10 @@ class _Trial:
         with hits.while_compiling() as found:
             tested = {"optimised numpy": self._compile("numpy", passes=None)}
             native = self._compile(case.backend, passes=passes, threads=case.threads)
+        if case.tuned and case.backend == "numba":
+            _tune_at_random(native, case)
+        # What is put back together has another formula, so its exact ops are exact no more.
+        self._recovered = any(group == "recovered" for group, _ in found)
         tested |= self._backend.ways(native)
         tally.update(found | self._backend.hits(native, case.calls))
         self._state = self._read_state()
@@ -150,7 +171,8 @@ class _Trial:
         return [*outputs, *self._read_state().values()]
 
     def _spread(self, expected, every_line):
-        program = cache(lambda: self._compile(Jitter(every_line), every_line, passes=None))
+        jitter = Jitter(every_rounding=every_line or self._recovered)
+        program = cache(lambda: self._compile(jitter, every_line, passes=None))
         return Spread(expected, lambda: self._results(program()), signed_zeros=not every_line)
 
     def _check_raises(self, kind, program):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import hypothesis
 from hypothesis import strategies as st
 
-from tests.fuzz import elementwise_moves, movement_moves, reduction_moves
+from tests.fuzz import elementwise_moves, model_moves, movement_moves, reduction_moves
 from tests.fuzz.builder import Builder, Unfit
 from tests.fuzz.case import Case, names_in
 from tests.fuzz.shrinking import pruned
@@ -86,6 +86,10 @@ def _gradient(b, loss, x):
     return b.emit(f'gx.grad({loss}, {x}, "zeros")[{x}]')
 
 
+def _copy(b):
+    b.emit(f'idle({b.pick()}, "copy")')
+
+
 def _running_product(b):
     x = elementwise_moves.near_zero(b, b.pick("f", 1))
     b.emit(f"gx.cumprod({x}, {b.axis(x)})")
@@ -110,6 +114,7 @@ FAMILIES = (
     elementwise_moves.MOVES,
     movement_moves.MOVES,
     reduction_moves.MOVES,
+    model_moves.MOVES,
     {update: 7, growth: 1, gradient: 5},
 )
 
@@ -146,14 +151,17 @@ class Plan(NamedTuple):
     optimised: bool
     threads: int
     small_blocks: bool
+    tuned: bool
     salt: bytes
 
     def case(self, seed):
         random = Random(repr((seed, [move.__name__ for move in self.moves], self[1:])))
         b = Builder(random, self.smooth)
         risky = random.sample([update, movement_moves.risky_gather, update], 3) * b.may_raise
+        # Only without the simplifier does a copy reach a kernel.
+        copies = [_copy] * (not self.optimised and b.chance(0.25))
         try:
-            for move in self.moves + risky:
+            for move in copies + self.moves + risky:
                 with contextlib.suppress(Unfit):
                     move(b)
             gradients = _differentiated(b) if b.smooth else {}
@@ -165,7 +173,7 @@ class Plan(NamedTuple):
         kept = b.choice([0, 0.05, 0.05, 0.4])
         extra = [x for x in b.tensors if b.chance(kept)]
         outputs = b.outputs + [x.name for x in _unread(b) + extra] + ["loss"] * bool(gradients)
-        settings = self.optimised, self.threads, self.small_blocks
+        settings = self.optimised, self.threads, self.small_blocks, self.tuned
         data = b.between(0, 999)
         return pruned(Case(b.lines, outputs, b.updates, b.calls, data, gradients, *settings))
 
@@ -185,6 +193,7 @@ def plans(families=FAMILIES, smooth=None, max_moves=MAX_MOVES):
         optimised=_weighted({True: 7, False: 1}),
         threads=st.integers(1, 3),
         small_blocks=st.booleans(),
+        tuned=_weighted({False: 4, True: 1}),
         salt=st.binary(min_size=23, max_size=23),
     )
 

@@ -5,6 +5,7 @@ a new one is missed until a move reaches it.
 """
 
 import contextlib
+from collections import Counter
 from functools import cache
 from importlib import import_module
 from unittest import mock
@@ -16,6 +17,7 @@ from graphcore.backends.numba.matmul import MAX_DEPTH, Matmul
 from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.selection import Variants
 from graphcore.backends.numba.sorting import MAX_INSERTED
+from graphcore.backends.numba.winograd import Winograd
 from graphcore.compilers.kernels import ir, partials
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
@@ -91,6 +93,9 @@ def required():
         "Matmul": [*PRODUCTS, *PACKINGS, "deep blocks", "shared between threads"],
         "Dots": ["one row", "several rows"],
         "Variants": ["Dots", "Matmul"],
+        "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
+        "tuned": ["Nest by 1", "Nest by 2", "Nest by 4", "Matmul by 2", "Matmul by 3"],
+        "recovered": ["softmax", "standardize", "gelu", "attention"],
         "updates": UPDATES,
         "comparisons": ["calls that raise", "gradients that agree"],
     }
@@ -101,6 +106,8 @@ def required():
 def while_compiling():
     """Gives a set, which gains the hits that leave no trace in a program."""
     found, apply, split = set(), Rule.apply, partials._is_worth_splitting
+    recovery = import_module("graphcore.compilers.recover")
+    replace = recovery._replaced
 
     def applied(rule, node):
         if result := apply(rule, node):
@@ -112,11 +119,22 @@ def while_compiling():
             found.add(("kernels", "fold in parts"))
         return result
 
+    def replaced(module, finders):
+        result = replace(module, finders)
+        new = _composites(result) - _composites(module)
+        found.update(("recovered", name) for name in new)
+        return result
+
     with (
+        mock.patch.object(recovery, "_replaced", replaced),
         mock.patch.object(Rule, "apply", applied),
         mock.patch.object(partials, "_is_worth_splitting", splits),
     ):
         yield found
+
+
+def _composites(module):
+    return Counter(node.op.name for node in module.live_nodes() if isinstance(node.op, Composite))
 
 
 def of_module(module, calls):
@@ -143,6 +161,11 @@ def of_program(program, calls):
         elif isinstance(generator, Matmul):
             found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
             found |= _packings(program.kernels[at])
+        elif isinstance(generator, Winograd):
+            frozen = native.main.schedule.kernels[at].prepared[0] in native.main.schedule.constants
+            found.add(("Winograd", "frozen weights" if frozen else "weights of each call"))
+        if code.choice.vectors:
+            found.add(("tuned", f"{type(generator).__name__} by {code.choice.vectors}"))
         if any(layout.cuts[code].is_shared for layout in layouts):
             found.add((type(generator).__name__, "shared between threads"))
     return found

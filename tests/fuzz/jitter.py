@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from graphcore.compilers.inline import inline_except
+from graphcore.compilers.kernels.layouts import _windows_summed
 from graphcore.ir import Composite, dtypes, ops
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
@@ -92,6 +93,8 @@ class Jitter:
         overflows = False
         if op in SUMS:
             magnitude = wide(lambda x: abs(np.where(np.isfinite(x), x, 0)))
+            if _may_be_winograd(node):
+                magnitude = wide(lambda x: _peaks_of_taps(abs(np.where(np.isfinite(x), x, 0))))
             terms = wide(lambda x: (x != 0) * 1.0)
             bound = (1 + np.sqrt(terms)) * eps * magnitude + tiny * terms * (op is ops.contract)
             if op is not ops.recurrence and not self._every_rounding and _are_coarse(operands):
@@ -153,6 +156,16 @@ class Jitter:
         ]
         tie = (value == 0) & (nudged[0] == nudged[1])
         return np.where(tie, np.copysign(0, self._noise(value.shape)), value)
+
+
+def _may_be_winograd(node):
+    """Then any element of a window meets any weight of the same channel, and cancels again."""
+    is_3x3 = all(x.shape[-2:] == (3, 3) for x in node.operands)
+    return node.dtype == np.float32 and is_3x3 and _windows_summed(node)
+
+
+def _peaks_of_taps(x):
+    return np.broadcast_to(x.max((-2, -1), keepdims=True), x.shape)
 
 
 def _are_coarse(operands):

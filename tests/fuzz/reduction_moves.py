@@ -70,7 +70,7 @@ def _produced(b, shape, dtype):
     return b.cast(arithmetic(b, x), dtype) if b.chance(0.25) else x
 
 
-def _finished(b, y):
+def finished(b, y):
     if b.chance(0.5):
         y = arithmetic(b, y)
     if y.kind == "f" and b.chance(0.3):
@@ -91,7 +91,7 @@ def matmul(b):
     batch = x.shape[:-2] if b.chance(0.5) else ()
     shape = (*batch, x.shape[-1], columns) if b.chance(0.9) else x.shape[-1:]
     y = b.emit(f"{x} @ {_produced(b, shape, x.dtype)}")
-    _finished(b, b.emit(f"{y}.T") if b.chance(0.15) else y)
+    finished(b, b.emit(f"{y}.T") if b.chance(0.15) else y)
 
 
 def einsum(b):
@@ -105,7 +105,7 @@ def einsum(b):
     for labels in right, out:
         b.random.shuffle(labels)
     y = _produced(b, [sizes[label] for label in right], x.dtype)
-    _finished(b, b.emit(f'gx.einsum("{"".join(left)},{"".join(right)}->{"".join(out)}", {x}, {y})'))
+    finished(b, b.emit(f'gx.einsum("{"".join(left)},{"".join(right)}->{"".join(out)}", {x}, {y})'))
 
 
 def _image(b):
@@ -140,7 +140,7 @@ def convolution(b):
     else:
         b.need(all((n - 1) * s + d * (k - 1) >= 2 * p for n, k, s, p, d in axes))
         name, shape = "conv_transpose", (channels, min(each, 7), *taps)
-    _finished(b, b.emit(f"nn.{name}{rank}d({x}, {_produced(b, shape, x.dtype)}, {settings})"))
+    finished(b, b.emit(f"nn.{name}{rank}d({x}, {_produced(b, shape, x.dtype)}, {settings})"))
 
 
 def pooling(b):

@@ -35,7 +35,7 @@ def shrunk(case, fails):
 
 
 def _simpler(case):
-    yield replace(case, threads=1, small_blocks=False)
+    yield replace(case, threads=1, small_blocks=False, tuned=False)
     if len(case.calls) > 1:
         yield from (replace(case, calls=[call]) for call in case.calls)
     for at, name in enumerate(case.outputs):
