@@ -17,8 +17,11 @@ SMALL_BLOCKS = {
     scatters: checks.SMALL_BLOCKS[scatters],
 }
 
-CPU_GROUPS = "Nest", "Attention", "Matmul"
-CPU_HITS = "a user's op", "sort by insertion", "sort by radix"
+CPU_GROUPS = "Nest", "Attention", "Matmul", "Dots", "Variants", "Winograd", "tuned"
+CPU_HITS = (
+    *("a user's op", "sort by insertion", "sort by radix"),
+    *("hoisted", "channels last", "matrix packed beforehand"),
+)
 
 
 class Cuda:
