@@ -139,14 +139,14 @@ def test_a_failure_of_graphcore_is_a_fault(monkeypatch):
     monkeypatch.setenv(contenders.BACKEND_VARIABLE, "absent")
     section = throughput([WORKLOADS["one-add"]], ["graphcore"], Limits(1, 1), 1, 0)
     assert section.faulty
-    assert section.rows == [["one-add", "", "", "failed", ""]]
+    assert section.rows == [["one-add", "", "", "failed", "", ""]]
     assert "'absent' is not one of the backends" in str(section)
 
 
 def test_a_whole_run_prints_its_tables(capsys, monkeypatch):
     monkeypatch.setenv(contenders.BACKEND_VARIABLE, "")
     with pytest.raises(typer.Exit) as caught:
-        command.main("matmul-12*", "numpy", rounds=2, seconds=0, backend="numpy")
+        command.main("matmul-1?8", "numpy", rounds=2, seconds=0, backend="numpy")
     assert caught.value.exit_code == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line for line in lines if line.startswith("#")] == ["## Machine", "## Steady state"]

@@ -68,7 +68,7 @@ def test_dump_needs_neither_pycuda_nor_nvrtc(tmp_path):
     script = "import sys; sys.modules.update(pycuda=None, cuda=None); import graphcore.cli.__main__"
     arguments = ["dump", f"{tmp_path}/model.py:build", "--backend", "cuda", "--stage", "code"]
     text = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
-    assert text.startswith("# kernel 0: exp\n")
+    assert text.startswith("// kernel 0: exp\n")
     assert "threadIdx.x" in text
 
 
