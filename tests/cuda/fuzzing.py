@@ -23,6 +23,7 @@ CPU_HITS = "a user's op", "sort by insertion", "sort by radix"
 
 class Cuda:
     small_blocks = SMALL_BLOCKS
+    parallel_scans = True
 
     @contextlib.contextmanager
     def session(self):

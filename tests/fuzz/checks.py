@@ -52,6 +52,7 @@ class Numba:
     """What the checks need to know of the backend under test."""
 
     small_blocks = SMALL_BLOCKS
+    parallel_scans = False
     session = contextlib.nullcontext
     required = staticmethod(hits.required)
     hits = staticmethod(hits.of_program)
@@ -146,7 +147,8 @@ class _Trial:
         return [*outputs, *self._read_state().values()]
 
     def _spread(self, expected, every_line):
-        program = cache(lambda: self._compile(Jitter(every_line), every_line, passes=None))
+        jitter = Jitter(every_line, self._backend.parallel_scans)
+        program = cache(lambda: self._compile(jitter, every_line, passes=None))
         return Spread(expected, lambda: self._results(program()), signed_zeros=not every_line)
 
     def _check_raises(self, kind, program):

@@ -40,8 +40,8 @@ class Jitter:
     passes = (inline_except(composites),)
     kernels = ()
 
-    def __init__(self, every_rounding=False):
-        self._every_rounding = every_rounding
+    def __init__(self, every_rounding=False, parallel_scans=False):
+        self._every_rounding, self._parallel_scans = every_rounding, parallel_scans
         self._rng = np.random.default_rng(0)
 
     def compile(self, module, threads):
@@ -97,6 +97,9 @@ class Jitter:
             if op is not ops.recurrence and not self._every_rounding and _are_coarse(operands):
                 bound = np.where(magnitude < 2**15, 0, bound)
             overflows = ~(magnitude <= float(limits.max))
+            if op is ops.recurrence and self._parallel_scans:
+                # `a * (b + c)` becomes `a * b + a * c`, which can be the other zero.
+                value = np.where(value == 0, np.copysign(0, self._noise(value.shape)), value)
         elif op in PRODUCTS:
             factors = np.log2(wide(lambda x: np.full_like(x, 2)).clip(max=2.0**1000))
             bound = (1 + np.sqrt(factors)) * eps * abs(value)
