@@ -26,6 +26,7 @@ CPU_HITS = (
 
 class Cuda:
     small_blocks = SMALL_BLOCKS
+    parallel_scans = True
 
     @contextlib.contextmanager
     def session(self):
