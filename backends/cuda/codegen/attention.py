@@ -62,10 +62,8 @@ class Attention:
         }
         for name, counts in self._tiles.items():
             method, results = calls[name]
-            is_light = name == "attend" and "dropout" not in self._of.operands
-            declared = "KERNEL" if is_light else "ROOMY_KERNEL"
             with (
-                Scope.function(out, self._kernel, name, declared=declared) as scope,
+                Scope.function(out, self._kernel, name, declared="ROOMY_KERNEL") as scope,
                 self._each_tile(scope, counts) as head,
             ):
                 stores = ", ".join(self._emit_store(head, each) for each in results)
