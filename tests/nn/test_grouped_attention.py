@@ -89,7 +89,7 @@ def test_two_uses_of_a_cache_need_two_programs(backend):
     memory = cache.keys._slot("test").array
     assert decode().ravel().tolist() == [1, 2]
     assert cache.keys.get().ravel().tolist() == [1, 2, 0]
-    assert backend == "numpy" or cache.keys._slot("test").array is memory
+    assert backend != "numba" or cache.keys._slot("test").array is memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -1,6 +1,7 @@
 #include "checks.h"
 
-#include <cstdlib>
+#include <sys/mman.h>
+
 #include <map>
 
 #include "threads.h"
@@ -77,12 +78,14 @@ void record(Region& region, size_t offset, Access access) {
 std::vector<Extent> extents;
 
 Region& add_region(uintptr_t begin, size_t bytes, Space space, std::string name) {
-  auto* history = static_cast<History*>(calloc(bytes, sizeof(History)));
+  // Only the pages that a kernel touches take up memory.
+  auto* history = static_cast<History*>(mmap(nullptr, bytes * sizeof(History), PROT_READ | PROT_WRITE,
+                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   return regions[begin] = {begin, bytes, space, std::move(name), history};
 }
 
 void remove_region(uintptr_t begin) {
-  free(regions.at(begin).history);
+  munmap(regions.at(begin).history, regions.at(begin).bytes * sizeof(History));
   regions.erase(begin);
   std::fill(std::begin(recent), std::end(recent), nullptr);
 }

@@ -11,7 +11,7 @@
 namespace stand_in {
 namespace {
 
-constexpr int64_t MEMORY_BYTES = 2ll << 30;
+constexpr int64_t MEMORY_BYTES = 4ll << 30;
 
 // An A100's.
 constexpr int MAJOR = 8, MINOR = 0, MULTIPROCESSORS = 108;

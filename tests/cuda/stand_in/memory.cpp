@@ -19,6 +19,9 @@ constexpr size_t GAP = 4096;
 // A NaN in every float type, and -1 as an index.
 constexpr int FRESH = 0xff;
 
+// A larger copy from pageable memory waits for the device, as it does on a GPU.
+constexpr size_t MAX_STAGED = 64 << 20;
+
 Controls& counts = stand_in_controls;
 auto& pinned = *new std::map<const char*, size_t>;
 
@@ -104,6 +107,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   counts.bytes_in += bytes;
   if (is_pinned(from)) {
     enqueue([=] { memcpy(on_host(to), from, bytes); });
+  } else if (bytes > MAX_STAGED) {
+    if (CUresult error = synchronize()) return error;
+    memcpy(on_host(to), from, bytes);
   } else {
     std::string staged(static_cast<const char*>(from), bytes);
     enqueue([=, staged = std::move(staged)] { memcpy(on_host(to), staged.data(), bytes); });
