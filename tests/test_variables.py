@@ -45,20 +45,22 @@ def test_every_write_gives_a_new_version_and_no_read_does(v, backend):
         assert slot.version == seen[-1]
 
 
-def test_a_read_keeps_the_copy_on_the_device_and_a_write_drops_it(v, backend):
-    slot, add = v._slot("test"), v.graph.compile([], updates={v: v + 1}, backend=backend)
+@pytest.mark.parametrize("host", ["numpy", "numba"])
+def test_a_read_keeps_the_copy_on_the_device_and_a_write_drops_it(v, host):
+    slot, add = v._slot("test"), v.graph.compile([], updates={v: v + 1}, backend=host)
     add()
     slot.written_on_device(resident := OnDevice(np.float32([5, 6])))
     assert (slot.shape, slot.on_host) == ((2,), False)
-    assert v.graph.compile(v.sum(), backend=backend)() == 11
+    assert v.graph.compile(v.sum(), backend=host)() == 11
     assert slot.resident is resident
     add()
     assert (slot.resident, v.get().tolist()) == (None, [6, 7])
 
 
-def test_a_value_moved_in_from_a_device_ends_the_lease_too(v, backend):
+@pytest.mark.parametrize("host", ["numpy", "numba"])
+def test_a_value_moved_in_from_a_device_ends_the_lease_too(v, host):
     source = v.graph.state("source", np.zeros(2, np.float32))
-    add = v.graph.compile([], updates={v: v + 1}, backend=backend)
+    add = v.graph.compile([], updates={v: v + 1}, backend=host)
     add()
     source._slot("test").written_on_device(resident := OnDevice(np.float32([5, 6])))
     gx.transfer_data(source, v)
