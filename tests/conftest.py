@@ -29,6 +29,7 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="graphcore-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["GRAPHCORE_CACHE_DIR"] = folder.name
+    config.addinivalue_line("markers", "cpu_only: it takes `backend`, but not that of --cuda")
     if config.getoption("cuda"):
         config.pluginmanager.import_plugin("tests.cuda.plugin")
 

@@ -45,6 +45,7 @@ def test_every_write_gives_a_new_version_and_no_read_does(v, backend):
         assert slot.version == seen[-1]
 
 
+@pytest.mark.cpu_only
 def test_a_read_keeps_the_copy_on_the_device_and_a_write_drops_it(v, backend):
     slot, add = v._slot("test"), v.graph.compile([], updates={v: v + 1}, backend=backend)
     add()
@@ -56,6 +57,7 @@ def test_a_read_keeps_the_copy_on_the_device_and_a_write_drops_it(v, backend):
     assert (slot.resident, v.get().tolist()) == (None, [6, 7])
 
 
+@pytest.mark.cpu_only
 def test_a_value_moved_in_from_a_device_ends_the_lease_too(v, backend):
     source = v.graph.state("source", np.zeros(2, np.float32))
     add = v.graph.compile([], updates={v: v + 1}, backend=backend)

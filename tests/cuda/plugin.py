@@ -30,7 +30,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def is_chosen(item):
-        return item.path.is_relative_to(HERE) or "backend" in item.fixturenames
+        is_shared = "backend" in item.fixturenames and not item.get_closest_marker("cpu_only")
+        return is_shared or item.path.is_relative_to(HERE)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
     items[:] = filter(is_chosen, items)
