@@ -154,7 +154,8 @@ def test_steps_through_the_passes_and_follows_the_selection(show):
     expect(page.locator(".group")).to_have_count(0)
 
     page.keyboard.press("Escape")
-    page.keyboard.press("]")
+    for _ in "recover", "inline":
+        page.keyboard.press("]")
     expect(node(page, "softmax")).to_have_count(0)
     expect(page.locator("#details")).to_contain_text("-1 softmax")
     step(page, "fuse")
