@@ -5,6 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.backends.numba.layout import SIZE_BITS
 from graphcore.nn.attention import attended
 from tests.backends.numba.reference import fenced
 
@@ -99,4 +100,5 @@ def test_a_transformer_block_with_dropout_trains_in_linear_memory():
     block = nn.TransformerEncoderLayer(g, 32, 4, 32, batch_first=True)
     loss = gx.tanh(block(g.input("x", (1, "n", 32)), training=True)).sum()
     program = g.compile(list(gx.grad(loss, block.parameters()).values()))
-    assert program.scratch_bytes(n=16_384) <= 16 * program.scratch_bytes(n=1024)
+    rounding = 1 + 2 / 2**SIZE_BITS  # Of each block, by the planner.
+    assert program.scratch_bytes(n=16_384) <= 16 * rounding * program.scratch_bytes(n=1024)
