@@ -55,9 +55,10 @@ class Cuda:
     def ways(self, program):
         return {"cuda": program, "cuda in reverse": partial(_in_reverse, program)}
 
-    def is_repeatable(self, program):
+    def repeats(self, program):
         """Floats that are added atomically are added in any order."""
-        return not any("atomic_add(" in kernel.code for kernel in program.kernels)
+        atomic = any("atomic_add(" in kernel.code for kernel in program.kernels)
+        return {} if atomic else {"cuda twice": program}
 
 
 def _in_reverse(program, feeds):

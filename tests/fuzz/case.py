@@ -10,6 +10,7 @@ import numpy as np
 import graphcore as gx
 from graphcore import nn
 from graphcore.ir import dims, dtypes, ops
+from tests.fuzz import awkward
 
 DIMS = "n", "m", "p"
 
@@ -54,10 +55,14 @@ def array(shape, dtype, seed, smooth=False):
         return np.array(values).astype(dtype)
 
 
+def _awkward_array(shape, dtype, seed, smooth=False):
+    return awkward.laid_out(array(shape, dtype, seed, smooth), seed)
+
+
 def new_scope():
     """The names that a case's lines may use. The lines add their tensors."""
     g = gx.Graph(seed=0)
-    scope = {"g": g, "gx": gx, "nn": nn, "array": array, "either": either, "idle": idle}
+    scope = {"g": g, "gx": gx, "nn": nn, "array": _awkward_array, "either": either, "idle": idle}
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 
 
@@ -100,7 +105,9 @@ class Case:
                 shape = tuple(dims.evaluate(size, sizes) for size in scope[name].shape)
                 seed = self.seed, zlib.crc32(name.encode()), call
                 found[name] = array(shape, scope[name].dtype, seed, bool(self.gradients))
-        return found | sizes
+        # Finite differences want inputs with no ties.
+        shared = (self.seed + call) % 4 == 3 and not self.gradients
+        return (awkward.aliased(found) if shared else found) | sizes
 
     def script(self):
         """A program that checks this case, from the root of the repository."""

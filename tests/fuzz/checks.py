@@ -3,12 +3,13 @@
 - Each line on the unoptimised `numpy` backend, against NumPy itself on that line's operands.
 - The outputs and the variables of the case's backend, and of optimised `numpy`, against those.
 - The gradients of a smooth case, against finite differences.
+- The bits of the case's backend, against its own with the buffers elsewhere in memory.
 """
 
 import contextlib
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from random import Random
 from unittest import mock
@@ -19,8 +20,7 @@ from graphcore.backends.numba import dots, layout, matmul, prepacking, tuning, w
 from graphcore.backends.numba.selection import tilings
 from graphcore.compilers.kernels import hoisting, layouts, partials, scatters
 from graphcore.ir import dtypes
-from tests.backends.numba.reference import fenced
-from tests.fuzz import hits, mirror
+from tests.fuzz import awkward, guards, hits, mirror
 from tests.fuzz.case import array, is_float, names_in
 from tests.fuzz.finite_differences import slope
 from tests.fuzz.jitter import Jitter
@@ -60,16 +60,23 @@ class Numba:
 
     small_blocks = SMALL_BLOCKS
     parallel_scans = False
-    session = contextlib.nullcontext
     required = staticmethod(hits.required)
     hits = staticmethod(hits.of_program)
 
+    def __init__(self):
+        self._guards = guards.Guards()
+        self.session = self._guards.installed
+
     def ways(self, program):
         """Each way to run a program, by name."""
-        return {"numba": program}
+        return {"numba": partial(self._guards.call, guards.ENDS, program)}
 
-    def is_repeatable(self, program):
-        return True
+    def repeats(self, program):
+        """Each way that has to give the bits of the last of `ways`, by name."""
+        return {
+            "numba with other poison": partial(self._guards.call, guards.STARTS, program),
+            "numba in its arena": partial(self._guards.call, guards.PLANNED, program),
+        }
 
 
 def subject(backend):
@@ -101,6 +108,7 @@ def check(case):
 class _Trial:
     def __init__(self, case, backend):
         self._case, self._backend, self._scope = case, backend, case.build()
+        self._random = Random(case.seed)
         self._reference = self._compile("numpy")
         self._trace = self._compile("numpy", every_line=True)
         declared = (name for name, line in case.lines.items() if line.startswith("g.state"))
@@ -126,6 +134,7 @@ class _Trial:
         # What is put back together has another formula, so its exact ops are exact no more.
         self._recovered = any(group == "recovered" for group, _ in found)
         tested |= self._backend.ways(native)
+        repeats = self._backend.repeats(native)
         tally.update(found | self._backend.hits(native, case.calls))
         self._state = self._read_state()
         for call, sizes in enumerate(case.calls):
@@ -133,7 +142,7 @@ class _Trial:
             try:
                 expected = self._results(self._reference)
             except IndexError:
-                for kind, program in tested.items():
+                for kind, program in (tested | repeats).items():
                     self._check_raises(kind, program)
                 continue
             values = dict(zip(case.lines, self._results(self._trace), strict=False))
@@ -142,32 +151,32 @@ class _Trial:
             spread = self._spread(expected, every_line=False)
             labels = [*case.outputs, *(f"the variable {name}" for name in self._variables)]
             for kind, program in tested.items():
-                results = self._results(program)
+                results = self._results(program, awkwardly=True)
                 after = self._read_state()
                 for at, (label, got) in enumerate(zip(labels, results, strict=True)):
                     if complaint := spread.complaint(at, [got], tally):
                         raise Mismatch(kind, f"{label}, in {self._where}: {complaint}")
-            if _bits(self._results(native)) != _bits(results) and self._backend.is_repeatable(
-                native
-            ):
-                detail = f"other bits the second time, in {self._where}"
-                raise Mismatch(f"{case.backend} twice", detail)
+            for kind, program in repeats.items():
+                if _bits(self._results(program, awkwardly=True)) != _bits(results):
+                    raise Mismatch(kind, f"other bits than the first time, in {self._where}")
             self._state = after
 
     def _read_state(self):
         return {name: variable.get() for name, variable in self._variables.items()}
 
-    def _results(self, program, **changed):
+    def _results(self, program, awkwardly=False, **changed):
         """The outputs, then the variables, of the current call."""
+
+        def given(value):
+            return awkward.laid_out(value, self._random.getrandbits(16)) if awkwardly else value
+
         for name, variable in self._variables.items():
-            variable.set(self._state[name])
+            variable.set(given(self._state[name]))
         feeds = self._feeds | changed
-        at_end = self._case.seed % 2
-        copies = {
-            k: v if isinstance(v, int) else fenced(np.array(v), at_end) for k, v in feeds.items()
-        }
+        copies = {k: v if isinstance(v, int) else given(v) for k, v in feeds.items()}
+        before = _bits(copies.values())
         outputs = program(copies)
-        if _bits(copies.values()) != _bits(feeds.values()):
+        if _bits(copies.values()) != before:
             raise Mismatch("inputs", f"an input was overwritten, in {self._where}")
         return [*outputs, *self._read_state().values()]
 

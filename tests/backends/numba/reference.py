@@ -1,29 +1,12 @@
 """Holds the numba backend to the reference, with inputs that lie against unreadable pages."""
 
-import ctypes
 import itertools
-import mmap
 
 import numpy as np
 
 import graphcore as gx
 from graphcore.ir import dtypes
-
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-
-
-def fenced(array, at_end):
-    """A copy of `array` such that to read past one end of it is to crash."""
-    page = mmap.PAGESIZE
-    inner = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for fence in 0, page + inner:
-        assert _protect(memory.ctypes.data + fence, page, 0) == 0
-    start = page + (inner - array.nbytes) * at_end
-    copy = np.ndarray(array.shape, array.dtype, memory, start)
-    copy[...] = array
-    return copy
+from tests.guard_pages import fenced
 
 
 def matches(function, *shapes, dtype="float32", threads=None, backend="numba", **sizes):

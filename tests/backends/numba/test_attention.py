@@ -7,7 +7,7 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.backends.numba.layout import SIZE_BITS
 from graphcore.nn.attention import attended
-from tests.backends.numba.reference import fenced
+from tests.guard_pages import fenced
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 

@@ -1,0 +1,60 @@
+"""Memory between pages that cannot be touched, so that a stray access is a crash."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+GUARD_BYTES = 1 << 20
+"""A stray access may be a whole row or panel out. Pages that are never touched cost nothing."""
+
+_UNTOUCHABLE = 0
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Fenced:
+    """`count` blocks of `nbytes`, `pitch` apart. Each lies against a guard page at one end.
+
+    The blocks start out as `fill`, and so does the rest of their pages.
+    """
+
+    def __init__(self, nbytes, at_end, fill=0, count=1):
+        inner = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        self.pitch, self._fill = inner + GUARD_BYTES, fill
+        pages = mmap.mmap(-1, GUARD_BYTES + count * self.pitch, access=mmap.ACCESS_COPY)
+        memory = np.frombuffer(pages, np.uint8)
+        _protect(memory, _UNTOUCHABLE)
+        self._pages = memory[GUARD_BYTES:].reshape(count, self.pitch)[:, :inner]
+        for row in self._pages:
+            _protect(row, mmap.PROT_READ | mmap.PROT_WRITE)
+        self._pages[...] = fill
+        start = (inner - nbytes) * at_end
+        self.bytes = self._pages[0, start : start + nbytes]
+        self.address = memory.ctypes.data + GUARD_BYTES + start
+        self._margins = self._pages[:, :start] if at_end else self._pages[:, nbytes:]
+
+    def freeze(self):
+        """From now on, a write is a crash too."""
+        for row in self._pages:
+            _protect(row, mmap.PROT_READ)
+
+    @property
+    def is_intact(self):
+        """Whether nothing was written beside a block, at the end that has no guard page."""
+        return bool((self._margins == self._fill).all())
+
+
+def fenced(array, at_end):
+    """A copy of `array` such that to read past one end of it, or to write it, is to crash."""
+    block = Fenced(array.nbytes, at_end)
+    copy = block.bytes.view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    copy.flags.writeable = False
+    block.freeze()
+    return copy
+
+
+def _protect(memory, access):
+    assert not memory.size or _mprotect(memory.ctypes.data, memory.size, access) == 0
