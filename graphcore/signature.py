@@ -36,6 +36,8 @@ def solve_dims(extents: Sequence[Extent], given: Mapping[str, int]) -> dict[str,
     while pending:
         waiting = []
         for extent, size, actual in pending:
+            if size == actual:
+                continue
             names = dims.symbols([size])
             free = names - sizes.keys()
             value = _solution(size, actual, min(free), sizes) if len(free) == 1 else None
@@ -58,6 +60,8 @@ def solve_dims(extents: Sequence[Extent], given: Mapping[str, int]) -> dict[str,
 
 def _solution(size: Size, actual: int, name: str, sizes: Mapping[str, int]) -> int | None:
     """The best value of the dim `name`, if `size` is linear in it."""
+    if not isinstance(size, int) and size.name:
+        return actual
     known = dims.substitute(size, {Symbol(other): value for other, value in sizes.items()})
     slope, offset = dims.split_multiple(known, Symbol(name).dim)
     if isinstance(slope, int) and isinstance(offset, int):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import mmap
 import os
@@ -35,7 +36,8 @@ _stamps = count()
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % ALIGNMENT)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Faster than NumPy's ways.
+    return np.ndarray(shape, dtype, memory, -start % ALIGNMENT)
 
 
 def aligned_copy(array: Array) -> Array:

@@ -36,7 +36,7 @@ class Folding:
         partial = self._partials[scope.lanes]
         old = partial.value
         if len(operands) == 1:
-            new = self._combined(old, *operands)
+            new = self._combined(operands[0], old)  # This way round, less waits for `old`.
         else:
             a, b = operands
             new = fma(a, b, old) if self._dtype.kind == "f" else a * b + old

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -43,7 +44,11 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
 def _extreme(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     """`pick` passes on a NaN in its second operand, so a constant had best be the first."""
     a, b = (b, a) if b.number is not None else (a, b)
-    return select(a.differs(a), a, pick(a, b)) if a.dtype.kind == "f" else pick(a, b)
+    picked = pick(a, b)
+    if a.dtype.kind != "f" or (a.number is not None and not math.isnan(a.number)):
+        return picked
+    # Without the fence LLVM merges the two choices, and loses the CPU's own instruction.
+    return select(a.differs(a), a, intrinsic("arithmetic.fence", picked))
 
 
 def _sign(x: Value) -> Value:

@@ -8,8 +8,9 @@ proportion to the length, and spares an online softmax its rescaling. Hidden key
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from graphcore.backends.numba import arithmetic, costs, maths
@@ -20,7 +21,7 @@ from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile
-from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
+from graphcore.backends.numba.values import Integer, Value, greater, lesser, pointer_at, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
@@ -85,15 +86,15 @@ class Attention:
         spare = self._tile(1).rows
         return {name: (rows + spare, columns) for name, (rows, columns) in shapes.items()}
 
+    @cached_property
+    def _extents(self) -> tuple[Size, ...]:
+        """Those of the batch, of each axis, and of the workspace."""
+        elements = dims.total(rows * columns for rows, columns in self._shapes().values())
+        return extent(self.kernel.rows), *(axis.extent for axis in self._of.axes), elements
+
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        of = self._of
         batch, queries, keys, depth, width, elements = (
-            dims.evaluate(size, sizes)
-            for size in (
-                extent(self.kernel.rows),
-                *(axis.extent for axis in of.axes),
-                dims.total(rows * columns for rows, columns in self._shapes().values()),
-            )
+            dims.evaluate(size, sizes) for size in self._extents
         )
         products = 3 * depth + 2 * width if self._backward else depth + width
         vectors = batch * math.ceil(queries / self._lanes) * (keys + 1)
@@ -232,9 +233,9 @@ class Attention:
         peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
         with self._key_blocks(queries) as (keys, count, scores):
             blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
-            blocks.multiply(
-                scores, memory["k"], memory["qT"], (count, depth, lanes), self._tile(lanes)
-            )
+            sizes, tile = (count, depth, lanes), self._tile(lanes)
+            fetch = self._fetcher(scope, keys, tile) if lanes < self._wide else lambda: None
+            blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=fetch)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
                 scores.at(key).store(score)
@@ -248,6 +249,25 @@ class Attention:
                 part.value += weight
             total.value += part.value
         return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
+
+    def _fetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[], None]:
+        """Fetches these keys' values, and the next keys, a step of the scores' tiles at a time.
+
+        A few queries do little with each key, and a cache of keys comes from memory.
+        """
+        of, streams = self._of, []
+        for name, axis, first in ("k", of.depth, keys.stop), ("v", of.width, keys.start):
+            for load in (x for x in ir.reachable([of.operands[name]]) if isinstance(x, ir.Load)):
+                if not load.inputs and ir.stride(load.index, of.key) == axis.extent:
+                    start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
+                    streams.append((scope.f.variable(start.address), load.dtype.itemsize))
+
+        def fetch() -> None:
+            for ahead, itemsize in streams:
+                pointer_at(ahead.value).prefetch()
+                ahead.value += tile.rows * itemsize
+
+        return fetch
 
     def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
         of, scope = self._of, queries.scope.bound([self._of.key], [key])

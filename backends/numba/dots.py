@@ -57,7 +57,7 @@ class Dots:
         """It is `single` if it is for one row alone."""
         matrix = streamed(product)
         assert matrix
-        self.kernel, self._product, self._matrix = kernel, product, matrix
+        self.kernel, self._product, self.matrix = kernel, product, matrix
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
         self._depth = [*product.depth, *product.taps]
@@ -68,7 +68,7 @@ class Dots:
             dims.evaluate(extent(axes), sizes)
             for axes in (product.batch, product.rows, product.columns, self._depth)
         )
-        cycles = max(rows / self._lanes / 2, self._matrix.dtype.itemsize * costs.STREAMED_BYTE)
+        cycles = max(rows / self._lanes / 2, self.matrix.dtype.itemsize * costs.STREAMED_BYTE)
         workspace = (rows + self._rows) * self._lanes * product.dtype.itemsize
         units = batch * math.ceil(columns / self._lanes) if rows else 0
         return Work(units, batch * columns * depth * cycles, workspace)
@@ -83,7 +83,7 @@ class Dots:
         pace = (
             COLUMNS
             * lanes
-            * self._matrix.dtype.itemsize
+            * self.matrix.dtype.itemsize
             // f.integer((rows + (self._rows - 1)) // self._rows)
         )
         scope.hoist(ir.needs(self.kernel.body))
@@ -97,7 +97,7 @@ class Dots:
                     [axis, *self._depth], [first + left + COLUMNS, *[0] * len(self._depth)]
                 )
                 ahead = f.variable(
-                    following.address(self._matrix.buffer, self._matrix.index).address
+                    following.address(self.matrix.buffer, self.matrix.index).address
                     + PREFETCH_BYTES
                 )
                 with f.loop(0, rows, self._rows) as top:
@@ -125,7 +125,7 @@ class Dots:
         totals = [
             f.variable(f.constant(0, product.dtype, lanes)) for _ in range(len(rows) * COLUMNS)
         ]
-        lines = math.ceil(COLUMNS * lanes * self._matrix.dtype.itemsize / ALIGNMENT)
+        lines = math.ceil(COLUMNS * lanes * self.matrix.dtype.itemsize / ALIGNMENT)
         with f.loop(0, scope.index(extent(outer))) as run:
             for step in vector_steps(f, 0, scope.index(last.extent), lanes, lanes):
                 vectors = []

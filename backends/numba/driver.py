@@ -6,6 +6,8 @@ back of the others'. There is no barrier: if no worker turns up, the caller does
 
 A range is one word, changed by compare-and-swap. A worker reads which kernel is current only after
 it has claimed a chunk, and the kernel cannot change until that chunk is done.
+
+A thread that has to wait fetches its part of the next weights, so that memory is never idle.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ from graphcore.backends.numba import values
 from graphcore.backends.numba.function import WORD, Function
 from graphcore.backends.numba.values import Integer, Pointer, Value, lesser, pointer_at, select
 from graphcore.ir.dtypes import BOOL, INT32, INT64
+from graphcore.variables import ALIGNMENT
 
 LINE = 16
 """Words that different threads write are this far apart: two cache lines, which load as a pair."""
@@ -28,6 +31,12 @@ IDLE_SPINS = 1 << 14
 
 NAP_MICROSECONDS = 20
 """How long a caller sleeps at a time, once it has waited as long for a worker that is held up."""
+
+MAX_FETCHED_BYTES = 256 << 10
+"""What a waiting thread fetches must stay in its second-level cache until it is used."""
+
+FETCHED_LINES = 4
+"""It looks for work again after so many."""
 
 
 class Table(IntEnum):
@@ -39,7 +48,8 @@ class Table(IntEnum):
 class Entry(IntEnum):
     """The words of one kernel's entry. The function's own words follow."""
 
-    LENGTH, FUNCTION, UNITS, GRAIN, WORKSPACE, WORKSPACE_PITCH, WORDS = range(7)
+    LENGTH, FUNCTION, UNITS, GRAIN, WORKSPACE, WORKSPACE_PITCH = range(6)
+    WEIGHTS_BASE, WEIGHTS_OFFSET, WEIGHTS_BYTES, WORDS = range(6, 10)
 
 
 class Shared(IntEnum):
@@ -50,7 +60,8 @@ class Shared(IntEnum):
 
 
 class Seat(IntEnum):
-    RANGE, ASLEEP, LOCK, LENGTH = 0, LINE, LINE + 1, 2 * LINE
+    RANGE, ASLEEP, LOCK = 0, LINE, LINE + 1
+    FETCHED, FETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
 
 
 ARENA = 1
@@ -108,7 +119,7 @@ def emit_worker(module: Any, name: str) -> None:
             if busy:
                 f.call(claim, pool, thread)
             else:
-                _pause(f)
+                _wait(f, seat)
         with f.when(spins.value > IDLE_SPINS):
             _publish(seat + Seat.ASLEEP, f.constant(1))
             _python(f, "PyThread_acquire_lock", seat[Seat.LOCK], f.constant(1, INT32))
@@ -134,7 +145,7 @@ def _emit_share(module: Any, prefix: str) -> Function:
     spins = f.variable(0)
     with f.while_(lambda: _peek(pool + Shared.DONE) < chunks):
         spins.value += 1
-        _pause(f)
+        _wait(f, _seat(pool, f.constant(0)))
         with f.when(spins.value > IDLE_SPINS):
             nap = pool[Shared.NAP_LOCK], f.constant(NAP_MICROSECONDS), f.constant(0, INT32)
             _python(f, "PyThread_acquire_lock_timed", *nap)
@@ -161,9 +172,32 @@ def _emit_claim(module: Any, prefix: str) -> Function:
                 finished.value += 1
             seen.value = _peek(word)
     with f.when(finished.value > 0):
+        _aim(f, pool, thread)
         f.builder.atomic_rmw("add", (pool + Shared.DONE).raw, finished.value.raw, "acq_rel")
     f.finish()
     return f
+
+
+def _aim(f: Function, pool: Pointer, thread: Value) -> None:
+    """Notes where a thread's part of the next weights starts, unless it is at them already."""
+    entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
+    seat, part = _seat(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Shared.THREADS]
+    start = bases[entry[Entry.WEIGHTS_BASE]] + entry[Entry.WEIGHTS_OFFSET] + part * thread
+    end = start + lesser(part, MAX_FETCHED_BYTES)
+    with f.when(end.differs(seat[Seat.FETCH_END])):
+        seat[Seat.FETCHED], seat[Seat.FETCH_END] = start, end
+
+
+def _wait(f: Function, seat: Pointer) -> None:
+    """The weights may have been freed by now, but a prefetch cannot fault."""
+    fetched = seat[Seat.FETCHED]
+    for fetches in f.either(fetched < seat[Seat.FETCH_END]):
+        if fetches:
+            for line in range(FETCHED_LINES):
+                pointer_at(fetched + line * ALIGNMENT).prefetch()
+            seat[Seat.FETCHED] = fetched + FETCHED_LINES * ALIGNMENT
+        else:
+            _pause(f)
 
 
 def _run(

@@ -18,7 +18,9 @@ import numpy as np
 from graphcore.backends.numba import runtime
 from graphcore.backends.numba.driver import ARENA, Entry, Table
 from graphcore.backends.numba.generator import MAX_SETTINGS, Generator, Work
+from graphcore.backends.numba.selection import streamed_argument
 from graphcore.compilers import memory_plan
+from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.memory_plan import Lifetime, aligned
 from graphcore.ir import dims
@@ -170,6 +172,7 @@ class Planner:
         places |= {b: (0, runtime.address(array), 0) for b, array in plan.constants.items()}
 
         table: list[tuple[int, int]] = []
+        coming = self._coming_weights()
         for at, (kernel, code) in enumerate(zip(plan.kernels, self._codes, strict=True)):
             words = [(ARENA, 0), (0, 0)]
             for buffer, shift in kernel.arguments.items():
@@ -177,6 +180,8 @@ class Planner:
                 words += (base, 0), (offset + shift * buffer.spec.dtype.itemsize, pick)
             words += ((0, 1 + self._symbols.index(name)) for name in self._names[code])
             units, grain, pitch, *settings = ((0, cuts[code] + n) for n in range(_CUT_WORDS))
+            weights = coming[at]
+            base, offset, _ = places[weights] if weights else (0, 0, 0)
             entry = {
                 Entry.LENGTH: (Entry.WORDS + len(words) + len(settings), 0),
                 Entry.FUNCTION: (code.address, 0),
@@ -184,9 +189,23 @@ class Planner:
                 Entry.GRAIN: grain,
                 Entry.WORKSPACE: (self._header, first_block + len(self._lifetimes) + at),
                 Entry.WORKSPACE_PITCH: pitch,
+                Entry.WEIGHTS_BASE: (base, 0),
+                Entry.WEIGHTS_OFFSET: (offset, 0),
+                Entry.WEIGHTS_BYTES: (dims.evaluate(weights.spec.nbytes, {}) if weights else 0, 0),
             }
             table += *(entry[field] for field in sorted(entry)), *words, *settings
         return table
+
+    def _coming_weights(self) -> list[Buffer | None]:
+        """For each kernel, the next matrix that a later one streams from a variable or constant."""
+        plan, coming = self._plan, list[Buffer | None]([None])
+        stored = {b for b in (*plan.variables, *plan.constants) if not dims.symbols(b.spec.shape)}
+        streamed = {code: streamed_argument(code.generator) for code in self._uses}
+        for kernel, code in zip(plan.kernels[:0:-1], self._codes[:0:-1], strict=True):
+            at = streamed[code]
+            home = None if at is None else plan.homes[list(kernel.arguments)[at]]
+            coming.append(home if home in stored else coming[-1])
+        return coming[::-1]
 
 
 def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:

@@ -9,9 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.scalar_calls import library
-from graphcore.backends.numba.values import Value, fma, greater, intrinsic, lesser, select
+from graphcore.backends.numba.target import host
+from graphcore.backends.numba.values import (
+    Value,
+    call,
+    constant,
+    fma,
+    greater,
+    intrinsic,
+    joined,
+    lesser,
+    select,
+)
 from graphcore.ir import Op, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT32
 
@@ -41,6 +54,7 @@ _LN2_HEAD = 355 / 512
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds a float32 to an integer, which is then in the low bits."""
 _BIAS, _MANTISSA_BITS = 127, 23
+_SCALED_LANES = 16
 _HALF_PI_HEAD = 52707179 / 2**25
 _HALF_PI_TAIL = math.pi / 2 - _HALF_PI_HEAD + math.cos(math.pi / 2)
 _MAX_REDUCED_ANGLE = 2.0**20
@@ -76,9 +90,24 @@ def _scaled(value: Value, bits: Value) -> Value:
     return value * _power_of_two(half) * _power_of_two(bits - half)
 
 
+def _scaled_at_once(value: Value, bits: Value) -> Value:
+    """`_scaled`, to the same bits, by AVX-512's own instruction."""
+    n = bits.view(FLOAT32) - (_ROUNDER + 2 * _BIAS)
+    every, as_usual = (
+        constant(value.builder, x, t).raw for x, t in ((-1, np.dtype("int16")), (4, INT32))
+    )
+    parts = []
+    for first in range(0, value.lanes, _SCALED_LANES):
+        a, b = (x.shuffled(range(first, first + _SCALED_LANES)) for x in (value, n))
+        name, operands = "llvm.x86.avx512.mask.scalef.ps.512", (a.raw, b.raw, a.raw)
+        parts.append(a.holding(call(a.builder, name, a.raw.type, *operands, every, as_usual)))
+    return joined(parts)
+
+
 def exp(x: Value) -> Value:
     r, bits = _reduced(clamped(x, -104, 89), 2 * _BIAS)
-    return _scaled(fma(polynomial(r, _EXP), r, 1), bits)
+    scaled = _scaled_at_once if host().scales and x.lanes % _SCALED_LANES == 0 else _scaled
+    return scaled(fma(polynomial(r, _EXP), r, 1), bits)
 
 
 def exp_of_negative(x: Value) -> Value:

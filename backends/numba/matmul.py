@@ -49,6 +49,9 @@ MIN_BLOCK_ROWS = 48
 UNITS_PER_THREAD = 4
 """Enough to even out threads that run at different speeds."""
 
+MIN_EVENED_PRODUCTS = 1 << 22
+"""With fewer multiply-adds, threads finish too soon to drift apart, and one unit each will do."""
+
 MAX_STREAMING_BANDS = 12
 """With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
 
@@ -113,8 +116,11 @@ class Matmul:
         if threads > 1:
             wanted = math.ceil(threads * UNITS_PER_THREAD / batch)
             panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
+            if self._reads_left and batch * panels < threads and strips % threads == 0:
+                panels = threads  # Each thread then packs only its own part.
             panels = strips if self._panels and bands <= MAX_STREAMING_BANDS else panels
-            if (batch * panels * blocks) % threads or panels * blocks < wanted // 2:
+            few = panels * blocks < wanted // 2 and rows * columns * depth >= MIN_EVENED_PRODUCTS
+            if (batch * panels * blocks) % threads or few:
                 blocks = max(
                     blocks, min(math.ceil(wanted / panels), max(rows // MIN_BLOCK_ROWS, 1))
                 )

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import NamedTuple
 
-from graphcore.backends.numba import costs, sorting
+from graphcore.backends.numba import costs, lookahead, sorting
 from graphcore.backends.numba.accumulators import Accruing, Folding
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import runs, vector_steps
@@ -25,7 +26,7 @@ from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.variables import ALIGNMENT
 
-UNROLLING = (4, 6), (2, 60)
+UNROLLING = (4, 12), (2, 60)
 """Registers side by side in a step, for steps of up to so many cycles. They hide latency."""
 
 MAX_WHOLE_ROW = 2048
@@ -61,6 +62,15 @@ class Nest:
             and isinstance(self._rows.axis.extent, int)
             and dims.estimate(dims.product(axis.extent for axis in self._outer)) >= 16
         )
+
+    @cached_property
+    def _streams(self) -> dict[ir.Loop, list[lookahead.Stream]]:
+        """What the busiest loop fetches for the others."""
+        if self._rows.axis or not self._loops:
+            return {}
+        cycles, axes = [each.cost for each in self._loops], [each.axis for each in self._loops]
+        busiest = cycles.index(max(cycles))
+        return {self.kernel.loops[busiest]: lookahead.streams(self.kernel, axes, busiest)}
 
     def _schedule(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
         """With lanes along the rows of `axis`, or with none, along the best axis of each loop."""
@@ -187,6 +197,8 @@ class Nest:
                 for state in states.values():
                     state.advance(inner)
                 inner.run(loop.body)
+                for stream in self._streams.get(loop, ()):
+                    lookahead.fetch(inner, stream, self.kernel.rows[-1], *loop.axes)
         row.known |= {
             x: state.result() for x, state in states.items() if isinstance(state, Folding)
         }

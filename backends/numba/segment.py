@@ -26,7 +26,7 @@ from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot, aligned_empty, replace_all
 
-MIN_ALIGNED_OUTPUT = 1 << 16
+MIN_ALIGNED_OUTPUT = 1 << 17
 """From this many bytes, aligned stores repay the time that aligning an output takes."""
 
 

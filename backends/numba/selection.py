@@ -47,6 +47,15 @@ def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None)
     )
 
 
+def streamed_argument(generator: Generator) -> int | None:
+    """Which of its kernel's arguments it reads once and in order, each thread an even part."""
+    if isinstance(generator, Variants):
+        generator = generator.generators[0]
+    matrix = generator.matrix.buffer if isinstance(generator, Dots) else None
+    arguments = enumerate(generator.kernel.arguments)
+    return next((at for at, b in arguments if b is matrix or isinstance(b, ir.Panels)), None)
+
+
 def tilings(generator: Generator) -> Sequence[int]:
     """The numbers of vectors side by side that are worth timing. Packed panels fix theirs."""
     if isinstance(generator, Nest):

@@ -19,6 +19,8 @@ class Target:
     registers: int
     converts_halves: bool
     """Whether it converts float16 itself. If not, LLVM would call helpers that may be missing."""
+    scales: bool = False
+    """Whether it multiplies 16 floats by powers of two in one instruction."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -41,4 +43,5 @@ def host() -> Target:
         vector_bytes=64 if avx512 else 32 if "avx2" in features else 16,
         registers=32 if avx512 or arm else 16,
         converts_halves=arm or "f16c" in features,
+        scales=avx512,
     )

@@ -33,8 +33,10 @@ def test_prints_each_kernel_under_its_ops(graphc, backend, stage):
     kernels = g.compile(gx.exp(x) + gx.exp(x), backend=backend).kernels
     code, out, err = graphc("dump", "model.py:build", "--stage", stage, "--backend", backend)
     assert (code, err) == (0, "")
-    assert [line for line in out.splitlines() if line.startswith("# kernel")] == [
-        f"# kernel {number}: {', '.join(kernel.ops)}" for number, kernel in enumerate(kernels)
+    remark = "//" if (backend, stage) == ("cuda", "code") else "#"
+    assert [line for line in out.splitlines() if line.startswith(f"{remark} kernel")] == [
+        f"{remark} kernel {number}: {', '.join(kernel.ops)}"
+        for number, kernel in enumerate(kernels)
     ]
     assert "exp" in out.partition("\n")[2]
 

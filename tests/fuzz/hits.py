@@ -44,6 +44,7 @@ NESTS = {
     "lanes across rows, with inner loops": lambda nest: nest._rows.axis and nest._loops,
     "lanes along a loop": lambda nest: not nest._rows.axis and any(_loops(nest)),
     "scalar": lambda nest: not nest._rows.axis and not any(_loops(nest)),
+    "fetches ahead": lambda nest: any(nest._streams.values()),
     "unrolled": lambda nest: any(v.wide > nest._lanes for v in [nest._rows, *nest._loops]),
 }
 KERNELS = {

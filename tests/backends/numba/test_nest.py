@@ -75,3 +75,17 @@ def test_sorting_and_scattering():
         return [order, gx.sort(x, 0), x.at[order[:, 0] % 2].add(x), x[order[:, 0] % 2]]
 
     matches(outputs, ("n", "m"), n=[2, 21], m=[1, 2, 37])
+
+
+def test_a_softmax_fetches_the_next_row_only_if_it_is_large():
+    def fetches(*shape):
+        return "prefetch" in matches(nn.softmax, shape, n=[1, 3]).kernels[0].code
+
+    assert [fetches(8, 40), fetches("n", 40), fetches(400, 400)] == [False, True, True]
+
+
+@pytest.mark.parametrize("at", [0, 17, 99, 130])
+def test_an_extreme_keeps_a_nan_wherever_it_lies(at):
+    g, data = gx.Graph(), np.arange(131, dtype=np.float32)
+    x, data[at] = g.input("x", ("n",)), np.nan
+    assert np.isnan(g.compile([x.max(), x.min(), gx.cummax(x)[-1]])(data)).all()
