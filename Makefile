@@ -17,7 +17,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full test-cuda test-onnx fuzz lint bench bench-cuda
+.PHONY: help demo test test-full test-cuda test-onnx fuzz lint bench bench-cuda bench-mpi
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -30,7 +30,7 @@ demo: $(VENV)/.has-examples ## train a classifier of handwritten digits
 test: $(VENV)/.has-test ## run the tests
 	$(PYTEST) --ignore=tests/full $(ARGS)
 
-test-full: $(VENV)/.has-test-full ## compare with PyTorch, and test the kernels built for AVX2
+test-full: $(VENV)/.has-test-full ## compare with PyTorch, run MPI jobs, and test the kernels built for AVX2
 	$(PYTEST) tests/full $(ARGS)
 ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
 	$(AVX2) $(PYTEST) tests/backends $(ARGS)
@@ -64,6 +64,9 @@ bench: $(VENV)/.has-bench ## time graphcore against PyTorch, JAX, ONNX Runtime, 
 bench-cuda: $(VENV)/.has-bench $(VENV)/.has-test-cuda ## time the cuda backend against PyTorch, on a GPU
 	@$(RUN) -m tests.cuda.install_pycuda
 	@$(RUN) -m benchmarks.cuda $(ARGS)
+
+bench-mpi: $(VENV)/.has-test-full ## time training on MPI ranks against PyTorch's DistributedDataParallel
+	@$(RUN) -m benchmarks.distributed $(ARGS)
 
 # A stamp for each extra of pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip

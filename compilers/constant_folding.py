@@ -6,7 +6,7 @@ from graphcore.compilers.simplify import arithmetic_of_fulls
 from graphcore.ir import Literal, Module, Node, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
-from graphcore.ir.op import evaluate
+from graphcore.ir.op import Effect, evaluate
 from graphcore.passes import Pass
 
 MAX_FOLDED_BYTES = 1 << 20
@@ -23,7 +23,7 @@ def _folded(node: Node) -> Node:
     # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
     if node.op in (ops.full, ops.iota, ops.broadcast):
         return node
-    if not node.op.evaluator or not _is_known(node):
+    if not node.op.evaluator or isinstance(node.op, Effect) or not _is_known(node):
         return node
     if splat := arithmetic_of_fulls.apply(node):
         return splat

@@ -1,6 +1,6 @@
 """graphcore: build a symbolic `Graph`, compile it to fused native kernels, call it on arrays."""
 
-from graphcore import functions
+from graphcore import distributed, functions
 from graphcore.backend import Backend
 from graphcore.batching import batches
 from graphcore.compilers.autodiff import grad, vjp
@@ -54,6 +54,7 @@ __all__ = [
     "check_gradients",
     "custom_gradient",
     "delete_inputs",
+    "distributed",
     "downstream",
     "grad",
     "load",

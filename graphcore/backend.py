@@ -13,6 +13,7 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, DTypeError, UsageError
 from graphcore.ir.source import Source
 from graphcore.passes import Pass
+from graphcore.ranks import job
 from graphcore.variables import Slot
 
 DEFAULT_BACKEND = "numba"
@@ -86,6 +87,25 @@ class Timed(Protocol):
     def timer(self, sizes: Mapping[str, int], /) -> Timer: ...
 
 
+class Host(Protocol):
+    """What a runner calls between its native segments. Either method raises if any rank failed."""
+
+    def all_reduce(self, node: Node, bucket: Array, /) -> None:
+        """Combines `bucket`, this rank's value of `node`, with those of the others, in place."""
+
+    def commit(self) -> None:
+        """Comes once, after every effect and check, and before any variable is written."""
+
+
+@runtime_checkable
+class Hosted(Protocol):
+    """An executable that can run a module's effects. Its timer passes over them."""
+
+    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        """As `prepare`, for a module with effects."""
+        ...
+
+
 @runtime_checkable
 class Backend(Protocol):
     """Compiles modules of primitives. Register the class under `graphcore.backends`."""
@@ -134,13 +154,12 @@ def composites_of(backend: Backend) -> Container[Op]:
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or else GRAPHCORE_THREADS, or else the cores that this process may use."""
+    """`threads`, or else GRAPHCORE_THREADS, or else this process's share of the cores."""
     what, value = "threads", str(threads)
     if threads is None:
         what, value = "GRAPHCORE_THREADS", os.environ.get("GRAPHCORE_THREADS", "").strip()
         if not value:
-            affinity = getattr(os, "sched_getaffinity", None)
-            return len(affinity(0)) if affinity else os.cpu_count() or 1
+            return job.core_share()
     if not value.isdecimal() or int(value) < 1:
         raise UsageError(f"{what} must be a whole number from 1 up, not {value}")
     return int(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from graphcore import arrays
 from graphcore.functions.naming import operation
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, DTypeError, ShapeError, UsageError
+from graphcore.ranks import job
+from graphcore.ranks.errands import Errand
 from graphcore.scalars import flag, whole
 
 _SHUFFLE_STREAM = 2
@@ -48,6 +51,7 @@ def batches(
     seed: int | None = None,
     epoch: int = 0,
     drop_last: bool = False,
+    shard: bool = False,
 ) -> Batches:
     """A sequence of batches, cut along the first axis. Each is a copy.
 
@@ -58,23 +62,47 @@ def batches(
         seed: With `epoch`, it fixes that order. Without one, each call has a new order.
         epoch: Gives each pass over the data an order of its own.
         drop_last: Whether to leave out a last batch that is short.
+        shard: Whether to give only this rank's rows of each batch, in an MPI job.
     """
     size, epoch = whole("batch_size", batch_size, low=1), whole("epoch", epoch)
     seed = None if seed is None else whole("seed", seed, high=math.inf)
     columns, pack = _columns(data)
+    count, shuffle = _length(columns), flag("shuffle", shuffle)
+    ranks = job.join() if flag("shard", shard) else None
+    if ranks and shuffle and seed is None:
+        seed = ranks.alone(partial(_common_seed, ranks))
+    order = _shuffled(count, seed, epoch) if shuffle else np.arange(count)
+
+    def cut(start: int) -> Any:
+        rows = order[start : start + size]
+        rows = rows[ranks.share(len(rows))] if ranks else rows
+        return pack([column[rows] for column in columns.values()])
+
+    return Batches(
+        cut, range(0, count - count % size if flag("drop_last", drop_last) else count, size)
+    )
+
+
+def own_rows(batch: Any) -> Any:
+    """This rank's part of each of a batch's arrays."""
+    columns, pack = _columns(batch)
+    rows = job.join().share(_length(columns))
+    return pack([column[rows] for column in columns.values()])
+
+
+def _length(columns: Mapping[Any, Array]) -> int:
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
         raise ShapeError(f"the arrays must have one length, but {found}")
     [count] = set(lengths.values())
-    order = _shuffled(count, seed, epoch) if flag("shuffle", shuffle) else np.arange(count)
+    return count
 
-    def cut(start: int) -> Any:
-        return pack([column[order[start : start + size]] for column in columns.values()])
 
-    return Batches(
-        cut, range(0, count - count % size if flag("drop_last", drop_last) else count, size)
-    )
+def _common_seed(ranks: job.Job) -> int:
+    """A fresh one from rank 0, since the shards have to be cut from one order."""
+    ranks.meet(Errand.of("shuffling batches with no seed"))
+    return ranks.gather(secrets.randbits(128))[0]
 
 
 def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]:

@@ -185,6 +185,7 @@ class Graph:
         threads: int | None = None,
         tune: bool | float = False,
         check_finite: bool = False,
+        shard: str | Dim | Sequence[str | Dim] | None = None,
     ) -> Program:
         """A program that computes `outputs`, and applies `updates`, at each call.
 
@@ -201,6 +202,8 @@ class Graph:
                 the best. A number is the most seconds that it may take; True is 10.
             check_finite: Whether a call with a NaN or an infinity in its results raises an error
                 that names the op at fault.
+            shard: A dim, or several, to split over the ranks of an MPI job. Each rank then calls
+                the program with its own rows, and all get what the whole batch would give.
         """
         outputs, updates = self._results_or_own(outputs, updates)
         program = Program(
@@ -214,6 +217,7 @@ class Graph:
             keep=keep,
             check_finite=check_finite,
             tune=tune,
+            shard=shard,
         )
         if updates:
             draws.note_training(self, [variable.node for variable in program.updates])

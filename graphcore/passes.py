@@ -53,6 +53,12 @@ def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass])
     return found
 
 
+def sharding(names: Sequence[str]) -> Pass:
+    """The pass that splits these dims over the ranks of a job."""
+    found: Pass = plugins.load("passes", "data_parallel").over(names)
+    return found
+
+
 def _installed(name: str) -> Pass:
     found = plugins.load("passes", name)
     if not isinstance(found, Pass):
@@ -94,5 +100,7 @@ def _verify_step(before: Module, after: Module) -> None:
         raise InvalidModuleError("there is a new input or variable, which no call could supply")
     if list(before.updates) != list(after.updates):
         raise InvalidModuleError("the variables that are updated have changed")
+    if before.effects and [n.attrs for n in before.effects] != [n.attrs for n in after.effects]:
+        raise InvalidModuleError("the effects have changed, so ranks would not keep in step")
     if [node.spec for node in before.results] != [node.spec for node in after.results]:
         raise InvalidModuleError("the types of the outputs or of the updates have changed")

@@ -28,6 +28,8 @@ from graphcore.ir.errors import BackendError, BoundsError, InputError, UsageErro
 from graphcore.ir.spec import resolve_shape
 from graphcore.passes import Pass, optimize, pipeline
 from graphcore.profiling import Profile, measure
+from graphcore.ranks import job
+from graphcore.ranks.lockstep import Lockstep, sharded
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
 from graphcore.tensor import Tensor, listed
@@ -43,6 +45,8 @@ MAX_PREPARED = 256
 class Program:
     """What `Graph.compile` returns. Call it with NumPy arrays, and it returns new ones."""
 
+    _lockstep: Lockstep | None = None
+
     def __init__(
         self,
         graph: Graph,
@@ -56,6 +60,7 @@ class Program:
         keep: Tensor | Iterable[Tensor] = (),
         check_finite: bool = False,
         tune: bool | float = False,
+        shard: Any = None,
     ) -> None:
         seconds = tuning.budget(tune)
         tensors, self._rebuild = flatten(outputs)
@@ -86,9 +91,14 @@ class Program:
         chosen = find_backend(backend)
         if isinstance(chosen, DeviceBackend):
             chosen.check()
+        whole = source
+        if shard is not None:
+            source = sharded(graph, source, shard)
         checked = finite_check.with_alarm(source) if check_finite else source
         self.module = optimize(checked, pipeline(passes, chosen.passes), composites_of(chosen))
         """The computation, after the passes."""
+        if shard is not None or self.module.effects:
+            job.join()  # Before the threads are counted, as ranks share out their host's cores.
         self._executable = chosen.compile(self.module, thread_count(threads))
         self._tuning_seconds = seconds and seconds * isinstance(self._executable, tuning.Tunable)
 
@@ -99,12 +109,15 @@ class Program:
         self._slots = [slots[node] for node in self.module.variables]
         self._written = [slots[node] for node in self.module.updates]
         self._lease = Lease() if self._written and not isinstance(chosen, DeviceBackend) else None
-        self._dim_names = source.dim_names()
+        self._dim_names = whole.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
         self._constraints = tuple(dict.fromkeys(source.constraints + self.module.constraints))
         self._resizable = self._variables_that_fix_dims(source)
         self._guarded = graph._lock.writing if source.updates else graph._lock.reading
         self._prepared: dict[Hashable, Runner] = {}
+        if shard is not None or self.module.effects:
+            alike = {node: slot for node, slot in slots.items() if node not in keepers}
+            self._lockstep = Lockstep(whole, self.module, self._executable, alike)
         graph._programs.add(self)
 
     def __repr__(self) -> str:
@@ -150,6 +163,8 @@ class Program:
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs the program on inputs given by name, by position or in one mapping."""
+        if self._lockstep:
+            return self._lockstep.call(partial(self._in_step, self._lockstep, positional, named))
         if positional:
             named = self._by_name(positional, named)
         values = []
@@ -163,6 +178,14 @@ class Program:
             run = partial(self._run, values, extra)
             return self._rebuild(iter(self._guarded(keeping.filling, self._overwritten, run)))
         return self._rebuild(iter(self._guarded(self._run, values, extra)))
+
+    def _in_step(self, ranks: Lockstep, positional: Sequence[Any], named: dict[str, Any]) -> Any:
+        """A call on every rank. It may take in rank 0's variables, so it counts as writing."""
+        named = self._by_name(positional, named)
+        values = [self._converted(name, named) for name in self.inputs]
+        run = partial(ranks.run, partial(self._run, values, self._extra(named)))
+        results = self.graph._lock.writing(keeping.filling, self._overwritten, run)
+        return self._rebuild(iter(results))
 
     def _run(self, values: list[Array], extra: tuple[tuple[str, Any], ...]) -> list[Array]:
         key: list[Hashable] = [extra]
@@ -200,7 +223,7 @@ class Program:
                 self._tuning_seconds = 0
 
     def _prepare(self, sizes: Mapping[str, int]) -> Runner:
-        runner = self._executable.prepare(sizes)
+        runner = (self._lockstep or self._executable).prepare(sizes)
         return keeping.noting_dims(runner, self._kept, sizes) if self._kept and sizes else runner
 
     def _explain(

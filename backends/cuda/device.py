@@ -19,8 +19,8 @@ from weakref import WeakSet
 import numpy as np
 
 from graphcore.backends.cuda import nvrtc
-from graphcore.backends.cuda.interrupts import uninterrupted
 from graphcore.backends.cuda.memory import Block, Pool, roomy
+from graphcore.interrupts import uninterrupted
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError
 

@@ -1,4 +1,7 @@
-"""A module loaded on the GPU. A call queues its copies and launches, and then waits once."""
+"""A module loaded on the GPU. A call queues its copies and launches, and then waits once.
+
+A host step makes it wait sooner: its bucket is staged through page-locked memory and back.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphcore import keeping
-from graphcore.backend import Runner, Timer
+from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
-from graphcore.backends.cuda.layout import Generated, Layout, Step
+from graphcore.backends.cuda.layout import ARENA, Generated, Layout, Step
 from graphcore.backends.cuda.memory import Block, roomy
 from graphcore.compilers.kernels.failures import error_at
+from graphcore.compilers.kernels.host_steps import HostCall, HostStep
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import resolve_shape
@@ -56,7 +60,8 @@ class DeviceProgram:
         self.lanes: list[Lane] = []
         device.programs.add(self)
 
-        sources = dict.fromkeys(self.generated.sources)
+        pairs = zip(self.generated.sources, plan.kernels, strict=True)
+        sources = dict.fromkeys(source for source, k in pairs if not isinstance(k, HostStep))
         missing = [source for source in sources if not device.has_loaded(source)]
         with ThreadPoolExecutor(threads) as pool:
             cubins = list(pool.map(partial(nvrtc.cubin, architecture=device.architecture), missing))
@@ -68,11 +73,14 @@ class DeviceProgram:
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         return partial(self.device.run, self._call(sizes).run)
 
+    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        return partial(self.device.run, self._call(sizes, host).run)
+
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         return partial(self.device.run, self._call(sizes).time)
 
-    def _call(self, sizes: Mapping[str, int]) -> Call:
-        call: Call = self.device.run(Call, self, Layout(self.generated, sizes))
+    def _call(self, sizes: Mapping[str, int], host: Host | None = None) -> Call:
+        call: Call = self.device.run(Call, self, Layout(self.generated, sizes), host)
         return call
 
     def _load(self, modules: Iterable[tuple[str, bytes]]) -> list[DeviceArray]:
@@ -87,7 +95,7 @@ class DeviceProgram:
 class Call:
     """A program's call at some sizes. Threads may share it."""
 
-    def __init__(self, program: DeviceProgram, layout: Layout) -> None:
+    def __init__(self, program: DeviceProgram, layout: Layout, host: Host | None = None) -> None:
         self._program, self._layout, self._device = program, layout, program.device
         generated = program.generated
         self._plan = plan = generated.schedule
@@ -100,6 +108,13 @@ class Call:
             for spec in map(plan.outputs.__getitem__, generated.replacements)
         ]
         self._written = [*{*program.first_writers, *self._unread}]
+        self._host_calls = {
+            at: HostCall(kernel, layout.sizes, host)
+            for at, kernel in enumerate(plan.kernels)
+            if host and isinstance(kernel, HostStep)
+        }
+        self._pinned_bytes = layout.staged_bytes
+        self._pinned_bytes += max((call.nbytes for call in self._host_calls.values()), default=0)
         steps = [(step, self._launcher(step)) for step in layout.steps]
         self._launches = lru_cache(MAX_BINDINGS)(partial(_bound, steps, self._device.stream))
 
@@ -114,7 +129,11 @@ class Call:
         lane = self._lane()
         arena, staging = int(lane.arena.handle), lane.staging.handle
         apart = *self._program.constants, *values, *replacements
-        launches = self._launches(arena, *[array.address if array else 0 for array in apart])
+        bases = arena, *[array.address if array else 0 for array in apart]
+        launches = self._launches(*bases)
+        if self._host_calls:
+            stops = [(at, partial(self._host_step, at, bases, staging)) for at in self._host_calls]
+            launches = sorted([*launches, *stops], key=lambda each: each[0])
 
         self._send(inputs, arena, staging)
         reached = -1
@@ -126,10 +145,9 @@ class Call:
         except BaseException as error:
             self._abandon(slots, reached, error)
             raise
-        number, word = layout.status.view(staging).tolist()
+        status = layout.status.view(staging).tolist()
         self._program.lanes.append(lane)
-        if number:
-            raise error_at(self._program.generated.failures[number - 1], word, layout.sizes)
+        self._check(*status)
         for at in self._written:
             if value := values[at]:
                 slots[at].written_on_device(value)
@@ -142,6 +160,22 @@ class Call:
         with self._device.events(len(self._plan.kernels) + 1) as events:
             self.run(inputs, slots, events)
             return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
+
+    def _check(self, number: int, word: int) -> None:
+        if number:
+            raise error_at(self._program.generated.failures[number - 1], word, self._layout.sizes)
+
+    def _host_step(self, at: int, bases: Sequence[int], staging: Array) -> None:
+        """The status comes with the bucket, as a check may have failed on the way."""
+        device, layout, call = self._device, self._layout, self._host_calls[at]
+        base, offset = layout.buckets[at]
+        status, bucket = layout.status.view(staging), staging[layout.staged_bytes :][: call.nbytes]
+        device.download(status, bases[ARENA] + layout.status.offset)
+        device.download(bucket, bases[base] + offset)
+        device.stream.synchronize()
+        self._check(*status.tolist())
+        call(bucket)
+        device.upload(bases[base] + offset, bucket)
 
     def _launcher(self, step: Step) -> Callable[..., None]:
         formats = "P" * len(step.pointers) + "q" * len(step.numbers)
@@ -159,12 +193,12 @@ class Call:
         try:
             arena, staging = self._program.lanes.pop()
         except IndexError:
-            return Lane(device.allocate(layout.arena_bytes), device.pin(layout.staged_bytes))
+            return Lane(device.allocate(layout.arena_bytes), device.pin(self._pinned_bytes))
         if arena.nbytes < layout.arena_bytes:
             del arena  # The GPU may not have room for both.
             arena = device.allocate(layout.arena_bytes, grows=True)
-        if staging.nbytes < layout.staged_bytes:
-            staging = device.pin(roomy(layout.staged_bytes))
+        if staging.nbytes < self._pinned_bytes:
+            staging = device.pin(roomy(self._pinned_bytes))
         return Lane(arena, staging)
 
     def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:

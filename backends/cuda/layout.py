@@ -13,6 +13,7 @@ from graphcore.backends.cuda.codegen import GPU, generate
 from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import SizeLimit
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
@@ -115,12 +116,17 @@ class Layout:
         places |= {buffer: (ARENA, start + offset) for buffer, offset in scratch.buffers.items()}
         places |= {buffer: (at, 0) for at, buffer in enumerate(generated.apart, ARENA + 1)}
         self.steps: list[Step] = []
+        self.buckets: dict[int, tuple[int, int]] = {}
+        """For each host step, the base address of its bucket and the offset from that."""
         failure = 1
         for at, (kernel, work) in enumerate(zip(plan.kernels, works, strict=True)):
             pointers = [places[status], (ARENA, start + scratch.workspaces[at])]
             for buffer, shift in kernel.arguments.items():
-                base, offset = places[plan.homes[buffer]]
-                pointers.append((base, offset + shift * buffer.spec.dtype.itemsize))
+                home, within = plan.place(buffer, shift)
+                base, offset = places[home]
+                pointers.append((base, offset + within))
+            if isinstance(kernel, HostStep):
+                self.buckets[at] = pointers[-1] if kernel.bucket else (ARENA, 0)
             numbers = failure, *(sizes[symbol.name] for symbol in kernel.symbols)
             self.steps += [
                 Step(at, each.function, int(each.blocks), pointers, (*numbers, *each.settings))

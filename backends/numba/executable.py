@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from graphcore.backend import KernelInfo, Runner, Timer
+from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numba import tuning
 from graphcore.backends.numba.prepacking import prepack
 from graphcore.backends.numba.segment import Segment
@@ -64,6 +64,10 @@ class NativeProgram:
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         self._limit.check(sizes)
         return self._after_prologue(self.main.runner(sizes))
+
+    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        self._limit.check(sizes)
+        return self._after_prologue(self.main.runner(sizes, host))
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         self._limit.check(sizes)

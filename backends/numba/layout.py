@@ -99,13 +99,21 @@ class Layout(NamedTuple):
     arena_bytes: int
     cuts: Mapping[Code, Cut]
 
+    def entries(self) -> list[Array]:
+        """The words of each kernel."""
+        entries, rest = [], self.table[Table.ENTRIES :]
+        while len(rest):
+            entries.append(rest[: rest[Entry.LENGTH]])
+            rest = rest[rest[Entry.LENGTH] :]
+        return entries
+
+    def table_of(self, entries: Sequence[Array]) -> Array:
+        """A table that runs just those kernels."""
+        return np.concatenate([[len(entries)], self.table[1 : Table.ENTRIES], *entries])
+
     def split(self) -> list[Array]:
         """A table that runs nothing, and then one for each kernel alone."""
-        tables, rest = [np.append(0, self.table[1 : Table.ENTRIES])], self.table[Table.ENTRIES :]
-        while len(rest):
-            entry, rest = np.split(rest, [rest[Entry.LENGTH]])
-            tables.append(np.concatenate([[1], self.table[1 : Table.ENTRIES], entry]))
-        return tables
+        return [self.table_of([]), *(self.table_of([entry]) for entry in self.entries())]
 
 
 class Planner:
@@ -176,8 +184,9 @@ class Planner:
         for at, (kernel, code) in enumerate(zip(plan.kernels, self._codes, strict=True)):
             words = [(ARENA, 0), (0, 0)]
             for buffer, shift in kernel.arguments.items():
-                base, offset, pick = places[plan.homes[buffer]]
-                words += (base, 0), (offset + shift * buffer.spec.dtype.itemsize, pick)
+                home, start = plan.place(buffer, shift)
+                base, offset, pick = places[home]
+                words += (base, 0), (offset + start, pick)
             words += ((0, 1 + self._symbols.index(name)) for name in self._names[code])
             units, grain, pitch, *settings = ((0, cuts[code] + n) for n in range(_CUT_WORDS))
             weights = coming[at]

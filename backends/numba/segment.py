@@ -8,8 +8,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from graphcore.backend import KernelInfo, Runner, Timer
-from graphcore.backends.numba import jit, runtime, scalar_calls
+from graphcore.backend import Host, KernelInfo, Runner, Timer
+from graphcore.backends.numba import hosting, jit, runtime, scalar_calls
 from graphcore.backends.numba.generator import emit_kernel
 from graphcore.backends.numba.layout import Choice, Code, Planner
 from graphcore.backends.numba.selection import generator_for
@@ -17,6 +17,7 @@ from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import error_at
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.kernels.text import format_kernel
@@ -45,7 +46,10 @@ class Segment:
             text = format_kernel(kernel)
             users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
             links = [scalar_calls.compiled(node).library for node in users]
-            if (text, *links) not in shared:
+            if isinstance(kernel, HostStep):
+                shared[text, *links] = hosting.idle_code(kernel)
+                sources[text, *links] = partial(str, text)
+            elif (text, *links) not in shared:
                 choice = (choices or {}).get(text, Choice())
                 generator = generator_for(kernel, host(), choice.vectors)
                 emit, kind = partial(emit_kernel, generator), type(generator).__name__
@@ -61,11 +65,13 @@ class Segment:
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
         return Segment(self.schedule, self.threads, choices)
 
-    def runner(self, sizes: Mapping[str, int]) -> Runner:
+    def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
         layout, makers = self.planner.layout(sizes), self._output_makers(sizes)
         table = layout.table
         threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
         arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
+        if host:
+            drive = hosting.driver(drive, self.schedule, layout, sizes, host)
 
         def run(
             inputs: Sequence[Array], slots: Sequence[Slot], table: Array = table

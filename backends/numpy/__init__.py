@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from graphcore.backend import KernelInfo, Runner, Timer
+from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numpy.counting import node_cost
-from graphcore.ir import Module, Node, dims
+from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.op import evaluate
@@ -48,6 +48,9 @@ class Interpreter:
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         return partial(self._run, sizes)
 
+    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        return partial(self._run, sizes, host=host)
+
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             seconds: list[float] = []
@@ -71,6 +74,7 @@ class Interpreter:
         inputs: Sequence[Array],
         slots: Sequence[Slot],
         seconds: list[float] | None = None,
+        host: Host | None = None,
     ) -> list[Array]:
         module = self._module
         slot_of = dict(zip(self._variables, slots, strict=True))
@@ -82,11 +86,15 @@ class Interpreter:
                 values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
             except GraphError as error:
                 raise type(error)(error.message, node.source) from error.__cause__
+            if host and node.op is ops.all_reduce:
+                host.all_reduce(node, values[node])
             if seconds is not None and node.operands:
                 seconds.append(time.perf_counter() - began)
             for freed in self._freed[node]:
                 del values[freed]
         outputs = [np.array(values[node], order="C") for node in module.outputs]
         arrays = [aligned_copy(values[new]) for new in module.updates.values()]
+        if host:
+            host.commit()
         replace_all([slot_of[old] for old in module.updates], arrays)
         return outputs

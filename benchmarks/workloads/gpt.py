@@ -67,14 +67,14 @@ def _logits(nn: _Functions, parameters: Mapping[str, Any], embedded: Any) -> Any
     return linear(norm(x, "last"), "head").reshape(batch * length, -1)
 
 
-def _graphcore(gx: Any, parameters: Mapping[str, Any], x: Any) -> Any:
+def graphcore_logits(gx: Any, parameters: Mapping[str, Any], x: Any) -> Any:
     nn = _Functions(
         gx.nn.linear, gx.nn.layer_norm, gx.nn.gelu, partial(gx.nn.attention, causal=True)
     )
     return _logits(nn, parameters, parameters["tokens"][x])
 
 
-def _torch(torch: Any, parameters: Mapping[str, Any], x: Any) -> Any:
+def torch_logits(torch: Any, parameters: Mapping[str, Any], x: Any) -> Any:
     f = torch.nn.functional
     nn = _Functions(
         f.linear,
@@ -107,9 +107,9 @@ def gpt(name: str, batch: int, length: int, width: int, tokens: int) -> Workload
         f"pre-norm blocks, GELU, a vocabulary of {tokens}; RMSprop",
         partial(_make_data, batch, length, width, tokens),
         {
-            "graphcore": training.graphcore(_graphcore),
-            "torch": training.torch(_torch),
-            "torch.compile": training.torch(_torch, compiled=True),
+            "graphcore": training.graphcore(graphcore_logits),
+            "torch": training.torch(torch_logits),
+            "torch.compile": training.torch(torch_logits, compiled=True),
             "jax": training.jax(_jax, training.inputs_first),
         },
         flops=6 * batch * length * per_token,

@@ -17,7 +17,8 @@ Pattern: TypeAlias = tuple[int | None, ...]
 STORED = frozenset({ops.input_, ops.variable, ops.constant})
 GENERATED = frozenset({ops.full, ops.iota, ops.dim})
 VIEWS = frozenset({ops.reshape, ops.conform, ops.permute, ops.broadcast, ops.slice_, ops.windows})
-PIECEWISE = frozenset({ops.concatenate, ops.update_slice, ops.scatter_add, ops.scatter_set})
+OVERWRITES = frozenset({ops.update_slice, ops.scatter_add, ops.scatter_set})
+PIECEWISE = OVERWRITES | {ops.concatenate, ops.all_reduce}
 """Ops whose result several kernels write, a piece each."""
 TILED = frozenset({ops.attention, ops.attention_gradient})
 """Composites that are not inlined, as they have a kind of kernel to themselves."""

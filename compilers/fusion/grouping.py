@@ -20,6 +20,7 @@ from graphcore.compilers.fusion.accesses import (
     natural_rows,
 )
 from graphcore.ir import Group, Member, Node, Shape, dims, ops
+from graphcore.ir.op import Effect
 
 MAX_KERNEL_WEIGHT = 200
 """The most nodes in a kernel. LLVM's time grows faster than linearly with a function's size."""
@@ -51,6 +52,7 @@ def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
     """Groups the roots, given in order with their weights. Each group follows those it reads."""
     drafts: dict[Node, _Draft] = {}
     gradients: dict[Hashable, list[Node]] = {}
+    last_effect: Node | None = None
     for node, weight in roots.items():
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
         for source, pattern in accesses.reads(node, roots):
@@ -58,6 +60,11 @@ def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
         hosts, rows = _choose_hosts(node, weight, producers)
         if node.op is ops.attention_gradient:
             hosts = _siblings(node, gradients, drafts)
+        if isinstance(node.op, Effect):
+            # It follows the one before as if it read it, so no group can span them backwards.
+            if last_effect:
+                producers.setdefault(drafts[last_effect], [])
+            last_effect = node
         draft = _merged(node, rows, weight, hosts)
         draft.level = _level(hosts, producers)
         for producer in producers.keys() - hosts:

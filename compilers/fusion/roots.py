@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from graphcore.compilers.fusion.accesses import (
     GENERATED,
-    PIECEWISE,
+    OVERWRITES,
     STORED,
     TILED,
     VIEWS,
@@ -50,6 +50,8 @@ def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
     nodes = [node for node in module.live_nodes() if node.op not in STORED]
     cheap = _cheap_nodes(nodes)
     roots = {in_memory_order(node) for node in module.results}
+    # As roots, a bucket's parts can be the epilogues of what makes them.
+    roots |= {in_memory_order(part) for node in module.effects for part in node.operands}
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
         computes = node.op not in VIEWS and node.op not in GENERATED
@@ -69,7 +71,7 @@ def _parts_that_read_their_whole(nodes: Sequence[Node], roots: set[Node]) -> set
     found: set[Node] = set()
     origins: dict[Node, Node] = {}
     for node in nodes:
-        if node.op in PIECEWISE and node.op is not ops.concatenate:
+        if node.op in OVERWRITES:
             whole, *parts = node.operands
             origins[node] = origins.get(whole, whole)
             for part in map(in_memory_order, parts):

@@ -21,7 +21,7 @@ class Flow:
         self.writers: dict[Buffer, list[Kernel]] = defaultdict(list)
         self.dropped: set[Kernel] = set()
         """Copies that have become needless. They stay in the order, for their edges."""
-        self._moved: dict[Buffer, Buffer] = {}
+        self._moved: dict[Buffer, tuple[Buffer, int]] = {}
 
     def add(self, kernel: Kernel) -> Kernel:
         """Adds a kernel after those that write what it uses."""
@@ -36,17 +36,23 @@ class Flow:
     def run_after(self, earlier: Iterable[Hashable], kernel: Kernel) -> None:
         self.order.add_edges_from((step, kernel) for step in earlier if step is not kernel)
 
-    def move(self, buffer: Buffer, home: Buffer) -> None:
-        """Makes `buffer` use the memory of `home`."""
-        self._moved[buffer] = home
+    def move(self, buffer: Buffer, home: Buffer, offset: int = 0) -> None:
+        """Makes `buffer` use the memory of `home`, from `offset` bytes into it."""
+        self._moved[buffer] = home, offset
 
     def home(self, buffer: Buffer) -> Buffer:
-        path = []
+        return self.place(buffer)[0]
+
+    def place(self, buffer: Buffer) -> tuple[Buffer, int]:
+        """The buffer whose memory `buffer` uses, and how many bytes into that it starts."""
+        path, offset = [], 0
         while buffer in self._moved:
             path.append(buffer)
-            buffer = self._moved[buffer]
-        self._moved.update(dict.fromkeys(path, buffer))
-        return buffer
+            buffer = self._moved[buffer][0]
+        for moved in reversed(path):
+            offset += self._moved[moved][1]
+            self._moved[moved] = buffer, offset
+        return buffer, offset
 
     def sorted(self, lasting: Set[Buffer]) -> tuple[Kernel, ...]:
         """A kernel that takes no new scratch memory runs as soon as it can, as it may free some."""

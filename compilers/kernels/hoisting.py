@@ -6,8 +6,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Buffer, Kernel, Panels
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.kernels.text import format_kernel
@@ -35,12 +37,13 @@ def hoist(plan: Schedule, names: Mapping[Buffer, int], prepare: Prepare) -> Hois
     changing = {*writers, *(plan.variables[at] for at in plan.resized)}
     keys = {buffer: str(name) for buffer, name in names.items() if buffer not in changing}
     given, kernels, steady = set(plan.given), list[Kernel](), list[Kernel]()
-    for kernel in (each for old in plan.kernels for each in prepare(old, keys)):
+    parts = ([old] if isinstance(old, HostStep) else prepare(old, keys) for old in plan.kernels)
+    for kernel in chain.from_iterable(parts):
         kernels.append(kernel)
         alone = all(
             plan.homes.get(b, b) is b and writers[b] <= 1 and b not in given for b in kernel.written
         )
-        if alone and _is_steady(kernel, keys):
+        if alone and not isinstance(kernel, HostStep) and _is_steady(kernel, keys):
             steady.append(kernel)
             keys |= _keys_of_results(kernel, keys)
 

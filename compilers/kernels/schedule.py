@@ -14,7 +14,7 @@ import networkx as nx
 from graphcore.compilers.fusion import unfused
 from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
 from graphcore.compilers.fusion.roots import in_memory_order
-from graphcore.compilers.kernels import in_place, layouts, pieces
+from graphcore.compilers.kernels import host_steps, in_place, layouts, pieces
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.flow import Flow
@@ -32,6 +32,7 @@ class Schedule:
     """What a backend runs. A buffer that is named nowhere here is scratch memory."""
 
     kernels: tuple[Kernel, ...]
+    """In order. Some may be host steps."""
     inputs: tuple[Buffer, ...]
     variables: tuple[Buffer, ...]
     constants: dict[Buffer, Array]
@@ -41,10 +42,16 @@ class Schedule:
     """The variables whose shape may change, which are replaced after the call."""
     homes: dict[Buffer, Buffer]
     """For each buffer of each kernel, the one whose memory it uses: often itself."""
+    offsets: dict[Buffer, int]
+    """For the parts of a bucket, how many bytes into their home they start."""
 
     @property
     def given(self) -> tuple[Buffer, ...]:
         return *self.constants, *self.inputs, *self.variables, *self.outputs
+
+    def place(self, buffer: Buffer, shift: int) -> tuple[Buffer, int]:
+        """The home of a kernel's argument, and the byte of it that the kernel is pointed at."""
+        return self.homes[buffer], self.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
 
 
 def schedule(module: Module, machine: Machine = CPU) -> Schedule:
@@ -69,6 +76,7 @@ def schedule(module: Module, machine: Machine = CPU) -> Schedule:
         in_place.after_readers(flow, variable, commit)
 
     kernels = flow.sorted(lasting=stored | outputs.keys())
+    places = {buffer: flow.place(buffer) for kernel in kernels for buffer in kernel.arguments}
     return Schedule(
         kernels,
         inputs=tuple(buffers[node] for node in module.inputs),
@@ -76,7 +84,8 @@ def schedule(module: Module, machine: Machine = CPU) -> Schedule:
         constants={b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant},
         outputs=outputs,
         resized=tuple(resized),
-        homes={buffer: flow.home(buffer) for kernel in kernels for buffer in kernel.arguments},
+        homes={buffer: home for buffer, (home, _) in places.items()},
+        offsets={buffer: offset for buffer, (_, offset) in places.items() if offset},
     )
 
 
@@ -95,12 +104,18 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
         stored += [node] if node.op in PIECEWISE | TILED else []
     orders = layouts.channels_last(group_of) if machine.channels_last else {}
     orders |= layouts.as_permuted(module.live_nodes())
-    for node in map(in_memory_order, module.results):
+    placed = host_steps.placed_parts(module, group_of)
+    for node in (*map(in_memory_order, module.results), *placed):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
     known = set(module.nodes)
+    steps = {}
     for group in groups:
-        if group[0].node.op in (ops.scatter_add, ops.scatter_set):
+        if (node := group[0].node).op is ops.all_reduce:
+            for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
+                _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
+            steps[node] = host_steps.add_reduction(node, buffers, flow)
+        elif group[0].node.op in (ops.scatter_add, ops.scatter_set):
             for kernel in lower_scatter(group[0].node, buffers, machine):
                 _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op in PIECEWISE:
@@ -113,6 +128,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
                 simplify_axes(lower_group(group, buffers, group_of)), machine
             ):
                 flow.add(kernel)
+    host_steps.order_steps([steps[node] for node in module.effects], flow)
     return buffers
 
 

@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.ir import Node, Size
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import SHORT_NAMES
 
 
 def format_kernel(kernel: ir.Kernel) -> str:
-    return _Writer(kernel).text
+    return kernel.text if isinstance(kernel, HostStep) else _Writer(kernel).text
 
 
 class _Writer:

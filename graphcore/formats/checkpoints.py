@@ -17,6 +17,7 @@ from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.optim.buffers import is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
+from graphcore.ranks import job
 from graphcore.state import Holder, graph_variables, parts_of, state_dict
 from graphcore.tensor import Tensor
 from graphcore.variables import aligned_copy, writing_all
@@ -35,6 +36,8 @@ def save_checkpoint(
     metadata: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes a safetensors file, atomically: if it fails, a previous one at `path` is intact.
+
+    In an MPI job rank 0 writes it, and the others return once it is there.
 
     Args:
         path: The file. Its folder must exist.
@@ -62,7 +65,11 @@ def save_checkpoint(
         write_tensors(file, arrays, header.to_table())
 
     # A step in another thread must not fall between two variables.
-    writing_all((graph._lock for graph in [*graphs, *(v.graph for v in kept)]), write)
+    locks = [graph._lock for graph in [*graphs, *(v.graph for v in kept)]]
+    if ranks := job.joined():
+        ranks.write_once(str(file), lambda: writing_all(locks, write))
+    else:
+        writing_all(locks, write)
 
 
 @operation

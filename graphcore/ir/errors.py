@@ -53,5 +53,9 @@ class GradientError(GraphError, AssertionError):
     """A gradient differs from its finite differences."""
 
 
+class JobError(GraphError, RuntimeError):
+    """MPI is unusable, or the ranks of a job are not doing the same."""
+
+
 class BackendError(GraphError, RuntimeError):
     """A backend is unusable, or cannot run what it was given."""

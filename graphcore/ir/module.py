@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from graphcore.ir import dims, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import Node, ancestry
+from graphcore.ir.op import Effect
 from graphcore.ir.source import attributed_to
 
 
@@ -36,7 +37,8 @@ class Module:
     updates: Mapping[Node, Node] = field(default_factory=dict)
     """The next value of each variable. Every node sees the values from before the call."""
     checks: tuple[Node, ...] = ()
-    """Nodes that can fail. They run, before any variable is written, even if nothing reads them."""
+    """Nodes that can fail: the effects, in turn, and the index checks. They run, before any
+    variable is written, even if nothing reads them."""
     constraints: tuple[Constraint, ...] = ()
     groups: tuple[Group, ...] | None = None
     """The kernels, once fusion has chosen them."""
@@ -51,7 +53,7 @@ class Module:
             inputs=tuple(sorted((n for n in nodes if n.op is ops.input_), key=lambda n: n.id)),
             outputs=outputs,
             updates=updates,
-            checks=tuple(node for node in nodes if node.op is ops.check_index),
+            checks=checks_among(nodes),
             constraints=tuple(dict.fromkeys(need for node in nodes for need in node.constraints)),
         )
 
@@ -63,6 +65,11 @@ class Module:
     @property
     def variables(self) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.op is ops.variable)
+
+    @property
+    def effects(self) -> tuple[Node, ...]:
+        """The nodes that run on the host, in turn."""
+        return tuple(node for node in self.checks if isinstance(node.op, Effect))
 
     def live_nodes(self) -> list[Node]:
         """The nodes that a call needs, depth first from the checks and the results."""
@@ -95,6 +102,13 @@ class Module:
             nodes=nodes,
             outputs=tuple(new[output] for output in self.outputs),
             updates={variable: new[value] for variable, value in self.updates.items()},
-            checks=tuple(node for node in nodes if node.op is ops.check_index),
+            checks=checks_among(nodes),
             groups=None,
         )
+
+
+def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """The effects come first, so that a walk from the checks meets them in turn."""
+    effects = [node for node in nodes if isinstance(node.op, Effect)]
+    effects.sort(key=lambda node: node.attrs["turn"])
+    return *effects, *(node for node in nodes if node.op is ops.check_index)

@@ -76,6 +76,14 @@ def _canonical(name: str, value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
+class Effect(Op):
+    """A primitive that reaches outside the call, and so runs on the host, between kernels.
+
+    A module's effects each run once, in the order of their attribute `turn`, whether or not
+    anything reads them. None is merged, folded or hoisted.
+    """
+
+
 class Composite(Op):
     """An op defined by other ops. Decorate its decomposition, `(*nodes, **attrs) -> Node`.
 

@@ -7,7 +7,8 @@ from collections.abc import Container
 from graphcore.ir import dtypes, ops
 from graphcore.ir.errors import GraphError, InvalidModuleError
 from graphcore.ir.module import Module
-from graphcore.ir.node import Node
+from graphcore.ir.node import Node, ancestry
+from graphcore.ir.op import Effect
 
 
 def verify(module: Module, trusted: Container[Node] = ()) -> None:
@@ -46,6 +47,16 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
             raise InvalidModuleError(f"{variable} is updated, but is no variable", value.source)
         if (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
             raise InvalidModuleError(f"{variable} cannot be updated to {value.spec}", value.source)
+    _verify_turns(module)
+
+
+def _verify_turns(module: Module) -> None:
+    """Effects have turns of their own, and none needs the result of a later one."""
+    if effects := module.effects:
+        turns = [node.attrs["turn"] for node in effects]
+        met = [node for node in ancestry(effects) if isinstance(node.op, Effect)]
+        if turns != sorted(set(turns)) or met != list(effects):
+            raise InvalidModuleError(f"the effects cannot run in the order of their turns, {turns}")
 
 
 def verify_operands(node: Node) -> None:

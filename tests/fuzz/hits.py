@@ -22,6 +22,7 @@ from graphcore.compilers.kernels import ir, partials
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
+from graphcore.ir.op import Effect
 from tests.fuzz.builder import DTYPES
 
 PACKINGS = [name for name in vars(packing.Panel) if name.startswith("_pack_")]
@@ -82,7 +83,8 @@ UPDATES = {
 @cache
 def required():
     rules = vars(import_module("graphcore.compilers.simplify")).values()
-    primitives = [name for name, op in ops.BY_NAME.items() if not isinstance(op, Composite)]
+    # No tensor function makes an effect: only the pass that splits a program over ranks does.
+    primitives = [n for n, op in ops.BY_NAME.items() if not isinstance(op, Composite | Effect)]
     groups = {
         "primitives": [*primitives, *(op.name for op in NumbaBackend.composites), "a user's op"],
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],

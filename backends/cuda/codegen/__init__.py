@@ -19,6 +19,7 @@ from graphcore.backends.cuda.codegen.rows import Rows
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.machine import Machine
 from graphcore.ir import ops
 from graphcore.ir.errors import BackendError
@@ -55,6 +56,8 @@ PRELUDE = header("prelude.cuh")
 
 
 def generate(kernel: ir.Kernel) -> Code:
+    if isinstance(kernel, HostStep):
+        return Code((), f"// {kernel.text}", lambda sizes: Work(()))
     for node in kernel.failures:
         if isinstance(node.op, ops.UserOp):
             message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"

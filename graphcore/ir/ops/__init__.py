@@ -19,6 +19,7 @@ from graphcore.ir.ops.attention import (
     attention_weights,
     masked_softmax,
 )
+from graphcore.ir.ops.collectives import all_reduce, unbucketed
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
 from graphcore.ir.ops.convolution import convolve, deconvolved

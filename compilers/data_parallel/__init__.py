@@ -1,0 +1,38 @@
+"""Data parallelism: turns the program for a whole batch into the one that each rank runs.
+
+`shards` tells which nodes hold rows of the batch, and refuses ops that mix rows. `splitting` marks
+where rows are folded together, and `buckets` gathers those places into a few all-reduces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+
+from graphcore.compilers.data_parallel.buckets import bucketed
+from graphcore.compilers.data_parallel.shards import Shards
+from graphcore.compilers.data_parallel.splitting import split
+from graphcore.ir import Module
+from graphcore.ir.errors import UsageError
+from graphcore.passes import Pass
+
+
+class DataParallel(Pass):
+    def __init__(self, names: Collection[str] | None = None) -> None:
+        super().__init__(partial(_split, names), "data_parallel")
+        self.__doc__ = 'Splits the dim "batch" over ranks, with all-reduces where rows are summed.'
+
+    def over(self, names: Collection[str]) -> Pass:
+        """The same pass for other dims."""
+        return DataParallel(names)
+
+
+def _split(names: Collection[str] | None, module: Module) -> Module:
+    if module.effects:
+        raise UsageError("data_parallel: the program has all-reduces, so it is split already")
+    if names is None and "batch" not in module.dim_names():
+        raise UsageError('data_parallel: there is no dim "batch"; compile with shard=DIM instead')
+    return bucketed(split(module, Shards(names or ["batch"], module.constraints)))
+
+
+data_parallel = DataParallel()

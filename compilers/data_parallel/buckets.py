@@ -1,0 +1,76 @@
+"""Gathers the values that ranks combine into a few large all-reduces."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
+from graphcore.ir.module import checks_among
+from graphcore.ir.node import ancestry
+from graphcore.ir.source import attributed_to
+
+BUCKET_BYTES = 32 << 20
+"""A message's latency is nothing beside this, and the copies that MPI and a GPU's staging make of
+a bucket stay small beside a model that needs several."""
+
+
+@Op
+def combined(x: TensorSpec, *, combine: str) -> TensorSpec:
+    """Stands for `x` over all ranks, until it has its place in a bucket."""
+    return x
+
+
+def bucketed(module: Module) -> Module:
+    """Replaces each `combined` node by a part of an `all_reduce`."""
+    buckets = list(_buckets(module.nodes))
+    turns = {node: turn for turn, bucket in enumerate(buckets) for node in bucket}
+
+    def needs(node: Node) -> Sequence[Node]:
+        return [x.operands[0] for x in buckets[turns[node]]] if node in turns else node.operands
+
+    new: dict[Node, Node] = {}
+    for node in ancestry([*module.inputs, *turns, *module.nodes], needs):
+        if node not in turns:
+            new[node] = node.with_operands(new[x] for x in node.operands)
+        elif node not in new:
+            with attributed_to(node.source):
+                parts = (new[x] for x in needs(node))
+                bucket = ops.all_reduce(*parts, combine=node.attrs["combine"], turn=turns[node])
+                new.update(zip(buckets[turns[node]], ops.unbucketed(bucket), strict=True))
+    nodes = tuple(ancestry(new.values()))
+    return replace(
+        module,
+        nodes=nodes,
+        outputs=tuple(new[node] for node in module.outputs),
+        updates={variable: new[value] for variable, value in module.updates.items()},
+        checks=checks_among(nodes),
+    )
+
+
+def _buckets(nodes: Sequence[Node]) -> Iterator[list[Node]]:
+    """In turn. Each value waits for the last round that it can, so a loss goes with the gradients.
+
+    Values with equally many rounds still to follow cannot depend on each other.
+    """
+    rounds_after: defaultdict[Node, int] = defaultdict(int)
+    for node in reversed(nodes):
+        for x in node.operands:
+            rounds_after[x] = max(rounds_after[x], rounds_after[node] + (node.op is combined))
+    pending = [node for node in nodes if node.op is combined]
+    # Fixed sizes go first, where their places in the bucket are fixed too.
+    pending.sort(key=lambda node: (-rounds_after[node], bool(dims.symbols(node.shape))))
+    alike: dict[Hashable, list[Node]] = {}
+    for node in pending:
+        alike.setdefault((rounds_after[node], node.attrs["combine"], node.dtype), []).append(node)
+    for members in alike.values():
+        bucket, filled = list[Node](), 0
+        for node in members:
+            nbytes = dims.estimate(node.spec.nbytes)
+            if bucket and filled + nbytes > BUCKET_BYTES:
+                yield bucket
+                bucket, filled = [], 0
+            bucket.append(node)
+            filled += nbytes
+        yield bucket

@@ -1,0 +1,183 @@
+"""Marks each value that ranks have to combine, so that together they compute the whole batch.
+
+A fold over the rows gives each rank a part of the result. So a loss's sum, its count of targets and
+each weight's gradient are combined, and what follows, clipping included, is alike on every rank.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from functools import reduce
+
+from graphcore.compilers.cse import cse
+from graphcore.compilers.data_parallel.buckets import combined
+from graphcore.compilers.data_parallel.shards import Shards
+from graphcore.compilers.dead_code import dead_code
+from graphcore.compilers.rewrite import Rewriter
+from graphcore.ir import Composite, Module, Node, Size, dims, dtypes, ops
+from graphcore.ir.dims import Atom, Call
+from graphcore.ir.errors import UsageError
+from graphcore.ir.module import checks_among
+from graphcore.ir.node import ancestry
+from graphcore.ir.source import attributed_to
+
+_LINEAR = {ops.add, ops.sub, ops.neg, ops.copy, ops.sum_}
+_LINEAR |= {ops.reshape, ops.conform, ops.permute, ops.pad, ops.scatter_add}
+"""A part of a sum stays one through these, so a weight that is used often is still sent once."""
+
+_CALLS = {"//": ops.floor_div, "%": ops.mod, "min": ops.minimum, "max": ops.maximum}
+
+
+def split(module: Module, shards: Shards) -> Module:
+    """`module` with `combined` nodes."""
+    # That there are enough rows, as a maximum or a batch norm needs, is asked of the whole batch.
+    needs = [
+        need
+        for node in module.nodes
+        if node.op is ops.require and not node.attrs["bounds"]
+        for need in node.constraints
+        if isinstance(need.left, int) and need.left > 0 and shards.adds_up(need.right)
+    ]
+    needs = list(dict.fromkeys(needs))
+    module = dead_code(module.rewrite(_unannotated))
+    module = dead_code(cse(module.rewrite(Rewriter(lambda node: _opened(node, shards)))))
+    for variable, value in module.updates.items():
+        # A kept tensor's variable has a fixed shape, and may well hold this rank's rows.
+        if shards.holds_rows(value) and dims.symbols(variable.shape):
+            raise UsageError(
+                f"cannot shard the update of {variable.attrs['name']!r}, {value.spec}: the "
+                "variable would differ between ranks; make it an input and an output",
+                value.source,
+            )
+
+    splitter = _Splitter(module, shards)
+    checks = [splitter.whole(node) for node in module.checks]
+    for need in needs:
+        with attributed_to(need.source):
+            shortfall = ops.maximum(splitter.total(need.left - need.right), 0)
+            what = f"{need.complaint}: over all ranks, the shortfall"
+            checks.append(ops.check_index(shortfall, size=1, wrap=False, what=what))
+    outputs = tuple(map(splitter.whole, module.outputs))
+    updates = {variable: splitter.whole(value) for variable, value in module.updates.items()}
+    nodes = tuple(ancestry([*module.inputs, *checks, *outputs, *updates.values(), *updates]))
+    return replace(
+        module,
+        nodes=nodes,
+        outputs=outputs,
+        updates=updates,
+        checks=checks_among(nodes),
+        constraints=tuple(need for need in module.constraints if need not in needs),
+        groups=None,
+    )
+
+
+def _unannotated(node: Node) -> Node:
+    return node.operands[0] if isinstance(node.op, ops.Annotation) else node
+
+
+def _opened(node: Node, shards: Shards) -> Node | None:
+    """A composite's decomposition, unless it works row by row and so can keep its own kernel."""
+    if not isinstance(node.op, Composite) or not any(map(shards.holds_rows, node.operands)):
+        return None
+    result = node.op.expand(*node.operands, **node.attrs)
+    for inner in ancestry([result], lambda x: () if x in node.operands else x.operands):
+        if inner in node.operands:
+            continue
+        if isinstance(inner.op, Composite):
+            if _opened(inner, shards):
+                return result
+        elif shards.needs_others(inner) or shards.fault(inner):
+            return result
+    return None
+
+
+class _Splitter:
+    def __init__(self, module: Module, shards: Shards) -> None:
+        self._shards = shards
+        self._readers = Counter(x for node in module.nodes for x in node.operands)
+        self._readers.update(module.results)
+        self._parts: dict[Node, Node] = {}
+        """For the nodes that are sums over the ranks, this rank's term."""
+        self._wholes: dict[Node, Node] = {}
+        self._sizes: dict[tuple[Size, str], Node] = {}
+        for node in module.nodes:
+            shards.check(node)
+            with attributed_to(node.source):
+                self._add(node)
+
+    def whole(self, node: Node) -> Node:
+        """What `node` is for the whole batch; or, if it holds rows, this rank's rows of that."""
+        if node not in self._wholes:
+            with attributed_to(node.source):
+                self._wholes[node] = _over_ranks(self._parts[node], "sum")
+        return self._wholes[node]
+
+    def total(self, size: Size) -> Node:
+        """The value of a dim expression for the whole batch."""
+        if not self._shards.mentioned(size):
+            return ops.dim(size=size)
+        if self._shards.adds_up(size):
+            return self._size_over_ranks(size, "sum")
+        terms = []
+        for atoms, factor in dims.terms(size).items():
+            term = dims.product(atom.dim for atom in atoms) * factor
+            if self._shards.adds_up(term) or not self._shards.mentioned(term):
+                terms.append(self.total(term))
+            else:
+                terms.append(reduce(ops.mul, map(self._total_of, atoms)) * factor)
+        return reduce(ops.add, terms)
+
+    def _total_of(self, atom: Atom) -> Node:
+        if isinstance(atom, Call):
+            return _CALLS[atom.function](self.total(atom.left), self.total(atom.right))
+        return self.total(atom.dim)
+
+    def _size_over_ranks(self, size: Size, combine: str) -> Node:
+        if (size, combine) not in self._sizes:
+            self._sizes[size, combine] = combined(ops.dim(size=size), combine=combine)
+        return self._sizes[size, combine]
+
+    def _add(self, node: Node) -> None:
+        if self._stays_a_part(node):
+            self._parts[node] = node.with_operands(
+                self._parts[x] if x in self._parts else self.whole(x) for x in node.operands
+            )
+            return
+        own = self._shards.row_indices(node)
+        new = node.with_operands(x if x in own else self.whole(x) for x in node.operands)
+        if not self._shards.needs_others(node):
+            self._wholes[node] = new
+        elif node.op is ops.dim:
+            self._wholes[node] = self.total(node.attrs["size"])
+        elif node.op is ops.iota:
+            # Rows are numbered across the ranks, so each draws its own part of a random stream.
+            start = self._size_over_ranks(node.shape[node.attrs["axis"]], "sum_before")
+            self._wholes[node] = node + ops.broadcasted(start, node.shape)
+        elif node.op is ops.scatter_add and not _is_zero(base := new.operands[0]):
+            added = new.with_operands([ops.filled(base.spec, 0), *new.operands[1:]])
+            self._wholes[node] = base + _over_ranks(added, "sum")
+        elif node.op in (ops.prod, ops.max_, ops.min_):
+            self._wholes[node] = _over_ranks(new, node.op.name)
+        else:
+            self._parts[node] = new
+
+    def _stays_a_part(self, node: Node) -> bool:
+        """Not if an operand has another reader, for which it would be sent as well."""
+        terms = node.operands[:2]
+        if node.op not in _LINEAR or not any(x in self._parts for x in terms):
+            return False
+        indices = node.operands[2:]
+        return not any(x in self._parts for x in indices) and all(
+            (x in self._parts and self._readers[x] == 1) or _is_zero(x) for x in terms
+        )
+
+
+def _is_zero(node: Node) -> bool:
+    return bool(ops.fill_value(node) == 0)
+
+
+def _over_ranks(part: Node, combine: str) -> Node:
+    """16-bit floats travel as float32, so that they round once more and not once for each rank."""
+    wide = ops.converted(part, dtypes.compute_dtype(part.dtype))
+    return ops.converted(combined(wide, combine=combine), part.dtype)

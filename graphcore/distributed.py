@@ -1,0 +1,31 @@
+"""Data-parallel training under `mpiexec`. `compile(shard=...)` splits a program over the ranks.
+
+Each function here joins the MPI job, if this process has not yet. Alone, it is a job of one rank.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcore.batching import own_rows
+from graphcore.functions.naming import operation
+from graphcore.ir.errors import JobError
+from graphcore.ranks import job
+
+__all__ = ["JobError", "rank", "shard", "size"]
+
+
+def rank() -> int:
+    """This process's number in the job, from 0."""
+    return job.join().rank
+
+
+def size() -> int:
+    """How many ranks the job has."""
+    return job.join().size
+
+
+@operation
+def shard(batch: Any) -> Any:
+    """This rank's rows of an array, or of a tuple or a dict of them. There may be none."""
+    return own_rows(batch)

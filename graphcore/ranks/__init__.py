@@ -1,0 +1,1 @@
+"""What keeps the ranks of an MPI job in step. `graphcore.distributed` is its public face."""

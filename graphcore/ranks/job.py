@@ -1,0 +1,261 @@
+"""This process's MPI job. It is the only module that uses mpi4py.
+
+Ranks *meet* before they exchange any data: one all-reduce of a few words, which tells each whether
+all are there for the same errand, and whether any has failed. So whatever one rank does next, be it
+to fail, to call another program or to end, its next message matches what the others wait for.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import os
+import sys
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
+from types import TracebackType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphcore.interrupts import uninterrupted
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.errors import GraphError, JobError
+from graphcore.ranks.errands import LEAVING, Errand, Failure, disagreement
+
+Value = TypeVar("Value")
+
+SPIN_SECONDS = 0.02
+"""Ranks of one step arrive within about this. One that waits longer sleeps, and frees its core."""
+
+NAP_SECONDS = 2e-4
+
+LONG_WAIT_SECONDS = 1.0
+"""After so long at a meeting, rank 0 tells any rank that waits for a file that none is coming."""
+
+LAST_WORDS_SECONDS = 0.2
+"""For `mpiexec` to pass on a traceback, before the abort takes its pipes away."""
+
+MAX_MESSAGE_BYTES = 1 << 30
+"""Before version 4, MPI counts elements in 32 bits."""
+
+_INSTALL = "in a clone of graphcore, pip install '.[mpi]', which brings mpi4py and MPICH"
+_LAUNCHED_RANKS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
+"""Where the `mpiexec` of MPICH, and that of Open MPI, say how many ranks they have started."""
+
+_FOLDS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+_joining = threading.Lock()
+_job: Job | None = None
+
+
+def join() -> Job:
+    """The job. The first call waits for every other rank to make its own."""
+    global _job
+    with _joining:
+        _job = _job or Job(_load_mpi())
+    return _job
+
+
+def joined() -> Job | None:
+    """The job, if this process has joined one with others in it."""
+    return _job if _job and _job.size > 1 and _job.process == os.getpid() else None
+
+
+def core_share() -> int:
+    """The cores that this process may use, less those that are for other ranks on its host."""
+    return _job.cores if _job and _job.size > 1 else len(_own_cores())
+
+
+def shared_out(own: set[int], everyone: list[set[int]]) -> int:
+    """Each core counts in equal parts for the ranks that may run on it."""
+    users = Counter(core for cores in everyone for core in cores)
+    return max(int(sum(Fraction(1, users[core]) for core in own)), 1)
+
+
+class Job:
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self.process = mpi, os.getpid()
+        self._ranks = mpi.COMM_WORLD.Dup()  # So that no message of the user's matches one of ours.
+        self.rank: int = self._ranks.Get_rank()
+        self.size: int = self._ranks.Get_size()
+        host = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
+        self.cores = shared_out(_own_cores(), host.allgather(_own_cores()))
+        host.Free()
+        self._lock = threading.RLock()
+        self._over: str | None = None
+        """Why there can be no more meetings."""
+        self._notices = 0
+        """How many rank 0 has sent, or this rank has received."""
+        self._sending: list[Any] = []
+        if self.size > 1:
+            self._report, sys.excepthook = sys.excepthook, self._abort
+            atexit.register(self._leave)
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` rows. The first ranks take what is left over."""
+        each, more = divmod(count, self.size)
+        return slice(*(at * each + min(at, more) for at in (self.rank, self.rank + 1)))
+
+    def alone(self, function: Callable[[], Value]) -> Value:
+        """Runs `function`, whose messages no other thread and no Ctrl-C may come between."""
+        if self.process != os.getpid():
+            raise JobError("a forked process is no rank of its parent's job")
+        with self._lock:
+            return uninterrupted(function)
+
+    def meet(self, errand: Errand, news: bool = False, error: BaseException | None = None) -> bool:
+        """Waits for every rank, and gives whether any has `news`.
+
+        A rank that has failed brings its `error`, and is left to raise it. The others raise here,
+        as all do if their errands differ.
+        """
+        if self._over:
+            if error:
+                return False
+            raise JobError(self._over)
+        if self.size == 1:
+            return news
+        words = np.array([errand.token, -errand.token, bool(error), news, self._notices], INT64)
+        self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX))
+        highest, negated_lowest, failed, any_news, notices = words.tolist()
+        while self._notices < notices:
+            self._next_notice()
+        if failed or highest != -negated_lowest:
+            self._settle(errand, error)
+        return bool(any_news)
+
+    def all_reduce(self, array: Array, combine: str) -> None:
+        """In place. The ranks have just met."""
+        if combine == "sum":
+            for piece in self._pieces(array):
+                self._ranks.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
+            return
+        # MPI does not say what its own maximum makes of a NaN.
+        each = np.empty((self.size, array.size), array.dtype)
+        self._ranks.Allgather(array.view(np.uint8), each.view(np.uint8))
+        with np.errstate(all="ignore"):
+            if combine == "sum_before":
+                array[...] = each[: self.rank].sum(0)
+            else:
+                array[...] = _FOLDS[combine].reduce(each)
+
+    def broadcast(self, array: Array) -> None:
+        """Fills a C-ordered array with rank 0's. The ranks have just met."""
+        for piece in self._pieces(array.reshape(-1).view(np.uint8)):
+            self._ranks.Bcast(piece, root=0)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's `value`. The ranks have just met."""
+        return list(self._ranks.allgather(value))
+
+    def write_once(self, name: str, write: Callable[[], None]) -> None:
+        """Rank 0 writes a file, and any other rank that comes here waits until that is done.
+
+        It is no meeting, so a script may just as well call it on rank 0 alone.
+        """
+        with self._lock:
+            if self.rank == 0:
+                try:
+                    write()
+                except BaseException as error:
+                    self._notify(name, Failure.of(error))
+                    raise
+                self._notify(name, None)
+            elif not self._over:
+                written, failure = self._next_notice()
+                if failure:
+                    raise failure.on(0)
+                if written != name:
+                    message = f"{name} was not written: only rank 0 writes, and it did not ask to"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _pieces(self, array: Array) -> list[Array]:
+        step = MAX_MESSAGE_BYTES // array.itemsize
+        return [array[at : at + step] for at in range(0, array.size, step)]
+
+    def _wait(self, request: Any) -> None:
+        """MPI's own wait would spin for as long as it takes, on a core that a rank may need."""
+        began, told = time.monotonic(), self.rank != 0
+        while not request.Test():
+            waited = time.monotonic() - began
+            if waited < SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(NAP_SECONDS)
+            if waited > LONG_WAIT_SECONDS and not told:
+                self._notify(None, None)
+                told = True
+
+    def _notify(self, name: str | None, failure: Failure | None) -> None:
+        if not self._over:
+            self._sending = [request for request in self._sending if not request.Test()]
+            self._sending += [self._ranks.isend((name, failure), to) for to in range(1, self.size)]
+            self._notices += 1
+
+    def _next_notice(self) -> tuple[str | None, Failure | None]:
+        while not self._ranks.iprobe(source=0):
+            time.sleep(NAP_SECONDS)
+        self._notices += 1
+        notice: tuple[str | None, Failure | None] = self._ranks.recv(source=0)
+        return notice
+
+    def _settle(self, errand: Errand, error: BaseException | None) -> None:
+        """Finds out what has gone wrong at a meeting."""
+        errands, failures = zip(*self.gather((errand, error and Failure.of(error))), strict=True)
+        if LEAVING in errands:
+            self._over = f"the job is over: rank {errands.index(LEAVING)} has ended"
+        failed = [(rank, failure) for rank, failure in enumerate(failures) if failure]
+        if error:
+            for rank, failure in failed:
+                if failure != failures[self.rank]:
+                    error.add_note(f"on rank {rank}: {failure.message}")
+        elif failed:
+            raise failed[0][1].on(failed[0][0])
+        else:
+            raise disagreement(errands)
+
+    def _abort(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        """Left to itself, mpi4py would wait at exit for ranks that are waiting for this one."""
+        try:
+            error.add_note(f"This ends the job, from rank {self.rank} of {self.size}.")
+            self._report(kind, error, trace)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            if self.process == os.getpid() and not self._mpi.Is_finalized():
+                time.sleep(LAST_WORDS_SECONDS)
+                self._ranks.Abort(1)
+
+    def _leave(self) -> None:
+        """A rank that is still calling programs meets this one here, and so raises."""
+        if self.process == os.getpid() and not self._mpi.Is_finalized():
+            with suppress(GraphError):
+                self.alone(lambda: self.meet(LEAVING))
+
+
+def _own_cores() -> set[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
+def _load_mpi() -> Any:
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:  # The second is for no MPI library to load.
+        reason = str(error).partition("\n")[0]
+        raise JobError(f"sharding needs MPI ({reason}); {_INSTALL}") from None
+    started = [os.environ[name] for name in _LAUNCHED_RANKS if os.environ.get(name, "1") != "1"]
+    if started and mpi.COMM_WORLD.Get_size() == 1:
+        raise JobError(
+            f"mpiexec started {started[0]} ranks, but each is a job of its own; use the mpiexec of "
+            f"the MPI that mpi4py loads, which is {mpi.get_vendor()[0]}"
+        )
+    return mpi

@@ -1,0 +1,210 @@
+"""The pass that splits a batch over ranks: its all-reduces, its results, and what it refuses."""
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import nn, optim
+from graphcore.compilers.data_parallel import buckets, data_parallel
+from graphcore.ir.errors import InvalidModuleError
+from graphcore.ir.parser import parse_module
+from tests.ranks import assert_as_one_process, compiled, cut, on_ranks
+from tests.rewriting import assert_rewrites, assert_unchanged
+
+RNG = np.random.default_rng(0)
+BATCH = {"x": RNG.normal(size=(7, 4)).astype(np.float32), "y": np.array([2, 0, 1, 1, 3, 0, 0])}
+UNEVEN = 4, 0, 3
+
+
+def inputs():
+    g = gx.Graph(seed=0)
+    return g, g.input("x", ("batch", 4)), g.input("y", ("batch",), "int64")
+
+
+def sgd(g, loss, clip=None):
+    grads = gx.grad(loss, g.parameters())
+    return optim.SGD(g.parameters(), lr=0.5).step(
+        grads.clip_by_global_norm(clip) if clip else grads
+    )
+
+
+def test_sums_over_rows_share_a_bucket():
+    assert_rewrites(
+        data_parallel,
+        before="""
+        %x = input "x" : f32[batch, 3]
+        %columns = sum %x {axes=[0]} : f32[3]
+        %rows = sum %x {axes=[1]} : f32[batch]
+        %total = sum %rows {axes=[0]} : f32[]
+        return %columns, %total
+        """,
+        after="""
+        %x = input "x" : f32[batch, 3]
+        %columns = sum %x {axes=[0]} : f32[3]
+        %rows = sum %x {axes=[1]} : f32[batch]
+        %total = sum %rows {axes=[0]} : f32[]
+        %bucket = all_reduce %columns, %total {combine="sum", turn=0} : f32[17]
+        %all_columns = slice %bucket {starts=[0], steps=[1]} : f32[3]
+        %last = slice %bucket {starts=[16], steps=[1]} : f32[1]
+        %all_total = reshape %last : f32[]
+        return %all_columns, %all_total
+        """,
+    )
+
+
+def test_an_all_reduce_is_never_merged_folded_or_dropped():
+    assert_unchanged(
+        ["simplify", "constant_folding", "cse", "dead_code"],
+        """
+        %one = constant [1.0, 2.0] : f32[2]
+        %a = all_reduce %one {combine="sum", turn=0} : f32[2]
+        %b = all_reduce %one {combine="sum", turn=1} : f32[2]
+        %unread = all_reduce %one {combine="sum", turn=2} : f32[2]
+        return %a, %b
+        """,
+    )
+
+
+@pytest.mark.parametrize("turns", [(1, 0), (0, 0)])
+def test_turns_that_cannot_be_kept_are_refused(turns):
+    with pytest.raises(InvalidModuleError, match="order of their turns"):
+        parse_module(f"""
+        %x = input "x" : f32[2]
+        %a = all_reduce %x {{combine="sum", turn={turns[0]}}} : f32[2]
+        %b = all_reduce %a {{combine="sum", turn={turns[1]}}} : f32[2]
+        return %b
+        """)
+
+
+@pytest.mark.parametrize("passes", [None, []])
+def test_a_clipped_step_is_that_of_the_whole_batch(backend, passes):
+    """The first rank's targets count once or not at all, and the second has no rows."""
+    g, x, y = inputs()
+    logits = nn.Sequential(nn.Linear(g, 4, 5), nn.ReLU(), nn.Linear(g, 5, 4))(x)
+    loss = nn.cross_entropy(logits, y, ignore_index=0)
+    updates = sgd(g, loss, clip=0.1)
+    for outcome in assert_as_one_process(
+        g, [loss, logits], updates, BATCH, UNEVEN, backend, passes=passes
+    ):
+        (count, _), (gradients, _), commit = outcome.steps
+        assert (len(count.operands), len(gradients.operands), commit) == (1, 5, "commit")
+
+
+def penalised(g, x, y):
+    layer = nn.Linear(g, 4, 4)
+    return nn.mse_loss(layer(x), x) + gx.square(layer.weight).sum()
+
+
+def tied(g, x, y):
+    table = nn.Embedding(g, 4, 4)
+    return nn.cross_entropy(gx.tanh(table(y) + x) @ table.weight.T, y, weight=[1, 2, 3, 4.0])
+
+
+def attending(g, x, y):
+    heads = nn.Linear(g, 4, 12)(x).reshape(-1, 1, 3, 4)
+    return nn.attention(heads, heads, heads, causal=True).var(ddof=1)
+
+
+LOSSES = {
+    "a penalty on the weights": penalised,
+    "tied weights": tied,
+    "attention": attending,
+    "a sum": lambda g, x, y: nn.cross_entropy(nn.Linear(g, 4, 4)(x), y, "sum"),
+    "a masked mean": lambda g, x, y: (nn.Linear(g, 4, 1)(x)[:, 0] * (y > 0)).sum() / (y > 0).sum(),
+    "picked by arange": lambda g, x, y: nn.Linear(g, 4, 4)(x)[g.arange(x.shape[0]), y].mean(),
+    "nll": lambda g, x, y: nn.nll_loss(nn.log_softmax(nn.Linear(g, 4, 4)(x)), y),
+    "the worst row": lambda g, x, y: nn.Linear(g, 4, 2)(x).max(0).sum() + x.argmin(0).sum(),
+    "two views": lambda g, x, y: gx.concatenate([nn.Linear(g, 4, 4)(x), x]).std(),
+    "dropout": lambda g, x, y: nn.dropout(nn.Linear(g, 4, 9)(x), 0.5, training=True).mean(),
+    "noise": lambda g, x, y: (nn.Linear(g, 4, 4)(x) * g.normal(x.shape, "float64")).mean(),
+    "batch norm": lambda g, x, y: nn.mse_loss(nn.BatchNorm1d(g, 4)(x * x, training=True), x),
+    "a histogram": lambda g, x, y: gx.square(
+        g.parameter("p", x.shape[1] * [1.0]).at[y].add(1)
+    ).sum(),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_any_loss_is_that_of_the_whole_batch(loss):
+    g, x, y = inputs()
+    loss = LOSSES[loss](g, x, y)
+    assert_as_one_process(g, [loss], sgd(g, loss), BATCH, UNEVEN)
+
+
+def test_a_weight_that_is_used_often_is_sent_once():
+    g, x, _ = inputs()
+    layer = nn.Linear(g, 4, 4, bias=False)
+    module, _ = compiled(g, [], sgd(g, layer(gx.tanh(layer(layer(x)))).sum()), backend="numpy")
+    assert [[part.shape for part in node.operands] for node in module.effects] == [[(4, 4)]]
+
+
+def test_large_gradients_fill_several_buckets(monkeypatch):
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 2 * 4 * 4 * 4)
+    g, x, _ = inputs()
+    loss = nn.Sequential(*(nn.Linear(g, 4, 4, bias=False) for _ in range(5)))(x).sum()
+    [outcome, *_] = assert_as_one_process(g, [], sgd(g, loss), BATCH, UNEVEN)
+    assert [len(node.operands) for node, _ in outcome.steps[:-1]] == [2, 2, 1]
+
+
+def test_ranks_may_pad_to_lengths_of_their_own():
+    g = gx.Graph(seed=0)
+    ids = g.input("ids", ("batch", "length"), "int64")
+    labels = g.input("labels", ("targets",), "int64")
+    places = g.parameter("places", RNG.normal(size=(5, 3)).astype(np.float32))
+    logits = nn.Embedding(g, 3, 3)(ids) + places[: ids.shape[1]]
+    loss = nn.cross_entropy(logits.reshape(-1, 3), labels, ignore_index=-1)
+    whole, updates = np.array([[1, 2, -1, -1], [0, 1, 2, 1]]), sgd(g, loss)
+    shards = [{"ids": part % 3, "labels": part.ravel()} for part in (whole[:1, :2], whole[1:])]
+    outcomes = on_ranks(g, [loss], updates, shards, backend="numpy")
+    wanted = g.compile(loss, updates=updates, backend="numpy")(ids=whole % 3, labels=whole.ravel())
+    for outcome in outcomes:
+        np.testing.assert_allclose(outcome.outputs[0], wanted, rtol=1e-6)
+        np.testing.assert_allclose(outcome.variables[places], places.get(), rtol=1e-5)
+
+
+def test_halves_travel_as_float32():
+    g = gx.Graph()
+    module, _ = compiled(g, [g.input("x", ("batch", 2), "float16").max(0)], backend="numpy")
+    assert [n.dtype for n in module.effects if n.attrs["combine"] == "max"] == [np.float32]
+
+
+def test_the_whole_batch_has_to_have_enough_rows():
+    g, x, _ = inputs()
+    outcomes = on_ranks(g, [x.max()], None, cut(BATCH, 0, 0), backend="numpy")
+    assert any("is empty: over all ranks" in str(outcome.outputs) for outcome in outcomes)
+
+
+MIXING = {
+    "pairs rows": lambda g, x, y: x @ x.T,
+    "not a multiple": lambda g, x, y: x[1:],
+    "from row to row": lambda g, x, y: x.cumsum(0),
+    "by their places": lambda g, x, y: x[::-1],
+    "other than arange": lambda g, x, y: x[y],
+    "of particular rows": lambda g, x, y: x[0],
+    "deals the rows": lambda g, x, y: x.reshape(4, -1),
+    "name no sharded dim": lambda g, x, y: x + g.input("fixed", (9, 4))[: x.shape[0]],
+    "a position from": lambda g, x, y: g.arange(9)[x.shape[0]],
+    "would differ between ranks": lambda g, x, y: g.state("h", np.zeros((2, 4)), x.shape) + x,
+}
+
+
+@pytest.mark.parametrize("reason", MIXING)
+def test_an_op_that_mixes_rows_is_refused(reason):
+    g, x, y = inputs()
+    with pytest.raises(gx.UsageError, match=f"cannot shard 'batch'.*{reason}") as caught:
+        g.compile(MIXING[reason](g, x, y), shard="batch")
+    assert caught.value.source.file == __file__
+
+
+@pytest.mark.parametrize(
+    ("shard", "error", "message"),
+    [
+        ("rows", gx.UsageError, "no dim 'rows'; the graph has 'batch'"),
+        (True, gx.DTypeError, "names a dim"),
+        ([], gx.DTypeError, "names a dim"),
+    ],
+)
+def test_shard_has_to_name_a_dim(shard, error, message):
+    g, x, _ = inputs()
+    with pytest.raises(error, match=message):
+        g.compile(x.sum(), shard=shard)
