@@ -1,34 +1,55 @@
-"""Compiled kernels on disk, a file each. A file that is missing or damaged is simply a miss."""
+"""Compiled kernels on disk, a file each. A file that is missing or damaged is simply a miss.
+
+An entry is code that will be run, so one that another user could have written is a miss too.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
+import stat
 import tempfile
+import time
 import warnings
 from functools import cache
 from pathlib import Path
 
 import platformdirs
 
+MAX_BYTES = 256 << 20
+"""Room for some ten thousand kernels. Those that have gone unused for longest make way."""
+
+TRIMS_PER_FILL = 16
+"""A process lists the folder at its first write, and again once it has written this share of it."""
+
+BLOCK_BYTES = 4096
+"""The least that a file takes on disk."""
+
+FRESH_SECONDS = 3600
+"""An entry's date says when it was last used, to within this long: most reads write nothing."""
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 _OURS = re.compile(r"[0-9a-f]{40}(\.\w+)?|tmp\w+\.partial")
 """The names of entries and of unfinished writes. The folder may be one that others use too."""
 
+_room: dict[Path, int] = {}
+"""The bytes that this process may still add to a folder before it trims it again."""
+
 
 def directory() -> Path:
-    chosen = os.environ.get("GRAPHCORE_CACHE_DIR") or platformdirs.user_cache_dir("graphcore")
-    return Path(chosen).expanduser() / "kernels"
+    """It raises an `OSError` if it lies in a home that this user lacks, as in some containers."""
+    with contextlib.suppress(RuntimeError):
+        chosen = os.environ.get("GRAPHCORE_CACHE_DIR") or platformdirs.user_cache_dir("graphcore")
+        return Path(chosen).expanduser() / "kernels"
+    raise OSError(errno.ENOENT, "there is no home folder")
 
 
 def read(key: str) -> bytes | None:
-    try:
-        entry = (directory() / key).read_bytes()
-    except OSError:
-        return None
+    entry = _content(key) or b""
     digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
     return payload if digest == _digest(key, payload) else None
 
@@ -39,22 +60,14 @@ def write(key: str, payload: bytes) -> None:
 
 def show(name: str, text: str) -> None:
     """Leaves `text` among the entries, for people and debuggers to read."""
-    with contextlib.suppress(OSError):
-        if (directory() / name).read_bytes() == text.encode():
-            return
-    _replace(name, text.encode())
+    if _content(name) != text.encode():
+        _replace(name, text.encode())
 
 
 def entries() -> dict[Path, int]:
     """Each file of the cache, with its size in bytes."""
-    found = {}
-    with contextlib.suppress(FileNotFoundError):
-        for path in directory().iterdir():
-            # Another process may rename or remove it meanwhile.
-            with contextlib.suppress(FileNotFoundError):
-                if _OURS.fullmatch(path.name) and path.is_file():
-                    found[path] = path.stat().st_size
-    return found
+    folder = directory()
+    return {folder / name: status.st_size for name, status in _listing(folder).items()}
 
 
 def clear() -> dict[Path, int]:
@@ -65,20 +78,86 @@ def clear() -> dict[Path, int]:
     return found
 
 
+def _content(name: str) -> bytes | None:
+    """The file is judged once it is open, so that no other can take its place meanwhile."""
+    try:
+        folder = directory()
+        _check_private(folder.stat())
+        with open(folder / name, "rb", opener=_without_blocking) as file:
+            _check_private(status := os.fstat(file.fileno()))
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+                return None
+            content = file.read()
+    except OSError:
+        return None
+    if time.time() - status.st_mtime > FRESH_SECONDS:
+        with contextlib.suppress(OSError):  # A read-only cache still serves.
+            os.utime(folder / name)
+    return content
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    """To open a pipe would wait for ever."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _check_private(status: os.stat_result) -> None:
+    """Root could replace the package itself, so a cache that it built into an image is trusted."""
+    if hasattr(os, "geteuid"):
+        if status.st_uid not in (os.geteuid(), 0):
+            raise PermissionError(errno.EPERM, "it belongs to another user")
+        if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise PermissionError(errno.EPERM, "other users can write to it")
+
+
 def _replace(name: str, content: bytes) -> None:
     """Readers see the whole file or none of it, however many processes write it at once."""
-    folder, partial = directory(), None
+    folder = None
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = directory()
+        for level in folder.parent, folder:
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _check_private(folder.stat())
+        _make_room(folder, _on_disk(len(content)))
         handle, partial = tempfile.mkstemp(".partial", dir=folder)
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
-        os.replace(partial, folder / name)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(content)
+            with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
+                os.replace(partial, folder / name)
+        finally:
+            Path(partial).unlink(missing_ok=True)
     except OSError as error:
         _warn_once(folder, error.strerror)
-        with contextlib.suppress(OSError):
-            if partial:
-                os.unlink(partial)
+
+
+def _make_room(folder: Path, nbytes: int) -> None:
+    room = _room.get(folder, 0)
+    if room < nbytes:
+        room = max(MAX_BYTES // TRIMS_PER_FILL, nbytes)
+        found = _listing(folder)
+        excess = sum(_on_disk(status.st_size) for status in found.values()) + room - MAX_BYTES
+        for name in sorted(found, key=lambda name: found[name].st_mtime_ns):
+            if excess <= 0:
+                break
+            (folder / name).unlink(missing_ok=True)
+            excess -= _on_disk(found[name].st_size)
+    _room[folder] = room - nbytes
+
+
+def _listing(folder: Path) -> dict[str, os.stat_result]:
+    found = {}
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
+        for file in files:
+            # Another process may rename or remove it meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                if _OURS.fullmatch(file.name) and file.is_file():
+                    found[file.name] = file.stat()
+    return found
+
+
+def _on_disk(nbytes: int) -> int:
+    return -(-max(nbytes, 1) // BLOCK_BYTES) * BLOCK_BYTES
 
 
 def _digest(key: str, payload: bytes) -> bytes:
@@ -87,6 +166,7 @@ def _digest(key: str, payload: bytes) -> bytes:
 
 
 @cache
-def _warn_once(folder: Path, reason: str | None) -> None:
-    message = f"kernels cannot be cached in {folder} ({reason}); set GRAPHCORE_CACHE_DIR"
+def _warn_once(folder: Path | None, reason: str | None) -> None:
+    where = f" in {folder}" if folder else ""
+    message = f"kernels cannot be cached{where} ({reason}); set GRAPHCORE_CACHE_DIR"
     warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.source import current_source
+from graphcore.locks import writing_all
 from graphcore.signature import Extent, solve_dims
 from graphcore.state import HasVariables
 from graphcore.tensor import Tensor, listed
-from graphcore.variables import Slot, writing_all
+from graphcore.variables import Slot
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor] | Mapping[Any, Tensor]
 

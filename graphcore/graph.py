@@ -21,11 +21,12 @@ from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.ir.spec import as_shape, format_shape, resolve_shape
+from graphcore.locks import AccessLock
 from graphcore.passes import Pass
 from graphcore.program import Program
 from graphcore.snapshot import Outputs, Updates, check_caches
 from graphcore.tensor import Tensor, TensorList
-from graphcore.variables import ALIGNMENT, AccessLock, Slot, aligned_copy
+from graphcore.variables import ALIGNMENT, Slot, aligned_copy
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -1,26 +1,62 @@
-"""Puts Ctrl-C off until the end of an operation that must not be cut short."""
+"""Puts Ctrl-C and other signals off until the end of an operation that must not be cut short."""
 
 from __future__ import annotations
 
 # `signal` wraps these in conversions to enums, which take longer than launching a kernel.
 import _signal
-import signal
+import ctypes
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+_SIGNALS = tuple(_signal.valid_signals())
+_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *arguments: 0
+
+_ACTION_BYTES = 512
+"""More than any system's `struct sigaction`, which is only kept and handed back."""
+
 
 def uninterrupted(function: Callable[[], Result]) -> Result:
-    handler = _signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        return function()  # Python would raise nothing here.
-    caught: list[tuple[Any, ...]] = []
-    _signal.signal(signal.SIGINT, lambda *details: caught.append(details))
+    """Ctrl-C's handler runs once `function` is over."""
+    return _deferring(function, [_signal.SIGINT], {})
+
+
+def shielded(function: Callable[[], Result]) -> Result:
+    """Slower, for every signal. What native code has set up in Python's place is put back too."""
+    handled = (number for number in _SIGNALS if callable(_signal.getsignal(number)))
+    actions = {number: ctypes.create_string_buffer(_ACTION_BYTES) for number in handled}
+    for number, action in actions.items():
+        _sigaction(number, None, action)
+    return _deferring(function, actions, actions)
+
+
+def _deferring(
+    function: Callable[[], Result], signals: Iterable[int], actions: dict[int, Any]
+) -> Result:
+    if threading.current_thread() is not threading.main_thread():
+        return function()  # Python runs no handler here.
+    handlers = {n: handler for n in signals if callable(handler := _signal.getsignal(n))}
+    caught: dict[int, Any] = {}
     try:
+        for number in handlers:
+            _signal.signal(number, caught.__setitem__)
         return function()
     finally:
-        _signal.signal(signal.SIGINT, handler)
-        if caught:
-            handler(*caught[0])
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+        for number, action in actions.items():
+            _sigaction(number, action, None)
+        _deliver(handlers, caught)
+
+
+def _deliver(handlers: dict[int, Any], caught: dict[int, Any]) -> None:
+    """Each handler runs, even if another raises."""
+    if caught:
+        number, frame = caught.popitem()
+        try:
+            handlers[number](number, frame)
+        finally:
+            _deliver(handlers, caught)

@@ -24,7 +24,7 @@ from graphcore.backend import (
 from graphcore.functions.operands import own_node
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError, BoundsError, InputError, UsageError
+from graphcore.ir.errors import BackendError, BoundsError, InputError, OutOfMemoryError, UsageError
 from graphcore.ir.spec import resolve_shape
 from graphcore.passes import Pass, optimize, pipeline
 from graphcore.profiling import Profile, measure
@@ -212,6 +212,10 @@ class Program:
         except BoundsError as error:
             self._explain(error, values, extra)
             raise
+        except MemoryError as error:
+            if isinstance(error, OutOfMemoryError):
+                raise
+            raise OutOfMemoryError(f"there is not enough memory for this call: {error}") from None
 
     def _tune(self, sizes: Mapping[str, int], values: Sequence[Array]) -> None:
         """Once. Inputs that fail a check are left for the call itself to report."""

@@ -1,26 +1,21 @@
-"""Where a variable's data lives, and the lock that orders the calls which use it."""
+"""Where a variable's data lives."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 import mmap
-import os
-import threading
-import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, repeat
-from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
+from typing import Any, Protocol
 
 import numpy as np
 
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import UsageError
-
-Result = TypeVar("Result")
+from graphcore.resources import MIN_CHECKED_BYTES, check_memory
 
 ALIGNMENT = 64
 """A cache line, and the widest vector: an aligned access never straddles two lines."""
@@ -28,14 +23,14 @@ ALIGNMENT = 64
 MIN_PAGED_BYTES = 1 << 17
 """A smaller array would waste much of its last page, and too many mappings would be refused."""
 
-_READER_POLL_SECONDS = 50e-6
-
 _stamps = count()
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    if (nbytes := math.prod(shape) * dtype.itemsize) >= MIN_CHECKED_BYTES:
+        check_memory(nbytes, f"an array of {dtype}{list(shape)}")
+    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Faster than NumPy's ways.
     return np.ndarray(shape, dtype, memory, -start % ALIGNMENT)
 
@@ -50,6 +45,7 @@ def paged_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """As `aligned_empty`, in memory that goes back to the system, as the heap's may not."""
     if (nbytes := math.prod(shape) * dtype.itemsize) < MIN_PAGED_BYTES:
         return aligned_empty(shape, dtype)
+    check_memory(nbytes, f"an array of {dtype}{list(shape)}")
     pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
@@ -220,51 +216,3 @@ def replace_all(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
     """Gives each slot its array. No Python code runs in between, so Ctrl-C cannot part them."""
     changes = [{"array": array, "resident": None, "_stamp": next(_stamps)} for array in arrays]
     list(map(dict.update, map(vars, slots), changes))
-
-
-class AccessLock:
-    """Lets calls that read a graph's variables overlap, and runs one that writes them alone."""
-
-    def __init__(self) -> None:
-        self.reset()
-        _locks.add(self)
-
-    def reset(self) -> None:
-        self._gate = threading.Lock()
-        self._readers: set[int] = set()
-
-    def reading(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        reader = threading.get_ident()
-        try:
-            with self._gate:
-                self._readers.add(reader)
-            return function(*arguments)
-        finally:
-            self._readers.discard(reader)
-
-    def writing(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        with self._gate:
-            # Polling keeps a condition variable, and its cost, off the readers' path.
-            while self._readers:
-                time.sleep(_READER_POLL_SECONDS)
-            return function(*arguments)
-
-
-def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:
-    """Runs `function` alone on several graphs. All take the locks in one order, so none hangs."""
-    for lock in sorted(set(locks), key=id):
-        function = partial(lock.writing, function)
-    return function()
-
-
-_locks: WeakSet[AccessLock] = WeakSet()
-
-
-def _reset_locks() -> None:
-    """A forked child has none of the threads that held them."""
-    for lock in _locks:
-        lock.reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_locks)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.rewriting")
+pytest.register_assert_rewrite("tests.processes", "tests.rewriting")
 
 settings.register_profile(
     "seeded",

@@ -22,7 +22,7 @@ from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.memory import Block, Pool, roomy
 from graphcore.interrupts import uninterrupted
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError
+from graphcore.ir.errors import BackendError, OutOfMemoryError
 
 Result = TypeVar("Result")
 
@@ -42,10 +42,6 @@ _opening = threading.Lock()
 _opener: int | None = None
 """The process that has opened the GPU, or is doing so."""
 _device: Device | None = None
-
-
-class OutOfMemoryError(BackendError, MemoryError):
-    """The driver cannot allocate what a call needs."""
 
 
 def current() -> Device:

@@ -60,7 +60,7 @@ class Shared(IntEnum):
 
 
 class Seat(IntEnum):
-    RANGE, ASLEEP, LOCK = 0, LINE, LINE + 1
+    RANGE, ASLEEP, LOCK, POOL, THREAD = 0, LINE, LINE + 1, LINE + 2, LINE + 3
     FETCHED, FETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
 
 
@@ -107,11 +107,11 @@ def emit_driver(module: Any, name: str) -> None:
 
 
 def emit_worker(module: Any, name: str) -> None:
-    """Defines `name(pool, thread)`, which never returns."""
+    """Defines `name(seat)`, which never returns."""
     claim = _emit_claim(module, name)
-    f = Function(module, name, pointers=1, integers=1)
-    [pool], [thread] = f.pointers, f.integers
-    seat, spins = _seat(pool, thread), f.variable(0)
+    f = Function(module, name, pointers=1)
+    [seat], spins = f.pointers, f.variable(0)
+    pool, thread = pointer_at(seat[Seat.POOL], INT64), seat[Seat.THREAD]
     with f.while_(lambda: f.constant(1) > 0):
         first, end = _halves(_peek(seat + Seat.RANGE))
         for busy in f.either(first < end):

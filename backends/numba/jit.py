@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import llvmlite
+import llvmlite.binding
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphcore import ir
+from graphcore import ir, locks
 from graphcore.backends.numba.target import codegen, host
 from graphcore.compilers import disk_cache, kernels
+from graphcore.interrupts import shielded
 from graphcore.variables import ALIGNMENT
 
 Emit: TypeAlias = Callable[[Any, str], None]
@@ -27,6 +29,8 @@ _SIZE_BYTES = 8
 _loaded: dict[tuple[str, tuple[Any, ...]], tuple[int, Any]] = {}
 """JIT memory is never given back, so nothing is compiled twice."""
 _uncached = itertools.count()
+
+locks.held_across_forks.append(global_compiler_lock)
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
@@ -41,23 +45,29 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
     code that has any is not kept on disk.
     """
     key = hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
-    with global_compiler_lock:
-        if (key, tuple(links)) not in _loaded:
-            name = f"graphcore_{key}_{next(_uncached) if links else ''}"
-            library = None if links else _restored(name, disk_cache.read(key))
-            if library is None:
-                library = _compiled(name, emit, links)
-                if not links:
-                    disk_cache.write(key, _saved(library))
-            _loaded[key, tuple(links)] = library.get_pointer_to_function(name), library
-        return _loaded[key, tuple(links)][0]
+    if (key, tuple(links)) not in _loaded:
+        # LLVM calls back into Python, where what a handler raises is lost, and the code with it.
+        shielded(partial(_load, key, emit, tuple(links)))
+    return _loaded[key, tuple(links)][0]
 
 
 def source_of(description: str, emit: Emit) -> str:
     """The LLVM IR that `emit` writes, under its description."""
-    module = codegen().create_library("kernel").create_ir_module("kernel")
+    with global_compiler_lock:
+        module = codegen().create_library("kernel").create_ir_module("kernel")
     emit(module, "kernel")
     return "".join(f"; {line}\n" for line in description.splitlines()) + str(module)
+
+
+def _load(key: str, emit: Emit, links: tuple[Any, ...]) -> None:
+    with global_compiler_lock:
+        if (key, links) not in _loaded:  # Another thread may have been first.
+            name = f"graphcore_{key}_{next(_uncached) if links else ''}"
+            saved = None if links else disk_cache.read(key)
+            library = _restored(name, saved) if saved else _compiled(name, emit, links)
+            _loaded[key, links] = library.get_pointer_to_function(name), library
+            if not saved and not links:
+                disk_cache.write(key, _saved(library))
 
 
 def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> Any:
@@ -77,9 +87,7 @@ def _saved(library: Any) -> bytes:
     return len(code).to_bytes(_SIZE_BYTES) + bytes(code) + bytes(bitcode)
 
 
-def _restored(name: str, saved: bytes | None) -> Any:
-    if saved is None:
-        return None
+def _restored(name: str, saved: bytes) -> Any:
     end = _SIZE_BYTES + int.from_bytes(saved[:_SIZE_BYTES])
     return codegen().unserialize_library((name, "object", (saved[_SIZE_BYTES:end], saved[end:])))
 
@@ -92,7 +100,9 @@ def environment() -> bytes:
     """
     folders = (Path(file).parent for file in (__file__, kernels.__file__, ir.__file__))
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    if not sources:  # In a zip file, or as bytecode alone, one version cannot be told from another.
+        return os.urandom(hashlib.sha256().digest_size)
     versions = [numba.__version__, llvmlite.__version__, *EXTENSION_SUFFIXES]
-    versions += map(str, (numba.config.OPT, host(), ALIGNMENT))
+    versions += map(str, (llvmlite.binding.llvm_version_info, numba.config.OPT, host(), ALIGNMENT))
     parts = [*(path.read_bytes() for path in sources), *(text.encode() for text in versions)]
     return hashlib.sha256(b"\0".join(parts)).digest()

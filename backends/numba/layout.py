@@ -25,6 +25,8 @@ from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.memory_plan import Lifetime, aligned
 from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.limits import MAX_INTEGER
+from graphcore.resources import check_memory
 
 MIN_SHARED_PROGRAM = 50_000
 """Below this many cycles a call stays on one thread: waking another takes about as long."""
@@ -164,6 +166,8 @@ class Planner:
             ]
             keys = [*(buffer.spec.nbytes for buffer in self._lifetimes), *self._codes]
             offsets, nbytes = memory_plan.plan_memory(spans, [sized[key] for key in keys])
+            if nbytes > MAX_INTEGER:  # No table could hold the offsets.
+                check_memory(nbytes, "a call at these sizes")
             if len(self._offsets) >= MAX_REMEMBERED:
                 self._offsets.clear()
             found = self._offsets[blocks] = np.array(offsets, INT64), nbytes

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from graphcore.backends.numba import driver, jit
 from graphcore.backends.numba.driver import Seat, Shared
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError
+from graphcore.ir.errors import BackendError, OutOfMemoryError
 
 _WORD = ctypes.c_int64
 _PAGE = 4096
@@ -45,24 +46,46 @@ def pool(threads: int) -> int:
 
 
 def _started(threads: int) -> int:
-    """A pool's memory is never freed, as its workers run until the process ends."""
-    work = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, _WORD)(
-        jit.address_of("worker", driver.emit_worker)
-    )
+    """A pool's memory is never freed, as its workers run until the process ends.
+
+    They are not Python's threads, which a host may join, or have gevent turn into coroutines.
+    """
+    work = jit.address_of("worker", driver.emit_worker)
     length = Shared.SEATS + threads * Seat.LENGTH
     start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
+    if not start:
+        raise OutOfMemoryError(f"there is not enough memory for {threads:,} threads")
     start += -start % _PAGE
     words = (_WORD * length).from_address(start)
     words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
     if _pools.setdefault(threads, start) == start:
-        for thread in range(1, threads):
-            words[Shared.SEATS + thread * Seat.LENGTH + Seat.LOCK] = _held_lock()
-            name = f"graphcore-{thread}"
-            try:
-                threading.Thread(target=work, args=(start, thread), name=name, daemon=True).start()
-            except RuntimeError:
-                break  # The threads that there are will claim the chunks of those that are not.
+        with _signals_blocked():
+            for thread in range(1, threads):
+                seat = Shared.SEATS + thread * Seat.LENGTH
+                words[seat + Seat.LOCK] = _held_lock()
+                words[seat + Seat.POOL], words[seat + Seat.THREAD] = start, thread
+                if not _start_thread(work, start + seat * ctypes.sizeof(_WORD)):
+                    break  # The threads that there are will claim the chunks of those that are not.
     return _pools[threads]
+
+
+def _start_thread(function: int, argument: int) -> bool:
+    return _python_call("PyThread_start_new_thread", function, argument) != -1
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A thread started meanwhile never takes a signal that one of the host's is waiting for."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    faults = {signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _held_lock() -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numba import hosting, jit, runtime, scalar_calls
 from graphcore.backends.numba.generator import emit_kernel
-from graphcore.backends.numba.layout import Choice, Code, Planner
+from graphcore.backends.numba.layout import Choice, Code, Layout, Planner
 from graphcore.backends.numba.selection import generator_for
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.values import BYTE
@@ -25,6 +25,7 @@ from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
+from graphcore.resources import check_memory, memory_bytes
 from graphcore.variables import Slot, aligned_empty, replace_all
 
 MIN_ALIGNED_OUTPUT = 1 << 17
@@ -66,7 +67,7 @@ class Segment:
         return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
-        layout, makers = self.planner.layout(sizes), self._output_makers(sizes)
+        layout, makers = self._layout_that_fits(sizes), self._output_makers(sizes)
         table = layout.table
         threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
         arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
@@ -82,7 +83,7 @@ class Segment:
             except IndexError:
                 arena = aligned_empty((nbytes,), BYTE)
             if len(arena) < nbytes:
-                arena = aligned_empty((max(nbytes, 2 * len(arena)),), BYTE)
+                arena = aligned_empty((max(nbytes, min(2 * len(arena), memory_bytes())),), BYTE)
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
             pool = threads and runtime.pool(threads)
             if resized:
@@ -101,7 +102,7 @@ class Segment:
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
-        layout = self.planner.layout(sizes)
+        layout = self._layout_that_fits(sizes)
         tables = layout.split()
         arena = aligned_empty((layout.arena_bytes,), BYTE)
         outputs = [make() for make in self._output_makers(sizes)]
@@ -120,6 +121,12 @@ class Segment:
             return [max(each - seconds[0], 0) for each in seconds[1:]]
 
         return run
+
+    def _layout_that_fits(self, sizes: Mapping[str, int]) -> Layout:
+        layout = self.planner.layout(sizes)
+        outputs = (dims.evaluate(spec.nbytes, sizes) for spec in self.schedule.outputs.values())
+        check_memory(layout.arena_bytes + sum(outputs), "a call at these sizes")
+        return layout
 
     def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
         makers: list[Callable[[], Array]] = []

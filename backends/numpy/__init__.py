@@ -10,11 +10,16 @@ import numpy as np
 
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numpy.counting import node_cost
+from graphcore.compilers.fusion.accesses import VIEWS
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.op import evaluate
+from graphcore.resources import check_memory
 from graphcore.variables import Slot, aligned_copy, replace_all
+
+_MAY_BE_VIEWS = VIEWS | {ops.full}
+"""However large their results, they may take no memory."""
 
 
 class NumpyBackend:
@@ -32,6 +37,8 @@ class Interpreter:
         self._variables = module.variables
         given = {*module.inputs, *self._variables}
         self._steps = [node for node in module.live_nodes() if node not in given]
+        held = *module.results, *(node for node in self._steps if node.op not in _MAY_BE_VIEWS)
+        self._held = {node.spec.nbytes for node in held}
         last_reader = {operand: node for node in self._steps for operand in node.operands}
         self._freed: dict[Node, list[Node]] = {node: [] for node in self._steps}
         for operand in last_reader.keys() - given - set(module.results):
@@ -46,9 +53,11 @@ class Interpreter:
         ]
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
+        self._check_memory(sizes)
         return partial(self._run, sizes)
 
     def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        self._check_memory(sizes)
         return partial(self._run, sizes, host=host)
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
@@ -67,6 +76,10 @@ class Interpreter:
             peak = max(peak, live)
             live -= sum(dims.evaluate(freed.spec.nbytes, sizes) for freed in self._freed[node])
         return peak
+
+    def _check_memory(self, sizes: Mapping[str, int]) -> None:
+        largest = max((dims.evaluate(nbytes, sizes) for nbytes in self._held), default=0)
+        check_memory(largest, "a call at these sizes")
 
     def _run(
         self,

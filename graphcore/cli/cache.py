@@ -20,8 +20,9 @@ class Action(StrEnum):
 
 def cache(action: Annotated[Action, typer.Argument(help="What to do.")] = Action.SIZE) -> None:
     """Show the size of the cache of compiled kernels, or clear it."""
-    folder, clearing = disk_cache.directory(), action is Action.CLEAR
+    folder, clearing = "the cache", action is Action.CLEAR
     try:
+        folder = str(disk_cache.directory())
         entries = disk_cache.clear() if clearing else disk_cache.entries()
     except OSError as error:
         verb = "clear" if clearing else "read"

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
+from graphcore import resources
 from graphcore.formats import array_files, limits
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
@@ -57,7 +58,7 @@ class _Intake:
             solve_dims(list(self._extents.values()), {})
             converted = spec.dtype.itemsize if dtype != spec.dtype else 0
             self._nbytes += math.prod(shape) * (dtype.itemsize + converted)
-            if self._nbytes > (present := limits.memory_bytes()):
+            if self._nbytes > (present := resources.memory_bytes()):
                 raise InputError(
                     f"there is not enough memory for {what}: "
                     f"the inputs need {decimal(self._nbytes)}, of {decimal(present)}"

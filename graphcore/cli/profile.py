@@ -8,7 +8,6 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from rich.filesize import decimal
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import sources
@@ -23,13 +22,13 @@ from graphcore.cli.options import (
     parse_dims,
 )
 from graphcore.cli.streams import write_result
-from graphcore.formats.limits import memory_bytes
 from graphcore.ir import Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, InputError
 from graphcore.ir.spec import resolve_shape
 from graphcore.profiling import Profile
 from graphcore.program import Program
+from graphcore.resources import check_memory
 
 FLOAT_RANGE = 0.1, 0.9
 """Inside the domain of `log`, `sqrt`, `asin` and a probability, and far from slow subnormals."""
@@ -49,12 +48,8 @@ def profile(
     module = model.module()
     _check_dims(module, sizes)
     program = model.compile(backend, find_passes(passes, backend), tune)
-    try:
-        _check_memory(program, module, sizes)
-        measured = _measure(program, module, sizes)
-    except MemoryError as error:
-        raise InputError(f"there is not enough memory at these sizes: {error}") from None
-    write_result(f"{measured}\n", output, model.protected)
+    _check_memory(program, module, sizes)
+    write_result(f"{_measure(program, module, sizes)}\n", output, model.protected)
 
 
 def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
@@ -70,9 +65,7 @@ def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
 def _check_memory(program: Program, module: Module, sizes: Mapping[str, int]) -> None:
     fixed = [node.spec.nbytes for node in (*module.inputs, *module.outputs)]
     needed = sum(dims.evaluate(n, sizes) for n in fixed if dims.symbols([n]) <= sizes.keys())
-    needed += program.scratch_bytes(**sizes)
-    if needed > (present := memory_bytes()):
-        raise MemoryError(f"a call needs {decimal(needed)}, of {decimal(present)}")
+    check_memory(needed + program.scratch_bytes(**sizes), "a call at these sizes")
 
 
 def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Profile:

@@ -14,13 +14,14 @@ from graphcore.functions import draws
 from graphcore.functions.naming import operation
 from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.locks import writing_all
 from graphcore.optim.buffers import is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
 from graphcore.ranks import job
 from graphcore.state import Holder, graph_variables, parts_of, state_dict
 from graphcore.tensor import Tensor
-from graphcore.variables import aligned_copy, writing_all
+from graphcore.variables import aligned_copy
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
 

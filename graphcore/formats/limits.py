@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import stat
-import sys
 from pathlib import Path
 
 from graphcore.formats.errors import file_errors
@@ -27,7 +25,6 @@ __all__ = [
     "check",
     "check_file",
     "check_spec",
-    "memory_bytes",
 ]
 
 MAX_FILE_BYTES = 2**40
@@ -35,13 +32,6 @@ MAX_FILE_BYTES = 2**40
 
 MAX_TEXT_BYTES = 2**26
 """A graph's text, which is parsed in Python. Large arrays belong beside it, in a `.gxb` file."""
-
-
-def memory_bytes() -> int:
-    """All that the machine has. It may grant more, and then kill the process that uses it."""
-    if sys.platform == "win32":  # Which grants no more than it can give.
-        return sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_file(path: Path, limit: int = MAX_FILE_BYTES) -> None:

@@ -16,9 +16,10 @@ from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError, ShapeError
 from graphcore.ir.spec import format_shape
+from graphcore.locks import writing_all
 from graphcore.signature import Extent, solve_dims
 from graphcore.tensor import Tensor
-from graphcore.variables import paged_empty, replace_all, writing_all
+from graphcore.variables import paged_empty, replace_all
 
 MAX_SUGGESTIONS = 3
 """A few near names show the pattern, and each costs a comparison with every unexpected name."""

@@ -59,3 +59,7 @@ class JobError(GraphError, RuntimeError):
 
 class BackendError(GraphError, RuntimeError):
     """A backend is unusable, or cannot run what it was given."""
+
+
+class OutOfMemoryError(BackendError, MemoryError):
+    """The host, or a device, cannot give the memory that is needed."""

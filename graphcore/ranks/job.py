@@ -27,6 +27,7 @@ from graphcore.interrupts import uninterrupted
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError, JobError
 from graphcore.ranks.errands import LEAVING, Errand, Failure, disagreement
+from graphcore.resources import core_quota, own_cores, usable_cores
 
 Value = TypeVar("Value")
 
@@ -69,7 +70,7 @@ def joined() -> Job | None:
 
 def core_share() -> int:
     """The cores that this process may use, less those that are for other ranks on its host."""
-    return _job.cores if _job and _job.size > 1 else len(_own_cores())
+    return _job.cores if _job and _job.size > 1 else usable_cores()
 
 
 def shared_out(own: set[int], everyone: list[set[int]]) -> int:
@@ -85,7 +86,8 @@ class Job:
         self.rank: int = self._ranks.Get_rank()
         self.size: int = self._ranks.Get_size()
         host = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
-        self.cores = shared_out(_own_cores(), host.allgather(_own_cores()))
+        quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.
+        self.cores = min(shared_out(own_cores(), host.allgather(own_cores())), quota)
         host.Free()
         self._lock = threading.RLock()
         self._over: str | None = None
@@ -239,11 +241,6 @@ class Job:
         if self.process == os.getpid() and not self._mpi.Is_finalized():
             with suppress(GraphError):
                 self.alone(lambda: self.meet(LEAVING))
-
-
-def _own_cores() -> set[int]:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
 
 
 def _load_mpi() -> Any:

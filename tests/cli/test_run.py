@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import graphcore as gx
-from graphcore.formats import limits
+from graphcore import resources
 
 X, Y = np.array([1.0, 2.0]), np.array([10, 20])
 
@@ -146,7 +146,7 @@ def test_a_finite_number_does_not_become_an_infinity(run):
 def test_an_array_is_judged_before_it_is_allocated(run, monkeypatch):
     np.savez_compressed("square.npz", np.zeros((9, 9)))
     np.savez_compressed("long.npz", np.zeros(1000))
-    monkeypatch.setattr(limits, "memory_bytes", lambda: 10_000)
+    monkeypatch.setattr(resources, "memory_bytes", lambda: 10_000)
     monkeypatch.delattr(np.lib.format, "read_array")
     assert "must be f32[n], but has the shape [9, 9]" in run("pair.gx", "-i", "x=square.npz").err
     assert "the inputs need 12.0 kB, of 10.0 kB" in run("pair.gx", "-i", "x=long.npz").err

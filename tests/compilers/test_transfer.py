@@ -164,7 +164,7 @@ def test_a_transfer_waits_for_running_calls():
         seen = pool.submit(b.graph._lock.reading, call)
         inside.wait()
         moving = pool.submit(gx.transfer_data, a, b)
-        while not (moving.done() or b.graph._lock._gate.locked()):
+        while not (moving.done() or b.graph._lock._writing):
             leave.wait(0.001)
         leave.set()
     assert (seen.result(), b.get()) == (2, 1)

@@ -20,6 +20,7 @@ from graphcore import distributed, nn, optim
 from graphcore.backend import thread_count
 from graphcore.backends.numpy import NumpyBackend
 from graphcore.formats import checkpoints, files
+from graphcore.resources import usable_cores
 
 if __name__ == "__main__":  # The tests read `CASES`, and are no rank themselves.
     from mpi4py.MPI import COMM_WORLD as WORLD
@@ -142,7 +143,7 @@ def micro_batches_accumulate_as_in_one_process(folder):
 @case
 def ranks_share_out_the_cores(folder):
     distributed.rank()
-    assert thread_count(None) == max(len(os.sched_getaffinity(0)) // SIZE, 1)
+    assert thread_count(None) == max(usable_cores() // SIZE, 1)
 
 
 @case

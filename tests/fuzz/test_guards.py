@@ -1,11 +1,7 @@
 """The guards can fail: they find planted faults that change no result."""
 
-import faulthandler
-import multiprocessing
-import resource
 import signal
 import uuid
-import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -21,6 +17,7 @@ from graphcore.ir.dtypes import INT64
 from tests.fuzz import awkward, guards
 from tests.fuzz.case import Case, array
 from tests.fuzz.checks import Mismatch, check
+from tests.processes import in_a_child
 
 KINDS = "input", "output", "variable", "constant", "prepared weight", "scratch", "workspace"
 NOTHING, READ, WRITE = range(3)
@@ -88,22 +85,14 @@ def planted():
     sizes["workspace"] = max(cut.work.workspace for cut in cuts.values())
 
     def call(kind, action, offset, mode):
-        faulthandler.disable()
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         strays[buffers.get(kind, kind)][:] = action, offset(sizes[kind])
         try:
             guarded.call(mode, program, data)
         except guards.StrayWrite:
-            raise SystemExit(STRAY_WRITE) from None
+            return STRAY_WRITE
+        return 0
 
-    def ending(*arguments):
-        child = multiprocessing.get_context("fork").Process(target=call, args=arguments)
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            child.start()
-        child.join()
-        return child.exitcode
-
-    return ending
+    return lambda *arguments: in_a_child(lambda: call(*arguments))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,14 +1,22 @@
 import os
 import signal
-import warnings
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
-from graphcore.backends.numba import runtime
+from graphcore import resources
+from graphcore.backends.numba import jit, runtime
+from tests.processes import in_a_child
+
+TASKS = Path("/proc/self/task")
+on_linux = pytest.mark.skipif(not TASKS.exists(), reason="it looks at the threads in /proc")
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
@@ -40,14 +48,106 @@ def test_callers_on_many_threads_share_one_program():
         assert all(callers.map(lambda rows: is_right(program, rows), range(300)))
 
 
+def test_different_programs_compile_and_run_at_once():
+    def own_program(at):
+        g = gx.Graph()
+        total = g.state("total", np.zeros(3000, np.int64))
+        step = g.compile(updates={total: total + (at % 3 + 7001)}, threads=at % 2 + 2)
+        for _ in range(100):
+            step()
+        return set(total.get())
+
+    with ThreadPoolExecutor(6) as callers:
+        found = list(callers.map(own_program, range(6)))
+    assert found == [{100 * (at % 3 + 7001)} for at in range(6)]
+
+
+def test_many_more_threads_than_cores_give_the_bits_of_one():
+    g = gx.Graph()
+    x = g.input("x", (300, 200))
+    y, data = gx.tanh(x @ x.T).sum(0), np.random.default_rng(0).normal(size=(300, 200))
+    expected = g.compile(y, threads=1)(data).tobytes()
+    crowded = g.compile(y, threads=min(8 * resources.usable_cores(), 128))
+    assert in_a_child(lambda: sum(crowded(data).tobytes() != expected for _ in range(50))) == 0
+
+
+def test_a_system_that_starts_no_more_threads_leaves_the_work_to_the_caller(monkeypatch):
+    monkeypatch.setattr(runtime, "_pools", {})
+    monkeypatch.setattr(runtime, "_start_thread", lambda function, argument: False)
+    assert is_right(row_sums(threads=4), 100)
+    assert list(runtime._pools) == [4]
+
+
+def workers(program):
+    """Calls `program` in a process with no pool, and gives the folder of each thread it starts."""
+    before = set(TASKS.iterdir())
+    assert is_right(program, 200)
+    return sorted(set(TASKS.iterdir()) - before)
+
+
+def status(task):
+    return dict(line.split(":\t") for line in (task / "status").read_text().splitlines())
+
+
+@on_linux
 def test_a_forked_child_starts_its_own_workers():
-    program = row_sums(threads=2)
+    program = row_sums(threads=3)
     assert is_right(program, 100)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if not child:
-        os._exit(0 if is_right(program, 200) else 1)
-    assert os.waitpid(child, 0)[1] == 0
+    assert in_a_child(lambda: len(workers(program))) == 2
+    assert is_right(program, 300)
+
+
+def test_a_fork_waits_for_a_compilation_on_another_thread():
+    compiling = threading.Event()
+
+    def compile_():
+        with global_compiler_lock:
+            compiling.set()
+            time.sleep(0.1)
+
+    def child():
+        with mock.patch.object(jit, "_loaded", {}):
+            assert is_right(row_sums(threads=1), 5)
+
+    with ThreadPoolExecutor(1) as compiler:
+        compiler.submit(compile_)
+        compiling.wait()
+        assert in_a_child(child) == 0
+
+
+@on_linux
+def test_idle_workers_sleep_and_nothing_wakes_them():
+    program = row_sums(threads=3)
+
+    def child():
+        tasks = workers(program)
+        while not all(status(task)["State"].startswith("S") for task in tasks):
+            time.sleep(0.01)
+        switches = [status(task)["voluntary_ctxt_switches"] for task in tasks]
+        time.sleep(0.2)
+        assert [status(task)["voluntary_ctxt_switches"] for task in tasks] == switches
+        assert [status(task)["State"][0] for task in tasks] == ["S", "S"]
+        assert is_right(program, 300)
+
+    assert in_a_child(child) == 0
+
+
+@on_linux
+def test_workers_keep_to_the_affinity_take_no_signals_and_are_not_pythons(monkeypatch):
+    monkeypatch.delenv("GRAPHCORE_THREADS", raising=False)
+
+    def child():
+        core = max(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {core})
+        assert workers(row_sums(threads=None)) == []
+        [task] = workers(row_sums(threads=2))
+        assert os.sched_getaffinity(int(task.name)) == {core}
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGCHLD:
+            assert int(status(task)["SigBlk"], 16) >> number - 1 & 1
+            assert number not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        assert threading.active_count() == 1
+
+    assert in_a_child(child) == 0
 
 
 def test_a_failure_on_any_thread_is_reported_and_the_program_goes_on():
@@ -77,23 +177,6 @@ def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
     program = g.compile(x)
     assert program(0.0) == 50_000
     assert len({kernel.loops for kernel in program.kernels}) <= 3
-
-
-def test_a_forked_child_does_not_wait_for_calls_on_other_threads():
-    g = gx.Graph()
-    count = g.state("count", np.zeros(1))
-    step, inside, leave = g.compile(updates={count: count + 1}), Event(), Event()
-    with ThreadPoolExecutor(1) as caller:
-        caller.submit(g._lock.reading, lambda: (inside.set(), leave.wait()))
-        inside.wait()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            child = os.fork()
-        if not child:
-            signal.alarm(20)
-            step()
-            os._exit(0 if count.get() == 1 else 1)
-        leave.set()
-    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize("steps", [0, 1])

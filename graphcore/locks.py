@@ -1,0 +1,124 @@
+"""The lock that orders the calls which use a graph's variables, and what a fork does about it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from graphcore.ir.errors import UsageError
+
+Result = TypeVar("Result")
+
+_READER_POLL_SECONDS = 50e-6
+
+_REENTERED = (
+    "a graph's variables cannot be used from within one of its calls, as by a signal handler; "
+    "have the handler set a flag or raise, and use them once the call is over"
+)
+
+
+class AccessLock:
+    """Lets calls that read a graph's variables overlap, and runs one that writes them alone.
+
+    Locks are only ever held by `with`, which Ctrl-C cannot part from its release.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+        _locks[id(self)] = self
+
+    def reset(self) -> None:
+        self._gate: Any = threading.RLock()
+        self._line = threading.RLock()
+        self._readers: set[int] = set()
+        self._waiting: set[int] = set()
+        self._writing = False
+
+    def reading(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self._writing or self._waiting:
+            self._wait_in_line()
+        reader = threading.get_ident()
+        try:
+            with self._gate:
+                self._readers.add(reader)
+            return function(*arguments)
+        finally:
+            self._readers.discard(reader)
+
+    def writing(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self._writing or self._waiting or self._readers:
+            self._wait_in_line()
+        with self._gate:
+            try:
+                self._writing = True
+                # Polling keeps a condition variable, and its cost, off the readers' path.
+                while self._readers:
+                    time.sleep(_READER_POLL_SECONDS)
+                return function(*arguments)
+            finally:
+                self._writing = False
+
+    def exclude_writers(self, held: ExitStack) -> None:
+        """Waits until no other thread is writing, and keeps it so until `held` is closed."""
+        if not self._is_mine():
+            self._wait_in_line()
+            held.enter_context(self._gate)
+
+    def _wait_in_line(self) -> None:
+        """Else a training loop would take the gate again each time, before a waiter could wake."""
+        if self._is_mine():
+            raise UsageError(_REENTERED)
+        waiter = threading.get_ident()
+        try:
+            self._waiting.add(waiter)
+            with self._line, self._gate:
+                pass
+        finally:
+            self._waiting.discard(waiter)
+
+    def _is_mine(self) -> bool:
+        return bool(self._gate._is_owned()) or threading.get_ident() in self._readers
+
+
+def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:
+    """Runs `function` alone on several graphs. All take the locks in one order, so none hangs."""
+    for lock in sorted(set(locks), key=id, reverse=True):
+        function = partial(lock.writing, function)
+    return function()
+
+
+held_across_forks: list[AbstractContextManager[Any]] = []
+"""A backend's locks, which a fork waits for. A call may take them while it has a graph's."""
+
+_locks: WeakValueDictionary[int, AccessLock] = WeakValueDictionary()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """So that the child gets whole steps only, and no lock whose holder it lacks."""
+    held = _forking.held = ExitStack()
+    for lock in sorted(filter(None, (reference() for reference in _locks.valuerefs())), key=id):
+        lock.exclude_writers(held)
+    for other in held_across_forks:
+        held.enter_context(other)
+
+
+def _after_fork() -> None:
+    _forking.held.close()
+
+
+def _in_child() -> None:
+    """It has none of the threads that were reading or waiting."""
+    _after_fork()
+    for lock in _locks.values():
+        lock.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

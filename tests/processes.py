@@ -1,0 +1,56 @@
+"""Runs a test's code in another process: a forked child, or a new interpreter."""
+
+import faulthandler
+import os
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+import traceback
+import warnings
+
+PATIENCE = 120
+"""The seconds after which something is taken to hang."""
+
+
+def in_a_child(function):
+    """The exit code of a child that calls `function`: what that returns, or minus a signal."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        code = 1
+        try:
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(PATIENCE)
+            code = function() or 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def started(script, *arguments, **variables):
+    """A new interpreter that runs `script`, with these environment variables too."""
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finished(process):
+    """Its output and its errors, once it has exited with 0."""
+    with process:
+        try:
+            output, errors = process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    return output, errors

@@ -1,0 +1,95 @@
+"""Calls on one graph beside other threads, forks and signal handlers."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import locks
+from tests.processes import in_a_child
+
+
+@pytest.fixture
+def count():
+    return gx.Graph().state("count", np.zeros(1))
+
+
+def until(condition):
+    while not condition():
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("access", ["reading", "writing"])
+def test_a_waiting_thread_goes_before_the_next_step_of_a_training_loop(access):
+    lock, order, inside = locks.AccessLock(), [], Event()
+
+    def train():
+        lock.writing(lambda: (inside.set(), until(lambda: lock._waiting), time.sleep(0.05)))
+        for _ in range(3):
+            lock.writing(order.append, "step")
+
+    with ThreadPoolExecutor(1) as trainer:
+        trainer.submit(train)
+        inside.wait()
+        getattr(lock, access)(order.append, "waiter")
+    assert order == ["waiter", "step", "step", "step"]
+
+
+@pytest.mark.parametrize(
+    ("call", "use"), [("writing", "get"), ("writing", "set"), ("reading", "set")]
+)
+def test_a_signal_handler_that_uses_the_graph_in_a_call_gets_an_error_and_no_hang(count, call, use):
+    def host():
+        handler = {"get": lambda *_: count.get(), "set": lambda *_: count.set([5])}[use]
+        signal.signal(signal.SIGUSR1, handler)
+        with pytest.raises(gx.UsageError, match="signal handler"):
+            getattr(count.graph._lock, call)(signal.raise_signal, signal.SIGUSR1)
+        count.set(count.get() + 1)
+        assert count.get() == 1
+
+    assert in_a_child(host) == 0
+
+
+def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
+    lock, inside = count.graph._lock, Event()
+    value = count.graph._slots[count.node].array
+
+    def step():
+        value[0] = 0.5
+        inside.set()
+        until(lambda: lock._waiting)
+        value[0] = 1
+
+    def child():
+        count.set(count.get() * 10)
+        return int(count.get()[0])
+
+    with ThreadPoolExecutor(1) as trainer:
+        trainer.submit(lock.writing, step)
+        inside.wait()
+        code = in_a_child(child)
+        lock._waiting.add(None)  # Ends the step, if the fork did not wait for it.
+    lock._waiting.clear()
+    assert code == 10
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(count.get).result() == 1
+
+
+def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
+    inside, leave = Event(), Event()
+    with ThreadPoolExecutor(1) as caller:
+        caller.submit(count.graph._lock.reading, lambda: (inside.set(), leave.wait()))
+        inside.wait()
+        code = in_a_child(lambda: count.set([7]) or int(count.get()[0]))
+        leave.set()
+    assert code == 7
+
+
+@pytest.mark.parametrize("access", ["reading", "writing"])
+def test_a_fork_from_within_a_call_does_not_wait_for_itself(count, access):
+    call = getattr(count.graph._lock, access)
+    assert in_a_child(lambda: call(in_a_child, lambda: 7)) == 7
