@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, TUNE_VARIABLE, cores
+from benchmarks.crowding import crowding, start_up
 from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
@@ -22,7 +23,7 @@ from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "memory", "scaling"]
+NAMES = [*WORKLOADS, "first-step", "memory", "scaling", "crowding"]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -77,6 +78,9 @@ def main(
             yield memory(entrants)
         if "scaling" in chosen:
             yield scaling()
+        if "crowding" in chosen:
+            yield crowding(rounds, seconds)
+            yield start_up(rounds)
 
     faulty = False
     for section in sections():
