@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,6 @@ import pytest
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.ir import dtypes
-
-SAMPLES = Path(__file__).with_name("samples")
 
 
 @pytest.fixture(params=[".gx", ".gxb"])
@@ -185,17 +182,6 @@ def test_text_edited_by_hand(tmp_path, encoding, newline):
     for g in loaded, gx.load(tmp_path / "b.gxb"):
         assert g.tensor("a/b").eval(x=[2]) == 10
         assert g.compile(backend="numpy")(x=[2]) == {"output_0": -10, "output_1": 2}
-
-
-@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb"])
-def test_files_of_version_1_still_load(name, backend):
-    g = gx.load(SAMPLES / name)
-    program = g.compile(backend=backend)
-    first, second = (program(x=[[1, 2], [3, -4]]) for _ in range(2))
-    assert first["y"].tolist() == [[6.5, 1], [0, 0]]
-    assert (first["calls"], second["calls"]) == (7, 8)
-    assert (first["noise"], second["noise"]) == (0.9336841106414795, 0.9059826135635376)
-    assert [p.name for p in g.parameters()] == ["w"]
 
 
 def test_says_how_to_get_onnx(monkeypatch):

@@ -1,0 +1,69 @@
+"""Files that a released version wrote. They are never written again: every version reads them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphcore as gx
+from graphcore import nn, optim
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb"])
+def test_graph_files_of_version_1(name, backend):
+    g = gx.load(SAMPLES / name)
+    program = g.compile(backend=backend)
+    first, second = (program(x=[[1, 2], [3, -4]]) for _ in range(2))
+    assert first["y"].tolist() == [[6.5, 1], [0, 0]]
+    assert (first["calls"], second["calls"]) == (7, 8)
+    assert (first["noise"], second["noise"]) == (0.9336841106414795, 0.9059826135635376)
+    assert [p.name for p in g.parameters()] == ["w"]
+
+
+def training_run(seed):
+    """The checkpoint holds this run from seed 1, after one step, with other options and weights."""
+    g = gx.Graph(seed)
+    layer, norm = nn.Linear(g, 2, 2), nn.BatchNorm1d(g, 2)
+    model = {"layer": layer, "norm": norm, "tied": layer.weight}
+    noise = g.uniform(())
+    loss = (norm(layer(g.constant([[1, 2], [3, -4], [0, 1.5]])), training=True) ** 3).sum() * noise
+    return g, model, optim.Adam(g.parameters()), loss, noise
+
+
+def test_checkpoints_of_version_1():
+    g, model, opt, loss, noise = training_run(seed=2)
+    assert gx.load_checkpoint(SAMPLES / "version1.safetensors", model, opt) == {"epoch": 3}
+    assert g.seed == 1
+    assert (opt.lr, opt.betas, opt.weight_decay) == (0.25, (0.5, 0.75), optim.Decoupled(0.125))
+    assert opt.schedule == optim.LinearDecay(4)
+    assert opt.current_lr == 0.25 * 3 / 4
+    values = {name: variable.get().tolist() for name, variable in gx.state_dict(model).items()}
+    assert values == {
+        "layer.weight": [[1.0, -1.0], [2.0, 0.5]],
+        "layer.bias": [0.25, -0.5],
+        "norm.weight": [1.5, 2.0],
+        "norm.bias": [0.0, -1.0],
+        "norm.running_mean": [0.5, 0.75],
+        "norm.running_var": [2.0, 4.0],
+        "norm.num_batches_tracked": 1,
+        "tied": [[1.0, -1.0], [2.0, 0.5]],
+    }
+
+    # The next step shows that the optimizer's moments and the draw's counter came back too.
+    step = g.compile(noise, updates=opt.step(gx.grad(loss, g.parameters())), backend="numpy")
+    assert step() == 0.03602945804595947
+    np.testing.assert_allclose(
+        model["tied"].get(), [[0.88480884, -0.86523736], [1.8384682, 0.6382824]], rtol=1e-5
+    )
+
+
+def test_optimizer_configs_of_version_1():
+    params = [gx.Graph().parameter("w", 0.0)]
+    configs = json.loads((SAMPLES / "version1.optimizers.json").read_text("utf-8"))
+    built = [optim.from_config(params, config) for config in configs]
+    assert [type(opt).__name__ for opt in built] == ["SGD", "RMSprop", "AdaGrad", "Adam", "AdamW"]
+    for opt, config in zip(built, configs, strict=True):
+        assert opt.config().items() >= config.items()
