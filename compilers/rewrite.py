@@ -17,7 +17,7 @@ from graphcore.ir.errors import DTypeError, InvalidModuleError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.passes import Pass
 
-__all__ = ["Match", "Rule", "Var", "rewrite_pass", "rule"]
+__all__ = ["Match", "Var", "rewrite_pass", "rule"]
 
 Bindings: TypeAlias = dict[str, Node]
 Pattern: TypeAlias = "Match | Var | float"

@@ -16,6 +16,20 @@ from graphcore.passes import Pass
 from graphcore.ranks import job
 from graphcore.variables import Slot
 
+__all__ = [
+    "Backend",
+    "Cost",
+    "DeviceBackend",
+    "Executable",
+    "Host",
+    "Hosted",
+    "KernelInfo",
+    "Runner",
+    "Slot",
+    "Timed",
+    "Timer",
+]
+
 DEFAULT_BACKEND = "numba"
 
 Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], list[Array]]

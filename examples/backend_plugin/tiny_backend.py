@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphcore as gx
-from graphcore.backend import KernelInfo, Runner
+from graphcore.backend import KernelInfo, Runner, Slot
 from graphcore.ir import Module, Op, dims, dtypes, ops
-from graphcore.variables import Slot
 
 Array = NDArray[Any]
 
