@@ -70,6 +70,13 @@ def read_array(value: Any, what: str) -> Array:
     if array.dtype not in dtypes.SHORT_NAMES:
         found = f"an array of {array.dtype}" if array.ndim else repr(value)
         raise DTypeError(f"{what} must hold real numbers or bools, but is {found}")
+    return with_plain_bools(array)
+
+
+def with_plain_bools(array: Array) -> Array:
+    """NumPy takes any byte but 0 for true. Graph files hold only 0 and 1."""
+    if array.dtype == BOOL and (bits := array.view(np.uint8)).max(initial=0) > 1:
+        return np.asarray(bits != 0)
     return array
 
 

@@ -1,1 +1,1 @@
-"""Files: checkpoints and published weights, in safetensors."""
+"""Files: graphs, ONNX models, checkpoints, published weights, and the arrays of a call."""

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
-import numpy as np
 from numpy.lib import format as npy
 
+from graphcore.arrays import with_plain_bools
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
 from graphcore.formats.limits import MAX_TENSOR_BYTES, check, check_file
@@ -82,8 +82,7 @@ def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int, admit: Adm
             raise FormatError(f"{path} is cut short: it lacks the data of a shape {list(shape)}")
         admit(shape, dtype)
         file.seek(0)
-        array: Array = npy.read_array(file, allow_pickle=False)
-        return array != 0 if dtype.kind == "b" else array
+        return with_plain_bools(npy.read_array(file, allow_pickle=False))
 
 
 def _read_stored(path: Path, stored: Stored, admit: Admit) -> Array:
@@ -91,8 +90,7 @@ def _read_stored(path: Path, stored: Stored, admit: Admit) -> Array:
         raise FormatError(f"{path} has the dtype {stored.dtype}, which graphs cannot hold")
     admit(stored.shape, stored.dtype)
     with _decoding(path):
-        array = stored.read()
-    return array.view(np.uint8) != 0 if array.dtype.kind == "b" else array
+        return with_plain_bools(stored.read())
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

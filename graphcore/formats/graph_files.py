@@ -8,17 +8,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
+from graphcore.arrays import with_plain_bools
 from graphcore.formats.describing import as_built, describe, named_outputs
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path, replacing
-from graphcore.formats.limits import MAX_TEXT_BYTES, check, check_file
+from graphcore.formats.limits import MAX_TEXT_BYTES, check
 from graphcore.formats.rebuilding import rebuild
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
 from graphcore.graph import Graph
-from graphcore.ir import TensorSpec, dtypes, ops
+from graphcore.ir import TensorSpec, ops
 from graphcore.ir.document import Document
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import InvalidModuleError, UsageError
@@ -59,7 +58,6 @@ def _load_onnx(path: Path) -> Graph:
 
 
 def _read_binary(path: Path) -> Document:
-    check_file(path)
     with open_tensors(path) as file:
         if (text := file.metadata.get(TEXT_KEY)) is None:
             raise FormatError(f"{path} holds arrays but no graph; read it with gx.load_weights")
@@ -76,15 +74,12 @@ def _fetcher(arrays: Mapping[str, Stored]) -> Fetch:
             raise FormatError(
                 f"the array {key!r} is {'used twice' if key in arrays else 'missing'}"
             )
-        if isinstance(stored.dtype, str) or (stored.shape, stored.dtype) != (
-            spec.shape,
-            spec.dtype,
-        ):
+        same_dtype = not isinstance(stored.dtype, str) and stored.dtype == spec.dtype
+        if not same_dtype or stored.shape != spec.shape:
             found = f"{stored.dtype} of the shape {list(stored.shape)}"
             raise FormatError(f"the array {key!r} must be {spec}, but is {found}")
         array = stored.read()
-        # Kernels take it for granted, and would make an index of any other byte.
-        if array.dtype == dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
+        if with_plain_bools(array) is not array:
             raise FormatError(f"the array {key!r} holds a bool that is neither 0 nor 1")
         return array
 
@@ -143,7 +138,7 @@ def _store(arrays: dict[str, Array], name: str, array: Array) -> str:
     return key
 
 
-def check_portable(document: Document) -> None:
+def _check_portable(document: Document) -> None:
     for node in document.module.nodes:
         if node.op is ops.custom_gradient:
             what = f"the gradient of {getattr(node.attrs['backward'], '__name__', 'an op')!r}"
@@ -157,7 +152,7 @@ def check_portable(document: Document) -> None:
 
 
 def _check_loads(document: Document, text: str, fetch: Fetch | None) -> None:
-    check_portable(document)
+    _check_portable(document)
     check("the size of the text", len(text), MAX_TEXT_BYTES)
     try:
         parse_document(text, "line", fetch)

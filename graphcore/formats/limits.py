@@ -1,4 +1,4 @@
-"""The most that a graph file may hold. Each limit is well above what real models need."""
+"""The most that a file may hold, the IR's limits included. Each is well above what models need."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from graphcore.formats.errors import FormatError, MissingFileError, file_errors
+from graphcore.formats.limits import MAX_TEXT_BYTES, check_file
 from graphcore.ir.errors import UsageError
 
 _USUAL_NAMES = "model.safetensors", "model.safetensors.index.json"
@@ -51,6 +52,7 @@ def _weight_map(path: Path) -> dict[str, Any]:
             entries[key] = value
         return entries
 
+    check_file(path, MAX_TEXT_BYTES)
     with file_errors("read", path):
         content = path.read_bytes()
     try:

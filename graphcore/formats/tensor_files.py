@@ -14,8 +14,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from graphcore.arrays import with_plain_bools
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
+from graphcore.formats.limits import check_file
 from graphcore.ir.dtypes import SHORT_NAMES, Array, DType
 from graphcore.ir.errors import UsageError
 
@@ -50,7 +52,7 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str
         if name == "__metadata__" or re.search("[\ud800-\udfff]", name):
             raise UsageError(f"safetensors cannot hold the name {name!r}")
     # The library copies raw memory, whatever its order. `ascontiguousarray` would make 0-d 1-d.
-    ordered = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    ordered = {name: np.asarray(with_plain_bools(x), order="C") for name, x in arrays.items()}
     with replacing(path) as draft:
         try:
             safetensors.numpy.save_file(ordered, draft, dict(metadata))
@@ -63,6 +65,7 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str
 @contextmanager
 def open_tensors(path: Path) -> Iterator[TensorFile]:
     """Checks the file's layout. Its arrays can be read until the block ends."""
+    check_file(path)
     with file_errors("read", path):
         with path.open("rb") as raw:
             start = raw.read(max(map(len, _LOOKALIKES)))

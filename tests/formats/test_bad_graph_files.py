@@ -10,7 +10,7 @@ import safetensors.numpy
 import graphcore as gx
 from graphcore.formats import limits
 from tests.formats import damage
-from tests.formats.test_graph_files import SAMPLES
+from tests.formats.test_samples import SAMPLES
 
 START = '%x = input "x" : f32[n, 2]\n%v = variable "v" : f32[2]\n'
 SUMS = [f"(a{at} + b{at})" for at in range(30)]

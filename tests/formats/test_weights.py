@@ -1,4 +1,5 @@
 import json
+import os
 
 import ml_dtypes
 import numpy as np
@@ -204,3 +205,21 @@ def test_batch_norms_count_may_be_absent():
     gx.load_weights(model, weights | {"0.num_batches_tracked": 7})
     assert gx.load_weights(model, weights | {"0.running_var": [4.0]}) == ([], [])
     assert [variable.get().item() for variable in gx.state_set(model)] == [7, 2, 4]
+
+
+@pytest.mark.parametrize("name", ["pipe.safetensors", "pipe.json"])
+def test_does_not_wait_on_a_pipe(tmp_path, name):
+    os.mkfifo(tmp_path / name)
+    for load in gx.load_weights, lambda g, path: gx.load_checkpoint(path, g):
+        with pytest.raises(gx.GraphError, match="not a regular file"):
+            load(gx.Graph(), tmp_path / name)
+
+
+def test_any_byte_but_0_is_true_and_the_graph_still_saves(tmp_path):
+    odd, g = np.array([0, 1, 2, 255], np.uint8).view(bool), gx.Graph()
+    loaded = g.state("loaded", np.zeros(4, bool))
+    save_file({"loaded": odd}, tmp_path / "flags.safetensors")
+    gx.load_weights(g, tmp_path / "flags.safetensors")
+    g.save(tmp_path / "a.gxb", [loaded, g.state("given", odd), g.constant(odd)])
+    for tensor in gx.load(tmp_path / "a.gxb").outputs.values():
+        assert tensor.eval().view(np.uint8).tolist() == [0, 1, 1, 1]
