@@ -15,6 +15,7 @@ from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
 from graphcore.formats.graph_files import load
 from graphcore.formats.weights import load_weights
 from graphcore.functions import *  # noqa: F403
+from graphcore.functions.advice import advise_on_missing_names
 from graphcore.grad_store import GradStore
 from graphcore.graph import Graph
 from graphcore.ir import Dim, TensorSpec
@@ -72,3 +73,5 @@ __all__ = [
     "vjp",
 ]
 __all__ += functions.__all__
+
+advise_on_missing_names(__name__)

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from graphcore import arrays
 from graphcore.backend import Backend
 from graphcore.functions import creation, draws
+from graphcore.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.functions.naming import operation
 from graphcore.ir import Dim, Literal, Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
@@ -68,6 +69,11 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
 
+    if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise NoSuchAttributeError(f"a graph has no attribute {name!r}", our_spelling(name))
+
     @property
     def inputs(self) -> dict[str, Tensor]:
         """The inputs by name, in the order declared."""
@@ -81,7 +87,7 @@ class Graph:
     @operation
     def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
         """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
-        spec = TensorSpec(shape, dtype)
+        spec = TensorSpec(_input_shape(shape), _not_a_size("input", dtype))
         if _checked_name("input", name) not in self._inputs:
             self._inputs[name] = self._wrap(
                 ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
@@ -124,11 +130,11 @@ class Graph:
 
     @operation
     def zeros(self, shape: Any, dtype: Any = "float32") -> Tensor:
-        return self.full(shape, 0, dtype)
+        return self.full(shape, 0, _not_a_size("zeros", dtype))
 
     @operation
     def ones(self, shape: Any, dtype: Any = "float32") -> Tensor:
-        return self.full(shape, 1, dtype)
+        return self.full(shape, 1, _not_a_size("ones", dtype))
 
     @operation
     def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
@@ -136,14 +142,33 @@ class Graph:
         return self._wrap(creation.arange(start, stop, step, dtype))
 
     @operation
+    def linspace(
+        self,
+        start: float,
+        stop: float,
+        num: Any = 50,
+        endpoint: bool = True,
+        dtype: Any = "float32",
+    ) -> Tensor:
+        """`num` evenly spaced numbers, as `numpy.linspace`. `num` may be a dim."""
+        return self._wrap(creation.linspace(start, stop, num, endpoint, dtype))
+
+    @operation
+    def eye(self, rows: Any, columns: Any = None, *, dtype: Any = "float32") -> Tensor:
+        """A matrix with ones on its diagonal, by default a square one. The sizes may be dims."""
+        return self._wrap(creation.eye(rows, columns, dtype))
+
+    @operation
     def uniform(self, shape: Any, dtype: Any = "float32") -> Tensor:
         """Random numbers from 0 to below 1, drawn anew at each call of a program."""
-        return self._wrap(draws.uniform(self, "uniform", TensorSpec(shape, dtype)))
+        spec = TensorSpec(shape, _not_a_size("uniform", dtype))
+        return self._wrap(draws.uniform(self, "uniform", spec))
 
     @operation
     def normal(self, shape: Any, dtype: Any = "float32") -> Tensor:
         """Random numbers of mean 0 and variance 1, drawn anew at each call of a program."""
-        return self._wrap(draws.normal(self, "normal", TensorSpec(shape, dtype)))
+        spec = TensorSpec(shape, _not_a_size("normal", dtype))
+        return self._wrap(draws.normal(self, "normal", spec))
 
     def parameters(self) -> TensorList:
         """The trainable variables that are still in use, in the order made."""
@@ -318,6 +343,21 @@ def _aligned_full(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
     if value:
         array[...] = dtypes.convert(np.array(value), dtype)
     return array
+
+
+def _not_a_size(op: str, dtype: Any) -> Any:
+    """`dtype`, unless it is the second size of a call such as PyTorch's `zeros(3, 4)`."""
+    if isinstance(dtype, int | float | Dim):
+        raise DTypeError(f"{op}: takes the shape as one tuple, and then a dtype, not {dtype!r}")
+    return dtype
+
+
+def _input_shape(shape: Any) -> Any:
+    """`shape`, unless it marks a size that varies as other libraries do."""
+    for size in shape if isinstance(shape, tuple | list) else ():
+        if size is None or (isinstance(size, int) and size == -1):
+            raise ShapeError(f'input: a size that varies needs a name, such as "batch", not {size}')
+    return shape
 
 
 def _checked_name(what: str, name: Any) -> str:

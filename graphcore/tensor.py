@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
+import numpy as np
+
 from graphcore import arrays
 from graphcore.ir import Node, Op, Shape, Size, TensorSpec
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import DTypeError, GraphError, InputError, UsageError
+from graphcore.ir.errors import DTypeError, InputError, UsageError
 from graphcore.signature import Extent, solve_dims
 from graphcore.variables import Slot
 
@@ -33,8 +35,37 @@ def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Ten
     return forward, lambda self, other: forward(other, self)
 
 
-class NoSuchAttributeError(GraphError, AttributeError):
-    """A tensor lacks a method or a property."""
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.divmod: "__rdivmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
+"""What an array's operators call, and the method that answers when a tensor is on their right."""
+
+
+def _not_for_numpy(name: str) -> DTypeError:
+    ours = advice.our_spelling(name) or "graphcore's functions"
+    return DTypeError(
+        f"a tensor has no value until a program runs, so NumPy's {name} cannot take one; "
+        f"use {ours}, or compute the tensor with `.eval(...)`"
+    )
 
 
 @Op
@@ -47,7 +78,7 @@ class Tensor:
     """A symbolic array: it has a shape and a dtype, and gets a value when a program runs."""
 
     __slots__ = ("__weakref__", "graph", "id", "node")
-    __array_ufunc__ = None  # So that `array + tensor` comes to `__radd__`.
+    __array_priority__ = 100  # The operators of masked arrays give way to a higher one.
 
     def __init__(self, graph: Graph, node: Node) -> None:
         self.graph = graph
@@ -167,8 +198,12 @@ class Tensor:
     astype, clip, round = _method("astype"), _method("clip"), _method("round")
     cumsum, cumprod, argsort = _method("cumsum"), _method("cumprod"), _method("argsort")
     swapaxes, squeeze = _method("swapaxes"), _method("squeeze")
-    ravel = flatten = _method("ravel")
-    take, repeat, dot = _method("take"), _method("repeat"), _method("dot")
+    ravel, repeat = _method("ravel"), _method("repeat")
+    take, dot = _method("take"), _method("dot")
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """Merges the axes from `start_dim` to `end_dim`: by default, all of them."""
+        return functions.shapes.flatten(self, start_dim, end_dim)
 
     def reshape(self, *shape: Any) -> Tensor:
         """See `graphcore.reshape`. The sizes may also be given one by one."""
@@ -224,6 +259,20 @@ class Tensor:
 
     __float__ = __int__ = __array__
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """Serves `array + tensor` and the like, and refuses the rest."""
+        if ufunc in _REFLECTED and method == "__call__" and operands[0] is not self:
+            if "out" in options:
+                raise DTypeError("an array cannot hold a tensor; write `a = a + x`, not `a += x`")
+            if not options:
+                return getattr(self, _REFLECTED[ufunc])(operands[0])
+        raise _not_for_numpy(ufunc.__name__ + ("" if method == "__call__" else f".{method}"))
+
+    def __array_function__(self, function: Any, *call: Any) -> Any:
+        if function in (np.shape, np.ndim):
+            return getattr(self, function.__name__)
+        raise _not_for_numpy(function.__name__)
+
     def __format__(self, spec: str) -> str:
         return self.__array__() if spec[-1:] in tuple("defg%") else format(str(self), spec)
 
@@ -241,9 +290,8 @@ class Tensor:
         def __getattr__(self, name: str) -> NoReturn:
             if name == "graph" and self.node.op is deleted:
                 raise UsageError(self.node.attrs["reason"])
-            ours = f"gx.{name}(x)" if name in functions.__all__ else spellings.METHODS.get(name)
-            advice = f"; use {ours}" if ours else ""
-            raise NoSuchAttributeError(f"a tensor has no attribute {name!r}{advice}")
+            ours = advice.our_spelling(name)
+            raise advice.NoSuchAttributeError(f"a tensor has no attribute {name!r}", ours)
 
 
 class TensorList(list[Tensor]):
@@ -274,4 +322,4 @@ def listed(op: str, tensors: Tensor | Iterable[Tensor]) -> TensorList:
 
 
 from graphcore import functions  # noqa: E402
-from graphcore.functions import spellings  # noqa: E402
+from graphcore.functions import advice  # noqa: E402

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from graphcore.backend import Timer
 from graphcore.ir.dtypes import Array
@@ -31,9 +33,10 @@ class Tunable(Protocol):
 
 def budget(tune: Any) -> float:
     """The seconds that the argument `tune` allows."""
+    tune = tune.item() if isinstance(tune, np.generic) else tune
     if isinstance(tune, bool):
         return DEFAULT_SECONDS * tune
-    if not isinstance(tune, int | float) or not 0 <= tune < math.inf:
+    if not isinstance(tune, int | float) or not 0 <= tune <= sys.float_info.max:
         raise UsageError(f"tune must be True, False or a number of seconds, not {tune!r}")
     return tune
 

@@ -1,19 +1,21 @@
-"""Constant tensors: the nodes behind `Graph.full` and `Graph.arange`, and their `_like` forms."""
+"""Constant tensors: the nodes behind `Graph.full`, `arange` and the like, and `full_like`."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from graphcore import arrays
-from graphcore.functions.arguments import number
+from graphcore.functions.arguments import flag, number
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import size_filled, unwrap
-from graphcore.ir import Dim, Literal, Node, dims, dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT32, INT64
+from graphcore.ir import Dim, Literal, Node, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.spec import as_shape, as_size
+from graphcore.scalars import real
 from graphcore.tensor import Tensor
 
 
@@ -46,6 +48,24 @@ def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
     if start != 0:
         node = node + size_filled((count,), start)
     return ops.converted(node, dtypes.as_dtype(dtype or INT64))
+
+
+def linspace(start: Any, stop: Any, num: Any, endpoint: Any, dtype: Any) -> Node:
+    if not dtypes.is_float(dtype := dtypes.as_dtype(dtype)):
+        raise DTypeError(f"linspace: gives floats, not {dtype}; see `arange`")
+    first, last = (real("linspace: a bound", x, -math.inf) for x in (start, stop))
+    shape = TensorSpec([num]).shape
+    closed = flag("linspace", "endpoint", endpoint)
+    steps = size_filled(shape, dims.maximum(shape[0] - int(closed), 1), FLOAT64)
+    share = ops.converted(ops.iota(shape=shape, axis=0), FLOAT64) / steps
+    # Unlike a sum of steps, this gives both ends exactly.
+    return ops.converted((1 - share) * first + share * last, dtype)
+
+
+def eye(rows: Any, columns: Any, dtype: Any) -> Node:
+    shape = TensorSpec([rows, rows if columns is None else columns]).shape
+    row, column = (ops.iota(shape=shape, axis=axis) for axis in (0, 1))
+    return ops.converted(ops.equal(row, column), dtypes.as_dtype(dtype))
 
 
 @operation

@@ -8,7 +8,7 @@ from graphcore.functions.arguments import Axes, as_list, many_axes, one_axis
 from graphcore.functions.naming import operation
 from graphcore.functions.operands import stretched, unwrap
 from graphcore.ir import dims, ops
-from graphcore.ir.errors import ShapeError
+from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.spec import as_shape, format_shape
 from graphcore.tensor import Tensor
 
@@ -39,6 +39,18 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
 def ravel(x: Tensor) -> Tensor:
     """The elements of `x` along one axis."""
     return reshape(x, -1)
+
+
+@operation
+def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """`x` with the axes from `start_dim` to `end_dim` merged. A scalar counts as one element."""
+    node = unwrap("flatten", x)
+    node = node if node.ndim else ops.reshaped(node, (1,))
+    first, last = (one_axis("flatten", node, axis) for axis in (start_dim, end_dim))
+    if first > last:
+        raise UsageError(f"flatten: axis {start_dim} of {x.spec} comes after axis {end_dim}")
+    merged = dims.product(node.shape[first : last + 1])
+    return reshape(x, (*node.shape[:first], merged, *node.shape[last + 1 :]))
 
 
 @operation

@@ -12,25 +12,80 @@ ARGUMENTS = {
     "diagonal": "k",
 }
 
-METHODS = {
+_OF_GRAPHS = ["arange", "constant", "eye", "full", "input", "linspace", "ones", "zeros"]
+_OF_NN = ["relu", "sigmoid", "softmax", "log_softmax", "conv1d", "conv2d", "conv3d", "dropout"]
+_DTYPES = ["float16", "bfloat16", "float32", "float64", "int8", "int32", "int64", "uint8"]
+
+NAMES = {
+    # Making tensors
+    **{name: f"g.{name}(...), for a graph g" for name in _OF_GRAPHS},
+    **dict.fromkeys(["array", "asarray", "as_tensor", "from_numpy"], "g.constant(array)"),
+    **dict.fromkeys(["randn", "normal", "standard_normal"], "g.normal(shape)"),
+    **dict.fromkeys(["rand", "uniform"], "g.uniform(shape)"),
+    **dict.fromkeys(["randn_like", "normal_like"], "x.graph.normal(x.shape)"),
+    **dict.fromkeys(["rand_like", "uniform_like"], "x.graph.uniform(x.shape)"),
+    "random": "g.uniform(shape) or g.normal(shape)",
+    "randint": 'low + (g.uniform(shape, "float64") * (high - low)).astype("int64")',
+    "bernoulli": "g.uniform(p.shape) < p",
+    "manual_seed": "gx.Graph(seed=seed)",
+    **{name: f"np.{name}" for name in ["pi", "e", "inf", "nan", "newaxis"]},
+    **{name: f'the name "{name}"' for name in _DTYPES},
+    # Shapes
+    "dim": "x.ndim",
+    "numel": "x.size",
     "view": "x.reshape(shape)",
+    **dict.fromkeys(["view_as", "reshape_as"], "x.reshape(other.shape)"),
+    "flatten": "x.flatten(start_dim)",
+    "unflatten": "x.reshape(shape)",
     "permute": "x.transpose(axes)",
+    "t": "x.T",
     "unsqueeze": "gx.expand_dims(x, axis)",
-    "expand": "gx.broadcast_to(x, shape)",
+    **dict.fromkeys(["expand", "expand_as"], "gx.broadcast_to(x, shape)"),
     "chunk": "gx.split(x, parts, axis)",
+    "unbind": "x[:, i] for each i",
+    "repeat_interleave": "x.repeat(count, axis)",
+    **dict.fromkeys(["cat", "concat", "hstack", "vstack"], "gx.concatenate(tensors, axis)"),
+    "column_stack": "gx.stack(vectors, axis=1)",
+    # Picking
     "gather": "gx.take_along_axis(x, indices, axis)",
+    "index_select": "x.take(indices, axis)",
     "scatter": "x.at[index].set(values)",
+    **dict.fromkeys(["scatter_add", "index_add"], "x.at[index].add(values)"),
     "masked_fill": "gx.where(mask, value, x)",
+    "topk": "gx.top_k(x, k)",
+    "diag": "gx.diagonal(x), or x * g.eye(n) to make a matrix",
+    # Arithmetic
+    **{name: f"nn.{name}(x, ...)" for name in _OF_NN},
+    **{f"a{name}": f"gx.arc{name}(...)" for name in ["sin", "cos", "tan", "tan2"]},
+    **{f"a{name}": f"gx.arc{name}(x)" for name in ["sinh", "cosh", "tanh"]},
+    "absolute": "gx.abs(x)",
     "clamp": "x.clip(min, max)",
     "pow": "x ** exponent",
-    "topk": "gx.top_k(x, k)",
-    "softmax": "nn.softmax(x, axis)",
-    "log_softmax": "nn.log_softmax(x, axis)",
-    "relu": "nn.relu(x)",
-    "sigmoid": "nn.sigmoid(x)",
+    "sub": "a - b",
+    "mul": "a * b",
+    "div": "a / b",
+    **dict.fromkeys(["mm", "bmm"], "a @ b"),
+    "amax": "x.max(axis)",
+    "amin": "x.min(axis)",
+    "trace": "gx.diagonal(x).sum(-1)",
+    "nan_to_num": "gx.where(gx.isfinite(x), x, value)",
+    "linalg": "gx.norm(x) for a vector's norm; there are no solvers or factorisations",
+    # Gradients
     "detach": "gx.stop_gradient(x)",
-    **dict.fromkeys(["backward", "grad", "requires_grad"], "gx.grad(loss, parameters)"),
-    **dict.fromkeys(["to", "float", "double", "half", "long", "int", "bool"], "x.astype(dtype)"),
+    **dict.fromkeys(
+        ["autograd", "backward", "grad", "requires_grad", "requires_grad_"],
+        "gx.grad(loss, tensors)",
+    ),
+    **dict.fromkeys(["jacobian", "hessian"], "gx.grad or gx.vjp, once for each row"),
+    "no_grad": "nothing: a program computes only the gradients that it is compiled with",
+    # Values
+    **dict.fromkeys(
+        ["to", "type", "float", "double", "half", "long", "int", "bool"], "x.astype(dtype)"
+    ),
     **dict.fromkeys(["item", "numpy", "tolist"], "x.eval(...), or a variable's x.get()"),
+    **dict.fromkeys(["data", "copy_", "fill_", "zero_"], "a variable's x.get() and x.set(array)"),
     **dict.fromkeys(["copy", "clone", "contiguous"], "x itself, since tensors never change"),
+    **dict.fromkeys(["device", "cuda", "cpu"], "g.compile(outputs, backend=...)"),
+    **dict.fromkeys(["jit", "compile"], "g.compile(outputs)"),
+    "save": "gx.save_checkpoint(path, model), or g.save(path, outputs) for a whole graph",
 }

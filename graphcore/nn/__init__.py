@@ -1,7 +1,6 @@
 """Layers, activations and losses, with PyTorch's names, layouts and initialisation."""
 
-from typing import TYPE_CHECKING, NoReturn
-
+from graphcore.functions.advice import advise_on_missing_names
 from graphcore.nn import spellings
 from graphcore.nn.activations import (
     elu,
@@ -65,6 +64,7 @@ from graphcore.nn.function_layers import (
     Softmax,
     Softplus,
     Tanh,
+    Unflatten,
 )
 from graphcore.nn.grouped_attention import GroupedQueryAttention
 from graphcore.nn.kv_cache import KVCache
@@ -111,7 +111,6 @@ from graphcore.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
-from graphcore.tensor import NoSuchAttributeError
 
 __all__ = [
     "ELU",
@@ -169,6 +168,7 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "Unflatten",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -217,8 +217,4 @@ __all__ = [
     "softplus",
 ]
 
-if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
-
-    def __getattr__(name: str) -> NoReturn:
-        advice = f"; use {spellings.NAMES[name]}" if name in spellings.NAMES else ""
-        raise NoSuchAttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
+advise_on_missing_names(__name__, spellings.NAMES)

@@ -10,7 +10,7 @@ from graphcore.functions.operands import unwrap
 from graphcore.functions.padding import pad
 from graphcore.graph import Graph
 from graphcore.ir.errors import UsageError
-from graphcore.nn import convolution, init
+from graphcore.nn import convolution, initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.nn.spatial import PerAxis, checked_signal, integers, spans
@@ -56,10 +56,10 @@ class _Filters(Module):
     def _make_weights(self, g: Graph, first: int, second: int, bias: bool, dtype: Any) -> None:
         shape = (first, second // self.groups, *self.kernel_size)
         fan_in = math.prod(shape[1:])
-        self.weight = init.by_fan_in(g, "conv.weight", shape, fan_in, dtype)
+        self.weight = initial.by_fan_in(g, "conv.weight", shape, fan_in, dtype)
         self.bias: Tensor | None = None
         if flag(_OP, "bias", bias):
-            self.bias = init.by_fan_in(g, "conv.bias", (self.out_channels,), fan_in, dtype)
+            self.bias = initial.by_fan_in(g, "conv.bias", (self.out_channels,), fan_in, dtype)
 
 
 class _Conv(_Filters):

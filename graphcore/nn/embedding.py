@@ -15,7 +15,7 @@ from graphcore.graph import Graph
 from graphcore.ir import Size, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, ShapeError
-from graphcore.nn import init
+from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
@@ -73,7 +73,7 @@ class Embedding(Module):
                 table[padding_idx] = 0
             return table
 
-        self.weight = init.drawn(g, "embedding.weight", shape, dtype, draw)
+        self.weight = initial.drawn(g, "embedding.weight", shape, dtype, draw)
 
     def forward(self, indices: Operand) -> Tensor:
         return embedding(indices, self.weight, self.padding_idx)

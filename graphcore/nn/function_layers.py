@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from graphcore.functions.arguments import one_axis
 from graphcore.functions.elementwise import tanh
+from graphcore.functions.naming import named
 from graphcore.functions.operands import unwrap
-from graphcore.ir import dims
-from graphcore.ir.errors import UsageError
+from graphcore.functions.shapes import flatten
 from graphcore.nn import activations, pooling
 from graphcore.nn.construction import FunctionLayer
 from graphcore.tensor import Tensor
 
 
 def _flattened(x: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    node = unwrap("Flatten", x)
-    first, last = (one_axis("Flatten", node, axis) for axis in (start_dim, end_dim))
-    if first > last:
-        raise UsageError(f"Flatten: axis {start_dim} of {x.spec} comes after axis {end_dim}")
-    merged = dims.product(x.shape[first : last + 1])
-    return x.reshape((*x.shape[:first], merged, *x.shape[last + 1 :]))
+    return named("Flatten", flatten)(x, start_dim, end_dim)
+
+
+def _unflattened(x: Tensor, dim: int, unflattened_size: Any) -> Tensor:
+    axis = one_axis("Unflatten", unwrap("Unflatten", x), dim)
+    sizes = x.graph.zeros([x.shape[axis]], x.dtype).reshape(unflattened_size).shape
+    return x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
 
 
 class Flatten(FunctionLayer, of=_flattened):
     """Merges the axes from `start_dim` to `end_dim`: by default, all but the batch."""
+
+
+class Unflatten(FunctionLayer, of=named("Unflatten", _unflattened)):
+    """Splits the axis `dim` into axes of the sizes `unflattened_size`, of which one may be -1."""
 
 
 class Identity(FunctionLayer, of=lambda x: x):

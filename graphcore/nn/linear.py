@@ -11,7 +11,7 @@ from graphcore.graph import Graph
 from graphcore.ir import ops
 from graphcore.ir.errors import ShapeError
 from graphcore.ir.ops.contraction import LETTERS
-from graphcore.nn import init
+from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
@@ -50,10 +50,10 @@ class Linear(Module):
         self.in_features = integer("Linear", "in_features", in_features, 0)
         self.out_features = integer("Linear", "out_features", out_features, 0)
         shape = (out_features, in_features)
-        self.weight = init.by_fan_in(g, "linear.weight", shape, in_features, dtype)
+        self.weight = initial.by_fan_in(g, "linear.weight", shape, in_features, dtype)
         self.bias: Tensor | None = None
         if flag("Linear", "bias", bias):
-            self.bias = init.by_fan_in(g, "linear.bias", shape[:1], in_features, dtype)
+            self.bias = initial.by_fan_in(g, "linear.bias", shape[:1], in_features, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)

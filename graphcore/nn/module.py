@@ -8,11 +8,12 @@ from contextvars import ContextVar
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from graphcore.functions.advice import NoSuchAttributeError
 from graphcore.functions.arguments import flag
 from graphcore.ir import dims, ops
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.nn import spellings
-from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList, deleted
+from graphcore.tensor import Tensor, TensorList, deleted
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
@@ -97,7 +98,7 @@ class Module:
             if name not in spellings.METHODS:
                 return super().__getattribute__(name)  # Raises what the look-up first did.
             raise NoSuchAttributeError(
-                f"{type(self).__name__} has no attribute {name!r}; use {spellings.METHODS[name]}"
+                f"{type(self).__name__} has no attribute {name!r}", spellings.METHODS[name]
             )
 
         def __setattr__(self, name: str, value: Any) -> None:

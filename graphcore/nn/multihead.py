@@ -13,7 +13,7 @@ from graphcore.ir import Shape, dtypes, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
-from graphcore.nn import init
+from graphcore.nn import initial
 from graphcore.nn.attention import attended
 from graphcore.nn.construction import constructor
 from graphcore.nn.linear import Linear, linear
@@ -73,17 +73,17 @@ class MultiheadAttention(Module):
 
         self.in_proj_weight: Tensor | None = None
         if self.kdim == self.vdim == width:
-            self.in_proj_weight = init.xavier(g, "attention.weight", (3 * width, width), dtype)
+            self.in_proj_weight = initial.xavier(g, "attention.weight", (3 * width, width), dtype)
         else:
             self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
-                init.xavier(g, "attention.weight", (width, features), dtype)
+                initial.xavier(g, "attention.weight", (width, features), dtype)
                 for features in (width, self.kdim, self.vdim)
             )
         self.in_proj_bias: Tensor | None = None
         self.out_proj = Linear(g, width, width, False, dtype)
         if flag(_OP, "bias", bias):
-            self.in_proj_bias = init.filled(g, "attention.bias", (3 * width,), 0, dtype)
-            self.out_proj.bias = init.filled(g, "linear.bias", (width,), 0, dtype)
+            self.in_proj_bias = initial.filled(g, "attention.bias", (3 * width,), 0, dtype)
+            self.out_proj.bias = initial.filled(g, "linear.bias", (width,), 0, dtype)
 
     def forward(
         self,

@@ -11,7 +11,7 @@ from graphcore.graph import Graph
 from graphcore.ir import ops
 from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.spec import format_shape
-from graphcore.nn import init
+from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.nn.normalization import batch_norm, group_norm, over_last_axes
@@ -21,18 +21,18 @@ _OP = "norm"
 
 
 def _optional(
-    g: Graph, name: str, shape: init.Sizes, value: float, wanted: bool, dtype: Any
+    g: Graph, name: str, shape: initial.Sizes, value: float, wanted: bool, dtype: Any
 ) -> Tensor | None:
-    return init.filled(g, name, shape, value, dtype) if wanted else None
+    return initial.filled(g, name, shape, value, dtype) if wanted else None
 
 
-def _sizes(normalized_shape: Any) -> init.Sizes:
+def _sizes(normalized_shape: Any) -> initial.Sizes:
     if not (sizes := as_list(normalized_shape)):
         raise UsageError(f"{_OP}: normalized_shape needs at least one size")
     return tuple(integer(_OP, "normalized_shape", size, 0) for size in sizes)
 
 
-def _sized(layer: Module, x: Tensor, start: int, sizes: init.Sizes) -> Tensor:
+def _sized(layer: Module, x: Tensor, start: int, sizes: initial.Sizes) -> Tensor:
     """`x`, whose axes from `start` must have these sizes, even where no weight would check it."""
     op = type(layer).__name__
     node = unwrap(op, x)
@@ -147,9 +147,9 @@ class _BatchNorm(Module):
         self.running_var: Tensor | None = None
         self.num_batches_tracked: Tensor | None = None
         if flag(_OP, "track_running_stats", track_running_stats):
-            self.running_mean = init.state(g, "batch_norm.running_mean", shape, 0, dtype)
-            self.running_var = init.state(g, "batch_norm.running_var", shape, 1, dtype)
-            self.num_batches_tracked = init.state(g, "batch_norm.batches", (), 0, "int64")
+            self.running_mean = initial.state(g, "batch_norm.running_mean", shape, 0, dtype)
+            self.running_var = initial.state(g, "batch_norm.running_var", shape, 1, dtype)
+            self.num_batches_tracked = initial.state(g, "batch_norm.batches", (), 0, "int64")
 
     def forward(self, x: Tensor) -> Tensor:
         # With no running statistics, both modes use the batch's.

@@ -11,7 +11,7 @@ from graphcore.graph import Graph
 from graphcore.ir import Shape, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
-from graphcore.nn import init
+from graphcore.nn import initial
 from graphcore.nn.activations import relu, sigmoid
 from graphcore.nn.construction import constructor
 from graphcore.nn.dropout import dropped
@@ -55,7 +55,7 @@ class _Recurrent(Module):
         rows, width = self._gates * hidden_size, self._state_sizes()[0]
         for layer in range(num_layers):
             features = width * len(self._cells(layer)) if layer else input_size
-            shapes: dict[str, init.Sizes] = {
+            shapes: dict[str, initial.Sizes] = {
                 "weight_ih": (rows, features),
                 "weight_hh": (rows, width),
             }
@@ -63,7 +63,7 @@ class _Recurrent(Module):
             shapes |= {"weight_hr": (width, hidden_size)} if self.proj_size else {}
             for cell in self._cells(layer):
                 for name, shape in shapes.items():
-                    variable = init.by_fan_in(g, f"rnn.{name}", shape, hidden_size, dtype)
+                    variable = initial.by_fan_in(g, f"rnn.{name}", shape, hidden_size, dtype)
                     setattr(self, name + cell, variable)
 
     def _cells(self, layer: int) -> list[str]:

@@ -1,7 +1,6 @@
 """Optimizers, written as graph: `step` returns updates, so a training step is one program."""
 
-from typing import TYPE_CHECKING, NoReturn
-
+from graphcore.functions.advice import advise_on_missing_names
 from graphcore.optim import spellings
 from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.adagrad import AdaGrad
@@ -12,7 +11,6 @@ from graphcore.optim.registry import from_config
 from graphcore.optim.rmsprop import RMSprop
 from graphcore.optim.schedules import CosineDecay, LinearDecay, StepDecay, Warmup
 from graphcore.optim.sgd import SGD
-from graphcore.tensor import NoSuchAttributeError
 
 __all__ = [
     "L2",
@@ -31,8 +29,4 @@ __all__ = [
     "from_config",
 ]
 
-if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
-
-    def __getattr__(name: str) -> NoReturn:
-        advice = f"; use {spellings.NAMES[name]}" if name in spellings.NAMES else ""
-        raise NoSuchAttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
+advise_on_missing_names(__name__, spellings.NAMES)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from graphcore.functions.advice import NoSuchAttributeError
 from graphcore.functions.naming import named
 from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
@@ -16,7 +17,7 @@ from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, grad
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
-from graphcore.tensor import NoSuchAttributeError, Tensor, TensorList
+from graphcore.tensor import Tensor, TensorList
 from graphcore.variables import replace_all
 
 ALIASES = {"learning_rate": "lr", "theta": "eps"}
@@ -69,7 +70,7 @@ class Optimizer:
             if name not in spellings.METHODS:
                 return super().__getattribute__(name)  # Raises what the look-up first did.
             raise NoSuchAttributeError(
-                f"{type(self).__name__} has no attribute {name!r}; use {spellings.METHODS[name]}"
+                f"{type(self).__name__} has no attribute {name!r}", spellings.METHODS[name]
             )
 
     @property

@@ -10,5 +10,9 @@ METHODS = {
 
 NAMES = {
     "Adagrad": "optim.AdaGrad",
+    **dict.fromkeys(
+        ["Adadelta", "Adamax", "LBFGS", "NAdam", "RAdam"],
+        "optim.SGD, optim.Adam, optim.AdamW, optim.AdaGrad or optim.RMSprop",
+    ),
     "lr_scheduler": "an optimizer's schedule=, such as optim.CosineDecay(steps)",
 }

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import graphcore as gx
 from tests.functions.oracle import agree, refused
@@ -45,3 +46,29 @@ def test_bad_arguments():
         g.full(2, [1, 2])
     with refused(TypeError, "zeros_like: needs a tensor"):
         gx.zeros_like(np.ones(2))
+
+
+@pytest.mark.parametrize("endpoint", [True, False])
+def test_linspace(backend, endpoint):
+    g = gx.Graph()
+    program = g.compile(g.linspace(-0.3, 0.7, g.dim("n"), endpoint, "float64"), backend=backend)
+    for n in (0, 1, 2, 50):
+        assert program(n=n) == pytest.approx(np.linspace(-0.3, 0.7, n, endpoint), abs=1e-15)
+    assert program(n=50)[0] == -0.3
+    assert (program(n=50)[-1] == 0.7) == endpoint
+
+
+def test_linspace_gives_floats():
+    g = gx.Graph()
+    assert g.linspace(1, 0, 3).eval().tobytes() == np.float32([1, 0.5, 0]).tobytes()
+    with refused(TypeError, "linspace: gives floats, not int64"):
+        g.linspace(0, 1, dtype="int64")
+
+
+def test_eye(backend):
+    g = gx.Graph()
+    program = g.compile([g.eye("n"), g.eye(2, "n", dtype="bool")], backend=backend)
+    for n in (0, 1, 3):
+        square, wide = program(n=n)
+        np.testing.assert_array_equal(square, np.eye(n, dtype="float32"), strict=True)
+        np.testing.assert_array_equal(wide, np.eye(2, n, dtype=bool), strict=True)

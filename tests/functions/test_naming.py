@@ -15,8 +15,10 @@ PUBLIC = {name: value for name, value in PUBLIC.items() if inspect.isfunction(va
 GRAPH_METHODS = [
     "arange",
     "constant",
+    "eye",
     "full",
     "input",
+    "linspace",
     "normal",
     "ones",
     "state",

@@ -1,3 +1,5 @@
+import numpy as np
+
 import graphcore as gx
 from tests.functions.oracle import agree, differentiates, refused
 
@@ -53,3 +55,13 @@ def test_a_call_that_breaks_a_reshape(backend):
     assert program([1, 2, 3, 4]).shape == (2, 2)
     with refused(ValueError, "reshape: .* n = 3"):
         program([1, 2, 3])
+
+
+def test_flatten_takes_pytorchs_arguments():
+    g = gx.Graph()
+    x, n = g.input("x", ("n", 2, 3)), g.dim("n")
+    assert [x.flatten(*axes).shape for axes in [(), (1,), (0, 1)]] == [(6 * n,), (n, 6), (2 * n, 3)]
+    assert x.flatten(1).eval(np.arange(6).reshape(1, 2, 3)).tolist() == [[0, 1, 2, 3, 4, 5]]
+    assert x.sum().flatten().shape == (1,)
+    with refused(ValueError, r"flatten: axis 2 of f32\[n, 2, 3\] comes after axis 1"):
+        x.flatten(2, 1)

@@ -64,3 +64,12 @@ def test_layers_of_functions_take_the_functions_arguments():
         nn.Dropout(g, 0.1)
     with refused(ValueError, "Flatten: axis 2 of .* comes after axis 1"):
         nn.Flatten(2, 1)(x)
+
+
+def test_unflatten_undoes_flatten():
+    x = gx.Graph().input("x", ("n", 2, 3))
+    flat, values = nn.Flatten()(x), np.arange(12).reshape(2, 2, 3)
+    assert nn.Unflatten(-1, (2, -1))(flat).eval(values).tolist() == values.tolist()
+    assert nn.Unflatten(1, (2, -1))(x.graph.ones((0, 6))).shape == (0, 2, 3)
+    with refused(ValueError, "Unflatten: cannot make"):
+        nn.Unflatten(1, (4, -1))(flat)

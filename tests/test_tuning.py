@@ -1,0 +1,16 @@
+import numpy as np
+import pytest
+
+from graphcore import tuning
+from tests.functions.oracle import refused
+
+
+def test_numpys_scalars_are_budgets_too():
+    given = [np.True_, np.False_, np.int64(3), np.float32(0.5)]
+    assert [tuning.budget(tune) for tune in given] == [tuning.DEFAULT_SECONDS, 0, 3, 0.5]
+
+
+@pytest.mark.parametrize("tune", [None, [1], np.inf, 2**1024], ids=lambda tune: type(tune).__name__)
+def test_what_is_no_budget(tune):
+    with refused(ValueError, "tune must be True, False or a number of seconds"):
+        tuning.budget(tune)
