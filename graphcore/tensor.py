@@ -78,7 +78,6 @@ class Tensor:
     """A symbolic array: it has a shape and a dtype, and gets a value when a program runs."""
 
     __slots__ = ("__weakref__", "graph", "id", "node")
-    __array_priority__ = 100  # The operators of masked arrays give way to a higher one.
 
     def __init__(self, graph: Graph, node: Node) -> None:
         self.graph = graph

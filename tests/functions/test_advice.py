@@ -75,7 +75,6 @@ def test_what_numpy_may_do_with_a_tensor():
     x, array = gx.Graph().constant([[2, 3]]), np.array([7])
     assert (np.shape(x), np.ndim(x)) == ((1, 2), 2)
     assert (array @ x).eval().tolist() == [14, 21]
-    assert (np.ma.array(array) - x).eval().tolist() == [[5, 4]]
     assert [part.eval().tolist() for part in divmod(array, x)] == [[[3, 2]], [[1, 1]]]
     with refused(TypeError, "an array cannot hold a tensor"):
         array += x
