@@ -49,7 +49,9 @@ def load_data(seed: int) -> Any:
 
 
 def main(
-    backend: str = "numba", epochs: Annotated[int, typer.Option(min=1)] = 100, seed: int = 0
+    backend: str = "numba",
+    epochs: Annotated[int, typer.Option(min=1)] = 100,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
 ) -> None:
     """Train a classifier on scikit-learn's handwritten digits."""
     images, test_images, labels, test_labels = load_data(seed)

@@ -8,6 +8,8 @@ import csv
 import io
 import shlex
 import sys
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -68,6 +70,15 @@ def find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     raise hub.ModelError(f"a line of {path} must name the columns 'text' and 'label'")
 
 
+def warn_of_spellings(names: Iterable[str]) -> None:
+    """`Billing` and `billing.` would be learnt as two labels, which is seldom meant."""
+    first: dict[str, str] = {}
+    for name in map(str, names):
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            print(f"warning: {other!r} and {name!r} count as two labels", file=sys.stderr)
+
+
 def split(labels: Any) -> tuple[Any, Any]:
     """The rows to train on, and those to test on."""
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
@@ -102,6 +113,7 @@ def main(
     """Fine-tune a sentence encoder to classify texts, and save it for `graphc run`."""
     texts, named = read_table(file)
     names, labels = np.unique(named, return_inverse=True)
+    warn_of_spellings(names)
     training, held_out = split(labels)
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -127,17 +139,15 @@ def main(
         outputs = {"label": scores.argmax(-1), "chances": nn.softmax(scores)}
         predict = g.compile(outputs["label"], backend=backend)
 
-    def batches(rows: Any) -> list[Any]:
-        return [rows[at : at + BATCH] for at in range(0, len(rows), BATCH)]
-
     console = Console(stderr=True)
     for epoch in range(1, epochs + 1):
-        order = batches(np.random.default_rng(epoch).permutation(training))
+        order = gx.batches(np.random.default_rng(epoch).permutation(training), BATCH)
         steps = track(order, "Training", console=console, disable=not console.is_terminal)
         losses = [train(**encoded(rows), labels=labels[rows]) for rows in steps]
         if not np.isfinite(losses).all():
             raise hub.ModelError(f"the loss is not finite in epoch {epoch}, so nothing was saved")
-        right = sum((predict(encoded(rows)) == labels[rows]).sum() for rows in batches(held_out))
+        tests = gx.batches(held_out, BATCH)
+        right = sum((predict(encoded(rows)) == labels[rows]).sum() for rows in tests)
         print(
             f"Epoch {epoch}: loss {np.mean(losses):.3f}, {right} of {len(held_out)} held out right"
         )

@@ -28,7 +28,7 @@ MAX_SHOWN = 40
 SAMPLED_LINES = 20
 """The last lines tell the delimiter, as a title may hold any character."""
 
-_DATA_LIKE = re.compile(r"[-+(]?[$€£]?[.,]?[0-9]|#|(?i:n/?a|null|none)$")
+_DATA_LIKE = re.compile(r"[-+(]?[$€£]?[.,]?\d|#|(?i:n/?a|null|none)$")
 """A cell that is more likely a mistyped or missing number than the name of a column."""
 
 
@@ -169,7 +169,7 @@ class _Reader:
             while start < len(rows) and not any(map(is_number, rows[start].cells)):
                 start += 1
         elif start < len(rows):
-            self.check_header(rows[start:], rows[start - 1] if start else None)
+            self.check_header(rows[:start], rows[start:])
         while start and not any(rows[start - 1].cells):  # The first values are missing.
             start -= 1
         header, body = rows[start - 1].cells if start else [], rows[start:]
@@ -180,9 +180,15 @@ class _Reader:
             return [_Row(row.line, row.cells[1:]) for row in body]
         return body
 
-    def check_header(self, body: list[_Row], above: _Row | None) -> None:
-        """Refuses a first row that may be the columns' names, as pandas numbers them."""
+    def check_header(self, above: list[_Row], body: list[_Row]) -> None:
+        """Refuses a row that may be either the columns' names or the first values."""
         first, *rest = body
+        # In a lone column, nothing else tells `about 1.5` under a header from one under a title.
+        if len(first.cells) == 1 and len(above) > 1:
+            text = " ".join(above[-1].cells)
+            if any(map(is_number, text.split())):
+                reason = "may be a header or a mistyped number; mend it, or give --header"
+                self.fail(f"{text[:MAX_SHOWN]!r} {reason}", above[-1])
         numbered = len(first.cells) > 1 and _counts_up(first.cells)
         whole = (cell.lstrip("-").isdigit() for row in rest for cell in row.cells)
         if not above and numbered and rest and not any(whole):

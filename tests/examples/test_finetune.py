@@ -118,6 +118,11 @@ def test_a_model_that_is_not_a_text_encoder_is_refused(tmp_path):
         run(tmp_path)
 
 
+def test_labels_that_differ_only_in_spelling_get_a_warning(capsys):
+    finetune.warn_of_spellings(["Billing", "C", "C++", "billing."])
+    assert capsys.readouterr().err == "warning: 'Billing' and 'billing.' count as two labels\n"
+
+
 def test_a_label_takes_one_line(tmp_path):
     (tmp_path / "texts.csv").write_text('text,label\na,"very\ngood"\n')
     assert finetune.read_table(tmp_path / "texts.csv") == (["a"], ["very good"])

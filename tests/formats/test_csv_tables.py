@@ -60,6 +60,7 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("1.234;2", decimal=",") == [[1234, 2]]
     assert read("2024\na,b\n1,2\n", header=True) == [[1, 2]]
     assert read("1 234\n2 345\n", ("n",), delimiter=";") == [1234, 2345]
+    assert read("Title\nSales 2024\n7", header=True) == read("Run 3\nSales\n7") == [[7]]
     assert read("0,1\n0.5,1.5", header=True) == [[0.5, 1.5]]
     assert read("Title\nid,2024\n0.5,1.5", header=True) == [[0.5, 1.5]]
     assert read("0,1\n0.5,1.5", header=False) == [[0, 1], [0.5, 1.5]]
@@ -76,6 +77,8 @@ def test_options_settle_what_is_ambiguous(read):
         ("0,1\n0.5,1.5", {}, "t.csv:1: this row may be data or a header"),
         ("1,5;2\n2.5;3", {}, "t.csv:2: column 1 holds '2.5', but the file's decimal mark is ','"),
         ("1.O,2\n3.5,4", {}, "t.csv:1: column 1 holds '1.O', which is not a number"),
+        ("x\nabout 1.5\n3", {}, "t.csv:2: 'about 1.5' may be a header or a mistyped number"),
+        ("x\n\uff11\n3", {}, "t.csv:2: column 1 holds '\uff11'"),
         ("NA\n3", {}, "t.csv:1: column 1 holds 'NA'"),
         ("1\n#N/A\n3", {}, "t.csv:2: column 1 holds '#N/A'"),
         ('x\n1\n""\n3\n', {}, "t.csv:3: column 1 is empty"),
