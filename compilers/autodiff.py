@@ -13,7 +13,7 @@ from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.ir.source import GradientSource, attributed_to
 from graphcore.state import HasVariables
-from graphcore.tensor import Tensor
+from graphcore.tensor import Tensor, listed
 
 Missing = Literal["omit", "zeros", "error"]
 
@@ -69,9 +69,7 @@ def _gradients(
     graph = next(iter(seeds)).graph
     if isinstance(wrt, HasVariables | Graph):
         raise DTypeError(f"{op}: needs tensors, not {type(wrt).__name__}; give its .parameters()")
-    if isinstance(wrt, Mapping):
-        wrt = wrt.values()
-    targets = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, Tensor) else [wrt]
+    targets = listed(op, wrt)
     for tensor in [*seeds, *targets]:
         _check_float(op, graph, tensor)
 

@@ -7,12 +7,12 @@ backend computes it only then.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
 from graphcore.ir import Module, Node, Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
+from graphcore.ir.module import reader_counts
 from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.passes import Pass
 
@@ -46,12 +46,10 @@ def fold_batch_norm(module: Module) -> Module:
     It is not among the default passes, since it is not exact: the weight rounds once more, and an
     infinite scale gives NaN where it gave an infinity.
     """
-    live, fixed = module.live_nodes(), set[Node]()
-    readers = Counter(x for node in live for x in node.operands)
-    readers.update(module.results)
+    readers, fixed = reader_counts(module), set[Node]()
     products: dict[Node, _Product] = {}  # By the last of the steps that follow each.
     scaled: set[Node] = set()
-    for node in live:
+    for node in module.live_nodes():
         changes = node.op is ops.input_ or node in module.updates
         if not changes and fixed.issuperset(node.operands):
             fixed.add(node)
@@ -123,10 +121,10 @@ def _folded(last: Node, fixed: Container[Node]) -> Node:
     shift: Node | None = None
     for step in reversed(steps):
         for value in filter(None, (_by_channel(x, product) for x in step.operands if x in fixed)):
-            if step.op in SCALINGS:
-                scale = (
-                    step.op(scale, value) if scale else value if step.op is ops.mul else 1 / value
-                )
+            if scale and step.op in SCALINGS:
+                scale = step.op(scale, value)
+            elif step.op in SCALINGS:
+                scale = value if step.op is ops.mul else 1 / value
             if shift:
                 shift = step.op(shift, value)
             elif step.op in SHIFTS:

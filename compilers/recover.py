@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
+from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.passes import Pass
@@ -21,6 +22,11 @@ Finder: TypeAlias = Callable[[Node], "Node | None"]
 
 MAX_FACTORS = 8
 """No pattern has more, and the limit keeps a long product from taking quadratic time."""
+
+
+class _Mean(NamedTuple):
+    x: Node
+    axes: Axes
 
 
 @Pass
@@ -40,8 +46,7 @@ def _replaced(module: Module, finders: Sequence[Finder]) -> Module:
     wholes = {node: whole for node in module.nodes if (whole := found(node))}
     if not wholes:
         return module
-    readers = Counter(x for node in module.live_nodes() for x in node.operands)
-    readers.update(module.results)
+    readers = reader_counts(module)
     known = set(module.nodes)
 
     def is_sealed(node: Node, whole: Node) -> bool:
@@ -77,39 +82,39 @@ def _softmax(node: Node) -> Node | None:
 
 def _layer_norm(node: Node) -> Node | None:
     """`(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + eps)`."""
-    if (
-        node.op is not ops.div
-        or (root := _squeezed(_unspread(node.operands[1]))).op is not ops.sqrt
-    ):
+    if node.op is not ops.div:
         return None
-    if not (centred := _centred(node.operands[0])) or not _spreads(node.operands[1], centred[1]):
+    deviations, divisor = node.operands
+    root = _squeezed(_unspread(divisor))
+    if root.op is not ops.sqrt or not (centred := _centred(deviations)):
+        return None
+    if not _spreads(divisor, centred.axes):
         return None
     for variance, eps in _either_way(_squeezed(root.operands[0]), ops.add):
-        if (
-            (mean := _mean(variance))
-            and mean[1] == centred[1]
-            and (number := _number(eps)) is not None
-        ):
-            scale, factors = _factors(mean[0])
+        mean, number = _mean(variance), _number(eps)
+        if mean and mean.axes == centred.axes and number is not None:
+            scale, factors = _factors(mean.x)
             if scale == 1 and list(map(_centred, factors)) == [centred] * 2:
-                return ops.standardize(centred[0], axes=centred[1], eps=number)
+                return ops.standardize(centred.x, axes=centred.axes, eps=number)
     return None
 
 
-def _centred(node: Node) -> tuple[Node, Axes] | None:
-    if node.op is ops.sub and (mean := _mean(_unspread(node.operands[1]))):
-        return mean if mean[0] is node.operands[0] and _spreads(node.operands[1], mean[1]) else None
-    return None
+def _centred(node: Node) -> _Mean | None:
+    """The mean, if `node` is `x - mean(x)`."""
+    if node.op is not ops.sub:
+        return None
+    x, means = node.operands
+    mean = _mean(_unspread(means))
+    return mean if mean and mean.x is x and _spreads(means, mean.axes) else None
 
 
-def _mean(node: Node) -> tuple[Node, Axes] | None:
+def _mean(node: Node) -> _Mean | None:
     node = _squeezed(node)
     if node.op is not ops.div or (total := _squeezed(node.operands[0])).op is not ops.sum_:
         return None
     [x], axes = total.operands, total.attrs["axes"]
-    return (
-        (x, axes) if _number(node.operands[1]) == dims.product(x.shape[a] for a in axes) else None
-    )
+    count = dims.product(x.shape[axis] for axis in axes)
+    return _Mean(x, axes) if _number(node.operands[1]) == count else None
 
 
 def _gelu(node: Node) -> Node | None:
@@ -124,11 +129,8 @@ def _gelu(node: Node) -> Node | None:
             if curve.op is ops.erf and _is_monomial(curve.operands[0], math.sqrt(0.5), [x]):
                 return ops.gelu(x, tanh=False)
             slope, inner = _factors(curve.operands[0])
-            if (
-                curve.op is ops.tanh
-                and len(inner) == 1
-                and _is_near(slope, math.sqrt(2 / math.pi), x)
-            ):
+            has_slope = len(inner) == 1 and _is_near(slope, math.sqrt(2 / math.pi), x)
+            if curve.op is ops.tanh and has_slope:
                 for linear, cubic in _either_way(inner[0], ops.add):
                     if linear is x and _is_monomial(cubic, 0.044715, [x] * 3):
                         return ops.gelu(x, tanh=True)

@@ -4,10 +4,10 @@ So `x * 0`, `x - x`, `x + 0.0` and `log(exp(x))` stay as they are for floats.
 """
 
 import math
-from collections import Counter
 
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
 from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
+from graphcore.ir.module import reader_counts
 from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.passes import Pass
@@ -215,7 +215,6 @@ def _absorb_views(module: Module) -> Module:
     views = [n for n in module.nodes if n.op in rules and n.operands[0].op is ops.contract]
     if not views:
         return module
-    readers = Counter(x for node in module.live_nodes() for x in node.operands)
-    readers.update(module.results)
+    readers = reader_counts(module)
     chosen = {node for node in views if readers[node] and readers[node.operands[0]] == 1}
     return module.rewrite(lambda node: rules[node.op].apply(node) or node, only=chosen)

@@ -131,10 +131,7 @@ def _value(node: Node, known: Mapping[Node, Array], sizes: Mapping[str, int]) ->
             if inner not in values:
                 values[inner] = _value(inner, values, sizes)
         return values[result]
-    try:
-        return evaluate(node, [known[x] for x in node.operands], sizes)
-    except GraphError as error:
-        raise type(error)(error.message, node.source) from error.__cause__
+    return evaluate(node, [known[x] for x in node.operands], sizes)
 
 
 def _fault(node: Node, values: Mapping[Node, Array], bad: Container[Node]) -> _Fault | None:

@@ -1,4 +1,4 @@
-"""Works out a call's dims from the shapes of its arrays, and checks that they agree."""
+"""Works out named dims from the shapes of some arrays, and checks that they agree."""
 
 from __future__ import annotations
 

@@ -13,7 +13,6 @@ from graphcore.backends.numpy.counting import node_cost
 from graphcore.compilers.fusion.accesses import VIEWS
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import GraphError
 from graphcore.ir.op import evaluate
 from graphcore.resources import check_memory
 from graphcore.variables import Slot, aligned_copy, replace_all
@@ -95,10 +94,7 @@ class Interpreter:
         values |= {variable: slot.array for variable, slot in slot_of.items()}
         for node in self._steps:
             began = time.perf_counter()
-            try:
-                values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
-            except GraphError as error:
-                raise type(error)(error.message, node.source) from error.__cause__
+            values[node] = evaluate(node, [values[x] for x in node.operands], sizes)
             if host and node.op is ops.all_reduce:
                 host.all_reduce(node, values[node])
             if seconds is not None and node.operands:

@@ -85,7 +85,7 @@ def dump(
 
     match form:
         case Format.TEXT if kernels is None:
-            text = format_text(module, is_terminal(output))
+            text = format_module(module, MAX_SHOWN_ELEMENTS if is_terminal(output) else None)
         case Format.TEXT:
             text = _format_kernels(kernels or (), with_code)
         case Format.JSON:
@@ -99,10 +99,6 @@ def dump(
             shown += [("kernels", describe(module, kernels, with_code))] if compiled else []
             text = format_html(os.path.basename(source), shown)
     write_result(text, output, model.protected)
-
-
-def format_text(module: Module, on_screen: bool) -> str:
-    return format_module(module, MAX_SHOWN_ELEMENTS if on_screen else None)
 
 
 def _after_each(module: Module, passes: list[Pass], backend: Backend) -> list[tuple[str, Module]]:

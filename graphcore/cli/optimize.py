@@ -14,6 +14,7 @@ from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import sources
+from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS
 from graphcore.cli.options import (
     BackendOption,
     DimOption,
@@ -42,9 +43,6 @@ from graphcore.passes import Step, steps
 
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""
-
-MAX_SHOWN_ELEMENTS = 16
-"""Where a graph is only shown, a larger array is elided: more would not fit on its line."""
 
 
 def optimize(

@@ -131,9 +131,8 @@ def _is_text(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(SAMPLED_BYTES)
     is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8")()
     try:
-        return "\0" not in codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8")().decode(
-            start
-        )
+        return "\0" not in decoder.decode(start)
     except UnicodeError:
         return False

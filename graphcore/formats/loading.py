@@ -123,9 +123,9 @@ class Load:
         (name, stored), *others = self._found[variable]
         value = self._converted(name, stored, variable)
         for other_name, other in others:
-            if other is not stored and not _same(
-                self._converted(other_name, other, variable), value
-            ):
+            if other is stored:
+                continue
+            if not _same(self._converted(other_name, other, variable), value):
                 self.problems.append(
                     f"{name!r} and {other_name!r} are tied, but their values differ"
                 )

@@ -25,6 +25,9 @@ MAX_MERGED_FACTOR = 1 << 31
 MAX_PROOF_STEPS = 512
 """A bound on a quotient takes proofs of its own, so nested ones would take exponential time."""
 
+TYPICAL_DIM = 256
+"""What a cost model takes a symbolic dim to be. Only speed depends on it."""
+
 _proof_steps: ContextVar[Iterator[int] | None] = ContextVar("proof_steps", default=None)
 
 
@@ -477,10 +480,6 @@ def evaluate(size: Size, dims: Mapping[str, int]) -> int:
                 factor *= dims[atom.name]
         result += factor
     return result
-
-
-# What a cost model takes a symbolic dim to be. Only speed depends on it.
-TYPICAL_DIM = 256
 
 
 def estimate(size: Size) -> int:

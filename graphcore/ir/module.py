@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -105,6 +106,13 @@ class Module:
             checks=checks_among(nodes),
             groups=None,
         )
+
+
+def reader_counts(module: Module) -> Counter[Node]:
+    """How often each node is an operand of a live node, or a result."""
+    readers = Counter(x for node in module.live_nodes() for x in node.operands)
+    readers.update(module.results)
+    return readers
 
 
 def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:

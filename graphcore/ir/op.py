@@ -11,6 +11,7 @@ import numpy as np
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array, as_dtype
+from graphcore.ir.errors import GraphError
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.source import current_source
 from graphcore.ir.spec import Literal, TensorSpec
@@ -112,8 +113,11 @@ def evaluate(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) ->
     """The reference value of a primitive's node. It may be a view of an operand."""
     assert node.op.evaluator, f"{node.op} has no reference evaluation"
     attrs = {name: _resolved(value, sizes) for name, value in node.attrs.items()}
-    with np.errstate(all="ignore"):
-        return np.asarray(node.op.evaluator(*operands, **attrs)).astype(node.dtype, copy=False)
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(node.op.evaluator(*operands, **attrs)).astype(node.dtype, copy=False)
+    except GraphError as error:  # It is the node's line that is at fault, not the call's.
+        raise type(error)(error.message, node.source) from error.__cause__
 
 
 def _resolved(value: Any, sizes: Mapping[str, int]) -> Any:

@@ -150,7 +150,7 @@ def test_vjp_holds_the_cotangent_fixed():
         (lambda x, i: gx.grad(1.0, x), gx.DTypeError, "grad: needs a tensor"),
         (lambda x, i: gx.grad(i, x), gx.DTypeError, "only floats have gradients"),
         (lambda x, i: gx.grad(x.sum(), i), gx.DTypeError, "only floats have gradients"),
-        (lambda x, i: gx.grad(x.sum(), None), gx.DTypeError, "grad: needs a tensor"),
+        (lambda x, i: gx.grad(x.sum(), None), gx.DTypeError, "grad: needs tensors, not NoneType"),
         (lambda x, i: gx.grad(x.sum(), gx.Graph().ones(3)), UsageError, "another graph"),
         (lambda x, i: gx.grad(x.sum(), x, missing="none"), UsageError, "missing must be"),
         (lambda x, i: gx.vjp(x, x, [1, 2]), gx.ShapeError, r"cotangent .* cannot be f32\[2\]"),

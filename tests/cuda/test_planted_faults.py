@@ -131,7 +131,8 @@ def test_spilt_registers_and_code_that_one_architecture_refuses():
         _Pragma("unroll") for (int at = 0; at < 100; ++at) x[at] = sums[at];
     }"""
     architectures.check(hungry)
+    headers = map(codegen.header, ["prelude.cuh", architectures.TILED])
     with pytest.raises(AssertionError, match="bytes spill on sm_80"):
-        architectures.check(codegen.PRELUDE + codegen.header(architectures.TILED) + hungry)
+        architectures.check("".join(headers) + hungry)
     with pytest.raises(gx.BackendError, match="sm_90"):
         architectures.check(hungry + "static_assert(__CUDA_ARCH__ < 900);")

@@ -52,9 +52,6 @@ def header(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text("utf-8")
 
 
-PRELUDE = header("prelude.cuh")
-
-
 def generate(kernel: ir.Kernel) -> Code:
     if isinstance(kernel, HostStep):
         return Code((), f"// {kernel.text}", lambda sizes: Work(()))

@@ -80,5 +80,5 @@ def read_array(tensor: Any, external: ExternalData) -> Array:
         raise FormatError(f"{spec} needs {spec.nbytes} bytes, and there are {len(data)}")
     bits = np.frombuffer(data, f"<u{spec.dtype.itemsize}").reshape([*map(int, spec.shape)])
     if spec.dtype == dtypes.BOOL:
-        return np.asarray(bits != 0)  # Kernels take a bool to be 0 or 1.
+        return np.asarray(bits != 0)
     return bits.astype(bits.dtype.newbyteorder("="), copy=False).view(spec.dtype)

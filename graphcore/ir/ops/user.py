@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.ir import dtypes
-from graphcore.ir.dtypes import INT64, UINT64, Array
+from graphcore.ir.dtypes import INT64, UINT64, Array, DType
 from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.ops.elementwise import NUMBERS, Elementwise, uniform_type_rule
 
@@ -38,10 +38,7 @@ class UserOp(Elementwise):
         self.evaluation(self._reference)
 
     def _reference(self, *arrays: Array) -> Array:
-        dtype = arrays[0].dtype
-        # Numba does a narrow integer's arithmetic in 64 bits, so only the result wraps around.
-        narrow = dtypes.is_integer(dtype) and dtype != UINT64
-        working = INT64 if narrow else dtypes.compute_dtype(dtype)
+        working = working_dtype(arrays[0].dtype)
         result = np.empty(arrays[0].size, working)
         for at, row in enumerate(zip(*(x.astype(working).flat for x in arrays), strict=True)):
             result[at] = dtypes.convert(np.asarray(self._called(row)), working)
@@ -59,6 +56,11 @@ class UserOp(Elementwise):
 
     def _format_call(self, arguments: tuple[Any, ...]) -> str:
         return f"{self.name}({', '.join(map(str, arguments))})"
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What the function is given. Numba does a narrow integer's arithmetic in 64 bits."""
+    return INT64 if dtypes.is_integer(dtype) and dtype != UINT64 else dtypes.compute_dtype(dtype)
 
 
 def _is_operand(parameter: inspect.Parameter) -> bool:

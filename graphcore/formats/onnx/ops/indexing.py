@@ -66,9 +66,8 @@ def scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tenso
     index = _tuple_index(indices)
     updates = conformed(call.op, updates, indices.shape[:-1] + x.shape[len(index) :])
     if not index:
-        return _scattered(call, x[None], [call.graph.zeros(indices.shape[:-1], "int64")], updates)[
-            0
-        ]
+        everything = call.graph.zeros(indices.shape[:-1], "int64")
+        return _scattered(call, x[None], [everything], updates)[0]
     return _scattered(call, x, index, updates)
 
 
