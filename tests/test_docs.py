@@ -1,16 +1,23 @@
 """The README and the docs stay true: their Python runs, and their links and transcripts hold."""
 
+import html
 import re
 import shlex
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import graphcore as gx
+from graphcore import distributed, nn, optim
 from graphcore.cli import main
+from graphcore.ir import ops
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_BELOW = {"README", "tutorial"}
+NO_REFERENCE = {"README", "tutorial", "concepts", "limits", "ops", "architecture", "testing"}
 
 
 def blocks(page, language):
@@ -34,7 +41,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.stem not in RUN_BELOW],
+    ids=lambda page: page.name,
 )
 def test_the_python_on_a_page_runs(page):
     assert run_page(page).keys() > {"__name__", "__builtins__"}
@@ -53,6 +62,71 @@ def test_links_lead_to_files():
         if not (page.parent / target).exists()
     ]
     assert not broken
+
+
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = [
+        f"{page.name}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#([^)]*)\)", page.read_text("utf-8"))
+        if anchor not in anchors(page.parent / (target or page.name))
+    ]
+    assert not broken
+
+
+def test_the_readme_leads_to_every_page():
+    tables = (ROOT / "README.md").read_text("utf-8") + (ROOT / "docs/extending.md").read_text(
+        "utf-8"
+    )
+    assert not [page.name for page in PAGES[1:] if not re.search(rf"[(/]{page.name}\)", tables)]
+
+
+def quoted(page):
+    """What a page has in backticks, outside its fenced blocks."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    return re.findall(r"`([^`]+)`", prose)
+
+
+def test_every_public_name_can_be_looked_up():
+    spans = [span for page in PAGES if page.stem not in NO_REFERENCE for span in quoted(page)]
+    # Arguments do not count: `axis` in `sum(x, axis)` documents no name.
+    entries = [re.sub(r"\(.*", "", span) for span in spans]
+    documented = {word for entry in entries for word in re.findall(r"\w+", entry)}
+    names = {name for package in (gx, nn, optim, distributed) for name in package.__all__}
+    for kind in gx.Graph, gx.Tensor, gx.Program, gx.GradStore, nn.Module, optim.Optimizer:
+        names |= {name for name in vars(kind) if not name.startswith("_")}
+    assert not names - documented
+
+
+def test_every_op_is_listed_with_its_attributes():
+    listed = quoted(ROOT / "docs/ops.md")
+    forms = [
+        f"{name} {{{', '.join(op.attr_names)}}}" if op.attr_names else name
+        for name, op in ops.BY_NAME.items()
+    ]
+    assert not [form for form in forms if form not in listed]
+
+
+def test_the_picture_is_what_graphc_draws():
+    """docs/fused.py has the command that draws it again."""
+    with pytest.raises(SystemExit, match="0"):
+        main(["dump", f"{ROOT}/docs/fused.py:step", "--stage", "kernels", "-o", "fused.dot"])
+    labels = re.findall(r'label="((?:\\.|[^"])*)"', Path("fused.dot").read_text("utf-8"))
+    lines = [line for label in labels for line in label.replace('\\"', '"').split("\\n")]
+    drawn = re.findall(r">([^<]*)</text>", (ROOT / "docs/fused.svg").read_text("utf-8"))
+    assert sorted(map(html.unescape, drawn)) == sorted(lines)
+
+
+def test_the_tutorials_command_runs_on_the_files_that_it_wrote():
+    page = ROOT / "docs/tutorial.md"
+    data = run_page(page)["data"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*shlex.split(blocks(page, "sh")[0][1])[1:], "-o", "chances.npy"])
+    assert ((np.load("chances.npy") > 0.5) == data["y"]).mean() > 0.95
 
 
 def test_the_transcripts_of_graphc_are_what_it_prints(capfd):
