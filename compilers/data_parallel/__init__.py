@@ -1,7 +1,7 @@
 """Data parallelism: turns the program for a whole batch into the one that each rank runs.
 
-`shards` tells which nodes hold rows of the batch, and refuses ops that mix rows. `splitting` marks
-where rows are folded together, and `buckets` gathers those places into a few all-reduces.
+`shards` tells which nodes hold rows of the batch, and with `row_order` refuses ops that mix rows.
+`splitting` marks where rows are folded together, and `buckets` packs those into all-reduces.
 """
 
 from __future__ import annotations

@@ -72,12 +72,15 @@ class Shards:
     def check(self, node: Node) -> None:
         """Refuses a primitive that would need other ranks' rows, and not just a fold of them."""
         if reason := self.fault(node):
-            raise UsageError(
-                f"cannot shard {', '.join(map(repr, sorted(self.names)))}: {node.op.name} "
-                f"{reason}. Each rank has its own rows alone, and ranks share only sums, "
-                "products, maxima and minima over the rows",
-                node.source,
-            )
+            raise self.refusal(node, reason)
+
+    def refusal(self, node: Node, reason: str) -> UsageError:
+        return UsageError(
+            f"cannot shard {', '.join(map(repr, sorted(self.names)))}: {node.op.name} "
+            f"{reason}. Each rank has its own rows alone, and ranks share only sums, "
+            "products, maxima and minima over the rows",
+            node.source,
+        )
 
     def fault(self, node: Node) -> str | None:
         op, axis = node.op, self.axis(node)

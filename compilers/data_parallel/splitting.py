@@ -12,6 +12,7 @@ from functools import reduce
 
 from graphcore.compilers.cse import cse
 from graphcore.compilers.data_parallel.buckets import combined
+from graphcore.compilers.data_parallel.row_order import check_row_order
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Rewriter
@@ -52,6 +53,7 @@ def split(module: Module, shards: Shards) -> Module:
             )
 
     splitter = _Splitter(module, shards)
+    check_row_order(module, shards)
     checks = [splitter.whole(node) for node in module.checks]
     for need in needs:
         with attributed_to(need.source):

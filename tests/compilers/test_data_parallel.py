@@ -196,6 +196,48 @@ def test_an_op_that_mixes_rows_is_refused(reason):
     assert caught.value.source.file == __file__
 
 
+CUT_ACROSS = {
+    "in one step": lambda x, n: x.reshape(2, -1),
+    "in two steps": lambda x, n: (x.reshape(-1) * 2).reshape(4, -1),
+    "by a slice": lambda x, n: gx.exp(x).reshape(-1)[:n],
+    "once transposed": lambda x, n: gx.exp(x.T.reshape(-1)).reshape(-1, 4),
+    "once joined": lambda x, n: gx.concatenate([x, -x]).reshape(-1, 8),
+}
+
+
+@pytest.mark.parametrize("how", CUT_ACROSS)
+def test_a_flattened_batch_cannot_be_cut_across_its_rows(how):
+    g, x, _ = inputs()
+    with pytest.raises(gx.UsageError, match=r"cannot shard 'batch'.*cuts across the rows"):
+        g.compile(CUT_ACROSS[how](x, x.shape[0]), shard="batch")
+
+
+CUT_BETWEEN = {
+    "rows first": lambda x, n: gx.exp(x.reshape(-1)).reshape(-1, 2)[:, 0],
+    "rows last": lambda x, n: gx.exp(x.T.reshape(-1)).reshape(2, -1)[1],
+    "joined": lambda x, n: gx.exp(gx.concatenate([x, -x])).reshape(2, n, 4)[1],
+    "unlike parts": lambda x, n: gx.exp(gx.concatenate([x[:, 0], x.reshape(-1)]))[n:],
+    "between fills": lambda x, n: gx.exp(
+        gx.concatenate([x.graph.ones((n,)), x[:, :2].reshape(-1), x.graph.ones((n,))])
+    )[n : 3 * n].reshape(n, 2),
+    "a slice": lambda x, n: gx.exp(x.T.reshape(-1))[n : 3 * n],
+}
+
+
+@pytest.mark.parametrize("how", CUT_BETWEEN)
+def test_a_flattened_batch_can_be_cut_between_its_rows(how):
+    g, x, _ = inputs()
+    loss = CUT_BETWEEN[how](nn.Linear(g, 4, 4)(x), x.shape[0]).mean()
+    assert_as_one_process(g, [loss], sgd(g, loss), BATCH, UNEVEN)
+
+
+def test_rows_may_be_regrouped_by_sizes_that_only_a_call_shows_to_fit():
+    g = gx.Graph()
+    x = g.input("x", ("batch", "length"))
+    rest = gx.exp(x[:, 1:].reshape(-1)).reshape(x.shape[0], x.shape[1] - 1)
+    assert_as_one_process(g, [rest.sum(0)], None, {"x": BATCH["x"]}, UNEVEN)
+
+
 @pytest.mark.parametrize(
     ("shard", "error", "message"),
     [
