@@ -138,6 +138,11 @@ def race(folder: Path, rounds: int, steps: int) -> None:
         sys.exit(section.faulty)
 
 
+def bytes_sent(reduced: int, size: int) -> float:
+    """By each rank, in the best all-reduce: the others' parts out, then its own part to each."""
+    return 2 * reduced * (size - 1) / size
+
+
 def report(
     size: int, times: dict[str, list[float]], losses: dict[str, list[float]], buckets: list[int]
 ) -> Section:
@@ -151,6 +156,11 @@ def report(
         [[name, duration(statistics.median(t)), spread(ratios[name])] for name, t in times.items()],
     )
     section.notes.append(f"A step all-reduces {' and '.join(f'{n:,}' for n in buckets)} bytes.")
+    if size > 1:
+        link = 8 * bytes_sent(sum(buckets), size) / statistics.median(times[OURS])
+        section.notes.append(
+            f"Calculated: sending them takes as long as this step at {link / 1e9:.2f} Gbit/s."
+        )
     targets = {DDP: 1.0} | ({OURS_ALONE: MIN_SPEED_UP} if size == 2 else {})
     for name, least in targets.items():
         verdict = "met" if statistics.median(ratios[name]) >= least else "**missed**"
