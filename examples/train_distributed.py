@@ -69,12 +69,12 @@ def main(
     backend: str = "numba",
 ) -> None:
     """Train a classifier on scikit-learn's handwritten digits, under mpiexec or alone."""
+    say(f"Ranks: {distributed.size()}, sharing batches of {BATCH}")
     g = gx.Graph(seed=0)
     model, optimizer, loss, updates, accuracy = build(g)
     train = g.compile(loss, updates=updates, backend=backend, shard="batch")
     evaluate = g.compile(accuracy, backend=backend, shard="batch")
     data, held_out = load_data()
-    say(f"Ranks: {distributed.size()}, sharing batches of {BATCH}")
 
     done = 0
     if checkpoint and checkpoint.exists():

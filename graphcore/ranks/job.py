@@ -1,4 +1,4 @@
-"""This process's MPI job. It is the only module that uses mpi4py.
+"""This process's MPI job.
 
 Ranks *meet* before they exchange any data: one all-reduce of a few words, which tells each whether
 all are there for the same errand, and whether any has failed. So whatever one rank does next, be it
@@ -8,7 +8,6 @@ to fail, to call another program or to end, its next message matches what the ot
 from __future__ import annotations
 
 import atexit
-import importlib
 import os
 import sys
 import threading
@@ -23,10 +22,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphcore.interrupts import uninterrupted
+from graphcore.interrupts import shielded
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError, JobError
+from graphcore.ranks import launch
 from graphcore.ranks.errands import LEAVING, Errand, Failure, disagreement
+from graphcore.ranks.notices import NAP_SECONDS, Notices
 from graphcore.resources import core_quota, own_cores, usable_cores
 
 Value = TypeVar("Value")
@@ -34,20 +35,11 @@ Value = TypeVar("Value")
 SPIN_SECONDS = 0.02
 """Ranks of one step arrive within about this. One that waits longer sleeps, and frees its core."""
 
-NAP_SECONDS = 2e-4
-
 LONG_WAIT_SECONDS = 1.0
 """After so long at a meeting, rank 0 tells any rank that waits for a file that none is coming."""
 
-LAST_WORDS_SECONDS = 0.2
-"""For `mpiexec` to pass on a traceback, before the abort takes its pipes away."""
-
 MAX_MESSAGE_BYTES = 1 << 30
 """Before version 4, MPI counts elements in 32 bits."""
-
-_INSTALL = "in a clone of graphcore, pip install '.[mpi]', which brings mpi4py and MPICH"
-_LAUNCHED_RANKS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
-"""Where the `mpiexec` of MPICH, and that of Open MPI, say how many ranks they have started."""
 
 _FOLDS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -59,7 +51,7 @@ def join() -> Job:
     """The job. The first call waits for every other rank to make its own."""
     global _job
     with _joining:
-        _job = _job or Job(_load_mpi())
+        _job = _job or Job(launch.load_mpi())
     return _job
 
 
@@ -92,9 +84,7 @@ class Job:
         self._lock = threading.RLock()
         self._over: str | None = None
         """Why there can be no more meetings."""
-        self._notices = 0
-        """How many rank 0 has sent, or this rank has received."""
-        self._sending: list[Any] = []
+        self._notices = Notices(self._ranks)
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
@@ -105,11 +95,11 @@ class Job:
         return slice(*(at * each + min(at, more) for at in (self.rank, self.rank + 1)))
 
     def alone(self, function: Callable[[], Value]) -> Value:
-        """Runs `function`, whose messages no other thread and no Ctrl-C may come between."""
+        """Runs `function`, whose messages no thread and no signal's handler may come between."""
         if self.process != os.getpid():
             raise JobError("a forked process is no rank of its parent's job")
         with self._lock:
-            return uninterrupted(function)
+            return shielded(function)
 
     def meet(self, errand: Errand, news: bool = False, error: BaseException | None = None) -> bool:
         """Waits for every rank, and gives whether any has `news`.
@@ -123,11 +113,11 @@ class Job:
             raise JobError(self._over)
         if self.size == 1:
             return news
-        words = np.array([errand.token, -errand.token, bool(error), news, self._notices], INT64)
+        own = errand.token, -errand.token, bool(error), news, self._notices.count
+        words = np.array(own, INT64)
         self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX))
         highest, negated_lowest, failed, any_news, notices = words.tolist()
-        while self._notices < notices:
-            self._next_notice()
+        self._notices.met(notices)
         if failed or highest != -negated_lowest:
             self._settle(errand, error)
         return bool(any_news)
@@ -169,13 +159,13 @@ class Job:
                     self._notify(name, Failure.of(error))
                     raise
                 self._notify(name, None)
-            elif not self._over:
-                written, failure = self._next_notice()
-                if failure:
-                    raise failure.on(0)
-                if written != name:
-                    message = f"{name} was not written: only rank 0 writes, and it did not ask to"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+            elif self._over:
+                return
+            elif not (notice := self._notices.about(name)):
+                message = f"{name} was not written: only rank 0 writes, and it did not ask to"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            elif notice.failure:
+                raise notice.failure.on(0)
 
     def _pieces(self, array: Array) -> list[Array]:
         step = MAX_MESSAGE_BYTES // array.itemsize
@@ -191,21 +181,12 @@ class Job:
             else:
                 time.sleep(NAP_SECONDS)
             if waited > LONG_WAIT_SECONDS and not told:
-                self._notify(None, None)
+                self._notices.send(None)
                 told = True
 
-    def _notify(self, name: str | None, failure: Failure | None) -> None:
+    def _notify(self, name: str, failure: Failure | None) -> None:
         if not self._over:
-            self._sending = [request for request in self._sending if not request.Test()]
-            self._sending += [self._ranks.isend((name, failure), to) for to in range(1, self.size)]
-            self._notices += 1
-
-    def _next_notice(self) -> tuple[str | None, Failure | None]:
-        while not self._ranks.iprobe(source=0):
-            time.sleep(NAP_SECONDS)
-        self._notices += 1
-        notice: tuple[str | None, Failure | None] = self._ranks.recv(source=0)
-        return notice
+            self._notices.send(name, failure)
 
     def _settle(self, errand: Errand, error: BaseException | None) -> None:
         """Finds out what has gone wrong at a meeting."""
@@ -232,9 +213,8 @@ class Job:
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
-            if self.process == os.getpid() and not self._mpi.Is_finalized():
-                time.sleep(LAST_WORDS_SECONDS)
-                self._ranks.Abort(1)
+            if self.process == os.getpid():
+                launch.abort(self._mpi)
 
     def _leave(self) -> None:
         """A rank that is still calling programs meets this one here, and so raises."""
@@ -243,16 +223,11 @@ class Job:
                 self.alone(lambda: self.meet(LEAVING))
 
 
-def _load_mpi() -> Any:
-    try:
-        mpi = importlib.import_module("mpi4py.MPI")
-    except (ImportError, RuntimeError) as error:  # The second is for no MPI library to load.
-        reason = str(error).partition("\n")[0]
-        raise JobError(f"sharding needs MPI ({reason}); {_INSTALL}") from None
-    started = [os.environ[name] for name in _LAUNCHED_RANKS if os.environ.get(name, "1") != "1"]
-    if started and mpi.COMM_WORLD.Get_size() == 1:
-        raise JobError(
-            f"mpiexec started {started[0]} ranks, but each is a job of its own; use the mpiexec of "
-            f"the MPI that mpi4py loads, which is {mpi.get_vendor()[0]}"
-        )
-    return mpi
+def _end_if_failed_early(process: int) -> None:
+    """Python leaves an exception that nothing has caught in `sys.last_value`."""
+    if _job is None and process == os.getpid() and hasattr(sys, "last_value"):
+        launch.abort_unjoined()
+
+
+if launch.is_mpich_rank():
+    atexit.register(_end_if_failed_early, os.getpid())

@@ -105,10 +105,16 @@ def attending(g, x, y):
     return nn.attention(heads, heads, heads, causal=True).var(ddof=1)
 
 
+def convolving(g, x, y):
+    layers = nn.Conv2d(g, 1, 3, 3, padding=1), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(g, 3, 4)
+    return nn.cross_entropy(nn.Sequential(*layers)(x.reshape(-1, 1, 2, 2)), y)
+
+
 LOSSES = {
     "a penalty on the weights": penalised,
     "tied weights": tied,
     "attention": attending,
+    "convolution": convolving,
     "a sum": lambda g, x, y: nn.cross_entropy(nn.Linear(g, 4, 4)(x), y, "sum"),
     "a masked mean": lambda g, x, y: (nn.Linear(g, 4, 1)(x)[:, 0] * (y > 0)).sum() / (y > 0).sum(),
     "picked by arange": lambda g, x, y: nn.Linear(g, 4, 4)(x)[g.arange(x.shape[0]), y].mean(),

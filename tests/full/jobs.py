@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -20,6 +21,7 @@ from graphcore import distributed, nn, optim
 from graphcore.backend import thread_count
 from graphcore.backends.numpy import NumpyBackend
 from graphcore.formats import checkpoints, files
+from graphcore.ranks import job
 from graphcore.resources import usable_cores
 
 if __name__ == "__main__":  # The tests read `CASES`, and are no rank themselves.
@@ -178,6 +180,22 @@ def check_finite_names_the_rank_with_the_nan(folder):
 
 
 @case
+def a_handler_of_a_signal_waits_for_the_end_of_the_call(folder):
+    def stop(number, frame):
+        raise TimeoutError
+
+    run, alone, wait = Run(), Run(shard=None), job.Job._wait
+    previous = signal.signal(signal.SIGTERM, stop)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job.Job, "_wait", lambda *a: signal.raise_signal(signal.SIGTERM) or wait(*a))
+        with pytest.raises(TimeoutError):
+            run.step(distributed.shard(DATA))
+    signal.signal(signal.SIGTERM, previous)
+    alone.step(DATA)
+    assert_trains_as(run, alone)
+
+
+@case
 def graphs_that_differ_are_refused_with_the_reason(folder):
     run = Run(width=9 if LAST else 8)
     before = run.weights()
@@ -240,12 +258,32 @@ def only_rank_0_writes_and_all_can_read_at_once(folder):
 
 
 @case
+def a_file_of_rank_0_alone_does_not_stand_for_the_next(folder):
+    run = Run()
+    if RANK == 0:
+        run.save(folder / "best.safetensors")
+    run.save(folder / "latest.safetensors")
+    assert (folder / "latest.safetensors").exists()
+
+
+@case
+def a_long_wait_does_not_stand_for_the_next_file(folder):
+    run = Run()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job, "LONG_WAIT_SECONDS", 0)
+        time.sleep(0.05 * LAST)
+        gx.batches(DATA, 7, shuffle=True, shard=True)  # One meeting.
+    run.save(folder / "late.safetensors")
+    assert (folder / "late.safetensors").exists()
+
+
+@case
 def saving_on_one_rank_alone_hangs_none(folder):
     run = Run()
     if RANK == 0:
         run.save(folder / "first.safetensors")
     run.epoch()
-    if LAST:
+    for _ in range(2 * LAST):
         with pytest.warns(RuntimeWarning, match="last.safetensors was not written"):
             run.save(folder / "last.safetensors")
     run.epoch()

@@ -81,6 +81,22 @@ def test_a_rank_that_ends_ends_the_job_and_leaves_the_checkpoint(ranks, how, sai
     assert_allclose(loaded.weights(), alone.weights(), atol=1e-6)
 
 
+@pytest.mark.parametrize("others", ["gx.distributed.rank()", "signal.pause()"])
+def test_a_rank_that_raises_before_it_joins_ends_the_job(others):
+    script = f"import os, signal, graphcore as gx; 1 / int(os.environ['PMI_RANK']); {others}"
+    status, output = launch(2, "-c", script)
+    assert status != 0
+    assert "ZeroDivisionError: division by zero\nThis ends the job, from rank 0" in output
+
+
+def test_a_subprocess_of_a_rank_fails_alone():
+    child = "[sys.executable, '-c', 'import graphcore; 1 / 0']"
+    script = f"import subprocess, sys; sys.exit(subprocess.call({child}) != 1)"
+    status, output = launch(1, "-c", script, ":", "-n", 1, sys.executable, "-c", "")
+    assert status == 0, output
+    assert "ends the job" not in output
+
+
 def test_the_example_learns_the_same_alone_and_on_two_ranks():
     figures = []
     for ranks in 0, 2:
