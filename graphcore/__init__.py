@@ -74,4 +74,4 @@ __all__ = [
 ]
 __all__ += functions.__all__
 
-advise_on_missing_names(__name__)
+advise_on_missing_names(__name__, {"nn": "from graphcore import nn"})
