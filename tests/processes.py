@@ -1,6 +1,7 @@
 """Runs a test's code in another process: a forked child, or a new interpreter."""
 
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -21,6 +22,10 @@ def in_a_child(function):
     if not child:
         code = 1
         try:
+            # Else earlier tests' finalizers, and Hypothesis's callback, would run here.
+            gc.freeze()
+            gc.callbacks.clear()
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             faulthandler.disable()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -15,6 +15,7 @@ from graphcore.backends.numba import driver, jit
 from graphcore.backends.numba.driver import Seat, Shared
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, OutOfMemoryError
+from graphcore.resources import own_cores
 
 _WORD = ctypes.c_int64
 _PAGE = 4096
@@ -41,7 +42,10 @@ def address(array: Array) -> int:
 
 
 def pool(threads: int) -> int:
-    """The address of the pool with so many threads, the caller among them."""
+    """The address of the pool with so many seats, the caller's among them.
+
+    Some may be empty: the threads that there are claim the chunks of those that are not.
+    """
     return _pools.get(threads) or _started(threads)
 
 
@@ -49,6 +53,7 @@ def _started(threads: int) -> int:
     """A pool's memory is never freed, as its workers run until the process ends.
 
     They are not Python's threads, which a host may join, or have gevent turn into coroutines.
+    There is at most one for each core, since a spinning worker would hold up one that has work.
     """
     work = jit.address_of("worker", driver.emit_worker)
     length = Shared.SEATS + threads * Seat.LENGTH
@@ -60,12 +65,12 @@ def _started(threads: int) -> int:
     words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
     if _pools.setdefault(threads, start) == start:
         with _signals_blocked():
-            for thread in range(1, threads):
+            for thread in range(1, min(threads, len(own_cores()))):
                 seat = Shared.SEATS + thread * Seat.LENGTH
                 words[seat + Seat.LOCK] = _held_lock()
                 words[seat + Seat.POOL], words[seat + Seat.THREAD] = start, thread
                 if not _start_thread(work, start + seat * ctypes.sizeof(_WORD)):
-                    break  # The threads that there are will claim the chunks of those that are not.
+                    break
     return _pools[threads]
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import threading
 import time
@@ -19,6 +20,13 @@ TASKS = Path("/proc/self/task")
 on_linux = pytest.mark.skipif(not TASKS.exists(), reason="it looks at the threads in /proc")
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
+
+
+@pytest.fixture(autouse=True)
+def a_worker_for_every_seat(monkeypatch):
+    """However few cores this machine has."""
+    monkeypatch.setattr(runtime, "own_cores", lambda: range(128))
+    runtime._pools.clear()
 
 
 def row_sums(threads):
@@ -72,10 +80,9 @@ def test_many_more_threads_than_cores_give_the_bits_of_one():
 
 
 def test_a_system_that_starts_no_more_threads_leaves_the_work_to_the_caller(monkeypatch):
-    monkeypatch.setattr(runtime, "_pools", {})
     monkeypatch.setattr(runtime, "_start_thread", lambda function, argument: False)
     assert is_right(row_sums(threads=4), 100)
-    assert list(runtime._pools) == [4]
+    assert runtime._pools.pop(4)
 
 
 def workers(program):
@@ -86,7 +93,7 @@ def workers(program):
 
 
 def status(task):
-    return dict(line.split(":\t") for line in (task / "status").read_text().splitlines())
+    return dict(re.findall(r"^(\w+):\s(.*)", (task / "status").read_text(), re.MULTILINE))
 
 
 @on_linux
@@ -119,15 +126,32 @@ def test_a_fork_waits_for_a_compilation_on_another_thread():
 def test_idle_workers_sleep_and_nothing_wakes_them():
     program = row_sums(threads=3)
 
+    def wakings(tasks):
+        """None if any is awake."""
+        found = list(map(status, tasks))
+        if [each["State"][0] for each in found] == ["S", "S"]:
+            return [each["voluntary_ctxt_switches"] for each in found]
+        return None
+
     def child():
-        tasks = workers(program)
-        while not all(status(task)["State"].startswith("S") for task in tasks):
+        tasks, seen = workers(program), [None]
+        # However slow the machine, it comes to rest. Workers that spin or poll never would.
+        while not seen[-1] or seen[-20:] != [seen[-1]] * 20:
             time.sleep(0.01)
-        switches = [status(task)["voluntary_ctxt_switches"] for task in tasks]
-        time.sleep(0.2)
-        assert [status(task)["voluntary_ctxt_switches"] for task in tasks] == switches
-        assert [status(task)["State"][0] for task in tasks] == ["S", "S"]
+            seen.append(wakings(tasks))
         assert is_right(program, 300)
+
+    assert in_a_child(child) == 0
+
+
+@on_linux
+def test_there_are_no_more_workers_than_cores(monkeypatch):
+    monkeypatch.setattr(runtime, "own_cores", resources.own_cores)
+    program, cores = row_sums(threads=64), sorted(resources.own_cores())[:2]
+
+    def child():
+        os.sched_setaffinity(0, cores)
+        assert len(workers(program)) == len(cores) - 1
 
     assert in_a_child(child) == 0
 
