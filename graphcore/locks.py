@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
+import logging  # noqa: F401  So that a fork takes its lock after ours, whose holders may log.
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cached_property, partial
+from types import ModuleType
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -41,9 +45,10 @@ class AccessLock:
         self._writing = False
 
     def reading(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if (reader := threading.get_ident()) in self._readers:
+            return function(*arguments)  # From a signal handler: the outer call keeps writers out.
         if self._writing or self._waiting:
             self._wait_in_line()
-        reader = threading.get_ident()
         try:
             with self._gate:
                 self._readers.add(reader)
@@ -103,6 +108,9 @@ _forking = threading.local()
 def _before_fork() -> None:
     """So that the child gets whole steps only, and no lock whose holder it lacks."""
     held = _forking.held = ExitStack()
+    for name in _loaded_modules("graphcore."):
+        with suppress(ImportError):
+            importlib.import_module(name)  # Waits, if another thread is still loading a backend.
     for lock in sorted(filter(None, (reference() for reference in _locks.valuerefs())), key=id):
         lock.exclude_writers(held)
     for other in held_across_forks:
@@ -118,6 +126,25 @@ def _in_child() -> None:
     _after_fork()
     for lock in _locks.values():
         lock.reset()
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
+
+
+def _unlock_cached_properties() -> None:
+    """Each has one lock for all instances, held for as long as any thread computes a value."""
+    for module in _loaded_modules("graphcore.", "networkx.classes.").values():
+        for class_ in (value for value in vars(module).values() if isinstance(value, type)):
+            for member in vars(class_).values():
+                if isinstance(member, cached_property):
+                    vars(member)["lock"] = threading.RLock()
+
+
+def _loaded_modules(*prefixes: str) -> dict[str, ModuleType]:
+    return {
+        name: each
+        for name, each in sys.modules.copy().items()
+        if name.startswith(prefixes) and each
+    }
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 """Calls on one graph beside other threads, forks and signal handlers."""
 
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -10,7 +11,8 @@ import pytest
 
 import graphcore as gx
 from graphcore import locks
-from tests.processes import in_a_child
+from graphcore.variables import Slot
+from tests.processes import PATIENCE, in_a_child
 
 
 @pytest.fixture
@@ -23,12 +25,22 @@ def until(condition):
         time.sleep(0.001)
 
 
+@pytest.fixture
+def threads_run_until_they_block():
+    """So that their order does not depend on the machine's load."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(PATIENCE)
+    yield
+    sys.setswitchinterval(before)
+
+
+@pytest.mark.usefixtures("threads_run_until_they_block")
 @pytest.mark.parametrize("access", ["reading", "writing"])
 def test_a_waiting_thread_goes_before_the_next_step_of_a_training_loop(access):
     lock, order, inside = locks.AccessLock(), [], Event()
 
     def train():
-        lock.writing(lambda: (inside.set(), until(lambda: lock._waiting), time.sleep(0.05)))
+        lock.writing(lambda: (inside.set(), until(lambda: lock._waiting)))
         for _ in range(3):
             lock.writing(order.append, "step")
 
@@ -52,6 +64,21 @@ def test_a_signal_handler_that_uses_the_graph_in_a_call_gets_an_error_and_no_han
         assert count.get() == 1
 
     assert in_a_child(host) == 0
+
+
+def test_a_signal_handler_may_read_in_a_call_that_reads_and_writers_still_wait(count):
+    lock = count.graph._lock
+    with ThreadPoolExecutor(1) as writer:
+
+        def call():
+            written = writer.submit(count.set, [5])
+            until(lambda: lock._writing)
+            assert count.get() == 0
+            time.sleep(0.05)
+            assert not written.done()
+
+        lock.reading(call)
+    assert count.get() == 5
 
 
 def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
@@ -93,3 +120,14 @@ def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
 def test_a_fork_from_within_a_call_does_not_wait_for_itself(count, access):
     call = getattr(count.graph._lock, access)
     assert in_a_child(lambda: call(in_a_child, lambda: 7)) == 7
+
+
+def test_a_child_forked_while_a_thread_makes_a_first_value_can_make_its_own():
+    inside, leave = Event(), Event()
+    slow = Slot(lambda: (inside.set(), leave.wait()), trainable=False)
+    with ThreadPoolExecutor(1) as caller:
+        caller.submit(lambda: slow.array)
+        inside.wait()
+        code = in_a_child(lambda: Slot(lambda: 7, trainable=False).array)
+        leave.set()
+    assert code == 7

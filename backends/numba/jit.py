@@ -31,6 +31,7 @@ _loaded: dict[tuple[str, tuple[Any, ...]], tuple[int, Any]] = {}
 _uncached = itertools.count()
 
 locks.held_across_forks.append(global_compiler_lock)
+codegen()  # Numba makes it under a lock of its own. A fork waits for this import, but not for that.
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
