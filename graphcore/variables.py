@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import UsageError
+from graphcore.ir.errors import OutOfMemoryError, UsageError
 from graphcore.resources import MIN_CHECKED_BYTES, check_memory
 
 ALIGNMENT = 64
@@ -30,7 +30,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised C-ordered array that starts on a cache line."""
     if (nbytes := math.prod(shape) * dtype.itemsize) >= MIN_CHECKED_BYTES:
         check_memory(nbytes, f"an array of {dtype}{list(shape)}")
-    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    try:
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise _refused(shape, dtype) from None
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Faster than NumPy's ways.
     return np.ndarray(shape, dtype, memory, -start % ALIGNMENT)
 
@@ -46,10 +49,17 @@ def paged_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if (nbytes := math.prod(shape) * dtype.itemsize) < MIN_PAGED_BYTES:
         return aligned_empty(shape, dtype)
     check_memory(nbytes, f"an array of {dtype}{list(shape)}")
-    pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    try:
+        pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    except OSError:
+        raise _refused(shape, dtype) from None
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, dtype, pages)
+
+
+def _refused(shape: tuple[int, ...], dtype: DType) -> OutOfMemoryError:
+    return OutOfMemoryError(f"there is not enough memory for an array of {dtype}{list(shape)}")
 
 
 class Resident(Protocol):

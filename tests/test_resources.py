@@ -1,6 +1,10 @@
-"""Quotas and limits, read from stand-ins for /proc and for the folders of control groups."""
+"""Keeping within quotas and limits, most of them read from stand-ins for /proc and its groups."""
 
+import gc
 import os
+import resource
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +12,8 @@ import pytest
 import graphcore as gx
 from graphcore import resources
 from graphcore.backend import thread_count
+from graphcore.variables import paged_empty
+from tests.processes import in_a_child
 
 V2 = "30 24 0:26 {root} {top} rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (
@@ -153,3 +159,55 @@ def test_a_variable_too_large_for_memory_is_refused_and_keeps_its_value():
     with pytest.raises(gx.GraphError, match=r"float32\[17592186044416\] needs"):
         log.set(np.broadcast_to(np.float32(2), (2**44,)))
     assert log.get() == [1]
+
+
+@pytest.mark.cpu_only
+def test_what_the_system_itself_refuses_is_an_error_of_ours_and_the_program_goes_on(backend):
+    calls, sums, compile_ = counting(backend)
+    program, log = compile_(sums), gx.Graph().state("log", [1.0], ("n",))
+    requests = [
+        lambda: program(n=GB),
+        lambda: log.set(np.broadcast_to(np.float32(2), (2 * GB,))),
+        lambda: paged_empty((8 * GB,), np.dtype("uint8")),
+    ]
+
+    def child():
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + GB // 10,) * 2)
+        for request in requests:
+            with pytest.raises(gx.GraphError, match="not enough memory"):
+                request()
+        assert (program(n=4)[-1], calls.get(), log.get()) == (6, 1, [1])
+
+    assert in_a_child(child) == 0
+
+
+def array_bytes():
+    gc.collect()
+    arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+    return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([arrays]).traces)
+
+
+@pytest.mark.cpu_only
+def test_programs_that_are_dropped_leave_no_data(backend):
+    """Each has every kind of buffer. One goes with its graph, and one from a graph that lasts."""
+
+    def program_of(g):
+        total = g.state("total", np.zeros((64, 130), np.float32))
+        product = g.input("x", (64, 130)) @ g.parameter("w", np.ones((130, 130), np.float32))
+        y = gx.sort(product + np.arange(130, dtype=np.float32), 0)
+        program = g.compile(y, updates={total: total + y}, keep=[product], backend=backend)
+        assert program(np.ones((64, 130)))[0, 1] == 131
+        return program
+
+    def child():
+        lasting = gx.Graph()
+        program_of(lasting)
+        tracemalloc.start()
+        held = program_of(gx.Graph())
+        assert array_bytes() > 130 * 130 * 4
+        del held
+        program_of(lasting)
+        assert array_bytes() == 0
+
+    assert in_a_child(child) == 0

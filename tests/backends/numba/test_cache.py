@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import os
+import resource
 import shutil
 import stat
 import tempfile
@@ -17,6 +18,7 @@ import graphcore as gx
 from graphcore import ir
 from graphcore.backends.numba import jit
 from graphcore.compilers import disk_cache, kernels
+from tests.processes import in_a_child
 
 A, B = "a" * 40, "b" * 40
 
@@ -160,6 +162,16 @@ def test_a_disk_that_takes_no_writes_gives_one_warning_and_still_serves(
     assert compilations() == 1
     assert disk_cache.read(A) == b"code"
     assert os.listdir(folder) == [A]
+
+
+def test_a_write_that_stops_halfway_leaves_nothing(folder, compilations):
+    def child():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        with pytest.warns(RuntimeWarning, match=os.strerror(errno.EFBIG)):
+            assert compilations() == 1
+
+    assert in_a_child(child) == 0
+    assert os.listdir(folder) == []
 
 
 def test_a_folder_that_cannot_be_made_gives_one_warning(folder):
