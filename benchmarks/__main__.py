@@ -18,12 +18,13 @@ from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
 from benchmarks.memory import memory
 from benchmarks.scaling import scaling
+from benchmarks.scratch import scratch
 from benchmarks.throughput import throughput
 from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "memory", "scaling", "crowding"]
+NAMES = [*WORKLOADS, "first-step", "memory", "scratch", "scaling", "crowding"]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -76,6 +77,8 @@ def main(
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:
             yield memory(entrants)
+        if "scratch" in chosen:
+            yield scratch()
         if "scaling" in chosen:
             yield scaling()
         if "crowding" in chosen:

@@ -26,6 +26,7 @@ from graphcore.backends.numba.values import (
     greater,
     lesser,
     pointer_at,
+    select,
 )
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -103,7 +104,7 @@ class Matmul:
             for axes in (product.batch, product.rows, product.columns, product.depth)
         )
         if not batch * rows * columns:
-            return Work(0, 0, settings=(1, 1, 1, 1))
+            return Work(0, 0, settings=(1, 1, 1, 1, 0))
         length = min(depth, self._step) * self._taps + self._lanes
         strips, bands = math.ceil(columns / strip), math.ceil(rows / self._tile.rows)
         widest = max(
@@ -119,7 +120,8 @@ class Matmul:
             if self._reads_left and batch * panels < threads and strips % threads == 0:
                 panels = threads  # Each thread then packs only its own part.
             panels = strips if self._panels and bands <= MAX_STREAMING_BANDS else panels
-            few = panels * blocks < wanted // 2 and rows * columns * depth >= MIN_EVENED_PRODUCTS
+            products = rows * columns * depth * self._taps
+            few = panels * blocks < wanted // 2 and products >= MIN_EVENED_PRODUCTS
             if (batch * panels * blocks) % threads or few:
                 blocks = max(
                     blocks, min(math.ceil(wanted / panels), max(rows // MIN_BLOCK_ROWS, 1))
@@ -137,7 +139,10 @@ class Matmul:
         vectors = batch * rows * math.ceil(columns / self._lanes)
         finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
         cycles = vectors * (depth * self._taps / 2 + finish)
-        settings = width, height, length, width if depth > self._step else 0
+        # Each thread starts on a run of units. In a tall product that is best a run of rows, which
+        # it is likely to have written in the kernel before, and to read in the one after.
+        by_rows = rows > columns and rows >= threads * MIN_BLOCK_ROWS
+        settings = width, height, length, width if depth > self._step else 0, by_rows
         return Work(batch * panels * blocks, cycles, elements * itemsize, settings)
 
     def _epilogue_values(self) -> list[ir.Value]:
@@ -146,18 +151,21 @@ class Matmul:
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, product = frame.scope, frame.scope.f, self._product
-        self._width, height, self._length, kept = (frame.settings[at] for at in range(4))
+        self._width, height, self._length, kept, by_rows = (frame.settings[at] for at in range(5))
         self._packed = frame.workspace.to(product.dtype)
         self._left = self._packed + (0 if self._panels else self._length * self._width)
         sums = self._left + self._length * self._tile.rows
         rows, columns, depth = (
             scope.index(extent(axes)) for axes in (product.rows, product.columns, product.depth)
         )
-        counts = [(columns + self._width - 1) // self._width, (rows + height - 1) // height]
+        panels, blocks = (columns + self._width - 1) // self._width, (rows + height - 1) // height
+        by_rows = by_rows.differs(0)
+        counts = [select(by_rows, blocks, panels), select(by_rows, panels, blocks)]
         scope.hoist(ir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             batch = [scope.index(axis.extent) for axis in product.batch]
-            *index, panel, block = unflatten(unit, batch + counts)
+            *index, major, minor = unflatten(unit, batch + counts)
+            panel, block = select(by_rows, minor, major), select(by_rows, major, minor)
             scope = scope.bound(product.batch, index)
             across = Span(panel * self._width, lesser((panel + 1) * self._width, columns))
             down = Span(block * height, lesser((block + 1) * height, rows))
