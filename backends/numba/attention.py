@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
-from graphcore.backends.numba import arithmetic, costs, maths
+from graphcore.backends.numba import arithmetic, costs, lookahead, maths
 from graphcore.backends.numba.blocks import Block, Blocks
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Step, unflatten
@@ -21,11 +21,14 @@ from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile
-from graphcore.backends.numba.values import Integer, Value, greater, lesser, pointer_at, select
+from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, INT32
+
+QUERY_VECTORS = 4
+"""The vectors of queries in a block, which share each copy of a block of keys."""
 
 KEYS = 48
 """The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
@@ -54,7 +57,7 @@ class Attention:
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
         self._backward = "g" in statement.operands
-        self._wide = lanes * (target.registers // 8)
+        self._wide = lanes * QUERY_VECTORS
         if isinstance(count := statement.query.extent, int):
             self._wide = min(self._wide, 1 << (max(count, lanes) - 1).bit_length())
 
@@ -234,7 +237,7 @@ class Attention:
         with self._key_blocks(queries) as (keys, count, scores):
             blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
             sizes, tile = (count, depth, lanes), self._tile(lanes)
-            fetch = self._fetcher(scope, keys, tile) if lanes < self._wide else lambda: None
+            fetch = self._fetcher(scope, keys, tile)
             blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=fetch)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
@@ -250,22 +253,22 @@ class Attention:
             total.value += part.value
         return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
 
-    def _fetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[], None]:
+    def _fetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
         """Fetches these keys' values, and the next keys, a step of the scores' tiles at a time.
 
-        A few queries do little with each key, and a cache of keys comes from memory.
+        It matters most to a few queries, which do little with each key of a cache in memory.
         """
         of, streams = self._of, []
         for name, axis, first in ("k", of.depth, keys.stop), ("v", of.width, keys.start):
             for load in (x for x in ir.reachable([of.operands[name]]) if isinstance(x, ir.Load)):
                 if not load.inputs and ir.stride(load.index, of.key) == axis.extent:
                     start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
-                    streams.append((scope.f.variable(start.address), load.dtype.itemsize))
+                    pace = tile.rows * load.dtype.itemsize
+                    streams.append(lookahead.Ahead(scope.f, start, pace, pace))
 
-        def fetch() -> None:
-            for ahead, itemsize in streams:
-                pointer_at(ahead.value).prefetch()
-                ahead.value += tile.rows * itemsize
+        def fetch(steps: int) -> None:
+            for ahead in streams:
+                ahead.fetch(steps)
 
         return fetch
 

@@ -13,7 +13,7 @@ from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.loops import transposed, vector_steps
 from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
-from graphcore.backends.numba.tile import Tile
+from graphcore.backends.numba.tile import Tile, depth_steps
 from graphcore.backends.numba.values import Integer, Pointer, fma
 from graphcore.compilers.kernels import ir
 from graphcore.ir.dims import Axis
@@ -82,9 +82,12 @@ class Blocks:
         sizes: tuple[Integer, Integer, Integer],
         tile: Tile,
         adds: bool = False,
-        each_step: Callable[[], None] = lambda: None,
+        each_step: Callable[[int], None] = lambda steps: None,
     ) -> None:
-        """`target = left @ right`, or `+=`, for `sizes` of rows, depth and columns."""
+        """`target = left @ right`, or `+=`, for `sizes` of rows, depth and columns.
+
+        `each_step` is called in the inner loop, with the steps of the depth that it takes at once.
+        """
         f, lanes, (rows, depth, columns) = self._f, self._lanes, sizes
         zero, offsets = (
             f.constant(0, target.start.dtype, lanes),
@@ -93,13 +96,14 @@ class Blocks:
         with f.loop(0, columns, tile.vectors * lanes) as column, f.loop(0, rows, tile.rows) as top:
             sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]
             band = left.from_row(top)
-            with f.loop(0, depth) as k:
-                each_step()
-                vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
-                for row, own in enumerate(sums):
-                    factor = band.at(row, k).load().spread(lanes)
-                    for total, vector in zip(own, vectors, strict=True):
-                        total.value = fma(factor, vector, total.value)
+            for steps in depth_steps(f, Span(0, depth), tile):
+                each_step(len(steps))
+                for k in steps:
+                    vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
+                    for row, own in enumerate(sums):
+                        factor = band.at(row, k).load().spread(lanes)
+                        for total, vector in zip(own, vectors, strict=True):
+                            total.value = fma(factor, vector, total.value)
             for row, own in enumerate(sums):
                 for offset, total in zip(offsets, own, strict=True):
                     place = target.at(top + row, column) + offset

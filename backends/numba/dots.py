@@ -10,17 +10,16 @@ import math
 from collections.abc import Mapping, Sequence
 
 from graphcore.backends.numba import costs, storage
-from graphcore.backends.numba.function import Variable
 from graphcore.backends.numba.generator import Frame, Work
+from graphcore.backends.numba.lookahead import Ahead
 from graphcore.backends.numba.loops import Step, unflatten, vector_steps
 from graphcore.backends.numba.packing import at_position
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
-from graphcore.backends.numba.values import Integer, Pointer, Value, fma, lesser, pointer_at, select
+from graphcore.backends.numba.values import BYTE, Integer, Pointer, Value, fma, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
-from graphcore.variables import ALIGNMENT
 
 COLUMNS = 4
 """The columns of a tile: with one row, enough sums to hide a multiply-add's latency."""
@@ -80,12 +79,8 @@ class Dots:
         rows, width = scope.index(extent(product.rows)), dims.evaluate(axis.extent, {})
         counts = [*(scope.index(each.extent) for each in product.batch), math.ceil(width / lanes)]
         # Each group of rows fetches its share of the next tile's columns.
-        pace = (
-            COLUMNS
-            * lanes
-            * self.matrix.dtype.itemsize
-            // f.integer((rows + (self._rows - 1)) // self._rows)
-        )
+        nbytes = COLUMNS * lanes * self.matrix.dtype.itemsize
+        pace = nbytes // f.integer((rows + (self._rows - 1)) // self._rows)
         scope.hoist(ir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             *index, block = unflatten(unit, counts)
@@ -96,13 +91,11 @@ class Dots:
                 following = scope.bound(
                     [axis, *self._depth], [first + left + COLUMNS, *[0] * len(self._depth)]
                 )
-                ahead = f.variable(
-                    following.address(self.matrix.buffer, self.matrix.index).address
-                    + PREFETCH_BYTES
-                )
+                start = following.address(self.matrix.buffer, self.matrix.index).to(BYTE)
+                ahead = Ahead(f, start + PREFETCH_BYTES, pace, nbytes)
                 with f.loop(0, rows, self._rows) as top:
                     own = [lesser(top + at, rows - 1) for at in range(self._rows)]
-                    self._emit_tile(scope, own, columns, sums + (top * lanes + left), ahead, pace)
+                    self._emit_tile(scope, own, columns, sums + (top * lanes + left), ahead)
             with f.loop(0, rows) as row:
                 step = Step(first, lanes, width - first if width % lanes else None)
                 vector = at_position(scope, product.rows, row).along(axis, step)
@@ -116,8 +109,7 @@ class Dots:
         rows: Sequence[Integer],
         columns: Sequence[Integer],
         sums: Pointer,
-        ahead: Variable,
-        pace: Value,
+        ahead: Ahead,
     ) -> None:
         f, product, lanes, (*outer, last) = scope.f, self._product, self._lanes, self._depth
         sides = [(at_position(scope, product.rows, row), product.left) for row in rows]
@@ -125,7 +117,6 @@ class Dots:
         totals = [
             f.variable(f.constant(0, product.dtype, lanes)) for _ in range(len(rows) * COLUMNS)
         ]
-        lines = math.ceil(COLUMNS * lanes * self.matrix.dtype.itemsize / ALIGNMENT)
         with f.loop(0, scope.index(extent(outer))) as run:
             for step in vector_steps(f, 0, scope.index(last.extent), lanes, lanes):
                 vectors = []
@@ -137,9 +128,7 @@ class Dots:
                     total.value = fma(
                         vectors[at // COLUMNS], vectors[len(rows) + at % COLUMNS], total.value
                     )
-                for line in range(lines):
-                    pointer_at(ahead.value + pace * line // lines).prefetch()
-                ahead.value += pace
+                ahead.fetch()
         found = _lane_sums([total.value for total in totals])
         for row in range(len(rows)):
             (sums + row * lanes).store(found.shuffled(range(row * COLUMNS, (row + 1) * COLUMNS)))

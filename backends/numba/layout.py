@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,9 @@ CHUNKS_PER_THREAD = 8
 
 SIZE_BITS = 4
 """A block that varies is rounded up to so many significant bits, so one plan serves many sizes."""
+
+REMEMBERED_CUTS = 4
+"""For each kernel. Most do not depend on the size that has changed since the last call."""
 
 MAX_REMEMBERED = 1024
 
@@ -128,7 +131,7 @@ class Planner:
         self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in self._lifetimes))
         self._names = {code: [s.name for s in code.generator.kernel.symbols] for code in self._uses}
         self._symbols = sorted({name for names in self._names.values() for name in names})
-        self._cut = lru_cache(MAX_REMEMBERED)(_cut)
+        self._cuts = {code: lru_cache(REMEMBERED_CUTS)(partial(_cut, code)) for code in self._uses}
         self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
 
         arrays = 1 + len(plan.inputs) + len(plan.variables) + len(plan.outputs)
@@ -140,10 +143,10 @@ class Planner:
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
         given = {code: code.numbers(sizes) for code in self._uses}
-        cuts = {code: self._cut(code, own, 1) for code, own in given.items()}
+        cuts = {code: self._cuts[code](own, 1) for code, own in given.items()}
         cycles = sum(cut.work.cycles * self._uses[code] for code, cut in cuts.items())
         if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
-            cuts = {code: self._cut(code, own, self._threads) for code, own in given.items()}
+            cuts = {code: self._cuts[code](own, self._threads) for code, own in given.items()}
 
         blocks = [_rounded(dims.evaluate(n, sizes), not isinstance(n, int)) for n in self._nbytes]
         for code, cut in cuts.items():

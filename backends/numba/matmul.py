@@ -1,23 +1,23 @@
 """The code generator for products of matrices: packed panels, register tiles, and an epilogue.
 
 A unit of work is a panel of columns and a block of rows. The panel is packed once, and stays in
-the second-level cache. Each band of rows goes across it, a tile at a time, reading `left` where it
-lies. The epilogue takes the band's sums while they are still in the first-level cache.
+the second-level cache. Each band of rows of `left` goes across it, a tile at a time.
+The epilogue takes the band's sums while they are still in the first-level cache.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
-from graphcore.backends.numba import costs, storage
+from graphcore.backends.numba import bands, costs, lookahead, storage
+from graphcore.backends.numba.bands import Band
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Run, runs, unflatten, vector_steps
-from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs, pack_left
+from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
-from graphcore.backends.numba.tile import Tile, choose_tile
+from graphcore.backends.numba.tile import Tile, choose_tile, depth_steps
 from graphcore.backends.numba.values import (
     Integer,
     Pointer,
@@ -25,15 +25,15 @@ from graphcore.backends.numba.values import (
     fma,
     greater,
     lesser,
-    pointer_at,
     select,
 )
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
-MAX_DEPTH = 1024
-"""The depth of a block. Up to here no sums have to be kept between blocks."""
+MAX_DEPTH = {64: 1024, 32: 512, 16: 512}
+"""The depth of a block, by the bytes of a vector. A band of `left` then takes up to half of such
+a CPU's first-level cache. Up to here no sums have to be kept between blocks."""
 
 PANEL_BYTES = 256 << 10
 """Half of the smallest second-level cache in common use."""
@@ -56,20 +56,17 @@ MIN_EVENED_PRODUCTS = 1 << 22
 MAX_STREAMING_BANDS = 12
 """With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
 
+MIN_FETCHING_DEPTH = 32
+"""A shallower tile is too quick to hide the fetching of what its epilogue will touch."""
+
 MAX_UNROLLED_TAPS = 7
 """A loop so short would spend as long on its rows' addresses as on its products."""
 
+EPILOGUE_VECTORS = 2
+"""Side by side, so that an activation's long chain of arithmetic does not leave the CPU waiting."""
+
 SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
-
-
-class _Band(NamedTuple):
-    """What the tiles of one band of rows work on."""
-
-    scope: Scope
-    rows: Span
-    depth: Span
-    sums: Pointer
 
 
 class Matmul:
@@ -80,9 +77,7 @@ class Matmul:
         self._lanes = lanes = target.lanes(product.dtype)
         self._tile = choose_tile(product, target, vectors)
         self._panel = Panel(product, lanes, self._tile.vectors * lanes)
-        left = product.left
-        self._reads_left = isinstance(left, ir.Load) and not left.inputs
-        self._reads_left &= left.dtype == product.dtype and not any(dims.calls(left.index))
+        self._left = bands.reader(product, self._tile.rows, lanes)
 
         right = product.right
         self._panels = (
@@ -90,11 +85,13 @@ class Matmul:
         )
 
         self._taps = dims.evaluate(extent(product.taps), {})
-        depth, self._step = extent(product.depth), MAX_DEPTH // self._taps
+        most = self._left.most_depth or MAX_DEPTH[target.vector_bytes]
+        depth, self._step = extent(product.depth), most // self._taps
         if isinstance(depth, int):
             blocks = math.ceil(depth / self._step)
             even = math.ceil(depth / blocks / lanes) * lanes
             self._step = depth if blocks == 1 else even
+        self._fetches = dims.estimate(depth) * self._taps >= MIN_FETCHING_DEPTH
         self._is_deep = not (isinstance(depth, int) and depth <= self._step)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
@@ -106,7 +103,7 @@ class Matmul:
         if not batch * rows * columns:
             return Work(0, 0, settings=(1, 1, 1, 1, 0))
         length = min(depth, self._step) * self._taps + self._lanes
-        strips, bands = math.ceil(columns / strip), math.ceil(rows / self._tile.rows)
+        strips, tall = math.ceil(columns / strip), math.ceil(rows / self._tile.rows)
         widest = max(
             min(PANEL_BYTES // (itemsize * (length - self._lanes or 1)), MAX_PANEL_COLUMNS)
             // strip,
@@ -117,9 +114,9 @@ class Matmul:
         if threads > 1:
             wanted = math.ceil(threads * UNITS_PER_THREAD / batch)
             panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
-            if self._reads_left and batch * panels < threads and strips % threads == 0:
+            if not self._left.copied and batch * panels < threads and strips % threads == 0:
                 panels = threads  # Each thread then packs only its own part.
-            panels = strips if self._panels and bands <= MAX_STREAMING_BANDS else panels
+            panels = strips if self._panels and tall <= MAX_STREAMING_BANDS else panels
             products = rows * columns * depth * self._taps
             few = panels * blocks < wanted // 2 and products >= MIN_EVENED_PRODUCTS
             if (batch * panels * blocks) % threads or few:
@@ -128,13 +125,13 @@ class Matmul:
                 )
         width, height = (
             math.ceil(strips / panels) * strip,
-            math.ceil(bands / blocks) * self._tile.rows,
+            math.ceil(tall / blocks) * self._tile.rows,
         )
         panels, blocks = math.ceil(columns / width), math.ceil(rows / height)
 
         kept = height if depth > self._step else self._tile.rows
         elements = (
-            (length * (not self._panels) + kept) * width + length * self._tile.rows + self._lanes
+            (length * (not self._panels) + kept) * width + length * self._left.copied + self._lanes
         )
         vectors = batch * rows * math.ceil(columns / self._lanes)
         finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
@@ -153,8 +150,8 @@ class Matmul:
         scope, f, product = frame.scope, frame.scope.f, self._product
         self._width, height, self._length, kept, by_rows = (frame.settings[at] for at in range(5))
         self._packed = frame.workspace.to(product.dtype)
-        self._left = self._packed + (0 if self._panels else self._length * self._width)
-        sums = self._left + self._length * self._tile.rows
+        copies = self._packed + (0 if self._panels else self._length * self._width)
+        sums = copies + self._length * self._left.copied
         rows, columns, depth = (
             scope.index(extent(axes)) for axes in (product.rows, product.columns, product.depth)
         )
@@ -174,11 +171,12 @@ class Matmul:
                 self._ready_panel(scope, deep, across, down)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
-                    band = _Band(scope, own, deep, sums + (top - down.start) * kept)
-                    self._multiply(band, across.stop - across.start)
-                    for last in f.either(not self._is_deep or f.integer(deep.stop).equals(depth)):
-                        if last:
-                            self._finish(band, across)
+                    band = Band(scope, own, deep, sums + (top - down.start) * kept)
+                    self._left.ready(band, down, copies, self._length)
+                    is_last = f.integer(deep.stop).equals(depth) | (not self._is_deep)
+                    self._multiply(band, across, is_last)
+                    with f.when(is_last):
+                        self._finish(band, across)
 
     def _ready_panel(self, scope: Scope, depth: Span, columns: Span, rows: Span) -> None:
         """Packs it; or finds it, if it is packed already, and starts to fetch the one after it."""
@@ -195,23 +193,22 @@ class Matmul:
         self._strips = corner.address(self._panels.buffer, self._panels.index)
         self._pitch = scope.index(extent(product.depth)) * self._taps
         length = (depth.stop - depth.start) * self._taps
-        self._ahead = f.variable((self._strips + length * self._width).address)
-        bands = (rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
-        self._pace = strip * product.dtype.itemsize // f.integer(bands)
+        tall = (rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
+        nbytes, following = strip * product.dtype.itemsize, self._strips + length * self._width
+        self._ahead = lookahead.Ahead(f, following, nbytes // f.integer(tall), nbytes // 2)
 
-    def _multiply(self, band: _Band, columns: Integer) -> None:
-        f, strip = band.scope.f, self._panel.width
-        if not self._reads_left:
-            with f.loop(*band.rows) as row:
-                place = self._left + (row - band.rows.start) * self._length
-                scope = at_position(band.scope, self._product.rows, row)
-                pack_left(scope, self._product, place, band.depth, self._lanes)
+    def _multiply(self, band: Band, across: Span, is_last: Value) -> None:
+        f, strip, columns = band.scope.f, self._panel.width, across.stop - across.start
         with f.loop(0, columns, strip) as column:
+            if self._fetches:
+                with f.when(is_last):
+                    corner = across.start + column
+                    lookahead.fetch_epilogue(band.scope, self._product, band.rows, corner, strip)
             packed = self._strips + column * self._pitch
             for tile, row, offset in self._tiles(band, columns - column):
                 self._emit_tile(band, tile, row, packed + offset, column + offset)
 
-    def _tiles(self, band: _Band, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
+    def _tiles(self, band: Band, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
         """Covers a band's part of a strip: with one whole tile, or else with smaller ones."""
         f, whole, lanes = band.scope.f, self._tile, self._lanes
         height, width = extent(self._product.rows), extent(self._product.columns)
@@ -231,7 +228,7 @@ class Matmul:
                     yield Tile(whole.rows, slim), 0, offset
 
     def _emit_tile(
-        self, band: _Band, tile: Tile, first: Integer, packed: Pointer, column: Integer
+        self, band: Band, tile: Tile, first: Integer, packed: Pointer, column: Integer
     ) -> None:
         f, product, lanes = band.scope.f, self._product, self._lanes
         rows = [first + row for row in range(tile.rows)]
@@ -241,51 +238,49 @@ class Matmul:
         scopes = [at_position(band.scope, product.rows, band.rows.start + row) for row in sources]
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
-        for run, k in self._depth_steps(band, unrolls=tile == self._tile):
-            strip = packed + (run.origin + k) * self._panel.width
+        for run, steps in self._depth_steps(band, tile if tile == self._tile else None):
             if self._panels:
-                pointer_at(self._ahead.value).prefetch()
-                pointer_at(self._ahead.value + self._pace // 2).prefetch()
-                self._ahead.value += self._pace
-            right = [(strip + vector * lanes).load(lanes) for vector in range(tile.vectors)]
-            for row, scope, own in zip(sources, scopes, sums, strict=True):
-                if self._reads_left:
-                    here = scope.bound([*product.depth, *product.taps], [*run.outer, k])
-                    left = here.value(product.left).spread(lanes)
-                else:
-                    left = self._left[row * self._length + (run.origin + k)].spread(lanes)
-                for total, factor in zip(own, right, strict=True):
-                    total.value = fma(left, factor, total.value)
+                self._ahead.fetch(len(steps))
+            for k in steps:
+                strip = packed + (run.origin + k) * self._panel.width
+                right = [(strip + vector * lanes).load(lanes) for vector in range(tile.vectors)]
+                for row, scope, own in zip(sources, scopes, sums, strict=True):
+                    left = self._left.at(scope, row, run, k).spread(lanes)
+                    for total, factor in zip(own, right, strict=True):
+                        total.value = fma(left, factor, total.value)
         for adds in f.either(self._is_deep and f.integer(band.depth.start) > 0):
             for row, own in zip(rows, sums, strict=True):
                 for vector, total in enumerate(own):
                     place = band.sums + (row * self._width + column) + vector * lanes
                     place.store(total.value + place.load(lanes) if adds else total.value)
 
-    def _depth_steps(self, band: _Band, unrolls: bool) -> Iterator[tuple[Run, Integer]]:
-        with depth_runs(band.scope, self._product, band.depth) as (_, run):
-            if (
-                unrolls
-                and self._product.taps
-                and isinstance(run.stop, int)
-                and run.stop <= MAX_UNROLLED_TAPS
+    def _depth_steps(
+        self, band: Band, unrolled: Tile | None
+    ) -> Iterator[tuple[Run, Sequence[Integer]]]:
+        product = self._product
+        with depth_runs(band.scope, product, band.depth) as (last, run):
+            length = last.extent if isinstance(last.extent, int) else None
+            if unrolled and product.taps and length and length <= MAX_UNROLLED_TAPS:
+                yield run, range(length)
+                return
+            whole = product.taps or len(product.depth) == 1
+            for steps in depth_steps(
+                band.scope.f, Span(run.start, run.stop), unrolled, length if whole else None
             ):
-                yield from ((run, k) for k in range(run.stop))
-            else:
-                with band.scope.f.loop(run.start, run.stop) as k:
-                    yield run, k
+                yield run, steps
 
-    def _finish(self, band: _Band, across: Span) -> None:
+    def _finish(self, band: Band, across: Span) -> None:
         f, product, lanes = band.scope.f, self._product, self._lanes
         *outer, axis = product.columns
         extents = [band.scope.index(each.extent) for each in product.columns]
         length = axis.extent if isinstance(axis.extent, int) and not outer else None
+        wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
         with runs(f, extents, *across) as run, f.loop(*band.rows) as row:
             scope = at_position(band.scope, product.rows, row).bound(outer, run.outer)
             scope.hoist(ir.needs(product.epilogue))
             sums = band.sums + ((row - band.rows.start) * self._width + (run.origin - across.start))
-            for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
+            for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)
-                total = (sums + step.at).load(lanes)
+                total = (sums + step.at).load(step.lanes)
                 vector.known[product.fold] = storage.rounded(total, product.fold.dtype)
                 vector.run(product.epilogue)

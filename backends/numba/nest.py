@@ -20,14 +20,15 @@ from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.storage import stored_dtype
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.values import BYTE, Integer, lesser
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import ir, signs
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.variables import ALIGNMENT
 
-UNROLLING = (4, 12), (2, 60)
-"""Registers side by side in a step, for steps of up to so many cycles. They hide latency."""
+UNROLLING = (64, 12), (32, 60)
+MAX_REGISTERS = 4
+"""The lanes of a step, for steps of up to so many cycles. Registers side by side hide latency."""
 
 MAX_WHOLE_ROW = 2048
 """An axis this short is not cut between threads, if there are other axes to share out."""
@@ -99,7 +100,8 @@ class Nest:
         for loop in loops if axis not in self.kernel.rows else ():
             points = max(dims.estimate(dims.product(each.extent for each in loop.axes)), 1)
             cost += costs.ACROSS_LANES * len(loop.carried) / points
-        registers = max((n for n, limit in UNROLLING if step <= limit), default=1)
+        lanes = max((n for n, limit in UNROLLING if step <= limit), default=self._lanes)
+        registers = min(lanes // self._lanes, MAX_REGISTERS)
         if any(value.dtype.itemsize == 8 for value in values):
             registers = max(registers // 2, 1)
         registers = self._registers or registers
@@ -140,6 +142,7 @@ class Nest:
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)
+        scope.below_peaks = frozenset(signs.below_peaks(self.kernel))
         for buffer in self.kernel.locals:
             scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))
             memory += scope.index(self._local_bytes(buffer))

@@ -138,12 +138,3 @@ class Panel:
                     square = [vector.value(product.right).spread(lanes) for vector in vectors]
                     for k, vector in enumerate(transposed(square)):
                         (place + (run.origin + step.at + k) * self.width).store(vector)
-
-
-def pack_left(scope: Scope, product: Contraction, memory: Pointer, depth: Span, lanes: int) -> None:
-    """Fills one row of a block of `left`, and up to a vector past its end."""
-    *outer, _ = *product.depth, *product.taps
-    with depth_runs(scope, product, depth) as (last, run):
-        for step in vector_steps(scope.f, run.start, run.stop, lanes, lanes):
-            value = scope.bound(outer, run.outer).along(last, step).value(product.left)
-            (memory + (run.origin + step.at)).store(value.spread(lanes))

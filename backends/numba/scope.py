@@ -63,6 +63,7 @@ class Scope:
         self.pointers: dict[ir.Buffer, Pointer] = {}
         self.numbers: dict[Unknown, Integer] = {}
         self.known: dict[ir.Value, Value] = {}
+        self.below_peaks: frozenset[ir.Value] = frozenset()
         self.lanes = 1
         self.mask: Value | None = None
         self._axis: Axis | None = None
@@ -146,8 +147,9 @@ class Scope:
                 result, raised = scalar_calls.user_function(self.f, origin, operands, self._count)
                 self._fail(origin, raised, self.f.constant(0))
                 return result
-            case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32 and never_positive(x):
-                return maths.exp_of_negative(*operands)
+            case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
+                if x in self.below_peaks or never_positive(x):
+                    return maths.exp_of_negative(*operands)
         assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
         return arithmetic.apply(self.f, value.op, operands, value.dtype)
 

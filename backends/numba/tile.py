@@ -1,15 +1,25 @@
-"""Chooses the register tile for a product of matrices."""
+"""The register tile of a product of matrices, and its loop along the depth."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphcore.backends.numba.function import Function
+from graphcore.backends.numba.loops import vector_steps
+from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.target import Target
+from graphcore.backends.numba.values import Integer
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
 MAX_TILE_ROWS = 8
 """Each row of a tile may take a general register for its address."""
+
+UNROLLED_PRODUCTS = 48
+MAX_UNROLLING = 4
+"""A step of a tile's loop has up to so many multiply-adds, from up to so many steps of the depth.
+Counting and branching would else be an eighth of its instructions."""
 
 
 class Tile(NamedTuple):
@@ -32,3 +42,13 @@ def choose_tile(product: Contraction, target: Target, vectors: int | None = None
         )
     rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors)
+
+
+def depth_steps(
+    f: Function, depth: Span, unrolled: Tile | None, length: int | None = None
+) -> Iterator[Sequence[Integer]]:
+    """Yields the places of each step of a loop. `length` is as for `vector_steps`."""
+    most = UNROLLED_PRODUCTS // (unrolled.rows * unrolled.vectors) if unrolled else 1
+    wide = min(1 << max(most.bit_length() - 1, 0), MAX_UNROLLING)
+    for step in vector_steps(f, *depth, wide, 1, length):
+        yield [step.at + at for at in range(step.lanes)]

@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeVar
 
 from graphcore.backends.numba.blocks import Block, Blocks
 from graphcore.backends.numba.generator import Frame, Work
+from graphcore.backends.numba.lookahead import Ahead
 from graphcore.backends.numba.loops import Step, unflatten, vector_steps
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile, choose_tile
-from graphcore.backends.numba.values import Integer, Value, fma, lesser, pointer_at, select
+from graphcore.backends.numba.values import Integer, Value, fma, lesser, select
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -155,15 +156,10 @@ class Winograd:
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:
                 self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
-            pace = width * FLOAT32.itemsize // ((count + (self._tile.rows - 1)) // self._tile.rows)
+            nbytes = width * FLOAT32.itemsize
+            pace = nbytes // ((count + (self._tile.rows - 1)) // self._tile.rows)
             with f.loop(group * strips, lesser((group + 1) * strips, self._strips)) as strip:
-                ahead = f.variable(weights.at(strip * POINTS + 1).address)
-
-                def fetch() -> None:
-                    pointer_at(ahead.value).prefetch()
-                    pointer_at(ahead.value + pace // 2).prefetch()
-                    ahead.value += pace
-
+                ahead = Ahead(f, weights.at(strip * POINTS + 1), pace, nbytes // 2)
                 with f.loop(0, POINTS) as point:
                     left, right = (
                         Block(inputs.at(point), self._pitch),
@@ -176,7 +172,7 @@ class Winograd:
                         right,
                         sizes,
                         self._tile,
-                        each_step=fetch,
+                        each_step=ahead.fetch,
                     )
                 with f.loop(0, count) as at:
                     self._finish(

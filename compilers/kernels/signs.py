@@ -1,7 +1,13 @@
 """What the form of a float value says about its sign. Any of these values may also be NaN."""
 
+from collections.abc import Iterator, Mapping
+
 from graphcore.compilers.kernels import ir
-from graphcore.ir import ops
+from graphcore.ir import Size, dims, ops
+from graphcore.ir.dims import Unknown
+
+MAX_COMPARED_DEPTH = 4
+"""How far two expressions are compared. A costlier one is stored, and not worked out twice."""
 
 
 def never_positive(value: ir.Value) -> bool:
@@ -11,6 +17,46 @@ def never_positive(value: ir.Value) -> bool:
         case ir.Apply(op=ops.mul, operands=[a, b]):
             return any(_is_square(x, y) for x, y in ((a, b), (b, a)))
     return False
+
+
+def below_peaks(kernel: ir.Kernel) -> Iterator[ir.Value]:
+    """Each `x - max(x)`, as a softmax has, where both are over the same elements."""
+    loops = {fold: loop for loop in kernel.loops for fold in loop.carried}
+    for loop in kernel.loops:
+        for value in ir.reachable(ir.needs([loop]), through_folds=False):
+            match value:
+                case ir.Apply(op=ops.sub, operands=[x, ir.Fold(combine=ops.maximum) as peak]):
+                    before = loops[peak].axes
+                    if [axis.extent for axis in before] == [axis.extent for axis in loop.axes]:
+                        pairs = zip(before, loop.axes, strict=True)
+                        moved: dict[Unknown, Size] = {a: b.dim for a, b in pairs}
+                        if _is_same(peak.operands[0], x, moved, MAX_COMPARED_DEPTH):
+                            yield value
+
+
+def _is_same(a: ir.Value, b: ir.Value, moved: Mapping[Unknown, Size], depth: int) -> bool:
+    """Whether `a` becomes `b` when its axes are moved."""
+    if a is b and a.varies.isdisjoint([*moved, ir.STEP]):
+        return True
+    if not depth or a.dtype != b.dtype or dims.substitute(a.index, moved) != b.index:
+        return False
+    match a, b:
+        case ir.Load(), ir.Load():
+            alike = a.buffer is b.buffer and not (a.rereads or b.rereads)
+        case ir.Apply(), ir.Apply():
+            alike = a.op is b.op and not isinstance(a.op, ops.UserOp)
+        case ir.Constant(), ir.Constant():
+            alike = a.number == b.number
+        case _:
+            return False
+    return (
+        alike
+        and not ir.indirections(a.index)
+        and len(a.operands) == len(b.operands)
+        and all(
+            _is_same(x, y, moved, depth - 1) for x, y in zip(a.operands, b.operands, strict=True)
+        )
+    )
 
 
 def _never_negative(value: ir.Value) -> bool:

@@ -10,15 +10,15 @@ from functools import cache
 from importlib import import_module
 from unittest import mock
 
-from graphcore.backends.numba import NumbaBackend, packing
+from graphcore.backends.numba import NumbaBackend, bands, packing
 from graphcore.backends.numba.attention import KEYS
 from graphcore.backends.numba.dots import Dots
-from graphcore.backends.numba.matmul import MAX_DEPTH, Matmul
+from graphcore.backends.numba.matmul import Matmul
 from graphcore.backends.numba.nest import Nest
 from graphcore.backends.numba.selection import Variants
 from graphcore.backends.numba.sorting import MAX_INSERTED
 from graphcore.backends.numba.winograd import Winograd
-from graphcore.compilers.kernels import ir, partials
+from graphcore.compilers.kernels import ir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
@@ -26,6 +26,7 @@ from graphcore.ir.op import Effect
 from tests.fuzz.builder import DTYPES
 
 PACKINGS = [name for name in vars(packing.Panel) if name.startswith("_pack_")]
+LEFTS = [f"left {kind.__name__}" for kind in (bands.InPlace, *bands.InPlace.__subclasses__())]
 
 
 def _loops(nest):
@@ -50,6 +51,7 @@ NESTS = {
 }
 KERNELS = {
     "fold": lambda k: _has(k.values, ir.Fold),
+    "less its peak": lambda k: any(signs.below_peaks(k)),
     "scan": lambda k: _has(k.values, ir.Running),
     "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
@@ -64,8 +66,6 @@ KERNELS = {
     "symbolic size": lambda k: k.symbols,
 }
 PRODUCTS = {
-    "left read in place": lambda p: isinstance(p.left, ir.Load) and not p.left.inputs,
-    "left computed": lambda p: not isinstance(p.left, ir.Load),
     "16-bit operands": lambda p: dtypes.is_half(p.fold.dtype),
     "batched": lambda p: p.batch,
     "taps": lambda p: p.taps,
@@ -93,7 +93,7 @@ def required():
         "kernels": [*KERNELS, "fold in parts", "hoisted", "sort by insertion", "sort by radix"],
         "Nest": [*NESTS, "shared between threads"],
         "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
-        "Matmul": [*PRODUCTS, *PACKINGS, "deep blocks", "shared between threads"],
+        "Matmul": [*PRODUCTS, *PACKINGS, *LEFTS, "deep blocks", "shared between threads"],
         "Dots": ["one row", "several rows"],
         "Variants": ["Dots", "Matmul"],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
@@ -182,8 +182,8 @@ def _at_sizes(generator, sizes):
     if isinstance(generator, Dots):
         yield "Dots", "one row" if generator._rows == 1 else "several rows"
     if isinstance(generator, Matmul):
-        product = as_contraction(generator.kernel)
-        if dims.evaluate(extent([*product.depth, *product.taps]), sizes) > MAX_DEPTH:
+        yield "Matmul", f"left {type(generator._left).__name__}"
+        if dims.evaluate(extent(generator._product.depth), sizes) > generator._step:
             yield "Matmul", "deep blocks"
     for statement in generator.kernel.body:
         if isinstance(statement, ir.Sort):

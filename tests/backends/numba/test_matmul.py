@@ -3,6 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.backends.numba import bands
 from tests.backends.numba.reference import matches
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -26,6 +27,13 @@ def test_a_depth_of_several_blocks():
 @pytest.mark.parametrize(("m", "k", "n"), [(2, 3, 2), (13, 1100, 10), (12, 16, 88), (31, 9, 53)])
 def test_fixed_sizes(m, k, n):
     matches(lambda a, b, c, d: [a @ b, c.T @ d.T], (m, k), (k, n), (k, m), (n, k))
+
+
+@pytest.mark.usefixtures("any_target")
+def test_a_transposed_left_at_every_edge_of_its_copy():
+    shapes = ("k", "m"), ("k", "n")
+    program = matches(lambda a, b: a.T @ b, *shapes, k=[0, 3, 259], m=[1, 49, 50, 103], n=[5, 70])
+    assert isinstance(program._executable.main.codes[0].generator._left, bands.Turned)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int16"])
