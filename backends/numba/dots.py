@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 
 from graphcore.backends.numba import costs, storage
 from graphcore.backends.numba.generator import Frame, Work
@@ -22,7 +24,7 @@ from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
 COLUMNS = 4
-"""The columns of a tile: with one row, enough sums to hide a multiply-add's latency."""
+"""The columns of a tile. One row takes two vectors of each, to hide a multiply-add's latency."""
 
 MIN_DEPTH, MAX_DEPTH = 128, 1 << 14
 """Below this, combining the lanes would be much of the work. Above it, a lane's sum could drift."""
@@ -59,6 +61,7 @@ class Dots:
         self.kernel, self._product, self.matrix = kernel, product, matrix
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
+        self._wide = self._lanes * (2 if single else 1)
         self._depth = [*product.depth, *product.taps]
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
@@ -114,22 +117,24 @@ class Dots:
         f, product, lanes, (*outer, last) = scope.f, self._product, self._lanes, self._depth
         sides = [(at_position(scope, product.rows, row), product.left) for row in rows]
         sides += [(scope.bound(product.columns, [column]), product.right) for column in columns]
-        totals = [
-            f.variable(f.constant(0, product.dtype, lanes)) for _ in range(len(rows) * COLUMNS)
-        ]
+        totals = {
+            width: [f.variable(f.constant(0, product.dtype, width)) for _ in rows for _ in columns]
+            for width in (lanes, self._wide)
+        }
         with f.loop(0, scope.index(extent(outer))) as run:
-            for step in vector_steps(f, 0, scope.index(last.extent), lanes, lanes):
+            for step in vector_steps(f, 0, scope.index(last.extent), self._wide, lanes):
                 vectors = []
                 for side, value in sides:
                     here = at_position(side, outer, run).along(last, step)
-                    found = here.value(value).spread(lanes)
+                    found = here.value(value).spread(step.lanes)
                     vectors.append(select(here.mask, found, 0) if here.mask else found)
-                for at, total in enumerate(totals):
+                for at, total in enumerate(totals[step.lanes]):
                     total.value = fma(
                         vectors[at // COLUMNS], vectors[len(rows) + at % COLUMNS], total.value
                     )
-                ahead.fetch()
-        found = _lane_sums([total.value for total in totals])
+                ahead.fetch(step.lanes // lanes)
+        parts = ([x.value.reduced(add, lanes) for x in own] for own in totals.values())
+        found = _lane_sums([reduce(add, each) for each in zip(*parts, strict=True)])
         for row in range(len(rows)):
             (sums + row * lanes).store(found.shuffled(range(row * COLUMNS, (row + 1) * COLUMNS)))
 

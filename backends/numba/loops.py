@@ -9,6 +9,9 @@ from typing import NamedTuple
 from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.values import Integer, Value, lesser, select
 
+SEGMENT_BYTES = 16
+"""Before AVX-512, a shuffle is cheap only within these, or of these as wholes."""
+
 
 class Run(NamedTuple):
     """Neighbours along the last axis of a nest."""
@@ -82,11 +85,23 @@ def vector_steps(
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of vectors: the same perfect shuffle, once for each bit."""
-    size = len(rows)
-    low = [lane // 2 + size * (lane % 2) for lane in range(size)]
-    high = [lane + size // 2 for lane in low]
-    for _ in range(size.bit_length() - 1):
-        pairs = zip(rows[: size // 2], rows[size // 2 :], strict=True)
-        rows = [a.shuffled(half, b) for a, b in pairs for half in (low, high)]
-    return list(rows)
+    """The columns of a square of vectors, by shuffles that are each one instruction.
+
+    Small squares are transposed inside the segments of the vectors, and then change places.
+    """
+    size, rows = len(rows), list(rows)
+    side = min(SEGMENT_BYTES // rows[0].dtype.itemsize, size)
+    low = [at - at % side + at % side // 2 + size * (at % 2) for at in range(size)]
+    halves = low, [at + side // 2 for at in low]
+    for _ in range(side.bit_length() - 1):
+        firsts = (at for at in range(size) if at % side < side // 2)
+        rows = [rows[at].shuffled(half, rows[at + side // 2]) for at in firsts for half in halves]
+    while side < size:
+        low = [at - side + size if at & side else at for at in range(size)]
+        halves = low, [at + side for at in low]
+        rows = [
+            rows[at & ~side].shuffled(halves[bool(at & side)], rows[at | side])
+            for at in range(size)
+        ]
+        side *= 2
+    return rows

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphcore.backends.numba import bands, costs, lookahead, storage
 from graphcore.backends.numba.bands import Band
+from graphcore.backends.numba.dots import streamed
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Run, runs, unflatten, vector_steps
 from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs
@@ -31,7 +32,7 @@ from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
-MAX_DEPTH = {64: 1024, 32: 512, 16: 512}
+MAX_DEPTH = {64: 1024, 32: 640, 16: 640}
 """The depth of a block, by the bytes of a vector. A band of `left` then takes up to half of such
 a CPU's first-level cache. Up to here no sums have to be kept between blocks."""
 
@@ -59,6 +60,9 @@ MAX_STREAMING_BANDS = 12
 MIN_FETCHING_DEPTH = 32
 """A shallower tile is too quick to hide the fetching of what its epilogue will touch."""
 
+MIN_DISTANT_ELEMENTS = 100_000
+"""A matrix so large comes from memory, and is fetched while the panel before is in use."""
+
 MAX_UNROLLED_TAPS = 7
 """A loop so short would spend as long on its rows' addresses as on its products."""
 
@@ -83,6 +87,8 @@ class Matmul:
         self._panels = (
             right if isinstance(right, ir.Load) and isinstance(right.buffer, ir.Panels) else None
         )
+
+        self._source = None if self._panels else _distant_matrix(product)
 
         self._taps = dims.evaluate(extent(product.taps), {})
         most = self._left.most_depth or MAX_DEPTH[target.vector_bytes]
@@ -179,23 +185,33 @@ class Matmul:
                         self._finish(band, across)
 
     def _ready_panel(self, scope: Scope, depth: Span, columns: Span, rows: Span) -> None:
-        """Packs it; or finds it, if it is packed already, and starts to fetch the one after it."""
-        f, product, strip = scope.f, self._product, self._panel.width
+        """Packs it, or finds it if it is packed already. Readies the fetching of the next."""
+        product, strip = self._product, self._panel.width
         if not self._panels:
             self._strips = self._packed
             self._pitch: Integer = self._length
             self._panel.pack(scope, self._packed, self._length * strip, depth, columns)
+            if source := self._source:
+                corner = self._corner(scope, columns.stop, 0).address(source.buffer, source.index)
+                self._aim(scope, corner + depth.start * self._taps * self._width, rows)
             return
-        corner = at_position(
-            at_position(scope, product.columns, columns.start), product.depth, depth.start
-        )
-        corner = corner.bound(product.taps, [0] * len(product.taps))
-        self._strips = corner.address(self._panels.buffer, self._panels.index)
+        corner_scope = self._corner(scope, columns.start, depth.start)
+        self._strips = corner_scope.address(self._panels.buffer, self._panels.index)
         self._pitch = scope.index(extent(product.depth)) * self._taps
-        length = (depth.stop - depth.start) * self._taps
-        tall = (rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
-        nbytes, following = strip * product.dtype.itemsize, self._strips + length * self._width
-        self._ahead = lookahead.Ahead(f, following, nbytes // f.integer(tall), nbytes // 2)
+        self._aim(scope, self._strips + (depth.stop - depth.start) * self._taps * self._width, rows)
+
+    def _corner(self, scope: Scope, column: Integer, depth: Integer) -> Scope:
+        product = self._product
+        scope = at_position(at_position(scope, product.columns, column), product.depth, depth)
+        return scope.bound(product.taps, [0] * len(product.taps))
+
+    def _aim(self, scope: Scope, start: Pointer, rows: Span) -> None:
+        """Has the bands of `rows` fetch, between them, a panel's worth from `start`."""
+        tall = scope.f.integer(rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
+        nbytes = self._panel.width * start.dtype.itemsize
+        self._ahead = lookahead.Ahead(
+            scope.f, start, nbytes // tall, nbytes // (4 if self._source else 2)
+        )
 
     def _multiply(self, band: Band, across: Span, is_last: Value) -> None:
         f, strip, columns = band.scope.f, self._panel.width, across.stop - across.start
@@ -239,7 +255,7 @@ class Matmul:
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
         for run, steps in self._depth_steps(band, tile if tile == self._tile else None):
-            if self._panels:
+            if self._panels or self._source:
                 self._ahead.fetch(len(steps))
             for k in steps:
                 strip = packed + (run.origin + k) * self._panel.width
@@ -284,3 +300,9 @@ class Matmul:
                 total = (sums + step.at).load(step.lanes)
                 vector.known[product.fold] = storage.rounded(total, product.fold.dtype)
                 vector.run(product.epilogue)
+
+
+def _distant_matrix(product: Contraction) -> ir.Load | None:
+    """A layer's weight, if it is too large to have stayed in the cache since the last call."""
+    load = streamed(product)
+    return load if load and dims.estimate(load.buffer.spec.size) >= MIN_DISTANT_ELEMENTS else None

@@ -21,6 +21,7 @@ from graphcore.backends.numba.storage import stored_dtype
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.values import BYTE, Integer, lesser
 from graphcore.compilers.kernels import ir, signs
+from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
@@ -52,6 +53,7 @@ class Nest:
         self._lanes = target.lanes(FLOAT32)
         self._plain = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
         self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
+        self._points = [extent(loop.axes) for loop in kernel.loops]
         options = [None] if self._sorts else [None, *reversed(kernel.rows)]
         self._rows, self._loops = min(
             map(self._schedule, options),
@@ -61,7 +63,7 @@ class Nest:
         self._cut = self._rows.axis is not None and not (
             dims.estimate(self._rows.axis.extent) <= MAX_WHOLE_ROW
             and isinstance(self._rows.axis.extent, int)
-            and dims.estimate(dims.product(axis.extent for axis in self._outer)) >= 16
+            and dims.estimate(extent(self._outer)) >= 16
         )
 
     @cached_property
@@ -98,7 +100,7 @@ class Nest:
         length = max(dims.estimate(axis.extent), 1)
         cost = step * math.ceil(length / self._lanes) / length
         for loop in loops if axis not in self.kernel.rows else ():
-            points = max(dims.estimate(dims.product(each.extent for each in loop.axes)), 1)
+            points = max(dims.estimate(extent(loop.axes)), 1)
             cost += costs.ACROSS_LANES * len(loop.carried) / points
         lanes = max((n for n, limit in UNROLLING if step <= limit), default=self._lanes)
         registers = min(lanes // self._lanes, MAX_REGISTERS)
@@ -113,21 +115,24 @@ class Nest:
         self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Mapping[str, int] | None
     ) -> float:
         cost = rows.cost
-        for loop, vectors in zip(self.kernel.loops, loops, strict=True):
-            points = dims.product(axis.extent for axis in loop.axes)
+        for points, vectors in zip(self._points, loops, strict=True):
             count = dims.estimate(points) if sizes is None else dims.evaluate(points, sizes)
             cost += vectors.cost * count
         return cost
 
+    @cached_property
+    def _counts(self) -> tuple[Size, Size, Size]:
+        """The rows, the units of work, and the bytes of workspace."""
+        workspace = [*map(self._local_bytes, self.kernel.locals)]
+        workspace += map(sorting.workspace_bytes, self._sorts)
+        return extent(self.kernel.rows), dims.product(self._unit_extents()), dims.total(workspace)
+
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        rows = dims.evaluate(dims.product(axis.extent for axis in self.kernel.rows), sizes)
-        units = dims.evaluate(dims.product(self._unit_extents()), sizes) if rows else 0
-        workspace = dims.evaluate(dims.total(map(self._local_bytes, self.kernel.locals)), sizes)
+        rows, units, workspace = (dims.evaluate(count, sizes) for count in self._counts)
         cycles = self._row_cost(self._rows, self._loops, sizes)
         for sort in self._sorts:
-            workspace += dims.evaluate(sorting.workspace_bytes(sort), sizes)
             cycles += costs.SORTED_KEY * dims.evaluate(sort.keys.spec.size, sizes)
-        return Work(units, rows * cycles, workspace)
+        return Work(units if rows else 0, rows * cycles, workspace)
 
     def _unit_extents(self) -> list[Size]:
         extents = [axis.extent for axis in self._outer]
@@ -180,7 +185,7 @@ class Nest:
     def _emit_loop(self, row: Scope, loop: ir.Loop, vectors: _Vectors) -> None:
         f, axis = row.f, vectors.axis if vectors.axis in loop.axes else None
         row.hoist(ir.needs([loop]))
-        points = dims.product(each.extent for each in loop.axes)
+        points = extent(loop.axes)
         steps = points // (self._lanes if axis else 1) if isinstance(points, int) else None
         widths = {vectors.wide, self._lanes} if axis else {row.lanes}
         states = {
