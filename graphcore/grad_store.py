@@ -34,8 +34,15 @@ class GradStore(MutableMapping[Tensor, Tensor]):
         return GradStore(self)
 
     def __getitem__(self, tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, Tensor) or tensor.id not in self._entries:
-            raise MissingError(f"there is no gradient for {tensor!r}")
+        if not isinstance(tensor, Tensor):
+            raise MissingError(
+                f"gradients are looked up by tensor, as in gx.grad(loss, x)[x], not by {tensor!r}"
+            )
+        if tensor.id not in self._entries:
+            raise MissingError(
+                f"there is no gradient for {tensor!r}: `grad` was not asked for it, or the loss "
+                'does not depend on that very tensor; missing="zeros" then gives zeros'
+            )
         return self._entries[tensor.id][1]
 
     def __setitem__(self, tensor: Tensor, gradient: Tensor) -> None:

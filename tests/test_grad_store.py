@@ -112,3 +112,10 @@ def test_a_copy_has_entries_of_its_own():
     w = gx.Graph().parameter("w", 1.0)
     grads = gx.grad(w * w, w)
     assert copy.copy(grads).pop(w) is grads[w]
+
+
+def test_a_failed_look_up_says_what_to_write(tensors):
+    with pytest.raises(KeyError, match=r"as in gx.grad\(loss, x\)\[x\], not by 0"):
+        gx.GradStore()[0]
+    with pytest.raises(KeyError, match='missing="zeros"'):
+        gx.GradStore()[tensors[0]]
