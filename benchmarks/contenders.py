@@ -23,6 +23,8 @@ LIBRARIES = {
 
 BACKEND_VARIABLE = "BENCHMARK_BACKEND"
 """Carries `--backend` to the process in which graphcore runs."""
+TUNE_VARIABLE = "BENCHMARK_TUNE"
+"""Likewise for `--tune`."""
 DEVICE_VARIABLE = "BENCHMARK_DEVICE"
 """PyTorch's device, in `make bench-cuda`. Operands and results then stay where they are used: a
 GPU's times would else be those of its bus."""
@@ -40,10 +42,6 @@ class Unfetched:
 
 def device() -> str | None:
     return os.environ.get(DEVICE_VARIABLE) or None
-
-
-TUNE_VARIABLE = "BENCHMARK_TUNE"
-"""Likewise for `--tune`."""
 
 
 def cores() -> int:
@@ -140,24 +138,27 @@ def jax(function: Callable[..., Any]) -> Setup:
     return setup
 
 
+def onnx_session(model: bytes | os.PathLike[str]) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 def onnxruntime(body: str) -> Setup:
     """Runs the ONNX text `body`, which computes `result` from float32 inputs."""
 
     def setup(data: Data) -> Call:
         import onnx.parser
-        import onnxruntime
 
         inputs = ", ".join(f"float{list(array.shape)} {name}" for name, array in data.items())
         model = onnx.parser.parse_model(
             f'<ir_version: 10, opset_import: ["": 21]> work ({inputs}) => (float[] result) '
             f"{{ {body} }}"
         )
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = cores()
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        session = onnx_session(model.SerializeToString())
         return lambda: session.run(["result"], data)[0]
 
     return setup

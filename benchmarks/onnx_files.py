@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from benchmarks.contenders import compile_ours, cores
+from benchmarks.contenders import compile_ours, onnx_session
 from benchmarks.workload import Call, Data, Setup
 
 Source: TypeAlias = Callable[[], AbstractContextManager[Path]]
@@ -28,13 +28,8 @@ def graphcore(source: Source, **options: Any) -> Setup:
 
 def onnxruntime(source: Source) -> Setup:
     def setup(data: Data) -> Call:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = cores()
         with source() as path:
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            session = onnx_session(path)
         wanted = [session.get_outputs()[0].name]
         return lambda: session.run(wanted, data)[0]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from graphcore import profiling, tuning
-from graphcore.backend import Executable, Timed
+from graphcore.backend import Executable, Timed, Timer
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, BoundsError
@@ -27,7 +27,7 @@ class DryRuns:
         """Once; and gives whether that is done. Inputs that fail a check are left for the call."""
         if untuned := self._untuned:
             with contextlib.suppress(BoundsError):
-                tuning.search(untuned, sizes, inputs, self._slots, self._written, self._seconds)
+                tuning.search(untuned, sizes, partial(self._timed, inputs), self._seconds)
                 self._untuned = None
         return self._untuned is None
 
@@ -35,5 +35,9 @@ class DryRuns:
         if not isinstance(executable := self._executable, Timed):
             raise BackendError("profile: this program's backend cannot time its kernels")
         self.tune(sizes, inputs)
-        call = partial(executable.timer(sizes), inputs)
-        return profiling.measure(self._executable.kernels, sizes, call, self._slots, self._written)
+        call = partial(self._timed, inputs, executable.timer(sizes))
+        return profiling.measure(self._executable.kernels, sizes, call)
+
+    def _timed(self, inputs: Sequence[Array], timer: Timer) -> Sequence[float]:
+        pairs = zip(self._slots, self._written, strict=True)
+        return timer(inputs, [slot.copy() if changes else slot for slot, changes in pairs])

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from graphcore.backend import KernelInfo
 from graphcore.ir.source import Source
-from graphcore.variables import Slot
 
 MIN_CALLS = 3
 """The fewest from which a median ignores the first, cold one."""
@@ -67,16 +66,12 @@ class Profile(tuple[KernelTime, ...]):
 def measure(
     kernels: Sequence[KernelInfo],
     sizes: Mapping[str, int],
-    call: Callable[[Sequence[Slot]], Sequence[float]],
-    slots: Sequence[Slot],
-    written: Sequence[bool],
+    call: Callable[[], Sequence[float]],
 ) -> Profile:
-    """Every call starts from the values in `slots`, and gets a copy of those that are `written`."""
     rounds: list[Sequence[float]] = []
     deadline = time.perf_counter() + MIN_SECONDS
     while len(rounds) < MIN_CALLS or time.perf_counter() < deadline:
-        pairs = zip(slots, written, strict=True)
-        rounds.append(call([slot.copy() if changes else slot for slot, changes in pairs]))
+        rounds.append(call())
     rows = []
     for kernel, times in zip(kernels, zip(*rounds, strict=True), strict=True):
         flops, moved = kernel.cost(sizes) if kernel.cost else (None, None)

@@ -9,9 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from graphcore.backend import Timer
-from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import UsageError
-from graphcore.variables import Slot
 
 DEFAULT_SECONDS = 10.0
 
@@ -44,18 +42,11 @@ def budget(tune: Any) -> float:
 def search(
     executable: Tunable,
     sizes: Mapping[str, int],
-    inputs: Sequence[Array],
-    slots: Sequence[Slot],
-    written: Sequence[bool],
+    run: Callable[[Timer], Sequence[float]],
     seconds: float,
 ) -> None:
-    """Each trial gets copies of the slots that are `written`."""
     from rich.console import Console
     from rich.progress import Progress
-
-    def run(timer: Timer) -> Sequence[float]:
-        pairs = zip(slots, written, strict=True)
-        return timer(inputs, [slot.copy() if changes else slot for slot, changes in pairs])
 
     console = Console(stderr=True)
     # It is redrawn only between trials, as a thread of its own would disturb them.

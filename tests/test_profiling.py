@@ -42,7 +42,7 @@ def test_a_profile_raises_as_a_call_would(backend):
 def test_each_kernel_gets_the_median_of_its_times():
     rounds = iter([[9.0, 1.0], [2.0, 5.0], [3.0, 4.0]])
     a, b = KernelInfo(("a",), str, str), KernelInfo(("b",), str, str)
-    profile = profiling.measure([a, b], {}, lambda slots: next(rounds), [], [])
+    profile = profiling.measure([a, b], {}, lambda: next(rounds))
     assert tuple(profile) == ((a, 3.0, None, None), (b, 4.0, None, None))
     assert profile.seconds == 7
 

@@ -8,8 +8,8 @@ from graphcore.backends.numba import arithmetic, storage
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.values import Value, fma, select
 from graphcore.compilers.kernels import ir
-from graphcore.ir import dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from graphcore.ir import ops
+from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64
 
 MAX_FLOAT32_TERMS = 128
 """After this many terms a lane's float32 sum moves to a float64 one, so its error never grows."""
@@ -20,7 +20,7 @@ class Folding:
 
     def __init__(self, scope: Scope, fold: ir.Fold, widths: Iterable[int], steps: int | None):
         self._f, self._fold, self._lanes = scope.f, fold, scope.lanes
-        self._dtype = _carried_dtype(fold, widen=fold.combine is ops.mul)
+        self._dtype = fold.carried_dtype(widen=fold.combine is ops.mul)
         self._partials = {
             lanes: self._f.variable(self._f.constant(fold.identity, self._dtype, lanes))
             for lanes in widths
@@ -71,7 +71,7 @@ class Accruing:
 
     def __init__(self, scope: Scope, running: ir.Running) -> None:
         self._f, self._running = scope.f, running
-        self._dtype = _carried_dtype(running, widen=running.combine in (ops.add, ops.mul))
+        self._dtype = running.carried_dtype(widen=running.combine in (ops.add, ops.mul))
         self._state = self._f.variable(self._f.constant(0, self._dtype, scope.lanes))
         self._started = self._f.variable(self._f.constant(False, BOOL))
 
@@ -82,7 +82,3 @@ class Accruing:
         self._state.value = select(self._started.value, following, term)
         self._started.value = True
         scope.known[self._running] = storage.cast(self._state.value, self._running.dtype)
-
-
-def _carried_dtype(value: ir.Value, widen: bool) -> DType:
-    return FLOAT64 if widen and dtypes.is_float(value.dtype) else dtypes.compute_dtype(value.dtype)

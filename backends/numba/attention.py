@@ -63,11 +63,13 @@ class Attention:
 
     def _tile(self, columns: Size) -> Tile:
         """As few tiles across `columns` as the registers allow, all of one width."""
-        vectors = self._target.registers // 8
+        vectors = self._target.tile_vectors
         if isinstance(columns, int):
             needed = max(math.ceil(columns / self._lanes), 1)
             vectors = math.ceil(needed / math.ceil(needed / vectors))
-        return Tile(6 if self._target.registers < 32 else 4 if vectors > 2 else 8, vectors)
+        if self._target.registers < 32:
+            return Tile(6, vectors)
+        return Tile(4 if vectors > 2 else 8, vectors)  # These heights divide a head's usual sizes.
 
     def _shapes(self) -> dict[str, tuple[Size, Size]]:
         """The blocks of the workspace. Those named "..T" have a column for each query."""
@@ -293,7 +295,7 @@ class Attention:
     def _exp(self, scope: Scope, x: Value) -> Value:
         if x.dtype != FLOAT32:
             return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
-        return select(x < LEAST_EXPONENT, 0, maths.exp_of_negative(greater(LEAST_EXPONENT, x)))
+        return select(x < LEAST_EXPONENT, 0, maths.exp_of_negative(x, LEAST_EXPONENT))
 
 
 def _rounded_up(size: Size, multiple: int) -> Size:

@@ -94,6 +94,7 @@ class Blocks:
             range(0, tile.vectors * lanes, lanes),
         )
         with f.loop(0, columns, tile.vectors * lanes) as column, f.loop(0, rows, tile.rows) as top:
+            f.clear_registers()
             sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]
             band = left.from_row(top)
             for steps in depth_steps(f, Span(0, depth), tile):

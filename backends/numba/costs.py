@@ -16,6 +16,7 @@ SIMPLE = 0.5
 ACCESS = 1.0
 DIVISION = 4.0
 INLINE_FUNCTION = 8.0
+LONG_FUNCTION = 40.0
 LIBRARY_CALL = 40.0
 GATHERED_LANE = 1.5
 SCATTERED_LANE = 3.0
@@ -58,10 +59,10 @@ def _operation(value: ir.Apply, lanes: int) -> float:
     if op in (ops.div, ops.sqrt):
         return DIVISION
     if op is ops.threefry:
-        return 5 * INLINE_FUNCTION
+        return LONG_FUNCTION
     if op is ops.cast or op in arithmetic.EXACT or op in arithmetic.ROUNDING:
         return SIMPLE
     if op in WIDE and dtypes.compute_dtype(value.dtype) == FLOAT32:
-        return 5 * INLINE_FUNCTION
+        return LONG_FUNCTION
     inline = value.dtype != FLOAT64 and (op in maths.STRAIGHT or op in maths.CIRCULAR)
     return INLINE_FUNCTION if inline else LIBRARY_CALL * lanes

@@ -74,6 +74,15 @@ class Function:
         result = self.builder.call(self.builder.inttoptr(callee.raw, kind), raw)
         return Value(self.builder, result, INT64)
 
+    def clear_registers(self) -> None:
+        """Has LLVM keep nothing in a vector register past here, so the next loop gets them all.
+
+        It would else hold on to an outer loop's constants, and spill a tile's sums.
+        """
+        if self.raw.module.triple.startswith("x86_64"):
+            clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
+            self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", clobbered, [], True)
+
     def finish(self, result: Integer = 0) -> None:
         self.builder.ret(self.integer(result).raw)
 

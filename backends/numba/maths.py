@@ -110,10 +110,10 @@ def exp(x: Value) -> Value:
     return scaled(fma(polynomial(r, _EXP), r, 1), bits)
 
 
-def exp_of_negative(x: Value) -> Value:
+def exp_of_negative(x: Value, least: float = -104) -> Value:
     """`exp`, for what is known not to be above 0: it needs one bound and one scale fewer."""
     lift = 32
-    r, bits = _reduced(greater(-104, x), _BIAS + lift)
+    r, bits = _reduced(greater(least, x), _BIAS + lift)
     lowered = [coefficient * 2.0**-lift for coefficient in (1, *_EXP)]
     return polynomial(r, lowered) * _power_of_two(bits)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphcore.backends.numba import bands, costs, lookahead, storage
+from graphcore.backends.numba import bands, costs, lookahead, sharing, storage
 from graphcore.backends.numba.bands import Band
 from graphcore.backends.numba.dots import streamed
 from graphcore.backends.numba.generator import Frame, Work
@@ -35,27 +35,6 @@ from graphcore.ir import dims
 MAX_DEPTH = {64: 1024, 32: 640, 16: 640}
 """The depth of a block, by the bytes of a vector. A band of `left` then takes up to half of such
 a CPU's first-level cache. Up to here no sums have to be kept between blocks."""
-
-PANEL_BYTES = 256 << 10
-"""Half of the smallest second-level cache in common use."""
-
-MAX_PANEL_COLUMNS = 256
-"""A band's sums, this wide, fit in the first-level cache beside its rows of `left`."""
-
-MAX_BLOCK_ROWS = 512
-"""Bounds the sums that are kept between blocks of the depth."""
-
-MIN_BLOCK_ROWS = 48
-"""With fewer rows than this, packing a panel again costs more than another thread gains."""
-
-UNITS_PER_THREAD = 4
-"""Enough to even out threads that run at different speeds."""
-
-MIN_EVENED_PRODUCTS = 1 << 22
-"""With fewer multiply-adds, threads finish too soon to drift apart, and one unit each will do."""
-
-MAX_STREAMING_BANDS = 12
-"""With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
 
 MIN_FETCHING_DEPTH = 32
 """A shallower tile is too quick to hide the fetching of what its epilogue will touch."""
@@ -90,6 +69,8 @@ class Matmul:
 
         self._source = None if self._panels else _distant_matrix(product)
 
+        nests = product.batch, product.rows, product.columns, product.depth
+        self._extents = list(map(extent, nests))
         self._taps = dims.evaluate(extent(product.taps), {})
         most = self._left.most_depth or MAX_DEPTH[target.vector_bytes]
         depth, self._step = extent(product.depth), most // self._taps
@@ -101,52 +82,33 @@ class Matmul:
         self._is_deep = not (isinstance(depth, int) and depth <= self._step)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        product, strip, itemsize = self._product, self._panel.width, self._product.dtype.itemsize
-        batch, rows, columns, depth = (
-            dims.evaluate(extent(axes), sizes)
-            for axes in (product.batch, product.rows, product.columns, product.depth)
-        )
+        lanes, itemsize = self._lanes, self._product.dtype.itemsize
+        batch, rows, columns, depth = (dims.evaluate(size, sizes) for size in self._extents)
         if not batch * rows * columns:
             return Work(0, 0, settings=(1, 1, 1, 1, 0))
-        length = min(depth, self._step) * self._taps + self._lanes
-        strips, tall = math.ceil(columns / strip), math.ceil(rows / self._tile.rows)
-        widest = max(
-            min(PANEL_BYTES // (itemsize * (length - self._lanes or 1)), MAX_PANEL_COLUMNS)
-            // strip,
-            1,
+        block, is_deep = min(depth, self._step) * self._taps, depth > self._step
+        problem = sharing.Problem(
+            batch,
+            rows,
+            columns,
+            depth * self._taps,
+            band=self._tile.rows,
+            strip=self._panel.width,
+            column_bytes=block * itemsize,
+            is_deep=is_deep,
+            copies_left=bool(self._left.copied),
+            packs_right=not self._panels,
         )
-        panels = math.ceil(strips / widest)
-        blocks = math.ceil(rows / MAX_BLOCK_ROWS) if depth > self._step else 1
-        if threads > 1:
-            wanted = math.ceil(threads * UNITS_PER_THREAD / batch)
-            panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
-            if not self._left.copied and batch * panels < threads and strips % threads == 0:
-                panels = threads  # Each thread then packs only its own part.
-            panels = strips if self._panels and tall <= MAX_STREAMING_BANDS else panels
-            products = rows * columns * depth * self._taps
-            few = panels * blocks < wanted // 2 and products >= MIN_EVENED_PRODUCTS
-            if (batch * panels * blocks) % threads or few:
-                blocks = max(
-                    blocks, min(math.ceil(wanted / panels), max(rows // MIN_BLOCK_ROWS, 1))
-                )
-        width, height = (
-            math.ceil(strips / panels) * strip,
-            math.ceil(tall / blocks) * self._tile.rows,
-        )
-        panels, blocks = math.ceil(columns / width), math.ceil(rows / height)
+        width, height, by_rows = sharing.unit_of(problem, threads)
+        units = batch * math.ceil(columns / width) * math.ceil(rows / height)
 
-        kept = height if depth > self._step else self._tile.rows
-        elements = (
-            (length * (not self._panels) + kept) * width + length * self._left.copied + self._lanes
-        )
-        vectors = batch * rows * math.ceil(columns / self._lanes)
+        length, kept = block + lanes, height if is_deep else self._tile.rows
+        elements = length * (width * (not self._panels) + self._left.copied) + kept * width + lanes
         finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
-        cycles = vectors * (depth * self._taps / 2 + finish)
-        # Each thread starts on a run of units. In a tall product that is best a run of rows, which
-        # it is likely to have written in the kernel before, and to read in the one after.
-        by_rows = rows > columns and rows >= threads * MIN_BLOCK_ROWS
-        settings = width, height, length, width if depth > self._step else 0, by_rows
-        return Work(batch * panels * blocks, cycles, elements * itemsize, settings)
+        cycles = batch * rows * math.ceil(columns / lanes) * (problem.depth / 2 + finish)
+        return Work(
+            units, cycles, elements * itemsize, (width, height, length, width * is_deep, by_rows)
+        )
 
     def _epilogue_values(self) -> list[ir.Value]:
         used = ir.reachable(ir.needs(self._product.epilogue), through_folds=False)
@@ -158,9 +120,7 @@ class Matmul:
         self._packed = frame.workspace.to(product.dtype)
         copies = self._packed + (0 if self._panels else self._length * self._width)
         sums = copies + self._length * self._left.copied
-        rows, columns, depth = (
-            scope.index(extent(axes)) for axes in (product.rows, product.columns, product.depth)
-        )
+        rows, columns, depth = map(scope.index, self._extents[1:])
         panels, blocks = (columns + self._width - 1) // self._width, (rows + height - 1) // height
         by_rows = by_rows.differs(0)
         counts = [select(by_rows, blocks, panels), select(by_rows, panels, blocks)]
@@ -209,9 +169,8 @@ class Matmul:
         """Has the bands of `rows` fetch, between them, a panel's worth from `start`."""
         tall = scope.f.integer(rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
         nbytes = self._panel.width * start.dtype.itemsize
-        self._ahead = lookahead.Ahead(
-            scope.f, start, nbytes // tall, nbytes // (4 if self._source else 2)
-        )
+        fewest = 4 if self._source else 2  # Bands. With fewer, some lines go unfetched.
+        self._ahead = lookahead.Ahead(scope.f, start, nbytes // tall, nbytes // fewest)
 
     def _multiply(self, band: Band, across: Span, is_last: Value) -> None:
         f, strip, columns = band.scope.f, self._panel.width, across.stop - across.start
@@ -252,6 +211,7 @@ class Matmul:
         if tile.rows < self._tile.rows and not isinstance(extent(product.rows), int):
             sources = [lesser(row, band.rows.stop - band.rows.start - 1) for row in rows]
         scopes = [at_position(band.scope, product.rows, band.rows.start + row) for row in sources]
+        f.clear_registers()
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
         for run, steps in self._depth_steps(band, tile if tile == self._tile else None):

@@ -31,8 +31,8 @@ UNROLLING = (64, 12), (32, 60)
 MAX_REGISTERS = 4
 """The lanes of a step, for steps of up to so many cycles. Registers side by side hide latency."""
 
-MAX_WHOLE_ROW = 2048
-"""An axis this short is not cut between threads, if there are other axes to share out."""
+MAX_WHOLE_ROW, MIN_OUTER_UNITS = 2048, 16
+"""An axis this short is not cut between threads, if the others have so many points to share out."""
 
 MAX_TAP_LOOP = 4
 """LLVM may unroll a loop of so few steps, such as those over a pooling window."""
@@ -51,7 +51,7 @@ class Nest:
     def __init__(self, kernel: ir.Kernel, target: Target, registers: int | None) -> None:
         self.kernel, self._registers = kernel, registers
         self._lanes = target.lanes(FLOAT32)
-        self._plain = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
+        self._plain = kernel.plain
         self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
         self._points = [extent(loop.axes) for loop in kernel.loops]
         options = [None] if self._sorts else [None, *reversed(kernel.rows)]
@@ -63,7 +63,7 @@ class Nest:
         self._cut = self._rows.axis is not None and not (
             dims.estimate(self._rows.axis.extent) <= MAX_WHOLE_ROW
             and isinstance(self._rows.axis.extent, int)
-            and dims.estimate(extent(self._outer)) >= 16
+            and dims.estimate(extent(self._outer)) >= MIN_OUTER_UNITS
         )
 
     @cached_property

@@ -14,9 +14,10 @@ from numba.core.registry import cpu_target
 from graphcore.backends.numba import storage, values
 from graphcore.backends.numba.function import Function
 from graphcore.backends.numba.values import Integer, Value, alike, lesser, llvm_type
-from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from graphcore.ir import Node, ops
+from graphcore.ir.dtypes import BOOL, FLOAT64, DType
 from graphcore.ir.errors import BackendError
+from graphcore.ir.ops.user import working_dtype
 
 
 def by_lane(
@@ -53,7 +54,7 @@ def compiled(node: Node) -> Any:
     """What Numba makes of the user's function behind `node`."""
     assert isinstance(node.op, ops.UserOp)
     try:
-        result = _compiled(node.op, _working_dtype(node.dtype))
+        result = _compiled(node.op, working_dtype(node.dtype))
     except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         message = f"{node.op.name}: Numba cannot compile it for {node.dtype}:\n{error}"
         raise BackendError(message, node.source) from None
@@ -71,17 +72,13 @@ def _compiled(op: ops.UserOp, dtype: DType) -> Any:
     return dispatcher.overloads[arguments]
 
 
-def _working_dtype(dtype: DType) -> DType:
-    return INT64 if dtypes.is_integer(dtype) and dtype != UINT64 else dtypes.compute_dtype(dtype)
-
-
 def user_function(
     f: Function, node: Node, operands: Sequence[Value], count: Integer | None
 ) -> tuple[Value, Value]:
     """The function's result, and whether it raised."""
     result, convention = compiled(node), cpu_target.target_context.call_conv
     returned, arguments = result.signature.return_type, result.signature.args
-    name, working = result.fndesc.mangled_name, _working_dtype(node.dtype)
+    name, working = result.fndesc.mangled_name, working_dtype(node.dtype)
     callee = f.builder.module.globals.get(name) or ir.Function(
         f.builder.module, convention.get_function_type(returned, arguments), name
     )

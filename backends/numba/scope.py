@@ -149,7 +149,7 @@ class Scope:
                 return result
             case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
                 if x in self.below_peaks or never_positive(x):
-                    return maths.exp_of_negative(*operands)
+                    return maths.exp_of_negative(operands[0])
         assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
         return arithmetic.apply(self.f, value.op, operands, value.dtype)
 

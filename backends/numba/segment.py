@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -39,44 +39,42 @@ class Segment:
         """`choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = plan, threads
         self.arenas: list[Array] = []
-        self.codes: list[Code] = []
-        self.kernels: list[KernelInfo] = []
-        shared: dict[tuple[object, ...], Code] = {}
-        sources: dict[tuple[object, ...], Callable[[], str]] = {}
-        for kernel in self.schedule.kernels:
-            text = format_kernel(kernel)
-            users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
-            links = [scalar_calls.compiled(node).library for node in users]
-            if isinstance(kernel, HostStep):
-                shared[text, *links] = hosting.idle_code(kernel)
-                sources[text, *links] = partial(str, text)
-            elif (text, *links) not in shared:
-                choice = (choices or {}).get(text, Choice())
-                generator = generator_for(kernel, host(), choice.vectors)
-                emit, kind = partial(emit_kernel, generator), type(generator).__name__
-                address = jit.address_of(f"{kind} {choice.vectors} {text}", emit, links)
-                shared[text, *links] = Code(generator, address, text, choice)
-                sources[text, *links] = cache(partial(jit.source_of, text, emit))
-            self.codes.append(shared[text, *links])
-            texts, cost = (partial(str, text), sources[text, *links]), partial(kernel_cost, kernel)
-            self.kernels.append(KernelInfo(kernel.ops, *texts, kernel.nodes, cost))
+        self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
+        self.codes = list(map(self._code, plan.kernels))
+        self.kernels = list(map(_described, plan.kernels, self.codes))
         self._drive = runtime.native_driver()
         self.planner = Planner(plan, self.codes, threads)
+
+    def _code(self, kernel: Kernel) -> Code:
+        """Kernels with the same text, and the same users' functions, share it."""
+        if isinstance(kernel, HostStep):
+            return hosting.idle_code(kernel)
+        text = format_kernel(kernel)
+        users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
+        links = [scalar_calls.compiled(node).library for node in users]
+        if (key := (text, *links)) not in self._known:
+            choice = self._choices.get(text, Choice())
+            generator = generator_for(kernel, host(), choice.vectors)
+            description = f"{type(generator).__name__} {choice.vectors} {text}"
+            address = jit.address_of(description, partial(emit_kernel, generator), links)
+            self._known[key] = Code(generator, address, text, choice)
+        return self._known[key]
 
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
         return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
         layout, makers = self._layout_that_fits(sizes), self._output_makers(sizes)
-        table = layout.table
-        threads, nbytes = layout.threads if layout.threads > 1 else 0, layout.arena_bytes
+        start, nbytes = runtime.address(layout.table), layout.arena_bytes
+        threads = layout.threads if layout.threads > 1 else 0
         arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
         if host:
             drive = hosting.driver(drive, self.schedule, layout, sizes, host)
 
         def run(
-            inputs: Sequence[Array], slots: Sequence[Slot], table: Array = table
+            inputs: Sequence[Array], slots: Sequence[Slot], table: Array = layout.table
         ) -> list[Array]:
+            """`table` is here to be kept alive, as `start` points into it."""
             outputs = [make() for make in makers]
             try:
                 arena = arenas.pop()
@@ -97,7 +95,6 @@ class Segment:
             arenas.append(arena)
             return outputs
 
-        start = runtime.address(table)
         return run
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
@@ -135,6 +132,13 @@ class Segment:
             shape = resolve_shape(spec.shape, sizes)
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
         return makers
+
+
+def _described(kernel: Kernel, code: Code) -> KernelInfo:
+    loops = source = partial(str, code.text)
+    if not isinstance(kernel, HostStep):
+        source = partial(jit.source_of, code.text, partial(emit_kernel, code.generator))
+    return KernelInfo(kernel.ops, loops, source, kernel.nodes, partial(kernel_cost, kernel))
 
 
 def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:

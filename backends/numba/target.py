@@ -22,6 +22,11 @@ class Target:
     scales: bool = False
     """Whether it multiplies 16 floats by powers of two in one instruction."""
 
+    @property
+    def tile_vectors(self) -> int:
+        """The width of the register tile that has the most multiply-adds for each load."""
+        return self.registers // 8
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

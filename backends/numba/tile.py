@@ -35,7 +35,7 @@ def choose_tile(product: Contraction, target: Target, vectors: int | None = None
     Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
     """
     height, width = extent(product.rows), extent(product.columns)
-    vectors = vectors or target.registers // 8
+    vectors = vectors or target.tile_vectors
     if isinstance(width, int):
         vectors = min(
             vectors, dims.evaluate(dims.ceil_divide(width, target.lanes(product.dtype)), {})

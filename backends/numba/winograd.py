@@ -16,6 +16,7 @@ from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.lookahead import Ahead
 from graphcore.backends.numba.loops import Step, unflatten, vector_steps
 from graphcore.backends.numba.scope import Scope
+from graphcore.backends.numba.sharing import UNITS_PER_THREAD
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile, choose_tile
 from graphcore.backends.numba.values import Integer, Value, fma, lesser, select
@@ -119,6 +120,7 @@ class Winograd:
         self._tile = choose_tile(self._product, target)
         if isinstance(count := dims.product(convolution.tile_counts), int):
             heights = range(self._tile.rows, self._tile.rows * 2 // 3 - 1, -1)
+            # The least padding, and of equals the tallest.
             rows = min(heights, key=lambda rows: math.ceil(count / rows) * (rows + 0.1))
             self._tile = Tile(max(rows, 1), self._tile.vectors)
         self._channels = dims.evaluate(convolution.channel.extent, {})
@@ -135,7 +137,9 @@ class Winograd:
         most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
         blocks = math.ceil(tiles / max(most + rows // 2, rows))
         height = math.ceil(tiles / blocks / rows) * rows
-        groups = min(math.ceil(4 * threads / blocks), self._strips) if threads > 1 else 1
+        groups = (
+            min(math.ceil(UNITS_PER_THREAD * threads / blocks), self._strips) if threads > 1 else 1
+        )
         strips = math.ceil(self._strips / groups)
         units = math.ceil(tiles / height) * math.ceil(self._strips / strips)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)

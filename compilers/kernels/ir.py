@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from graphcore.ir import Node, Op, Size, TensorSpec, dims
 from graphcore.ir.dims import Axis, Symbol, Unknown
-from graphcore.ir.dtypes import DType
+from graphcore.ir.dtypes import FLOAT64, DType, compute_dtype, is_float
 
 ROW = Unknown("%row")
 """What a value varies with if it comes from an earlier statement of its row."""
@@ -68,6 +68,10 @@ class Value:
         """The axes that it depends on, and perhaps `ROW` or `STEP`."""
         axes = frozenset(u for u in dims.unknowns(self.index) if isinstance(u, Axis))
         return axes.union(self._marks(), *(x.varies for x in self.inputs))
+
+    def carried_dtype(self, widen: bool) -> DType:
+        """That in which a loop carries it. Floats are widened where errors would pile up."""
+        return FLOAT64 if widen and is_float(self.dtype) else compute_dtype(self.dtype)
 
     def _marks(self) -> Iterable[Unknown]:
         return ()
@@ -266,6 +270,11 @@ class Kernel:
     """The graph's nodes that it computes, views included, or whose work it shares."""
     prepared: tuple[Buffer, ...] = ()
     """Buffers that no statement reads, from which a backend works the same out faster."""
+
+    @cached_property
+    def plain(self) -> list[Store | Check]:
+        """The stores and checks that are in no loop."""
+        return [each for each in self.body if isinstance(each, Store | Check)]
 
     @cached_property
     def loops(self) -> list[Loop]:

@@ -15,7 +15,7 @@ def never_positive(value: ir.Value) -> bool:
         case ir.Apply(op=ops.neg, operands=[x]):
             return _never_negative(x)
         case ir.Apply(op=ops.mul, operands=[a, b]):
-            return any(_is_square(x, y) for x, y in ((a, b), (b, a)))
+            return any(_is_minus_square(x, y) for x, y in ((a, b), (b, a)))
     return False
 
 
@@ -66,7 +66,7 @@ def _never_negative(value: ir.Value) -> bool:
     return isinstance(value, ir.Apply) and value.op is ops.abs_
 
 
-def _is_square(x: ir.Value, y: ir.Value) -> bool:
+def _is_minus_square(x: ir.Value, y: ir.Value) -> bool:
     """Whether `x * y` is a square, or a multiple of one, with a minus sign."""
     match x:
         case ir.Apply(op=ops.neg, operands=[inner]):

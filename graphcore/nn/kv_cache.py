@@ -15,7 +15,7 @@ from graphcore.functions.operands import common_size, own_node
 from graphcore.graph import Graph
 from graphcore.ir import Size, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.ir.errors import DTypeError, OutOfMemoryError, ShapeError
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.tensor import Tensor
@@ -70,7 +70,11 @@ def _zero_pages(shape: tuple[int, ...], dtype: DType) -> Array:
 
     NumPy would ask for huge pages, of which the first token would fill one for each head.
     """
-    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    nbytes = math.prod(shape) * dtype.itemsize
+    try:
+        pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise OutOfMemoryError(f"{_OP}: there is not enough memory for {nbytes:,} bytes") from None
     with suppress(AttributeError, OSError):  # Not every system has huge pages to turn off.
         pages.madvise(mmap.MADV_NOHUGEPAGE)
     return np.ndarray(shape, dtype, pages)

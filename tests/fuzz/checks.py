@@ -16,7 +16,7 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import dots, layout, matmul, prepacking, tuning, winograd
+from graphcore.backends.numba import dots, layout, prepacking, sharing, tuning, winograd
 from graphcore.backends.numba.selection import tilings
 from graphcore.compilers.kernels import hoisting, layouts, partials, scatters
 from graphcore.ir import dtypes
@@ -28,7 +28,7 @@ from tests.fuzz.tolerance import Spread
 
 SMALL_BLOCKS = {
     layout: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1},
-    matmul: {
+    sharing: {
         "PANEL_BYTES": 1024,
         "MAX_PANEL_COLUMNS": 64,
         "MAX_BLOCK_ROWS": 7,

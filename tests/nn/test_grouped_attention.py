@@ -162,3 +162,9 @@ def test_bad_arguments():
         nn.RotaryEmbedding(16)(x)
     with refused(ValueError, "RotaryEmbedding: cannot broadcast"):
         nn.RotaryEmbedding(8)(x, np.zeros((2, 3)))
+
+
+def test_a_cache_too_large_for_any_memory_says_so():
+    cache = nn.KVCache(gx.Graph(), 1 << 10, 1 << 10, 1 << 20, 1 << 15)
+    with pytest.raises(MemoryError, match="KVCache: there is not enough memory"):
+        cache.keys.get()

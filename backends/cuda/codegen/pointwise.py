@@ -18,7 +18,7 @@ class Pointwise:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
-        self._body = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
+        self._body = kernel.plain
         self._sweep = Sweep(kernel.rows, self._body, packs=True)
 
     def work(self, sizes: Mapping[str, int], /) -> Work:

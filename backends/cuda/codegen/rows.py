@@ -27,8 +27,8 @@ from graphcore.backends.cuda.codegen.sweep import (
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
-from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
+from graphcore.ir import Size, TensorSpec, dims, ops
+from graphcore.ir.dtypes import FLOAT32, INT64, DType
 
 ELEMENTS_PER_MEMBER = 8
 """Two packs, so that a thread has more than one load in flight."""
@@ -55,7 +55,7 @@ class Rows:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
-        self._plain = [each for each in kernel.body if isinstance(each, ir.Store | ir.Check)]
+        self._plain = kernel.plain
         accesses = [x for x in accesses_of(kernel.loops) if not x.buffer.local]
         self._rows = densest_last(kernel.rows, accesses)
         along = sum(
@@ -193,7 +193,7 @@ class _Folding:
 
     def __init__(self, out: Writer, fold: ir.Fold, long: bool) -> None:
         self._fold, self._name = fold, out.fresh("fold")
-        dtype = _carried_dtype(fold, widen=fold.combine is ops.mul)
+        dtype = fold.carried_dtype(widen=fold.combine is ops.mul)
         self._kind = register_type(dtype)
         self._drifts = long and fold.combine is ops.add and dtype == FLOAT32
         plain = f"{self._kind} {self._name} = {literal(fold.identity, dtype)};"
@@ -217,7 +217,7 @@ class _Folding:
 
 def _scanning(out: Writer, running: ir.Running) -> Callable[[Scope, str], None]:
     """Declares a scan's carry, and gives what advances it."""
-    kind = register_type(_carried_dtype(running, widen=running.combine in (ops.add, ops.mul)))
+    kind = register_type(running.carried_dtype(widen=running.combine in (ops.add, ops.mul)))
     affine, carry = len(running.operands) == 2, out.fresh("carry")
     element = f"Affine<{kind}>" if affine else kind
     combine = _combiner("b.after(a)" if affine else f"{function_of(running.combine)}(a, b)")
@@ -237,10 +237,6 @@ def _combiner(expression: str) -> str:
 
 def _named(out: Writer, expression: str, dtype: DType) -> str:
     return out.let(register_type(dtype), f"convert<{stored_type(dtype)}>({expression})")
-
-
-def _carried_dtype(value: ir.Value, widen: bool) -> DType:
-    return FLOAT64 if widen and dtypes.is_float(value.dtype) else dtypes.compute_dtype(value.dtype)
 
 
 def _room(buffer: ir.Buffer) -> Size:

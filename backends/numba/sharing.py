@@ -1,0 +1,71 @@
+"""Cuts a product of matrices into units of work: panels of columns by blocks of rows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+PANEL_BYTES = 256 << 10
+"""Half of the smallest second-level cache in common use."""
+
+MAX_PANEL_COLUMNS = 256
+"""A band's sums, this wide, fit in the first-level cache beside its rows of `left`."""
+
+MAX_BLOCK_ROWS = 512
+"""Bounds the sums that are kept between blocks of the depth."""
+
+MIN_BLOCK_ROWS = 48
+"""With fewer rows than this, packing a panel again costs more than another thread gains."""
+
+UNITS_PER_THREAD = 4
+"""Enough to even out threads that run at different speeds."""
+
+MIN_EVENED_PRODUCTS = 1 << 22
+"""With fewer multiply-adds, threads finish too soon to drift apart, and one unit each will do."""
+
+MAX_STREAMING_BANDS = 12
+"""With so few, a packed matrix is best taken a strip at a time, each fetched during the last."""
+
+
+class Problem(NamedTuple):
+    """A product at some sizes."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    band: int
+    strip: int
+    """The rows and the columns of a tile."""
+    column_bytes: int
+    """Those of a column of a panel, which is one block of the depth."""
+    is_deep: bool
+    copies_left: bool
+    packs_right: bool
+
+
+class Unit(NamedTuple):
+    width: int
+    height: int
+    by_rows: bool
+    """Each thread starts on a run of units. In a tall product that is best a run of rows, which it
+    is likely to have written in the kernel before, and to read in the one after."""
+
+
+def unit_of(p: Problem, threads: int) -> Unit:
+    strips, bands = math.ceil(p.columns / p.strip), math.ceil(p.rows / p.band)
+    widest = max(min(PANEL_BYTES // (p.column_bytes or 1), MAX_PANEL_COLUMNS) // p.strip, 1)
+    panels = math.ceil(strips / widest)
+    blocks = math.ceil(p.rows / MAX_BLOCK_ROWS) if p.is_deep else 1
+    if threads > 1:
+        wanted = math.ceil(threads * UNITS_PER_THREAD / p.batch)
+        panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
+        if not p.copies_left and p.batch * panels < threads and strips % threads == 0:
+            panels = threads  # Each thread then packs only its own part.
+        if not p.packs_right and bands <= MAX_STREAMING_BANDS:
+            panels = strips
+        few = panels * blocks < wanted // 2 and p.rows * p.columns * p.depth >= MIN_EVENED_PRODUCTS
+        if (p.batch * panels * blocks) % threads or few:
+            blocks = max(blocks, min(math.ceil(wanted / panels), max(p.rows // MIN_BLOCK_ROWS, 1)))
+    by_rows = p.rows > p.columns and p.rows >= threads * MIN_BLOCK_ROWS
+    return Unit(math.ceil(strips / panels) * p.strip, math.ceil(bands / blocks) * p.band, by_rows)
