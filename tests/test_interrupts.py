@@ -1,7 +1,6 @@
 """Ctrl-C and other signals, sent for real, to children that train or compile."""
 
 import ctypes
-import gc
 import random
 import signal
 import uuid
@@ -28,10 +27,6 @@ def test_interrupts_at_any_moment_of_a_training_loop_leave_whole_steps(backend):
     step = g.compile(updates=updates, backend=backend, threads=2)
 
     def train():
-        # Python drops an exception raised in a collector's callback, such as Hypothesis's, or in
-        # the destructor of an earlier test's garbage.
-        gc.callbacks.clear()
-        gc.freeze()
         signal.signal(signal.SIGPROF, signal.default_int_handler)
         for _ in range(INTERRUPTS):
             try:

@@ -38,7 +38,7 @@ def idle_code(step: HostStep) -> Code:
     return Code(_Idle(step), 0, step.text, Choice())
 
 
-def driver(
+def hosted(
     drive: Drive, plan: Schedule, layout: Layout, sizes: Mapping[str, int], host: Host
 ) -> Drive:
     """What stands in for `drive`. Each bucket is combined where the memory plan has put it."""

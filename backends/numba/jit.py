@@ -54,9 +54,9 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
 
 def source_of(description: str, emit: Emit) -> str:
     """The LLVM IR that `emit` writes, under its description."""
-    with global_compiler_lock:
+    with global_compiler_lock:  # A generator holds state while it emits.
         module = codegen().create_library("kernel").create_ir_module("kernel")
-    emit(module, "kernel")
+        emit(module, "kernel")
     return "".join(f"; {line}\n" for line in description.splitlines()) + str(module)
 
 

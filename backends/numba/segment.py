@@ -69,7 +69,7 @@ class Segment:
         threads = layout.threads if layout.threads > 1 else 0
         arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
         if host:
-            drive = hosting.driver(drive, self.schedule, layout, sizes, host)
+            drive = hosting.hosted(drive, self.schedule, layout, sizes, host)
 
         def run(
             inputs: Sequence[Array], slots: Sequence[Slot], table: Array = layout.table
