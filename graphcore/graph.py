@@ -223,7 +223,7 @@ class Graph:
             keep: Tensors whose values stay in the graph after each call, for `get` or a transfer.
             backend: A backend or its name; `"numba"` by default.
             passes: Passes or their names. `"default"` stands for the backend's usual ones.
-            threads: How many threads a call may use; by default, the cores that the process may use.
+            threads: How many threads a call may use; by default, one for each usable core.
             tune: Whether the first call times other tilings and splits between threads, and keeps
                 the best. A number is the most seconds that it may take; True is 10.
             check_finite: Whether a call with a NaN or an infinity in its results raises an error
