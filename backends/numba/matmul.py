@@ -18,7 +18,7 @@ from graphcore.backends.numba.loops import Run, runs, unflatten, vector_steps
 from graphcore.backends.numba.packing import Panel, Span, at_position, depth_runs
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
-from graphcore.backends.numba.tile import Tile, choose_tile, depth_steps
+from graphcore.backends.numba.tile import MAX_UNROLLING, Tile, choose_tile, depth_steps
 from graphcore.backends.numba.values import (
     Integer,
     Pointer,
@@ -76,7 +76,8 @@ class Matmul:
         depth, self._step = extent(product.depth), most // self._taps
         if isinstance(depth, int):
             blocks = math.ceil(depth / self._step)
-            even = math.ceil(depth / blocks / lanes) * lanes
+            whole = max(lanes, MAX_UNROLLING)  # No vector or unrolled step may span two blocks.
+            even = math.ceil(depth / blocks / whole) * whole
             self._step = depth if blocks == 1 else even
         self._fetches = dims.estimate(depth) * self._taps >= MIN_FETCHING_DEPTH
         self._is_deep = not (isinstance(depth, int) and depth <= self._step)
@@ -263,6 +264,6 @@ class Matmul:
 
 
 def _distant_matrix(product: Contraction) -> ir.Load | None:
-    """A layer's weight, if it is too large to have stayed in the cache since the last call."""
+    """One that lies along the depth, as a layer's weight does, and is too large to be cached."""
     load = streamed(product)
     return load if load and dims.estimate(load.buffer.spec.size) >= MIN_DISTANT_ELEMENTS else None

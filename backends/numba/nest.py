@@ -28,8 +28,10 @@ from graphcore.ir.dtypes import FLOAT32
 from graphcore.variables import ALIGNMENT
 
 UNROLLING = (64, 12), (32, 60)
+"""The lanes of a step, for steps of up to so many cycles."""
+
 MAX_REGISTERS = 4
-"""The lanes of a step, for steps of up to so many cycles. Registers side by side hide latency."""
+"""Registers side by side hide latency."""
 
 MAX_WHOLE_ROW, MIN_OUTER_UNITS = 2048, 16
 """An axis this short is not cut between threads, if the others have so many points to share out."""

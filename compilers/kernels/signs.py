@@ -46,7 +46,7 @@ def _is_same(a: ir.Value, b: ir.Value, moved: Mapping[Unknown, Size], depth: int
         case ir.Apply(), ir.Apply():
             alike = a.op is b.op and not isinstance(a.op, ops.UserOp)
         case ir.Constant(), ir.Constant():
-            alike = a.number == b.number
+            alike = repr(a.number) == repr(b.number)  # 0.0 is not -0.0.
         case _:
             return False
     return (

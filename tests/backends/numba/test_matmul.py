@@ -24,6 +24,11 @@ def test_a_depth_of_several_blocks():
     matches(lambda a, b, c: [a @ b + 1, a @ c.T], *shapes, m=[7, 600], k=[1024, 2051], n=[21])
 
 
+@pytest.mark.usefixtures("any_target")
+def test_blocks_of_a_fixed_depth_are_whole_unrolled_steps():
+    matches(lambda a, b: a @ b, (12, 644), (644, 8), dtype="float64")
+
+
 @pytest.mark.parametrize(("m", "k", "n"), [(2, 3, 2), (13, 1100, 10), (12, 16, 88), (31, 9, 53)])
 def test_fixed_sizes(m, k, n):
     matches(lambda a, b, c, d: [a @ b, c.T @ d.T], (m, k), (k, n), (k, m), (n, k))

@@ -15,6 +15,7 @@ def peak(x):
         (lambda x, y: nn.softmax(x), 1),
         (lambda x, y: nn.softmax(x * 2 + y), 1),
         (lambda x, y: gx.exp(x - peak(y)), 0),
+        (lambda x, y: gx.exp(x / -0.0 - peak(x / 0.0)), 0),
         (lambda x, y: gx.exp(x - x.min(-1, keepdims=True)), 0),
         (lambda x, y: gx.exp(x * 3 - peak(x * 2)), 0),
         (lambda x, y: gx.exp(x - peak(x[:, :20])), 0),
