@@ -42,6 +42,7 @@ for name in "Identity", "Flatten":
 for name, argument in ("LeakyReLU", 0.2), ("Softplus", 2), ("Softmax", 1), ("LogSoftmax", 0):
     layer(name, argument, on=(3, 4, 5))
 layer("Flatten", 0, 1, on=(3, 4, 5))
+layer("Unflatten", 1, (2, -1), on=(3, 4, 5))
 layer("Dropout", 0.0, on=(3, 4))
 layer("Linear", 5, 7, on=(3, 4, 5))
 layer("Embedding", 6, 5, on=np.array([[0, 5, 2], [2, 2, 1]]), padding_idx=1)
