@@ -113,6 +113,9 @@ class Jitter:
             ulps = FUNCTION_ULPS if op in FUNCTIONS else 1
             bound = ulps * (eps * abs(value) + tiny * (value != 0))
         moved = value + self._noise(value.shape) * bound
+        if op in SUMS and self._rng.random() < 0.1:
+            # Large terms that cancel may swallow the rest, and noise would never land on 0 itself.
+            moved = np.where(abs(value) < bound, 0, moved)
         moved = np.where(np.isfinite(value) & (bound > 0), moved, value)
         moved = np.where(overflows, self._overflowed(), moved)
         return moved.astype(computed).astype(node.dtype)
