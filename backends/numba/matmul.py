@@ -185,23 +185,24 @@ class Matmul:
                 self._emit_tile(band, tile, row, packed + offset, column + offset)
 
     def _tiles(self, band: Band, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
-        """Covers a band's part of a strip: with one whole tile, or else with smaller ones."""
+        """Covers a band's part of a strip: with one whole tile, or else with smaller ones.
+
+        None reads a vector that was not packed: a stray subnormal can cost a hundred cycles a step.
+        """
         f, whole, lanes = band.scope.f, self._tile, self._lanes
         height, width = extent(self._product.rows), extent(self._product.columns)
         short = height % whole.rows if isinstance(height, int) else SHORT_TILE_ROWS
         slim = -(-width // lanes) % whole.vectors if isinstance(width, int) else 1 % whole.vectors
         rows = band.rows.stop - band.rows.start
         for tall in f.either(not short or f.integer(rows).equals(whole.rows)):
-            if not tall:
-                with f.loop(0, short if isinstance(height, int) else rows, short) as row:
-                    yield Tile(short, whole.vectors), row, 0
-                continue
             for wide in f.either(not slim or columns > (whole.vectors - 1) * lanes):
-                if wide:
-                    yield whole, 0, 0
-                    continue
-                with f.loop(0, columns, slim * lanes) as offset:
-                    yield Tile(whole.rows, slim), 0, offset
+                tile = Tile(whole.rows if tall else short, whole.vectors if wide else slim)
+                down = tile.rows if tall or isinstance(height, int) else rows
+                with (
+                    f.loop(0, down, tile.rows) as row,
+                    f.loop(0, 1 if wide else columns, tile.vectors * lanes) as offset,
+                ):
+                    yield tile, row, offset
 
     def _emit_tile(
         self, band: Band, tile: Tile, first: Integer, packed: Pointer, column: Integer

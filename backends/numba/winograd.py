@@ -161,7 +161,12 @@ class Winograd:
             with f.loop(0, count) as at:
                 self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
             nbytes = width * FLOAT32.itemsize
-            pace = nbytes // ((count + (self._tile.rows - 1)) // self._tile.rows)
+            bands = (count + (self._tile.rows - 1)) // self._tile.rows
+            # The last band's spare rows are multiplied too, and stray subnormals would slow it.
+            with f.loop(0, POINTS) as point:
+                spare = Block(inputs.at(point, count), self._pitch)
+                Blocks(f, lanes).clear(spare, bands * self._tile.rows - count)
+            pace = nbytes // bands
             with f.loop(group * strips, lesser((group + 1) * strips, self._strips)) as strip:
                 ahead = Ahead(f, weights.at(strip * POINTS + 1), pace, nbytes // 2)
                 with f.loop(0, POINTS) as point:
