@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,10 +27,11 @@ from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
 from graphcore.resources import check_memory, memory_bytes
-from graphcore.variables import Slot, aligned_empty, replace_all
+from graphcore.variables import ALIGNMENT, Slot, aligned_empty, replace_all
 
-MIN_ALIGNED_OUTPUT = 1 << 17
-"""From this many bytes, aligned stores repay the time that aligning an output takes."""
+MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
+"""From this many bytes, aligned stores repay the time that aligning an output takes. They do so
+sooner where threads share it, as the lines at the edges of their parts would pass to and fro."""
 
 
 class Segment:
@@ -64,7 +66,8 @@ class Segment:
         return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
-        layout, makers = self._layout_that_fits(sizes), self._output_makers(sizes)
+        layout = self._layout_that_fits(sizes)
+        makers = self._output_makers(sizes, layout)
         start, nbytes = runtime.address(layout.table), layout.arena_bytes
         threads = layout.threads if layout.threads > 1 else 0
         arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
@@ -102,7 +105,7 @@ class Segment:
         layout = self._layout_that_fits(sizes)
         tables = layout.split()
         arena = aligned_empty((layout.arena_bytes,), BYTE)
-        outputs = [make() for make in self._output_makers(sizes)]
+        outputs = [make() for make in self._output_makers(sizes, layout)]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
@@ -125,11 +128,14 @@ class Segment:
         check_memory(layout.arena_bytes + sum(outputs), "a call at these sizes")
         return layout
 
-    def _output_makers(self, sizes: Mapping[str, int]) -> list[Callable[[], Array]]:
+    def _output_makers(self, sizes: Mapping[str, int], layout: Layout) -> list[Callable[[], Array]]:
         makers: list[Callable[[], Array]] = []
         for spec in self.schedule.outputs.values():
-            large = dims.evaluate(spec.nbytes, sizes) >= MIN_ALIGNED_OUTPUT
             shape = resolve_shape(spec.shape, sizes)
+            has_whole_lines = math.prod(shape[-1:]) * spec.dtype.itemsize % ALIGNMENT == 0
+            is_shared = layout.threads > 1 and has_whole_lines
+            least = MIN_ALIGNED_SHARED_OUTPUT if is_shared else MIN_ALIGNED_OUTPUT
+            large = dims.evaluate(spec.nbytes, sizes) >= least
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
         return makers
 
