@@ -17,6 +17,9 @@ MAX_BLOCK_ROWS = 512
 MIN_BLOCK_ROWS = 48
 """With fewer rows than this, packing a panel again costs more than another thread gains."""
 
+MIN_OWN_ROWS = 128
+"""With so many for each thread, each can afford to pack all of `right` for itself."""
+
 UNITS_PER_THREAD = 4
 """Enough to even out threads that run at different speeds."""
 
@@ -43,6 +46,10 @@ class Problem(NamedTuple):
     copies_left: bool
     packs_right: bool
 
+    @property
+    def is_long(self) -> bool:
+        return self.rows * self.columns * self.depth >= MIN_EVENED_PRODUCTS
+
 
 class Unit(NamedTuple):
     width: int
@@ -57,15 +64,27 @@ def unit_of(p: Problem, threads: int) -> Unit:
     widest = max(min(PANEL_BYTES // (p.column_bytes or 1), MAX_PANEL_COLUMNS) // p.strip, 1)
     panels = math.ceil(strips / widest)
     blocks = math.ceil(p.rows / MAX_BLOCK_ROWS) if p.is_deep else 1
-    if threads > 1:
+    by_rows = p.rows > p.columns and p.rows >= threads * MIN_BLOCK_ROWS
+    if threads > 1 and _has_rows_for_all(p, threads):
+        each = min(math.ceil(UNITS_PER_THREAD / panels), p.rows // (threads * MIN_OWN_ROWS))
+        blocks, by_rows = threads * max(each, math.ceil(blocks / threads)), True
+    elif threads > 1:
         wanted = math.ceil(threads * UNITS_PER_THREAD / p.batch)
         panels = max(panels, min(math.ceil(wanted / blocks), max(strips // 2, 1)))
         if not p.copies_left and p.batch * panels < threads and strips % threads == 0:
             panels = threads  # Each thread then packs only its own part.
         if not p.packs_right and bands <= MAX_STREAMING_BANDS:
             panels = strips
-        few = panels * blocks < wanted // 2 and p.rows * p.columns * p.depth >= MIN_EVENED_PRODUCTS
+        few = panels * blocks < wanted // 2 and p.is_long
         if (p.batch * panels * blocks) % threads or few:
             blocks = max(blocks, min(math.ceil(wanted / panels), max(p.rows // MIN_BLOCK_ROWS, 1)))
-    by_rows = p.rows > p.columns and p.rows >= threads * MIN_BLOCK_ROWS
     return Unit(math.ceil(strips / panels) * p.strip, math.ceil(bands / blocks) * p.band, by_rows)
+
+
+def _has_rows_for_all(p: Problem, threads: int) -> bool:
+    """Whether each thread had best take whole rows, in panels as wide as the cache allows.
+
+    It then reads or copies only its own part of `left`, which outweighs packing more of `right`.
+    """
+    repays = p.rows > p.columns or p.copies_left or not p.packs_right
+    return repays and p.batch == 1 and p.is_long and p.rows >= threads * MIN_OWN_ROWS

@@ -33,6 +33,8 @@ SMALL_BLOCKS = {
         "MAX_PANEL_COLUMNS": 64,
         "MAX_BLOCK_ROWS": 7,
         "MIN_BLOCK_ROWS": 2,
+        "MIN_OWN_ROWS": 6,
+        "MIN_EVENED_PRODUCTS": 256,
     },
     dots: {"MIN_DEPTH": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},

@@ -62,3 +62,12 @@ def test_the_number_of_threads_does_not_change_a_bit():
     first, *others = (g.compile([a @ b, a.sum(0)], threads=n)(data) for n in (1, 2, 5))
     for other in others:
         np.testing.assert_equal(other, first)
+
+
+def test_each_thread_takes_whole_rows_of_a_tall_product_and_of_a_weights_gradient():
+    shapes = ("m", 300), (300, 330), ("m", 330)
+    program = matches(lambda x, w, g: [x @ w, x.T @ g], *shapes, threads=2, m=[515, 1100])
+    for cut in program._executable.main.planner.layout({"m": 1100}).cuts.values():
+        width, *_, by_rows = cut.work.settings
+        assert by_rows
+        assert cut.work.units // -(-330 // width) % 2 == 0
