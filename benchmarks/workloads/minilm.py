@@ -51,6 +51,7 @@ def minilm(batch: int, length: int) -> Workload:
             "onnxruntime": onnx_files.onnxruntime(_published),
         },
         flops=2 * batch * length * LAYERS * WIDTH * (4 * WIDTH + 2 * HIDDEN + 2 * length),
+        traffic=4 * LAYERS * WIDTH * (4 * WIDTH + 2 * HIDDEN),
     )
 
 
