@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -132,9 +131,10 @@ class Segment:
         makers: list[Callable[[], Array]] = []
         for spec in self.schedule.outputs.values():
             shape = resolve_shape(spec.shape, sizes)
-            has_whole_lines = math.prod(shape[-1:]) * spec.dtype.itemsize % ALIGNMENT == 0
-            is_shared = layout.threads > 1 and has_whole_lines
-            least = MIN_ALIGNED_SHARED_OUTPUT if is_shared else MIN_ALIGNED_OUTPUT
+            least = MIN_ALIGNED_OUTPUT
+            # Only if rows are whole lines does aligning the first align them all.
+            if layout.threads > 1 and shape and shape[-1] * spec.dtype.itemsize % ALIGNMENT == 0:
+                least = MIN_ALIGNED_SHARED_OUTPUT
             large = dims.evaluate(spec.nbytes, sizes) >= least
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
         return makers

@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.numba import bands
+from graphcore.backends.numba import bands, sharing
 from tests.backends.numba.reference import matches
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -64,10 +64,21 @@ def test_the_number_of_threads_does_not_change_a_bit():
         np.testing.assert_equal(other, first)
 
 
-def test_each_thread_takes_whole_rows_of_a_tall_product_and_of_a_weights_gradient():
+def test_a_tall_product_and_a_weights_gradient_shared_by_whole_rows():
     shapes = ("m", 300), (300, 330), ("m", 330)
-    program = matches(lambda x, w, g: [x @ w, x.T @ g], *shapes, threads=2, m=[515, 1100])
-    for cut in program._executable.main.planner.layout({"m": 1100}).cuts.values():
-        width, *_, by_rows = cut.work.settings
-        assert by_rows
-        assert cut.work.units // -(-330 // width) % 2 == 0
+    matches(lambda x, w, g: [x @ w, x.T @ g], *shapes, threads=2, m=[515, 1100])
+
+
+def test_whole_rows_go_to_each_thread_only_where_packing_more_repays():
+    plain = {"is_deep": False, "copies_left": False, "packs_right": True}
+    square = sharing.Problem(1, 516, 516, 128, band=6, strip=64, column_bytes=512, **plain)
+    assert sharing.unit_of(square, 2) == (192, 174, False)
+    for change in {"columns": 515}, {"copies_left": True}, {"packs_right": False}:
+        assert sharing.unit_of(square._replace(**change), 2) == (192, 132, True)
+
+
+def test_a_small_output_that_threads_share_starts_on_a_cache_line():
+    g, ones = gx.Graph(), np.ones((128, 128), np.float32)
+    program = g.compile(g.input("x", ones.shape) @ ones, threads=2)
+    results = [program(ones) for _ in range(16)]
+    assert {result.ctypes.data % 64 for result in results} == {0}
