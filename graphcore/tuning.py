@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -50,9 +51,20 @@ def search(
 
     console = Console(stderr=True)
     # It is redrawn only between trials, as a thread of its own would disturb them.
-    quiet = not console.is_terminal
-    with Progress(console=console, auto_refresh=False, transient=True, disable=quiet) as bar:
-        task = bar.add_task("Tuning", total=1)
-        executable.tune(
-            sizes, run, seconds, lambda done: bar.update(task, completed=done, refresh=True)
-        )
+    bar = Progress(
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("Tuning", total=1)
+    with ExitStack() as shown:
+
+        def advance(done: float) -> None:
+            """A search that is all in the cache never comes here, and so shows no bar."""
+            if not bar.live.is_started:
+                shown.enter_context(bar)
+            bar.update(task, completed=done, refresh=True)
+
+        executable.tune(sizes, run, seconds, advance)

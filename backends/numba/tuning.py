@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphcore.backend import Timer
 from graphcore.backends.numba import jit
@@ -37,6 +38,13 @@ Run: TypeAlias = Callable[[Timer], Sequence[float]]
 Times: TypeAlias = dict[str, float]
 
 
+class _Standing(NamedTuple):
+    """How far a kernel's search has come. It is saved after each trial, for a later start."""
+
+    choice: Choice
+    tried: int
+
+
 def tune(
     segment: Segment,
     sizes: Mapping[str, int],
@@ -46,50 +54,59 @@ def tune(
 ) -> Segment:
     """The segment with the winners. `run` gives a timer a call's inputs and variables."""
     deadline, codes = time.perf_counter() + seconds, {code.text: code for code in segment.codes}
-    numbers = {text: code.numbers(sizes) for text, code in codes.items()}
-    keys = {text: _key(text, numbers[text], segment.threads) for text in codes}
-    choices = {text: _recalled(key, numbers[text]) for text, key in keys.items()}
-    best = {text: choice for text, choice in choices.items() if choice}
-    segment = segment.with_choices(best) if best else segment
-    if len(best) == len(codes):
+    keys = {t: _key(f"{code.numbers(sizes)} {segment.threads} {t}") for t, code in codes.items()}
+    standings = {t: _recalled(keys[t], code.numbers(sizes)) for t, code in codes.items()}
+    best = {text: standing.choice for text, standing in standings.items()}
+    segment = segment.with_choices(best)
+    waiting = {t: _trials(code, segment.threads)[standings[t].tried :] for t, code in codes.items()}
+    # A kernel that is too small to search here may matter elsewhere, so the program has a key too.
+    finished = _key(" ".join(keys.values()))
+    if not any(waiting.values()) or disk_cache.read(finished):
         return segment
 
-    [times] = _timed([segment], sizes, run, 0)
-    busy = [t for t in codes if t not in best and times[t] >= MIN_SHARE * sum(times.values())]
-    best = {text: Choice(sizes=numbers[text]) for text in codes} | best
-    rounds = _rounds([codes[text] for text in busy], segment.threads)
-    for done, changes in enumerate(rounds):
-        if (left := deadline - time.perf_counter()) <= 0:
-            return segment  # What is unfinished is not remembered.
-        candidates = {text: best[text]._replace(**change) for text, change in changes.items()}
-        rival = segment.with_choices(best | candidates)
-        old, new = _timed([segment, rival], sizes, run, left / (len(rounds) - done + 1))
-        if won := {t: c for t, c in candidates.items() if new[t] < old[t] * (1 - MIN_GAIN)}:
+    progress(0)
+    [times] = _timed([segment], sizes, run, 0, deadline)
+    call = sum(times.values())
+    waiting = {text: own for text, own in waiting.items() if times[text] >= MIN_SHARE * call}
+    rounds = max(map(len, waiting.values()), default=0)
+    for done in range(rounds):
+        if (left := deadline - time.perf_counter()) <= 2 * CALLS[0] * call:
+            return segment
+        trials = {t: best[t]._replace(**own[done]) for t, own in waiting.items() if done < len(own)}
+        rival = segment.with_choices(best | trials)
+        old, new = _timed([segment, rival], sizes, run, left / (rounds - done + 1))
+        if won := {t: c for t, c in trials.items() if new[t] < old[t] * (1 - MIN_GAIN)}:
             segment = segment.with_choices(best := best | won)
-        progress((done + 1) / len(rounds))
-    for text, choice in best.items():
-        disk_cache.write(keys[text], json.dumps([choice.vectors, choice.split]).encode())
+        for text in trials:
+            _save(keys[text], _Standing(best[text], standings[text].tried + done + 1))
+        progress((done + 1) / rounds)
+    disk_cache.write(finished, b"finished")
     return segment
 
 
-def _rounds(codes: Sequence[Code], threads: int) -> list[dict[str, dict[str, Any]]]:
-    """What each round changes of each kernel: the tilings come first, and then the splits."""
-    rounds: dict[int, dict[str, dict[str, Any]]] = defaultdict(dict)
-    for code in codes:
-        for at, vectors in enumerate(tilings(code.generator)):
-            rounds[at][code.text] = {"vectors": vectors}
-    splits = SPLITS if threads > 1 and codes else ()
-    return [*rounds.values(), *({code.text: {"split": n} for code in codes} for n in splits)]
+def _trials(code: Code, threads: int) -> list[dict[str, Any]]:
+    """What each changes of the best choice so far: the tilings come first, and then the splits."""
+    splits = SPLITS if threads > 1 else ()
+    return [*({"vectors": n} for n in tilings(code.generator)), *({"split": n} for n in splits)]
 
 
 def _timed(
-    segments: Sequence[Segment], sizes: Mapping[str, int], run: Run, seconds: float
+    segments: Sequence[Segment],
+    sizes: Mapping[str, int],
+    run: Run,
+    seconds: float,
+    deadline: float = math.inf,
 ) -> list[Times]:
-    """For each segment, the time of all its kernels with each text. They take turns."""
+    """For each segment, the time of all its kernels with each text.
+
+    They take turns for about `seconds`, and begin no further turn after `deadline`.
+    """
     timers, calls = [segment.timer(sizes) for segment in segments], list[list[Sequence[float]]]()
-    deadline = time.perf_counter() + seconds
-    while len(calls) < CALLS[0] or (len(calls) < CALLS[1] and time.perf_counter() < deadline):
+    enough = time.perf_counter() + seconds
+    while len(calls) < CALLS[1]:
         calls.append(list(map(run, timers)))
+        if time.perf_counter() >= (deadline if len(calls) < CALLS[0] else enough):
+            break
     found: list[Times] = [defaultdict(float) for _ in segments]
     for at, (segment, times) in enumerate(zip(segments, found, strict=True)):
         kernels = zip(*(call[at] for call in calls), strict=True)
@@ -98,11 +115,16 @@ def _timed(
     return found
 
 
-def _key(text: str, numbers: tuple[int, ...], threads: int) -> str:
-    described = f"tuned {numbers} {threads} {text}".encode()
-    return hashlib.sha256(jit.environment() + described).hexdigest()[:40]
+def _key(description: str) -> str:
+    return hashlib.sha256(jit.environment() + f"tuned {description}".encode()).hexdigest()[:40]
 
 
-def _recalled(key: str, numbers: tuple[int, ...]) -> Choice | None:
+def _save(key: str, standing: _Standing) -> None:
+    choice, tried = standing
+    disk_cache.write(key, json.dumps([choice.vectors, choice.split, tried]).encode())
+
+
+def _recalled(key: str, numbers: tuple[int, ...]) -> _Standing:
     saved = disk_cache.read(key)
-    return None if saved is None else Choice(*json.loads(saved), sizes=numbers)  # type: ignore[misc]
+    vectors, split, tried = json.loads(saved) if saved else (None, None, 0)
+    return _Standing(Choice(vectors, split, numbers), tried)

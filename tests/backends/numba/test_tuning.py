@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.backends.numba import tuning
 from graphcore.backends.numba.layout import Choice
+from graphcore.dry_runs import DryRuns
 
 
 @pytest.fixture
@@ -13,8 +16,8 @@ def trials(monkeypatch, tmp_path):
     monkeypatch.setenv("GRAPHCORE_CACHE_DIR", str(tmp_path))
     seen, timed = [], tuning._timed
 
-    def pretended(segments, sizes, run, seconds):
-        timed(segments, sizes, run, 0)
+    def pretended(segments, sizes, run, seconds, *deadline):
+        timed(segments, sizes, run, 0, *deadline)
         seen.append(segments[-1])
         return [
             {c.text: 3 - (c.choice.vectors == 2) - (c.choice.split == 3) for c in segment.codes}
@@ -45,11 +48,36 @@ def test_the_winners_are_used_and_remembered_and_the_first_call_is_one_step(tria
         assert softmax.choice == Choice(vectors=2, split=3, sizes=(33,))
 
 
-def test_a_search_that_runs_out_of_time_is_not_remembered(trials):
-    for _ in range(2):
+def test_a_search_that_is_cut_short_goes_on_at_the_next_start(trials, monkeypatch):
+    """Each timing takes 100 seconds here, so a start has time for two rounds."""
+    monkeypatch.setattr(tuning, "time", SimpleNamespace(perf_counter=lambda: 100 * len(trials)))
+    timings = []
+    for _ in range(5):
         trials.clear()
-        step(gx.Graph(), tune=1e-9)[2](np.ones((3, 70)))
-        assert len(trials) == 1
+        (program := step(gx.Graph(), tune=300)[2])(np.ones((33, 70)))
+        timings.append(len(trials))
+    assert timings == [3, 3, 3, 2, 0]
+    [softmax] = (c for c in program._executable.main.codes if "exp" in c.text)
+    assert softmax.choice == Choice(vectors=2, split=3, sizes=(33,))
+
+
+def test_a_budget_that_is_too_short_for_a_round_costs_one_dry_run(monkeypatch):
+    runs, timed = [], DryRuns._timed
+    monkeypatch.setattr(DryRuns, "_timed", lambda *given: runs.append(1) or timed(*given))
+    step(gx.Graph(), tune=1e-9)[2](np.ones((3, 70)))
+    assert len(runs) == 1
+
+
+def test_a_kernel_too_small_to_search_in_one_program_is_searched_in_another(trials, monkeypatch):
+    monkeypatch.setattr(tuning, "MIN_SHARE", 0.6)
+    g = gx.Graph()
+    a, b = g.input("a", (9, 64)), g.input("b", (50, 50))
+    timings = []
+    for outputs in [gx.exp(a), b @ b], [gx.exp(a), b @ b], [gx.exp(a)]:
+        trials.clear()
+        g.compile(outputs, inputs=[a, b], threads=2, tune=1000)(np.ones(a.shape), np.ones(b.shape))
+        timings.append(len(trials))
+    assert timings == [1, 0, 8]
 
 
 def test_a_call_that_fails_raises_and_leaves_the_search_to_the_next(trials):
