@@ -67,8 +67,10 @@ def cast(value: Value, dtype: DType) -> Value:
     if value.dtype.kind == "f" and dtypes.is_integer(dtype):
         low, high = dtypes.extremes(dtype)
         above, below = value >= float(high + 1), value <= float(low)
-        inside = select(above | below | value.differs(value), 0, value).astype(dtype)
-        return select(above, high, select(below, low, inside))
+        inside = select(above | below | value.differs(value), 0, value)
+        # Unfenced, LLVM 22 drops that choice if it knows the sign, and converts a NaN after all.
+        whole = intrinsic("arithmetic.fence", inside).astype(dtype)
+        return select(above, high, select(below, low, whole))
     if value.dtype == FLOAT64 and dtype == FLOAT16:
         return rounded(_rounded_to_odd(value), dtype)
     return rounded(value.astype(dtypes.compute_dtype(dtype)), dtype)

@@ -68,3 +68,13 @@ def test_functions_of_two_operands_are_within_an_ulp(name):
     np.testing.assert_allclose(found, exact, rtol=2**-23, atol=2e-45)
     assert (np.signbit(found) == np.signbit(exact))[~np.isnan(exact)].all()
     assert (found != exact)[~np.isnan(exact)].mean() < 1e-2
+
+
+@pytest.mark.usefixtures("any_target")
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64", "int32"])
+def test_a_nan_becomes_the_integer_0_even_where_the_sign_is_known(dtype):
+    g = gx.Graph()
+    x = g.input("x", ("n",))
+    signed = gx.maximum(x, 0), gx.minimum(x, 0), abs(x), x * x
+    program = g.compile([each.astype(dtype) for each in signed])
+    assert not np.any(program(np.full(77, np.nan, np.float32)))
