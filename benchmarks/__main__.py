@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, TUNE_VARIABLE, cores
@@ -20,11 +21,12 @@ from benchmarks.memory import memory
 from benchmarks.scaling import scaling
 from benchmarks.scratch import scratch
 from benchmarks.throughput import throughput
+from benchmarks.tuning import tuning
 from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "memory", "scratch", "scaling", "crowding"]
+NAMES = [*WORKLOADS, "first-step", "memory", "scratch", "scaling", "crowding", "tuning"]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -33,6 +35,8 @@ AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    # Its usual cache would hand back kernels for wider vectors, which then give wrong results.
+    "TORCHINDUCTOR_CACHE_DIR": str(platformdirs.user_cache_path("graphcore-bench") / "avx2"),
 }
 ALWAYS_WIDEST = "onnxruntime", "llama.cpp", "numpy"
 """Peers that are not held to AVX2 by those switches."""
@@ -84,6 +88,8 @@ def main(
         if "crowding" in chosen:
             yield crowding(rounds, seconds)
             yield start_up(rounds)
+        if "tuning" in chosen:
+            yield tuning(rounds, seconds)
 
     faulty = False
     for section in sections():

@@ -50,10 +50,8 @@ def cores() -> int:
 
 
 def compile_ours(graph: Any, outputs: Any, **options: Any) -> Any:
-    backend = os.environ.get(BACKEND_VARIABLE)
-    return graph.compile(
-        outputs, backend=backend, threads=cores(), tune=TUNE_VARIABLE in os.environ, **options
-    )
+    backend, tune = os.environ.get(BACKEND_VARIABLE), bool(os.environ.get(TUNE_VARIABLE))
+    return graph.compile(outputs, backend=backend, threads=cores(), tune=tune, **options)
 
 
 def import_torch() -> Any:

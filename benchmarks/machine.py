@@ -38,10 +38,11 @@ def processor() -> str:
 
 def measure_limits() -> Limits:
     import numba
-    from llvmlite import binding
+    from numba.core.registry import cpu_target
 
-    features = binding.get_host_cpu_features()
-    lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+    # Numba's features, not the host's, so that `--avx2` counts.
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    lanes = 16 if "+avx512f" in features else 8 if {"+avx", "+avx2"} & {*features} else 4
     multiply_adds = _multiply_adds(lanes)
     spin = numba.njit(nogil=True)(lambda factor: multiply_adds(factor))
     flops = 2 * lanes * ACCUMULATORS * ITERATIONS * cores()
