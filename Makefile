@@ -8,7 +8,7 @@ ARGS ?=
 GRAPHS ?= 5000
 SEED ?= 1
 # How many `make test-cuda` tries. With SUBSET=1 it runs only CUDA_SUBSET, as CI does.
-CUDA_GRAPHS ?= 400
+CUDA_GRAPHS ?= 1000
 SUBSET ?=
 CUDA_SUBSET := tests/cuda tests/test_semantics.py -k "not deep_graph and not past_32_bits"
 
