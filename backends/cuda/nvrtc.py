@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import importlib
+import re
 from functools import cache
 from typing import Any
 
+from graphcore.backends.cuda.codegen.generator import ROOMY, TIGHT
 from graphcore.compilers import disk_cache
 from graphcore.ir.errors import BackendError
 
@@ -14,6 +16,8 @@ OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
 """The second is for lambdas. With the third, a multiply and an add round twice, as on the CPU."""
 
 INSTALL = "in graphcore's folder, run `pip install '.[cuda]'`"
+
+_SPILLS = re.compile(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores")
 
 
 def version() -> tuple[int, int]:
@@ -33,15 +37,27 @@ def cubin(source: str, architecture: str) -> bytes:
     disk_cache.show(f"{key}.cu", source)
     if (binary := disk_cache.read(key)) is None:
         # The symbol leads a debugger from a loaded module to its source.
-        binary, _ = compiled(f"{source}\n__device__ char graphcore_source_{key};\n", architecture)
+        binary, _ = fitted(f"{source}\n__device__ char graphcore_source_{key};\n", architecture)
         disk_cache.write(key, binary)
     return binary
 
 
-def compiled(source: str, architecture: str, *options: str) -> tuple[bytes, str]:
-    """The cubin, and what the compiler printed."""
-    nvrtc = _library()
-    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *OPTIONS, *options)]
+def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
+    """As `compiled`, but a tight function that spills is given all the registers that there are.
+
+    Only ptxas can tell how many it needs, which depends on all that is fused into it.
+    """
+    binary, spills = compiled(source, architecture)
+    roomier = source
+    for name in filter(spills.__getitem__, spills):
+        roomier = roomier.replace(f"{TIGHT} {name}(", f"{ROOMY} {name}(")
+    return (binary, spills) if roomier == source else compiled(roomier, architecture)
+
+
+def compiled(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
+    """The cubin, and how many bytes of registers each function spills to memory."""
+    nvrtc, options = _library(), (f"--gpu-architecture={architecture}", "--ptxas-options=-v")
+    flags = [flag.encode() for flag in (*options, *OPTIONS)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         [status] = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
@@ -49,7 +65,8 @@ def compiled(source: str, architecture: str, *options: str) -> tuple[bytes, str]
         log = printed.rstrip(b"\0").decode(errors="replace")
         if status:
             raise BackendError(f"NVRTC cannot compile a kernel for {architecture}:\n{log}")
-        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log
+        spills = {name: int(count) for name, count in _SPILLS.findall(log)}
+        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), spills
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

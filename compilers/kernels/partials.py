@@ -9,12 +9,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphcore.compilers.fusion.accesses import is_sequential, natural_rows
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.kernels.machine import Machine
 from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir import Group, Member, Node, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 
 MIN_TERMS = 1 << 12
@@ -62,6 +63,21 @@ def split_folds(kernel: ir.Kernel, machine: Machine) -> Iterator[ir.Kernel]:
     yield substituted(replace(kernel, body=body), {}, {}, totals)
 
 
+def unfuse_long_rows(group: Group, machine: Machine) -> list[Group]:
+    """The group; or if it has a sort or a scan that may need cutting, one for each member."""
+
+    def is_long(node: Node, limit: int) -> bool:
+        rows = dims.product(node.shape[axis] for axis in natural_rows(node))
+        length = node.operands[0].shape[node.attrs["axis"]]
+        may_exceed = not isinstance(length, int) or length > limit
+        return may_exceed and dims.estimate(rows) <= machine.max_results
+
+    limit, nodes = machine.longest_fused_row, [member.node for member in group]
+    if limit and any(is_sequential(node) and is_long(node, limit) for node in nodes):
+        return [(Member(node, natural_rows(node)),) for node in nodes]
+    return [group]
+
+
 def _is_worth_splitting(kernel: ir.Kernel, machine: Machine) -> bool:
     """Not a product of elements, whose parts could overflow where the whole does not."""
     match kernel.loops:
@@ -86,7 +102,8 @@ def _terms(kernel: ir.Kernel, machine: Machine) -> int:
 def _part_length(kernel: ir.Kernel, machine: Machine) -> int:
     """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
     outer, *inner = kernel.loops[0].axes
-    wanted = max(_terms(kernel, machine) / machine.parts, MIN_PART)
+    parts = min(machine.parts, machine.max_partials // dims.estimate(extent(kernel.rows)))
+    wanted = max(_terms(kernel, machine) / parts, MIN_PART)
     length = math.ceil(wanted / max(dims.estimate(extent(inner)), 1))
     if isinstance(count := outer.extent, int):
         return next((n for n in range(length, length // 2, -1) if count % n == 0), length)

@@ -21,7 +21,7 @@ from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
-from graphcore.compilers.kernels.partials import split_folds
+from graphcore.compilers.kernels.partials import split_folds, unfuse_long_rows
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.ir import Group, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
@@ -95,7 +95,7 @@ def _add(flow: Flow, kernel: Kernel) -> Kernel:
 
 def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
-    groups = live_groups(module)
+    groups = [piece for group in live_groups(module) for piece in unfuse_long_rows(group, machine)]
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
     stored = [node for node in module.nodes if node.op in STORED]
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]

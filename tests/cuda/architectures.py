@@ -1,7 +1,5 @@
 """Compiles the kernels that a run has generated for other GPUs, and looks for spilt registers."""
 
-import re
-
 from graphcore.backends.cuda import codegen, device, nvrtc
 from graphcore.compilers import disk_cache
 
@@ -11,19 +9,14 @@ TILED = "tiles.cuh"
 """The header of the matmul and attention kernels, whose speed depends on their registers."""
 
 
-def spilt_bytes(source, architecture):
-    _, log = nvrtc.compiled(source, architecture, "--ptxas-options=-v")
-    counts = re.findall(r"(\d+) bytes spill stores", log)
-    assert counts, f"ptxas did not report on registers:\n{log}"
-    return sum(map(int, counts))
-
-
 def check(source, compiled_for=None):
+    """It is compiled as the backend would compile it there."""
     is_tiled = codegen.header(TILED) in source
     for architecture in ARCHITECTURES:
         if is_tiled or architecture != compiled_for:
-            spilt = spilt_bytes(source, architecture)
-            if is_tiled and spilt:
+            _, spills = nvrtc.fitted(source, architecture)
+            assert spills, "ptxas did not report on registers"
+            if is_tiled and (spilt := sum(spills.values())):
                 own = source[source.rfind("\n};\n") :]  # What follows the headers.
                 raise AssertionError(f"{spilt} bytes spill on {architecture}, in:\n{own}")
 

@@ -3,16 +3,20 @@
 import contextlib
 from functools import partial
 
-from graphcore.backends.cuda.codegen import generator, matmul, rows
-from graphcore.backends.cuda.layout import Layout
+from graphcore.backends.cuda import layout
+from graphcore.backends.cuda.codegen import attention, generator, matmul, rows, scans, sorts
 from graphcore.compilers.kernels import ir, partials, scatters
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
 
 SMALL_BLOCKS = {
     generator: {"MAX_BLOCKS": 2},
-    matmul: {"ENOUGH_TILES": 1},
-    rows: {"MAX_WORKSPACE_BYTES": 1, "ELEMENTS_PER_MEMBER": 1},
+    layout: {"GPU": layout.GPU._replace(longest_fused_row=4)},
+    matmul: {"PROCESSORS": 1},
+    attention: {"MIN_PARTS": 2},
+    rows: {"MAX_WORKSPACE_BYTES": 1, "ELEMENTS_PER_MEMBER": 3},
+    scans: {"MIN_ROUNDS": 1, "MIN_PARTS": 2},
+    sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "RUN": 4},
     partials: checks.SMALL_BLOCKS[partials],
     scatters: checks.SMALL_BLOCKS[scatters],
 }
@@ -49,7 +53,8 @@ class Cuda:
             found |= hits.matching("kernels", hits.KERNELS, kernel)
             found |= {("kernels", "sort") for each in kernel.body if isinstance(each, ir.Sort)}
         for sizes in calls:
-            found |= {("launches", step.function) for step in Layout(generated, sizes).steps}
+            steps = layout.Layout(generated, sizes).steps
+            found |= {("launches", step.function) for step in steps}
         return found
 
     def ways(self, program):

@@ -7,7 +7,8 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.cuda.codegen import generator, matmul, rows
+from graphcore.backends.cuda.codegen import generator, matmul, rows, scans, sorts
+from graphcore.backends.cuda.layout import Layout
 from tests.backends.numba import reference, test_attention
 from tests.backends.numba.test_attention import with_gradients
 
@@ -17,9 +18,14 @@ close = partial(test_attention.close, backend="cuda")
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
-    """Makes every block loop over its work, and reuse its shared memory and its workspace."""
+    """Makes work take several launches, or blocks loop over it and reuse their memory."""
     monkeypatch.setattr(generator, "MAX_BLOCKS", 2)
     monkeypatch.setattr(rows, "MAX_WORKSPACE_BYTES", 1)
+
+
+def functions(program, **sizes):
+    """Those that a call launches."""
+    return {step.function for step in Layout(program._executable.generated, sizes).steps}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "float64"])
@@ -82,6 +88,59 @@ def test_sorting(dtype):
     matches(outputs, ("m", "n"), dtype=dtype, m=[1, 5], n=[1, 2, 37, 600])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_long_rows_are_sorted_in_runs_and_merged(dtype, monkeypatch):
+    def outputs(x):
+        return [gx.argsort(x), gx.argsort(x.T * 2, 0, descending=True), gx.top_k(x, 11).indices]
+
+    monkeypatch.setattr(sorts, "RUN", 8)
+    monkeypatch.setattr(sorts, "MAX_WORKSPACE_BYTES", 2 * 2 * 37 * sorts.ENTRY_BYTES)
+    program = matches(outputs, ("m", "n"), dtype=dtype, m=[0, 3], n=[11, 16, 37, 300])
+    assert functions(program, m=3, n=11) == {"sort_runs", "merge_runs", "use_order"}
+
+
+def test_a_long_sort_is_stable_and_puts_nan_last():
+    g, x = gx.Graph(), np.random.default_rng(0).integers(-9, 9, 4500).astype("f")
+    x[::7], x[::11], x[::13] = np.nan, -0.0, np.inf
+    program = g.compile(gx.argsort(g.input("x", x.shape)), backend="cuda")
+    assert program(x).tolist() == np.argsort(x, kind="stable").tolist()
+    assert "merge_runs" in functions(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_long_scan_is_shared_between_blocks(dtype, monkeypatch):
+    def outputs(x):
+        return [x.cumsum(1) + 1, gx.cummax(x.T, 0), gx.cummin(x.reshape(-1, 1), 0), x.cumsum(0)]
+
+    monkeypatch.setattr(scans, "MIN_ROUNDS", 2)
+    program = matches(outputs, ("m", "n"), dtype=dtype, m=[0, 3, 700], n=[0, 2, 5])
+    matches(outputs, (3, 2500), dtype=dtype)
+    assert ["totals" in functions(program, m=m, n=1) for m in (2, 700)] == [False, True]
+
+
+def test_a_long_scan_can_replace_its_operand():
+    g = gx.Graph()
+    x = g.state("x", np.ones((2, 9000), "f"))
+    program = g.compile([], updates={x: x.cumsum(1)}, backend="cuda")
+    program()
+    assert x.get().tolist() == [list(range(1, 9001))] * 2
+    assert functions(program) == {"totals", "scan"}
+
+
+def test_a_running_product_is_not_cut_as_a_part_could_overflow():
+    g, x = gx.Graph(), np.full(20000, 2.0)
+    x[0] = 0
+    assert not g.compile(g.input("x", x.shape).cumprod(0), backend="cuda")(x).any()
+
+
+def test_a_long_sort_and_scan_leave_the_kernel_that_they_were_fused_in():
+    def nucleus(x):
+        return gx.argsort(nn.relu(x - x.max())).cumsum(0)
+
+    assert functions(matches(nucleus, (300,))) == {"rows"}
+    assert {"merge_runs", "totals"} < functions(matches(nucleus, (8200,)))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
 def test_scatters_whose_indices_repeat(dtype):
     def outputs(x, at, values):
@@ -96,10 +155,20 @@ def test_every_tile_from_one_compile(enough, dtype, monkeypatch):
     def outputs(a, b, transposed, bias):
         return [nn.relu(a @ b + bias), (a * 2) @ transposed.T]
 
-    monkeypatch.setattr(matmul, "ENOUGH_TILES", enough)
+    monkeypatch.setattr(matmul, "PROCESSORS", enough)
     shapes = ("m", "k"), ("k", "n"), ("n", "k"), ("n",)
     program = matches(outputs, *shapes, dtype=dtype, m=[0, 1, 5, 40, 131], k=[0, 19], n=[2, 270])
     assert len(program.kernels) == 2
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "function"),
+    [(128, 128, "matmul_8x8"), (130, 40, "matmul_8x4"), (64, 200, "matmul_4x8")],
+)
+def test_the_tile_suits_the_shape(m, n, function, monkeypatch):
+    monkeypatch.setattr(matmul, "PROCESSORS", 1)
+    program = matches(gx.matmul, (m, "k"), ("k", n), k=[1, 8, 16, 17, 48])
+    assert functions(program, k=1) == {function}
 
 
 def test_a_convolution_and_its_gradients_are_matrix_products():
@@ -117,6 +186,27 @@ def test_attention_at_every_edge_of_a_tile():
 
     shapes = (2, "n", "d"), (1, "m", "d"), (1, "m", "e"), (2, "n", "e")
     close(outputs, *shapes, n=[0, 1, 75], m=[0, 1, 130], d=[3, 70], e=[66])
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_with_few_queries_shares_its_keys_between_blocks(causal):
+    def outputs(q, k, v):
+        return [nn.attention(q, k, v, causal=causal)]
+
+    program = close(outputs, (4, "n", 5), (2, "m", 5), (2, "m", 70), n=[1, 40], m=[128, 129, 330])
+    assert [len(functions(program, n=1, m=m)) for m in (128, 129)] == [1, 2]
+
+
+def test_parts_of_the_keys_that_are_hidden_huge_or_nan():
+    g, bias = gx.Graph(), np.zeros((5, 200), "f")
+    bias[0], bias[1, :130], bias[2, 70:], bias[3, [5, 199]] = -np.inf, -np.inf, -np.inf, 1e30
+    bias[4, :100], bias[4, 3] = -np.inf, np.nan
+    q, k = (np.random.default_rng(n).normal(size=(n, 4)).astype("f") for n in bias.shape)
+    feeds = {"q": q, "k": k, "v": k, "mask": bias}
+    y = nn.attention(**{name: g.input(name, x.shape) for name, x in feeds.items()})
+    ours, reference = (g.compile(y, backend=name) for name in ("cuda", "numpy"))
+    np.testing.assert_allclose(ours(feeds), reference(feeds), atol=1e-6)
+    assert functions(ours) == {"attend", "merge"}
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float16", 3e-3)])

@@ -105,7 +105,8 @@ def run(function, *shapes):
         ("team.cuh", 0, gx.sort, [(600,)]),
         ("team.cuh", 1, lambda x: x.cumsum(0), [(3000,)]),
         ("team.cuh", 2, lambda x: x.sum(), [(3000,)]),
-        *(("tiles.cuh", place, gx.matmul, [(40, 50), (50, 40)]) for place in range(4)),
+        *(("tiles.cuh", place, gx.matmul, [(40, 40), (40, 40)]) for place in range(3)),
+        ("attention.cuh", 0, lambda x: nn.attention(x, x, x), [(40, 8)]),
     ],
 )
 def test_a_missing_barrier(plant, name, place, function, shapes):

@@ -11,11 +11,13 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from graphcore.backends.cuda.codegen.attention import Attention
+from graphcore.backends.cuda.codegen.attention import Attention, AttentionGradients
 from graphcore.backends.cuda.codegen.generator import Generator, Work
 from graphcore.backends.cuda.codegen.matmul import Matmul
 from graphcore.backends.cuda.codegen.pointwise import Pointwise
 from graphcore.backends.cuda.codegen.rows import Rows
+from graphcore.backends.cuda.codegen.scans import LongScan
+from graphcore.backends.cuda.codegen.sorts import RUN, LongSort
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction
@@ -25,7 +27,13 @@ from graphcore.ir import ops
 from graphcore.ir.errors import BackendError
 
 GPU = Machine(
-    parts=1024, max_results=1 << 10, max_matrix_results=1 << 16, unknown_terms=1 << 22, atomics=True
+    parts=1024,
+    max_results=1 << 10,
+    max_matrix_results=1 << 19,
+    max_partials=1 << 22,
+    unknown_terms=1 << 22,
+    atomics=True,
+    longest_fused_row=RUN,
 )
 """A part of a sum is a block, and a large GPU needs about a thousand to keep its memory busy."""
 
@@ -66,7 +74,11 @@ def generate(kernel: ir.Kernel) -> Code:
 
 def _generator(kernel: ir.Kernel) -> Generator:
     if isinstance(statement := kernel.body[0], ir.Attention):
-        return Attention(kernel, statement)
+        return (Attention if "result" in statement.stores else AttentionGradients)(
+            kernel, statement
+        )
     if product := as_contraction(kernel):
         return Matmul(kernel, product)
-    return Rows(kernel) if kernel.loops else Pointwise(kernel)
+    if not kernel.loops:
+        return Pointwise(kernel)
+    return LongScan.of(kernel) or LongSort.of(kernel) or Rows(kernel)

@@ -4,33 +4,54 @@
 // `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`,
 // `score`, `visible` and `dropout`; and for gradients `g`, `mean` and `scale`.
 
-// Unless it is told that one block at a time will do, ptxas spills a few registers to fit another.
-#define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
-
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
   T shift, factor;
 };
 
-template <class T, int SIDE> struct Attention {
-  using Sums = Tile<T, SIDE>;
-  static constexpr int SIZE = Sums::SIZE;
-
-  typename Sums::Panels panels;
-  T weights[SIZE][SIZE + 1];
-
+// What a query has met among some keys: the highest score, and the sum of `exp(score - shift())`.
+template <class T> struct Mass {
   static INLINE T hidden() { return T(bit_cast<f32>(0xFF800000u)); }
+  // A NaN is left to spoil the total.
+  static INLINE T higher(T a, T b) { return b > a ? b : a; }
 
-  // Combines a value over the 16 threads that share some rows.
-  template <class Combine> static INLINE T along_row(T x, Combine combine) {
-#pragma unroll
-    for (int distance = 1; distance < 16; distance *= 2) x = combine(x, shuffle<true>(x, distance));
-    return x;
+  T peak = hidden(), total = 0;
+
+  INLINE T shift() const { return peak == hidden() ? T(0) : peak; }
+  INLINE T factor(T if_empty) const { return total == 0 ? if_empty : 1 / total; }
+
+  // Returns the factor by which earlier weights shrink.
+  INLINE T raise_to(T top) {
+    const T before = peak;
+    peak = higher(peak, top);
+    const T decay = op::exp(before - shift());
+    total *= decay;
+    return decay;
   }
+};
+
+// With few queries, a head's keys are cut into `count` parts, each for a block of its own. A part
+// leaves a record for each query: the peak and the total of its mass, and then its weighted sums.
+template <class T> struct Parts {
+  i64 count, own;
+  T* records;
+
+  INLINE T* record(i64 query, i64 part, i64 width) const {
+    return records + (query * count + part) * (2 + width);
+  }
+};
+
+template <class T, int SIDE> struct Attention {
+  using Sums = Tile<T, SIDE, SIDE>;
+  static constexpr int SIZE = Sums::ROWS;
+
+  typename Sums::Staging staging;
+  T weights[SIZE][SIZE + 1];
 
   // How many keys any of a tile of queries can see.
   template <class Head> static INLINE i64 most_visible(const Head& head, i64 first) {
     i64 most = 0;
+#pragma unroll 1
     for (i64 query = first + threadIdx.x % WARP; query < lesser(first + SIZE, head.queries);
          query += WARP)
       most = greater(most, head.visible(query));
@@ -49,7 +70,7 @@ template <class T, int SIDE> struct Attention {
     Sums::each([&](int i, int j) { weights[Sums::row(i)][Sums::column(j)] = factors.at[i][j]; });
     __syncthreads();
     sums.template accumulate<false, false>(
-        panels, SIZE, columns, lesser(others, SIZE),
+        staging, SIZE, columns, lesser(others, SIZE),
         [&](int row, i64 other) { return weights[row][other]; },
         [&](int column, i64 other) { return operand(other, column); });
   }
@@ -60,48 +81,39 @@ template <class T, int SIDE> struct Attention {
                        i64 depth) {
     Sums sums;
     sums.template accumulate<true, true>(
-        panels, count - first, others - start, depth,
+        staging, count - first, others - start, depth,
         [&](int row, i64 k) { return own(first + row, k); },
         [&](int column, i64 k) { return other(start + column, k); });
     return sums;
   }
 
-  // Gives `store(query, column, value)` the result, or with no `store` only finds the normalizers.
-  template <bool RESULT, class Head, class Store>
-  INLINE void attend(const Head& head, i64 first, i64 left, Normalizer<T>* normalizers,
-                     Store store) {
+  // Finds the masses of a tile of queries over the keys from `begin` to `end`, and if WEIGHING,
+  // returns the sums of the values under those weights.
+  template <bool WEIGHING, class Head>
+  INLINE Sums sweep(const Head& head, i64 first, i64 left, i64 begin, i64 end,
+                    Mass<T> (&masses)[SIDE]) {
     Sums result;
-    T peak[SIDE], total[SIDE] = {};
-#pragma unroll
-    for (int i = 0; i < SIDE; ++i) peak[i] = hidden();
-    const auto shift = [](T top) { return top == hidden() ? T(0) : top; };
-    // A NaN is left to spoil the total.
-    const auto higher = [](T a, T b) { return b > a ? b : a; };
-    const i64 keys = most_visible(head, first);
-
-    for (i64 start = 0; start < keys; start += SIZE) {
+    const i64 keys = lesser(most_visible(head, first), end);
+    for (i64 start = begin; start < keys; start += SIZE) {
       Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
       Sums::each([&](int i, int j) {
         const i64 query = first + Sums::row(i), key = start + Sums::column(j);
         scores.at[i][j] =
-            sees(head, query, key) ? head.score(query, key, scores.at[i][j]) : hidden();
+            sees(head, query, key) ? head.score(query, key, scores.at[i][j]) : Mass<T>::hidden();
       });
 #pragma unroll
       for (int i = 0; i < SIDE; ++i) {
-        T top = peak[i];
+        T top = Mass<T>::hidden();
 #pragma unroll
-        for (int j = 0; j < SIDE; ++j) top = higher(top, scores.at[i][j]);
-        top = along_row(top, higher);
-        const T decay = op::exp(peak[i] - shift(top));
-        peak[i] = top;
-        total[i] *= decay;
+        for (int j = 0; j < SIDE; ++j) top = Mass<T>::higher(top, scores.at[i][j]);
+        const T decay = masses[i].raise_to(Sums::along_row(top, Mass<T>::higher));
 #pragma unroll
         for (int j = 0; j < SIDE; ++j) {
-          total[i] += scores.at[i][j] = op::exp(scores.at[i][j] - shift(top));
+          masses[i].total += scores.at[i][j] = op::exp(scores.at[i][j] - masses[i].shift());
           result.at[i][j] *= decay;
         }
       }
-      if constexpr (RESULT) {
+      if constexpr (WEIGHING) {
         Sums::each([&](int i, int j) {
           const i64 query = first + Sums::row(i), key = start + Sums::column(j);
           scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
@@ -110,18 +122,67 @@ template <class T, int SIDE> struct Attention {
               [&](i64 key, int column) { return head.v(start + key, left + column); });
       }
     }
+#pragma unroll
+    for (Mass<T>& mass : masses) mass.total = Sums::along_row(mass.total, op::add<T>);
+    return result;
+  }
 
+  // Calls `keep(query, mass)` in one of the threads that share each query.
+  template <class Keep>
+  static INLINE void each_query(i64 first, i64 queries, const Mass<T> (&masses)[SIDE], Keep keep) {
 #pragma unroll
-    for (int i = 0; i < SIDE; ++i) {
-      const T sum = along_row(total[i], [](T a, T b) { return a + b; }),
-              factor = sum == 0 ? head.empty : 1 / sum;
-      if (const i64 query = first + Sums::row(i);
-          !RESULT && threadIdx.x % 16 == 0 && query < head.queries)
-        normalizers[query] = {shift(peak[i]), factor};
-#pragma unroll
-      for (int j = 0; j < SIDE; ++j) result.at[i][j] *= factor;
+    for (int i = 0; i < SIDE; ++i)
+      if (const i64 query = first + Sums::row(i); Sums::thread_column() == 0 && query < queries)
+        keep(query, masses[i]);
+  }
+
+  // Gives `store(query, column, value)` the result; or, of several parts, leaves one for `merge`.
+  template <class Head, class Store>
+  INLINE void attend(const Head& head, i64 first, i64 left, Parts<T> parts, Store store) {
+    const i64 span = quotient(head.keys + parts.count * SIZE - 1, parts.count * SIZE) * SIZE;
+    const auto record = [&](i64 query) { return parts.record(query, parts.own, head.width); };
+    Mass<T> masses[SIDE];
+    Sums result = sweep<true>(head, first, left, parts.own * span, (parts.own + 1) * span, masses);
+    if (parts.count == 1) {
+      Sums::each([&](int i, int j) { result.at[i][j] *= masses[i].factor(head.empty); });
+    } else if (left == 0) {
+      each_query(first, head.queries, masses, [&](i64 query, Mass<T> mass) {
+        record(query)[0] = mass.peak, record(query)[1] = mass.total;
+      });
     }
-    if constexpr (RESULT) drain(result, first, head.queries, left, head.width, store);
+    drain(result, first, head.queries, left, head.width, [&](i64 query, i64 column, T sum) {
+      if (parts.count == 1)
+        store(query, column, sum);
+      else
+        record(query)[2 + column] = sum;
+    });
+  }
+
+  template <class Head, class Store>
+  static INLINE void merge(const Head& head, i64 first, i64 left, Parts<T> parts, Store store) {
+    const i64 column = left + threadIdx.x % SIZE;
+    const i64 end = column < head.width ? lesser(first + SIZE, head.queries) : 0;
+    for (i64 query = first + threadIdx.x / SIZE; query < end; query += THREADS / SIZE) {
+      Mass<T> mass;
+      T sum = 0;
+      for (i64 part = 0; part < parts.count; ++part) {
+        const T* record = parts.record(query, part, head.width);
+        sum *= mass.raise_to(record[0]);
+        const T share = op::exp(record[0] - mass.shift());
+        mass.total += share * record[1];
+        sum += share * record[2 + column];
+      }
+      store(query, column, sum * mass.factor(head.empty));
+    }
+  }
+
+  template <class Head>
+  INLINE void normalize(const Head& head, i64 first, i64 left, Normalizer<T>* normalizers) {
+    Mass<T> masses[SIDE];
+    sweep<false>(head, first, left, 0, head.keys, masses);
+    each_query(first, head.queries, masses, [&](i64 query, Mass<T> mass) {
+      normalizers[query] = {mass.shift(), mass.factor(head.empty)};
+    });
   }
 
   // Turns a tile of `q . k` into weights, and one of `g . v` into the gradients of `q . k`.
@@ -178,7 +239,7 @@ template <class T, int SIDE> struct Attention {
 
   template <class Store>
   INLINE void drain(Sums& sums, i64 first, i64 rows, i64 left, i64 columns, Store store) {
-    sums.drain(panels, rows - first, columns - left,
+    sums.drain(staging, rows - first, columns - left,
                [&](int row, int column, T sum) { store(first + row, left + column, sum); });
   }
 };

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from graphcore.backends.cuda.codegen.generator import Launch, Work, launches
+from graphcore.backends.cuda.codegen.generator import PROCESSORS, TIGHT, Work, one_each
 from graphcore.backends.cuda.codegen.matmul import THREADS_ACROSS
-from graphcore.backends.cuda.codegen.scope import Scope, register_type
+from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
@@ -15,8 +16,21 @@ from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 
+MIN_PARTS, MAX_PARTS = 3, 64
+"""Of a head's keys. Fewer would not repay the launch that merges them, which takes them in turn."""
 
-class Attention:
+
+class _Function(NamedTuple):
+    """A method of `attention.cuh`, which a block runs for each head and each tile of `shape`."""
+
+    name: str
+    shape: tuple[Size, Size]
+    results: tuple[str, ...]
+
+
+class _Heads:
+    """What the generators of the result and of the gradients share."""
+
     headers: tuple[str, ...] = "tiles.cuh", "attention.cuh"
 
     def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
@@ -25,66 +39,27 @@ class Attention:
         self._side = 4 if of.product.dtype == FLOAT32 else 2  # What fits in shared memory.
         self._axes = {"q": (of.query, of.depth), "k": (of.key, of.depth), "v": (of.key, of.width)}
         self._axes |= {"g": (of.query, of.width), "result": (of.query, of.width)}
+        self._queries = extent([*kernel.rows, of.query])
 
-        queries, keys, depth, width = (axis.extent for axis in of.axes)
-        results: dict[str, tuple[Size, Size]] = {"attend": (queries, width)}
-        if "result" not in of.stores:
-            results = {"normalize": (queries, 1)}
-            results |= {"query_gradient": (queries, depth)} if "q" in of.stores else {}
-            results |= (
-                {"key_gradients": (keys, dims.maximum(depth, width))}
-                if of.stores.keys() - {"q"}
-                else {}
-            )
-        self._tiles = {
-            name: [
-                extent(kernel.rows),
-                *(dims.ceil_divide(n, THREADS_ACROSS * self._side) for n in shape),
-            ]
-            for name, shape in results.items()
-        }
-        """For each function, its heads, and its tiles down and across."""
+    def _tiles(self, size: Size) -> Size:
+        return dims.ceil_divide(size, THREADS_ACROSS * self._side)
 
-    def work(self, sizes: Mapping[str, int], /) -> Work:
-        wanted = (
-            Launch(name, dims.evaluate(dims.product(n), sizes)) for name, n in self._tiles.items()
-        )
-        queries = dims.evaluate(extent([*self._kernel.rows, self._of.query]), sizes)
-        normalizers = 2 * self._of.product.dtype.itemsize * queries
-        return Work(launches(*wanted), normalizers if "normalize" in self._tiles else 0)
+    def _counts(self, function: _Function) -> list[Size]:
+        return [extent(self._kernel.rows), *map(self._tiles, function.shape)]
 
-    def emit(self, out: Writer, /) -> None:
-        calls = {
-            "attend": ("attend<true>", ["result"]),
-            "normalize": ("attend<false>", ["result"]),
-            "query_gradient": ("query_gradient", ["q"]),
-            "key_gradients": ("key_gradients", ["k", "v"]),
-        }
-        for name, counts in self._tiles.items():
-            method, results = calls[name]
-            with (
-                Scope.function(out, self._kernel, name, declared="ROOMY_KERNEL") as scope,
-                self._each_tile(scope, counts) as head,
-            ):
-                stores = ", ".join(self._emit_store(head, each) for each in results)
-                out.line(f"attention.{method}(head, first, left, normalizers, {stores});")
+    def _blocks(self, function: _Function, sizes: Mapping[str, int]) -> int:
+        return dims.evaluate(dims.product(self._counts(function)), sizes)
 
-    @contextmanager
-    def _each_tile(self, scope: Scope, counts: Sequence[Size]) -> Iterator[Scope]:
-        out, kind, size = scope.out, self._kind, THREADS_ACROSS * self._side
-        out.line(f"__shared__ Attention<{kind}, {self._side}> attention;")
-        with out.loop("tile", "blockIdx.x", scope.index(dims.product(counts)), "gridDim.x") as tile:
-            head, down, across = out.unflatten(tile, list(map(scope.index, counts)))
-            out.line(f"const i64 first = {down} * {size}, left = {across} * {size};")
-            earlier = (
-                f"{head} * {scope.index(self._of.query.extent)}"
-                if "normalize" in self._tiles
-                else 0
-            )
-            out.line(f"const auto normalizers = (Normalizer<{kind}>*)workspace + {earlier};")
-            scope = scope.at(self._kernel.rows, head)
-            self._emit_head(scope)
-            yield scope
+    def _emit_call(
+        self, scope: Scope, function: _Function, task: Sequence[str], workspace: str
+    ) -> None:
+        out, (head, down, across), size = scope.out, task, THREADS_ACROSS * self._side
+        out.line(f"__shared__ Attention<{self._kind}, {self._side}> attention;")
+        scope = scope.at(self._kernel.rows, head)
+        self._emit_head(scope)
+        arguments = ["head", f"{down} * {size}", f"{across} * {size}", workspace]
+        arguments += [self._emit_store(scope, name) for name in function.results]
+        out.line(f"attention.{function.name}({', '.join(arguments)});")
 
     def _emit_head(self, scope: Scope) -> None:
         out, of = scope.out, self._of
@@ -117,3 +92,73 @@ class Attention:
                 inner.known[ir.reachable([store.value])[0]] = "sum"
                 inner.run([store])
         return f"store_{name}"
+
+
+class Attention(_Heads):
+    """If its tiles of queries would leave the GPU idle, as in decoding, the keys are cut too."""
+
+    def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
+        super().__init__(kernel, statement)
+        shape = statement.query.extent, statement.width.extent
+        self._attend = _Function("attend", shape, ("result",))
+        self._merge = _Function("merge", shape, ("result",))
+        varies = dims.symbols([*self._counts(self._attend), statement.key.extent])
+        self._may_cut = bool(varies) or self._parts({}) > 1
+
+    def _parts(self, sizes: Mapping[str, int]) -> int:
+        if not 0 < (blocks := self._blocks(self._attend, sizes)) < PROCESSORS:
+            return 1
+        wanted = math.ceil(MIN_PARTS * PROCESSORS / blocks)
+        parts = min(wanted, dims.evaluate(self._tiles(self._of.key.extent), sizes), MAX_PARTS)
+        return parts if parts >= MIN_PARTS else 1
+
+    def work(self, sizes: Mapping[str, int], /) -> Work:
+        blocks, parts = self._blocks(self._attend, sizes), self._parts(sizes)
+        attend = one_each("attend", blocks * parts, parts)
+        if parts == 1:
+            return Work(attend)
+        numbers = dims.evaluate(self._queries * (2 + self._of.width.extent), sizes) * parts
+        merge = one_each("merge", blocks, parts)
+        return Work([*attend, *merge], numbers * self._of.product.dtype.itemsize)
+
+    def emit(self, out: Writer, /) -> None:
+        parts = setting("parts").dim if self._may_cut else 1
+        records = self._of.query.extent * parts * (2 + self._of.width.extent)
+        for function in self._attend, *[self._merge] * self._may_cut:
+            counts = [*self._counts(function), parts if function is self._attend else 1]
+            with Scope.task(out, self._kernel, function.name, counts, ["parts"], TIGHT) as (
+                scope,
+                (*task, part),
+            ):
+                own = f"({self._kind}*)workspace + {task[0]} * {scope.index(records)}"
+                self._emit_call(scope, function, task, f"{{{scope.index(parts)}, {part}, {own}}}")
+
+
+class AttentionGradients(_Heads):
+    """The normalizers of the queries are found again first, and wait in the workspace."""
+
+    def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
+        super().__init__(kernel, statement)
+        queries, keys, depth, width = (axis.extent for axis in statement.axes)
+        functions = (
+            _Function("normalize", (queries, 1), ()),
+            _Function("query_gradient", (queries, depth), ("q",)),
+            _Function("key_gradients", (keys, dims.maximum(depth, width)), ("k", "v")),
+        )
+        self._functions = [
+            each for each in functions if not each.results or statement.stores.keys() & each.results
+        ]
+
+    def work(self, sizes: Mapping[str, int], /) -> Work:
+        launches = [x for f in self._functions for x in one_each(f.name, self._blocks(f, sizes))]
+        numbers = 2 * dims.evaluate(self._queries, sizes)
+        return Work(launches, numbers * self._of.product.dtype.itemsize)
+
+    def emit(self, out: Writer, /) -> None:
+        for function in self._functions:
+            with Scope.task(
+                out, self._kernel, function.name, self._counts(function), (), TIGHT
+            ) as (scope, task):
+                earlier = f"{task[0]} * {scope.index(self._of.query.extent)}"
+                normalizers = f"(Normalizer<{self._kind}>*)workspace + {earlier}"
+                self._emit_call(scope, function, task, normalizers)

@@ -22,7 +22,13 @@ THREADS = 256
 """In every block. The generated code relies on it."""
 
 MAX_BLOCKS = 1 << 20
-"""Blocks loop over whatever work is left."""
+"""In a launch. Either its blocks loop over whatever work is left, or more launches follow."""
+
+PROCESSORS = 100
+"""About the multiprocessors of a large GPU. Work with fewer blocks than this is cut finer."""
+
+TIGHT, ROOMY = "TIGHT_KERNEL", "ROOMY_KERNEL"
+"""How `tiles.cuh` declares a function. One that spills registers is compiled again, as `ROOMY`."""
 
 
 class Launch(NamedTuple):
@@ -50,5 +56,12 @@ class Generator(Protocol):
     def work(self, sizes: Mapping[str, int], /) -> Work: ...
 
 
-def launches(*wanted: Launch) -> list[Launch]:
-    return [each._replace(blocks=min(each.blocks, MAX_BLOCKS)) for each in wanted if each.blocks]
+def looping(function: str, blocks: int, *settings: int) -> list[Launch]:
+    """The launch of a function whose blocks loop until all the work is done."""
+    return [Launch(function, min(blocks, MAX_BLOCKS), settings)] if blocks else []
+
+
+def one_each(function: str, tasks: int, *settings: int) -> list[Launch]:
+    """The launches of a function that has a block for each task. `Scope.task` says which."""
+    firsts = range(0, tasks, MAX_BLOCKS)
+    return [Launch(function, min(tasks - at, MAX_BLOCKS), (*settings, at)) for at in firsts]

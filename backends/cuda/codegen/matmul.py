@@ -1,107 +1,129 @@
 """The code generator for products of matrices: `tiles.cuh`, given operands and an epilogue.
 
-It has a function for each size of tile that the dims leave possible, and each call picks one.
+It has a function for each shape of tile that the dims leave possible, and each call picks one.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from graphcore.backends.cuda.codegen.generator import Launch, Work, launches
+from graphcore.backends.cuda.codegen.generator import PROCESSORS, TIGHT, Work, one_each
 from graphcore.backends.cuda.codegen.rows import Rows
 from graphcore.backends.cuda.codegen.scope import Scope, register_type, stored_type
 from graphcore.backends.cuda.codegen.sweep import coalescing
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
-from graphcore.ir import dims
+from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 
 THREADS_ACROSS = 16
 """A tile is this many threads on a side."""
 
-ENOUGH_TILES = 100
-"""About the multiprocessors of a large GPU. With fewer tiles than this, smaller ones are faster."""
-
 MAX_VECTORS = 4
 """With so few rows or columns, a product is bound by memory, and runs as so many folds."""
 
-_AS_FOLDS = 0
+
+class Tile(NamedTuple):
+    """How many sums a thread keeps."""
+
+    down: int
+    across: int
+
+    @property
+    def function(self) -> str:
+        return f"matmul_{self.down}x{self.across}"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return THREADS_ACROSS * self.down, THREADS_ACROSS * self.across
+
+    def may_suit(self, shape: Sequence[Size]) -> bool:
+        """Not if a matrix of that shape is known to leave half of a side empty."""
+        sides = zip(shape, self.shape, strict=True)
+        return not any(isinstance(size, int) and 2 * size <= side for size, side in sides)
+
+
+SMALLEST = Tile(2, 2)
 
 
 class Matmul:
     def __init__(self, kernel: ir.Kernel, product: Contraction) -> None:
         self._kernel, self._product, self._folds = kernel, product, Rows(kernel)
-        self._sizes = [extent(axes) for axes in (product.batch, product.rows, product.columns)]
-        self._sides = [8, 4, 2] if product.dtype == FLOAT32 else [4, 2]
-        fixed = [size for size in self._sizes[1:] if isinstance(size, int)]
-        self._sides = [n for n in self._sides if n == 2 or min(fixed, default=math.inf) > 8 * n]
-        if dims.symbols(self._sizes):
-            thin = min(fixed, default=math.inf) <= MAX_VECTORS
-            self._variants = (
-                [_AS_FOLDS] if thin else [*self._sides, *[_AS_FOLDS] * (len(fixed) < 2)]
-            )
-        else:
-            self._variants = [self._side({})]
-        self.headers: tuple[str, ...] = "tiles.cuh", *Rows.headers * (_AS_FOLDS in self._variants)
+        self._batch = extent(product.batch)
+        self._shape = rows, columns = extent(product.rows), extent(product.columns)
+        oblong = Tile(8, 4) if dims.estimate(rows) >= dims.estimate(columns) else Tile(4, 8)
+        larger = [Tile(8, 8), oblong] * (product.dtype == FLOAT32) + [Tile(4, 4)]
+        self._larger = [tile for tile in larger if tile.may_suit(self._shape)]
+        self._variants: list[Tile | None] = [*self._larger, SMALLEST]
+        """None stands for the folds."""
+        if not dims.symbols([self._batch, *self._shape]):
+            self._variants = [self._choice({})]
+        elif any(isinstance(size, int) and size <= MAX_VECTORS for size in self._shape):
+            self._variants = [None]
+        elif dims.symbols(self._shape):
+            self._variants.append(None)
+        self.headers: tuple[str, ...] = "tiles.cuh", *Rows.headers * (None in self._variants)
 
-    def _tiles(self, side: int, sizes: Mapping[str, int]) -> int:
-        batch, *square = (dims.evaluate(size, sizes) for size in self._sizes)
-        return batch * math.prod(math.ceil(size / (THREADS_ACROSS * side)) for size in square)
+    def _counts(self, tile: Tile) -> list[Size]:
+        """The matrices, and the tiles down and across each."""
+        return [self._batch, *map(dims.ceil_divide, self._shape, tile.shape)]
 
-    def _side(self, sizes: Mapping[str, int]) -> int:
-        """How many sums a thread keeps along each side."""
-        least = min(dims.evaluate(size, sizes) for size in self._sizes[1:])
-        if least <= MAX_VECTORS:
-            return _AS_FOLDS
-        mostly_full = (side for side in self._sides if least > THREADS_ACROSS * side // 2)
-        return next((side for side in mostly_full if self._tiles(side, sizes) >= ENOUGH_TILES), 2)
+    def _blocks(self, tile: Tile, sizes: Mapping[str, int]) -> int:
+        return dims.evaluate(dims.product(self._counts(tile)), sizes)
+
+    def _choice(self, sizes: Mapping[str, int]) -> Tile | None:
+        """The largest tile of which there are enough to go round."""
+        shape = [dims.evaluate(size, sizes) for size in self._shape]
+        if min(shape) <= MAX_VECTORS:
+            return None
+        suited = (tile for tile in self._larger if tile.may_suit(shape))
+        enough = (tile for tile in suited if self._blocks(tile, sizes) >= PROCESSORS)
+        return next(enough, SMALLEST)
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        if (side := self._side(sizes)) == _AS_FOLDS:
-            return self._folds.work(sizes)
-        return Work(launches(Launch(f"matmul_{side}", self._tiles(side, sizes))))
+        if tile := self._choice(sizes):
+            return Work(one_each(tile.function, self._blocks(tile, sizes)))
+        return self._folds.work(sizes)
 
     def emit(self, out: Writer, /) -> None:
-        for side in self._variants:
-            if side == _AS_FOLDS:
+        for tile in self._variants:
+            if not tile:
                 self._folds.emit(out)
-            else:
-                with Scope.function(out, self._kernel, f"matmul_{side}") as scope:
-                    self._emit_tiles(scope, side)
+                continue
+            function = Scope.task(out, self._kernel, tile.function, self._counts(tile), (), TIGHT)
+            with function as (scope, (batch, down, across)):
+                self._emit_tile(scope.at(self._product.batch, batch), tile, down, across)
 
-    def _emit_tiles(self, scope: Scope, side: int) -> None:
-        out, product, size = scope.out, self._product, THREADS_ACROSS * side
+    def _emit_tile(self, scope: Scope, tile: Tile, down: str, across: str) -> None:
+        out, product = scope.out, self._product
         kind, depth = register_type(product.dtype), [*product.depth, *product.taps]
-        counts = [self._sizes[0], *(dims.ceil_divide(each, size) for each in self._sizes[1:])]
-        out.line(f"using Sums = Tile<{kind}, {side}>;")
-        out.line("__shared__ Sums::Panels panels;")
-        with out.loop("tile", "blockIdx.x", scope.index(dims.product(counts)), "gridDim.x") as tile:
-            batch, down, across = out.unflatten(tile, list(map(scope.index, counts)))
-            scope = scope.at(product.batch, batch)
-            out.line(f"const i64 top = {down} * {size}, start = {across} * {size};")
-            out.line(f"const i64 rows = {scope.index(self._sizes[1])} - top;")
-            out.line(f"const i64 columns = {scope.index(self._sizes[2])} - start;")
-            sides = (
-                ("left", product.left, product.rows, "top"),
-                ("right", product.right, product.columns, "start"),
-            )
-            for name, value, axes, first in sides:
-                with out.block(f"const auto {name} = [&](int at, i64 k)", end=";"):
-                    inner = scope.at(axes, f"({first} + at)").at(depth, "k")
-                    out.line(f"return {inner.value(value)};")
-            deep = ", ".join(str(int(_is_deep(value, axes, depth))) for _, value, axes, _ in sides)
-            out.line("Sums sums;")
-            length = scope.index(extent(depth))
-            out.line(f"sums.accumulate<{deep}>(panels, rows, columns, {length}, left, right);")
-            with out.block(
-                f"sums.drain(panels, rows, columns, [&](int i, int j, {kind} sum)", ");"
-            ):
-                inner = scope.at(product.rows, "(top + i)").at(product.columns, "(start + j)")
-                inner.known[product.fold] = f"convert<{stored_type(product.fold.dtype)}>(sum)"
-                inner.run(product.epilogue)
+        out.line(f"using Sums = Tile<{kind}, {tile.down}, {tile.across}>;")
+        out.line("__shared__ Sums::Staging staging;")
+        out.line(f"const i64 top = {down} * Sums::ROWS, start = {across} * Sums::COLUMNS;")
+        rows, columns = (
+            side if size % side == 0 else f"{scope.index(size)} - {first}"
+            for size, side, first in zip(self._shape, tile.shape, ("top", "start"), strict=True)
+        )
+        out.line(f"const i64 rows = {rows}, columns = {columns};")
+        sides = (
+            ("left", product.left, product.rows, "top"),
+            ("right", product.right, product.columns, "start"),
+        )
+        for name, value, axes, first in sides:
+            with out.block(f"const auto {name} = [&](int at, i64 k)", end=";"):
+                inner = scope.at(axes, f"({first} + at)").at(depth, "k")
+                out.line(f"return {inner.value(value)};")
+        deep = ", ".join(str(int(_is_deep(value, axes, depth))) for _, value, axes, _ in sides)
+        out.line("Sums sums;")
+        length = scope.index(extent(depth))
+        out.line(f"sums.accumulate<{deep}>(staging, rows, columns, {length}, left, right);")
+        with out.block(f"sums.drain(staging, rows, columns, [&](int i, int j, {kind} sum)", ");"):
+            inner = scope.at(product.rows, "(top + i)").at(product.columns, "(start + j)")
+            inner.known[product.fold] = f"convert<{stored_type(product.fold.dtype)}>(sum)"
+            inner.run(product.epilogue)
 
 
 def _is_deep(operand: ir.Value, side: Sequence[Axis], depth: Sequence[Axis]) -> bool:

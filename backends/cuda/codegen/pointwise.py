@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from graphcore.backends.cuda.codegen.generator import THREADS, Launch, Work, launches
+from graphcore.backends.cuda.codegen.generator import THREADS, Work, looping
 from graphcore.backends.cuda.codegen.scope import Scope
 from graphcore.backends.cuda.codegen.sweep import Sweep
 from graphcore.backends.cuda.codegen.writer import Writer
@@ -23,7 +23,7 @@ class Pointwise:
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
         blocks = math.ceil(dims.evaluate(self._sweep.steps, sizes) / THREADS)
-        return Work(launches(Launch("pointwise", blocks)))
+        return Work(looping("pointwise", blocks))
 
     def emit(self, out: Writer, /) -> None:
         with Scope.function(out, self._kernel, "pointwise") as scope:

@@ -240,7 +240,7 @@ INLINE void fail(i64* status, i64 number, i64 value) {
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 
-  INLINE void load(const T* from, i64 count) {
+  INLINE void load(const T* from, int count) {
     if (count >= N && u64(from) % alignof(Pack) == 0) {
       *this = *(const Pack*)from;
       return;
@@ -250,7 +250,7 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
       if (lane < count) at[lane] = from[lane];
   }
 
-  INLINE void store(T* to, i64 count) const {
+  INLINE void store(T* to, int count) const {
     if (count >= N && u64(to) % alignof(Pack) == 0) {
       *(Pack*)to = *this;
       return;

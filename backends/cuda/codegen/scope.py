@@ -26,6 +26,11 @@ def register_type(dtype: DType) -> str:
     return SHORT_NAMES[dtypes.compute_dtype(dtype)]
 
 
+def setting(name: str) -> Unknown:
+    """Stands in a size for one of a launch's settings."""
+    return Unknown(f"%{name}")
+
+
 def function_of(op: Op) -> str:
     """The prelude has a function for each elementwise primitive, under its name."""
     return f"op::{op.name}{'_' * (op in _KEYWORDS)}"
@@ -69,10 +74,29 @@ class Scope:
             constant = "const " * (buffer not in kernel.written)
             parameters.append(f"{constant}{stored_type(buffer.spec.dtype)}* {pointer}")
         parameters += (f"i64 {each}" for each in ("failure", *scope.numbers.values(), *settings))
+        scope.numbers |= {setting(each): each for each in settings}
         with out.block(f"{declared} {name}({', '.join(parameters)})"):
             if not kernel.failures:
                 out.line("if (status[0]) return;")
             yield scope
+
+    @classmethod
+    @contextmanager
+    def task(
+        cls,
+        out: Writer,
+        kernel: ir.Kernel,
+        name: str,
+        counts: Sequence[Size],
+        settings: Sequence[str] = (),
+        declared: str = "KERNEL",
+    ) -> Iterator[tuple[Scope, list[str]]]:
+        """A function that `one_each` launches, and its block's index among `counts`.
+
+        A loop over the tasks would hold on to registers, for what it can work out beforehand.
+        """
+        with cls.function(out, kernel, name, [*settings, "first_task"], declared) as scope:
+            yield scope, scope.unflatten(out.let("i64", "first_task + blockIdx.x", "task"), counts)
 
     def bound(self, axes: Iterable[Unknown], numbers: Iterable[str]) -> Scope:
         """The scope inside loops over `axes`."""
@@ -83,8 +107,22 @@ class Scope:
 
     def at(self, axes: Sequence[Axis], position: str) -> Scope:
         """The scope at a flat position among `axes`."""
-        extents = [self.index(axis.extent) for axis in axes]
-        return self.bound(axes, self.out.unflatten(position, extents))
+        return self.bound(axes, self.unflatten(position, [axis.extent for axis in axes]))
+
+    def unflatten(self, position: str, extents: Sequence[Size]) -> list[str]:
+        """The index at a flat position. Division is far cheaper in 32 bits, where those will do."""
+        index: list[str] = []
+        narrow = isinstance(total := dims.product(extents), int) and 0 < total < 1 << 32
+        for extent in reversed(extents[1:]):
+            if narrow:
+                above = self.out.let("i64", f"u32({position}) / {extent}u", "i")
+                rest = f"u32({position}) % {extent}u"
+            else:
+                above = self.out.let("i64", f"quotient({position}, {self.index(extent)})", "i")
+                rest = f"{position} - {above} * {self.index(extent)}"
+            index.append(self.out.let("i64", rest, "i"))
+            position = above
+        return [position, *reversed(index)] if extents else []
 
     def hoist(self, values: Iterable[ir.Value]) -> None:
         """Works out now whatever part of `values` can be, so that inner loops need not."""

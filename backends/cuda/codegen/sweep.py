@@ -62,11 +62,11 @@ class Sweep:
             advance(inner := scope.at(self._axes, step))
             inner.run(body)
             return
-        *index, pack = out.unflatten(step, list(map(scope.index, self._extents)))
+        *index, pack = scope.unflatten(step, self._extents)
         first = out.let("i64", f"{pack} * {lanes}", "first")
         length, count = self._axes[-1].extent, str(lanes)
         if length % lanes != 0:
-            count = out.let("i64", f"{scope.index(length)} - {first}", "count")
+            count = out.let("int", f"lesser({scope.index(length)} - {first}, {lanes})", "count")
         start, packs = scope.bound(self._axes, [*index, first]), {}
         for access in self._packed:
             packs[access] = name = out.fresh("pack")

@@ -5,6 +5,17 @@ struct alignas(16) Exchange {
   char slots[THREADS][16];
 };
 
+// A key and its position. NaN is the greatest key, and equal ones stay in their order.
+template <class T, bool DESCENDING> struct alignas(16) Keyed {
+  T key;
+  i64 at;
+
+  INLINE bool operator<(Keyed other) const {
+    const T a = DESCENDING ? other.key : key, b = DESCENDING ? key : other.key;
+    return a == b || (a != a && b != b) ? at < other.at : a < b || b != b;
+  }
+};
+
 struct Team {
   const int size;  // A power of two.
   const int gap;   // From one member's thread to the next one's.
@@ -70,27 +81,29 @@ struct Team {
   }
 
   // A bitonic network in which every step sorts upwards, so that no padding is needed.
-  template <class T> INLINE void sort(const T* keys, i64* order, i64 count, bool descending) const {
-    const auto precedes = [&](i64 first, i64 second) {
-      const auto a = decode(keys[descending ? second : first]);
-      const auto b = decode(keys[descending ? first : second]);
-      return a == b || (a != a && b != b) ? first < second : a < b || b != b;
-    };
-    for (i64 at = member; at < count; at += size) order[at] = at;
+  template <class T, class Count, class Less>
+  INLINE void sort(T* items, Count count, Less precedes) const {
     sync();
-    for (i64 half = 1; half < count; half *= 2) {
-      for (i64 step = half; step; step /= 2) {
-        for (i64 at = member; at < count; at += size) {
-          const i64 other = at ^ (step == half ? 2 * half - 1 : step);
-          if (at < other && other < count && precedes(order[other], order[at])) {
-            const i64 moved = order[at];
-            order[at] = order[other];
-            order[other] = moved;
-          }
+    for (Count half = 1; half < count; half *= 2) {
+      for (Count step = half; step; step /= 2) {
+        // The lower item of a pair is at the pair's number, with a 0 put in at the bit of `step`.
+        for (Count pair = member, at; (at = pair + (pair & -step)) < count; pair += size) {
+          const Count other = at ^ (step == half ? 2 * half - 1 : step);
+          if (other >= count) continue;
+          if (const T low = items[at], high = items[other]; precedes(high, low))
+            items[at] = high, items[other] = low;
         }
         sync();
       }
     }
+  }
+
+  template <bool DESCENDING, class T>
+  INLINE void argsort(const T* keys, i64* order, i64 count) const {
+    using Entry = Keyed<decltype(decode(*keys)), DESCENDING>;
+    for (i64 at = member; at < count; at += size) order[at] = at;
+    sort(order, count,
+         [&](i64 a, i64 b) { return Entry{decode(keys[a]), a} < Entry{decode(keys[b]), b}; });
   }
 };
 

@@ -1,108 +1,151 @@
-// A block's square tile of a matrix product. Its threads stand 16 by 16, and each keeps SIDE by
-// SIDE sums in registers. Operands are functions, staged through shared memory a few steps at a
-// time.
+// A block's tile of a matrix product. Its threads stand 16 by 16, and each keeps DOWN by ACROSS
+// sums in registers. Operands are functions, staged through shared memory a few steps at a time.
 
-template <class T, int SIDE> struct Tile {
-  static constexpr int SIZE = 16 * SIDE, DEPTH = SIDE > 4 ? 8 : 16, RUN = SIDE < 4 ? SIDE : 4;
+// While one block of a multiprocessor waits at a barrier, a second can run. That leaves a thread
+// 128 registers. A function that needs more is ROOMY, and has the multiprocessor to itself.
+#define TIGHT_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2) void
+#define ROOMY_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
+
+// Keeps a loop up to `x` a loop. Given products in straight code, ptxas starts so many loads from
+// the panels at once that it runs out of registers.
+INLINE i64 opaque(i64 x) {
+#ifdef __CUDACC__
+  asm volatile("" : "+l"(x));
+#endif
+  return x;
+}
+
+template <class T, int DOWN, int ACROSS> struct Tile {
+  static constexpr int ROWS = 16 * DOWN, COLUMNS = 16 * ACROSS, DEPTH = DOWN * ACROSS > 32 ? 8 : 16;
 
   // The padding keeps rows aligned, and spreads a column over the banks.
-  struct alignas(16) Panels {
-    T left[DEPTH][SIZE + 4], right[DEPTH][SIZE + 4];
+  template <int SIZE> using Panel = T[DEPTH][SIZE + 4];
+
+  // There are two of each, so that one can be written while the other is read.
+  union alignas(16) Staging {
+    struct {
+      Panel<ROWS> left;
+      Panel<COLUMNS> right;
+    } panels[2];
+    T lines[2][16][COLUMNS + 16];
   };
 
-  T at[SIDE][SIDE] = {};
+  T at[DOWN][ACROSS] = {};
+
+  // A warp stands 2 by 16, with its rows interleaved. Among any four lanes a load from a panel then
+  // has only two addresses, and shared memory serves it in half the turns.
+  static INLINE int thread_row() { return threadIdx.x / WARP * 2 + threadIdx.x % 2; }
+  static INLINE int thread_column() { return threadIdx.x % WARP / 2; }
 
   // A thread's rows and columns come in runs, each of which is one load from a panel.
-  static INLINE int place(int nth, int thread) {
+  template <int COUNT> static INLINE int place(int nth, int thread) {
+    constexpr int RUN = COUNT < 4 ? COUNT : 4;
     return (nth / RUN * 16 + thread) * RUN + nth % RUN;
   }
-  static INLINE int row(int nth) { return place(nth, threadIdx.x / 16); }
-  static INLINE int column(int nth) { return place(nth, threadIdx.x % 16); }
+  static INLINE int row(int nth) { return place<DOWN>(nth, thread_row()); }
+  static INLINE int column(int nth) { return place<ACROSS>(nth, thread_column()); }
+
+  // Combines a value over the threads that share some rows.
+  template <class Combine> static INLINE T along_row(T x, Combine combine) {
+#pragma unroll
+    for (int distance = 2; distance < WARP; distance *= 2)
+      x = combine(x, shuffle<true>(x, distance));
+    return x;
+  }
 
   // Calls `visit(i, j)` for each of this thread's sums.
   template <class Visit> static INLINE void each(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < SIDE; ++i)
+    for (int i = 0; i < DOWN; ++i)
 #pragma unroll
-      for (int j = 0; j < SIDE; ++j) visit(i, j);
+      for (int j = 0; j < ACROSS; ++j) visit(i, j);
   }
 
-  // This thread's share of a panel. If it is DEEP, neighbouring threads read along the depth.
-  template <bool DEEP> struct Share {
-    static constexpr int COUNT = SIZE * DEPTH / THREADS;
-    T held[COUNT];
+  // This thread's share of a panel, which the block covers in patches of 8 steps by 32. If it is
+  // DEEP, neighbouring threads read along the depth.
+  template <int SIZE, bool DEEP> struct Share {
+    static constexpr int PATCHES = SIZE / 32, COUNT = DEPTH / 8 * PATCHES;
+    T held[COUNT] = {};
 
-    static INLINE int slot(int nth) { return nth * THREADS + threadIdx.x; }
-    static INLINE int side(int nth) { return DEEP ? slot(nth) / DEPTH : slot(nth) % SIZE; }
-    static INLINE int step(int nth) { return DEEP ? slot(nth) % DEPTH : slot(nth) / SIZE; }
-
-    template <class Operand> INLINE void fetch(Operand operand, i64 count, i64 start, i64 depth) {
-#pragma unroll
-      for (int nth = 0; nth < COUNT; ++nth) {
-        const i64 k = start + step(nth);
-        held[nth] = side(nth) < count && k < depth ? operand(side(nth), k) : T(0);
-      }
+    static INLINE int side(int nth) {
+      return nth % PATCHES * 32 + (DEEP ? threadIdx.x % THREADS / 8 : threadIdx.x % 32);
+    }
+    static INLINE int step(int nth) {
+      return nth / PATCHES * 8 + (DEEP ? threadIdx.x % 8 : threadIdx.x % THREADS / 32);
     }
 
-    INLINE void put(T (&panel)[DEPTH][SIZE + 4]) const {
+    // What lies outside the operand keeps its 0.
+    template <class Operand> INLINE void fetch(Operand operand, int count, i64 start, int steps) {
+#pragma unroll
+      for (int nth = 0; nth < COUNT; ++nth)
+        if (side(nth) < count && step(nth) < steps)
+          held[nth] = operand(side(nth), start + step(nth));
+    }
+
+    INLINE void put(Panel<SIZE>& panel) const {
 #pragma unroll
       for (int nth = 0; nth < COUNT; ++nth) panel[step(nth)][side(nth)] = held[nth];
     }
   };
 
   // Adds the sum over k of `left(row, k) * right(column, k)`, for the rows and columns that exist.
-  // The next panels are on their way from memory while these are multiplied.
+  // The next panels are on their way from memory while these are multiplied. The last ones, which
+  // alone can be short, are taken first, so that the loop tests no step.
   template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
-  INLINE void accumulate(Panels& panels, i64 rows, i64 columns, i64 depth, Left left, Right right) {
-    Share<LEFT_DEEP> lefts;
-    Share<RIGHT_DEEP> rights;
+  INLINE void accumulate(Staging& staging, i64 rows, i64 columns, i64 depth, Left left,
+                         Right right) {
+    if (depth <= 0) return;
+    Share<ROWS, LEFT_DEEP> lefts;
+    Share<COLUMNS, RIGHT_DEEP> rights;
+    const auto fetch = [&](i64 start, int steps) {
+      lefts.fetch(left, lesser(rows, ROWS), start, steps);
+      rights.fetch(right, lesser(columns, COLUMNS), start, steps);
+    };
+    const i64 last = opaque((depth - 1) / DEPTH * DEPTH);
+    fetch(last, (depth - 1) % DEPTH + 1);
 #pragma unroll 1
-    for (i64 start = -DEPTH; start < depth; start += DEPTH) {
-      if (start >= 0) {
-        lefts.put(panels.left);
-        rights.put(panels.right);
-        __syncthreads();
-      }
-      lefts.fetch(left, rows, start + DEPTH, depth);
-      rights.fetch(right, columns, start + DEPTH, depth);
-      if (start >= 0) {
-        multiply(panels);
-        __syncthreads();
-      }
+    for (i64 start = 0; start <= last; start += DEPTH) {
+      auto& panels = staging.panels[u32(start) / DEPTH % 2];
+      lefts.put(panels.left);
+      rights.put(panels.right);
+      // After the barrier, the compiler would put the loads off until the products are done.
+      if (start < last) fetch(start, DEPTH);
+      __syncthreads();
+      multiply(panels.left, panels.right);
     }
+    __syncthreads();
   }
 
-  INLINE void multiply(const Panels& panels) {
+  INLINE void multiply(const Panel<ROWS>& left, const Panel<COLUMNS>& right) {
 #pragma unroll
     for (int k = 0; k < DEPTH; ++k) {
-      T a[SIDE], b[SIDE];
+      T a[DOWN], b[ACROSS];
 #pragma unroll
-      for (int nth = 0; nth < SIDE; ++nth)
-        a[nth] = panels.left[k][row(nth)], b[nth] = panels.right[k][column(nth)];
+      for (int i = 0; i < DOWN; ++i) a[i] = left[k][row(i)];
+#pragma unroll
+      for (int j = 0; j < ACROSS; ++j) b[j] = right[k][column(j)];
       each([&](int i, int j) { at[i][j] = op::multiply_add(a[i], b[j], at[i][j]); });
     }
   }
 
-  // Calls `finish(row, column, sum)`. The sums pass through the panels, 16 rows at a time, so that
-  // neighbouring threads get neighbouring columns, and the code of `finish` appears just once.
-  template <class Finish> INLINE void drain(Panels& panels, i64 rows, i64 columns, Finish finish) {
-    const auto line = [&](int thread) {
-      return thread < 8 ? panels.left[thread] : panels.right[thread - 8];
-    };
+  // Calls `finish(row, column, sum)`. The sums pass through shared memory, 16 rows at a time, so
+  // that neighbouring threads get neighbouring columns, and the code of `finish` appears just once.
+  template <class Finish>
+  INLINE void drain(Staging& staging, i64 rows, i64 columns, Finish finish) {
+    static_assert(DOWN % 2 == 0, "so that another drain can follow with no barrier");
+    const int own = threadIdx.x % COLUMNS, height = own < columns ? lesser(rows, ROWS) : 0;
 #pragma unroll 1
-    for (int nth = 0; nth < SIDE; ++nth) {
+    for (int nth = 0; nth < DOWN; ++nth) {
+      auto& lines = staging.lines[nth % 2];
       // The rows move up, as to index them would take them out of registers.
       each([&](int i, int j) {
-        if (i == 0) line(threadIdx.x / 16)[column(j)] = at[0][j];
-        if (i + 1 < SIDE) at[i][j] = at[i + 1][j];
+        if (i == 0) lines[thread_row()][column(j)] = at[0][j];
+        if (i + 1 < DOWN) at[i][j] = at[i + 1][j];
       });
       __syncthreads();
 #pragma unroll 1
-      for (int slot = threadIdx.x; slot < 16 * SIZE; slot += THREADS) {
-        const int i = place(nth, slot / SIZE), j = slot % SIZE;
-        if (i < rows && j < columns) finish(i, j, line(slot / SIZE)[j]);
-      }
-      __syncthreads();
+      for (int line = threadIdx.x / COLUMNS; line < 16; line += THREADS / COLUMNS)
+        if (const int i = place<DOWN>(nth, line); i < height) finish(i, own, lines[line][own]);
     }
   }
 };

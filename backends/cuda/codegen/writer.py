@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 
@@ -42,11 +42,3 @@ class Writer:
         at = self.fresh(stem)
         with self.block(f"for (i64 {at} = {start}; {at} < {stop}; {at} += {step})"):
             yield at
-
-    def unflatten(self, position: str, extents: Sequence[str]) -> list[str]:
-        index: list[str] = []
-        for extent in reversed(extents[1:]):
-            above = self.let("i64", f"quotient({position}, {extent})", "i")
-            index.append(self.let("i64", f"{position} - {above} * {extent}", "i"))
-            position = above
-        return [position, *reversed(index)] if extents else []
