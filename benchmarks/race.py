@@ -44,6 +44,19 @@ class Race:
             self.fail(contender, f"its result is not graphcore's: {reason}", faulty=True)
         return reason is None
 
+    def time(
+        self, workload: str, workers: Mapping[str, Worker], rounds: int, seconds: float
+    ) -> None:
+        """Each round starts with another contender, so that none always follows the same one."""
+        for turn in range(rounds):
+            names = list(self.times)
+            first = turn % max(len(names), 1)
+            for name in names[first:] + names[:first]:
+                try:
+                    self.times[name].append(workers[name].run(timing.time_round, workload, seconds))
+                except WorkerError as error:
+                    self.fail(name, str(error), faulty=name == OURS)
+
     def fastest_peer(self) -> str | None:
         peers = [] if self.faulty else [name for name in self.times if name != OURS]
         return min(peers, key=lambda name: statistics.median(self.times[name]), default=None)
@@ -80,16 +93,5 @@ def run_race(
             ours = results
         if name == OURS or race.check(name, results, ours):
             race.times[name] = []
-
-    for turn in range(rounds):
-        # Each round starts with another contender, so that none always follows the same one.
-        names = list(race.times)
-        first = turn % max(len(names), 1)
-        for name in names[first:] + names[:first]:
-            try:
-                taken = workers[name].run(timing.time_round, workload.name, seconds)
-            except WorkerError as error:
-                race.fail(name, str(error), faulty=name == OURS)
-            else:
-                race.times[name].append(taken)
+    race.time(workload.name, workers, rounds, seconds)
     return race

@@ -31,13 +31,14 @@ def tuning(rounds: int, seconds: float, names: Sequence[str] = TUNED) -> Section
         for name in names:
             race = Race({kind: [] for kind in workers})
             expected, found = (each.run(timing.set_up, name, OURS) for each in workers.values())
-            if not race.check("tuned", found, expected):
-                section.notes.append(f"**Tuning changes the result of {name}.**")
+            if race.check("tuned", found, expected):
+                race.time(name, workers, rounds, seconds)
+            if race.failures:
+                section.notes += [
+                    f"**{name}, {kind}: {why}**" for kind, why in race.failures.items()
+                ]
                 section.faulty = True
                 continue
-            for _ in range(rounds):
-                for kind, worker in workers.items():
-                    race.times[kind].append(worker.run(timing.time_round, name, seconds))
             medians = (duration(statistics.median(times)) for times in race.times.values())
             section.rows.append([name, *medians, spread(race.ratios("untuned", "tuned"))])
     return section

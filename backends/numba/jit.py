@@ -45,11 +45,16 @@ def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
     `links` are Numba's libraries of users' functions. What those depend on cannot be known, so
     code that has any is not kept on disk.
     """
-    key = hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
+    key = key_of(description)
     if (key, tuple(links)) not in _loaded:
         # LLVM calls back into Python, where what a handler raises is lost, and the code with it.
         shielded(partial(_load, key, emit, tuple(links)))
     return _loaded[key, tuple(links)][0]
+
+
+def key_of(description: str) -> str:
+    """The name in the disk cache of what is so described, and holds for this environment alone."""
+    return hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
 
 
 def source_of(description: str, emit: Emit) -> str:

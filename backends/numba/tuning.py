@@ -6,7 +6,6 @@ Each tries its next candidate in the same run, so a search takes few runs howeve
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import statistics
@@ -116,7 +115,7 @@ def _timed(
 
 
 def _key(description: str) -> str:
-    return hashlib.sha256(jit.environment() + f"tuned {description}".encode()).hexdigest()[:40]
+    return jit.key_of(f"tuned {description}")
 
 
 def _save(key: str, standing: _Standing) -> None:
