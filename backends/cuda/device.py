@@ -68,6 +68,7 @@ class Device:
         # a fault. So this object holds all of PyCUDA's, and is never destroyed, even at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self.cuda, self.architecture = cuda, architecture
+        self.processors: int = gpu.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
         self._context = gpu.retain_primary_context()
         self._fault: str | None = None
         self._memory = Pool(cuda.mem_alloc, lambda allocation: allocation.free())

@@ -46,7 +46,7 @@ class Lane(NamedTuple):
 
 class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
-        self.device, self.generated = device, Generated(module)
+        self.device, self.generated = device, Generated(module, device.processors)
         self.kernels = self.generated.kernels
         plan, unread = self.generated.schedule, keeping.unread(module)
         self.unread = {at for at, node in enumerate(module.variables) if node in unread}
@@ -86,7 +86,7 @@ class DeviceProgram:
     def _load(self, modules: Iterable[tuple[str, bytes]]) -> list[DeviceArray]:
         for source, cubin in modules:
             self.device.load(source, cubin)
-        arrays = self.generated.schedule.constants.values()
+        arrays = self.generated.constants.values()
         constants = [DeviceArray.of(self.device, array) for array in arrays]
         self.device.stream.synchronize()
         return constants
@@ -161,7 +161,7 @@ class Call:
             self.run(inputs, slots, events)
             return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
 
-    def _check(self, number: int, word: int) -> None:
+    def _check(self, number: int = 0, word: int = 0) -> None:
         if number:
             raise error_at(self._program.generated.failures[number - 1], word, self._layout.sizes)
 

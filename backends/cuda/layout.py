@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backend import KernelInfo
-from graphcore.backends.cuda.codegen import GPU, generate
+from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
 from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import SizeLimit
@@ -28,17 +28,20 @@ ones go by themselves: the driver then overlaps its own staging with the transfe
 ARENA = 0
 """The number of the base address that is the arena's. Those of `Generated.apart` follow."""
 
+_CALM = Buffer(TensorSpec((2,), INT64))
+"""The status of a program that has no checks. It stays 0, so no call has to copy it."""
+
 
 class Generated:
     """A module's kernels in CUDA C, for all sizes."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, processors: int = TYPICAL_PROCESSORS) -> None:
         self.schedule = plan = schedule(module, GPU)
         self.limit = SizeLimit(module)
         self.lifetimes = memory_plan.lifetimes(plan)
         texts = list(map(format_kernel, plan.kernels))
         alike = dict(zip(texts, plan.kernels, strict=True))
-        codes = {text: generate(kernel) for text, kernel in alike.items()}
+        codes = {text: generate(kernel, processors) for text, kernel in alike.items()}
         self.codes = [codes[text] for text in texts]
         self.sources = list(map(cache(lambda code: code.source), self.codes))
         self.kernels = [
@@ -57,7 +60,8 @@ class Generated:
         self.returned = outputs[: len(module.outputs)]
         self.replacements = outputs[len(module.outputs) :]
         """The next values of the variables that may change shape."""
-        self.apart = [*plan.constants, *plan.variables, *self.replacements]
+        self.constants = plan.constants | ({} if self.failures else {_CALM: np.zeros(2, INT64)})
+        self.apart = [*self.constants, *plan.variables, *self.replacements]
         """The buffers that outlast a call, and so are not in the arena."""
 
 
@@ -100,7 +104,7 @@ class Layout:
         )
         self.scratch_bytes = scratch.nbytes
 
-        status = Buffer(TensorSpec((2,), INT64))
+        status = Buffer(TensorSpec((2 if generated.failures else 0,), INT64))
         specs = {buffer: buffer.spec for buffer in (*plan.inputs, status)}
         specs |= {buffer: plan.outputs[buffer] for buffer in generated.returned}
         self.arena_bytes = 0
@@ -120,7 +124,7 @@ class Layout:
         """For each host step, the base address of its bucket and the offset from that."""
         failure = 1
         for at, (kernel, work) in enumerate(zip(plan.kernels, works, strict=True)):
-            pointers = [places[status], (ARENA, start + scratch.workspaces[at])]
+            pointers = [places.get(_CALM, places[status]), (ARENA, start + scratch.workspaces[at])]
             for buffer, shift in kernel.arguments.items():
                 home, within = plan.place(buffer, shift)
                 base, offset = places[home]

@@ -56,7 +56,9 @@ def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
 
 def compiled(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
     """The cubin, and how many bytes of registers each function spills to memory."""
-    nvrtc, options = _library(), (f"--gpu-architecture={architecture}", "--ptxas-options=-v")
+    # With a driver, NVRTC has a cache of its own. On a hit ptxas does not run, and so says nothing.
+    options = f"--gpu-architecture={architecture}", "--ptxas-options=-v", "--no-cache"
+    nvrtc = _library()
     flags = [flag.encode() for flag in (*options, *OPTIONS)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:

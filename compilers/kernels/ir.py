@@ -151,6 +151,7 @@ class Store:
     """Writes `value`, wherever the guard holds.
 
     With `combine`, it merges the value into what is there. Rows may then write the same element.
+    With `copy`, that is left with any one of their values.
     """
 
     buffer: Buffer

@@ -9,14 +9,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphcore.compilers.fusion.accesses import is_sequential, natural_rows
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
-from graphcore.compilers.kernels.machine import Machine
 from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import Group, Member, Node, Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
+
+PARTS = 32
+
+MAX_RESULTS, MAX_MATRIX_RESULTS = 256, 1 << 15
+"""A fold with more results than this is not cut. A matrix product is shared in large tiles."""
 
 MIN_TERMS = 1 << 12
 MIN_WORK = 1 << 17
@@ -29,13 +32,13 @@ MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
 
-def split_folds(kernel: ir.Kernel, machine: Machine) -> Iterator[ir.Kernel]:
+def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     """The kernel itself; or else those for the whole parts, for the rest, and to combine them."""
-    if not _is_worth_splitting(kernel, machine):
+    if not _is_worth_splitting(kernel):
         yield kernel
         return
     [loop], rows = kernel.loops, kernel.rows
-    axis, length = loop.axes[0], _part_length(kernel, machine)
+    axis, length = loop.axes[0], _part_length(kernel)
     whole, rest = axis.extent // length, axis.extent % length
     shape = whole + int(rest != 0), *(row.extent for row in rows)
     partials = [ir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
@@ -63,47 +66,28 @@ def split_folds(kernel: ir.Kernel, machine: Machine) -> Iterator[ir.Kernel]:
     yield substituted(replace(kernel, body=body), {}, {}, totals)
 
 
-def unfuse_long_rows(group: Group, machine: Machine) -> list[Group]:
-    """The group; or if it has a sort or a scan that may need cutting, one for each member."""
-
-    def is_long(node: Node, limit: int) -> bool:
-        rows = dims.product(node.shape[axis] for axis in natural_rows(node))
-        length = node.operands[0].shape[node.attrs["axis"]]
-        may_exceed = not isinstance(length, int) or length > limit
-        return may_exceed and dims.estimate(rows) <= machine.max_results
-
-    limit, nodes = machine.longest_fused_row, [member.node for member in group]
-    if limit and any(is_sequential(node) and is_long(node, limit) for node in nodes):
-        return [(Member(node, natural_rows(node)),) for node in nodes]
-    return [group]
-
-
-def _is_worth_splitting(kernel: ir.Kernel, machine: Machine) -> bool:
+def _is_worth_splitting(kernel: ir.Kernel) -> bool:
     """Not a product of elements, whose parts could overflow where the whole does not."""
     match kernel.loops:
         case [ir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
             if not all(isinstance(x, ir.Fold) and x.combine is not ops.mul for x in carried):
                 return False
-            terms, results = _terms(kernel, machine), dims.estimate(extent(kernel.rows))
-            most = machine.max_results
+            terms, results = _terms(kernel), dims.estimate(extent(kernel.rows))
+            most = MAX_RESULTS
             if as_contraction(kernel):
-                most = min(machine.max_matrix_results, terms * machine.parts // TERMS_PER_RESULT)
+                most = min(MAX_MATRIX_RESULTS, terms * PARTS // TERMS_PER_RESULT)
             return results <= most and terms >= MIN_TERMS and terms * results >= MIN_WORK
     return False
 
 
-def _terms(kernel: ir.Kernel, machine: Machine) -> int:
-    terms = extent(kernel.loops[0].axes)
-    if isinstance(terms, int) or as_contraction(kernel):
-        return dims.estimate(terms)
-    return max(dims.estimate(terms), machine.unknown_terms)
+def _terms(kernel: ir.Kernel) -> int:
+    return dims.estimate(extent(kernel.loops[0].axes))
 
 
-def _part_length(kernel: ir.Kernel, machine: Machine) -> int:
+def _part_length(kernel: ir.Kernel) -> int:
     """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
     outer, *inner = kernel.loops[0].axes
-    parts = min(machine.parts, machine.max_partials // dims.estimate(extent(kernel.rows)))
-    wanted = max(_terms(kernel, machine) / parts, MIN_PART)
+    wanted = max(_terms(kernel) / PARTS, MIN_PART)
     length = math.ceil(wanted / max(dims.estimate(extent(inner)), 1))
     if isinstance(count := outer.extent, int):
         return next((n for n in range(length, length // 2, -1) if count % n == 0), length)

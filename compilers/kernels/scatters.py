@@ -57,7 +57,7 @@ class _Scatter:
 
     def by_last(self) -> Iterator[ir.Kernel]:
         """For updates that run at once: only the last one of each place is written."""
-        yield self._kernel(self._owners, ops.filled(self._turns.spec, 0))
+        yield self._claims(ops.filled(self._turns.spec, 0))
         yield self._kernel(self._owners, self._turns, combine=ops.maximum)
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._turns))
@@ -81,11 +81,16 @@ class _Scatter:
         )
         sums = ops.scatter_add(zeros, wide, self._owner, axes=(0,))
         self._buffers[sums] = Buffer(sums.spec)
-        yield self._kernel(self._owners, self._turns)
+        yield self._claims(self._turns)
         yield copy(zeros, self._buffers[sums], self._buffers)
         yield self._kernel(sums, wide)
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, ops.reshaped(sums, self._updates.shape))
+
+    def _claims(self, numbers: Node) -> ir.Kernel:
+        """Each update writes its number as its place's owner, and any one of them may stay."""
+        combine = ops.copy if self._machine.atomics else None
+        return self._kernel(self._owners, numbers, combine=combine)
 
     def _kernel(
         self,

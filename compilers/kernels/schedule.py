@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import networkx as nx
 
-from graphcore.compilers.fusion import unfused
+from graphcore.compilers.fusion import unfused, with_long_sorts_apart
 from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
 from graphcore.compilers.fusion.roots import in_memory_order
 from graphcore.compilers.kernels import host_steps, in_place, layouts, pieces
@@ -21,7 +21,7 @@ from graphcore.compilers.kernels.flow import Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
-from graphcore.compilers.kernels.partials import split_folds, unfuse_long_rows
+from graphcore.compilers.kernels.partials import split_folds
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.ir import Group, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
@@ -95,7 +95,9 @@ def _add(flow: Flow, kernel: Kernel) -> Kernel:
 
 def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
-    groups = [piece for group in live_groups(module) for piece in unfuse_long_rows(group, machine)]
+    groups = live_groups(module)
+    if machine.longest_fused_sort:
+        groups = with_long_sorts_apart(groups, machine.longest_fused_sort)
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
     stored = [node for node in module.nodes if node.op in STORED]
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]
@@ -124,9 +126,8 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
         elif group[0].node.op in TILED:
             flow.add(lower_attention([member.node for member in group], buffers))
         else:
-            for kernel in split_folds(
-                simplify_axes(lower_group(group, buffers, group_of)), machine
-            ):
+            whole = simplify_axes(lower_group(group, buffers, group_of))
+            for kernel in split_folds(whole) if machine.cuts_folds else [whole]:
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
     return buffers

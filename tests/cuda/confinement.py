@@ -9,13 +9,11 @@ from functools import cache
 
 from graphcore.backends.cuda.executable import Call
 from graphcore.backends.cuda.memory import WORD
-from graphcore.compilers.kernels import ir
 from graphcore.ir import dims
-from graphcore.ir.dtypes import INT64
 from tests.cuda import driver
 
 STATUS_BYTES = 16
-READ_ONLY, WRITABLE, ANY_WRITE_MAY_WIN = range(3)
+READ_ONLY, WRITABLE = range(2)
 
 
 @cache
@@ -24,13 +22,14 @@ def install():
 
     def launcher(call, step):
         launch = unconfined(call, step)
-        extents = list(_extents(call._program.generated, step.kernel, call._layout.sizes))
+        generated, sizes = call._program.generated, call._layout.sizes
+        extents = cache(lambda: list(_extents(generated, step.kernel, sizes)))
 
         def confined(grid, block, stream, *arguments):
             words = []
-            for pointer, (shift, nbytes, use) in zip(arguments, extents, strict=False):
+            for pointer, (shift, nbytes, use) in zip(arguments, extents(), strict=False):
                 words += pointer - shift, nbytes, use
-            driver.load().stand_in_confine((ctypes.c_uint64 * len(words))(*words), len(extents))
+            driver.load().stand_in_confine((ctypes.c_uint64 * len(words))(*words), len(extents()))
             launch(grid, block, stream, *arguments)
 
         return confined
@@ -44,15 +43,8 @@ def _extents(generated, at, sizes):
     yield 0, STATUS_BYTES, WRITABLE
     yield 0, generated.codes[at].work(sizes).workspace, WRITABLE
     uses = dict.fromkeys(kernel.written, WRITABLE)
-    uses |= {store.buffer: ANY_WRITE_MAY_WIN for store in kernel.stores if _elects_an_owner(store)}
     added_to = {store.buffer for store in kernel.stores if store.combine}
     for buffer, shift in kernel.arguments.items():
         nbytes = dims.evaluate(buffer.spec.nbytes, sizes)
         slack = -nbytes % WORD if buffer in added_to else 0
         yield shift * buffer.spec.dtype.itemsize, nbytes + slack, uses.get(buffer, READ_ONLY)
-
-
-def _elects_an_owner(store):
-    """A scatter's updates write their numbers to their places, and any one of them may stay."""
-    is_number = isinstance(store.value, ir.Constant | ir.Position) and store.value.dtype == INT64
-    return is_number and ir.indirections(store.index) and not store.combine

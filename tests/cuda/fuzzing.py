@@ -4,27 +4,42 @@ import contextlib
 from functools import partial
 
 from graphcore.backends.cuda import layout
-from graphcore.backends.cuda.codegen import attention, generator, matmul, rows, scans, sorts
-from graphcore.compilers.kernels import ir, partials, scatters
+from graphcore.backends.cuda.codegen import (
+    attention,
+    cuts,
+    generator,
+    matmul,
+    rows,
+    sorts,
+    teams,
+    tiling,
+)
+from graphcore.compilers.kernels import ir, scatters
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
 
 SMALL_BLOCKS = {
     generator: {"MAX_BLOCKS": 2},
-    layout: {"GPU": layout.GPU._replace(longest_fused_row=4)},
-    matmul: {"PROCESSORS": 1},
+    layout: {"GPU": layout.GPU._replace(longest_fused_sort=4)},
+    tiling: {"MIN_PART": 4, "LAUNCH_CYCLES": 0, "MIN_STEP_CYCLES": 0, "TILE_STEPS": 0},
+    matmul: {"MIN_PART": 4},
     attention: {"MIN_PARTS": 2},
-    rows: {"MAX_WORKSPACE_BYTES": 1, "ELEMENTS_PER_MEMBER": 3},
-    scans: {"MIN_ROUNDS": 1, "MIN_PARTS": 2},
-    sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "RUN": 4},
-    partials: checks.SMALL_BLOCKS[partials],
+    teams: {"ELEMENTS_PER_MEMBER": 3},
+    cuts: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
+    rows: {"MAX_WORKSPACE_BYTES": 1},
+    sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "MAX_SHORT": 4, "RUN": 4},
     scatters: checks.SMALL_BLOCKS[scatters],
 }
+
+LAUNCHES = (
+    *("pointwise", "rows", "rows in stages", "matmul_2x2", "matmul_4x4", "merge", "attend"),
+    *("query_gradient", "key_gradients", "sort_runs", "merge_runs"),
+)
 
 CPU_GROUPS = "Nest", "Attention", "Matmul", "Dots", "Variants", "Winograd", "tuned"
 CPU_HITS = (
     *("a user's op", "sort by insertion", "sort by radix"),
-    *("hoisted", "channels last", "matrix packed beforehand"),
+    *("fold in parts", "hoisted", "channels last", "matrix packed beforehand"),
 )
 
 
@@ -43,7 +58,8 @@ class Cuda:
 
     def required(self):
         shared = {hit for hit in hits.required() if hit[0] not in CPU_GROUPS}
-        return {hit for hit in shared if hit[1] not in CPU_HITS} | {("kernels", "sort")}
+        own = {("kernels", "sort"), *(("launches", name) for name in LAUNCHES)}
+        return {hit for hit in shared if hit[1] not in CPU_HITS} | own
 
     def hits(self, program, calls):
         generated = program._executable.generated
@@ -53,8 +69,7 @@ class Cuda:
             found |= hits.matching("kernels", hits.KERNELS, kernel)
             found |= {("kernels", "sort") for each in kernel.body if isinstance(each, ir.Sort)}
         for sizes in calls:
-            steps = layout.Layout(generated, sizes).steps
-            found |= {("launches", step.function) for step in steps}
+            found |= {("launches", name) for name in harness.launches(program, **sizes)}
         return found
 
     def ways(self, program):

@@ -4,6 +4,7 @@ import contextlib
 from functools import cache
 
 from graphcore.backends.cuda import device
+from graphcore.backends.cuda.codegen.cuts import WHOLE
 from tests.cuda import confinement, driver
 
 
@@ -35,3 +36,13 @@ def refresh():
         if not driver.has_gpu() and driver.recover():
             gpu._fault = None
         gpu.run(gpu.release)
+
+
+def launches(program, **sizes):
+    """The functions that a call launches, each with the most blocks that it has."""
+    found = {}
+    for code in program._executable.generated.codes:
+        for name, blocks, settings in code.work(sizes).launches:
+            kind = "rows in stages" if name == "rows" and settings[1] != WHOLE else name
+            found[kind] = max(found.get(kind, 0), blocks)
+    return found

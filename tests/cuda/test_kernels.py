@@ -7,25 +7,35 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.cuda.codegen import generator, matmul, rows, scans, sorts
-from graphcore.backends.cuda.layout import Layout
+from graphcore.backends.cuda import device
+from graphcore.backends.cuda.codegen import cuts, generator, rows, sorts
 from tests.backends.numba import reference, test_attention
 from tests.backends.numba.test_attention import with_gradients
+from tests.cuda import driver, harness
 
 matches = partial(reference.matches, backend="cuda")
 close = partial(test_attention.close, backend="cuda")
 
 
-@pytest.fixture(autouse=True)
-def few_blocks(monkeypatch):
-    """Makes work take several launches, or blocks loop over it and reuse their memory."""
-    monkeypatch.setattr(generator, "MAX_BLOCKS", 2)
-    monkeypatch.setattr(rows, "MAX_WORKSPACE_BYTES", 1)
+@pytest.fixture(autouse=True, params=["few", "many"] if driver.has_gpu() else ["few"])
+def blocks(request, monkeypatch):
+    """Makes work take several launches, or blocks loop over it and reuse their memory.
+
+    A GPU also runs it with all its blocks at once, which the stand-in cannot.
+    """
+    if request.param == "few":
+        monkeypatch.setattr(generator, "MAX_BLOCKS", 2)
+        monkeypatch.setattr(rows, "MAX_WORKSPACE_BYTES", 1)
+
+
+@pytest.fixture
+def processors(monkeypatch):
+    """Sets how many the GPU is taken to have."""
+    return partial(monkeypatch.setattr, device.current(), "processors")
 
 
 def functions(program, **sizes):
-    """Those that a call launches."""
-    return {step.function for step in Layout(program._executable.generated, sizes).steps}
+    return set(harness.launches(program, **sizes))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "float64"])
@@ -46,8 +56,7 @@ def test_teams_of_every_size_along_and_across_the_rows():
 @pytest.mark.parametrize("length", [5, 256, 9000])
 def test_local_buffers_in_shared_memory_and_in_the_workspace(length):
     program = matches(nn.softmax, (11, length))
-    [kernel] = program.kernels
-    assert ("workspace +" in kernel.code) == (length == 9000)
+    assert (program.scratch_bytes() > 0) == (length == 9000)
 
 
 def test_local_buffers_of_symbolic_size_are_in_shared_memory_while_they_fit():
@@ -67,9 +76,49 @@ def test_a_sum_is_widened_only_if_a_thread_has_many_terms(length, widened):
 def test_a_long_sum_is_shared_between_blocks_and_does_not_drift():
     g = gx.Graph()
     program = g.compile(g.input("x", ("n",)).sum(), backend="cuda")
-    assert len(program.kernels) == 3
+    assert [functions(program, n=n) for n in (7, 10**6)] == [{"rows"}, {"rows in stages"}]
     for count in 0, 7, 10**6:
         assert program(np.full(count, 0.1)) == pytest.approx(count / 10, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_kernels_of_several_loops_run_in_stages(dtype, monkeypatch):
+    def outputs(x):
+        peaks = [x - x.max(axis, keepdims=True) for axis in (0, 1)]
+        return [gx.argmax(x, 0), gx.argmin(x, 1), (x > 2).any(1), (x * x[0]).sum(), *peaks]
+
+    monkeypatch.setattr(cuts, "MIN_ELEMENTS", 2)
+    program = matches(outputs, ("m", "n"), dtype=dtype, m=[1, 90], n=[3, 45])
+    assert "rows in stages" in functions(program, m=90, n=45)
+
+
+@pytest.mark.parametrize("shape", [(2, 16500), (2100, 9)])
+def test_long_softmax_and_statistics_in_stages(shape):
+    axis = int(np.argmax(shape))
+    program = close(lambda x: [nn.softmax(x, axis), x.var(axis), x.cumsum(axis) / 99], shape)
+    assert functions(program) == {"rows in stages"}
+
+
+def test_a_check_fails_in_any_part_and_leaves_the_variable():
+    g, at = gx.Graph(), np.arange(20000) % 3
+    total, table = g.state("total", np.float32(0)), g.input("table", (3,))
+    step = total + table[g.input("at", ("n",), "int64")].sum()
+    program = g.compile([], updates={total: step}, backend="cuda")
+    program(table=np.ones(3), at=at)
+    at[-1] = 3
+    with pytest.raises(IndexError):
+        program(table=np.ones(3), at=at)
+    assert total.get() == 20000
+    assert "rows in stages" in functions(program, n=20000)
+
+
+def test_transposes_are_taken_in_patches():
+    def outputs(x):
+        return [x.T + 1, x.reshape(1, *x.shape)[:, ::-1].mT * x.T, (x.T * x.T[::-1]).sum()]
+
+    program = matches(outputs, ("m", "n"), m=[0, 3, 37], n=[1, 16, 35])
+    assert "* 16 +" in program.kernels[0].code
+    matches(outputs, (32, 48), dtype="int8")
 
 
 def test_a_recurrence_over_several_rounds_of_a_team():
@@ -91,8 +140,10 @@ def test_sorting(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_long_rows_are_sorted_in_runs_and_merged(dtype, monkeypatch):
     def outputs(x):
-        return [gx.argsort(x), gx.argsort(x.T * 2, 0, descending=True), gx.top_k(x, 11).indices]
+        tops = [gx.top_k(x, count).indices for count in (3, 11)]
+        return [gx.argsort(x), gx.argsort(x.T * 2, 0, descending=True), *tops]
 
+    monkeypatch.setattr(sorts, "MAX_SHORT", 4)
     monkeypatch.setattr(sorts, "RUN", 8)
     monkeypatch.setattr(sorts, "MAX_WORKSPACE_BYTES", 2 * 2 * 37 * sorts.ENTRY_BYTES)
     program = matches(outputs, ("m", "n"), dtype=dtype, m=[0, 3], n=[11, 16, 37, 300])
@@ -112,19 +163,19 @@ def test_a_long_scan_is_shared_between_blocks(dtype, monkeypatch):
     def outputs(x):
         return [x.cumsum(1) + 1, gx.cummax(x.T, 0), gx.cummin(x.reshape(-1, 1), 0), x.cumsum(0)]
 
-    monkeypatch.setattr(scans, "MIN_ROUNDS", 2)
+    monkeypatch.setattr(cuts, "MIN_ELEMENTS", 2)
     program = matches(outputs, ("m", "n"), dtype=dtype, m=[0, 3, 700], n=[0, 2, 5])
     matches(outputs, (3, 2500), dtype=dtype)
-    assert ["totals" in functions(program, m=m, n=1) for m in (2, 700)] == [False, True]
+    assert ["rows in stages" in functions(program, m=m, n=1) for m in (2, 700)] == [False, True]
 
 
 def test_a_long_scan_can_replace_its_operand():
     g = gx.Graph()
-    x = g.state("x", np.ones((2, 9000), "f"))
+    x = g.state("x", np.ones((2, 17000), "f"))
     program = g.compile([], updates={x: x.cumsum(1)}, backend="cuda")
     program()
-    assert x.get().tolist() == [list(range(1, 9001))] * 2
-    assert functions(program) == {"totals", "scan"}
+    assert x.get().tolist() == [list(range(1, 17001))] * 2
+    assert functions(program) == {"rows in stages"}
 
 
 def test_a_running_product_is_not_cut_as_a_part_could_overflow():
@@ -133,12 +184,12 @@ def test_a_running_product_is_not_cut_as_a_part_could_overflow():
     assert not g.compile(g.input("x", x.shape).cumprod(0), backend="cuda")(x).any()
 
 
-def test_a_long_sort_and_scan_leave_the_kernel_that_they_were_fused_in():
+def test_a_long_sort_leaves_the_kernel_that_it_was_fused_in():
     def nucleus(x):
         return gx.argsort(nn.relu(x - x.max())).cumsum(0)
 
     assert functions(matches(nucleus, (300,))) == {"rows"}
-    assert {"merge_runs", "totals"} < functions(matches(nucleus, (8200,)))
+    assert "merge_runs" in functions(matches(nucleus, (2100,)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
@@ -150,12 +201,12 @@ def test_scatters_whose_indices_repeat(dtype):
     matches(outputs, ("m", 3), ("n",), ("n", 3), dtype=dtype, m=[5], n=[0, 1, 300])
 
 
-@pytest.mark.parametrize(("enough", "dtype"), [(1, "float32"), (1, "float64"), (100, "bfloat16")])
-def test_every_tile_from_one_compile(enough, dtype, monkeypatch):
+@pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (1, "float64"), (100, "bfloat16")])
+def test_every_tile_from_one_compile(count, dtype, processors):
     def outputs(a, b, transposed, bias):
         return [nn.relu(a @ b + bias), (a * 2) @ transposed.T]
 
-    monkeypatch.setattr(matmul, "PROCESSORS", enough)
+    processors(count)
     shapes = ("m", "k"), ("k", "n"), ("n", "k"), ("n",)
     program = matches(outputs, *shapes, dtype=dtype, m=[0, 1, 5, 40, 131], k=[0, 19], n=[2, 270])
     assert len(program.kernels) == 2
@@ -163,12 +214,31 @@ def test_every_tile_from_one_compile(enough, dtype, monkeypatch):
 
 @pytest.mark.parametrize(
     ("m", "n", "function"),
-    [(128, 128, "matmul_8x8"), (130, 40, "matmul_8x4"), (64, 200, "matmul_4x8")],
+    [(128, 128, "matmul_8x8"), (250, 60, "matmul_8x4"), (64, 250, "matmul_4x8")],
 )
-def test_the_tile_suits_the_shape(m, n, function, monkeypatch):
-    monkeypatch.setattr(matmul, "PROCESSORS", 1)
+def test_the_tile_suits_the_shape(m, n, function, processors):
+    processors(1)
     program = matches(gx.matmul, (m, "k"), ("k", n), k=[1, 8, 16, 17, 48])
     assert functions(program, k=1) == {function}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_a_deep_product_is_cut_and_its_epilogue_runs_once(dtype):
+    def outputs(a, b, bias):
+        return [nn.relu(a.mT @ b + bias)]
+
+    shapes = (2, "k", "m"), (2, "k", 9), (9,)
+    program = matches(outputs, *shapes, dtype=dtype, k=[0, 20, 1030], m=[2, 35])
+    assert ["merge" in functions(program, k=k, m=35) for k in (20, 1030)] == [False, True]
+
+
+def test_a_cut_product_can_update_a_variable_in_place():
+    g = gx.Graph()
+    w, x = g.state("w", np.ones((6, 6), "f")), g.input("x", (2000, 6))
+    program = g.compile([], updates={w: w - x.T @ x}, backend="cuda")
+    program(x=np.ones((2000, 6)))
+    assert w.get().tolist() == [[-1999] * 6] * 6
+    assert functions(program) == {"matmul_2x2", "merge"}
 
 
 def test_a_convolution_and_its_gradients_are_matrix_products():

@@ -63,7 +63,7 @@ def test_plain_kernels_are_tight_and_load_ahead(function, shapes, share, archite
     """`share` is the least of a loop's instructions that are multiply-adds."""
     [source] = tiled_sources(function, *shapes)
     cubin, spills = nvrtc.compiled(source, architecture)
-    assert list(spills.values()) == [0]
+    assert set(spills.values()) == {0}
     loops = [loop for loop in innermost_loops(cubin, tmp_path) if loop.count("FFMA") >= 256]
     assert loops
     for loop in loops:

@@ -121,14 +121,20 @@ def test_cpu_and_gpu_programs_take_turns_on_one_variable(cpu):
     assert_array_equal(v.get(), expected)
 
 
+def test_a_call_with_no_inputs_outputs_or_checks_copies_nothing(cost):
+    _, add = counting()
+    add()
+    assert not any(cost(add).values())
+
+
 def test_only_a_write_on_the_cpu_forces_an_upload(cost):
     v, add = counting()
     read, write = v.graph.compile(v.sum()), v.graph.compile([], updates={v: v * 2})
     add()
     assert cost(lambda: (read(), v.get(), read()))["bytes_out"] == 4 * SIZE
-    assert cost(add)["bytes_in"] < SIZE
+    assert cost(add)["bytes_in"] == 0
     write()
-    assert cost(add)["bytes_in"] > 4 * SIZE
+    assert cost(add)["bytes_in"] == 4 * SIZE
     assert_array_equal(v.get(), 5)
 
 

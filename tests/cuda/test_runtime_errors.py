@@ -183,6 +183,14 @@ def test_running_out_of_memory_changes_nothing(size):
     assert (v.get()[0], y.get().tolist()) == (2, [0, 2, 4])
 
 
+@pytest.mark.parametrize(("m", "n"), [(1, 10**13), (10**11, 1000)])
+def test_an_absurd_sort_runs_out_of_memory_before_its_launches_are_listed(m, n):
+    g = gx.Graph()
+    program = g.compile(gx.argsort(g.uniform(("m", "n")))[0, 0], backend="cuda")
+    with pytest.raises(MemoryError, match="the GPU is out of memory"):
+        program(m=m, n=n)
+
+
 def test_an_idle_program_gives_up_its_arena_before_a_call_fails(stand_in):
     g = gx.Graph()
     x = g.input("x", ("n",))

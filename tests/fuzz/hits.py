@@ -117,8 +117,8 @@ def while_compiling():
             found.add(("rules", rule.name))
         return result
 
-    def splits(kernel, machine):
-        if result := split(kernel, machine):
+    def splits(kernel):
+        if result := split(kernel):
             found.add(("kernels", "fold in parts"))
         return result
 

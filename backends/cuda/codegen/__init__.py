@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from graphcore.backends.cuda.codegen.attention import Attention, AttentionGradients
 from graphcore.backends.cuda.codegen.generator import Generator, Work
-from graphcore.backends.cuda.codegen.matmul import Matmul
+from graphcore.backends.cuda.codegen.matmul import Matmul, is_thin
 from graphcore.backends.cuda.codegen.pointwise import Pointwise
 from graphcore.backends.cuda.codegen.rows import Rows
-from graphcore.backends.cuda.codegen.scans import LongScan
-from graphcore.backends.cuda.codegen.sorts import RUN, LongSort
+from graphcore.backends.cuda.codegen.sorts import MAX_SHORT, LongSort
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction
@@ -26,16 +25,11 @@ from graphcore.compilers.kernels.machine import Machine
 from graphcore.ir import ops
 from graphcore.ir.errors import BackendError
 
-GPU = Machine(
-    parts=1024,
-    max_results=1 << 10,
-    max_matrix_results=1 << 19,
-    max_partials=1 << 22,
-    unknown_terms=1 << 22,
-    atomics=True,
-    longest_fused_row=RUN,
-)
-"""A part of a sum is a block, and a large GPU needs about a thousand to keep its memory busy."""
+GPU = Machine(atomics=True, cuts_folds=False, longest_fused_sort=MAX_SHORT)
+"""Its generators cut folds themselves, at each call's sizes."""
+
+TYPICAL_PROCESSORS = 108
+"""The multiprocessors of the GPU that code is generated for, if it is only to be shown."""
 
 
 class Code(NamedTuple):
@@ -60,25 +54,26 @@ def header(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text("utf-8")
 
 
-def generate(kernel: ir.Kernel) -> Code:
+def generate(kernel: ir.Kernel, processors: int) -> Code:
+    """Its work is shared out for a GPU with so many multiprocessors."""
     if isinstance(kernel, HostStep):
         return Code((), f"// {kernel.text}", lambda sizes: Work(()))
     for node in kernel.failures:
         if isinstance(node.op, ops.UserOp):
             message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"
             raise BackendError(f"{message}; write it with tensor functions", node.source)
-    generator, out = _generator(kernel), Writer()
+    generator, out = _generator(kernel, processors), Writer()
     generator.emit(out)
     return Code(("prelude.cuh", *generator.headers), out.text, generator.work)
 
 
-def _generator(kernel: ir.Kernel) -> Generator:
+def _generator(kernel: ir.Kernel, processors: int) -> Generator:
     if isinstance(statement := kernel.body[0], ir.Attention):
-        return (Attention if "result" in statement.stores else AttentionGradients)(
-            kernel, statement
-        )
-    if product := as_contraction(kernel):
-        return Matmul(kernel, product)
+        if "result" in statement.stores:
+            return Attention(kernel, statement, processors)
+        return AttentionGradients(kernel, statement)
+    if (product := as_contraction(kernel)) and not is_thin(product):
+        return Matmul(kernel, product, processors)
     if not kernel.loops:
         return Pointwise(kernel)
-    return LongScan.of(kernel) or LongSort.of(kernel) or Rows(kernel)
+    return LongSort.of(kernel, processors) or Rows(kernel, processors)

@@ -1,8 +1,8 @@
 // Attention, a tile of scores at a time, with an online softmax. A block owns a tile of queries, or
 // of keys, and a tile of its result's columns. No score leaves the block, and no sum is atomic.
 //
-// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the functions `q`, `k`, `v`,
-// `score`, `visible` and `dropout`; and for gradients `g`, `mean` and `scale`.
+// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the numbers `scale` and `empty`; the
+// functions `q`, `k`, `v`, `score`, `visible` and `dropout`; and for gradients `g` and `mean`.
 
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
@@ -71,8 +71,8 @@ template <class T, int SIDE> struct Attention {
     __syncthreads();
     sums.template accumulate<false, false>(
         staging, SIZE, columns, lesser(others, SIZE),
-        [&](int row, i64 other) { return weights[row][other]; },
-        [&](int column, i64 other) { return operand(other, column); });
+        [&](int row) { return [&, row](i64 other) { return weights[row][other]; }; },
+        [&](int column) { return [&, column](i64 other) { return operand(other, column); }; });
   }
 
   // The dot products of some rows of `own` with some rows of `other`.
@@ -82,8 +82,8 @@ template <class T, int SIDE> struct Attention {
     Sums sums;
     sums.template accumulate<true, true>(
         staging, count - first, others - start, depth,
-        [&](int row, i64 k) { return own(first + row, k); },
-        [&](int column, i64 k) { return other(start + column, k); });
+        [&](int row) { return [&, row](i64 k) { return own(first + row, k); }; },
+        [&](int column) { return [&, column](i64 k) { return other(start + column, k); }; });
     return sums;
   }
 

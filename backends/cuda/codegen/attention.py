@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.cuda.codegen.generator import PROCESSORS, TIGHT, Work, one_each
-from graphcore.backends.cuda.codegen.matmul import THREADS_ACROSS
+from graphcore.backends.cuda.codegen.generator import TIGHT, Work, one_each
 from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting
+from graphcore.backends.cuda.codegen.tiling import THREADS_ACROSS
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
@@ -97,8 +96,9 @@ class _Heads:
 class Attention(_Heads):
     """If its tiles of queries would leave the GPU idle, as in decoding, the keys are cut too."""
 
-    def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
+    def __init__(self, kernel: ir.Kernel, statement: ir.Attention, processors: int) -> None:
         super().__init__(kernel, statement)
+        self._processors = processors
         shape = statement.query.extent, statement.width.extent
         self._attend = _Function("attend", shape, ("result",))
         self._merge = _Function("merge", shape, ("result",))
@@ -106,9 +106,8 @@ class Attention(_Heads):
         self._may_cut = bool(varies) or self._parts({}) > 1
 
     def _parts(self, sizes: Mapping[str, int]) -> int:
-        if not 0 < (blocks := self._blocks(self._attend, sizes)) < PROCESSORS:
-            return 1
-        wanted = math.ceil(MIN_PARTS * PROCESSORS / blocks)
+        blocks = self._blocks(self._attend, sizes)
+        wanted = 2 * self._processors // blocks if blocks else 1  # Two are resident on each.
         parts = min(wanted, dims.evaluate(self._tiles(self._of.key.extent), sizes), MAX_PARTS)
         return parts if parts >= MIN_PARTS else 1
 
@@ -124,7 +123,7 @@ class Attention(_Heads):
     def emit(self, out: Writer, /) -> None:
         parts = setting("parts").dim if self._may_cut else 1
         records = self._of.query.extent * parts * (2 + self._of.width.extent)
-        for function in self._attend, *[self._merge] * self._may_cut:
+        for function in [self._attend, self._merge] if self._may_cut else [self._attend]:
             counts = [*self._counts(function), parts if function is self._attend else 1]
             with Scope.task(out, self._kernel, function.name, counts, ["parts"], TIGHT) as (
                 scope,

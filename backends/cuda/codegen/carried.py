@@ -36,37 +36,44 @@ class Folding:
         if self._drifts:
             out.line(f"{self._name}.step();")
 
-    def finish(self, row: Scope) -> None:
-        part = self._name + ".result()" * self._drifts
-        total = f"team.fold({part}, {_combiner(function_of(self._fold.combine) + '(a, b)')})"
+    def finish(self, row: Scope, stage: int, slot: int) -> None:
+        part = f"{self._name}.result()" if self._drifts else self._name
+        combiner = _combiner(f"{function_of(self._fold.combine)}(a, b)")
+        total = f"cut.fold({stage}, {slot}, {part}, {combiner})"
         row.known[self._fold] = converted(row.out, total, self._fold.dtype)
 
 
 class Scanning:
     """A scan, of which each member of a team takes one element in a round."""
 
-    def __init__(self, running: ir.Running) -> None:
-        self._running, self._affine = running, len(running.operands) == 2
-        self.dtype = running.carried_dtype(widen=running.combine in (ops.add, ops.mul))
-        self._number = register_type(self.dtype)
-        self.kind = f"Affine<{self._number}>" if self._affine else self._number
-        self.combiner = _combiner(
-            "b.after(a)" if self._affine else f"{function_of(running.combine)}(a, b)"
-        )
+    def __init__(self, out: Writer, running: ir.Running, slot: int) -> None:
+        self._running, self._slot, self._affine = running, slot, len(running.operands) == 2
+        widen = running.combine in (ops.add, ops.mul)
+        self._number = register_type(running.carried_dtype(widen))
+        self._kind = f"Affine<{self._number}>" if self._affine else self._number
+        combined = "b.after(a)" if self._affine else f"{function_of(running.combine)}(a, b)"
+        self._combine = out.let("auto", _combiner(combined), "combine")
+        self._carry = out.fresh("carry")
+        out.line(f"{self._kind} {self._carry}{{}};")
 
-    def declare(self, out: Writer) -> str:
-        """Names what it carries from one round to the next."""
-        out.line(f"{self.kind} {(carry := out.fresh('carry'))}{{}};")
-        return carry
-
-    def term(self, scope: Scope) -> str:
-        operands = ", ".join(f"{self._number}({scope.value(x)})" for x in self._running.operands)
-        return f"{self.kind}{{{operands}}}"
-
-    def advance(self, scope: Scope, carry: str, is_first: str) -> None:
-        result = f"team.scan({self.term(scope)}, {carry}, {is_first}, {self.combiner})"
-        result += ".offset" * self._affine
+    def advance(self, scope: Scope, is_first: str) -> None:
+        result = f"team.scan({self._term(scope)}, {self._carry}, {is_first}, {self._combine})"
+        result += ".offset" if self._affine else ""
         scope.known[self._running] = converted(scope.out, result, self._running.dtype)
+
+    def add_to_total(self, scope: Scope, is_first: str) -> None:
+        term, total = scope.out.let(self._kind, self._term(scope)), self._carry
+        scope.out.line(f"{total} = {is_first} ? {term} : {self._combine}({total}, {term});")
+
+    def keep_total(self, out: Writer, stage: int) -> None:
+        out.line(f"cut.fold({stage}, {self._slot}, {self._carry}, {self._combine});")
+
+    def resume(self, out: Writer) -> None:
+        out.line(f"{self._carry} = cut.earlier<{self._kind}>({self._slot}, {self._combine});")
+
+    def _term(self, scope: Scope) -> str:
+        operands = ", ".join(f"{self._number}({scope.value(x)})" for x in self._running.operands)
+        return f"{self._kind}{{{operands}}}" if self._affine else operands
 
 
 def converted(out: Writer, expression: str, dtype: DType) -> str:

@@ -21,11 +21,11 @@ from graphcore.backends.cuda.codegen.writer import Writer
 THREADS = 256
 """In every block. The generated code relies on it."""
 
-MAX_BLOCKS = 1 << 20
+MAX_BLOCKS = (1 << 31) - 1
 """In a launch. Either its blocks loop over whatever work is left, or more launches follow."""
 
-PROCESSORS = 100
-"""About the multiprocessors of a large GPU. Work with fewer blocks than this is cut finer."""
+MAX_WORKSPACE_BYTES = 256 << 20
+"""A kernel whose rows need more takes them in turns, if it can."""
 
 TIGHT, ROOMY = "TIGHT_KERNEL", "ROOMY_KERNEL"
 """How `tiles.cuh` declares a function. One that spills registers is compiled again, as `ROOMY`."""

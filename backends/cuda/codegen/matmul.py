@@ -1,17 +1,19 @@
 """The code generator for products of matrices: `tiles.cuh`, given operands and an epilogue.
 
-It has a function for each shape of tile that the dims leave possible, and each call picks one.
+It has a function for each shape of tile that the dims leave possible, and each call picks one. If
+the call cuts the depth, the parts' sums wait in the workspace, and `merge` runs the epilogue.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from graphcore.backends.cuda.codegen.generator import PROCESSORS, TIGHT, Work, one_each
+from graphcore.backends.cuda.codegen.generator import THREADS, TIGHT, Work, one_each
 from graphcore.backends.cuda.codegen.rows import Rows
-from graphcore.backends.cuda.codegen.scope import Scope, register_type, stored_type
+from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting, stored_type
 from graphcore.backends.cuda.codegen.sweep import coalescing
+from graphcore.backends.cuda.codegen.tiling import MIN_PART, TileShape, Tiling, fastest
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -19,114 +21,129 @@ from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 
-THREADS_ACROSS = 16
-"""A tile is this many threads on a side."""
-
 MAX_VECTORS = 4
 """With so few rows or columns, a product is bound by memory, and runs as so many folds."""
 
-
-class Tile(NamedTuple):
-    """How many sums a thread keeps."""
-
-    down: int
-    across: int
-
-    @property
-    def function(self) -> str:
-        return f"matmul_{self.down}x{self.across}"
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return THREADS_ACROSS * self.down, THREADS_ACROSS * self.across
-
-    def may_suit(self, shape: Sequence[Size]) -> bool:
-        """Not if a matrix of that shape is known to leave half of a side empty."""
-        sides = zip(shape, self.shape, strict=True)
-        return not any(isinstance(size, int) and 2 * size <= side for size, side in sides)
+PANEL_STEPS = 16
+"""A part of the depth is a whole number of these, as of any tile's panels."""
 
 
-SMALLEST = Tile(2, 2)
+def is_thin(product: Contraction) -> bool:
+    sides = extent(product.rows), extent(product.columns)
+    return any(isinstance(size, int) and size <= MAX_VECTORS for size in sides)
 
 
 class Matmul:
-    def __init__(self, kernel: ir.Kernel, product: Contraction) -> None:
-        self._kernel, self._product, self._folds = kernel, product, Rows(kernel)
-        self._batch = extent(product.batch)
+    def __init__(self, kernel: ir.Kernel, product: Contraction, processors: int) -> None:
+        self._kernel, self._product, self._processors = kernel, product, processors
+        self._batch, self._depth = extent(product.batch), extent([*product.depth, *product.taps])
         self._shape = rows, columns = extent(product.rows), extent(product.columns)
-        oblong = Tile(8, 4) if dims.estimate(rows) >= dims.estimate(columns) else Tile(4, 8)
-        larger = [Tile(8, 8), oblong] * (product.dtype == FLOAT32) + [Tile(4, 4)]
-        self._larger = [tile for tile in larger if tile.may_suit(self._shape)]
-        self._variants: list[Tile | None] = [*self._larger, SMALLEST]
-        """None stands for the folds."""
-        if not dims.symbols([self._batch, *self._shape]):
-            self._variants = [self._choice({})]
-        elif any(isinstance(size, int) and size <= MAX_VECTORS for size in self._shape):
-            self._variants = [None]
-        elif dims.symbols(self._shape):
-            self._variants.append(None)
-        self.headers: tuple[str, ...] = "tiles.cuh", *Rows.headers * (None in self._variants)
+        self._results = self._batch * rows * columns
+        self._folds = Rows(kernel, processors) if dims.symbols(self._shape) else None
+        """For the calls in which it turns out to be thin."""
+        self.headers: tuple[str, ...] = "tiles.cuh", *(Rows.headers if self._folds else ())
 
-    def _counts(self, tile: Tile) -> list[Size]:
-        """The matrices, and the tiles down and across each."""
-        return [self._batch, *map(dims.ceil_divide, self._shape, tile.shape)]
+        tall = dims.estimate(rows) >= dims.estimate(columns)
+        large = [(8, 8), (8, 4) if tall else (4, 8)] if product.dtype == FLOAT32 else []
+        tiles = (TileShape(*each) for each in (*large, (4, 4)))
+        self._tiles = [*(tile for tile in tiles if tile.may_suit(self._shape)), TileShape(2, 2)]
+        self._parts: Size = setting("parts").dim
+        if not dims.symbols([self._batch, *self._shape, self._depth]):
+            tile, _, self._parts = self._tiling({})
+            self._tiles = [tile]
+        elif isinstance(self._depth, int) and self._depth < 2 * MIN_PART:
+            self._parts = 1
 
-    def _blocks(self, tile: Tile, sizes: Mapping[str, int]) -> int:
-        return dims.evaluate(dims.product(self._counts(tile)), sizes)
-
-    def _choice(self, sizes: Mapping[str, int]) -> Tile | None:
-        """The largest tile of which there are enough to go round."""
-        shape = [dims.evaluate(size, sizes) for size in self._shape]
-        if min(shape) <= MAX_VECTORS:
-            return None
-        suited = (tile for tile in self._larger if tile.may_suit(shape))
-        enough = (tile for tile in suited if self._blocks(tile, sizes) >= PROCESSORS)
-        return next(enough, SMALLEST)
+    def _tiling(self, sizes: Mapping[str, int]) -> Tiling:
+        known = (dims.evaluate(size, sizes) for size in (self._batch, *self._shape, self._depth))
+        batch, rows, columns, depth = known
+        return fastest(self._tiles, batch, rows, columns, depth, self._processors)
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        if tile := self._choice(sizes):
-            return Work(one_each(tile.function, self._blocks(tile, sizes)))
-        return self._folds.work(sizes)
+        if self._folds and min(dims.evaluate(size, sizes) for size in self._shape) <= MAX_VECTORS:
+            return self._folds.work(sizes)
+        tile, tiles, parts = self._tiling(sizes)
+        launches = one_each(_name(tile), tiles * parts, parts)
+        if parts == 1:
+            return Work(launches)
+        results = dims.evaluate(self._results, sizes)
+        launches += one_each("merge", math.ceil(results / THREADS), parts)
+        return Work(launches, parts * results * self._product.dtype.itemsize)
 
     def emit(self, out: Writer, /) -> None:
-        for tile in self._variants:
-            if not tile:
-                self._folds.emit(out)
-                continue
-            function = Scope.task(out, self._kernel, tile.function, self._counts(tile), (), TIGHT)
-            with function as (scope, (batch, down, across)):
-                self._emit_tile(scope.at(self._product.batch, batch), tile, down, across)
+        for tile in self._tiles:
+            counts = [self._parts, self._batch, *map(dims.ceil_divide, self._shape, tile.sides)]
+            function = Scope.task(out, self._kernel, _name(tile), counts, ["parts"], TIGHT)
+            with function as (scope, task):
+                self._emit_tile(scope, tile, *task)
+        if self._parts != 1:
+            self._emit_merge(out)
+        if self._folds:
+            self._folds.emit(out)
 
-    def _emit_tile(self, scope: Scope, tile: Tile, down: str, across: str) -> None:
-        out, product = scope.out, self._product
-        kind, depth = register_type(product.dtype), [*product.depth, *product.taps]
+    def _emit_tile(
+        self, scope: Scope, tile: TileShape, part: str, batch: str, down: str, across: str
+    ) -> None:
+        out, product, kind = scope.out, self._product, register_type(self._product.dtype)
+        scope = scope.at(product.batch, batch)
         out.line(f"using Sums = Tile<{kind}, {tile.down}, {tile.across}>;")
         out.line("__shared__ Sums::Staging staging;")
         out.line(f"const i64 top = {down} * Sums::ROWS, start = {across} * Sums::COLUMNS;")
         rows, columns = (
             side if size % side == 0 else f"{scope.index(size)} - {first}"
-            for size, side, first in zip(self._shape, tile.shape, ("top", "start"), strict=True)
+            for size, side, first in zip(self._shape, tile.sides, ("top", "start"), strict=True)
         )
         out.line(f"const i64 rows = {rows}, columns = {columns};")
-        sides = (
-            ("left", product.left, product.rows, "top"),
-            ("right", product.right, product.columns, "start"),
-        )
-        for name, value, axes, first in sides:
-            with out.block(f"const auto {name} = [&](int at, i64 k)", end=";"):
-                inner = scope.at(axes, f"({first} + at)").at(depth, "k")
-                out.line(f"return {inner.value(value)};")
-        deep = ", ".join(str(int(_is_deep(value, axes, depth))) for _, value, axes, _ in sides)
+        if self._parts == 1:
+            out.line(f"const i64 begin = 0, depth = {scope.index(self._depth)};")
+        else:
+            span = scope.index(dims.ceil_divide(self._depth, self._parts * PANEL_STEPS))
+            out.line(f"const i64 span = {span} * {PANEL_STEPS}, begin = {part} * span;")
+            out.line(f"const i64 depth = lesser(span, {scope.index(self._depth)} - begin);")
+        left = self._emit_operand(scope, "left", product.left, product.rows, "top")
+        right = self._emit_operand(scope, "right", product.right, product.columns, "start")
         out.line("Sums sums;")
-        length = scope.index(extent(depth))
-        out.line(f"sums.accumulate<{deep}>(staging, rows, columns, {length}, left, right);")
+        out.line(f"sums.accumulate<{left}, {right}>(staging, rows, columns, depth, left, right);")
         with out.block(f"sums.drain(staging, rows, columns, [&](int i, int j, {kind} sum)", ");"):
-            inner = scope.at(product.rows, "(top + i)").at(product.columns, "(start + j)")
-            inner.known[product.fold] = f"convert<{stored_type(product.fold.dtype)}>(sum)"
-            inner.run(product.epilogue)
+            if self._parts != 1:
+                count, height, width = map(scope.index, (self._batch, *self._shape))
+                at = f"(({part} * {count} + {batch}) * {height} + top + i) * {width} + start + j"
+                with out.block(f"if ({scope.index(self._parts)} > 1)"):
+                    out.line(f"(({kind}*)workspace)[{at}] = sum;")
+                    out.line("return;")
+            self._emit_epilogue(
+                scope.at(product.rows, "(top + i)").at(product.columns, "(start + j)")
+            )
+
+    def _emit_operand(
+        self, scope: Scope, name: str, value: ir.Value, side: Sequence[Axis], first: str
+    ) -> int:
+        """Gives whether its neighbours in memory are along the depth."""
+        out, depth = scope.out, [*self._product.depth, *self._product.taps]
+        with out.block(f"const auto {name} = [&](int at)", end=";"):
+            line = scope.at(side, f"({first} + at)")
+            with out.block("return [=](i64 k)", end=";"):
+                out.line(f"return {line.at(depth, '(begin + k)').value(value)};")
+        loads = [each for each in ir.reachable([value]) if isinstance(each, ir.Load)]
+        return int(coalescing(loads, depth[-1]) > coalescing(loads, side[-1]))
+
+    def _emit_merge(self, out: Writer) -> None:
+        product, kind = self._product, register_type(self._product.dtype)
+        blocks = dims.ceil_divide(self._results, THREADS)
+        with Scope.task(out, self._kernel, "merge", [blocks], ["parts"]) as (scope, [block]):
+            results, at = scope.index(self._results), f"{block} * THREADS + threadIdx.x"
+            out.line(f"const i64 at = {at};")
+            out.line(f"if (at >= {results}) return;")
+            out.line(f"{kind} sum = 0;")
+            with out.loop("part", "0", scope.index(self._parts), "1") as part:
+                out.line(f"sum += (({kind}*)workspace)[{part} * {results} + at];")
+            self._emit_epilogue(scope.at([*product.batch, *product.rows, *product.columns], "at"))
+
+    def _emit_epilogue(self, scope: Scope) -> None:
+        fold = self._product.fold
+        scope.known[fold] = f"convert<{stored_type(fold.dtype)}>(sum)"
+        scope.run(self._product.epilogue)
 
 
-def _is_deep(operand: ir.Value, side: Sequence[Axis], depth: Sequence[Axis]) -> bool:
-    """Whether an operand's neighbours in memory are along the depth."""
-    loads = [value for value in ir.reachable([operand]) if isinstance(value, ir.Load)]
-    return coalescing(loads, depth[-1]) > coalescing(loads, side[-1])
+def _name(tile: TileShape) -> str:
+    return f"matmul_{tile.down}x{tile.across}"

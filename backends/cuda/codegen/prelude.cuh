@@ -284,6 +284,7 @@ template <class T, class Value> INLINE void atomic_add(T* place, Value value) {
   }
 }
 
+INLINE void atomic_copy(i64* place, i64 value) { atomicExch((u64*)place, u64(value)); }
 INLINE void atomic_maximum(i64* place, i64 value) { atomicMax(place, value); }
 
 // The `x` of another lane: of `lane ^ distance`, or else of `lane - distance`.

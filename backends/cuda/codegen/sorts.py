@@ -1,20 +1,30 @@
-"""The code generator for a sort of rows that are too long for a block's shared memory.
+"""The code generator for a sort of long rows.
 
-Blocks sort runs of each row, and then each launch merges the runs in pairs.
+Blocks sort runs of each row in shared memory, and then each launch merges the runs in pairs.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from graphcore.backends.cuda.codegen.generator import THREADS, Launch, Work, one_each
-from graphcore.backends.cuda.codegen.rows import MAX_WORKSPACE_BYTES, Rows
-from graphcore.backends.cuda.codegen.scope import Scope, register_type
+from graphcore.backends.cuda.codegen.generator import (
+    MAX_WORKSPACE_BYTES,
+    THREADS,
+    Launch,
+    Work,
+    one_each,
+)
+from graphcore.backends.cuda.codegen.rows import Rows
+from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
-from graphcore.ir import Size, dims
+from graphcore.ir import dims
+
+MAX_SHORT = 512
+"""A team sorts a row of so few keys by itself, among its kernel's local buffers."""
 
 ENTRY_BYTES = 16
 """Those of a key with its position."""
@@ -22,47 +32,55 @@ ENTRY_BYTES = 16
 RUN = 2048
 """The entries that fit in shared memory."""
 
+MAX_TURNS = 1024
+"""Rows that would take more ask for a larger workspace, so that an absurd size fails at once."""
+
 
 class LongSort:
-    headers: tuple[str, ...] = "team.cuh", "runs.cuh"
+    headers: tuple[str, ...] = (*Rows.headers, "runs.cuh")
 
-    def __init__(self, kernel: ir.Kernel, fill: ir.Store, sort: ir.Sort) -> None:
+    def __init__(self, kernel: ir.Kernel, fill: ir.Store, sort: ir.Sort, processors: int) -> None:
         self._kernel, self._fill, self._sort = kernel, fill, sort
-        self._short = Rows(kernel)
+        self._short = Rows(kernel, processors)
         self._length, self._wanted = sort.keys.spec.size, sort.order.spec.size
-        self._blocks: dict[str, Size] = {
-            "sort_runs": dims.ceil_divide(self._length, RUN),
-            "merge_runs": dims.ceil_divide(self._length, THREADS),
-            "use_order": dims.ceil_divide(self._wanted, THREADS),
-        }
-        """Those that each function has for a row."""
 
     @classmethod
-    def of(cls, kernel: ir.Kernel) -> LongSort | None:
+    def of(cls, kernel: ir.Kernel, processors: int) -> LongSort | None:
         """For a kernel that only gathers keys, sorts them and goes through their order."""
         match kernel.body:
             case [ir.Loop(_, (), [ir.Store() as fill]), ir.Sort() as sort, ir.Loop(_, ())]:
                 length = sort.keys.spec.size
-                if len(kernel.locals) == 2 and (not isinstance(length, int) or length > RUN):
-                    return cls(kernel, fill, sort)
+                if len(kernel.locals) == 2 and (not isinstance(length, int) or length > MAX_SHORT):
+                    return cls(kernel, fill, sort, processors)
         return None
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
         """As many rows are sorted at once as have room, twice over, in the workspace."""
-        length, count = (dims.evaluate(n, sizes) for n in (self._length, extent(self._kernel.rows)))
-        if length <= RUN:
+        known = self._length, self._wanted, extent(self._kernel.rows)
+        length, wanted, count = (dims.evaluate(size, sizes) for size in known)
+        if length <= MAX_SHORT:
             return self._short.work(sizes)
+        if not (wanted and count):
+            return Work(())
+
+        def entries(width: int) -> int:
+            return min(math.ceil(length / width) * min(width, wanted), length)
+
         widths = [RUN << doublings for doublings in range(((length - 1) // RUN).bit_length())]
-        stages = [("sort_runs", 0), *(("merge_runs", width) for width in widths), ("use_order", 0)]
-        together = max(min(MAX_WORKSPACE_BYTES // (2 * length * ENTRY_BYTES), count), 1)
+        stages = [("sort_runs", math.ceil(length / RUN), 0)]
+        stages += [("merge_runs", math.ceil(entries(width) / THREADS), width) for width in widths]
+        stages += [("use_order", math.ceil(wanted / THREADS), 0)]
+        room = entries(RUN)
+        fitting = MAX_WORKSPACE_BYTES // (2 * room * ENTRY_BYTES)
+        together = min(max(fitting, math.ceil(count / MAX_TURNS)), count)
         launches: list[Launch] = []
         for first in range(0, count, together):
-            source, target = together * length, 0
-            for name, width in stages:
-                blocks = dims.evaluate(self._blocks[name], sizes) * min(together, count - first)
-                launches += one_each(name, blocks, first, source, target, width)
+            source, target, rows = together * room, 0, min(together, count - first)
+            for name, blocks, width in stages:
+                settings = first, blocks, room, source, target, width
+                launches += one_each(name, rows * blocks, *settings)
                 source, target = target, source
-        return Work(launches, 2 * min(together, count) * length * ENTRY_BYTES)
+        return Work(launches, 2 * together * room * ENTRY_BYTES)
 
     def emit(self, out: Writer, /) -> None:
         filling, using = self._kernel.loops
@@ -73,7 +91,7 @@ class LongSort:
                 inner = row.at(filling.axes, "at")
                 key = inner.value(self._fill.value)
                 out.line(f"return Entry{{{key}, {inner.index(self._fill.index)}}};")
-            out.line(f"runs.sort<{RUN}>({run} * {RUN}, entry);")
+            out.line(f"runs.sort<{RUN}>({run}, entry);")
         with self._function(out, "merge_runs") as (_, block):
             out.line(f"runs.merge({block} * THREADS + threadIdx.x, width);")
         with self._function(out, "use_order") as (row, block):
@@ -88,12 +106,14 @@ class LongSort:
     @contextmanager
     def _function(self, out: Writer, name: str) -> Iterator[tuple[Scope, str]]:
         """The scope of a row, and the number of the block among those of the row."""
-        kernel, settings = self._kernel, ["first_row", "source", "target", "width"]
-        counts = [extent(kernel.rows), self._blocks[name]]
+        kernel = self._kernel
+        settings = "first_row", "blocks", "room", "source", "target", "width"
+        counts = [extent(kernel.rows), setting("blocks").dim]
         with Scope.task(out, kernel, name, counts, settings) as (scope, (row, block)):
             length, wanted = scope.index(self._length), scope.index(self._wanted)
             key, descending = register_type(self._sort.keys.spec.dtype), int(self._sort.descending)
             out.line(f"using Entry = Keyed<{key}, {descending}>;")
-            out.line(f"Entry* const own = (Entry*)workspace + {row} * {length};")
+            out.line(f"static_assert(sizeof(Entry) == {ENTRY_BYTES});")
+            out.line(f"Entry* const own = (Entry*)workspace + {row} * room;")
             out.line(f"const Runs<Entry> runs{{own + source, own + target, {length}, {wanted}}};")
             yield scope.at(kernel.rows, f"(first_row + {row})"), block

@@ -14,6 +14,10 @@ PACK_BYTES = 16
 
 MIN_LANES, MAX_LANES = 4, 8
 
+PATCH = 16
+"""Where some accesses are dense along another axis, as in a transpose, so many neighbouring threads
+take neighbours along that. Each access of a warp then fills whole sectors of memory."""
+
 
 def accesses_of(statements: Sequence[ir.Statement]) -> list[ir.Load | ir.Store]:
     """The loads and the stores of some statements, with those inside their loops."""
@@ -44,6 +48,11 @@ class Sweep:
             self.lanes = min(max(PACK_BYTES // widest, MIN_LANES), MAX_LANES)
         self._extents = [axis.extent for axis in self._axes]
         self._extents[-1:] = [dims.ceil_divide(size, self.lanes) for size in self._extents[-1:]]
+        self._cross = _cross_axis(self._axes, accesses) if self._packed else None
+        """The place among the axes of the one that is taken in patches."""
+        if self._cross is not None:
+            self._extents[self._cross] = dims.ceil_divide(self._extents[self._cross], PATCH)
+            self._extents.append(PATCH)
 
     @property
     def steps(self) -> Size:
@@ -62,11 +71,7 @@ class Sweep:
             advance(inner := scope.at(self._axes, step))
             inner.run(body)
             return
-        *index, pack = scope.unflatten(step, self._extents)
-        first = out.let("i64", f"{pack} * {lanes}", "first")
-        length, count = self._axes[-1].extent, str(lanes)
-        if length % lanes != 0:
-            count = out.let("int", f"lesser({scope.index(length)} - {first}, {lanes})", "count")
+        index, first, count = self._emit_place(scope, step)
         start, packs = scope.bound(self._axes, [*index, first]), {}
         for access in self._packed:
             packs[access] = name = out.fresh("pack")
@@ -86,6 +91,25 @@ class Sweep:
             inner.run([statement for statement in body if statement not in packs])
         for store in stores:
             out.line(f"{packs[store]}.store({start.address(store.buffer, store.index)}, {count});")
+
+    def _emit_place(self, scope: Scope, step: str) -> tuple[list[str], str, str]:
+        """A pack's index along the other axes, its first along the last, and how many it has."""
+        out, lanes, index = scope.out, self.lanes, scope.unflatten(step, self._extents)
+        if self._cross is not None:
+            index[self._cross] = out.let("i64", f"{index[self._cross]} * {PATCH} + {index.pop()}")
+        first = out.let("i64", f"{index.pop()} * {lanes}", "first")
+        length, count = self._axes[-1].extent, str(lanes)
+        if length % lanes != 0:
+            count = f"lesser({scope.index(length)} - {first}, {lanes})"
+        if self._cross is not None and (size := self._axes[self._cross].extent) % PATCH != 0:
+            count = f"{index[self._cross]} < {scope.index(size)} ? {count} : 0"
+        return index, first, count if count.isdigit() else out.let("int", count, "count")
+
+
+def _cross_axis(axes: Sequence[Axis], accesses: Sequence[ir.Load | ir.Store]) -> int | None:
+    scattered = [x for x in accesses if ir.stride(x.index, axes[-1]) not in (None, -1, 0, 1)]
+    long = (at for at, axis in enumerate(axes) if 2 * dims.estimate(axis.extent) > PATCH)
+    return next((at for at in long if coalescing(scattered, axes[at])), None)
 
 
 def _is_plain(access: ir.Load | ir.Store) -> bool:

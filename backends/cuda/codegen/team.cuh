@@ -106,25 +106,3 @@ struct Team {
          [&](i64 a, i64 b) { return Entry{decode(keys[a]), a} < Entry{decode(keys[b]), b}; });
   }
 };
-
-// A float32 sum that moves to float64 every so often, so that its error never grows. A step adds an
-// element, or a pack of them.
-struct LongSum {
-  f32 part = 0;
-  f64 total = 0;
-  int steps = 0;
-
-  INLINE void step() {
-    if (++steps == 32) total += part, part = 0, steps = 0;
-  }
-  INLINE f64 result() const { return total + part; }
-};
-
-// The map `x -> scale * x + offset`. Composing such maps is what makes a recurrence a scan.
-template <class T> struct Affine {
-  T scale, offset;
-
-  INLINE Affine after(Affine earlier) const {
-    return {op::mul(scale, earlier.scale), op::add(op::mul(scale, earlier.offset), offset)};
-  }
-};

@@ -74,12 +74,14 @@ template <class T, int DOWN, int ACROSS> struct Tile {
       return nth / PATCHES * 8 + (DEEP ? threadIdx.x % 8 : threadIdx.x % THREADS / 32);
     }
 
-    // What lies outside the operand keeps its 0.
+    // What lies outside the operand keeps its 0. `operand(at)` reads nothing, and is outside the
+    // test so that its divisions are not made again for each panel.
     template <class Operand> INLINE void fetch(Operand operand, int count, i64 start, int steps) {
 #pragma unroll
-      for (int nth = 0; nth < COUNT; ++nth)
-        if (side(nth) < count && step(nth) < steps)
-          held[nth] = operand(side(nth), start + step(nth));
+      for (int nth = 0; nth < COUNT; ++nth) {
+        const auto line = operand(side(nth));
+        if (side(nth) < count && step(nth) < steps) held[nth] = line(start + step(nth));
+      }
     }
 
     INLINE void put(Panel<SIZE>& panel) const {
@@ -88,7 +90,7 @@ template <class T, int DOWN, int ACROSS> struct Tile {
     }
   };
 
-  // Adds the sum over k of `left(row, k) * right(column, k)`, for the rows and columns that exist.
+  // Adds the sum over k of `left(row)(k) * right(column)(k)`, for the rows and columns that exist.
   // The next panels are on their way from memory while these are multiplied. The last ones, which
   // alone can be short, are taken first, so that the loop tests no step.
   template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>

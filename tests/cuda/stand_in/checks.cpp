@@ -35,11 +35,11 @@ Region* at_or_before(uintptr_t address) {
         nearest ? nearest->name.c_str() : "nothing", nearest ? nearest->bytes : 0);
 }
 
-Extent::Use permitted(uintptr_t address, size_t bytes, Access access) {
+void confine(uintptr_t address, size_t bytes, Access access) {
   const Extent* nearest = &extents[0];
   for (const Extent& extent : extents) {
     bool is_inside = address >= extent.begin && address + bytes <= extent.begin + extent.bytes;
-    if (is_inside && (extent.use || access == Access::read)) return extent.use;
+    if (is_inside && (extent.use || access == Access::read)) return;
     if (address - extent.begin <= address - nearest->begin) nearest = &extent;
   }
   fault("out of bounds: %s of %zu bytes at offset %td of argument %td, which has %zu%s",
@@ -101,8 +101,7 @@ void check(uintptr_t address, size_t bytes, Access access) {
   if (address - stack_begin < STACK_BYTES || !bytes) return;
   Region* region = find_region(address, bytes);
   if (!region) out_of_bounds(address, bytes, access);
-  bool is_confined = region->space == Space::global && !extents.empty();
-  if (is_confined && permitted(address, bytes, access) == Extent::any_write_may_win) return;
+  if (region->space == Space::global && !extents.empty()) confine(address, bytes, access);
   if (access == Access::atomic) {
     if (address % bytes) fault("misaligned atomic update of %s", region->name.c_str());
     return;

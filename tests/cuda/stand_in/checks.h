@@ -34,8 +34,7 @@ struct Region {
 
 // Part of an allocation that a launch may use. tests/cuda/confinement.py mirrors this.
 struct Extent {
-  // Where any write may win, threads may write one element together.
-  enum Use : uint64_t { read_only, writable, any_write_may_win };
+  enum Use : uint64_t { read_only, writable };
   uint64_t begin, bytes;
   Use use;
 };

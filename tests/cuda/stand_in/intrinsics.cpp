@@ -44,6 +44,10 @@ unsigned long long atomicCAS(unsigned long long* address, unsigned long long exp
   return swap_if(address, expected, value);
 }
 
+unsigned long long atomicExch(unsigned long long* address, unsigned long long value) {
+  return update(address, [=](unsigned long long) { return value; });
+}
+
 long long atomicMax(long long* address, long long value) {
   return update(address, [=](long long old) { return std::max(old, value); });
 }

@@ -10,6 +10,7 @@ unsigned long long atomicAdd(unsigned long long* address, unsigned long long val
 unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value);
 unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
                              unsigned long long value);
+unsigned long long atomicExch(unsigned long long* address, unsigned long long value);
 long long atomicMax(long long* address, long long value);
 
 // The prelude has these in PTX.
