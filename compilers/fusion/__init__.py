@@ -7,7 +7,7 @@ they are read. `grouping` then puts roots that can share a loop nest into one gr
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphcore.compilers.fusion.accesses import TILED, natural_rows
+from graphcore.compilers.fusion.accesses import TILED, is_sequential, natural_rows
 from graphcore.compilers.fusion.grouping import group_roots
 from graphcore.compilers.fusion.roots import choose_roots
 from graphcore.compilers.inline import inline_except
@@ -28,16 +28,18 @@ def unfused(module: Module) -> tuple[Group, ...]:
     return tuple(map(_alone, choose_roots(module, fusing=False)))
 
 
-def with_long_sorts_apart(groups: Iterable[Group], longest: int) -> list[Group]:
-    """A group that sorts rows which may be longer becomes one for each of its members."""
+def with_long_rows_apart(groups: Iterable[Group], longest: int) -> list[Group]:
+    """Takes apart each group with a sort, or several scans, of rows that may be longer."""
+
+    def is_long(node: Node) -> bool:
+        length = node.operands[0].shape[node.attrs["axis"]]
+        return not isinstance(length, int) or length > longest
+
     found: list[Group] = []
     for group in groups:
-        sorts = (node for node, _ in group if node.op is ops.argsort)
-        lengths = (node.operands[0].shape[node.attrs["axis"]] for node in sorts)
-        if all(isinstance(length, int) and length <= longest for length in lengths):
-            found.append(group)
-        else:
-            found += (_alone(node) for node, _ in group)
+        long = [node.op for node, _ in group if is_sequential(node) and is_long(node)]
+        apart = ops.argsort in long or len(long) > 1
+        found += [_alone(node) for node, _ in group] if apart else [group]
     return found
 
 

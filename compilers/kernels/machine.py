@@ -10,8 +10,8 @@ class Machine(NamedTuple):
     """Whether a long fold with few results becomes several kernels, so that threads share it."""
     channels_last: bool = False
     """Whether convolutions, and what is computed from them, are stored that way."""
-    longest_fused_sort: int | None = None
-    """A sort of rows that may be longer gets a kernel to itself, to be run in several passes."""
+    longest_fused_row: int | None = None
+    """A sort, or a scan of a scan, of rows that may be longer takes passes, and is not fused."""
 
 
 CPU = Machine(atomics=False, cuts_folds=True, channels_last=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import networkx as nx
 
-from graphcore.compilers.fusion import unfused, with_long_sorts_apart
+from graphcore.compilers.fusion import unfused, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
 from graphcore.compilers.fusion.roots import in_memory_order
 from graphcore.compilers.kernels import host_steps, in_place, layouts, pieces
@@ -96,8 +96,8 @@ def _add(flow: Flow, kernel: Kernel) -> Kernel:
 def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
     groups = live_groups(module)
-    if machine.longest_fused_sort:
-        groups = with_long_sorts_apart(groups, machine.longest_fused_sort)
+    if machine.longest_fused_row:
+        groups = with_long_rows_apart(groups, machine.longest_fused_row)
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
     stored = [node for node in module.nodes if node.op in STORED]
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]

@@ -20,7 +20,7 @@ from tests.fuzz import checks, hits
 
 SMALL_BLOCKS = {
     generator: {"MAX_BLOCKS": 2},
-    layout: {"GPU": layout.GPU._replace(longest_fused_sort=4)},
+    layout: {"GPU": layout.GPU._replace(longest_fused_row=4)},
     tiling: {"MIN_PART": 4, "LAUNCH_CYCLES": 0, "MIN_STEP_CYCLES": 0, "TILE_STEPS": 0},
     matmul: {"MIN_PART": 4},
     attention: {"MIN_PARTS": 2},

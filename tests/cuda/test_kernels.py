@@ -99,6 +99,14 @@ def test_long_softmax_and_statistics_in_stages(shape):
     assert functions(program) == {"rows in stages"}
 
 
+def test_loops_that_cannot_be_cut_have_a_stage_to_themselves():
+    def outputs(x, y, one):
+        return [x.sum() + one.max() + y.prod(), (y * x.max()).cumprod(0)]
+
+    program = matches(outputs, ("n",), (3,), (1,), n=[2, 17000])
+    assert "rows in stages" in functions(program, n=17000)
+
+
 def test_a_check_fails_in_any_part_and_leaves_the_variable():
     g, at = gx.Graph(), np.arange(20000) % 3
     total, table = g.state("total", np.float32(0)), g.input("table", (3,))

@@ -25,7 +25,7 @@ from graphcore.compilers.kernels.machine import Machine
 from graphcore.ir import ops
 from graphcore.ir.errors import BackendError
 
-GPU = Machine(atomics=True, cuts_folds=False, longest_fused_sort=MAX_SHORT)
+GPU = Machine(atomics=True, cuts_folds=False, longest_fused_row=MAX_SHORT)
 """Its generators cut folds themselves, at each call's sizes."""
 
 TYPICAL_PROCESSORS = 108

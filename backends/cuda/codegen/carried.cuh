@@ -36,11 +36,12 @@ struct Cut {
 
   INLINE bool is_whole() const { return stage < 0; }
 
-  // The steps that it takes now of the loop of stage `own`, in whole rounds of the team.
-  INLINE Range share(int own, i64 steps) const {
+  // The steps that it takes now of the loop of stage `own`, which the first `among` parts share in
+  // whole rounds of the team.
+  INLINE Range share(int own, i64 steps, i64 among) const {
     if (is_whole()) return {0, steps};
     if (stage != own) return {0, 0};
-    const i64 span = quotient(steps + parts * team.size - 1, parts * team.size) * team.size;
+    const i64 span = quotient(steps + among * team.size - 1, among * team.size) * team.size;
     return {part * span, lesser((part + 1) * span, steps)};
   }
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from graphcore.backends.cuda.codegen.teams import Teams
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import dims, ops
 
 WHOLE = -1
@@ -29,41 +30,49 @@ SLOT_BYTES = 8
 class Cuts:
     def __init__(self, kernel: ir.Kernel, teams: Teams, processors: int) -> None:
         self._teams, self._processors = teams, processors
-        counts = (2 if loop.ordered else 1 for loop in kernel.loops)
-        *firsts, self.last_stage = itertools.accumulate(counts, initial=0)
-        self.stage = dict(zip(kernel.loops, firsts, strict=True))
-        """The first of each loop. The statements that are in no loop have the last."""
+        counts = (2 if loop.ordered and is_divisible(loop) else 1 for loop in kernel.loops)
+        ends = list(itertools.accumulate(counts))
+        self.stage = {loop: end - 1 for loop, end in zip(kernel.loops, ends, strict=True)}
+        """That of each loop. The totals of a scan have the one before."""
+        self.last_stage = ends[-1]
+        """That of the statements which are in no loop."""
         self.stages = range(self.last_stage + bool(kernel.plain))
         carried = (x for loop in kernel.loops for x in loop.carried)
         self.slot = {x: at for at, x in enumerate(carried)}
-        self.is_possible = all(map(_can_be_cut, kernel.body)) and self._may_repay()
+        self._lengths = [extent(loop.axes) for loop in kernel.loops if is_divisible(loop)]
+        self.is_possible = all(map(_can_be_a_stage, kernel.body)) and self._may_repay()
 
     def parts(self, sizes: Mapping[str, int]) -> int:
         return self._wanted(sizes) if self.is_possible else 1
 
+    def _longest(self, sizes: Mapping[str, int]) -> int:
+        return max((dims.evaluate(length, sizes) for length in self._lengths), default=0)
+
     def _wanted(self, sizes: Mapping[str, int]) -> int:
-        teams = self._teams
-        if not 0 < (blocks := teams.blocks(sizes)) < self._processors:
-            return 1
-        most = teams.longest(sizes) // (teams.size(sizes) * MIN_ELEMENTS)
-        parts = min(BLOCKS_PER_PROCESSOR * self._processors // blocks, most)
+        filling = BLOCKS_PER_PROCESSOR * self._processors // max(self._teams.blocks(sizes), 1)
+        parts = min(filling, self._longest(sizes) // (self._teams.size(sizes) * MIN_ELEMENTS))
         return parts if parts >= MIN_PARTS else 1
 
     def _may_repay(self) -> bool:
         teams = self._teams
-        if dims.symbols([*teams.lengths, teams.local_bytes]):
+        if dims.symbols(self._lengths):
             return True
-        if dims.symbols([teams.count]):
-            return teams.longest({}) >= (teams.fixed_size or 1) * MIN_ELEMENTS * MIN_PARTS
-        return self._wanted({}) > 1
+        if teams.fixed_size and not dims.symbols([teams.count]):
+            return self._wanted({}) > 1
+        return self._longest({}) >= (teams.fixed_size or 1) * MIN_ELEMENTS * MIN_PARTS
 
 
-def _can_be_cut(statement: ir.Statement) -> bool:
-    """Not a product, whose parts could overflow where the whole does not, nor a scan of a scan."""
-    if not isinstance(statement, ir.Loop):
-        return not isinstance(statement, ir.Sort)
-    if not statement.axes or any(x.combine is ops.mul for x in statement.carried):
+def is_divisible(loop: ir.Loop) -> bool:
+    """If not, the first part takes it all. A part of a product could overflow where the whole does
+    not, and a scan of a scan has no totals until the first has run."""
+    if any(x.combine is ops.mul for x in loop.carried):
         return False
-    terms = [x.operands for x in statement.carried]
-    independent = all(len(own) == 1 and ir.STEP not in own[0].varies for own in terms)
-    return not statement.ordered or (bool(terms) and independent)
+    terms = [x.operands for x in loop.carried]
+    return not loop.ordered or all(len(x) == 1 and ir.STEP not in x[0].varies for x in terms)
+
+
+def _can_be_a_stage(statement: ir.Statement) -> bool:
+    """A loop with no axes may store where the other parts would be reading."""
+    if isinstance(statement, ir.Loop):
+        return bool(statement.axes) or not (statement.ordered or statement.body)
+    return not isinstance(statement, ir.Sort)

@@ -25,7 +25,7 @@ MAX_BLOCKS = (1 << 31) - 1
 """In a launch. Either its blocks loop over whatever work is left, or more launches follow."""
 
 MAX_WORKSPACE_BYTES = 256 << 20
-"""A kernel whose rows need more takes them in turns, if it can."""
+"""A kernel whose rows need more takes them in turns, if that leaves the GPU enough to do."""
 
 TIGHT, ROOMY = "TIGHT_KERNEL", "ROOMY_KERNEL"
 """How `tiles.cuh` declares a function. One that spills registers is compiled again, as `ROOMY`."""

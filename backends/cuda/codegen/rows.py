@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphcore.backends.cuda.codegen.carried import Folding, Scanning, converted
-from graphcore.backends.cuda.codegen.cuts import SLOT_BYTES, WHOLE, Cuts
+from graphcore.backends.cuda.codegen.cuts import SLOT_BYTES, WHOLE, Cuts, is_divisible
 from graphcore.backends.cuda.codegen.generator import MAX_WORKSPACE_BYTES, THREADS, Work, looping
 from graphcore.backends.cuda.codegen.scope import Scope
 from graphcore.backends.cuda.codegen.sweep import MIN_LANES, Sweep
@@ -24,7 +24,7 @@ class Rows:
 
     def __init__(self, kernel: ir.Kernel, processors: int) -> None:
         self._kernel, self._teams = kernel, Teams(kernel)
-        self._cuts = Cuts(kernel, self._teams, processors)
+        self._cuts, self._processors = Cuts(kernel, self._teams, processors), processors
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
         teams, cuts = self._teams, self._cuts
@@ -37,7 +37,7 @@ class Rows:
             return Work(launches, dims.evaluate(teams.count, sizes) * row_bytes)
         if (block_bytes := local_bytes * THREADS // size) <= teams.shared_bytes:
             return Work(looping("rows", blocks, size, WHOLE, 1))
-        blocks = min(blocks, max(MAX_WORKSPACE_BYTES // block_bytes, 1))
+        blocks = min(blocks, max(MAX_WORKSPACE_BYTES // block_bytes, 2 * self._processors))
         return Work(looping("rows", blocks, size, WHOLE, 1), blocks * block_bytes)
 
     def emit(self, out: Writer, /) -> None:
@@ -74,10 +74,7 @@ class Rows:
             if isinstance(statement, ir.Loop):
                 row.hoist(ir.needs([statement]))
                 stage = self._cuts.stage[statement]
-                if statement.ordered:
-                    self._emit_scan(row, statement, stage := stage + 1)
-                else:
-                    self._emit_loop(row, statement, stage)
+                (self._emit_scan if statement.ordered else self._emit_loop)(row, statement, stage)
                 out.line("team.sync();")
                 if self._cuts.is_possible:
                     out.line(f"if (stage == {stage}) continue;")
@@ -101,7 +98,7 @@ class Rows:
             for fold in folds.values():
                 fold.advance(scope)
 
-        own = out.let("Range", f"cut.share({stage}, live ? {row.index(sweep.steps)} : 0)", "steps")
+        own = _share(out, loop, stage, f"live ? {row.index(sweep.steps)} : 0")
         with out.loop("step", f"{own}.begin + team.member", f"{own}.end", "team.size") as step:
             sweep.emit_step(row, step, loop.body, advance)
             for fold in folds.values():
@@ -120,9 +117,9 @@ class Rows:
                 row.bound((), ()).run(loop.body)
             return
         scans = [Scanning(out, x, self._cuts.slot[x]) for x in running]
-        if self._cuts.is_possible:
+        if self._cuts.is_possible and is_divisible(loop):
             self._emit_totals(row, loop, scans, stage - 1)
-        own = out.let("Range", f"cut.share({stage}, {row.index(extent(loop.axes))})", "steps")
+        own = _share(out, loop, stage, row.index(extent(loop.axes)))
         with out.loop("start", f"{own}.begin", f"{own}.end", "team.size") as start:
             at = out.let("i64", f"lesser({start} + team.member, {own}.end - 1)", "at")
             scope = row.at(loop.axes, at)
@@ -137,7 +134,7 @@ class Rows:
         """A part that others follow is of whole rounds, so each member has a first element."""
         out = row.out
         with out.block(f"if (stage == {stage})"):
-            own = out.let("Range", f"cut.share({stage}, {row.index(extent(loop.axes))})", "steps")
+            own = _share(out, loop, stage, row.index(extent(loop.axes)))
             with out.loop("at", f"{own}.begin + team.member", f"{own}.end", "team.size") as at:
                 scope = row.at(loop.axes, at)
                 for scan in scans:
@@ -157,3 +154,9 @@ class Rows:
         with row.out.loop("at", "team.member", wanted, "team.size") as at:
             row.out.line(f"{order}[{at}] = {whole}[{at}];")
         row.out.line("team.sync();")
+
+
+def _share(out: Writer, loop: ir.Loop, stage: int, steps: str) -> str:
+    """Names the range of a loop's steps that this part takes."""
+    parts = "parts" if is_divisible(loop) else "1"
+    return out.let("Range", f"cut.share({stage}, {steps}, {parts})", "steps")

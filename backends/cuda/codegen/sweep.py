@@ -51,8 +51,9 @@ class Sweep:
         self._cross = _cross_axis(self._axes, accesses) if self._packed else None
         """The place among the axes of the one that is taken in patches."""
         if self._cross is not None:
-            self._extents[self._cross] = dims.ceil_divide(self._extents[self._cross], PATCH)
-            self._extents.append(PATCH)
+            patch = dims.maximum(dims.minimum(self._extents[self._cross], PATCH), 1)
+            self._extents[self._cross] = dims.ceil_divide(self._extents[self._cross], patch)
+            self._extents.append(patch)
 
     @property
     def steps(self) -> Size:
@@ -96,6 +97,7 @@ class Sweep:
         """A pack's index along the other axes, its first along the last, and how many it has."""
         out, lanes, index = scope.out, self.lanes, scope.unflatten(step, self._extents)
         if self._cross is not None:
+            # A patch is smaller only if it is the first and the last.
             index[self._cross] = out.let("i64", f"{index[self._cross]} * {PATCH} + {index.pop()}")
         first = out.let("i64", f"{index.pop()} * {lanes}", "first")
         length, count = self._axes[-1].extent, str(lanes)

@@ -41,7 +41,7 @@ class Teams:
             max((coalescing(accesses, a) for a in loop.axes), default=0) for loop in kernel.loops
         )
         self.across = bool(kernel.rows) and coalescing(accesses, self.rows[-1]) > along
-        self.lengths = [extent(loop.axes) for loop in kernel.loops]
+        self._lengths = [extent(loop.axes) for loop in kernel.loops]
 
         sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
         self.orders = {
@@ -50,7 +50,7 @@ class Teams:
         """Where each sort puts all of its positions in order."""
         self._locals = [*kernel.locals, *self.orders.values()]
         self.local_bytes = dims.total(map(_room, self._locals))
-        deciding = [*self.lengths, self.local_bytes, self.count if self.across else 0]
+        deciding = [*self._lengths, self.local_bytes, self.count if self.across else 0]
         self.fixed_size = None if dims.symbols(deciding) else self.size({})
         self.shared_bytes = SPARE_SHARED_BYTES
         """A block's room for its teams' local buffers. If they need more, they use none of it."""
@@ -58,13 +58,11 @@ class Teams:
             needed = dims.evaluate(self.local_bytes, {}) * THREADS // self.fixed_size
             self.shared_bytes = needed if needed <= MAX_SHARED_BYTES else 0
 
-    def longest(self, sizes: Mapping[str, int]) -> int:
-        return max(dims.evaluate(length, sizes) for length in self.lengths)
-
     def size(self, sizes: Mapping[str, int]) -> int:
         # The fewer teams a block has, the more of its shared memory there is for each.
         fitting = dims.evaluate(self.local_bytes, sizes) * THREADS / SPARE_SHARED_BYTES
-        wanted = max(self.longest(sizes) / ELEMENTS_PER_MEMBER, fitting)
+        longest = max(dims.evaluate(length, sizes) for length in self._lengths)
+        wanted = max(longest / ELEMENTS_PER_MEMBER, fitting)
         size = min(_power_of_two(math.ceil(wanted)), THREADS)
         if not self.across:
             return size

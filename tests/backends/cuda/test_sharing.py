@@ -19,10 +19,14 @@ CASES = {
     "sum": (gx.sum, [("n",)], LONG),
     "var": (gx.var, [("n",)], LONG),
     "argmax": (gx.argmax, [("n",)], LONG),
-    "softmax": (nn.softmax, [(8, "n")], 1 << 17),
+    "softmax": (nn.softmax, [(8, "n")], 1 << 20),
     "batch statistics": (lambda x: (x - x.mean(0)) / x.std(0), [("n", 64)], 1 << 20),
     "short outer axis": (lambda x, y: (x * y).sum(), [(2, "n"), ("n",)], LONG),
     "cumsum": (lambda x: x.cumsum(0) + 1, [("n",)], LONG),
+    "a scan of a scan": (lambda x: gx.cummax(x.cumsum(0), 0), [("n",)], LONG),
+    "beside one element": (lambda x, y: x.mean() + y.mean(), [("n",), (1,)], LONG),
+    "beside a product": (lambda x, y: x.sum() * y.prod(), [("n",), (3,)], LONG),
+    "a row for each": (lambda x: x.sum(1), [(128, "n")], 1 << 20),
     "sort": (gx.sort, [("n",)], 1 << 20),
     "top-k of logits": (lambda x: gx.top_k(x - x.max(), 5).indices, [(4, 8, "n")], 1 << 20),
     "weight gradient": (lambda a, b: a.T @ b, [("n", 256), ("n", 256)], 1 << 20),
@@ -30,18 +34,23 @@ CASES = {
 }
 
 
+def codes(function, *shapes):
+    g = gx.Graph()
+    result = function(*(g.input(f"x{at}", shape) for at, shape in enumerate(shapes)))
+    passes = pipeline(None, CudaBackend.passes)
+    return Generated(optimize(snapshot(g, [result], {}), passes, CudaBackend.composites)).codes
+
+
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_few_results_are_shared_between_blocks(name, symbolic):
     function, shapes, n = CASES[name]
-    g = gx.Graph()
     shapes = shapes if symbolic else [[n if size == "n" else size for size in s] for s in shapes]
-    result = function(*(g.input(f"x{at}", shape) for at, shape in enumerate(shapes)))
-    passes = pipeline(None, CudaBackend.passes)
-    module = optimize(snapshot(g, [result], {}), passes, CudaBackend.composites)
-    for code in Generated(module).codes:
+    for code in codes(function, *shapes):
         launches = [x for x in code.work({"n": n}).launches if x.function not in MERGES]
-        assert min(launch.blocks for launch in launches) > 0.8 * TYPICAL_PROCESSORS
+        # Tiles keep a multiprocessor busy one or two at a time. To stream memory takes more.
+        least = 0.8 if "tiles.cuh" in code.headers else 4
+        assert min(launch.blocks for launch in launches) > least * TYPICAL_PROCESSORS
 
 
 @pytest.mark.parametrize("processors", [46, 108, 132])
@@ -51,3 +60,9 @@ def test_a_product_leaves_little_of_its_last_wave_idle(shape, processors):
     tile, count, parts = fastest(tiles, 1, *shape, processors)
     assert tile != (2, 2)
     assert count * parts > 0.75 * -(-count * parts // processors) * processors
+
+
+def test_a_transpose_has_no_idle_threads_where_an_axis_turns_out_short():
+    [code] = codes(lambda x: x.T + 1, ("m", "n"))
+    [launch] = code.work({"m": 1 << 20, "n": 3}).launches
+    assert launch.blocks == 3 * (1 << 20) // (4 * 256)
