@@ -125,10 +125,8 @@ class Attention(_Heads):
         records = self._of.query.extent * parts * (2 + self._of.width.extent)
         for function in [self._attend, self._merge] if self._may_cut else [self._attend]:
             counts = [*self._counts(function), parts if function is self._attend else 1]
-            with Scope.task(out, self._kernel, function.name, counts, ["parts"], TIGHT) as (
-                scope,
-                (*task, part),
-            ):
+            declared = Scope.task(out, self._kernel, function.name, counts, ["parts"], TIGHT)
+            with declared as (scope, (*task, part)):
                 own = f"({self._kind}*)workspace + {task[0]} * {scope.index(records)}"
                 self._emit_call(scope, function, task, f"{{{scope.index(parts)}, {part}, {own}}}")
 
@@ -155,9 +153,8 @@ class AttentionGradients(_Heads):
 
     def emit(self, out: Writer, /) -> None:
         for function in self._functions:
-            with Scope.task(
-                out, self._kernel, function.name, self._counts(function), (), TIGHT
-            ) as (scope, task):
+            counts = self._counts(function)
+            with Scope.task(out, self._kernel, function.name, counts, (), TIGHT) as (scope, task):
                 earlier = f"{task[0]} * {scope.index(self._of.query.extent)}"
                 normalizers = f"(Normalizer<{self._kind}>*)workspace + {earlier}"
                 self._emit_call(scope, function, task, normalizers)
