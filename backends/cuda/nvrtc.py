@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import Any
 
-from graphcore.backends.cuda.codegen.generator import ROOMY, TIGHT
+from graphcore.backends.cuda.codegen.generator import ROOMY
 from graphcore.compilers import disk_cache
 from graphcore.ir.errors import BackendError
 
@@ -43,15 +43,17 @@ def cubin(source: str, architecture: str) -> bytes:
 
 
 def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
-    """As `compiled`, but a tight function that spills is given all the registers that there are.
+    """As `compiled`, but a function of a tiled kernel that spills is given all the registers.
 
-    Only ptxas can tell how many it needs, which depends on all that is fused into it.
+    Only ptxas can tell how many it needs, which depends on all that is fused into it. Other kernels
+    are bound by memory, and gain more from the blocks that a small spill makes room for.
     """
     binary, spills = compiled(source, architecture)
-    roomier = source
+    if ROOMY not in source or not any(spills.values()):
+        return binary, spills
     for name in filter(spills.__getitem__, spills):
-        roomier = roomier.replace(f"{TIGHT} {name}(", f"{ROOMY} {name}(")
-    return (binary, spills) if roomier == source else compiled(roomier, architecture)
+        source = re.sub(rf"\w*KERNEL {name}\(", f"{ROOMY} {name}(", source)
+    return compiled(source, architecture)
 
 
 def compiled(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:

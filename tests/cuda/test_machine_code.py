@@ -88,3 +88,12 @@ def test_masked_attention_of_few_features_does_not_spill(architecture):
 
     for source in tiled_sources(gradient, (37, 6), (70, 6), (37, 70)):
         assert not any(nvrtc.fitted(source, architecture)[1].values())
+
+
+def test_nor_does_the_function_for_a_product_that_turns_out_thin(architecture):
+    def padded(x, w):
+        return nn.conv2d(gx.pad(x, ((0, 0), (0, 0), (0, 3), (0, 0))), w, padding=2)
+
+    [source] = tiled_sources(padded, (2, 17, "n", 7), (24, 17, 3, 3))
+    _, spills = nvrtc.fitted(source, architecture)
+    assert spills["rows"] == 0
