@@ -18,11 +18,16 @@ from graphcore.compilers.kernels import ir, scatters
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
 
+
+def _with_the_largest_tile(shapes, *sizes):
+    return tiling.fastest(shapes[:1], *sizes)
+
+
 SMALL_BLOCKS = {
     generator: {"MAX_BLOCKS": 2},
     layout: {"GPU": layout.GPU._replace(longest_fused_row=4)},
     tiling: {"MIN_PART": 4, "LAUNCH_CYCLES": 0, "MIN_STEP_CYCLES": 0, "TILE_STEPS": 0},
-    matmul: {"MIN_PART": 4},
+    matmul: {"MIN_PART": 4, "fastest": _with_the_largest_tile},
     attention: {"MIN_PARTS": 2},
     teams: {"ELEMENTS_PER_MEMBER": 3},
     cuts: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
