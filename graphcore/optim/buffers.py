@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakSet
 
+from graphcore.functions import where
 from graphcore.functions.operands import graph_of, own_node
 from graphcore.graph import Graph
 from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.tensor import Tensor, TensorList
+
+MASTER = "master"
+"""The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""
 
 _buffers: WeakSet[Node] = WeakSet()
 
@@ -27,6 +31,15 @@ def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 
     """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
     spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
     return buffer(param.graph, f"{param.name}.{name}", spec, initial)
+
+
+def unrounded(variable: Tensor, master: Tensor) -> Tensor:
+    """A 16-bit variable in float32, with the digits that its master copy has beyond it.
+
+    The copy counts only where it rounds to the variable. So it can start as zeros, and nothing
+    that sets, loads or updates the variable has to know of it.
+    """
+    return where(master.astype(variable.dtype) == variable, master, variable)
 
 
 def mark_buffer(variable: Node) -> None:

@@ -10,10 +10,17 @@ from graphcore.functions.advice import NoSuchAttributeError
 from graphcore.functions.naming import named
 from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
-from graphcore.ir.dtypes import FLOAT64, INT64, DType
+from graphcore.ir.dtypes import FLOAT64, INT64, DType, is_half
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.optim import spellings
-from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
+from graphcore.optim.buffers import (
+    MASTER,
+    buffer,
+    buffer_for,
+    checked_parameters,
+    gradient_of,
+    unrounded,
+)
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
@@ -36,7 +43,7 @@ class Optimizer:
         self._kind = type(self).__name__
         self._params = checked_parameters(self._kind, params)
         self._options: dict[str, Option[Any]] = {key: getattr(type(self), key) for key in options}
-        self._starts: dict[str, float] = {}
+        self._starts: dict[str, float] = {MASTER: 0}
         self._setup = Setup({}, {}, None, [{} for _ in self._params])
         self._built = False
         self.configure(options)
@@ -124,12 +131,16 @@ class Optimizer:
         for param, buffers in zip(self.params, self._setup.buffers, strict=True):
             grad = gradient_of(self._kind, param, grads)
             k = scalars(grad.dtype)
-            penalised = grad + k["decay"] * param if isinstance(decay, L2) else grad
+            value = unrounded(param, buffers[MASTER]) if MASTER in buffers else param
+            penalised = grad + k["decay"] * value if isinstance(decay, L2) else grad
             direction, state = self._direction(penalised, buffers, k)
             if isinstance(decay, Decoupled):
-                direction = direction + k["decay"] * param
-            changes = {buffers[name]: value for name, value in state.items()}
-            changes[param] = (param - k["lr"] * direction).astype(param.dtype)
+                direction = direction + k["decay"] * value
+            moved = value - k["lr"] * direction
+            if MASTER in buffers:
+                state[MASTER] = moved
+            changes = {buffers[name]: new for name, new in state.items()}
+            changes[param] = moved.astype(param.dtype)
             updates |= self._applied(changes, grad)
         if steps is not None:
             updates[steps] = steps + 1
@@ -202,9 +213,10 @@ class Optimizer:
         steps = old.steps if self._counts_steps(config) else None
         if steps is None and self._counts_steps(config):
             steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
+        names = list(self._buffer_starts(config))
         buffers = [
-            {name: reused(*pair, name) for name in self._buffer_starts(config)}
-            for pair in zip(self.params, old.buffers, strict=True)
+            {name: reused(param, held, name) for name in names + [MASTER] * is_half(param.dtype)}
+            for param, held in zip(self.params, old.buffers, strict=True)
         ]
         return Setup(config, numbers, steps, buffers)
 

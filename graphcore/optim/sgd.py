@@ -58,7 +58,7 @@ class SGD(Optimizer):
         return {} if self.momentum is None else {"momentum": number("momentum")}
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
-        if not state:
+        if "momentum_buffer" not in state:
             return grad, {}
         velocity = k["momentum"] * state["momentum_buffer"] + grad
         direction = grad + k["momentum"] * velocity if self.nesterov else velocity

@@ -129,3 +129,27 @@ def test_a_weight_is_updated_in_the_matmul_of_its_gradient_with_shared_scalars(k
 def test_pytorchs_habits_get_advice(mistake, advice):
     with pytest.raises(gx.GraphError, match=advice):
         mistake(gx.Graph().parameter("w", 1.0))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(("kind", "options", "_"), CASES)
+def test_a_16_bit_parameter_is_the_float32_one_rounded(backend, dtype, kind, options, _):
+    g = gx.Graph()
+    narrow, wide = g.parameter("narrow", np.ones(3, dtype)), g.parameter("wide", [1.0] * 3)
+    grads = {p: g.constant([1, 0.5, -2], p.dtype) for p in (narrow, wide)}
+    step = g.compile(updates=kind([narrow, wide], 1e-4, **options).step(grads), backend=backend)
+    for _ in range(200):
+        step()
+    assert (narrow.get() == wide.get().astype(dtype)).all()
+
+
+def test_small_steps_add_up_in_bfloat16_and_start_again_from_a_value_that_is_set(backend):
+    g = gx.Graph()
+    p = g.parameter("p", np.ones((), "bfloat16"))
+    step = g.compile(updates=optim.Adam([p], lr=1e-3).step(gx.grad(p, p)), backend=backend)
+    for _ in range(200):
+        step()
+    assert p.get() == np.asarray(0.8, "bfloat16")
+    p.set(0)
+    step()
+    assert p.get() == np.asarray(-1e-3, "bfloat16")
