@@ -75,7 +75,7 @@ def test_half_parameters_follow_them_with_float32_state(backend):
     assert_follows_the_formulas(EVERY[-1:], "float16", backend, rtol=3e-3)
     p = gx.Graph().parameter("p", np.float16([1]))
     dtypes = {v.name: v.dtype for v in optim.RMSprop([p]).step({p: p})}
-    assert dtypes == {"p": np.float16, "p.square_avg": np.float32}
+    assert dtypes == {"p": np.float16, "p.square_avg": np.float32, "p.master": np.float32}
 
 
 @pytest.mark.parametrize("case", DFDX["cases"], ids=lambda case: "-".join(case["settings"]))
