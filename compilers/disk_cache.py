@@ -54,8 +54,9 @@ def read(key: str) -> bytes | None:
     return payload if digest == _digest(key, payload) else None
 
 
-def write(key: str, payload: bytes) -> None:
-    _replace(key, _digest(key, payload) + payload)
+def write(key: str, payload: bytes) -> bool:
+    """Whether it could be written."""
+    return _replace(key, _digest(key, payload) + payload)
 
 
 def show(name: str, text: str) -> None:
@@ -110,7 +111,7 @@ def _check_private(status: os.stat_result) -> None:
             raise PermissionError(errno.EPERM, "other users can write to it")
 
 
-def _replace(name: str, content: bytes) -> None:
+def _replace(name: str, content: bytes) -> bool:
     """Readers see the whole file or none of it, however many processes write it at once."""
     folder = None
     try:
@@ -129,6 +130,8 @@ def _replace(name: str, content: bytes) -> None:
             Path(partial).unlink(missing_ok=True)
     except OSError as error:
         _warn_once(folder, error.strerror)
+        return False
+    return True
 
 
 def _make_room(folder: Path, nbytes: int) -> None:

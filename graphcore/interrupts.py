@@ -6,8 +6,10 @@ from __future__ import annotations
 import _signal
 import ctypes
 import os
+import signal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -31,6 +33,21 @@ def shielded(function: Callable[[], Result]) -> Result:
     for number, action in actions.items():
         _sigaction(number, None, action)
     return _deferring(function, actions, actions)
+
+
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A thread started meanwhile never takes a signal that one of the host's is waiting for."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    faults = {signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _deferring(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import re
 import sys
@@ -56,6 +57,12 @@ def memory_bytes() -> int:
     memory = min([physical, *limits("memory.max", "memory.limit_in_bytes")])
     swap = min([int(listed[1]) * 1024 if listed else 0, *limits("memory.swap.max")])
     return min([memory + swap, *limits("memory.memsw.limit_in_bytes")])
+
+
+def free_bytes() -> int:
+    """What it may still take. Pages of files do not count as held, since the system evicts them."""
+    _, resident, of_files, *_ = _numbers(PROC / "self/statm") or (0, 0, 0)
+    return memory_bytes() - (resident - of_files) * mmap.PAGESIZE
 
 
 def check_memory(nbytes: int, what: str) -> None:

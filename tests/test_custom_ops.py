@@ -1,4 +1,5 @@
 import math
+from math import exp
 
 import numpy as np
 import pytest
@@ -112,9 +113,54 @@ def test_a_scalar_op_that_raises_changes_no_variable(backend):
     calls = g.state("calls", 0)
     program = g.compile(positive(g.input("x", "n")), updates={calls: calls + 1}, backend=backend)
     assert program([1, 2]).tolist() == [1, 2]
-    with pytest.raises(gx.GraphError, match="positive"):
+    with pytest.raises(gx.GraphError, match=r"positive\(-2.0\) raised ValueError: not positive"):
         program([1, -2])
     assert calls.get() == 1
+
+
+@pytest.mark.parametrize(("dtype", "shown"), [("float16", "7.0, 5.0"), ("int8", "7, 5")])
+def test_a_scalar_op_that_raises_gives_its_operands_and_its_exception(backend, dtype, shown):
+    @gx.scalar_op(integers=True)
+    def at_most(x, limit):
+        if x > limit:
+            raise OverflowError(f"{int(x)} is too much")
+        return x
+
+    g = gx.Graph()
+    program = g.compile(at_most(g.input("x", "n", dtype), 5).sum(), backend=backend)
+    message = rf"at_most\({shown}\) raised OverflowError: 7 is too much"
+    for at in 0, 70, 98:
+        with pytest.raises(gx.GraphError, match=message) as caught:
+            program(np.array([0] * at + [7] + [6] * (98 - at), dtype))
+        assert isinstance(caught.value.__cause__, OverflowError)
+    assert program([5, 1]) == 6
+
+
+def test_math_in_a_scalar_op_gives_nan_or_an_infinity_outside_its_domain(backend):
+    root = math.sqrt
+
+    @gx.scalar_op
+    def outside(case):
+        zero = case - case
+        if case < 4:
+            return (math.log(zero), root(zero - 1), exp(zero + 1e4), math.acos(zero + 2))[int(case)]
+        others = 1 / math.sin(zero), math.gamma(zero), math.pow(zero - 1, zero + 0.5)
+        return others[int(case) - 4]
+
+    g = gx.Graph()
+    found = g.compile(outside(g.input("case", "n", "float64")), backend=backend)(np.arange(7))
+    assert_array_equal(found, [-np.inf, np.nan, np.inf, np.nan, np.inf, np.inf, np.nan])
+
+
+def test_a_scalar_op_may_use_numbas_runtime(backend):
+    table = np.arange(200_000.0)  # Too large for Numba to copy into the code.
+
+    @gx.scalar_op
+    def tally(x):
+        return np.arange(int(x)).sum() + table[int(x)] + math.gamma(x)
+
+    g = gx.Graph()
+    assert g.compile(tally(g.input("x", "n")), backend=backend)([1, 4]).tolist() == [2, 16]
 
 
 def test_a_scalar_op_with_no_gradient_says_so_only_if_one_is_needed():

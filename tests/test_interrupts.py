@@ -50,18 +50,20 @@ def test_a_signal_while_llvm_works_is_not_lost_and_nor_is_the_kernel(number):
     g.compile(y)
 
     def compile_():
-        def signalled(module, code, hook=jit._Library._object_compiled_hook):
+        def signalled(*arguments, compiled=jit._compiled):
             signal.raise_signal(number)
-            hook(module, code)
+            calls.append(arguments)
+            return compiled(*arguments)
 
+        calls = []
         signal.signal(number, signal.default_int_handler)
         with mock.patch.object(jit, "environment", return_value=uuid.uuid4().bytes):
-            engine = jit.codegen()._engine
-            engine.set_object_cache(signalled, jit._Library._object_getbuffer_hook)
+            jit._compiled = signalled
             with pytest.raises(KeyboardInterrupt):
                 g.compile(y)
             signal.signal(number, signal.SIG_IGN)
             assert g.compile(y)([1, 2]).tolist() == [3, 6]
+        assert len(calls) == 1
 
     assert in_a_child(compile_) == 0
 

@@ -6,6 +6,7 @@ work before it is queued.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import importlib
@@ -14,12 +15,13 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 import numpy as np
 
+from graphcore.arenas import SMALL_BYTES, ArenaPool
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.memory import Block, Pool, roomy
+from graphcore.backends.cuda.modules import Modules
 from graphcore.interrupts import uninterrupted
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, OutOfMemoryError
@@ -31,6 +33,9 @@ _NON_BLOCKING = 1
 
 _MAX_BYTES = 1 << 62
 """No GPU has as much, and PyCUDA cannot pass on a size of over 64 bits."""
+
+_EXIT_SECONDS = 5
+"""How long an exit waits for memory to be freed. A forked child might else wait for ever."""
 
 _FORKED = (
     "CUDA does not survive a fork, and this process was forked after it was used. Start processes "
@@ -75,10 +80,17 @@ class Device:
         self._pinned = Pool(
             lambda nbytes: cuda.pagelocked_empty(nbytes, np.uint8), lambda array: array.base.free()
         )
-        self.programs: WeakSet[Any] = WeakSet()
-        """Each gives up the memory of its idle `lanes` if another call needs it."""
-        self._loading, self._timing = threading.Lock(), threading.Lock()
-        self._modules: dict[str, Any] = {}
+        self._arenas = ArenaPool(
+            lambda nbytes, outgrown: self.allocate(nbytes, grows=bool(outgrown)),
+            on_free=self._release_from_any_thread,
+        )
+        self._stagings = ArenaPool(
+            lambda nbytes, outgrown: self.pin(roomy(nbytes)), on_free=self._release_from_any_thread
+        )
+        self.modules = Modules(cuda)
+        self._timing, self._releasing = threading.Lock(), threading.Lock()
+        # PyCUDA aborts if the exit stops a thread that has the context.
+        atexit.register(self._releasing.acquire, timeout=_EXIT_SECONDS)
         self._events: list[Any] = []
         self.stream: Any = None
         self.stream = self.run(cuda.Stream, _NON_BLOCKING)
@@ -132,10 +144,27 @@ class Device:
                 f"the host cannot lock {nbytes:,} more bytes for the GPU; free some of its memory"
             ) from None
 
+    def lend(
+        self, arena_bytes: int, staging_bytes: int, call: Callable[[Block, Block], Result]
+    ) -> Result:
+        """Runs `call` with an arena and some page-locked memory, which later calls may reuse."""
+
+        def with_arena(arena: Block) -> Result:
+            if staging_bytes > SMALL_BYTES:
+                return self._stagings.lend(staging_bytes, partial(call, arena))
+            self._stagings.count_small_call()
+            return call(arena, self.pin(roomy(staging_bytes)))
+
+        if arena_bytes > SMALL_BYTES:
+            return self._arenas.lend(arena_bytes, with_arena)
+        self._arenas.count_small_call()
+        return with_arena(self.allocate(arena_bytes, grows=True))
+
     def release(self) -> None:
-        """Gives the driver back the memory that is kept for reuse."""
-        self._memory.release()
-        self._pinned.release()
+        """Gives the driver back all the memory that is kept for reuse."""
+        self._arenas.spare.clear()
+        self._stagings.spare.clear()
+        self._release_blocks()
 
     def upload(self, address: int, array: Array) -> None:
         """Queues a copy of a C-ordered array."""
@@ -147,18 +176,9 @@ class Device:
         if array.size:
             self.cuda.memcpy_dtoh_async(_bytes(array), address, self.stream)
 
-    def has_loaded(self, source: str) -> bool:
-        return source in self._modules
-
-    def load(self, source: str, cubin: bytes) -> None:
-        """A module is loaded once, and serves every program that has its source."""
-        with self._loading:
-            if source not in self._modules:
-                self._modules[source] = self.cuda.module_from_buffer(cubin)
-
     def launcher(self, source: str, name: str, formats: str) -> Callable[..., None]:
         """Queues a function of a loaded module, given the grid, block, stream and arguments."""
-        function = self._modules[source].get_function(name).prepare(formats)
+        function = self.modules[source].get_function(name).prepare(formats)
         launch: Callable[..., None] = function.prepared_async_call
         return launch
 
@@ -173,10 +193,21 @@ class Device:
     def _take(self, pool: Pool, nbytes: int) -> Block:
         with contextlib.suppress(self.cuda.MemoryError):
             return pool.take(nbytes)
-        for program in list(self.programs):
-            program.lanes.clear()
-        pool.release()
+        self.release()
         return pool.take(nbytes)
+
+    def _release_blocks(self) -> None:
+        self._memory.release()
+        self._pinned.release()
+
+    def _release_from_any_thread(self) -> None:
+        """Frees the blocks of arenas that have gone unused. A failure is left for the next call."""
+        if not self._fault and self._releasing.acquire(blocking=False):
+            try:
+                with contextlib.suppress(self.cuda.Error):
+                    self._in_context(self._release_blocks, ())
+            finally:
+                self._releasing.release()
 
     def _in_context(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         self._context.push()

@@ -5,11 +5,11 @@ A host step makes it wait sooner: its bucket is staged through page-locked memor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from graphcore.backends.cuda.arrays import DeviceArray
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.layout import ARENA, Generated, Layout, Step
-from graphcore.backends.cuda.memory import Block, roomy
+from graphcore.backends.cuda.memory import Block
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.host_steps import HostCall, HostStep
 from graphcore.ir import Module
@@ -37,13 +37,6 @@ Launches: TypeAlias = list[tuple[int, Callable[[], None]]]
 """Each has the number of its kernel."""
 
 
-class Lane(NamedTuple):
-    """The memory of one call at a time."""
-
-    arena: Block
-    staging: Block
-
-
 class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
         self.device, self.generated = device, Generated(module, device.processors)
@@ -57,15 +50,13 @@ class DeviceProgram:
         for at, kernel in enumerate(plan.kernels):
             for home in place.keys() & {plan.homes[buffer] for buffer in kernel.written}:
                 self.first_writers.setdefault(place[home], at)
-        self.lanes: list[Lane] = []
-        device.programs.add(self)
 
         pairs = zip(self.generated.sources, plan.kernels, strict=True)
         sources = dict.fromkeys(source for source, k in pairs if not isinstance(k, HostStep))
-        missing = [source for source in sources if not device.has_loaded(source)]
+        missing = device.modules.claim(self, sources)
         with ThreadPoolExecutor(threads) as pool:
             cubins = list(pool.map(partial(nvrtc.cubin, architecture=device.architecture), missing))
-        self.constants = device.run(self._load, zip(missing, cubins, strict=True))
+        self.constants = device.run(self._load, dict(zip(missing, cubins, strict=True)))
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         return Layout(self.generated, sizes).scratch_bytes
@@ -83,9 +74,8 @@ class DeviceProgram:
         call: Call = self.device.run(Call, self, Layout(self.generated, sizes), host)
         return call
 
-    def _load(self, modules: Iterable[tuple[str, bytes]]) -> list[DeviceArray]:
-        for source, cubin in modules:
-            self.device.load(source, cubin)
+    def _load(self, cubins: Mapping[str, bytes]) -> list[DeviceArray]:
+        self.device.modules.load(cubins)
         arrays = self.generated.constants.values()
         constants = [DeviceArray.of(self.device, array) for array in arrays]
         self.device.stream.synchronize()
@@ -122,12 +112,22 @@ class Call:
         self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
     ) -> list[Array]:
         """All memory is found before the first launch, so running out of it changes nothing."""
+        run = partial(self._run_in, inputs, slots, events)
+        return self._device.lend(self._layout.arena_bytes, self._pinned_bytes, run)
+
+    def _run_in(
+        self,
+        inputs: Sequence[Array],
+        slots: Sequence[Slot],
+        events: Sequence[Any],
+        on_device: Block,
+        pinned: Block,
+    ) -> list[Array]:
         device, layout = self._device, self._layout
         outputs = [np.empty(port.shape, port.dtype) for port in layout.outputs]
         values = [self._value(at, slot) for at, slot in enumerate(slots)]
         replacements = [DeviceArray(device, *each, grows=True) for each in self._replacements]
-        lane = self._lane()
-        arena, staging = int(lane.arena.handle), lane.staging.handle
+        arena, staging = int(on_device.handle), pinned.handle
         apart = *self._program.constants, *values, *replacements
         bases = arena, *[array.address if array else 0 for array in apart]
         launches = self._launches(*bases)
@@ -145,9 +145,7 @@ class Call:
         except BaseException as error:
             self._abandon(slots, reached, error)
             raise
-        status = layout.status.view(staging).tolist()
-        self._program.lanes.append(lane)
-        self._check(*status)
+        self._check(*layout.status.view(staging).tolist())
         for at in self._written:
             if value := values[at]:
                 slots[at].written_on_device(value)
@@ -187,19 +185,6 @@ class Call:
         if at not in self._program.unread or slot.resident:
             return DeviceArray.in_slot(self._device, slot)
         return DeviceArray(self._device, *self._unread[at]) if at in self._unread else None
-
-    def _lane(self) -> Lane:
-        device, layout = self._device, self._layout
-        try:
-            arena, staging = self._program.lanes.pop()
-        except IndexError:
-            return Lane(device.allocate(layout.arena_bytes), device.pin(self._pinned_bytes))
-        if arena.nbytes < layout.arena_bytes:
-            del arena  # The GPU may not have room for both.
-            arena = device.allocate(layout.arena_bytes, grows=True)
-        if staging.nbytes < self._pinned_bytes:
-            staging = device.pin(roomy(self._pinned_bytes))
-        return Lane(arena, staging)
 
     def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:
         for port, array in zip(self._layout.inputs, inputs, strict=True):

@@ -89,7 +89,7 @@ def emit_driver(module: Any, name: str) -> None:
 
     threaded = f.variable(pool.address.differs(0))
     with f.when(threaded.value):  # While another call has the pool, this one runs alone.
-        threaded.value = _swapped(pool + Shared.TAKEN, f.constant(0), f.constant(1))
+        threaded.value = swapped(pool + Shared.TAKEN, f.constant(0), f.constant(1))
     offset, done = f.variable(Table.ENTRIES), f.variable(0)
     with f.while_(lambda: (done.value < table[Table.KERNELS]) & arena[0].equals(0)):
         entry = table + offset.value
@@ -164,7 +164,7 @@ def _emit_claim(module: Any, prefix: str) -> Function:
         with f.while_(lambda: Value.__lt__(*_halves(seen.value))):
             first, end = _halves(seen.value)
             own = turn.equals(0)
-            with f.when(_swapped(word, seen.value, seen.value + select(own, 1, -1 << 32))):
+            with f.when(swapped(word, seen.value, seen.value + select(own, 1, -1 << 32))):
                 entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
                 begin = select(own, first, end - 1) * entry[Entry.GRAIN]
                 stop = lesser(begin + entry[Entry.GRAIN], entry[Entry.UNITS])
@@ -224,7 +224,7 @@ def _publish(place: Pointer, value: Value) -> None:
     place.builder.atomic_rmw("xchg", place.raw, value.raw, "release")
 
 
-def _swapped(place: Pointer, old: Value, new: Value) -> Value:
+def swapped(place: Pointer, old: Value, new: Value) -> Value:
     """Whether `place` held `old`, and so now holds `new`."""
     outcome = place.builder.cmpxchg(place.raw, old.raw, new.raw, "acq_rel", "acquire")
     return old.holding(place.builder.extract_value(outcome, 1), BOOL)

@@ -80,7 +80,6 @@ class NativeProgram:
             if (versions := [slots[at].version for at in self._sources]) != self._versions:
                 # Threads may do this at once. A lock could be left held for ever by a fork.
                 self.prologue.runner({})((), slots)
-                self.prologue.arenas.clear()
                 self._versions = versions
             return run(inputs, slots)
 

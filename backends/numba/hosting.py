@@ -35,7 +35,7 @@ class _Idle:
 
 
 def idle_code(step: HostStep) -> Code:
-    return Code(_Idle(step), 0, step.text, Choice())
+    return Code(_Idle(step), None, step.text, Choice())
 
 
 def hosted(

@@ -1,22 +1,25 @@
-"""Has Numba optimise, link and load generated code: once a process, and from disk if it can."""
+"""Compiles generated code, or finds it in the disk cache, and shares it while it is in use."""
 
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
-import llvmlite.binding
+import llvmlite
+import llvmlite.binding as llvm
 import numba
-from numba.core.codegen import JITCodeLibrary
+from llvmlite.binding.newpassmanagers import NewPassManager
 from numba.core.compiler_lock import global_compiler_lock
 
 from graphcore import ir, locks
+from graphcore.backends.numba.linker import Loaded, ObjectCode, link
 from graphcore.backends.numba.target import codegen, host
 from graphcore.compilers import disk_cache, kernels
 from graphcore.interrupts import shielded
@@ -25,31 +28,25 @@ from graphcore.variables import ALIGNMENT
 Emit: TypeAlias = Callable[[Any, str], None]
 """Defines, in an `llvmlite.ir.Module`, the function of the given name."""
 
-_SIZE_BYTES = 8
-_loaded: dict[tuple[str, tuple[Any, ...]], tuple[int, Any]] = {}
-"""JIT memory is never given back, so nothing is compiled twice."""
-_uncached = itertools.count()
+MAX_UNSAVED = 64
+"""So many kernels that the disk cache lacks outlive their programs, in case they are used again."""
+
+_loaded: WeakValueDictionary[tuple[object, ...], Loaded] = WeakValueDictionary()
+_unsaved: deque[Loaded] = deque(maxlen=MAX_UNSAVED)
 
 locks.held_across_forks.append(global_compiler_lock)
 codegen()  # Numba makes it under a lock of its own. A fork waits for this import, but not for that.
 
 
-class _Library(JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_functions(self, module: Any) -> None:
-        """Left out: it takes a quarter of the time, and the module's passes do it all again."""
-
-
-def address_of(description: str, emit: Emit, links: Sequence[Any] = ()) -> int:
-    """The address of the function that `emit` defines, of which `description` says everything.
+def load(description: str, emit: Emit, links: Sequence[Any] = ()) -> Loaded:
+    """The function that `emit` defines, of which `description` says everything.
 
     `links` are Numba's libraries of users' functions. What those depend on cannot be known, so
     code that has any is not kept on disk.
     """
     key = key_of(description)
-    if (key, tuple(links)) not in _loaded:
-        # LLVM calls back into Python, where what a handler raises is lost, and the code with it.
-        shielded(partial(_load, key, emit, tuple(links)))
-    return _loaded[key, tuple(links)][0]
+    # What a handler raised could leave one of llvmlite's locks held, or be lost in a destructor.
+    return _loaded.get((key, *links)) or shielded(partial(_load, key, emit, links))
 
 
 def key_of(description: str) -> str:
@@ -60,42 +57,60 @@ def key_of(description: str) -> str:
 def source_of(description: str, emit: Emit) -> str:
     """The LLVM IR that `emit` writes, under its description."""
     with global_compiler_lock:  # A generator holds state while it emits.
-        module = codegen().create_library("kernel").create_ir_module("kernel")
-        emit(module, "kernel")
-    return "".join(f"; {line}\n" for line in description.splitlines()) + str(module)
+        source = _emitted("kernel", emit)
+    return "".join(f"; {line}\n" for line in description.splitlines()) + source
 
 
-def _load(key: str, emit: Emit, links: tuple[Any, ...]) -> None:
+def _load(key: str, emit: Emit, links: Sequence[Any]) -> Loaded:
     with global_compiler_lock:
-        if (key, links) not in _loaded:  # Another thread may have been first.
-            name = f"graphcore_{key}_{next(_uncached) if links else ''}"
-            saved = None if links else disk_cache.read(key)
-            library = _restored(name, saved) if saved else _compiled(name, emit, links)
-            _loaded[key, links] = library.get_pointer_to_function(name), library
-            if not saved and not links:
-                disk_cache.write(key, _saved(library))
+        if loaded := _loaded.get((key, *links)):  # Another thread may have been first.
+            return loaded
+        name = f"graphcore_{key}"
+        saved = None if links else disk_cache.read(key)
+        code = ObjectCode(saved, {}) if saved else _compiled(name, emit, links)
+        loaded = _loaded[key, *links] = link(code, name)
+        if not saved and (links or not disk_cache.write(key, code.image)):
+            _unsaved.append(loaded)
+        return loaded
 
 
-def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> Any:
-    library = _Library(codegen(), name)
-    library.enable_object_caching()
-    module = library.create_ir_module(name)
+def _emitted(name: str, emit: Emit) -> str:
+    module = codegen()._create_empty_module(name)
     emit(module, name)
-    library.add_ir_module(module)
-    for link in links:
-        library.add_linking_library(link)
-    library.finalize()
-    return library
+    return str(module)
 
 
-def _saved(library: Any) -> bytes:
-    _, _, (code, bitcode) = library.serialize_using_object_code()
-    return len(code).to_bytes(_SIZE_BYTES) + bytes(code) + bytes(bitcode)
+def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> ObjectCode:
+    """In an LLVM context of its own, since a context keeps every constant that it has met."""
+    source = _emitted(name, emit)
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        for library in dict.fromkeys(links):
+            bitcode = library._get_module_for_linking().as_bitcode()
+            module.link_in(llvm.parse_bitcode(bitcode, context))
+        module.verify()
+        _optimize(module, opt=0, loop_vectorize=False, slp_vectorize=False, cost="cheap")
+        _optimize(module)
+        return ObjectCode(codegen()._tm.emit_object(module), _imports(module) if links else {})
 
 
-def _restored(name: str, saved: bytes) -> Any:
-    end = _SIZE_BYTES + int.from_bytes(saved[:_SIZE_BYTES])
-    return codegen().unserialize_library((name, "object", (saved[_SIZE_BYTES:end], saved[end:])))
+def _optimize(module: Any, **options: Any) -> None:
+    """Runs one of Numba's two pipelines."""
+    passes, builder = codegen()._module_pass_manager(**options)
+    passes.run(module, builder)
+    NewPassManager._dispose(passes)  # llvmlite's `close` misses this, and leaks 48 KB.
+    passes.detach()
+
+
+def _imports(module: Any) -> dict[str, int]:
+    """The addresses of what users' functions take from Numba: its helpers, and their globals."""
+    shared = [
+        value.name
+        for value in (*module.functions, *module.global_variables)
+        if value.is_declaration or value.linkage == llvm.Linkage.common
+    ]
+    find = codegen()._engine.get_global_value_address
+    addresses = {name: llvm.address_of_symbol(name) or find(name) for name in shared}
+    return {name: address for name, address in addresses.items() if address}
 
 
 @cache
@@ -109,6 +124,6 @@ def environment() -> bytes:
     if not sources:  # In a zip file, or as bytecode alone, one version cannot be told from another.
         return os.urandom(hashlib.sha256().digest_size)
     versions = [numba.__version__, llvmlite.__version__, *EXTENSION_SUFFIXES]
-    versions += map(str, (llvmlite.binding.llvm_version_info, numba.config.OPT, host(), ALIGNMENT))
+    versions += map(str, (llvm.llvm_version_info, numba.config.OPT, host(), ALIGNMENT))
     parts = [*(path.read_bytes() for path in sources), *(text.encode() for text in versions)]
     return hashlib.sha256(b"\0".join(parts)).digest()

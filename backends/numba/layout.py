@@ -18,6 +18,8 @@ import numpy as np
 from graphcore.backends.numba import runtime
 from graphcore.backends.numba.driver import ARENA, Entry, Table
 from graphcore.backends.numba.generator import MAX_SETTINGS, Generator, Work
+from graphcore.backends.numba.linker import Loaded
+from graphcore.backends.numba.scalar_calls import status_words
 from graphcore.backends.numba.selection import streamed_argument
 from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels.ir import Buffer
@@ -61,7 +63,8 @@ class Code:
     """A compiled kernel."""
 
     generator: Generator
-    address: int
+    loaded: Loaded | None
+    """A host step has no machine code."""
     text: str
     choice: Choice
 
@@ -135,7 +138,7 @@ class Planner:
         self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
 
         arrays = 1 + len(plan.inputs) + len(plan.variables) + len(plan.outputs)
-        status = 1 + max((len(kernel.failures) for kernel in plan.kernels), default=0)
+        status = max((status_words(kernel.failures) for kernel in plan.kernels), default=1)
         self._header = aligned((status + ARENA + arrays) * INT64.itemsize)
         head = {Table.KERNELS: len(codes), Table.ARRAYS: arrays, Table.BASES_OFFSET: status}
         words = [(head[field], 0) for field in sorted(head)] + self._entries()
@@ -200,7 +203,7 @@ class Planner:
             base, offset, _ = places[weights] if weights else (0, 0, 0)
             entry = {
                 Entry.LENGTH: (Entry.WORDS + len(words) + len(settings), 0),
-                Entry.FUNCTION: (code.address, 0),
+                Entry.FUNCTION: (code.loaded.address if code.loaded else 0, 0),
                 Entry.UNITS: units,
                 Entry.GRAIN: grain,
                 Entry.WORKSPACE: (self._header, first_block + len(self._lifetimes) + at),

@@ -1,27 +1,46 @@
-"""Python's side of the runtime: it loads the driver, and starts the pools of worker threads."""
+"""Python's side of the runtime: the driver, the arenas, and the pools of worker threads."""
 
 from __future__ import annotations
 
 import ctypes
 import os
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
+from graphcore.arenas import SMALL_BYTES, ArenaPool
 from graphcore.backends.numba import driver, jit
 from graphcore.backends.numba.driver import Seat, Shared
+from graphcore.backends.numba.linker import Loaded
+from graphcore.backends.numba.values import BYTE
+from graphcore.interrupts import signals_blocked
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, OutOfMemoryError
-from graphcore.resources import own_cores
+from graphcore.resources import free_bytes, memory_bytes, own_cores
+from graphcore.variables import aligned_empty, paged_empty
 
 _WORD = ctypes.c_int64
 _PAGE = 4096
 
 _pools: dict[int, int] = {}
 """The address of the pool for each number of threads."""
+
+
+def small_arena() -> Array:
+    """One that serves any small call. The pages that no call touches take no memory."""
+    return aligned_empty((SMALL_BYTES,), BYTE)
+
+
+def _large_arena(nbytes: int, outgrown: int) -> Array:
+    """Arenas grow by doubling, so that a size which keeps growing seldom needs a new one."""
+    return paged_empty((max(nbytes, min(2 * outgrown, memory_bytes())),), BYTE)
+
+
+small_arenas: list[Array] = []
+"""The spare ones. There are as many in all as small calls have ever run at once."""
+
+large_arenas = ArenaPool(_large_arena, free_bytes=free_bytes)
 
 
 @cache
@@ -34,7 +53,13 @@ def native_driver() -> Callable[[int, tuple[Array, ...], int], int]:
     ):
         raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
     signature = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return signature(jit.address_of("driver", driver.emit_driver))
+    return signature(_permanent("driver", driver.emit_driver).address)
+
+
+@cache
+def _permanent(description: str, emit: jit.Emit) -> Loaded:
+    """Code that is never unloaded, since workers run until the process ends."""
+    return jit.load(description, emit)
 
 
 def address(array: Array) -> int:
@@ -55,7 +80,7 @@ def _started(threads: int) -> int:
     They are not Python's threads, which a host may join, or have gevent turn into coroutines.
     There is at most one for each core, since a spinning worker would hold up one that has work.
     """
-    work = jit.address_of("worker", driver.emit_worker)
+    work = _permanent("worker", driver.emit_worker).address
     length = Shared.SEATS + threads * Seat.LENGTH
     start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
     if not start:
@@ -64,7 +89,7 @@ def _started(threads: int) -> int:
     words = (_WORD * length).from_address(start)
     words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
     if _pools.setdefault(threads, start) == start:
-        with _signals_blocked():
+        with signals_blocked():
             for thread in range(1, min(threads, len(own_cores()))):
                 seat = Shared.SEATS + thread * Seat.LENGTH
                 words[seat + Seat.LOCK] = _held_lock()
@@ -76,21 +101,6 @@ def _started(threads: int) -> int:
 
 def _start_thread(function: int, argument: int) -> bool:
     return _python_call("PyThread_start_new_thread", function, argument) != -1
-
-
-@contextmanager
-def _signals_blocked() -> Iterator[None]:
-    """A thread started meanwhile never takes a signal that one of the host's is waiting for."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    faults = {signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _held_lock() -> int:

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core.errors import NumbaError
 from numba.core.registry import cpu_target
 
 from graphcore.backends.numba import storage, values
+from graphcore.backends.numba.driver import swapped
 from graphcore.backends.numba.function import Function
-from graphcore.backends.numba.values import Integer, Value, alike, lesser, llvm_type
+from graphcore.backends.numba.values import (
+    Integer,
+    Pointer,
+    Value,
+    alike,
+    lesser,
+    llvm_type,
+    pointer_at,
+)
 from graphcore.ir import Node, ops
-from graphcore.ir.dtypes import BOOL, FLOAT64, DType
-from graphcore.ir.errors import BackendError
+from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
+from graphcore.ir.errors import BackendError, GraphError, UsageError
+from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.user import working_dtype
+
+_results: WeakKeyDictionary[ops.UserOp, dict[DType, Any]] = WeakKeyDictionary()
+"""What Numba has made of each op, for as long as that is in use."""
 
 
 def by_lane(
@@ -64,35 +78,79 @@ def compiled(node: Node) -> Any:
     return result
 
 
-@cache
 def _compiled(op: ops.UserOp, dtype: DType) -> Any:
-    arguments = (numba.from_dtype(dtype),) * op.arity
-    dispatcher = numba.njit(op.function, error_model="numpy", boundscheck=True)
-    dispatcher.compile(arguments)
-    return dispatcher.overloads[arguments]
+    if dtype not in (results := _results.setdefault(op, {})):
+        arguments = (numba.from_dtype(dtype),) * op.arity
+        dispatcher = numba.njit(op.function, error_model="numpy", boundscheck=True)
+        dispatcher.compile(arguments)
+        results.setdefault(dtype, dispatcher)
+    [result] = results[dtype].overloads.values()
+    return result
+
+
+def status_words(failures: Sequence[Node]) -> int:
+    """A kernel's status: which failure, a word for each, and the operands of a user's function."""
+    arities = (node.op.arity for node in failures if isinstance(node.op, ops.UserOp))
+    return 1 + len(failures) + max(arities, default=0)
 
 
 def user_function(
-    f: Function, node: Node, operands: Sequence[Value], count: Integer | None
-) -> tuple[Value, Value]:
-    """The function's result, and whether it raised."""
+    f: Function,
+    node: Node,
+    operands: Sequence[Value],
+    count: Integer | None,
+    status: Pointer,
+    failures: Sequence[Node],
+) -> Value:
+    """The function's result. If it raises, and is the first to fail, `status` gets its operands."""
     result, convention = compiled(node), cpu_target.target_context.call_conv
     returned, arguments = result.signature.return_type, result.signature.args
     name, working = result.fndesc.mangled_name, working_dtype(node.dtype)
     callee = f.builder.module.globals.get(name) or ir.Function(
         f.builder.module, convention.get_function_type(returned, arguments), name
     )
-    raised = f.variable(f.constant(False, BOOL))
+    wide = alike(*(operand.astype(working) for operand in operands))
+    count = wide[0].lanes if count is None else count
+    answer, raised = f.variable(wide[0]), f.variable(f.constant(False, BOOL))
 
-    def scalar(*numbers: Value) -> Value:
+    def call(*numbers: Value) -> tuple[Value, Value]:
         raws = [number.raw for number in numbers]
-        status, raw = convention.call_function(f.builder, callee, returned, arguments, raws)
-        raised.value |= Value(f.builder, status.is_error, BOOL)
-        return storage.cast(
-            Value(f.builder, raw, numba.np.numpy_support.as_dtype(returned)), working
-        )
+        outcome, raw = convention.call_function(f.builder, callee, returned, arguments, raws)
+        value = Value(f.builder, raw, numba.np.numpy_support.as_dtype(returned))
+        return storage.cast(value, working), Value(f.builder, outcome.is_error, BOOL)
 
-    wide = [operand.astype(working) for operand in operands]
-    lanes = max(operand.lanes for operand in operands)
-    value = by_lane(f, scalar, wide, lanes if count is None else count)
-    return storage.cast(value, node.dtype), raised.value
+    def compute(*numbers: Value) -> Value:
+        value, failed = call(*numbers)
+        raised.value |= failed
+        return value
+
+    def report(*numbers: Value) -> Value:
+        none, own = f.constant(0), f.constant(failures.index(node) + 1)
+        with f.when(call(*numbers)[1]), f.when(swapped(status, none, own)):
+            for at, number in enumerate(numbers, 1 + len(failures)):
+                pointer_at((status + at).address, working)[0] = number
+        return numbers[0]
+
+    # Numba allocates for each exception whose message is computed, so a failed call raises no more.
+    with f.when(status[0].equals(0), likely=True):
+        answer.value = by_lane(f, compute, wide, count)
+        with f.when(raised.value, likely=False):  # A loop of its own, so the first can vectorise.
+            by_lane(f, report, wide, count)
+    return storage.cast(answer.value, node.dtype)
+
+
+def error_of(node: Node, words: Array) -> GraphError:
+    """Calls the function again on the operands in `words`, at which it raised in a kernel."""
+    op = node.op
+    assert isinstance(op, ops.UserOp)
+    operands = [word.view(working_dtype(node.dtype))[0] for word in words[: op.arity, np.newaxis]]
+    try:
+        with np.errstate(all="ignore"):
+            # Python writes the better message, but may not raise at all.
+            for function in with_ieee_math(op.function), compiled(node).entry_point:
+                op.call(operands, function)
+    except GraphError as error:
+        explained = type(error)(error.message, node.source)
+        explained.__cause__ = error.__cause__
+        return explained
+    return UsageError(f"{op.name} raised once, but not again; it has to be pure", node.source)

@@ -144,9 +144,9 @@ class Scope:
             case ir.Load(buffer=buffer):
                 return storage.decoded(self._load(buffer, value.index, *operands), value.dtype)
             case ir.Apply(origin=Node() as origin):
-                result, raised = scalar_calls.user_function(self.f, origin, operands, self._count)
-                self._fail(origin, raised, self.f.constant(0))
-                return result
+                return scalar_calls.user_function(
+                    self.f, origin, operands, self._count, self._status, self._failures
+                )
             case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
                 if x in self.below_peaks or never_positive(x):
                     return maths.exp_of_negative(operands[0])

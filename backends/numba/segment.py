@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from graphcore.arenas import SMALL_BYTES
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numba import hosting, jit, runtime, scalar_calls
 from graphcore.backends.numba.generator import emit_kernel
@@ -25,8 +26,8 @@ from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
-from graphcore.resources import check_memory, memory_bytes
-from graphcore.variables import ALIGNMENT, Slot, aligned_empty, replace_all
+from graphcore.resources import check_memory
+from graphcore.variables import ALIGNMENT, Slot, aligned_empty, paged_empty, replace_all
 
 MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
 """From this many bytes, aligned stores repay the time that aligning an output takes. They do so
@@ -39,7 +40,6 @@ class Segment:
     ) -> None:
         """`choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = plan, threads
-        self.arenas: list[Array] = []
         self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
         self.codes = list(map(self._code, plan.kernels))
         self.kernels = list(map(_described, plan.kernels, self.codes))
@@ -57,8 +57,8 @@ class Segment:
             choice = self._choices.get(text, Choice())
             generator = generator_for(kernel, host(), choice.vectors)
             description = f"{type(generator).__name__} {choice.vectors} {text}"
-            address = jit.address_of(description, partial(emit_kernel, generator), links)
-            self._known[key] = Code(generator, address, text, choice)
+            loaded = jit.load(description, partial(emit_kernel, generator), links)
+            self._known[key] = Code(generator, loaded, text, choice)
         return self._known[key]
 
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
@@ -69,21 +69,23 @@ class Segment:
         makers = self._output_makers(sizes, layout)
         start, nbytes = runtime.address(layout.table), layout.arena_bytes
         threads = layout.threads if layout.threads > 1 else 0
-        arenas, drive, resized = self.arenas, self._drive, self.schedule.resized
+        drive, resized = self._drive, self.schedule.resized
+        small, large, spare = runtime.small_arenas, runtime.large_arenas, runtime.large_arenas.spare
         if host:
             drive = hosting.hosted(drive, self.schedule, layout, sizes, host)
 
         def run(
-            inputs: Sequence[Array], slots: Sequence[Slot], table: Array = layout.table
+            inputs: Sequence[Array],
+            slots: Sequence[Slot],
+            lent: Array | None = None,
+            table: Array = layout.table,
         ) -> list[Array]:
-            """`table` is here to be kept alive, as `start` points into it."""
+            """It keeps alive `table`, which `start` points into, and the code, through `self`."""
             outputs = [make() for make in makers]
             try:
-                arena = arenas.pop()
+                arena = small.pop() if lent is None else lent
             except IndexError:
-                arena = aligned_empty((nbytes,), BYTE)
-            if len(arena) < nbytes:
-                arena = aligned_empty((max(nbytes, min(2 * len(arena), memory_bytes())),), BYTE)
+                arena = runtime.small_arena()
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
             pool = threads and runtime.pool(threads)
             if resized:
@@ -94,16 +96,21 @@ class Segment:
                 failed = drive(start, arrays, pool)
             if failed:
                 raise _failure(self.schedule.kernels[failed - 1], arena, sizes)
-            arenas.append(arena)
+            if lent is None:
+                small.append(arena)
+                if spare:
+                    large.count_small_call()
             return outputs
 
-        return run
+        if nbytes <= SMALL_BYTES:
+            return run
+        return lambda inputs, slots: large.lend(nbytes, partial(run, inputs, slots))
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
         layout = self._layout_that_fits(sizes)
         tables = layout.split()
-        arena = aligned_empty((layout.arena_bytes,), BYTE)
+        arena = paged_empty((layout.arena_bytes,), BYTE)
         outputs = [make() for make in self._output_makers(sizes, layout)]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
@@ -165,5 +172,7 @@ def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots:
 
 
 def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
-    status = arena[: (len(kernel.failures) + 1) * INT64.itemsize].view(INT64)
-    return error_at(kernel.failures[status[0] - 1], int(status[status[0]]), sizes)
+    status = arena[: scalar_calls.status_words(kernel.failures) * INT64.itemsize].view(INT64)
+    if isinstance((node := kernel.failures[status[0] - 1]).op, ops.UserOp):
+        return scalar_calls.error_of(node, status[1 + len(kernel.failures) :])
+    return error_at(node, int(status[status[0]]), sizes)

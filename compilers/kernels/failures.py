@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir import Module, Node, dims
 from graphcore.ir.dims import Call, Size
 from graphcore.ir.dtypes import UINT64
-from graphcore.ir.errors import BoundsError, GraphError, ShapeError, UsageError
+from graphcore.ir.errors import BoundsError, GraphError, ShapeError
 from graphcore.ir.limits import MAX_INTEGER
 from graphcore.ir.ops.indexing import out_of_range
 
@@ -45,11 +45,7 @@ def _magnitude(size: Size, sizes: Mapping[str, int]) -> int:
 
 
 def error_at(node: Node, word: int, sizes: Mapping[str, int]) -> GraphError:
-    """The error for one of a kernel's `failures`. `word` is the value at fault, as an int64."""
-    if node.op is not ops.check_index:
-        return UsageError(
-            f"{node.op.name} raised an exception; the numpy backend shows which", node.source
-        )
+    """The error of the index check `node`. `word` is the value at fault, as an int64."""
     value = word % (1 << 64) if node.operands[0].dtype == UINT64 else word
     size = dims.evaluate(node.attrs["size"], sizes)
     return BoundsError(out_of_range(value, size, node.attrs["what"]), node.source)

@@ -1,6 +1,8 @@
 """What a call copies and allocates, and how variables move between the host and the GPU."""
 
 import gc
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphcore as gx
-from graphcore import nn, optim
-from graphcore.backends.cuda import device, layout, memory
+from graphcore import arenas, nn, optim
+from graphcore.backends.cuda import device, layout, memory, modules
 
 pytestmark = pytest.mark.one_order
 
@@ -254,3 +256,45 @@ def test_the_memory_of_a_deleted_graph_goes_back_to_the_driver(stand_in, monkeyp
     gc.collect()
     add()
     assert stand_in.bytes_in_use <= 2 * before
+
+
+@pytest.mark.parametrize("then", ["small calls", "idling"])
+def test_the_arena_of_a_large_call_goes_back_to_the_driver(stand_in, cost, monkeypatch, then):
+    monkeypatch.setattr(arenas, "SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr(arenas, "CALL_SECONDS", 0)
+    monkeypatch.setattr(arenas, "CALLS_PER_SWEEP", 5)
+    g, large = gx.Graph(), np.ones(arenas.SMALL_BYTES, np.float32)
+    program = g.compile(g.input("x", ("n",))[:1] * 2, backend="cuda")
+    (gpu := device.current()).run(gpu.release)
+    monkeypatch.setattr(gpu._arenas, "_note_miss", lambda nbytes: None)
+    monkeypatch.setattr(gpu._arenas, "_patience", 1000)
+    program([1]), program(large)
+    held = stand_in.bytes_in_use
+    assert cost(lambda: [program(x) for x in ([1], large) * 3])["allocations"] == 0
+    if then == "idling":
+        gpu._arenas._patience = 0
+        for _ in range(10_000):
+            if stand_in.bytes_in_use <= held - large.nbytes:
+                break
+            time.sleep(0.01)
+    else:
+        monkeypatch.setattr(arenas, "CALL_SECONDS", 100)
+        assert all(program([1]) == 2 for _ in range(20))
+    assert stand_in.bytes_in_use <= held - large.nbytes
+    monkeypatch.undo()
+    gpu._arenas._last_calls.clear()
+
+
+def test_the_modules_of_dropped_programs_are_unloaded_by_a_later_compile(monkeypatch):
+    def scaling(factor):
+        g = gx.Graph()
+        program = g.compile(g.input("x", (2,)) * factor, backend="cuda")
+        assert program([1, 2])[1] == 2 * factor
+        [source] = program._executable.generated.sources
+        return program, weakref.ref(device.current().modules[source])
+
+    monkeypatch.setattr(modules, "MAX_UNUSED", 0)
+    (kept, first), second = scaling(2), scaling(3)[1]
+    gc.collect()
+    assert scaling(2)[1]() is first()
+    assert (second(), kept([1, 2])[1]) == (None, 4)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import INT64, UINT64, Array, DType
 from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.elementwise import NUMBERS, Elementwise, uniform_type_rule
 
 
@@ -39,14 +40,15 @@ class UserOp(Elementwise):
 
     def _reference(self, *arrays: Array) -> Array:
         working = working_dtype(arrays[0].dtype)
-        result = np.empty(arrays[0].size, working)
+        result, function = np.empty(arrays[0].size, working), with_ieee_math(self.function)
         for at, row in enumerate(zip(*(x.astype(working).flat for x in arrays), strict=True)):
-            result[at] = dtypes.convert(np.asarray(self._called(row)), working)
+            result[at] = dtypes.convert(np.asarray(self.call(row, function)), working)
         return result.reshape(arrays[0].shape)
 
-    def _called(self, arguments: tuple[Any, ...]) -> Any:
+    def call(self, arguments: Sequence[Any], function: Callable[..., Any]) -> Any:
+        """Calls `function`, a form of the user's, and names the op and `arguments` if it fails."""
         try:
-            value = self.function(*arguments)
+            value = function(*arguments)
         except Exception as error:
             outcome = f"raised {type(error).__name__}: {error}"
             raise UsageError(f"{self._format_call(arguments)} {outcome}") from error
@@ -54,7 +56,7 @@ class UserOp(Elementwise):
             raise DTypeError(f"{self._format_call(arguments)} must give a number, not {value!r}")
         return value
 
-    def _format_call(self, arguments: tuple[Any, ...]) -> str:
+    def _format_call(self, arguments: Sequence[Any]) -> str:
         return f"{self.name}({', '.join(map(str, arguments))})"
 
 

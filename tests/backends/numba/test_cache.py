@@ -43,14 +43,9 @@ def compilations(monkeypatch):
         compiled.clear()
         monkeypatch.setattr(jit, "_loaded", {})
         assert g.compile(y)([1, 2]).tolist() == [factor, 2 * factor]
-        _libraries.append(jit._loaded)
         return len(compiled)
 
     return run
-
-
-_libraries = []
-"""LLVM goes on referring to them."""
 
 
 def flipped(content, at):

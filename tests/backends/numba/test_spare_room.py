@@ -11,6 +11,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.backends.numba import runtime
 from tests.backends.numba.test_winograd import uses
 
 SIGNALLING_NAN = np.uint32(0x7FA00000).view(np.float32)
@@ -21,8 +22,8 @@ libm = ctypes.CDLL(ctypes.util.find_library("m"))
 
 def meets_a_signalling_nan(program, **inputs):
     program(**inputs)
-    [arena] = program._executable.main.arenas
-    arena[: len(arena) // 4 * 4].view(np.float32).fill(SIGNALLING_NAN)
+    for arena in *runtime.small_arenas, *(each.memory for each in runtime.large_arenas.spare):
+        arena[: len(arena) // 4 * 4].view(np.float32).fill(SIGNALLING_NAN)
     libm.feclearexcept(INVALID)
     program(**inputs)
     return bool(libm.fetestexcept(INVALID))
