@@ -17,7 +17,7 @@ from benchmarks.crowding import crowding, start_up
 from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
-from benchmarks.memory import memory
+from benchmarks.memory import memory, server
 from benchmarks.scaling import scaling
 from benchmarks.scratch import scratch
 from benchmarks.throughput import throughput
@@ -26,7 +26,7 @@ from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "memory", "scratch", "scaling", "crowding", "tuning"]
+NAMES = [*WORKLOADS, "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -81,6 +81,8 @@ def main(
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:
             yield memory(entrants)
+        if "server" in chosen:
+            yield server()
         if "scratch" in chosen:
             yield scratch()
         if "scaling" in chosen:

@@ -1,12 +1,19 @@
-"""The resident memory of a training process: its peak beside PyTorch's, and over a long run."""
+"""The resident memory of a training process beside PyTorch's, and that of a long-lived server."""
 
 from __future__ import annotations
 
+import gc
 import resource
 import sys
+import tempfile
+import time
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
+import graphcore as gx
 from benchmarks.contenders import OURS
 from benchmarks.markdown import Section
 from benchmarks.worker import Worker, WorkerError
@@ -20,6 +27,12 @@ RUNS = (
     ("minilm-8x128", "torch", (5,)),
 )
 """A workload, who runs it, and the steps after which memory is read."""
+
+CALLERS, LARGE, SMALL_CALLS, IDLE_SECONDS = 8, 30_000_000, 5_000, 3
+"""A burst has so many calls at once, each with scratch memory for `LARGE` int64s."""
+
+DROPPED = 100, 1_000, 2_000
+"""The numbers of programs after which memory is read."""
 
 
 def memory(contenders: Collection[str]) -> Section:
@@ -52,6 +65,56 @@ def readings_after(name: str, contender: str, marks: Collection[int]) -> list[tu
         if step in marks:
             readings.append((_status("VmRSS"), peak_bytes()))
     return readings
+
+
+def server() -> Section:
+    section = Section(
+        "A long-lived server",
+        "Each program that is dropped has a kernel of its own.",
+        ["after", "resident", "mappings"],
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        for scenario, arguments in (bursts, ()), (churn, ("compiled",)), (churn, ("loaded",)):
+            with Worker(GRAPHCORE_CACHE_DIR=cache) as worker:
+                section.rows += worker.run(scenario, *arguments)
+    return section
+
+
+def bursts() -> list[list[str]]:
+    g = gx.Graph()
+    last_sum = g.compile(gx.cumsum(g.arange(g.dim("n")), 0)[-1], threads=1)
+
+    def burst() -> None:
+        with ThreadPoolExecutor(CALLERS) as callers:
+            list(callers.map(lambda n: last_sum(n=n), [LARGE] * CALLERS))
+
+    last_sum(n=1)
+    rows = [_reading("a small call")]
+    burst()
+    rows.append(_reading(f"{CALLERS} large calls at once"))
+    for _ in range(SMALL_CALLS):
+        last_sum(n=1)
+    rows.append(_reading(f"{SMALL_CALLS:,} small calls more"))
+    burst()
+    time.sleep(IDLE_SECONDS)
+    return [*rows, _reading(f"another burst, and {IDLE_SECONDS} s with no call")]
+
+
+def churn(how: str) -> list[list[str]]:
+    """`how` says whether the kernels are new, or in the cache."""
+    rows = []
+    for count in range(1, max(DROPPED) + 1):
+        g = gx.Graph()
+        g.compile(g.input("x", ()) + count)(np.float32(0))
+        if count in DROPPED:
+            gc.collect()
+            rows.append(_reading(f"{count:,} programs {how} and dropped"))
+    return rows
+
+
+def _reading(label: str) -> list[str]:
+    mappings = Path("/proc/self/maps").read_text().count("\n")
+    return [label, f"{_status('VmRSS') / 1e6:,.1f} MB", f"{mappings:,}"]
 
 
 def peak_bytes() -> int:

@@ -10,6 +10,7 @@ from graphcore.ir import Module, dims
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import InputError
 from graphcore.ir.spec import resolve_shape
+from graphcore.locks import building
 from graphcore.signature import Extent, solve_dims
 
 if TYPE_CHECKING:
@@ -24,9 +25,11 @@ class CallDims:
         self._constraints = tuple(dict.fromkeys(source.constraints + optimized.constraints))
         own = set(source.variables)
         loose = names - dims.symbols(size for x in [*source.inputs, *own] for size in x.shape)
+        with building:
+            slots = list(graph._slots.items())
         self.variables = {
             node: slot
-            for node, slot in list(graph._slots.items())
+            for node, slot in slots
             if (named := dims.symbols(node.shape)) and (node in own or named & loose)
         }
         """The module's variables with named dims, and any other that alone gives a dim's size."""

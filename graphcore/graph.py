@@ -22,7 +22,7 @@ from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.ir.spec import as_shape, format_shape, resolve_shape
-from graphcore.locks import AccessLock
+from graphcore.locks import AccessLock, building
 from graphcore.passes import Pass
 from graphcore.program import Program
 from graphcore.snapshot import Outputs, Updates, check_caches
@@ -88,10 +88,10 @@ class Graph:
     def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
         """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
         spec = TensorSpec(_input_shape(shape), _not_a_size("input", dtype))
-        if _checked_name("input", name) not in self._inputs:
-            self._inputs[name] = self._wrap(
-                ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
-            )
+        with building:
+            if _checked_name("input", name) not in self._inputs:
+                node = ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
+                self._inputs[name] = self._wrap(node)
         if (known := self._inputs[name].spec) != spec:
             raise ShapeError(f"input: {name!r} is declared as {known}, so it cannot also be {spec}")
         return self._inputs[name]
@@ -172,7 +172,8 @@ class Graph:
 
     def parameters(self) -> TensorList:
         """The trainable variables that are still in use, in the order made."""
-        nodes = list(self._variables.values())
+        with building:
+            nodes = list(self._variables.values())
         return TensorList(self._wrap(node) for node in nodes if self._slots[node].trainable)
 
     def tensor(self, name: str) -> Tensor:
@@ -271,7 +272,9 @@ class Graph:
 
     def _nodes(self) -> list[Node]:
         """The nodes of the tensors in use, and those that they depend on, in the order built."""
-        return sorted(ancestry(list(self._tensors)), key=lambda node: node.id)
+        with building:
+            in_use = list(self._tensors)
+        return sorted(ancestry(in_use), key=lambda node: node.id)
 
     def _input_spec(self, name: str) -> TensorSpec | None:
         """Deleted inputs count, since a call that gave one in vain before may go on doing so."""
@@ -284,9 +287,9 @@ class Graph:
 
     def _handle(self, node: Node) -> Tensor:
         """The one tensor that stands for `node`."""
-        tensor = self._tensors.get(node)
-        if tensor is None:
-            tensor = self._tensors[node] = Tensor(self, node)
+        with building:
+            if (tensor := self._tensors.get(node)) is None:
+                tensor = self._tensors[node] = Tensor(self, node)
         return tensor
 
     def _variable(
@@ -305,9 +308,10 @@ class Graph:
         return self._variable_in(slot, name, spec)
 
     def _variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
-        unique = self._free_name(name)
-        node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
-        self._variables[unique], self._slots[node] = node, slot
+        with building:
+            unique = self._free_name(name)
+            node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
+            self._variables[unique], self._slots[node] = node, slot
         return self._wrap(node)
 
     def _free_name(self, name: str) -> str:
@@ -326,8 +330,9 @@ class Graph:
 
     def _next_seed(self, stream: int) -> np.random.SeedSequence:
         """A fresh seed. Streams count apart, so using one never shifts the seeds of another."""
-        self._stream_uses[stream] += 1
-        return np.random.SeedSequence(self.seed, spawn_key=(stream, self._stream_uses[stream]))
+        with building:
+            self._stream_uses[stream] += 1
+            return np.random.SeedSequence(self.seed, spawn_key=(stream, self._stream_uses[stream]))
 
     def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
         check_caches(self, [tensor.node])

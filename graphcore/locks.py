@@ -98,8 +98,11 @@ def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> 
     return function()
 
 
-held_across_forks: list[AbstractContextManager[Any]] = []
-"""A backend's locks, which a fork waits for. A call may take them while it has a graph's."""
+building = threading.RLock()
+"""Guards the graphs' tables of names, tensors and counters. Its holder takes no other lock."""
+
+held_across_forks: list[AbstractContextManager[Any]] = [building]
+"""What a fork waits for, a backend's locks too. A call may take them while it has a graph's."""
 
 _locks: WeakValueDictionary[int, AccessLock] = WeakValueDictionary()
 _forking = threading.local()

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import graphcore as gx
-from graphcore import locks
+from graphcore import locks, nn
 from graphcore.variables import Slot
 from tests.processes import PATIENCE, in_a_child
 
@@ -131,3 +132,29 @@ def test_a_child_forked_while_a_thread_makes_a_first_value_can_make_its_own():
         code = in_a_child(lambda: Slot(lambda: 7, trainable=False).array)
         leave.set()
     assert code == 7
+
+
+@pytest.fixture
+def threads_take_turns_at_every_line():
+    def yielding(frame, event, argument):
+        time.sleep(0)
+        return yielding if frame.f_code.co_filename.endswith(("graph.py", "draws.py")) else None
+
+    threading.settrace(yielding)
+    yield
+    threading.settrace(None)
+
+
+@pytest.mark.usefixtures("threads_take_turns_at_every_line")
+def test_threads_that_build_one_graph_share_no_name_seed_or_draw():
+    g, together = gx.Graph(seed=0), threading.Barrier(4, timeout=PATIENCE)
+
+    def build(turn):
+        together.wait()
+        return g.input(f"x{turn // 4}", ()), nn.Linear(g, 1, 1, bias=False), g.uniform(())
+
+    with ThreadPoolExecutor(4) as builders:
+        inputs, layers, draws = zip(*builders.map(build, range(16)), strict=True)
+    assert len(set(map(id, inputs))) == 4
+    assert len(g.parameters()) == len({layer.weight.get().item() for layer in layers}) == 16
+    assert len(set(map(float, g.compile(draws, backend="numpy")()))) == 16

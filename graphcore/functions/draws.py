@@ -30,6 +30,7 @@ from graphcore.ir.dtypes import (
 )
 from graphcore.ir.errors import DTypeError
 from graphcore.ir.source import current_source
+from graphcore.locks import building
 
 if TYPE_CHECKING:
     from graphcore.graph import Graph
@@ -80,7 +81,8 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
 
 def counters(graph: Graph) -> dict[int, Node]:
     """The counter of each draw that is still in use."""
-    made = dict(_draws.setdefault(graph, _Draws()).counters)
+    with building:
+        made = dict(_draws.setdefault(graph, _Draws()).counters)
     return {draw: node for draw, node in made.items() if node in graph._slots}
 
 
@@ -155,10 +157,13 @@ def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, No
     if not dtypes.is_float(spec.dtype):
         raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
     draws = _draws.setdefault(graph, _Draws())
-    draws.made += 1
-    start = partial(_start, graph.seed, draws.restored, draws.made)
-    counter = graph._variable(f"{op}.counter", TensorSpec((), UINT64), start, trainable=False).node
-    draws.counters[draws.made] = counter
+    with building:
+        draws.made += 1
+        start = partial(_start, graph.seed, draws.restored, draws.made)
+        counter = graph._variable(
+            f"{op}.counter", TensorSpec((), UINT64), start, trainable=False
+        ).node
+        draws.counters[draws.made] = counter
     key = ops.with_update(counter, counter, counter + 1)
     for size in spec.shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")
