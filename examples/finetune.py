@@ -9,7 +9,6 @@ import io
 import shlex
 import sys
 import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +19,7 @@ from rich.progress import track
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.formats.text_files import read_text
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -37,26 +37,30 @@ ENCODER_LR, HEAD_LR = 3e-5, 1e-2
 
 def read_table(path: Path) -> tuple[list[str], list[str]]:
     """The columns `text` and `label`. The row that names them also tells the delimiter."""
-    raw = path.read_bytes()
-    encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    lines = list(io.StringIO(unicodedata.normalize("NFC", read_text(path))))
+    start, delimiter, names = find_header(lines, path)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = {}
     try:
-        lines = list(io.StringIO(raw.decode(encoding), newline=""))
-        start, delimiter, names = find_header(lines, path)
-        rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-        texts, labels = [], []
-        for row in rows:
-            if not any(cells := [cell.strip() for cell in row]):
-                continue
-            named = dict(zip(names, cells, strict=False))
-            if not named.get("text") or not named.get("label") or any(cells[len(names) :]):
-                raise hub.ModelError(
-                    f"line {start + rows.line_num} of {path} does not fit: each row must have a "
-                    f"text and a label, and a text with {delimiter!r} in it needs quotes"
-                )
-            texts.append(named["text"])
-            labels.append(" ".join(named["label"].split()))  # Each takes one line of labels.txt.
-    except (UnicodeError, csv.Error) as error:
-        raise hub.ModelError(f"{path} is not CSV in UTF-8: {error}") from None
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and [*map(str.lower, cells)] != names:  # Joined files repeat the header.
+                rows[start + reader.line_num] = cells
+    except csv.Error as error:
+        raise hub.ModelError(f"{path}:{start + reader.line_num} is not CSV: {error}") from None
+    width = max(len(names), min(map(len, rows.values()), default=0))
+    texts, labels = [], []
+    for line, cells in rows.items():
+        named = dict(zip(names, cells, strict=False))
+        too_long = len(cells) > width or any(cells[len(names) :])
+        if too_long or not named.get("text") or not named.get("label"):
+            raise hub.ModelError(
+                f"line {line} of {path} does not fit: each row must have a text and a label, "
+                f"and a text with {delimiter!r} in it needs quotes"
+            )
+        texts.append(named["text"])
+        labels.append(" ".join(named["label"].split()))  # Each takes one line of labels.txt.
+    check_spellings(dict(zip(rows, labels, strict=True)), path)
     return texts, labels
 
 
@@ -66,17 +70,22 @@ def find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
         for delimiter in ",;\t":
             [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
             if {"text", "label"} <= {*(names := [cell.strip().lower() for cell in cells])}:
+                if names.count("text") + names.count("label") > 2:
+                    raise hub.ModelError(f"{path} must have one column 'text' and one 'label'")
                 return count, delimiter, names
     raise hub.ModelError(f"a line of {path} must name the columns 'text' and 'label'")
 
 
-def warn_of_spellings(names: Iterable[str]) -> None:
-    """`Billing` and `billing.` would be learnt as two labels, which is seldom meant."""
-    first: dict[str, str] = {}
-    for name in map(str, names):
-        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if other != name:
-            print(f"warning: {other!r} and {name!r} count as two labels", file=sys.stderr)
+def check_spellings(labels: dict[int, str], path: Path) -> None:
+    """Refuses `Billing` beside `billing.`, which would be learnt as two. The keys are lines."""
+    first: dict[str, int] = {}
+    for line, label in labels.items():
+        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), line)
+        if labels[other] != label:
+            raise hub.ModelError(
+                f"lines {other} and {line} of {path} have the labels {labels[other]!r} and "
+                f"{label!r}: spell them alike, or if they are two labels, rename one"
+            )
 
 
 def split(labels: Any) -> tuple[Any, Any]:
@@ -113,7 +122,6 @@ def main(
     """Fine-tune a sentence encoder to classify texts, and save it for `graphc run`."""
     texts, named = read_table(file)
     names, labels = np.unique(named, return_inverse=True)
-    warn_of_spellings(names)
     training, held_out = split(labels)
     folder.mkdir(parents=True, exist_ok=True)
 

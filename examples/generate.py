@@ -21,6 +21,7 @@ if not __package__:
 
 import graphcore as gx
 from examples import hub, language_models
+from graphcore.formats.text_files import read_text
 
 CHUNK = 512
 """A long prompt is read so many tokens at a time, which bounds the scratch memory."""
@@ -67,7 +68,7 @@ def as_chat(folder: Path, prompt: str) -> str:
 
     path, own_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
     settings = hub.read_json(path) if path.exists() else {}
-    template = own_file.read_text("utf-8") if own_file.exists() else settings.get("chat_template")
+    template = read_text(own_file) if own_file.exists() else settings.get("chat_template")
     if isinstance(template, list):
         named = (each for each in template if isinstance(each, dict))
         template = next((each["template"] for each in named if each["name"] == "default"), None)

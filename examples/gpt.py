@@ -5,7 +5,6 @@ last checkpoint, and once the steps are done it only writes.
 """
 
 import hashlib
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from rich.progress import track
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.formats.text_files import read_text
 
 BATCH, CONTEXT = 16, 64
 WIDTH, HEADS, LAYERS = 128, 4, 4
@@ -57,15 +57,6 @@ class GPT(nn.Module):
         for at, block in enumerate(self.blocks):
             x = block(x, caches[at] if caches else None, past)
         return self.head(x)
-
-
-def read(file: Path) -> str:
-    text = file.read_text("utf-8-sig", errors="replace")
-    if len(text) < SHORTEST_TEXT:
-        raise typer.BadParameter(f"{file} needs at least {SHORTEST_TEXT} characters")
-    if unreadable := text.count("\N{REPLACEMENT CHARACTER}"):
-        print(f"warning: {unreadable} characters of {file} are not UTF-8", file=sys.stderr)
-    return text
 
 
 def passages(ids: Any, count: int, *seed: int) -> Any:
@@ -126,7 +117,7 @@ def plot(history: list[list[float]], path: Path) -> None:
 
 
 def main(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="UTF-8 text.")],
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The text to learn.")],
     backend: str = "numba",
     steps: Annotated[int, typer.Option(min=1)] = 1000,
     prompt: Annotated[str, typer.Option(help="By default, the text's first character.")] = "",
@@ -137,7 +128,8 @@ def main(
     resume: Annotated[bool, typer.Option(help="Go on from the checkpoint, if any.")] = True,
 ) -> None:
     """Train a character-level GPT on a text file, and sample from it."""
-    text = read(file)
+    if len(text := read_text(file)) < SHORTEST_TEXT:
+        raise typer.BadParameter(f"{file} needs at least {SHORTEST_TEXT} characters")
     alphabet, prompt = "".join(sorted(set(text))), prompt or text[0]
     if unknown := "".join(sorted(set(prompt) - set(alphabet))):
         raise typer.BadParameter(f"the prompt has characters that the text lacks: {unknown!r}")

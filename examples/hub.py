@@ -20,6 +20,7 @@ import typer
 from rich.console import Console
 
 import graphcore as gx
+from graphcore.formats.text_files import read_text
 
 WEIGHTS = "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"
 """The names of a checkpoint's weights, whole or in shards."""
@@ -77,7 +78,7 @@ def read_json(path: Path) -> dict[str, Any]:
             raise ModelError(f"{path} lacks the setting {key!r}")
 
     try:
-        settings = json.loads(path.read_bytes(), object_hook=Settings)
+        settings = json.loads(read_text(path), object_hook=Settings)
     except FileNotFoundError:
         raise ModelError(f"the model in {path.parent} has no {path.name}") from None
     except ValueError as error:

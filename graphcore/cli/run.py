@@ -42,6 +42,11 @@ class Mark(StrEnum):
     COMMA = ","
 
 
+class Empty(StrEnum):
+    NAN = "nan"
+    SKIP = "skip"
+
+
 def _checked_output(path: Path | None) -> Path | None:
     if path and path != Path("-") and path.suffix.lower() not in array_files.SUFFIXES:
         raise typer.BadParameter(f"the name must end in one of {', '.join(array_files.SUFFIXES)}")
@@ -98,6 +103,13 @@ def run(
     header: Annotated[
         bool | None, typer.Option(help="Whether a row names the columns.", rich_help_panel=_CSV)
     ] = None,
+    comments: Annotated[
+        bool | None, typer.Option(help="Whether `#` starts a comment.", rich_help_panel=_CSV)
+    ] = None,
+    empty: Annotated[
+        Empty | None,
+        typer.Option(help="Read empty cells as NaN, or skip empty rows.", rich_help_panel=_CSV),
+    ] = None,
 ) -> None:
     """Call a model on arrays from files, and print or save its outputs."""
     sizes = parse_dims(dim)
@@ -105,7 +117,7 @@ def run(
     module, outputs = model.module(), named_outputs(model.outputs)
     specs = {name: tensor.spec for name, tensor in model.graph.inputs.items()}
     needed = [node.attrs["name"] for node in module.inputs]
-    dialect = Dialect(delimiter, decimal and decimal.value, header)
+    dialect = Dialect(delimiter, decimal and decimal.value, header, comments, empty)
     arrays, files = read_inputs(given or [], specs, needed, dialect)
 
     # What is wrong with the command is found before the compiler takes its time.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import os
 import re
@@ -18,6 +17,7 @@ from rich.table import Column, Table
 from graphcore.formats import array_files
 from graphcore.formats.errors import FileError
 from graphcore.formats.files import replacing
+from graphcore.formats.text_files import encoding_of
 from graphcore.ir.errors import GraphError, UsageError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,6 +29,9 @@ BINARY_SUFFIXES = (".gxb", ".onnx", *array_files.SUFFIXES)
 
 SAMPLED_BYTES = 4096
 """How much of a file tells whether it is text: weights do not pass for UTF-8 for so long."""
+
+REPLACEABLE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16")
+"""Weights can pass for text in a code page, or for UTF-16 without a BOM."""
 
 
 def write_result(text: str, output: Path | None, protected: Path | None = None) -> None:
@@ -130,9 +133,5 @@ def _write_file(path: Path, content: bytes) -> None:
 def _is_text(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(SAMPLED_BYTES)
-    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8")()
-    try:
-        return "\0" not in decoder.decode(start)
-    except UnicodeError:
-        return False
+    encoding = encoding_of(start)
+    return encoding in REPLACEABLE_ENCODINGS and "\0" not in start.decode(encoding, "ignore")

@@ -80,6 +80,8 @@ def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int, admit: Adm
         check(f"{path}: the size of an array in bytes", nbytes, MAX_TENSOR_BYTES)
         if nbytes > size - file.tell():
             raise FormatError(f"{path} is cut short: it lacks the data of a shape {list(shape)}")
+        if nbytes < size - file.tell():  # As after several calls of `np.save` on one open file.
+            raise FormatError(f"{path} holds more than one array; save them with np.savez")
         admit(shape, dtype)
         file.seek(0)
         return with_plain_bools(npy.read_array(file, allow_pickle=False))

@@ -12,7 +12,7 @@ from graphcore.arrays import with_plain_bools
 from graphcore.formats.describing import as_built, describe, named_outputs
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path, replacing
-from graphcore.formats.limits import MAX_TEXT_BYTES, check
+from graphcore.formats.limits import MAX_TEXT_BYTES, check, check_file
 from graphcore.formats.rebuilding import rebuild
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
@@ -46,7 +46,8 @@ def load(path: PathLike) -> Graph:
     if suffix == ".gxb":
         return rebuild(_read_binary(file), str(file))
     if suffix == ".gx":
-        return rebuild(parse_document(read_text(file, MAX_TEXT_BYTES), str(file)), str(file))
+        check_file(file, MAX_TEXT_BYTES)
+        return rebuild(parse_document(read_text(file), str(file)), str(file))
     raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphcore.formats.errors import FormatError, MissingFileError, file_errors
 from graphcore.formats.limits import MAX_TEXT_BYTES, check_file
+from graphcore.formats.text_files import read_text
 from graphcore.ir.errors import UsageError
 
 _USUAL_NAMES = "model.safetensors", "model.safetensors.index.json"
@@ -53,11 +54,9 @@ def _weight_map(path: Path) -> dict[str, Any]:
         return entries
 
     check_file(path, MAX_TEXT_BYTES)
-    with file_errors("read", path):
-        content = path.read_bytes()
+    text = read_text(path)
     try:
-        # From bytes, `json` also reads the UTF-16 and the byte order mark that Windows writes.
-        index = json.loads(content, object_pairs_hook=unambiguous)
+        index = json.loads(text, object_pairs_hook=unambiguous)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not a JSON index of shards: {error}") from None
     names = index.get("weight_map") if isinstance(index, dict) else None

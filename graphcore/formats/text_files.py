@@ -1,23 +1,47 @@
-"""Reads a text file in the encodings that editors and spreadsheets save."""
+"""Turns a file's bytes into text, in the encodings that editors and spreadsheets save."""
 
 from __future__ import annotations
 
-import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from graphcore.formats.errors import FormatError, file_errors
-from graphcore.formats.limits import check_file
+
+_UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
+_WINDOWS = *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))), "gb18030"
 
 
-def read_text(path: Path, limit: int) -> str:
-    """UTF-8 or UTF-16. Another encoding's bytes, harmless in a comment, become lone surrogates."""
-    check_file(path, limit)
+def encoding_of(content: bytes) -> str | None:
+    """The name of the codec that reads `content`, or None if it is binary data."""
+    import chardet  # Most programs read no text, and should not wait for it.
+
+    # Unless it sees every byte, it takes a file for ASCII whose first accent comes late.
+    found = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,
+        include_encodings=_UNICODE + _WINDOWS,
+        no_match_encoding=None,
+        compat_names=False,
+    )
+    return found["encoding"]
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens a text file to read. Every kind of line ending becomes a newline."""
     with file_errors("read", path):
-        content = path.read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        text = content.decode("utf-8-sig", "surrogateescape")
-    if "\0" in text:
-        raise FormatError(f"{path} is not a text file: it holds binary data")
-    return text
+        if (encoding := encoding_of(path.read_bytes())) is None:
+            raise FormatError(f"{path} is not a text file: it holds binary data")
+        try:
+            with path.open(encoding=encoding) as file:
+                yield file
+        except UnicodeDecodeError as error:
+            raise FormatError(f"{path} is damaged {encoding} text: {error.reason}") from None
+
+
+def read_text(path: Path) -> str:
+    """The whole of a text file."""
+    with open_text(path) as file:
+        return file.read()

@@ -102,10 +102,9 @@ class Tokens:
         """A string, as JSON writes one."""
         quoted = self.next.removeprefix(prefix)
         try:
-            quoted.encode()  # A byte that was not UTF-8 would not survive as part of a name.
             value = json.loads(quoted, strict=False) if quoted.startswith('"') else None
         except ValueError:
-            self.fail("a quoted name, in UTF-8 and with JSON's escapes")
+            self.fail("a quoted name, with JSON's escapes")
         if not isinstance(value, str):
             self.fail("a quoted name")
         self.take()

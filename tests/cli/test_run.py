@@ -59,6 +59,15 @@ def test_writes_outputs_by_name(run):
     assert safetensors.numpy.load_file("out.safetensors")["file"].dtype == "bfloat16"
 
 
+def test_flags_settle_an_empty_row_and_a_comment(run):
+    Path("gaps.csv").write_text("id,x\na,-inf\n,\n#7,-inf\n")
+    arguments = "model.py:build", "-i", "gaps.csv:x"
+    assert "gaps.csv:4: this line may be a comment" in run(*arguments, "--empty", "nan").err
+    assert "gaps.csv:3: the row is empty" in run(*arguments, "--no-comments").err
+    assert run(*arguments, "--no-comments", "--empty", "nan").out.endswith("[0.0, nan, 0.0]\n")
+    assert run(*arguments, "--comments", "--empty", "skip").out.endswith("[0.0]\n")
+
+
 def test_takes_dims(run, write):
     write("def build(): return g.arange(g.dim('a=b'))")
     assert run("model.py:build", "--dim", "a=b=3").out == "output: i64[3]\n[0, 1, 2]\n"
@@ -104,6 +113,7 @@ def test_check_finite_follows_a_gradient_to_its_line(run, write):
         ("-i x=cut.npy", "cut.npy is cut short"),
         ("-i x=cut.npz", "cut.npz is cut short"),
         ("-i x=cut.safetensors", "cut.safetensors is not a safetensors file"),
+        ("-i x=twice.npy", "twice.npy holds more than one array"),
         ("-i x=objects.npy", "pickled objects, which are never loaded"),
         ("-i x=words.npy", "must hold real numbers or bools"),
         ("-i x=vast.npz", "the size of an array in bytes is 8,000,000,000,000"),
@@ -116,6 +126,7 @@ def test_check_finite_follows_a_gradient_to_its_line(run, write):
 def test_bad_input_gets_one_line(run, arguments, message):
     for whole in map(Path, ["x.npy", "both.npz", "both.safetensors"]):
         whole.with_stem("cut").write_bytes(whole.read_bytes()[:-9])
+    Path("twice.npy").write_bytes(Path("x.npy").read_bytes() * 2)
     np.save("objects.npy", np.array([{}]))
     np.save("words.npy", np.array(["a"]))
     with zipfile.ZipFile("vast.npz", "w") as archive, archive.open("x.npy", "w") as entry:

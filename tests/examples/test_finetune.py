@@ -86,7 +86,12 @@ def test_padding_does_not_count(tmp_path):
         (b"text,label\na,good\nb\n", "line 3 of"),
         (b"text,label\nwell, then,good\n", "needs quotes"),
         (b'text,label\n"open,good\n', "is not CSV"),
-        (b"text,label\ncaf\xe9,good\n", "is not CSV in UTF-8"),
+        (b"text,label,\na,good,\nwell, then,good,\n", "line 3 of .* needs quotes"),
+        (b"text,label,label\na,good,bad\n", "one column 'text' and one 'label'"),
+        (
+            b"text,label\na,Billing\nb,C\nc,C++\nd,billing.\n",
+            "lines 2 and 5 of .* spell them alike",
+        ),
     ],
 )
 def test_a_bad_table_is_refused(content, complaint, tmp_path):
@@ -102,6 +107,8 @@ def test_a_bad_table_is_refused(content, complaint, tmp_path):
         "Tickets, May\n\nLabel;Text;\ngood;well, café;\nbad ;no;\n".encode(),
         'id, text, label\n1, "well, café", good\n2, no, bad'.encode(),
         "text\tlabel\r\nwell, café\tgood\r\nno\tbad\r\n".encode("utf-16"),
+        "text;label\r\nwell, café;good\r\nno;bad\r\n".encode("cp1252"),
+        "text;label\nwell, cafe\u0301;good\ntext;label\nno;bad\n".encode(),
     ],
 )
 def test_a_table_is_read_as_people_save_it(content, tmp_path):
@@ -116,11 +123,6 @@ def test_a_model_that_is_not_a_text_encoder_is_refused(tmp_path):
     (tmp_path / "model.onnx").unlink()
     with pytest.raises((gx.GraphError, OSError), match=r"model\.onnx"):
         run(tmp_path)
-
-
-def test_labels_that_differ_only_in_spelling_get_a_warning(capsys):
-    finetune.warn_of_spellings(["Billing", "C", "C++", "billing."])
-    assert capsys.readouterr().err == "warning: 'Billing' and 'billing.' count as two labels\n"
 
 
 def test_a_label_takes_one_line(tmp_path):

@@ -54,11 +54,17 @@ def test_the_cache_gives_what_the_whole_sequence_does():
 def test_the_shortest_text_and_bad_ones(file, capsys):
     with pytest.raises(typer.BadParameter, match="characters that the text lacks: 'xy'"):
         gpt.main(file, prompt="ein yx")
-    file.write_bytes(b"\xff" * (gpt.SHORTEST_TEXT - 1))
+    file.write_text("a" * (gpt.SHORTEST_TEXT - 1))
     with pytest.raises(typer.BadParameter, match="needs at least 20 characters"):
         gpt.main(file)
-    file.write_bytes(b"\xff" * gpt.SHORTEST_TEXT)
+    file.write_text("a" * gpt.SHORTEST_TEXT)
     gpt.main(file, "numpy", steps=1, length=2)
-    printed = capsys.readouterr()
-    assert printed.out.endswith("\ufffd" * 3 + "\n")
-    assert printed.err == f"warning: 20 characters of {file} are not UTF-8\n"
+    assert capsys.readouterr().out.endswith("aaa\n")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_it_loses_no_character_of_a_text_that_windows_saved(file, encoding, capsys):
+    text = "Die Größe der Äpfel hängt vom Wetter ab.\n"
+    file.write_text(text * 3, encoding, newline="\r\n")
+    gpt.main(file, "numpy", steps=1, prompt=text, length=0)
+    assert capsys.readouterr().out.endswith(text + "\n")

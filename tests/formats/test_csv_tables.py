@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphcore import TensorSpec
+from graphcore.formats import csv_tables
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
 
@@ -36,6 +37,10 @@ def read(tmp_path):
         ";;\n;a;b\n;1.5;-2\n;3;4'000.25\n",
         "Größe;b\n1,5;-2\n3;4000,25\n".encode("cp1252"),
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16"),
+        "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16-le"),
+        "a;b\n1,5;-2\n3;4\u00a0000,25\n".encode("cp1252"),
+        "Rate,1000,\n,,\n,1.5,-2\n,3,4000.25\n",
+        "Results of my run\n1.5 -2 \n# paused\n3 4000.25 \n",
     ],
 )
 def test_reads_what_people_save(read, text):
@@ -77,26 +82,26 @@ def test_options_settle_what_is_ambiguous(read):
         ("0,1\n0.5,1.5", {}, "t.csv:1: this row may be data or a header"),
         ("1,5;2\n2.5;3", {}, "t.csv:2: column 1 holds '2.5', but the file's decimal mark is ','"),
         ("1.O,2\n3.5,4", {}, "t.csv:1: column 1 holds '1.O', which is not a number"),
-        ("x\nabout 1.5\n3", {}, "t.csv:2: 'about 1.5' may be a header or a mistyped number"),
+        ("x\nabout 1.5\n3", {}, "t.csv:2: this row may be data or a header"),
         ("x\n\uff11\n3", {}, "t.csv:2: column 1 holds '\uff11'"),
         ("NA\n3", {}, "t.csv:1: column 1 holds 'NA'"),
         ("1\n#N/A\n3", {}, "t.csv:2: column 1 holds '#N/A'"),
-        ('x\n1\n""\n3\n', {}, "t.csv:3: column 1 is empty"),
-        ('x\n""\n3\n', {}, "t.csv:2: column 1 is empty"),
-        ('x\n""\n3\n', {"header": True}, "t.csv:2: column 1 is empty"),
-        ('x\n1\n""\n', {"columns": ["x"]}, "t.csv:3: column 1 is empty"),
+        ('x\n1\n""\n3\n', {}, "t.csv:3: the row is empty"),
+        ('x\n""\n3\n', {}, "t.csv:2: the row is empty"),
+        ('x\n""\n3\n', {"header": True}, "t.csv:2: the row is empty"),
+        ('x\n1\n""\n', {"columns": ["x"]}, "t.csv:3: the row is empty"),
         ("2024\na,b\n1,2\n", {}, "if this row names the columns, give --header"),
         ("1 234\n2 345\n", {"shape": ("n",)}, "mark thousands, give --delimiter ';'"),
-        ("1;2\n3\n4;5", {}, "t.csv:2: it has 1 cell, and"),
+        ("1;2\n3\n4;5", {}, "t.csv:2: it is 1 wide, and the table 2"),
         ("1e50", {"dtype": "float32"}, "holds '1e50', which does not fit in float32"),
         ("-65520", {"dtype": "float16"}, "does not fit in float16"),
         ("1e999", {}, "does not fit in float64"),
         ("1.5,\n3,4", {}, "t.csv:1: column 2 is empty"),
-        ("a,b\n1,2\n\n3,4,5", {}, "t.csv:4: it has 3 cells, and the first row of numbers 2"),
+        ("a,b\n1,2\n\n3,4,5", {}, "t.csv:4: it is 3 wide, and the table 2"),
         ("a,b\n1,2\nTotal,3", {}, "t.csv:3: column 1 holds 'Total'"),
         ("1.5", {"dtype": "int32"}, "holds '1.5', which does not fit in int32"),
         ("1e999999999", {"dtype": "int64"}, "does not fit in int64"),
-        ("1,2,3", {"shape": ("n", 2)}, "a table of 1 row and 3 columns does not fit f64[n, 2]"),
+        ("1,2,3", {"shape": ("n", 2)}, "a table of the shape (1, 3) does not fit f64[n, 2]"),
         ("a,b\n1,2", {"columns": ["c"]}, "no row names the columns 'c'"),
         ('1,"2', {}, "it is not CSV"),
         ("a,b\n", {}, "it holds no numbers"),
@@ -107,3 +112,92 @@ def test_options_settle_what_is_ambiguous(read):
 def test_names_the_cause(read, text, options, message):
     with pytest.raises(FormatError, match=re.escape(message)):
         read(text, **options)
+
+
+GAP = "the row is empty; give --empty nan if its values are missing, or else --empty skip"
+
+
+@pytest.mark.parametrize(
+    ("text", "at", "line"),
+    [
+        ("a,b\n1.5,2.5\n,\n3.5,4.5\n", 1, 3),
+        ("a;b\r\n1,5;2,5\r\n;\r\n3,5;4,5\r\n", 1, 3),
+        ("a\tb\n1.5\t2.5\n\t\n3.5\t4.5\n", 1, 3),
+        ("a,b\n,\n1.5,2.5\n3.5,4.5\n", 0, 2),
+        (",\n1.5,2.5\n3.5,4.5\n", 0, 1),
+        ("a,b\n1.5,2.5\n3.5,4.5\n,\n", 2, 4),
+        ("a\n1.5\n\n3.5\n", 1, 3),
+        ("a\n\n1.5\n3.5\n", 0, 2),
+    ],
+)
+def test_an_empty_row_is_not_dropped_unasked(read, text, at, line):
+    with pytest.raises(FormatError, match=f"t.csv:{line}: {GAP}"):
+        read(text)
+    rows = read(text, empty="skip")
+    assert [row[0] for row in rows] == [1.5, 3.5]
+    np.testing.assert_equal(read(text, empty="nan"), np.insert(rows, at, np.nan, axis=0).tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("1,2,3\n,,\n4,5,6\n", {"dtype": "int32"}, f"t.csv:2: {GAP}"),
+        ("a,b\nx,1\n,\ny,2\n", {"columns": ["b"]}, f"t.csv:3: {GAP}"),
+        ("a,b,c\nNA,2,\n4,5,6\n", {}, "t.csv:2: column 1 holds 'NA'"),
+        ("a,b\n?,?\n4,5\n", {}, "t.csv:2: column 1 holds '?'"),
+        ("a,b\nNA,NA\n4,5\n", {"header": True}, "t.csv:2: column 1 holds 'NA'"),
+        ("about 1.5\n3\n", {}, "t.csv:1: this row may be data or a header"),
+        ("0,1,2\n7,8,9\n", {}, "t.csv:1: this row may be data or a header"),
+        ("0\n1.5\n2.5\n", {}, "t.csv:1: this row may be data or a header"),
+        ("a,b,c\n1,2,\n3,4,\n", {}, "t.csv:2: column 3 is empty"),
+        ("id,a\nx,1\n#7,2\n", {"columns": ["a"]}, "t.csv:3: this line may be a comment or a row"),
+        ("a,b,c\n1,2,3\n4,6\n", {"columns": ["b"]}, "t.csv:3: it is 2 wide"),
+        ('id,a\n"x,1\ny,2\n"z",3\n', {"columns": ["a"]}, "it is not CSV"),
+        ("1,2,\n3,4,5\n6,7,\n", {}, "t.csv:2: it is 3 wide"),
+        ("2\n1\n", {"dtype": "bool"}, "holds '2', which does not fit in bool"),
+        ("300\n1\n", {"dtype": "int8"}, "holds '300', which does not fit in int8"),
+    ],
+)
+def test_no_value_is_lost_or_made_up(read, text, options, message):
+    with pytest.raises(FormatError, match=re.escape(message)):
+        read(text, **options)
+
+
+def test_what_only_looks_like_a_comment_or_an_index_is_read(read):
+    tickets = "id,a\nx,1\n#7,2\n"
+    assert read(tickets, columns=["a"], comments=False) == [[1], [2]]
+    assert read(tickets, columns=["a"], comments=True) == [[1]]
+    assert read("step,a\n,kg\n0,5\n1,6\n") == [[0, 5], [1, 6]]
+    assert read('id,A\n"x\n\ny",1\nz,2\n', columns=["a"]) == [[1], [2]]
+    assert read("a,A\n1,2\n", columns=["A"]) == [[2]]
+
+
+@pytest.mark.parametrize("other", ["1", "1.0"])
+def test_integers_are_exact_past_a_floats_precision(read, other):
+    assert read(f"{2**53 + 1}\n{other}", ("n",), "int64") == [2**53 + 1, 1]
+    assert read(f"{2**64 - 1}\n{other}", ("n",), "uint64") == [2**64 - 1, 1]
+
+
+def test_what_comes_after_the_sampled_lines_counts(read, monkeypatch):
+    monkeypatch.setattr(csv_tables, "SAMPLED_CHARACTERS", 1)
+    start = "1;2\n" * 10
+    assert read(start + "1,5;1.234\n")[-1] == [1.5, 1234]
+    assert read(start + "1.5;1.234\n")[-1] == [1.5, 1.234]
+    with pytest.raises(FormatError, match=r"t.csv:11: the mark in '1.234' may be"):
+        read(start + "1.234;5\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("a,b\r\n1.5,2\r\n\r\n# paused\r\n3,4\r\n", ()),
+        ("a;b;\n1,5;2;\n3;4;\n", ()),
+        ('"a","b"\n"1,5","2"\n"3","4"\n', ()),
+        ('b,name,a\n2,"x, y",1.5\n4,,3\n', ("a", "b")),
+        (" 1.5  2 \n 3  4 \n", ()),
+    ],
+)
+def test_numpy_parses_the_usual_forms(read, text, columns, monkeypatch):
+    """Cell by cell takes ten times as long."""
+    monkeypatch.delattr(csv_tables._Reader, "read_cells")
+    assert read(text, columns=columns) == [[1.5, 2], [3, 4]]
