@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property, partial
 from types import ModuleType
@@ -30,6 +30,7 @@ _REENTERED = (
 class AccessLock:
     """Lets calls that read a graph's variables overlap, and runs one that writes them alone.
 
+    A save is a long read, so a writer waits for it aside, and not ahead of the other readers.
     Locks are only ever held by `with`, which Ctrl-C cannot part from its release.
     """
 
@@ -43,6 +44,8 @@ class AccessLock:
         self._readers: set[int] = set()
         self._waiting: set[int] = set()
         self._writing = False
+        self._saves = threading.RLock()
+        self._saver: int | None = None
 
     def reading(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if (reader := threading.get_ident()) in self._readers:
@@ -60,14 +63,37 @@ class AccessLock:
         if self._writing or self._waiting or self._readers:
             self._wait_in_line()
         with self._gate:
+            if self._saver is None:
+                try:
+                    self._writing = True
+                    # Polling keeps a condition variable, and its cost, off the readers' path.
+                    while self._readers:
+                        time.sleep(_READER_POLL_SECONDS)
+                    return function(*arguments)
+                finally:
+                    self._writing = False
+        return self.between_saves(self.writing, function, *arguments)
+
+    def saving(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """As `reading`, for a function that takes long."""
+        if threading.get_ident() in self._readers:
+            return function(*arguments)
+
+        def save() -> Result:
             try:
-                self._writing = True
-                # Polling keeps a condition variable, and its cost, off the readers' path.
-                while self._readers:
-                    time.sleep(_READER_POLL_SECONDS)
-                return function(*arguments)
+                self._saver = threading.get_ident()
+                return self.reading(function, *arguments)
             finally:
-                self._writing = False
+                self._saver = None
+
+        return self.between_saves(save)
+
+    def between_saves(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs `function` once no save is under way, and lets none start meanwhile."""
+        if self._is_mine() or self._saver == threading.get_ident():
+            raise UsageError(_REENTERED)
+        with self._saves:
+            return function(*arguments)
 
     def exclude_writers(self, held: ExitStack) -> None:
         """Waits until no other thread is writing, and keeps it so until `held` is closed."""
@@ -92,9 +118,26 @@ class AccessLock:
 
 
 def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:
-    """Runs `function` alone on several graphs. All take the locks in one order, so none hangs."""
-    for lock in sorted(set(locks), key=id, reverse=True):
-        function = partial(lock.writing, function)
+    """Runs `function` alone on several graphs."""
+    ordered = _in_order(locks)
+    # It must not keep out the readers of one graph while it waits for a save of another.
+    write = partial(_within, [lock.writing for lock in ordered], function)
+    return _within([lock.between_saves for lock in ordered], write)
+
+
+def saving_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:
+    """Runs `function`, which takes long, beside the readers of several graphs and no writer."""
+    return _within([lock.saving for lock in _in_order(locks)], function)
+
+
+def _in_order(locks: Iterable[AccessLock]) -> list[AccessLock]:
+    """All take the locks in one order, so none hangs."""
+    return sorted(set(locks), key=id)
+
+
+def _within(guards: Sequence[Callable[..., Result]], function: Callable[[], Result]) -> Result:
+    for guard in reversed(guards):
+        function = partial(guard, function)
     return function()
 
 
@@ -114,7 +157,7 @@ def _before_fork() -> None:
     for name in _loaded_modules("graphcore."):
         with suppress(ImportError):
             importlib.import_module(name)  # Waits, if another thread is still loading a backend.
-    for lock in sorted(filter(None, (reference() for reference in _locks.valuerefs())), key=id):
+    for lock in _in_order(filter(None, (reference() for reference in _locks.valuerefs()))):
         lock.exclude_writers(held)
     for other in held_across_forks:
         held.enter_context(other)

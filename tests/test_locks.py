@@ -1,14 +1,17 @@
 """Calls on one graph beside other threads, forks and signal handlers."""
 
+import os
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import graphcore as gx
 from graphcore import locks, nn
@@ -53,7 +56,7 @@ def test_a_waiting_thread_goes_before_the_next_step_of_a_training_loop(access):
 
 
 @pytest.mark.parametrize(
-    ("call", "use"), [("writing", "get"), ("writing", "set"), ("reading", "set")]
+    ("call", "use"), [("writing", "get"), ("writing", "set"), ("reading", "set"), ("saving", "set")]
 )
 def test_a_signal_handler_that_uses_the_graph_in_a_call_gets_an_error_and_no_hang(count, call, use):
     def host():
@@ -117,7 +120,7 @@ def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
     assert code == 7
 
 
-@pytest.mark.parametrize("access", ["reading", "writing"])
+@pytest.mark.parametrize("access", ["reading", "writing", "saving"])
 def test_a_fork_from_within_a_call_does_not_wait_for_itself(count, access):
     call = getattr(count.graph._lock, access)
     assert in_a_child(lambda: call(in_a_child, lambda: 7)) == 7
@@ -158,3 +161,50 @@ def test_threads_that_build_one_graph_share_no_name_seed_or_draw():
     assert len(set(map(id, inputs))) == 4
     assert len(g.parameters()) == len({layer.weight.get().item() for layer in layers}) == 16
     assert len(set(map(float, g.compile(draws, backend="numpy")()))) == 16
+
+
+@pytest.mark.parametrize("name", ["run.safetensors", "model.gxb", "model.gx"])
+@pytest.mark.parametrize("transfers", [False, True])
+def test_readers_go_on_during_a_save_though_a_writer_waits(tmp_path, monkeypatch, name, transfers):
+    # The graph that is saved is the one that a transfer locks last.
+    other, count = (g.state("count", 0) for g in sorted([gx.Graph(), gx.Graph()], key=lock_order))
+    g, path, inside, leave = count.graph, tmp_path / name, Event(), Event()
+    save = partial(g.save, path, count) if "gx" in name else partial(gx.save_checkpoint, path, g)
+    write = partial(gx.transfer_data, [other], [count], copy=True) if transfers else None
+    other.set(1)
+    monkeypatch.setattr(os, "fsync", lambda _: (inside.set(), leave.wait()))
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            saved = pool.submit(save)
+            inside.wait()
+            written = pool.submit(write or partial(count.set, 1))
+            time.sleep(0.02)
+            assert pool.submit(lambda: (count.get(), other.get())).result(PATIENCE) == (0, 1)
+            assert not written.done()
+        finally:
+            leave.set()
+    assert (saved.result(), written.result(), count.get()) == (None, None, 1)
+
+
+def lock_order(graph):
+    return id(graph._lock)
+
+
+def test_no_step_falls_between_the_variables_of_a_save(tmp_path):
+    g, path, over = gx.Graph(), tmp_path / "run.safetensors", Event()
+    variables = [g.state("v", np.zeros(1 << 12)) for _ in range(8)]
+    step = g.compile(updates={v: v + 1 for v in variables}, backend="numpy")
+
+    def train():
+        while not over.is_set():
+            step()
+
+    with ThreadPoolExecutor(1) as trainer:
+        trained = trainer.submit(train)
+        try:
+            for _ in range(10):
+                gx.save_checkpoint(path, g)
+                assert len(np.unique([*load_file(path).values()])) == 1
+        finally:
+            over.set()
+    trained.result()

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import RESERVED, Header, read_header
-from graphcore.formats.loading import Load, with_tied_names
+from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.tensor_files import open_tensors, write_tensors
 from graphcore.functions import draws
 from graphcore.functions.naming import operation
 from graphcore.graph import Graph
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
-from graphcore.locks import writing_all
+from graphcore.locks import saving_all
 from graphcore.optim.buffers import is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
@@ -57,9 +57,9 @@ def save_checkpoint(
     kept = _first_names(variables)
     graphs = _graphs(module, model)
     tied = {name: kept[variable] for name, variable in variables.items() if kept[variable] != name}
-    configs = {name: each.config() for name, each in optimizers.items()}
 
     def write() -> None:
+        configs = {name: each.config() for name, each in optimizers.items()}
         random = [draws.random_state(graph) for graph in graphs]
         header = Header(tied, configs, random, dict(metadata or {}))
         arrays = {name: variable._slot("save").array for variable, name in kept.items()}
@@ -68,9 +68,9 @@ def save_checkpoint(
     # A step in another thread must not fall between two variables.
     locks = [graph._lock for graph in [*graphs, *(v.graph for v in kept)]]
     if ranks := job.joined():
-        ranks.write_once(str(file), lambda: writing_all(locks, write))
+        ranks.write_once(str(file), lambda: saving_all(locks, write))
     else:
-        writing_all(locks, write)
+        saving_all(locks, write)
 
 
 @operation
@@ -122,7 +122,10 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             for graph, state in random.items():
                 draws.adopt_random_state(graph, state)
 
-        load.commit(*numbers, counters, then=adopt)
+        values = load.read()
+    for each in *numbers, counters:
+        values |= each
+    commit(values, then=adopt)
     for graph in random:
         draws.warn_if_shifted(graph)
     return header.metadata

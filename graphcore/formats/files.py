@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from graphcore.formats.drafts import draft_in
 from graphcore.formats.errors import file_errors
 from graphcore.ir.errors import DTypeError, UsageError
 
@@ -32,18 +32,13 @@ def replacing(path: Path) -> Iterator[Path]:
         target = Path(os.path.realpath(path))  # So that a link stays one.
         if target.exists() and not target.is_file():
             raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
-        # A folder also catches whatever temporary files the writer makes.
-        with tempfile.TemporaryDirectory(".partial", ".graphcore-", target.parent) as folder:
-            draft = Path(folder, target.name)
+        with draft_in(target.parent) as draft:
             draft.touch()
-            usual_mode = draft.stat().st_mode
             yield draft
             # Else a power cut could leave the new name on data that never reached the disk.
             _flush(draft, os.O_RDWR)
             if target.exists():
                 shutil.copymode(target, draft)
-            else:
-                draft.chmod(usual_mode)
             draft.replace(target)
         with suppress(OSError):  # Not every system can flush a folder.
             _flush(target.parent, os.O_RDONLY)

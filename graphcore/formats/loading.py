@@ -74,13 +74,8 @@ class Load:
             self.problems += [f"{name!r} is unexpected" for name in unexpected]
         return missing, unexpected
 
-    def commit(
-        self, *others: Mapping[Tensor, Array], then: Callable[[], None] = lambda: None
-    ) -> None:
-        """Sets the matched variables and the `others` at once, or raises with every problem.
-
-        `then` runs before any other thread can use them.
-        """
+    def read(self) -> dict[Tensor, Array]:
+        """The values of the matched variables. It raises with every problem, if there is any."""
         self._check()
         # All are mapped before any is written, so that neighbours can share huge pages.
         values = {v: paged_empty(found[0][1].shape, v.dtype) for v, found in self._found.items()}
@@ -89,15 +84,7 @@ class Load:
             if not self.problems:
                 array[...] = value
         self._check()
-        for other in others:
-            values |= other
-        slots = [variable._slot("load") for variable in values]
-
-        def change() -> None:
-            replace_all(slots, list(values.values()))
-            then()
-
-        writing_all((variable.graph._lock for variable in values), change)
+        return values
 
     def _check(self) -> None:
         if self.problems:
@@ -141,6 +128,17 @@ class Load:
         if value.dtype != array.dtype and np.isinf(value).sum() > np.isinf(array).sum():
             self.problems.append(f"{name!r} holds numbers that are too large for {variable.dtype}")
         return value
+
+
+def commit(values: Mapping[Tensor, Array], then: Callable[[], None] = lambda: None) -> None:
+    """Sets the variables at once. `then` runs before any other thread can use them."""
+    slots = [variable._slot("load") for variable in values]
+
+    def change() -> None:
+        replace_all(slots, list(values.values()))
+        then()
+
+    writing_all((variable.graph._lock for variable in values), change)
 
 
 def _same(a: Array, b: Array) -> bool:

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from graphcore.arrays import with_plain_bools
+from graphcore.formats import checksums
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
-from graphcore.formats.limits import check_file
+from graphcore.formats.limits import check, check_file
 from graphcore.ir.dtypes import SHORT_NAMES, Array, DType
 from graphcore.ir.errors import UsageError
+from graphcore.variables import aligned_empty
 
+MAX_HEADER_BYTES = 10**8
+"""The most that the safetensors library reads."""
+
+_LENGTH_BYTES = 8
+"""A file starts with the length of its JSON, which is padded to a multiple of this too."""
+
+_METADATA = "__metadata__"
 _DTYPES = {name.upper(): dtype for dtype, name in SHORT_NAMES.items()}
 
 _PICKLE = "it is a pickle or a zip archive, which is never loaded; convert it to safetensors"
@@ -47,47 +57,135 @@ class TensorFile(NamedTuple):
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
-    """Replaces `path` atomically."""
+    """Replaces `path` atomically, by a file with checksums.
+
+    The library's writer has no place to hash the data, and orders the metadata at random.
+    """
     for name in arrays:
-        if name == "__metadata__" or re.search("[\ud800-\udfff]", name):
+        if name == _METADATA or re.search("[\ud800-\udfff]", name):
             raise UsageError(f"safetensors cannot hold the name {name!r}")
-    # The library copies raw memory, whatever its order. `ascontiguousarray` would make 0-d 1-d.
-    ordered = {name: np.asarray(with_plain_bools(x), order="C") for name, x in arrays.items()}
-    with replacing(path) as draft:
-        try:
-            safetensors.numpy.save_file(ordered, draft, dict(metadata))
-        except safetensors.SafetensorError as error:
-            if code := re.search(r"\(os error (\d+)\)", str(error)):
-                raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
-            raise OSError(str(error)) from None
+    # The widest go first, so that each is aligned for a reader that maps the file.
+    ordered = dict(sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    header_bytes = len(_header(ordered, checksums.with_checksums(metadata, [])))
+    check(f"{path}: the size of the names and the metadata", header_bytes, MAX_HEADER_BYTES)
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.seek(header_bytes)
+        hashes = [checksums.hashed(_written(file, array)) for array in ordered.values()]
+        file.seek(0)
+        file.write(checksums.sealed(_header(ordered, checksums.with_checksums(metadata, hashes))))
+
+
+def _written(file: BinaryIO, array: Array) -> Iterator[memoryview]:
+    """Writes `array`, and gives each chunk as it goes."""
+    for chunk in checksums.chunks(_bytes_of(np.ascontiguousarray(with_plain_bools(array)))):
+        yield chunk
+        file.write(chunk)
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _header(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
+    """All that comes before the data of `arrays`."""
+    entries: dict[str, Any] = {_METADATA: metadata}
+    end = 0
+    for name, array in arrays.items():
+        start, end = end, end + array.nbytes
+        dtype = SHORT_NAMES[array.dtype].upper()
+        entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
 @contextmanager
 def open_tensors(path: Path) -> Iterator[TensorFile]:
-    """Checks the file's layout. Its arrays can be read until the block ends."""
+    """Checks the file's header. Its arrays can be read until the block ends.
+
+    Their checksum is checked then, so change nothing by them within the block.
+    """
     check_file(path)
-    with file_errors("read", path):
-        with path.open("rb") as raw:
-            start = raw.read(max(map(len, _LOOKALIKES)))
-        try:
-            # A mapped file would count twice in memory, and end the process if it were cut short.
-            file: Any = safetensors.safe_open(path, "numpy", backend="pread")
-        except safetensors.SafetensorError as error:
-            known = (reason for magic, reason in _LOOKALIKES.items() if start.startswith(magic))
-            reason = next(known, f"it is cut short, damaged or of another kind ({error})")
-            raise FormatError(f"{path} is not a safetensors file: {reason}") from None
-
-    def read(name: str) -> Array:
+    with ExitStack() as opened:
         with file_errors("read", path):
-            try:
-                return np.asarray(file.get_tensor(name))
-            except safetensors.SafetensorError as error:
-                raise OSError(str(error)) from None
+            # A save may replace the file between the library's look at it and ours.
+            while True:
+                file = opened.enter_context(path.open("rb"))
+                _check_layout(path, file)
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    break
+            reader = _Reader(path, file)
+        yield TensorFile(reader.arrays, reader.metadata)
+        reader.check_arrays()
 
-    def stored(name: str) -> Stored:
-        header = file.get_slice(name)
-        dtype = _DTYPES.get(header.get_dtype(), header.get_dtype())
-        return Stored(tuple(header.get_shape()), dtype, partial(read, name))
 
-    with file:
-        yield TensorFile({name: stored(name) for name in file.offset_keys()}, file.metadata() or {})
+def _check_layout(path: Path, file: BufferedReader) -> None:
+    """Has the library check the header's form, and that the arrays fill the rest of the file."""
+    try:
+        with safetensors.safe_open(path, "numpy", backend="pread"):
+            pass
+    except safetensors.SafetensorError as error:
+        known = (reason for magic, reason in _LOOKALIKES.items() if file.peek().startswith(magic))
+        reason = next(known, f"it is cut short, damaged or of another kind ({error})")
+        raise FormatError(f"{path} is not a safetensors file: {reason}") from None
+
+
+class _Reader:
+    """Reads the arrays of a file whose layout is sound, and hashes them if it has checksums.
+
+    A mapped file would count twice in memory, and end the process if it were cut short.
+    """
+
+    def __init__(self, path: Path, file: BufferedReader) -> None:
+        length = file.read(_LENGTH_BYTES)
+        text = file.read(int.from_bytes(length, "little"))
+        try:
+            entries = json.loads(text)
+            self.metadata: dict[str, str] = entries.pop(_METADATA, None) or {}
+            self.arrays = {name: self._stored(name, entry) for name, entry in entries.items()}
+        except (ValueError, TypeError, RecursionError):  # The library takes some odd forms too.
+            raise FormatError(f"{path} is not a safetensors file: its header is odd") from None
+        self._checksum = checksums.checked_header(path, length + text, self.metadata)
+        self._offsets: dict[str, list[int]] = {n: e["data_offsets"] for n, e in entries.items()}
+        self._path, self._file, self._start = path, file, file.tell()
+        self._hashes: dict[str, bytes] = {}
+
+    def check_arrays(self) -> None:
+        """Raises if any array is damaged, whether or not it has been read."""
+        if self._checksum is not None:
+            hashes = (self._hashes.get(name) or self._hash(name) for name in self.arrays)
+            with file_errors("read", self._path):
+                checksums.check_arrays(self._path, hashes, self._checksum)
+
+    def _stored(self, name: str, entry: Mapping[str, Any]) -> Stored:
+        shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
+        return Stored(shape, dtype, partial(self._read, name, shape, dtype))
+
+    def _read(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        array = aligned_empty(shape, dtype)
+        with file_errors("read", self._path):
+            self._seek(name)
+            if self._checksum is None:
+                self._fill(_bytes_of(array))
+            else:
+                chunks = checksums.chunks(_bytes_of(array))
+                self._hashes[name] = checksums.hashed(map(self._fill, chunks))
+        return array
+
+    def _hash(self, name: str) -> bytes:
+        """Hashes an array that nothing needs, through one buffer."""
+        size = self._seek(name)
+        buffer = np.empty(min(size, checksums.CHUNK_BYTES), np.uint8).data
+        starts = range(0, size, checksums.CHUNK_BYTES)
+        return checksums.hashed(self._fill(buffer[: size - start]) for start in starts)
+
+    def _seek(self, name: str) -> int:
+        """Goes to the start of an array, and returns its size in bytes."""
+        start, end = self._offsets[name]
+        self._file.seek(self._start + start)
+        return end - start
+
+    def _fill(self, chunk: memoryview) -> memoryview:
+        if self._file.readinto(chunk) < len(chunk):
+            raise OSError("it was cut short while it was read")
+        return chunk

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphcore import arrays
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import RESERVED, read_header
-from graphcore.formats.loading import Load, with_tied_names
+from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.shards import shards_of
 from graphcore.formats.tensor_files import Stored, open_tensors
 from graphcore.functions.naming import operation
@@ -80,7 +80,8 @@ def load_weights(
                 renamed[name] = _transposed(renamed[name])
         wanted = {n: v for n, v in variables.items() if n in renamed or not _may_be_absent(n)}
         unmatched = Unmatched(*load.match(wanted, renamed, optional, strict))
-        load.commit()
+        values = load.read()
+    commit(values)
     return unmatched
 
 

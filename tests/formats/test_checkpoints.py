@@ -300,8 +300,8 @@ def test_refuses_a_header_that_it_does_not_know(path, change, message):
     layer = nn.Linear(gx.Graph(), 1, 1)
     gx.save_checkpoint(path, layer)
     with safe_open(path, "numpy") as file:
-        [(key, text)] = file.metadata().items()
-    save_file(load_file(path), path, change and {key: json.dumps(json.loads(text) | change)})
+        header = json.loads(file.metadata()["__graphcore__"])
+    save_file(load_file(path), path, change and {"__graphcore__": json.dumps(header | change)})
     with pytest.raises(gx.GraphError, match=message):
         gx.load_checkpoint(path, layer)
 

@@ -102,3 +102,31 @@ def test_refuses_what_is_no_place_for_a_file(tmp_path):
         save(tmp_path)
     with pytest.raises(FileNotFoundError, match=r"cannot write .*absent.run: No such file"):
         save(tmp_path / "absent" / "run")
+
+
+def drafts(path):
+    return set(path.parent.glob(".graphcore-*.partial"))
+
+
+def test_a_save_removes_the_folder_of_a_dead_writer_and_not_of_a_live_one(path):
+    with replacing(path.with_name("slow")) as draft:
+        draft.write_text("whole")
+        subprocess.run([sys.executable, "-c", KILLED, path])
+        assert len(drafts(path)) == 2
+        for each in draft.parent, *draft.parent.iterdir():
+            os.utime(each, (0, 0))
+        save(path.with_name("other"))
+        assert drafts(path) == {draft.parent}
+    assert (path.with_name("slow").read_text(), drafts(path)) == ("whole", set())
+
+
+def test_a_folder_with_no_lock_is_removed_once_it_has_long_been_idle(path):
+    folder = path.with_name(".graphcore-old.partial")
+    folder.mkdir()
+    (folder / "run").touch()
+    os.utime(folder, (0, 0))
+    save(path)
+    assert drafts(path) == {folder}
+    os.utime(folder / "run", (0, 0))
+    save(path)
+    assert not drafts(path)
