@@ -73,6 +73,7 @@ def _gradients(
     for tensor in [*seeds, *targets]:
         _check_float(op, graph, tensor)
 
+    graph._note_training([t.node for t in targets if t.node in graph._slots])
     found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])
     store = GradStore()
     for tensor in targets:

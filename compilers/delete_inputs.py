@@ -60,10 +60,10 @@ def _needed(graph: Graph, cuts: Collection[Node], behind: Collection[Node]) -> s
 def _as_variable(graph: Graph, node: Node) -> Node:
     """It takes over the kept value's slot, which a program that keeps `node` goes on writing."""
     _forget_input(graph, node)
-    name = graph._free_name(node.attrs["name"] if node.op is ops.input_ else "kept")
-    variable = ops.variable(name=name, shape=node.shape, dtype=node.dtype)
-    variable = graph._variables[name] = replace(variable, id=node.id)
-    graph._slots[variable] = graph._kept.pop(node)
+    wanted = node.attrs["name"] if node.op is ops.input_ else "kept"
+    name = graph._variables.free_name(wanted)
+    variable = replace(ops.variable(name=name, shape=node.shape, dtype=node.dtype), id=node.id)
+    graph._variables.add(variable, graph._kept.pop(node), wanted)
     return variable
 
 
@@ -79,7 +79,7 @@ def _rebind(graph: Graph, old: Node, new: Node) -> None:
 
 def _delete(graph: Graph, node: Node) -> None:
     """Programs and handles may outlive the node, so they are told why it is gone."""
-    slot = graph._slots.pop(node, None) or graph._kept.pop(node, None)
+    slot = graph._slots.get(node) or graph._kept.pop(node, None)
     if slot is None and node not in graph._tensors:
         return
     tensor = graph._handle(node)
@@ -90,7 +90,7 @@ def _delete(graph: Graph, node: Node) -> None:
     if slot:
         slot.clear(f"{reason}; this program still reads it, so compile it again")
     if node.op is ops.variable:
-        del graph._variables[node.attrs["name"]]
+        graph._variables.remove(node)
     _forget_input(graph, node)
     del graph._tensors[node]
     tensor._delete(reason)

@@ -86,6 +86,7 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
         name = max(ancestry([weight.node]), key=_stored_size).attrs.get("name", "constant")
         named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
         held[weight] = Rounded(*(graph.state(*each).node for each in named))
+        graph._variables.release([*ancestry([weight.node]), *held[weight]])
 
     # All are built again, in their order, since that orders the updates which ride on results.
     new: dict[Node, Node] = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -25,8 +24,10 @@ from graphcore.ir.spec import as_shape, format_shape, resolve_shape
 from graphcore.locks import AccessLock, building
 from graphcore.passes import Pass
 from graphcore.program import Program
-from graphcore.snapshot import Outputs, Updates, check_caches
+from graphcore.random_state import RandomState
+from graphcore.snapshot import Outputs, Updates, check_caches, stated_updates
 from graphcore.tensor import Tensor, TensorList
+from graphcore.variable_table import VariableTable
 from graphcore.variables import ALIGNMENT, Slot, aligned_copy
 
 if TYPE_CHECKING:
@@ -42,9 +43,6 @@ class Graph:
     """
 
     def __init__(self, seed: int | None = None) -> None:
-        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-            raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
-        self.seed: int = np.random.SeedSequence(seed).entropy  # type: ignore[assignment]
         self.outputs: dict[str, Tensor] = {}
         """What a loaded graph computes, by name."""
         self.updates: dict[Tensor, Tensor] = {}
@@ -54,8 +52,9 @@ class Graph:
         self._inputs: dict[str, Tensor] = {}
         self._deleted_inputs: dict[str, TensorSpec] = {}
         self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
-        self._variables: WeakValueDictionary[str, Node] = WeakValueDictionary()
-        self._slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        self._variables = VariableTable()
+        self._slots = self._variables.slots
+        self._random = RandomState(_checked_seed(seed), self._slots)
         self._kept: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
         self._caches: WeakSet[Node] = WeakSet()
         """The variables of key-value caches, each of which a program may use only once."""
@@ -63,8 +62,6 @@ class Graph:
         """The nodes that some function has returned, unlike those that it made on the way."""
         self._programs: WeakSet[Program] = WeakSet()
         self._lock = AccessLock()
-        self._name_uses: Counter[str] = Counter()
-        self._stream_uses: Counter[int] = Counter()
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
@@ -73,6 +70,15 @@ class Graph:
 
         def __getattr__(self, name: str) -> NoReturn:
             raise NoSuchAttributeError(f"a graph has no attribute {name!r}", our_spelling(name))
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given or chosen, or that of the checkpoint which was last loaded."""
+        return self._random.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._random.reseed(_checked_seed(seed))
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -171,10 +177,8 @@ class Graph:
         return self._wrap(draws.normal(self, "normal", spec))
 
     def parameters(self) -> TensorList:
-        """The trainable variables that are still in use, in the order made."""
-        with building:
-            nodes = list(self._variables.values())
-        return TensorList(self._wrap(node) for node in nodes if self._slots[node].trainable)
+        """The trainable variables, in the order made."""
+        return TensorList(map(self._wrap, self._variables.parameters()))
 
     def tensor(self, name: str) -> Tensor:
         """The input or variable called `name`, or what a loaded graph's file calls so."""
@@ -247,7 +251,8 @@ class Graph:
             shard=shard,
         )
         if updates:
-            draws.note_training(self, [variable.node for variable in program.updates])
+            stated = [variable.node for variable, _ in stated_updates(updates)]
+            self._note_training(stated, [value.node for value in program.updates.values()])
         return program
 
     @operation
@@ -309,17 +314,10 @@ class Graph:
 
     def _variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
         with building:
-            unique = self._free_name(name)
+            unique = self._variables.free_name(_checked_name("variable", name))
             node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
-            self._variables[unique], self._slots[node] = node, slot
+            self._variables.add(node, slot, name)
         return self._wrap(node)
-
-    def _free_name(self, name: str) -> str:
-        unique = _checked_name("variable", name)
-        while unique in self._variables:
-            self._name_uses[name] += 1
-            unique = f"{name}_{self._name_uses[name]}"
-        return unique
 
     def _holding(self, name: str, value: Array, shape: Shape, trainable: bool) -> Tensor:
         variable = self._variable(
@@ -328,11 +326,10 @@ class Graph:
         variable.set(value)
         return variable
 
-    def _next_seed(self, stream: int) -> np.random.SeedSequence:
-        """A fresh seed. Streams count apart, so using one never shifts the seeds of another."""
-        with building:
-            self._stream_uses[stream] += 1
-            return np.random.SeedSequence(self.seed, spawn_key=(stream, self._stream_uses[stream]))
+    def _note_training(self, variables: Sequence[Node], results: Sequence[Node] = ()) -> None:
+        """If they came from a checkpoint, its run is being resumed, and so takes its draws."""
+        if variables:
+            self._lock.writing(self._random.note_training, variables, results)
 
     def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
         check_caches(self, [tensor.node])
@@ -363,6 +360,12 @@ def _input_shape(shape: Any) -> Any:
         if size is None or (isinstance(size, int) and size == -1):
             raise ShapeError(f'input: a size that varies needs a name, such as "batch", not {size}')
     return shape
+
+
+def _checked_seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
+    return None if seed is None else int(seed)
 
 
 def _checked_name(what: str, name: Any) -> str:

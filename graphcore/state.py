@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from graphcore.functions import draws
 from graphcore.functions.naming import operation
 from graphcore.graph import Graph
 from graphcore.ir import ops
 from graphcore.ir.errors import DTypeError, UsageError
-from graphcore.optim.buffers import is_buffer
 from graphcore.tensor import Tensor, TensorList
 
 
@@ -59,19 +57,9 @@ def parts_of(holder: Holder, prefix: str = "") -> Iterator[tuple[str, Part]]:
         )
 
 
-def graph_variables(graph: Graph) -> dict[str, Tensor]:
-    """Every variable that is still in use, in the order made."""
-    return {name: graph._wrap(node) for name, node in list(graph._variables.items())}
-
-
 def _named(prefix: str, part: Part) -> list[tuple[str, Tensor]]:
     if isinstance(part, Tensor):
         return [(prefix.removesuffix("."), part)]
     if isinstance(part, Graph):
-        counters = set(draws.counters(part).values())
-        return [
-            (prefix + name, variable)
-            for name, variable in graph_variables(part).items()
-            if variable.node not in counters and not is_buffer(variable)
-        ]
+        return [(prefix + x.attrs["name"], part._wrap(x)) for x in part._variables.of_model()]
     return [(prefix + name, variable) for name, variable in part.named_variables()]

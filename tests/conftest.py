@@ -1,5 +1,6 @@
 """What every test shares: the backends, a private kernel cache, and a seeded Hypothesis."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -45,3 +46,11 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = ["cuda"] if metafunc.config.getoption("cuda") else ["numpy", "numba"]
         metafunc.parametrize("backend", names)
+
+
+@pytest.fixture
+def no_automatic_collection():
+    """So that garbage stays until something asks for it to go."""
+    gc.disable()
+    yield
+    gc.enable()

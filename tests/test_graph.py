@@ -1,5 +1,3 @@
-import gc
-
 import networkx as nx
 import numpy as np
 
@@ -14,14 +12,11 @@ def test_an_input_declared_again_is_the_same_tensor():
         g.input("x", ("n", 3))
 
 
-def test_a_repeated_variable_name_gets_a_suffix_and_unused_variables_go():
+def test_a_repeated_variable_name_gets_a_suffix():
     g = gx.Graph()
-    kept, dropped, state = g.parameter("w", [1.0]), g.parameter("w", [2.0]), g.state("s", 0)
+    _, _, state = g.parameter("w", [1.0]), g.parameter("w", [2.0]), g.state("s", 0)
     assert [p.name for p in g.parameters()] == ["w", "w_1"]
     assert g.tensor("s") is state
-    del dropped
-    gc.collect()
-    assert [p.id for p in g.parameters()] == [kept.id]
 
 
 def test_default_dtypes():

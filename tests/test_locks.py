@@ -141,7 +141,8 @@ def test_a_child_forked_while_a_thread_makes_a_first_value_can_make_its_own():
 def threads_take_turns_at_every_line():
     def yielding(frame, event, argument):
         time.sleep(0)
-        return yielding if frame.f_code.co_filename.endswith(("graph.py", "draws.py")) else None
+        watched = "graph.py", "draws.py", "random_state.py", "variable_table.py"
+        return yielding if frame.f_code.co_filename.endswith(watched) else None
 
     threading.settrace(yielding)
     yield

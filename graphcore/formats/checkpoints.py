@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path
-from graphcore.formats.header import RESERVED, Header, read_header
+from graphcore.formats.header import BUFFERS, OPTIMIZERS, RESERVED, Header, read_header
 from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.tensor_files import open_tensors, write_tensors
-from graphcore.functions import draws
 from graphcore.functions.naming import operation
 from graphcore.graph import Graph
+from graphcore.ir import Node
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.locks import saving_all
-from graphcore.optim.buffers import is_buffer
+from graphcore.optim.buffers import is_buffer, left_behind
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
 from graphcore.ranks import job
-from graphcore.state import Holder, graph_variables, parts_of, state_dict
+from graphcore.state import Holder, parts_of, state_dict
 from graphcore.tensor import Tensor
-from graphcore.variables import aligned_copy
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
-
-_OPTIMIZER, _BUFFER = f"{RESERVED}/optimizer/", f"{RESERVED}/buffer/"
 
 
 @operation
@@ -38,7 +38,8 @@ def save_checkpoint(
 ) -> None:
     """Writes a safetensors file, atomically: if it fails, a previous one at `path` is intact.
 
-    In an MPI job rank 0 writes it, and the others return once it is there.
+    Calls that only read go on meanwhile. In an MPI job rank 0 writes it, and the others return
+    once it is there.
 
     Args:
         path: The file. Its folder must exist.
@@ -60,7 +61,7 @@ def save_checkpoint(
 
     def write() -> None:
         configs = {name: each.config() for name, each in optimizers.items()}
-        random = [draws.random_state(graph) for graph in graphs]
+        random = [graph._random.saved() for graph in graphs]
         header = Header(tied, configs, random, dict(metadata or {}))
         arrays = {name: variable._slot("save").array for variable, name in kept.items()}
         write_tensors(file, arrays, header.to_table())
@@ -78,7 +79,8 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
     """Restores what `save_checkpoint` wrote, and returns its metadata.
 
     If anything does not fit, one error lists it all, and nothing changes. Programs may be built
-    before the load or after it. With no `optimizer`, the file's are passed over.
+    before the load or after it. With no `optimizer` it loads a model to serve, which has random
+    draws of its own; to train that model afresh, use `load_weights`.
     """
     source, model, optimizers = as_path(path), state_dict(module), _by_name(optimizer)
     with open_tensors(source) as file:
@@ -93,12 +95,15 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             sections.append(_section(name))
         present = [each._setup for each in optimizers.values()]
         loose = _loose_buffers(module, [*present, *setups.values()], model)
-        if loose and any(name.startswith(_BUFFER) for name in stored):
+        if loose and any(name.startswith(BUFFERS) for name in stored):
             variables |= loose
-            sections.append(_BUFFER)
+            sections.append(BUFFERS)
         unwanted = {
             n for n in stored if n.startswith(RESERVED) and not n.startswith(tuple(sections))
         }
+        if header.version == 1:
+            variables = version1.as_named_then(variables, module, stored)
+            stored = version1.absent_masters(variables) | stored
         load.match(variables, stored, optional=unwanted | header.tied.keys())
 
         graphs = _graphs(module, model)
@@ -108,26 +113,22 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
-        random = dict(zip(graphs, header.random, strict=True)) if same_graphs else {}
-        numbers = [setup.values(setup.config) for setup in setups.values()]
-        counters = {
-            graph._wrap(node): aligned_copy(count)
-            for graph, state in random.items()
-            for node, count in draws.restored_counters(graph, state).items()
-        }
-
-        def adopt() -> None:
-            for name, setup in setups.items():
-                optimizers[name]._adopt(setup)
-            for graph, state in random.items():
-                draws.adopt_random_state(graph, state)
-
         values = load.read()
-    for each in *numbers, counters:
-        values |= each
-    commit(values, then=adopt)
-    for graph in random:
-        draws.warn_if_shifted(graph)
+    for setup in setups.values():
+        values |= setup.values(setup.config)
+    # Without the state that it trained with, the saved run cannot be what goes on here.
+    only_model = not sections and bool(unwanted or header.optimizers)
+
+    def adopt() -> None:
+        for name, setup in setups.items():
+            optimizers[name]._adopt(setup)
+        if only_model or unwanted:
+            left_behind.update((v._slot("load"), str(source)) for v in model.values())
+        for graph, run in zip(graphs, header.random if same_graphs else [], strict=False):
+            own = [v.node for v in variables.values() if v.graph is graph and not only_model]
+            graph._random.load(run, own, resume=bool(sections))
+
+    commit(values, adopt, graphs)
     return header.metadata
 
 
@@ -155,7 +156,7 @@ def _graphs(module: Holder, model: Mapping[str, Tensor]) -> list[Graph]:
 
 
 def _section(name: str) -> str:
-    return f"{_OPTIMIZER}{name}:"
+    return f"{OPTIMIZERS}{name}:"
 
 
 def _optimizer_state(
@@ -182,13 +183,21 @@ def _loose_buffers(
 ) -> dict[str, Tensor]:
     """A graph stands for all its variables, those of optimizers that are not given included."""
     known = {*model.values(), *(v for setup in setups for v in setup.variables())}
-    return {
-        f"{_BUFFER}{prefix}{name}": variable
-        for prefix, part in parts_of(module)
-        if isinstance(part, Graph)
-        for name, variable in graph_variables(part).items()
-        if is_buffer(variable) and variable not in known
-    }
+    loose, uses = {}, Counter[str]()
+    for prefix, part in parts_of(module):
+        for buffer in _buffers_but(part, known) if isinstance(part, Graph) else ():
+            # Numbered afresh, since a suffix may be due to an optimizer that has been discarded.
+            name = BUFFERS + prefix + re.sub(r"_\d+$", "", buffer.name or "")
+            loose[f"{name}_{uses[name]}" if uses[name] else name] = buffer
+            uses[name] += 1
+    return loose
+
+
+def _buffers_but(graph: Graph, known: Container[Tensor]) -> list[Tensor]:
+    def is_wanted(node: Node) -> bool:
+        return is_buffer(variable := graph._handle(node)) and variable not in known
+
+    return list(map(graph._handle, graph._variables.internal(is_wanted)))
 
 
 def _setups(

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphcore.functions import draws
 from graphcore.graph import Graph
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.document import Document, Holding, default_names
@@ -58,17 +57,32 @@ def describe(
         if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
             leaves.add(node)
     declared = sorted((node for node in leaves if node.op is ops.input_), key=_age)
-    variables = [node for node in graph._variables.values() if node in leaves]
+    variables = graph._variables.in_order(leaves)
     # Unread ones go first too. The others keep their places, on which riding updates depend.
     unread = leaves.difference(module.nodes)
     nodes = dict.fromkeys([*declared, *(x for x in variables if x in unread), *module.nodes])
-    numbers = {node: draw for draw, node in draws.counters(graph).items()}
     return Document(
         replace(module, nodes=tuple(nodes), inputs=tuple(declared)),
         output_names,
-        {node: _holding(graph, node, numbers.get(node, 0)) for node in variables},
+        _holdings(graph, variables, module.updates),
         {tensor.node: name for name, tensor in reversed(graph._named.items())},
     )
+
+
+def _holdings(
+    graph: Graph, variables: Sequence[Node], updated: Iterable[Node]
+) -> dict[Node, Holding]:
+    """A counter is left without its value where each graph that loads it is to draw its own."""
+    numbers = {node: draw for draw, node in graph._random.counters().items()}
+    holdings = {node: _holding(graph, node, numbers.get(node, 0)) for node in variables}
+    changed = {holdings[node].role for node in updated if node in holdings}
+    serves = any(holding.role == "parameter" for holding in holdings.values())
+    # What updates only state is a simulation's step, unless that state is a model's cache.
+    if not (changed & {"parameter", "buffer"} or ("state" in changed and not serves)):
+        for node, draw in numbers.items():
+            if node in holdings and not graph._random.is_fixed(draw):
+                holdings[node] = holdings[node]._replace(array=None)
+    return holdings
 
 
 def _holding(graph: Graph, variable: Node, draw: int) -> Holding:

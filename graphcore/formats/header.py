@@ -11,11 +11,15 @@ import numpy as np
 
 from graphcore.formats.errors import FormatError
 from graphcore.ir.errors import DTypeError
+from graphcore.random_state import SavedRun, Step
 
-VERSION = 1
+VERSION = 2
 
 RESERVED = "__graphcore__"
 """The header's key, and the start of the name of each array that is not the model's."""
+
+OPTIMIZERS, BUFFERS = f"{RESERVED}/optimizer/", f"{RESERVED}/buffer/"
+"""The start of the names of an optimizer's state, and of a whole graph's other buffers."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,16 @@ class Header:
     """For each name that has no array of its own, the name that has."""
     optimizers: dict[str, dict[str, Any]]
     """The config of each. A lone optimizer's name is empty."""
-    random: list[dict[str, Any]]
-    """The seed of each graph, the counters of its draws, and which of those it trained with."""
+    random: list[SavedRun]
+    """For each graph."""
     metadata: dict[str, Any]
     """The user's."""
+    version: int = VERSION
 
     def to_table(self) -> dict[str, str]:
+        entries = vars(self) | {"random": [run._asdict() for run in self.random]}
         try:
-            text = json.dumps({"version": VERSION, **vars(self)}, default=_plain)
+            text = json.dumps(entries, default=_plain)
         except (TypeError, ValueError, RecursionError) as error:
             raise DTypeError(f"the metadata must be what JSON can hold: {error}") from None
         return {RESERVED: text}
@@ -43,8 +49,8 @@ def read_header(path: Path, table: dict[str, str]) -> Header | None:
         return None
     try:
         entries = json.loads(table[RESERVED])
-        version = entries.pop("version")
-        header = Header(**entries) if version == VERSION else None
+        version = entries["version"]
+        header = _parsed(entries) if version in range(1, VERSION + 1) else None
         whole = header is None or _is_well_formed(header)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         whole = False
@@ -53,9 +59,21 @@ def read_header(path: Path, table: dict[str, str]) -> Header | None:
     if header is None:
         raise FormatError(
             f"{path} is a checkpoint of format version {version!r}, "
-            f"but this graphcore reads version {VERSION}; upgrade it"
+            f"but this graphcore reads up to version {VERSION}; upgrade it"
         )
     return header
+
+
+def _parsed(entries: dict[str, Any]) -> Header:
+    runs = []
+    for run in entries["random"]:
+        if entries["version"] == 1:
+            simulates = bool(run.pop("trained", ()))  # It may have: the file does not say.
+            run |= {"entropy": run["seed"], "steps": [], "simulates": simulates}
+        counters = {int(draw): count for draw, count in run["counters"].items()}
+        steps = [Step(digest, tuple(draws)) for digest, draws in run["steps"]]
+        runs.append(SavedRun(**run | {"counters": counters, "steps": steps}))
+    return Header(**entries | {"random": runs})
 
 
 def _is_well_formed(header: Header) -> bool:
@@ -63,17 +81,16 @@ def _is_well_formed(header: Header) -> bool:
         all(isinstance(name, str) for name in header.tied.values())
         and all(isinstance(config, dict) for config in header.optimizers.values())
         and isinstance(header.metadata, dict)
-        and isinstance(header.random, list)
-        and all(
-            type(state["seed"]) is int
-            and state["seed"] >= 0
-            and all(int(draw) > 0 for draw in state["counters"])
-            and all(type(draw) is int for draw in state.get("trained", ()))
-            and all(
-                type(count) is int and 0 <= count < 2**64 for count in state["counters"].values()
-            )
-            for state in header.random
-        )
+        and all(map(_is_in_range, header.random))
+    )
+
+
+def _is_in_range(run: SavedRun) -> bool:
+    draws = [*run.counters, *(draw for step in run.steps for draw in step.draws)]
+    counts = [*run.counters.values(), *(step.digest for step in run.steps)]
+    return (
+        all(type(n) is int and n >= 0 for n in [run.seed, run.entropy, *draws, *counts])
+        and max(counts, default=0) < 2**64
     )
 
 

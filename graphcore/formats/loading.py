@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from difflib import get_close_matches
+from functools import partial
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from graphcore import arrays
 from graphcore.formats.errors import MismatchError
 from graphcore.formats.tensor_files import Stored
 from graphcore.graph import Graph
+from graphcore.interrupts import uninterrupted
 from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError, ShapeError
 from graphcore.ir.spec import format_shape
 from graphcore.locks import writing_all
+from graphcore.optim.buffers import left_behind
 from graphcore.signature import Extent, solve_dims
 from graphcore.tensor import Tensor
 from graphcore.variables import paged_empty, replace_all
@@ -130,15 +133,22 @@ class Load:
         return value
 
 
-def commit(values: Mapping[Tensor, Array], then: Callable[[], None] = lambda: None) -> None:
-    """Sets the variables at once. `then` runs before any other thread can use them."""
+def commit(
+    values: Mapping[Tensor, Array],
+    then: Callable[[], None] = lambda: None,
+    graphs: Iterable[Graph] = (),
+) -> None:
+    """Sets the variables at once. `then` runs before another thread can use them, or `graphs`."""
     slots = [variable._slot("load") for variable in values]
 
     def change() -> None:
         replace_all(slots, list(values.values()))
+        for slot in slots:
+            left_behind.pop(slot, None)
         then()
 
-    writing_all((variable.graph._lock for variable in values), change)
+    locks = [graph._lock for graph in [*graphs, *(variable.graph for variable in values)]]
+    writing_all(locks, partial(uninterrupted, change))
 
 
 def _same(a: Array, b: Array) -> bool:

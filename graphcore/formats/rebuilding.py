@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
-from graphcore.functions import draws
 from graphcore.graph import Graph
 from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
 from graphcore.ir.document import Document, Holding
@@ -41,7 +40,7 @@ def rebuild(document: Document, file: str) -> Graph:
             updates.update(zip(list(updates), guarded, strict=False))
         graph.updates = {graph._wrap(old): graph._wrap(value) for old, value in updates.items()}
         graph._named = {name: graph._wrap(new[node]) for node, name in document.names.items()}
-        # The graph holds its variables weakly, and one may be there only to give a dim.
+        # A variable may be there only to give a dim, which it does while it is in use.
         graph._named |= {node.attrs["name"]: graph._wrap(node) for node in module.variables}
         snapshot(graph, list(graph.outputs.values()), graph.updates)
     return graph
@@ -60,8 +59,8 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
     name, trainable = node.attrs["name"], holding.role == "parameter"
     if trainable and (not dtypes.is_float(node.dtype) or dims.symbols(node.shape)):
         raise DTypeError(f"the parameter {name!r} must hold floats in a fixed shape")
-    graph._variables[name] = node
-    slot = graph._slots[node] = Slot(f"the variable {name!r} has no value: set it", trainable)
+    slot = Slot(f"the variable {name!r} has no value: set it", trainable)
+    graph._variables.add(node, slot, name)
     if holding.array is not None:
         if holding.array.dtype != node.dtype:
             raise DTypeError(f"the value of {name!r} must be {node.spec}")
@@ -71,12 +70,13 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
             raise UsageError(f"the value of {name!r} must come with each dim of {node.spec}")
         slot.dims = holding.dims
     if holding.role == "buffer":
-        buffers.mark_buffer(node)
+        buffers.mark_buffer(graph._wrap(node))
     if holding.role == "draw":
-        taken = 0, *draws.counters(graph)
+        taken = 0, *graph._random.counters()
         if node.spec != TensorSpec((), dtypes.UINT64) or holding.draw in taken:
             raise UsageError(f"the draw {name!r} must be a u64[], with a number of its own from 1")
-        draws.adopt_counter(graph, holding.draw, node)
+        graph._variables.make_internal(node)
+        graph._random.add_counter(node, holding.draw)
 
 
 def _without_stated_riders(module: Module) -> dict[Node, Node]:

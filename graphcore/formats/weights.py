@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from graphcore import arrays
+from graphcore.formats import version1
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import RESERVED, read_header
 from graphcore.formats.loading import Load, commit, with_tied_names
@@ -64,7 +65,9 @@ def load_weights(
         else:
             paths = list(map(as_path, source if isinstance(source, list | tuple) else [source]))
             load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
-            stored, tied = _from_files(paths, files, load.problems)
+            stored, tied, versions = _from_files(paths, files, load.problems)
+            if versions == {1} and rename is None:
+                variables = version1.as_named_then(variables, module, stored)
         everything = with_tied_names(stored, tied)
         renamed, optional = {}, set()
         for new, old in _new_names(everything, rename, load.problems).items():
@@ -105,14 +108,16 @@ def _in_memory(name: str, value: Any) -> Stored:
 
 def _from_files(
     paths: Sequence[Path], files: ExitStack, problems: list[str]
-) -> tuple[dict[str, Stored], dict[str, str]]:
-    """The arrays, and the names that are tied to them."""
+) -> tuple[dict[str, Stored], dict[str, str], set[int | None]]:
+    """The arrays, the names that are tied to them, and the files' versions as checkpoints."""
     stored: dict[str, Stored] = {}
     tied: dict[str, str] = {}
+    versions = set()
     shards = [shard for path in paths for shard in shards_of(path).items()]
     for path, names in shards:
         file = files.enter_context(open_tensors(path))
         header = read_header(path, file.metadata)
+        versions.add(header.version if header else None)
         # safetensors' own `save_model` notes each name that it drops in the metadata.
         tied |= header.tied if header else file.metadata
         for name in file.arrays if names is None else names:
@@ -122,7 +127,7 @@ def _from_files(
                 problems.append(f"{name!r} is in {path.name}, and in another file too")
             elif not (header and name.startswith(RESERVED)):
                 stored[name] = file.arrays[name]
-    return stored, tied
+    return stored, tied, versions
 
 
 def _new_names(

@@ -29,7 +29,7 @@ def drawn(
     g: Graph, name: str, shape: Sizes, dtype: Any, draw: Callable[[np.random.Generator], Array]
 ) -> Tensor:
     """A parameter with a seed of its own, so the order in which they are read changes nothing."""
-    spec, seed = _floats(shape, dtype), g._next_seed(_WEIGHT_STREAM)
+    spec, seed = _floats(shape, dtype), g._random.next_seed(_WEIGHT_STREAM)
     return g._variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
 
 

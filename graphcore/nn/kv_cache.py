@@ -51,6 +51,7 @@ class KVCache(Module):
             slot = Slot(lambda: _zero_pages(shape, spec.dtype), trainable=False)
             variable = g._variable_in(slot, name, spec)
             g._caches.add(variable.node)
+            g._variables.release([variable.node])  # It is of no use without its programs.
             return variable
 
         self.keys, self.values = store("cache.keys"), store("cache.values")

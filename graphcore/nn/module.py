@@ -13,6 +13,7 @@ from graphcore.functions.arguments import flag
 from graphcore.ir import dims, ops
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.nn import spellings
+from graphcore.nn.replacing import release_replaced
 from graphcore.tensor import Tensor, TensorList, deleted
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
@@ -109,7 +110,14 @@ class Module:
                     f"replace it, not {type(value).__name__}; to give it a value, write "
                     f"{name}.set(array)"
                 )
+            old = vars(self).get(name)
             super().__setattr__(name, value)
+            release_replaced(self, old, Module)
+
+        def __delattr__(self, name: str) -> None:
+            old = vars(self).get(name)
+            super().__delattr__(name)
+            release_replaced(self, old, Module)
 
 
 def _is_variable(value: Any) -> TypeGuard[Tensor]:

@@ -19,6 +19,7 @@ from graphcore.optim.buffers import (
     buffer_for,
     checked_parameters,
     gradient_of,
+    unless_left_behind,
     unrounded,
 )
 from graphcore.optim.decay import L2, Decoupled
@@ -212,7 +213,8 @@ class Optimizer:
         }
         steps = old.steps if self._counts_steps(config) else None
         if steps is None and self._counts_steps(config):
-            steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
+            start = unless_left_behind(self._params[0], lambda: 0)
+            steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64), start)
         names = list(self._buffer_starts(config))
         buffers = [
             {name: reused(param, held, name) for name in names + [MASTER] * is_half(param.dtype)}

@@ -9,7 +9,6 @@ from safetensors.numpy import load_file, save_file
 
 import graphcore as gx
 from graphcore import nn, optim
-from graphcore.functions import draws
 from graphcore.ir.dtypes import SHORT_NAMES
 from tests.formats import runs
 from tests.formats.runs import Run
@@ -110,7 +109,7 @@ def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
     g, writing = run.g, run.g._lock.writing
 
     def state():
-        return run.model.out.bias._slot("test").read().tolist(), draws.random_state(g)
+        return run.model.out.bias._slot("test").read().tolist(), g._random.saved()
 
     def watched(*arguments):
         writing(*arguments)
@@ -127,16 +126,32 @@ def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
 
 @pytest.mark.parametrize("built_first", [False, True])
 @pytest.mark.parametrize("extra_when_saved", [False, True])
-def test_draws_that_are_numbered_otherwise_give_a_warning(path, built_first, extra_when_saved):
+def test_a_step_finds_its_draws_though_others_have_shifted_them(
+    path, built_first, extra_when_saved
+):
     run, resumed = Run(), Run()
     shifted = run if extra_when_saved else resumed
     shifted.model(shifted.g.ones(4))
-    gx.save_checkpoint(path, run.build().model, run.optimizer)
+    run.build().epochs(0)
+    gx.save_checkpoint(path, run.model, run.optimizer)
     steps = [lambda: gx.load_checkpoint(path, resumed.model, resumed.optimizer), resumed.build]
-    first, second = steps[::-1] if built_first else steps
-    first()
-    with pytest.warns(RuntimeWarning, match=r"draws \[\d\], but this one uses \[\d\]"):
-        second()
+    for step in steps[::-1] if built_first else steps:
+        step()
+    assert resumed.epochs(1) == run.epochs(1)
+
+
+def test_another_step_does_not_take_the_draws_of_a_saved_one(path):
+    def phases():
+        w = gx.Graph().parameter("w", 0.0)
+        return w, [{w: w + w.graph.uniform(()) * scale} for scale in (1, 2)]
+
+    (w, updates), (resumed, resumed_updates) = phases(), phases()
+    w.graph.compile(updates=updates[0], backend="numpy")()
+    gx.save_checkpoint(path, w.graph)
+    gx.load_checkpoint(path, resumed.graph)
+    for variable, (_, second) in (w, updates), (resumed, resumed_updates):
+        variable.graph.compile(updates=second, backend="numpy")()
+    assert resumed.get() == w.get()
 
 
 def test_a_resumed_run_may_add_draws_after_the_saved_ones(path):
@@ -290,8 +305,9 @@ def test_an_optimizer_must_be_there_and_fit_the_step_that_is_built(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "new": 1}, "format version 2, but this graphcore reads version 1"),
-        ({"random": [{"seed": 1, "counters": {"1": -1}}]}, "header is damaged"),
+        ({"version": 3, "new": 1}, "format version 3, but this graphcore reads up to version 2"),
+        ({"version": 1, "random": [{"seed": 1, "counters": {"1": -1}}]}, "header is damaged"),
+        ({"random": [{"seed": 1, "counters": {}}]}, "header is damaged"),
         ({"tied": []}, "header is damaged"),
         (None, "holds only weights; read it with gx.load_weights"),
     ],
@@ -322,3 +338,75 @@ def test_refuses_to_save(path, save, message):
     with pytest.raises(gx.GraphError, match=f"save_checkpoint: {message}"):
         save(path, nn.Linear(gx.Graph(), 1, 1))
     assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("parts", [lambda run: run.model, lambda run: run.g])
+def test_a_run_that_is_resumed_without_its_optimizer_is_stopped(path, kind, parts):
+    run, resumed = (Run(make=OPTIMIZERS[kind]) for _ in range(2))
+    run.build().epochs(0)
+    gx.save_checkpoint(path, parts(run), run.optimizer)
+    gx.load_checkpoint(path, parts(resumed))
+    with pytest.raises(gx.UsageError, match=r"without its optimizer's state.*gx\.load_weights"):
+        resumed.build().epochs(1)
+    assert resumed.epochs() == run.epochs()
+    gx.load_checkpoint(path, parts(resumed), resumed.optimizer)
+    assert resumed.epochs(1) == run.epochs(1)
+
+
+def test_an_optimizer_that_is_made_too_late_is_stopped_unless_it_is_to_start_afresh(path):
+    w, late = (gx.Graph().parameter("w", 1.0) for _ in range(2))
+    optimizer = optim.SGD([w], 0.5, schedule=optim.StepDecay(1, 0.5))
+    gx.save_checkpoint(path, w.graph)
+    gx.load_checkpoint(path, late.graph)
+    optimizer = optim.from_config([late], optimizer.config())
+    step = late.graph.compile(updates=optimizer.step({late: late}), backend="numpy")
+    with pytest.raises(gx.UsageError, match="make the optimizer first"):
+        step()
+    gx.load_weights(late.graph, path)
+    step()
+    assert late.get() == 0.5
+
+
+@pytest.mark.usefixtures("no_automatic_collection")
+def test_a_discarded_optimizer_is_neither_saved_nor_needed(path):
+    def with_garbage():
+        run = Run()
+        cycle = [run.optimizer, optim.SGD(run.model.parameters(), 0.1, 0.9)]
+        cycle.append(cycle)
+        run.optimizer = runs.adamw(run.model.parameters())
+        return run
+
+    for make, make_resumed in (with_garbage, Run), (Run, with_garbage):
+        (run := make()).build().epochs(0)
+        gx.save_checkpoint(path, run.g)
+        gx.load_checkpoint(path, (resumed := make_resumed()).g)
+        assert resumed.build().epochs(1) == run.epochs(1)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("name", ["with optimizer", "graph", "step.gx", "step.gxb"])
+def test_16_bit_training_resumes_to_the_same_bits(tmp_path, dtype, name):
+    def started():
+        w = gx.Graph().parameter("w", np.array([1, 2, 3], gx.Graph().zeros((), dtype).dtype))
+        optimizer = optim.Adam([w], 3e-4)
+        parts = (w.graph,) if name == "graph" else ({"w": w}, optimizer)
+        return w.graph, parts, optimizer.step(gx.grad((w * w).sum(), w))
+
+    def trained(g, updates, steps):
+        step = g.compile(updates=updates, backend="numpy")
+        return [(step(), g.tensor("w").get().tobytes()) for _ in range(steps)]
+
+    path, (g, parts, updates) = tmp_path / name, started()
+    trained(g, updates, 5)
+    if path.suffix:
+        g.save(path, (), updates)
+        resumed = gx.load(path)
+        resumed_updates = resumed.updates
+    else:
+        gx.save_checkpoint(path, *parts)
+        resumed, parts, resumed_updates = started()
+        gx.load_checkpoint(path, *parts)
+    expected = trained(g, updates, 30)
+    assert expected[0] != expected[-1]
+    assert trained(resumed, resumed_updates, 30) == expected

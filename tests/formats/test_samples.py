@@ -12,8 +12,8 @@ from graphcore import nn, optim
 SAMPLES = Path(__file__).with_name("samples")
 
 
-@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb"])
-def test_graph_files_of_version_1(name, backend):
+@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb", "version2.gxb"])
+def test_graph_files(name, backend):
     g = gx.load(SAMPLES / name)
     program = g.compile(backend=backend)
     first, second = (program(x=[[1, 2], [3, -4]]) for _ in range(2))
@@ -67,3 +67,52 @@ def test_optimizer_configs_of_version_1():
     assert [type(opt).__name__ for opt in built] == ["SGD", "RMSprop", "AdaGrad", "Adam", "AdamW"]
     for opt, config in zip(built, configs, strict=True):
         assert opt.config().items() >= config.items()
+
+
+def mixed_run(seed):
+    """The checkpoints hold this run from seed 1, after three steps."""
+    g = gx.Graph(seed)
+    g.state("unnamed", seed)
+    nn.Linear(g, 2, 2)  # In version 1 it was gone at once, and the next layer took its names.
+    first, second = nn.Linear(g, 2, 2, dtype="bfloat16"), nn.Linear(g, 2, 2)
+    params = [*first.parameters(), *second.parameters()]
+    noise, opt = g.uniform(()), optim.Adam(params, lr=0.1)
+    loss = (second(first(g.constant([[1, 2], [3, -4.0]]))) ** 2).sum() * noise
+    step = g.compile([loss, noise], updates=opt.step(gx.grad(loss, params)), backend="numpy")
+    return g, opt, step
+
+
+@pytest.mark.parametrize(
+    ("name", "with_optimizer", "unnamed", "losses"),
+    [
+        ("version1.bfloat16.safetensors", True, 2, [2.07640505, 1.19156265]),
+        ("version1.graph.safetensors", False, 2, [2.07640505, 1.19156265]),
+        ("version2.safetensors", True, 1, [2.07629013, 1.19078517]),
+    ],
+)
+def test_checkpoints_of_a_whole_graph_with_16_bit_parameters(name, with_optimizer, unnamed, losses):
+    """Version 1 has no float32 copies of them, and no variable that nothing referred to."""
+    g, opt, step = mixed_run(seed=2)
+    step()
+    assert gx.load_checkpoint(SAMPLES / name, g, opt if with_optimizer else None) == {"epoch": 3}
+    masters = [variable for variable in step.updates if variable.name.endswith(".master")]
+    assert [master.get().any() for master in masters] == [name.startswith("version2")] * 2
+    assert g.tensor("unnamed").get() == unnamed
+    found, noise = zip(step(), step(), strict=True)
+    assert noise == (0.964360237121582, 0.9445112347602844)
+    np.testing.assert_allclose(found, losses, rtol=1e-5)
+
+
+def test_the_weights_of_a_whole_graph_of_version_1():
+    (resumed, *_), (served, *_) = runs = mixed_run(seed=2), mixed_run(seed=3)
+    gx.load_checkpoint(SAMPLES / "version1.graph.safetensors", resumed)
+    gx.load_weights(served, SAMPLES / "version1.graph.safetensors")
+    for pair in zip(*(opt.params for _, opt, _ in runs), strict=True):
+        assert pair[0].get().tobytes() == pair[1].get().tobytes()
+
+
+def test_a_variable_in_use_that_version_1_lacks_is_still_missed():
+    g, _opt, _step = mixed_run(seed=2)
+    extra = g.state("extra", 0)
+    with pytest.raises(gx.GraphError, match=f"'{extra.name}', i64.., is missing"):
+        gx.load_checkpoint(SAMPLES / "version1.graph.safetensors", g)

@@ -1,0 +1,68 @@
+"""Reads checkpoints of version 1, which differ from today's in what they lack and in some names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from graphcore.formats.header import BUFFERS, OPTIMIZERS
+from graphcore.formats.tensor_files import Stored
+from graphcore.graph import Graph
+from graphcore.ir.spec import resolve_shape
+from graphcore.optim.buffers import MASTER, is_buffer
+from graphcore.state import Holder, parts_of
+from graphcore.tensor import Tensor
+from graphcore.variable_table import FormerName
+
+_MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
+
+
+def as_named_then(
+    variables: Mapping[str, Tensor], module: Holder, stored: Mapping[str, Stored]
+) -> dict[str, Tensor]:
+    """`variables` by their names in the file, less those that nothing referred to and it lacks."""
+    former = _former_names(module)
+    needed: dict[str, Tensor] = {}
+    optional: dict[str, Tensor] = {}
+    for key, variable in variables.items():
+        start, owner, end = _split(key, variable)
+        name, existed = former.get(owner, FormerName(owner, existed=True))
+        (needed if existed else optional)[start + name + end] = variable
+    return needed | {key: v for key, v in optional.items() if key in stored and key not in needed}
+
+
+def absent_masters(variables: Mapping[str, Tensor]) -> dict[str, Stored]:
+    """Zeros for the float32 copies of 16-bit parameters, which say that there is no history."""
+    masters = {
+        key: v for key, v in variables.items() if is_buffer(v) and _MASTER.search(v.name or "")
+    }
+    return {key: _zeros(variable) for key, variable in masters.items()}
+
+
+def _zeros(variable: Tensor) -> Stored:
+    shape = resolve_shape(variable.shape, {})
+    return Stored(shape, variable.dtype, partial(np.zeros, shape, variable.dtype))
+
+
+def _former_names(module: Holder) -> dict[str, FormerName]:
+    """Only a whole graph's variables go by their own names."""
+    names = {}
+    for prefix, part in parts_of(module):
+        if isinstance(part, Graph):
+            for node in part._variables.of_model():
+                name, existed = part._variables.former_name(node)
+                names[prefix + node.attrs["name"]] = FormerName(prefix + name, existed)
+    return names
+
+
+def _split(key: str, variable: Tensor) -> tuple[str, str, str]:
+    """The name of the model's variable that a key is about, with what comes before and after."""
+    if key.startswith(BUFFERS):
+        kind = (variable.name or "").rpartition(".")[2]
+        return BUFFERS, key.removeprefix(BUFFERS).rpartition(".")[0], f".{kind}"
+    if start := re.match(rf"{OPTIMIZERS}.*?:\w+/", key):
+        return start[0], key[start.end() :], ""
+    return "", key, ""
