@@ -126,7 +126,11 @@ def user_function(
 
     def report(*numbers: Value) -> Value:
         none, own = f.constant(0), f.constant(failures.index(node) + 1)
-        with f.when(call(*numbers)[1]), f.when(swapped(status, none, own)):
+        with (
+            f.when(status[0].equals(none)),
+            f.when(call(*numbers)[1]),
+            f.when(swapped(status, none, own)),
+        ):
             for at, number in enumerate(numbers, 1 + len(failures)):
                 pointer_at((status + at).address, working)[0] = number
         return numbers[0]
