@@ -1,6 +1,7 @@
 """Data parallelism: turns the program for a whole batch into the one that each rank runs.
 
 `shards` tells which nodes hold rows of the batch, and with `row_order` refuses ops that mix rows.
+That also numbers the elements of a draw as one process would, in whatever order the rows lie.
 `splitting` marks where rows are folded together, and `buckets` packs those into all-reduces.
 """
 

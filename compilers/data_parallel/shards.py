@@ -69,6 +69,12 @@ class Shards:
         pairs = zip(node.operands[INDEXING[node.op] :], node.attrs["axes"], strict=True)
         return [index for index, axis in pairs if axis == self.axis(node.operands[0])]
 
+    def origin(self, index: Node) -> Node:
+        """The node whose values `index` has, past any casts, checks and changes of shape."""
+        while index.op in _KEEP_VALUES:
+            index = index.operands[0]
+        return index
+
     def check(self, node: Node) -> None:
         """Refuses a primitive that would need other ranks' rows, and not just a fold of them."""
         if reason := self.fault(node):
@@ -123,6 +129,4 @@ class Shards:
         return None
 
     def _is_own_row(self, index: Node) -> bool:
-        while index.op in _KEEP_VALUES:
-            index = index.operands[0]
-        return index.op is ops.iota and self.needs_others(index)
+        return (origin := self.origin(index)).op is ops.iota and self.needs_others(origin)

@@ -12,7 +12,7 @@ from functools import reduce
 
 from graphcore.compilers.cse import cse
 from graphcore.compilers.data_parallel.buckets import combined
-from graphcore.compilers.data_parallel.row_order import check_row_order
+from graphcore.compilers.data_parallel.row_order import check_row_order, numbered_by_laps
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Rewriter
@@ -42,7 +42,7 @@ def split(module: Module, shards: Shards) -> Module:
     ]
     needs = list(dict.fromkeys(needs))
     module = dead_code(module.rewrite(_unannotated))
-    module = dead_code(cse(module.rewrite(Rewriter(lambda node: _opened(node, shards)))))
+    module = dead_code(module.rewrite(Rewriter(lambda node: _opened(node, shards))))
     for variable, value in module.updates.items():
         # A kept tensor's variable has a fixed shape, and may well hold this rank's rows.
         if shards.holds_rows(value) and dims.symbols(variable.shape):
@@ -52,8 +52,11 @@ def split(module: Module, shards: Shards) -> Module:
                 value.source,
             )
 
-    splitter = _Splitter(module, shards)
+    for node in module.nodes:
+        shards.check(node)
+    module = dead_code(cse(numbered_by_laps(module, shards)))
     check_row_order(module, shards)
+    splitter = _Splitter(module, shards)
     checks = [splitter.whole(node) for node in module.checks]
     for need in needs:
         with attributed_to(need.source):
@@ -104,7 +107,6 @@ class _Splitter:
         self._wholes: dict[Node, Node] = {}
         self._sizes: dict[tuple[Size, str], Node] = {}
         for node in module.nodes:
-            shards.check(node)
             with attributed_to(node.source):
                 self._add(node)
 

@@ -237,6 +237,77 @@ def test_a_flattened_batch_can_be_cut_between_its_rows(how):
     assert_as_one_process(g, [loss], sgd(g, loss), BATCH, UNEVEN)
 
 
+def dropped(x):
+    return nn.dropout(x, 0.5, training=True)
+
+
+def heads_first(x):
+    heads = x.reshape(-1, 2, 2, 1).transpose(1, 0, 2, 3)
+    return nn.attention(heads, heads, heads, dropout_p=0.5)
+
+
+def halves(x, n):
+    noise = x.graph.uniform((2 * n, 4))
+    return x * noise[:n] + noise[n:] ** 2
+
+
+DRAWS = {
+    "rows last": lambda x, n: dropped(x.T),
+    "rows between": lambda x, n: dropped(gx.stack([x, -x, x * x])),
+    "normal": lambda x, n: x.T * x.graph.normal((4, n), "float64"),
+    "a draw alone": lambda x, n: x.graph.uniform((3, n, 2)).sum((0, 2)) * x.T,
+    "a draw of no order": lambda x, n: x * x.graph.uniform((2, 3 * n)).max(1)[1],
+    "transposed after": lambda x, n: x * x.graph.uniform((4, n)).T,
+    "flattened, rows first": lambda x, n: dropped(x.reshape(-1)),
+    "flattened, rows last": lambda x, n: dropped(x.T.reshape(-1, 1)),
+    "flattened both ways": lambda x, n: gx.concatenate(
+        [dropped(x.reshape(-1)), dropped(x.T.reshape(-1))]
+    ),
+    "drawn flat": lambda x, n: x.T * x.graph.uniform((4 * n,)).reshape(4, n),
+    "joined": lambda x, n: dropped(gx.concatenate([x, x * x])),
+    "joined, rows last": lambda x, n: dropped(gx.concatenate([x.T, -x.T], 1)),
+    "unlike laps": lambda x, n: dropped(gx.concatenate([x[:, 0], x.reshape(-1)])),
+    "joined with a fill": lambda x, n: dropped(gx.concatenate([x.graph.ones((n, 4)), x])),
+    "joined after": lambda x, n: (
+        gx.concatenate([x, x.graph.uniform((2 * n, 4))]).reshape(3, n, 4) * x
+    ),
+    "sliced after": halves,
+    "padded": lambda x, n: dropped(gx.pad(x.T, ((1, 0), (0, 0))).reshape(-1)),
+    "in a product": lambda x, n: x.T.reshape(-1) @ x.graph.uniform((4 * n, 2)),
+    "attention": lambda x, n: heads_first(x),
+    "arange": lambda x, n: x.T.reshape(-1) * x.graph.arange(4 * n) / 28,
+    "argmax": lambda x, n: x * x.T.reshape(-1).argmax() / 28,
+}
+
+
+@pytest.mark.parametrize("how", DRAWS)
+def test_positions_are_those_of_one_process_wherever_the_rows_lie(how):
+    g, x, _ = inputs()
+    loss = gx.tanh(DRAWS[how](nn.Linear(g, 4, 4)(x), x.shape[0])).mean()
+    assert_as_one_process(g, [loss], sgd(g, loss), BATCH, UNEVEN)
+
+
+def test_a_draw_over_two_sharded_dims_and_a_length_is_that_of_one_process(backend):
+    g = gx.Graph(seed=0)
+    a, b = g.input("a", ("time", "batch", 2)), g.input("b", ("time", "more", 2))
+    both = dropped(gx.concatenate([a, b], 1).reshape(-1, 2))
+    outputs = [gx.square(both).sum(0), nn.attention(*[a[:, :, None]] * 3, dropout_p=0.5).sum()]
+    whole = {name: RNG.normal(size=(3, n, 2)).astype("f") for name, n in [("a", 5), ("b", 4)]}
+    cuts = zip(np.split(whole["a"], [2, 2], 1), np.split(whole["b"], [0, 3], 1), strict=True)
+    shards = [{"a": a.copy(), "b": b.copy()} for a, b in cuts]
+    outcomes = on_ranks(g, outputs, None, shards, backend=backend, shard=["batch", "more"])
+    wanted = g.compile(outputs, backend="numpy")(whole)
+    for outcome in outcomes:
+        for found, value in zip(outcome.outputs, wanted, strict=True):
+            np.testing.assert_allclose(found, value, rtol=1e-5)
+
+
+def test_rows_in_different_orders_cannot_be_paired():
+    g, x, _ = inputs()
+    with pytest.raises(gx.UsageError, match=r"cannot shard 'batch'.*in different orders"):
+        g.compile(x.reshape(-1) * x.T.reshape(-1), shard="batch")
+
+
 def test_rows_may_be_regrouped_by_sizes_that_only_a_call_shows_to_fit():
     g = gx.Graph()
     x = g.input("x", ("batch", "length"))
