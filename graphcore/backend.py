@@ -14,6 +14,7 @@ from graphcore.ir.errors import BackendError, DTypeError, UsageError
 from graphcore.ir.source import Source
 from graphcore.passes import Pass
 from graphcore.ranks import job
+from graphcore.ranks.placement import warn_if_bound
 from graphcore.variables import Slot
 
 __all__ = [
@@ -173,7 +174,9 @@ def thread_count(threads: int | None) -> int:
     if threads is None:
         what, value = "GRAPHCORE_THREADS", os.environ.get("GRAPHCORE_THREADS", "").strip()
         if not value:
+            warn_if_bound(None)
             return job.core_share()
     if not value.isdecimal() or int(value) < 1:
         raise UsageError(f"{what} must be a whole number from 1 up, not {value}")
+    warn_if_bound(int(value))
     return int(value)

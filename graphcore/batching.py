@@ -15,11 +15,17 @@ from graphcore.functions.naming import operation
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, DTypeError, ShapeError, UsageError
 from graphcore.ranks import job
-from graphcore.ranks.errands import Errand
+from graphcore.ranks.errands import Errand, Term, sampled_checksum
 from graphcore.scalars import flag, whole
 
 _SHUFFLE_STREAM = 2
 """Apart from the streams of weights and of draws, so that the graph's seed can serve here too."""
+
+_DIFFERENT_BATCHES = (
+    "the ranks would miss some rows and repeat others: each has to cut the same data in the same "
+    "way. Seed whatever makes, splits or shuffles it; or, if a rank has rows of its own already, "
+    "feed them without `shard`"
+)
 
 
 class Batches(Sequence[Any]):
@@ -62,15 +68,23 @@ def batches(
         seed: With `epoch`, it fixes that order. Without one, each call has a new order.
         epoch: Gives each pass over the data an order of its own.
         drop_last: Whether to leave out a last batch that is short.
-        shard: Whether to give only this rank's rows of each batch, in an MPI job.
+        shard: Whether to give only this rank's rows of each batch, in an MPI job. Every rank
+            makes the call, with the same data and arguments. The seed is rank 0's.
     """
     size, epoch = whole("batch_size", batch_size, low=1), whole("epoch", epoch)
     seed = None if seed is None else whole("seed", seed, high=math.inf)
     columns, pack = _columns(data)
     count, shuffle = _length(columns), flag("shuffle", shuffle)
+    stop = count - count % size if flag("drop_last", drop_last) else count
     ranks = job.join() if flag("shard", shard) else None
-    if ranks and shuffle and seed is None:
-        seed = ranks.alone(partial(_common_seed, ranks))
+    if ranks and ranks.size > 1:
+        cuts: dict[str, Any] = {"batch_size": size, "drop_last": drop_last, "shuffle": shuffle}
+        cuts |= {"epoch": epoch} if shuffle else {}
+        errand = partial(_cutting, "calling gx.batches", columns)
+        if ranks.is_own_thread() or (shuffle and seed is None):
+            seed = ranks.alone(partial(_common_seed, ranks, errand(cuts), seed))
+        else:
+            ranks.deferred.add(errand(cuts | {"seed": seed} if shuffle else cuts))
     order = _shuffled(count, seed, epoch) if shuffle else np.arange(count)
 
     def cut(start: int) -> Any:
@@ -78,15 +92,16 @@ def batches(
         rows = rows[ranks.share(len(rows))] if ranks else rows
         return pack([column[rows] for column in columns.values()])
 
-    return Batches(
-        cut, range(0, count - count % size if flag("drop_last", drop_last) else count, size)
-    )
+    return Batches(cut, range(0, stop, size))
 
 
 def own_rows(batch: Any) -> Any:
     """This rank's part of each of a batch's arrays."""
     columns, pack = _columns(batch)
-    rows = job.join().share(_length(columns))
+    ranks = job.join()
+    rows = ranks.share(_length(columns))
+    if ranks.size > 1 and ranks.is_own_thread():
+        ranks.alone(partial(ranks.meet, _cutting("calling gx.distributed.shard", columns, {})))
     return pack([column[rows] for column in columns.values()])
 
 
@@ -99,10 +114,20 @@ def _length(columns: Mapping[Any, Array]) -> int:
     return count
 
 
-def _common_seed(ranks: job.Job) -> int:
-    """A fresh one from rank 0, since the shards have to be cut from one order."""
-    ranks.meet(Errand.of("shuffling batches with no seed"))
-    return ranks.gather(secrets.randbits(128))[0]
+def _cutting(doing: str, columns: Mapping[Any, Array], cuts: Mapping[str, Any]) -> Errand:
+    """What the ranks need alike for their shards to hold each row once."""
+    arrays = sorted(
+        f"{name!r} of the shape {column.shape}, with the checksum {sampled_checksum(column)}"
+        for name, column in columns.items()
+    )
+    arguments = [f"{name}={value}" for name, value in cuts.items()]
+    return Errand.of(doing, _DIFFERENT_BATCHES, map(Term, [*arguments, *arrays]))
+
+
+def _common_seed(ranks: job.Job, errand: Errand, seed: int | None) -> int:
+    """Rank 0's seed, or a fresh one, since the shards have to be cut from one order."""
+    ranks.meet(errand)
+    return ranks.gather(secrets.randbits(128) if seed is None else seed)[0]
 
 
 def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]:

@@ -27,5 +27,8 @@ def size() -> int:
 
 @operation
 def shard(batch: Any) -> Any:
-    """This rank's rows of an array, or of a tuple or a dict of them. There may be none."""
+    """This rank's rows of an array, or of a tuple or a dict of them. There may be none.
+
+    Every rank makes the call, with the same batch.
+    """
     return own_rows(batch)

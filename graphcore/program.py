@@ -100,7 +100,7 @@ class Program:
             job.join()  # Before the threads are counted, as ranks share out their host's cores.
         self._executable = chosen.compile(self.module, thread_count(threads))
         if on_ranks:
-            self._lockstep = Lockstep(whole, self.module, self._executable, variables)
+            self._lockstep = Lockstep(graph, whole, self.module, self._executable)
         self._slots = [slots[node] for node in self.module.variables]
         self._dims = CallDims(graph, dim_names, source, self.module)
         self._dry_runs = DryRuns(self._executable, self.module, self._slots, seconds)

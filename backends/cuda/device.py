@@ -25,6 +25,7 @@ from graphcore.backends.cuda.modules import Modules
 from graphcore.interrupts import uninterrupted
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, OutOfMemoryError
+from graphcore.ranks.placement import own_gpu
 
 Result = TypeVar("Result")
 
@@ -275,7 +276,7 @@ def _driver() -> Any:
 def _open(cuda: Any) -> Device:
     try:
         cuda.init()
-        gpu = cuda.Device(0)
+        gpu = cuda.Device(own_gpu(cuda.Device.count()))
         architecture = "sm_{}{}".format(*gpu.compute_capability())
         _check_versions(architecture, cuda.get_driver_version() // 1000)
         return Device(cuda, gpu, architecture)

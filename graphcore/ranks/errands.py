@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+import numpy as np
+
 from graphcore.ir import Module, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import GraphError, JobError
@@ -18,6 +20,12 @@ MAX_SHOWN_ELEMENTS = 8
 """A larger constant is known by its checksum."""
 
 MAX_SHOWN_CHARACTERS = 200
+
+SAMPLED_ELEMENTS = 1024
+"""Enough to tell other rows, or another order, without reading a data set that may be on disk."""
+
+_SAMPLE_STRIDE = 2**31 - 1
+"""A prime, so that a sample does not keep to some of the columns."""
 
 
 class Term(NamedTuple):
@@ -67,6 +75,14 @@ class Failure(NamedTuple):
 
 def checksum(array: Array) -> str:
     return f"{zlib.crc32(array.tobytes()):08x}"
+
+
+def sampled_checksum(array: Array) -> str:
+    """The checksum of elements from all over `array`."""
+    if array.dtype.hasobject or array.dtype.names:  # Addresses and padding differ between ranks.
+        return "none"
+    count = min(array.size, SAMPLED_ELEMENTS)
+    return checksum(np.asarray(array).flat[np.arange(count) * _SAMPLE_STRIDE % max(array.size, 1)])
 
 
 def terms_of(module: Module) -> list[Term]:

@@ -12,20 +12,20 @@ import os
 import sys
 import threading
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from graphcore.interrupts import shielded
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError, JobError
-from graphcore.ranks import launch
+from graphcore.ranks import launch, watchdog
+from graphcore.ranks.deferred import Deferred
 from graphcore.ranks.errands import LEAVING, Errand, Failure, disagreement
 from graphcore.ranks.notices import NAP_SECONDS, Notices
 from graphcore.resources import core_quota, own_cores, usable_cores
@@ -51,7 +51,9 @@ def join() -> Job:
     """The job. The first call waits for every other rank to make its own."""
     global _job
     with _joining:
-        _job = _job or Job(launch.load_mpi())
+        if _job is None:
+            with launch.watched():
+                _job = Job(launch.load_mpi())
     return _job
 
 
@@ -74,6 +76,7 @@ def shared_out(own: set[int], everyone: list[set[int]]) -> int:
 class Job:
     def __init__(self, mpi: Any) -> None:
         self._mpi, self.process = mpi, os.getpid()
+        self._thread = threading.current_thread()
         self._ranks = mpi.COMM_WORLD.Dup()  # So that no message of the user's matches one of ours.
         self.rank: int = self._ranks.Get_rank()
         self.size: int = self._ranks.Get_size()
@@ -81,13 +84,17 @@ class Job:
         quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.
         self.cores = min(shared_out(own_cores(), host.allgather(own_cores())), quota)
         host.Free()
+        # All have mapped them by now, and MPICH would remove them only at an orderly end.
+        watchdog.unlink(watchdog.segments(self.process))
         self._lock = threading.RLock()
         self._over: str | None = None
         """Why there can be no more meetings."""
         self._notices = Notices(self._ranks)
+        self.deferred = Deferred(self.size)
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
+            os._exit = partial(self._exit, os._exit)
 
     def share(self, count: int) -> slice:
         """This rank's part of `count` rows. The first ranks take what is left over."""
@@ -100,6 +107,10 @@ class Job:
             raise JobError("a forked process is no rank of its parent's job")
         with self._lock:
             return shielded(function)
+
+    def is_own_thread(self) -> bool:
+        """Whether this is the thread that joined, and not one, or a fork, that loads data."""
+        return (self.process, self._thread) == (os.getpid(), threading.current_thread())
 
     def meet(self, errand: Errand, news: bool = False, error: BaseException | None = None) -> bool:
         """Waits for every rank, and gives whether any has `news`.
@@ -149,7 +160,8 @@ class Job:
     def write_once(self, name: str, write: Callable[[], None]) -> None:
         """Rank 0 writes a file, and any other rank that comes here waits until that is done.
 
-        It is no meeting, so a script may just as well call it on rank 0 alone.
+        It is no meeting, so a script may just as well call it on rank 0 alone. If rank 0 goes on
+        without writing that file, the rank that asked for it writes it.
         """
         with self._lock:
             if self.rank == 0:
@@ -159,11 +171,8 @@ class Job:
                     self._notify(name, Failure.of(error))
                     raise
                 self._notify(name, None)
-            elif self._over:
-                return
-            elif not (notice := self._notices.about(name)):
-                message = f"{name} was not written: only rank 0 writes, and it did not ask to"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            elif self._over or not (notice := self._notices.about(name)):
+                write()
             elif notice.failure:
                 raise notice.failure.on(0)
 
@@ -216,11 +225,21 @@ class Job:
             if self.process == os.getpid():
                 launch.abort(self._mpi)
 
-    def _leave(self) -> None:
-        """A rank that is still calling programs meets this one here, and so raises."""
+    def _leave(self) -> bool:
+        """Gives whether all ranks are ending. One that is still calling programs raises."""
         if self.process == os.getpid() and not self._mpi.Is_finalized():
-            with suppress(GraphError):
+            try:
                 self.alone(lambda: self.meet(LEAVING))
+            except GraphError:
+                return False
+        return True
+
+    def _exit(self, exit_now: Callable[[int], NoReturn], status: int) -> NoReturn:
+        """Stands for `os._exit`: after a status of 0, MPICH kills the rest and reports success."""
+        if status == 0 and not self._leave():
+            time.sleep(launch.LAST_WORDS_SECONDS)
+            exit_now(1)
+        exit_now(status)
 
 
 def _end_if_failed_early(process: int) -> None:

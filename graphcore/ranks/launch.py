@@ -8,10 +8,12 @@ import signal
 import stat
 import sys
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from graphcore.ir.errors import JobError
+from graphcore.ranks import watchdog
+from graphcore.ranks.placement import placement
 
 LAST_WORDS_SECONDS = 0.2
 """For `mpiexec` to pass on a traceback, before the abort takes its pipes away."""
@@ -39,10 +41,18 @@ def load_mpi() -> Any:
     return mpi
 
 
+def watched() -> AbstractContextManager[None]:
+    """Runs a watchdog during a block that loads MPI, if that is going to wait for other ranks."""
+    if "mpi4py.MPI" not in sys.modules and (place := placement()) and place.launcher:
+        return watchdog.watching(place.launcher, place.ranks)
+    return nullcontext()
+
+
 def abort(mpi: Any) -> None:
     """Ends every rank."""
     if not mpi.Is_finalized():
         time.sleep(LAST_WORDS_SECONDS)
+        watchdog.unlink(watchdog.segments(os.getpid()))  # If the job has yet to do so.
         mpi.COMM_WORLD.Abort(1)
 
 
@@ -56,7 +66,7 @@ def is_mpich_rank() -> bool:
 
 
 def abort_unjoined() -> None:
-    """MPICH's `mpiexec` takes no notice of an exit before MPI is loaded, so the others would hang.
+    """Ends every rank, which MPICH's `mpiexec` would not do for a failure before MPI is loaded.
 
     Loading waits for the others, who may be late or never come, so an alarm cuts it short.
     """
@@ -65,6 +75,6 @@ def abort_unjoined() -> None:
         sys.stdout.flush()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(LATE_START_SECONDS)
-    with suppress(JobError):
+    with suppress(JobError), watched():
         abort(load_mpi())
     signal.alarm(0)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from graphcore.backend import Executable, Hosted, Runner
 from graphcore.ir import Dim, Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError, DTypeError, UsageError
+from graphcore.ir.errors import BackendError, DTypeError, JobError, UsageError
 from graphcore.ir.node import ancestry
 from graphcore.passes import sharding, steps
 from graphcore.ranks import job
@@ -54,13 +54,15 @@ class Lockstep:
     """The `Host` of a program's runners."""
 
     def __init__(
-        self, source: Module, module: Module, executable: Executable, slots: Mapping[Node, Slot]
+        self, graph: Graph, source: Module, module: Module, executable: Executable
     ) -> None:
-        """`slots` has the variables that ranks hold alike, which are all but the kept tensors."""
         if module.effects and not isinstance(executable, Hosted):
             raise BackendError("this backend cannot run an all-reduce: it has no `hosted` method")
         self._job, self._module, self._executable = job.join(), module, executable
-        self._slots = [(node, slots[node]) for node in source.variables if node in slots]
+        slots = {node: graph._slots[node] for node in source.variables if node in graph._slots}
+        self._slots = list(slots.items())
+        """The variables that ranks hold alike, which are all but the kept tensors."""
+        self._counters = set(graph._random.counters().values())
         # The passes may differ, as they do between backends, so long as the messages are alike.
         messages = [Term(f"all_reduce {node.attrs} of {node.spec}") for node in module.effects]
         terms = [*terms_of(source), *messages]
@@ -82,7 +84,9 @@ class Lockstep:
     def run(self, function: Callable[[], Result]) -> Result:
         """Runs `function` on like variables: any that was set since a call takes rank 0's value."""
         stale = [at for at, (_, slot) in enumerate(self._slots) if _alike.get(slot) != slot.version]
-        if self._meet(self._opening, news=bool(stale)) and self._job.size > 1:
+        deferred = self._job.deferred
+        if self._meet(self._opening, news=bool(stale or deferred.unsent)) and self._job.size > 1:
+            deferred.compare(self._job.gather)
             anywhere = sorted(set().union(*self._job.gather(stale)))
             self._broadcast([self._slots[at] for at in anywhere])
         result = function()
@@ -150,4 +154,21 @@ class Lockstep:
         for array in arrays:
             self._job.broadcast(array)
         if not first:
+            for (variable, slot), array in zip(variables, arrays, strict=True):
+                self._check_nothing_lost(variable, slot, array)
             replace_all([slot for _, slot in variables], arrays)
+
+    def _check_nothing_lost(self, variable: Node, slot: Slot, array: Array) -> None:
+        """Raises if rank 0's value, `array`, would undo a change that this rank has made."""
+        name = variable.attrs["name"]
+        is_changed = _alike.get(slot, slot.version) != slot.version
+        if (
+            is_changed
+            and variable not in self._counters
+            and checksum(slot.array) != checksum(array)
+        ):
+            raise JobError(
+                f"the variable {name!r} was changed outside a sharded program, to a value that "
+                "rank 0 does not have, and that change would be lost. Compile the program that "
+                "updates it with `shard`, or set it alike on every rank, or on rank 0 alone"
+            )

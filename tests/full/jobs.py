@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -90,10 +91,38 @@ def ranks_may_use_different_backends(folder):
 def a_variable_that_is_set_takes_the_value_of_rank_0(folder):
     run, alone = Run(), Run(shard=None)
     assert_trains_as(run, alone)
-    run.optimizer.lr, alone.optimizer.lr = 0.1 + RANK, 0.1
-    if LAST:
-        run.model.parameters()[1].set(np.ones(8, np.float32))
+    run.optimizer.lr = alone.optimizer.lr = 0.1
+    for each in [run, alone] if RANK == 0 else [alone]:
+        each.model.parameters()[1].set(np.ones(8, np.float32))
     assert_trains_as(run, alone)
+
+
+@case
+def a_change_that_rank_0_lacks_is_not_dropped(folder):
+    g = gx.Graph()
+    x, total = g.input("x", ("batch",)), g.state("total", 0.0)
+    add = g.compile([], updates={total: total + x.sum()}, backend="numpy")
+    read = g.compile(total, shard="batch", backend="numpy")
+    read()
+    add(x=[1.0 + LAST])
+    with pytest.raises(distributed.JobError, match=r"'total' was changed outside .* `shard`"):
+        read()
+    assert total.get() == 1 + LAST
+    total.set(5.0)
+    assert read() == 5
+
+
+@case
+def any_rank_may_draw_alone(folder):
+    g = gx.Graph(seed=0)
+    noise = g.uniform(("n",)).sum()
+    shared = g.compile(noise, shard="n", backend="numpy")
+    shared(n=2)
+    if LAST:
+        g.compile(noise, backend="numpy")(n=2)
+    second = gx.Graph(seed=0).uniform(("n",)).sum()
+    alone = second.graph.compile(second, backend="numpy")
+    assert_allclose(shared(n=2), [alone(n=2 * SIZE) for _ in range(2)][1], rtol=1e-6)
 
 
 @case
@@ -112,6 +141,53 @@ def an_unseeded_shuffle_is_cut_from_one_order(folder):
     rows = np.concatenate(WORLD.allgather(np.concatenate(own)))
     assert sorted(rows) == list(range(50))
     assert WORLD.allgather(len(own[0])) == {2: [4, 3], 3: [3, 2, 2]}[SIZE]
+
+
+@case
+def a_shuffle_by_the_seeds_of_unseeded_graphs_has_each_row_once(folder):
+    seed = gx.Graph().seed
+    own = list(gx.batches(np.arange(50), 7, shuffle=True, seed=seed, shard=True))
+    batches = [np.concatenate(parts) for parts in zip(*WORLD.allgather(own), strict=True)]
+    alone = gx.batches(np.arange(50), 7, shuffle=True, seed=WORLD.bcast(seed))
+    assert_array_equal(np.concatenate(batches), np.concatenate(list(alone)))
+
+
+@case
+def ranks_that_would_cut_apart_are_refused(folder):
+    rows = np.arange(5000)
+    same = {"data": rows, "batch_size": 7, "shuffle": True, "seed": 0, "shard": True}
+    for differing, said in [
+        ({"epoch": 1}, "epoch=1"),
+        ({"batch_size": 8}, "batch_size=8"),
+        ({"shuffle": False}, "shuffle=False"),
+        ({"drop_last": True}, "drop_last=True"),
+        ({"data": rows[1:]}, r"'data' of the shape \(4999,\)"),
+        ({"data": rows[::-1]}, "'data' .* checksum"),
+    ]:
+        with pytest.raises(distributed.JobError, match=f"(?s)miss some.*{SIZE - 1} has {said}"):
+            gx.batches(**same | differing if LAST else same)
+    with pytest.raises(distributed.JobError, match="miss some rows"):
+        distributed.shard({"x": rows, "y": np.roll(rows, LAST)})
+    names = np.array([f"row {at}" for at in range(SIZE)], object)
+    assert distributed.shard(names) == [f"row {RANK}"]
+
+
+@case
+def a_loader_thread_may_run_ahead_but_not_shuffle_apart(folder):
+    def load(seed):
+        distributed.shard(DATA)
+        return list(gx.batches(DATA, 7, shuffle=True, seed=seed, shard=True))
+
+    run = Run()
+    with ThreadPoolExecutor(1) as loader:
+        [batch, *_] = loader.submit(load, 0).result()
+        for early in True, False:
+            if early == LAST:
+                loader.submit(load, 1).result()
+            run.step(batch)
+        [batch, *_] = loader.submit(load, int(LAST)).result()
+    with pytest.raises(distributed.JobError, match=f"rank {SIZE - 1} has seed=1"):
+        run.step(batch)
 
 
 @case
@@ -185,11 +261,11 @@ def a_handler_of_a_signal_waits_for_the_end_of_the_call(folder):
         raise TimeoutError
 
     run, alone, wait = Run(), Run(shard=None), job.Job._wait
-    previous = signal.signal(signal.SIGTERM, stop)
+    previous, batch = signal.signal(signal.SIGTERM, stop), distributed.shard(DATA)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job.Job, "_wait", lambda *a: signal.raise_signal(signal.SIGTERM) or wait(*a))
         with pytest.raises(TimeoutError):
-            run.step(distributed.shard(DATA))
+            run.step(batch)
     signal.signal(signal.SIGTERM, previous)
     alone.step(DATA)
     assert_trains_as(run, alone)
@@ -283,9 +359,11 @@ def saving_on_one_rank_alone_hangs_none(folder):
     if RANK == 0:
         run.save(folder / "first.safetensors")
     run.epoch()
-    for _ in range(2 * LAST):
-        with pytest.warns(RuntimeWarning, match="last.safetensors was not written"):
-            run.save(folder / "last.safetensors")
+    for step in range(2 * LAST):
+        run.save(folder / "last.safetensors", metadata={"step": step})
+        assert (
+            gx.load_checkpoint(folder / "last.safetensors", Run(shard=None).model)["step"] == step
+        )
     run.epoch()
     assert (folder / "first.safetensors").exists()
 
@@ -314,6 +392,7 @@ def die_with_half_written(path, access):
 
 def end(folder, how):
     """One rank ends after the first epoch, while the others would train for ever."""
+    (folder / f"{RANK}.maps").write_text(Path("/proc/self/maps").read_text())
     run = Run()
     run.epoch()
     run.save(folder / "run.safetensors", metadata={"whole": True})
@@ -325,6 +404,10 @@ def end(folder, how):
         os.kill(os.getpid(), signal.SIGKILL)
     elif how == "exits" and LAST:
         sys.exit(0)
+    elif how == "vanishes" and LAST:
+        os._exit(0)
+    elif how == "interrupted" and LAST:
+        signal.raise_signal(signal.SIGINT)
     while True:
         run.epoch()
         if how == "mid-save":

@@ -43,6 +43,13 @@ def run_job(ranks, *arguments):
     return launch(ranks, "-m", jobs.__spec__.name, *arguments)
 
 
+def assert_no_shared_memory_left(maps):
+    """Of the files in a rank's /proc/PID/maps, so that other jobs on the machine do not count."""
+    files = re.findall(r"/dev/shm/\S+", maps)
+    assert files
+    assert not [file for file in files if Path(file).exists()]
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_every_case_passes_on_every_rank(ranks, tmp_path):
     status, output = run_job(ranks, "cases", tmp_path)
@@ -66,7 +73,9 @@ def test_a_run_resumes_on_another_number_of_ranks(tmp_path):
     ("ranks", "how", "said"),
     [
         (3, "raises", "OSError: the data is unreadable\nThis ends the job, from rank 2 of 3"),
-        (2, "exits", "rank 0 is calling a program, but rank 1 is ending"),
+        (2, "exits", "rank 0 is calling gx.batches, but rank 1 is ending"),
+        (2, "vanishes", "rank 1 is ending"),
+        (2, "interrupted", "KeyboardInterrupt\nThis ends the job, from rank 1 of 2"),
         (3, "killed", "signal 9"),
         (2, "mid-save", "signal 9"),
     ],
@@ -75,6 +84,7 @@ def test_a_rank_that_ends_ends_the_job_and_leaves_the_checkpoint(ranks, how, sai
     status, output = run_job(ranks, "end", tmp_path, how)
     assert status != 0
     assert said in output
+    assert_no_shared_memory_left((tmp_path / "0.maps").read_text())
     alone, loaded = jobs.Run(shard=None), jobs.Run(shard=None)
     alone.epoch()
     assert gx.load_checkpoint(tmp_path / "run.safetensors", loaded.model) == {"whole": True}
@@ -87,6 +97,35 @@ def test_a_rank_that_raises_before_it_joins_ends_the_job(others):
     status, output = launch(2, "-c", script)
     assert status != 0
     assert "ZeroDivisionError: division by zero\nThis ends the job, from rank 0" in output
+
+
+LEAVING_EARLY = """
+import os, sys, time, pathlib, graphcore as gx
+folder = pathlib.Path(sys.argv[1])
+if os.environ["PMI_RANK"] == "0":
+    (folder / "pid").symlink_to(f"/proc/{os.getpid()}")
+    gx.distributed.rank()
+maps = folder / "pid/maps"
+while not maps.exists() or "mpich_shm" not in maps.read_text():
+    time.sleep(0.01)
+(folder / "maps").write_text(maps.read_text())
+time.sleep(0.5)  # Rank 0 is now waiting for this one.
+"""
+
+
+@pytest.mark.parametrize("how", ["sys.exit(0)", "os._exit(3)", "os.kill(os.getpid(), 9)", "1 / 0"])
+def test_a_rank_that_ends_before_it_joins_ends_the_job_and_leaves_nothing(how, tmp_path):
+    status, output = launch(2, "-c", LEAVING_EARLY + how, tmp_path)
+    assert status != 0
+    assert "exit" not in how or "has ended without joining the job" in output
+    assert_no_shared_memory_left((tmp_path / "maps").read_text())
+
+
+@pytest.mark.parametrize("then", ["", "gx.distributed.rank()"], ids=["never join", "join"])
+def test_a_rank_may_be_late(then):
+    wait = "time.sleep(2 * int(os.environ['PMI_RANK']))"
+    status, output = launch(2, "-c", f"import os, time, graphcore as gx; {wait}; {then}")
+    assert (status, output) == (0, "")
 
 
 def test_a_subprocess_of_a_rank_fails_alone():
