@@ -82,10 +82,11 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
     before the load or after it. With no `optimizer` it loads a model to serve, which has random
     draws of its own; to train that model afresh, use `load_weights`.
     """
-    source, model, optimizers = as_path(path), state_dict(module), _by_name(optimizer)
+    source, optimizers = as_path(path), _by_name(optimizer)
     with open_tensors(source) as file:
         if (header := read_header(source, file.metadata)) is None:
             raise FormatError(f"{source} holds only weights; read it with gx.load_weights")
+        model = version1.model_of(module) if header.version == 1 else state_dict(module)
         load = Load(str(source))
         stored = with_tied_names(file.arrays, header.tied)
         setups = _setups(optimizers, header.optimizers, load.problems)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -13,11 +14,18 @@ from graphcore.formats.tensor_files import Stored
 from graphcore.graph import Graph
 from graphcore.ir.spec import resolve_shape
 from graphcore.optim.buffers import MASTER, is_buffer
-from graphcore.state import Holder, parts_of
+from graphcore.state import Holder, parts_of, state_dict
 from graphcore.tensor import Tensor
 from graphcore.variable_table import FormerName
 
 _MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
+
+
+def model_of(module: Holder) -> dict[str, Tensor]:
+    """`state_dict`, once it is settled which variables only garbage refers to."""
+    if any(isinstance(part, Graph) for _, part in parts_of(module)):
+        gc.collect()
+    return state_dict(module)
 
 
 def as_named_then(

@@ -53,8 +53,7 @@ def load_weights(
         transpose: The names, as the module has them, of matrices that are stored transposed.
         cast: Whether to convert dtypes. A float never becomes an integer.
     """
-    variables, source = state_dict(module), path_or_mapping
-    strict, cast = flag("strict", strict), flag("cast", cast)
+    source, strict, cast = path_or_mapping, flag("strict", strict), flag("cast", cast)
     if isinstance(transpose, str) or not isinstance(transpose, Collection):
         raise DTypeError(f"transpose must be a list of names, not {transpose!r}")
     with ExitStack() as files:
@@ -62,12 +61,15 @@ def load_weights(
             load = Load("the mapping", cast)
             stored = {name: _in_memory(name, value) for name, value in source.items()}
             tied: dict[str, str] = {}
+            versions: set[int | None] = set()
         else:
             paths = list(map(as_path, source if isinstance(source, list | tuple) else [source]))
             load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied, versions = _from_files(paths, files, load.problems)
-            if versions == {1} and rename is None:
-                variables = version1.as_named_then(variables, module, stored)
+        if versions == {1} and rename is None:
+            variables = version1.as_named_then(version1.model_of(module), module, stored)
+        else:
+            variables = state_dict(module)
         everything = with_tied_names(stored, tied)
         renamed, optional = {}, set()
         for new, old in _new_names(everything, rename, load.problems).items():

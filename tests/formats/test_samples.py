@@ -111,8 +111,13 @@ def test_the_weights_of_a_whole_graph_of_version_1():
         assert pair[0].get().tobytes() == pair[1].get().tobytes()
 
 
-def test_a_variable_in_use_that_version_1_lacks_is_still_missed():
+@pytest.mark.usefixtures("no_automatic_collection")
+def test_a_variable_that_version_1_lacks_is_missed_only_if_it_is_in_use():
     g, _opt, _step = mixed_run(seed=2)
+    garbage = [g.state("garbage", 0)]
+    garbage.append(garbage)
+    del garbage
+    gx.load_checkpoint(SAMPLES / "version1.graph.safetensors", g)
     extra = g.state("extra", 0)
     with pytest.raises(gx.GraphError, match=f"'{extra.name}', i64.., is missing"):
         gx.load_checkpoint(SAMPLES / "version1.graph.safetensors", g)
