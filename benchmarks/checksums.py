@@ -21,7 +21,7 @@ ARRAY_MIB = 16
 
 
 def _unhashed(parts: Iterable[memoryview]) -> bytes:
-    """Stands in for the hash. The parts are still read or written."""
+    """Stands in for the hash. The parts are still read or written, as they pass."""
     return str(sum(map(len, parts))).encode()
 
 

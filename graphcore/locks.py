@@ -72,7 +72,7 @@ class AccessLock:
                     return function(*arguments)
                 finally:
                     self._writing = False
-        return self.between_saves(self.writing, function, *arguments)
+        return self.between_saves(partial(self.writing, function, *arguments))
 
     def saving(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """As `reading`, for a function that takes long."""
@@ -88,12 +88,12 @@ class AccessLock:
 
         return self.between_saves(save)
 
-    def between_saves(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def between_saves(self, function: Callable[[], Result]) -> Result:
         """Runs `function` once no save is under way, and lets none start meanwhile."""
         if self._is_mine() or self._saver == threading.get_ident():
             raise UsageError(_REENTERED)
         with self._saves:
-            return function(*arguments)
+            return function()
 
     def exclude_writers(self, held: ExitStack) -> None:
         """Waits until no other thread is writing, and keeps it so until `held` is closed."""
@@ -135,7 +135,7 @@ def _in_order(locks: Iterable[AccessLock]) -> list[AccessLock]:
     return sorted(set(locks), key=id)
 
 
-def _within(guards: Sequence[Callable[..., Result]], function: Callable[[], Result]) -> Result:
+def _within(guards: Sequence[Callable[..., Any]], function: Callable[[], Result]) -> Result:
     for guard in reversed(guards):
         function = partial(guard, function)
     return function()

@@ -114,6 +114,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
+        file.skip(unwanted)
         values = load.read()
     for setup in setups.values():
         values |= setup.values(setup.config)

@@ -73,7 +73,8 @@ def _parsed(entries: dict[str, Any]) -> Header:
         counters = {int(draw): count for draw, count in run["counters"].items()}
         steps = [Step(digest, tuple(draws)) for digest, draws in run["steps"]]
         runs.append(SavedRun(**run | {"counters": counters, "steps": steps}))
-    return Header(**entries | {"random": runs})
+    entries["random"] = runs
+    return Header(**entries)
 
 
 def _is_well_formed(header: Header) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from io import BufferedReader
@@ -54,6 +55,8 @@ class Stored(NamedTuple):
 class TensorFile(NamedTuple):
     arrays: dict[str, Stored]
     metadata: dict[str, str]
+    skip: Callable[[Iterable[str]], None]
+    """Says that some arrays will not be read, so that they are checked while the others are."""
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
@@ -76,10 +79,10 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str
 
 
 def _written(file: BinaryIO, array: Array) -> Iterator[memoryview]:
-    """Writes `array`, and gives each chunk as it goes."""
+    """Writes `array`, and gives each chunk while it is still in the cache."""
     for chunk in checksums.chunks(_bytes_of(np.ascontiguousarray(with_plain_bools(array)))):
-        yield chunk
         file.write(chunk)
+        yield chunk
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -110,12 +113,13 @@ def open_tensors(path: Path) -> Iterator[TensorFile]:
         with file_errors("read", path):
             # A save may replace the file between the library's look at it and ours.
             while True:
-                file = opened.enter_context(path.open("rb"))
+                file, spare = (opened.enter_context(path.open("rb")) for _ in range(2))
                 _check_layout(path, file)
                 if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     break
-            reader = _Reader(path, file)
-        yield TensorFile(reader.arrays, reader.metadata)
+            reader = _Reader(path, file, spare)
+        opened.callback(reader.close)
+        yield TensorFile(reader.arrays, reader.metadata, reader.skip)
         reader.check_arrays()
 
 
@@ -136,7 +140,8 @@ class _Reader:
     A mapped file would count twice in memory, and end the process if it were cut short.
     """
 
-    def __init__(self, path: Path, file: BufferedReader) -> None:
+    def __init__(self, path: Path, file: BufferedReader, spare: BufferedReader) -> None:
+        """`spare` is the same file again, for the thread that hashes what is skipped."""
         length = file.read(_LENGTH_BYTES)
         text = file.read(int.from_bytes(length, "little"))
         try:
@@ -147,15 +152,26 @@ class _Reader:
             raise FormatError(f"{path} is not a safetensors file: its header is odd") from None
         self._checksum = checksums.checked_header(path, length + text, self.metadata)
         self._offsets: dict[str, list[int]] = {n: e["data_offsets"] for n, e in entries.items()}
-        self._path, self._file, self._start = path, file, file.tell()
+        self._path, self._file, self._spare, self._start = path, file, spare, file.tell()
         self._hashes: dict[str, bytes] = {}
+        self._skipped: dict[str, Future[bytes]] = {}
+        self._thread = ThreadPoolExecutor(1)
+
+    def skip(self, names: Iterable[str]) -> None:
+        if self._checksum is not None:
+            for name in self.arrays.keys() & names:
+                self._skipped[name] = self._thread.submit(self._hash, self._spare, name)
 
     def check_arrays(self) -> None:
         """Raises if any array is damaged, whether or not it has been read."""
         if self._checksum is not None:
-            hashes = (self._hashes.get(name) or self._hash(name) for name in self.arrays)
             with file_errors("read", self._path):
+                known = {name: x.result() for name, x in self._skipped.items()} | self._hashes
+                hashes = (known.get(name) or self._hash(self._file, name) for name in self.arrays)
                 checksums.check_arrays(self._path, hashes, self._checksum)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
 
     def _stored(self, name: str, entry: Mapping[str, Any]) -> Stored:
         shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
@@ -164,28 +180,29 @@ class _Reader:
     def _read(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         array = aligned_empty(shape, dtype)
         with file_errors("read", self._path):
-            self._seek(name)
+            self._seek(self._file, name)
             if self._checksum is None:
-                self._fill(_bytes_of(array))
+                _filled(self._file, _bytes_of(array))
             else:
                 chunks = checksums.chunks(_bytes_of(array))
-                self._hashes[name] = checksums.hashed(map(self._fill, chunks))
+                self._hashes[name] = checksums.hashed(_filled(self._file, x) for x in chunks)
         return array
 
-    def _hash(self, name: str) -> bytes:
+    def _hash(self, file: BufferedReader, name: str) -> bytes:
         """Hashes an array that nothing needs, through one buffer."""
-        size = self._seek(name)
+        size = self._seek(file, name)
         buffer = np.empty(min(size, checksums.CHUNK_BYTES), np.uint8).data
         starts = range(0, size, checksums.CHUNK_BYTES)
-        return checksums.hashed(self._fill(buffer[: size - start]) for start in starts)
+        return checksums.hashed(_filled(file, buffer[: size - start]) for start in starts)
 
-    def _seek(self, name: str) -> int:
+    def _seek(self, file: BufferedReader, name: str) -> int:
         """Goes to the start of an array, and returns its size in bytes."""
         start, end = self._offsets[name]
-        self._file.seek(self._start + start)
+        file.seek(self._start + start)
         return end - start
 
-    def _fill(self, chunk: memoryview) -> memoryview:
-        if self._file.readinto(chunk) < len(chunk):
-            raise OSError("it was cut short while it was read")
-        return chunk
+
+def _filled(file: BufferedReader, chunk: memoryview) -> memoryview:
+    if file.readinto(chunk) < len(chunk):
+        raise OSError("it was cut short while it was read")
+    return chunk

@@ -119,6 +119,7 @@ def _from_files(
     for path, names in shards:
         file = files.enter_context(open_tensors(path))
         header = read_header(path, file.metadata)
+        file.skip(name for name in file.arrays if header and name.startswith(RESERVED))
         versions.add(header.version if header else None)
         # safetensors' own `save_model` notes each name that it drops in the metadata.
         tied |= header.tied if header else file.metadata

@@ -26,6 +26,6 @@ def _variables_in(value: Any, kind: type, seen: set[int]) -> Iterator[Tensor]:
             yield value
     elif isinstance(value, Mapping | list | tuple | kind) and id(value) not in seen:
         seen.add(id(value))
-        members = vars(value) if isinstance(value, kind) else value
+        members: Any = vars(value) if isinstance(value, kind) else value
         for member in members.values() if isinstance(members, Mapping) else members:
             yield from _variables_in(member, kind, seen)
