@@ -25,6 +25,9 @@ MAX_MERGED_FACTOR = 1 << 31
 MAX_PROOF_STEPS = 512
 """A bound on a quotient takes proofs of its own, so nested ones would take exponential time."""
 
+MAX_SHARED_FACTORS = 6
+"""A quotient is tried by each factor that a term shares with the divisor, in exponential time."""
+
 TYPICAL_DIM = 256
 """What a cost model takes a symbolic dim to be. Only speed depends on it."""
 
@@ -413,7 +416,9 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
             if all(abs(factor) <= MAX_MERGED_FACTOR for factor in terms(merged).values()):
                 return whole + (inner.left + rest.terms.get((), 0) * inner.right) // merged
         # (6a + b) // 12 is (a + b // 6) // 2, which is simpler when b // 6 is.
-        for common in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1})[::-1]:
+        shared = sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True)
+        is_costly = len(shared) > MAX_SHARED_FACTORS and any(calls(rest))
+        for common in () if is_costly else shared:
             if not any(calls(reduced := rest // common)):
                 return whole + reduced // (divisor // common)
     return whole + Call("//", rest, divisor).dim

@@ -36,7 +36,7 @@ MAX_DIM_TEXT = 2**12
 """The characters of a size. Each `//`, `%`, `min` and `max` holds the text of its operands."""
 
 MAX_DIM_CALLS = 64
-"""The `//`, `%`, `min` and `max` in a size, each of which doubles the ways to bound it."""
+"""The different `//`, `%`, `min` and `max` in a size. Each doubles the ways to bound it."""
 
 
 def check(what: str, found: int, limit: int) -> None:
@@ -55,7 +55,7 @@ def checked_size(size: Size) -> Size:
         check("the number of terms in a size", len(size.terms), MAX_DIM_TERMS)
         check("the number of factors in a size", max(map(len, size.terms)), MAX_RANK)
         check("the length of a size", len(str(size)), MAX_DIM_TEXT)
-        check("the number of //, %, min and max in a size", len([*dims.calls(size)]), MAX_DIM_CALLS)
+        check("the number of //, %, min and max in a size", len({*dims.calls(size)}), MAX_DIM_CALLS)
     if _largest_integer(size) > MAX_INTEGER:
         raise UsageError("an integer does not fit in 64 bits")
     return size

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 from graphcore.functions.arguments import choice, count_of, flag, number
@@ -13,16 +11,14 @@ from graphcore.functions.naming import operation
 from graphcore.functions.operands import floating, size_filled, unwrap
 from graphcore.functions.rearranging import repeated
 from graphcore.ir import Node, Size, dims, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, INT64, DType
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from graphcore.ir.errors import ShapeError, UsageError
+from graphcore.nn.scaled_sizes import scaled_size
 from graphcore.nn.spatial import checked_signal, for_each_axis
 from graphcore.tensor import Tensor
 
 _RANKS = {"nearest": None, "nearest-exact": None, "linear": None, "bilinear": 2, "trilinear": 3}
 """Each mode, and the number of spatial axes that its name promises."""
-
-_MAX_DENOMINATOR = 10**6
-"""A symbolic size is scaled by a ratio of integers. Small ones keep its products within 64 bits."""
 
 
 @operation
@@ -57,7 +53,10 @@ def interpolate(
     what, given = ("scale_factor", scale_factor) if size is None else ("the size", size)
     for axis, value in reversed(list(enumerate(for_each_axis(op, what, given, rank), 2))):
         factor = number(op, what, value, 0) if size is None else None
-        count = count_of(op, what, value, 1) if factor is None else _scaled(x.shape[axis], factor)
+        if factor is None:
+            count = count_of(op, what, value, 1)
+        else:
+            node, count = scaled_size(op, node, axis, factor, FLOAT64)
         node = ops.requiring(
             node, 1, count, f"{op}: axis {axis} of {x.spec} would have no elements"
         )
@@ -66,13 +65,6 @@ def interpolate(
         else:
             node = _nearest(node, axis, count, factor, centred=mode == "nearest-exact")
     return x.graph._wrap(ops.converted(node, dtype))
-
-
-def _scaled(length: Size, factor: float) -> Size:
-    if isinstance(length, int):
-        return math.floor(length * factor)
-    ratio = Fraction(factor).limit_denominator(_MAX_DENOMINATOR)
-    return length * ratio.numerator // ratio.denominator
 
 
 def _places(count: Size, dtype: DType) -> Node:
