@@ -16,9 +16,13 @@ from graphcore import nn
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
 from examples import hub
+from examples.settings import Settings
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 """How many blocks each stage has, by timm's name for the architecture."""
+CROP_MODES = {mode: mode for mode in ("center", "squash", "border")}
+IDLE_ARGUMENTS = "drop_rate", "drop_path_rate", "drop_block_rate", "num_classes", "zero_init_last"
+"""Those of timm's `model_args` that leave a trained model as it is. Any other is refused."""
 IMAGENET_NAMES = "microsoft/resnet-50"
 """timm's checkpoints leave out the names of ImageNet's classes, and this one's config has them."""
 
@@ -59,6 +63,11 @@ def depths_of(config: dict[str, Any]) -> tuple[int, ...]:
     if (name := config.get("architecture")) not in DEPTHS:
         found = name or config.get("model_type")
         raise hub.ModelError(f"the architecture {found!r} is not timm's {' or '.join(DEPTHS)}")
+    settings = Settings("config.json", config)
+    settings.require({"global_pool": "avg"})
+    arguments = Settings("model_args", settings.get("model_args", {}))
+    usual = {"global_pool": "avg", "in_chans": 3, "output_stride": 32}
+    arguments.require({key: usual.get(key) for key in arguments if key not in IDLE_ARGUMENTS})
     return DEPTHS[name]
 
 
@@ -75,14 +84,16 @@ def compile_model(folder: Path, config: dict[str, Any], backend: str) -> gx.Prog
 
 
 def read_image(path: Path, settings: dict[str, Any]) -> Any:
-    """The middle of the image, upright and scaled as in the model's evaluation: RGB bytes."""
+    """The image, upright, and scaled and cropped as in the model's evaluation: RGB bytes."""
     from PIL import Image, ImageOps
 
-    size, share, method = (
-        settings["input_size"][-1],
-        settings["crop_pct"],
-        settings["interpolation"],
-    )
+    (channels, height, width), share = settings["input_size"], settings["crop_pct"]
+    size, method = np.array([width, height]), settings["interpolation"]
+    mode = Settings("pretrained_cfg", settings).choice("crop_mode", CROP_MODES, "center")
+    if channels != 3:
+        raise hub.ModelError(
+            f"the model's input_size has {channels} channels, but this runs only 3"
+        )
     resampling = Image.Resampling.__members__.get(str(method).upper())
     if resampling is None or not 0 < share <= 1:
         raise hub.ModelError(
@@ -104,13 +115,27 @@ def read_image(path: Path, settings: dict[str, Any]) -> Any:
         image = Image.fromarray(np.rint(grey / white * 255).astype(np.uint8))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
-    shorter = int(size / share)
-    scaled = [shorter * side // min(image.size) for side in image.size]
-    left, top = (round((side - size) / 2) for side in scaled)
-    # Only the middle is scaled, since all of a long, thin image could fill the memory.
-    x, y = image.width / scaled[0], image.height / scaled[1]
-    middle = left * x, top * y, (left + size) * x, (top + size) * y
-    return np.asarray(image.convert("RGB").resize((size, size), resampling, middle))
+    scaled = scaled_size(image.size, size, share, mode)
+    # Each axis is cropped, or else padded. Only the middle is scaled, since all of a long, thin
+    # image could fill the memory.
+    starts = np.maximum(np.rint((scaled - size) / 2), 0)
+    kept, zoom = np.minimum(scaled, size), image.size / scaled
+    middle = np.minimum([starts * zoom, (starts + kept) * zoom], image.size).ravel().tolist()
+    result = Image.new("RGB", size.tolist(), tuple(round(255 * x) for x in settings["mean"]))
+    part = image.convert("RGB").resize(kept.tolist(), resampling, middle)
+    result.paste(part, ((size - kept) // 2).tolist())
+    return np.asarray(result)
+
+
+def scaled_size(image: tuple[int, int], size: Any, share: float, mode: str) -> Any:
+    """The width and height to which timm scales an image, before it crops or pads it to `size`."""
+    sides, target = np.array(image), (size / share).astype(int)
+    if mode == "squash":
+        return target
+    if mode == "center" and target[0] == target[1]:
+        return target * sides // sides.min()
+    ratio = (min if mode == "center" else max)(sides / target)
+    return np.maximum(np.rint(sides / ratio), 1).astype(int)
 
 
 def class_names(config: dict[str, Any]) -> list[str]:

@@ -7,20 +7,20 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
 import numpy as np
 import typer
-from numpy.typing import NDArray
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import graphcore as gx
-from examples import hub, language_models
+from examples import decoding, hub, language_models
+from examples.decoding import Logits
+from examples.settings import Settings
 from graphcore.formats.text_files import read_text
 
 CHUNK = 512
@@ -28,12 +28,9 @@ CHUNK = 512
 UTF8_BYTES = 4
 """The most bytes that a character takes, and so the most tokens."""
 
-Logits = NDArray[np.float32]
-
 
 def sample(logits: Logits, temperature: float, top_p: float, random: np.random.Generator) -> int:
     """Draws from the fewest tokens whose chances add up to `top_p`. At 0, takes the likeliest."""
-    hub.check_finite(logits)
     if temperature == 0:
         return int(logits.argmax())
     with np.errstate(over="ignore"):
@@ -45,6 +42,25 @@ def sample(logits: Logits, temperature: float, top_p: float, random: np.random.G
     totals = chances[likely].cumsum()
     totals = totals[: totals.searchsorted(top_p) + 1]
     return int(likely[totals.searchsorted(random.random() * totals[-1])])
+
+
+def chooser(
+    settings: Settings, prompt: Sequence[int], temperature: float, top_p: float, seed: int | None
+) -> Callable[[Logits], int]:
+    """A function that picks each next token, under the model's settings."""
+    ids, random, top_k = list(prompt), np.random.default_rng(seed), 0
+    if temperature:
+        settings.require(decoding.ONLY_IN_DRAWS)
+        top_k = settings.size("top_k", 0, least=0)
+
+    def choose(logits: Logits) -> int:
+        scores = decoding.adjusted(logits, ids, len(ids) - len(prompt), settings)
+        if 0 < top_k < len(scores):
+            scores[scores < np.partition(scores, -top_k)[-top_k]] = -np.inf
+        ids.append(sample(scores, temperature, top_p, random))
+        return ids[-1]
+
+    return choose
 
 
 def continuation(
@@ -96,15 +112,6 @@ def as_chat(folder: Path, prompt: str) -> str:
     return text
 
 
-def stop_tokens(folder: Path) -> set[int]:
-    paths = [folder / "config.json", folder / "generation_config.json"]
-    found = [hub.read_json(path).get("eos_token_id") for path in paths if path.exists()]
-    tokens = [x for each in found for x in (each if isinstance(each, list) else [each])]
-    if not all(isinstance(token, int | None) for token in tokens):
-        raise hub.ModelError(f"the model's eos_token_id must be numbers, not {tokens}")
-    return {token for token in tokens if token is not None}
-
-
 def stream(tokenizer: Any, ids: list[int], tokens: Iterator[int]) -> list[float]:
     """Prints the text as it comes, in whole characters, and returns when each token came."""
     from tokenizers.decoders import DecodeStream
@@ -150,8 +157,9 @@ def main(
     if np.isnan([temperature, top_p]).any():
         raise hub.ModelError("--temperature and --top-p must be numbers")
     # The config comes first, so that no weights are downloaded for a model that cannot run.
-    config = language_models.Config(hub.fetch(model, "config.json"))
-    config.choice("model_type", language_models.ARCHITECTURES)
+    folder = hub.fetch(model, "config.json", "generation_config.json")
+    language_models.read_config(folder)
+    settings = decoding.read_settings(folder)
     folder = hub.fetch(model, *language_models.FILES, *hub.WEIGHTS)
 
     tokenizer = hub.read_tokenizer(folder)
@@ -160,6 +168,10 @@ def main(
     text = as_chat(folder, prompt) if chat else prompt
     if not (ids := tokenizer.encode(text, add_special_tokens=not chat).ids):
         raise hub.ModelError("the prompt has no tokens; give some text to continue")
+    choose, stops = (
+        chooser(settings, ids, temperature, top_p, seed),
+        settings.tokens("eos_token_id"),
+    )
     with hub.stage("Loading"):
         logits, context = language_models.logits_of(folder, weights, context, backend=backend)
     if len(ids) > context:
@@ -167,8 +179,6 @@ def main(
     with hub.stage("Compiling"):
         step = logits.graph.compile(logits, backend=backend)
 
-    random, stops = np.random.default_rng(seed), stop_tokens(folder)
-    choose = partial(sample, temperature=temperature, top_p=top_p, random=random)
     tokens = takewhile(lambda token: token not in stops, continuation(step, ids, context, choose))
     print("" if chat else prompt, end="", flush=True)
     start = time.perf_counter()

@@ -8,6 +8,7 @@ import safetensors
 
 import graphcore as gx
 from examples import hub
+from examples.settings import Settings
 from graphcore import nn
 
 FILES = "config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja"
@@ -20,43 +21,68 @@ ACTIVATIONS = {
     "relu": nn.ReLU(),
     "silu": nn.SiLU(),
 }
+ONLY = {
+    "is_causal": True,
+    "partial_rotary_factor": 1,
+    "per_layer_config": None,
+    "quantization_config": None,
+    "scale_attn_by_inverse_layer_idx": False,
+    "scale_attn_weights": True,
+}
+"""The settings that are not built here, and the value of each that changes nothing."""
+DEFAULTS = {
+    "mistral": {"num_key_value_heads": 8, "sliding_window": 4096},
+    "qwen2": {"num_key_value_heads": 32, "sliding_window": 4096},
+    "qwen3": {"num_key_value_heads": 32, "sliding_window": 4096, "head_dim": 128},
+}
+"""What a family takes for a setting that its config leaves out, but not for one of null."""
+GPT2_NAMES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+"""GPT-2 takes the other families' names too, and they win."""
 
 
-class Config(dict[str, Any]):
-    """A model's `config.json`. A setting of null counts as absent."""
+def read_config(folder: Path) -> Settings:
+    """A model's `config.json`, as transformers understands it."""
+    given = hub.read_json(folder / "config.json")
+    config = Settings("config.json", DEFAULTS.get(str(given.get("model_type")), {}) | given)
+    if config.choice("model_type", ARCHITECTURES) is GPT2:
+        config.update({own: config[name] for name, own in GPT2_NAMES.items() if name in config})
+    config.require(ONLY)
+    return config
 
-    def __init__(self, folder: Path) -> None:
-        settings = hub.read_json(folder / "config.json")
-        super().__init__({name: value for name, value in settings.items() if value is not None})
 
-    def __missing__(self, name: str) -> Any:
-        raise hub.ModelError(f"the model's config.json has no {name!r}")
+def context_of(config: Settings, positions: str) -> int:
+    """The most tokens to hold. Within its first window, sliding attention is the usual kind."""
+    windows = ["sliding_window", "attention_chunk_size"]
+    if config["model_type"] in ("qwen2", "qwen3"):
+        slides = config.size("max_window_layers", 28, least=0) < config.size("num_hidden_layers")
+        if "layer_types" in config:
+            slides = any(kind != "full_attention" for kind in config["layer_types"])
+        windows = windows[:1] if slides and config.get("use_sliding_window") else []
+    return min(config.size(name) for name in [positions, *filter(config.get, windows)])
 
-    def size(self, name: str, default: int | None = None) -> int:
-        value = self.get(name, default) if default else self[name]
-        if type(value) is not int or value < 1:
-            raise hub.ModelError(f"the model's {name} must be a number from 1 up, not {value!r}")
-        return value
 
-    def choice(self, name: str, choices: dict[Any, Any], default: Any = None) -> Any:
-        value = self[name] if default is None else self.get(name, default)
-        if value not in list(choices):
-            known = ", ".join(map(str, choices))
-            raise hub.ModelError(f"the model's {name} is {value!r}, but this runs only: {known}")
-        return choices[value]
+def rotary_of(config: Settings, size: int) -> nn.RotaryEmbedding:
+    name = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
+    rope, trained = Settings(name, config.get(name, {})), "original_max_position_embeddings"
+    rope.require(ONLY)
+    base = rope.pop("rope_theta", config.get("rope_theta", 10000))
+    if rope:
+        rope[trained] = config.get(trained, rope.get(trained, config["max_position_embeddings"]))
+    return nn.RotaryEmbedding(size, base, scaling=rope or None)
 
 
 class LlamaBlock(nn.Module):
-    def __init__(self, g: gx.Graph, config: Config, dtype: str) -> None:
+    def __init__(self, g: gx.Graph, config: Settings, dtype: str) -> None:
         width, inner = config.size("hidden_size"), config.size("intermediate_size")
         heads, eps = config.size("num_attention_heads"), config.get("rms_norm_eps", 1e-6)
         size, kind = config.size("head_dim", width // heads), config["model_type"]
-        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-        if not isinstance(rope, dict):
-            raise hub.ModelError(f"the model's rope_scaling must be an object, not {rope!r}")
-        base = rope.get("rope_theta", config.get("rope_theta", 10000))
-        scaling = rope if rope.keys() - {"rope_theta"} else None
-        bias, mlp_bias = config.get("attention_bias", False), config.get("mlp_bias", False)
+        bias = kind in ("llama", "qwen3") and config.get("attention_bias", False)
+        mlp_bias = kind == "llama" and config.get("mlp_bias", False)
 
         self.input_layernorm = nn.RMSNorm(g, width, eps, dtype=dtype)
         self.self_attn = nn.GroupedQueryAttention(
@@ -67,7 +93,7 @@ class LlamaBlock(nn.Module):
             head_dim=size,
             bias=bias or kind == "qwen2",
             out_bias=bias,
-            rotary=nn.RotaryEmbedding(size, base, scaling=scaling),
+            rotary=rotary_of(config, size),
             qk_norm_eps=eps if kind == "qwen3" else None,
             dtype=dtype,
         )
@@ -88,12 +114,9 @@ class LlamaBlock(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, g: gx.Graph, config: Config, dtype: str) -> None:
+    def __init__(self, g: gx.Graph, config: Settings, dtype: str) -> None:
         tokens, width = config.size("vocab_size"), config.size("hidden_size")
-        self.context = config.size("max_position_embeddings")
-        if config.get("use_sliding_window", config["model_type"] == "mistral"):
-            # Within its first window, sliding attention is the usual kind.
-            self.context = min(self.context, config.size("sliding_window", self.context))
+        self.context = context_of(config, "max_position_embeddings")
         self.embed_tokens = nn.Embedding(g, tokens, width, dtype=dtype)
         self.layers = [
             LlamaBlock(g, config, dtype) for _ in range(config.size("num_hidden_layers"))
@@ -118,7 +141,7 @@ class Llama(nn.Module):
 
 
 class GPT2Block(nn.Module):
-    def __init__(self, g: gx.Graph, config: Config, dtype: str) -> None:
+    def __init__(self, g: gx.Graph, config: Settings, dtype: str) -> None:
         width, eps = config.size("n_embd"), config.get("layer_norm_epsilon", 1e-5)
         self.heads, inner = config.size("n_head"), config.size("n_inner", 4 * width)
         if width % self.heads:
@@ -147,13 +170,11 @@ class GPT2Block(nn.Module):
 
 
 class GPT2(nn.Module):
-    def __init__(self, g: gx.Graph, config: Config, dtype: str) -> None:
-        config.choice("scale_attn_weights", {True: None}, True)
-        config.choice("scale_attn_by_inverse_layer_idx", {False: None}, False)
+    def __init__(self, g: gx.Graph, config: Settings, dtype: str) -> None:
         tokens, width = config.size("vocab_size"), config.size("n_embd")
-        self.context = config.size("n_positions")
+        self.context = context_of(config, "n_positions")
         self.wte = nn.Embedding(g, tokens, width, dtype=dtype)
-        self.wpe = nn.Embedding(g, self.context, width, dtype=dtype)
+        self.wpe = nn.Embedding(g, config.size("n_positions"), width, dtype=dtype)
         self.h = [GPT2Block(g, config, dtype) for _ in range(config.size("n_layer"))]
         self.ln_f = nn.LayerNorm(g, width, config.get("layer_norm_epsilon", 1e-5), dtype=dtype)
         self.lm_head = nn.Linear(g, width, tokens, bias=False, dtype=dtype)
@@ -202,8 +223,8 @@ def logits_of(
     The dim `past` counts the tokens before `ids`, whose keys and values the graph holds. `backend`
     rounds 8-bit weights.
     """
-    g, config = gx.Graph(), Config(folder)
-    architecture = config.choice("model_type", ARCHITECTURES)
+    g, config = gx.Graph(), read_config(folder)
+    architecture = ARCHITECTURES[config["model_type"]]
     dtype = stored_dtype(folder) if weights in ("stored", "int8") else weights
     model = architecture(g, config, dtype)
     model.context = min(model.context, context or model.context)

@@ -16,34 +16,64 @@ from graphcore import nn
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
-from examples import hub
-from examples.whisper import HOP, RATE, Decoder, Encoder
+from examples import decoding, hub
+from examples.settings import Settings
+from examples.whisper import HOP, RATE, WINDOW, Decoder, Encoder
+from examples.whisper_prompt import prompt
 
 SILENCE = 1e-4
 """A clip that stays below this, -80 dB, is passed over: the model would make up words for it."""
+ONLY = {"activation_function": "gelu", "is_causal": True, "quantization_config": None}
+"""The settings that are not built here, and the value of each that changes nothing."""
+ONLY_IN_DECODING = {
+    "compression_ratio_threshold": None,
+    "condition_on_prev_tokens": False,
+    "logprob_threshold": None,
+    "no_speech_threshold": None,
+    "return_timestamps": False,
+}
+ONLY_IN_FEATURES = {
+    "dither": 0,
+    "hop_length": HOP,
+    "n_fft": WINDOW,
+    "padding_side": "right",
+    "padding_value": 0,
+    "sampling_rate": RATE,
+}
+SETTINGS = "config.json", "generation_config.json", "preprocessor_config.json"
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    config = hub.read_json(folder / "config.json")
+def read_config(folder: Path) -> tuple[Settings, Settings]:
+    """The settings of the model, and those of its decoding."""
+    config = Settings.read(folder / "config.json")
     if (name := config.get("model_type") or config.get("architecture")) != "whisper":
         raise hub.ModelError(f"the architecture {name!r} is not Whisper")
-    return config
+    config.require(ONLY)
+    if (path := folder / "preprocessor_config.json").exists():
+        seconds = 2 * HOP * config.size("max_source_positions") / RATE
+        sizes = {"feature_size": config["num_mel_bins"], "chunk_length": seconds}
+        Settings.read(path).require(ONLY_IN_FEATURES | sizes)
+    settings = decoding.read_settings(folder)
+    settings.require(ONLY_IN_DECODING)
+    settings.setdefault("forced_decoder_ids", config.get("forced_decoder_ids", []))
+    return config, settings
 
 
 class Transcriber:
     """The encoder and the decoder, each in a graph of its own."""
 
     def __init__(self, folder: Path, backend: str) -> None:
-        config = read_config(folder)
-        self.settings = hub.read_json(folder / "generation_config.json")
+        config, self.settings = read_config(folder)
         self.samples = 2 * HOP * config["max_source_positions"]
         self.context = config["max_target_positions"]
 
         ears, g = gx.Graph(), gx.Graph()
         encoder, decoder = Encoder(ears, config), Decoder(g, config)
-        # Some checkpoints hold the embedding a second time, as `proj_out`.
-        parts = {"model.encoder": encoder, "model.decoder": decoder}
-        gx.load_weights({**parts, "proj_out": decoder.embed_tokens}, folder, cast=True)
+        head = decoder.embed_tokens  # Some checkpoints hold it twice, though it is tied.
+        if not config.get("tie_word_embeddings", True):
+            head = nn.Embedding(g, config["vocab_size"], config["d_model"])
+        parts = {"model.encoder": encoder, "model.decoder": decoder, "proj_out": head}
+        gx.load_weights(parts, folder, cast=True)
 
         self.encoded = encoder(ears.input("sound", (self.samples,)))
         self.encode = ears.compile(keep=[self.encoded], backend=backend)
@@ -57,8 +87,8 @@ class Transcriber:
 
         heads = config["decoder_attention_heads"]
         caches = [nn.KVCache(g, 1, heads, self.context, config["d_model"] // heads) for _ in heard]
-        scores = decoder(g.input("ids", ("new",), "int64"), heard, caches, g.dim("past"))
-        self.decode = g.compile(scores, backend=backend)
+        hidden = decoder(g.input("ids", ("new",), "int64"), heard, caches, g.dim("past"))
+        self.decode = g.compile(nn.linear(hidden, head.weight), backend=backend)
 
     def listen(self, clip: Any) -> None:
         """Readies the decoder for a clip of up to `samples`."""
@@ -67,31 +97,21 @@ class Transcriber:
         self.remember()
 
     def prompt(self, language: str | None) -> list[int]:
-        """The tokens that ask for a transcript, by default in the language that was heard."""
-        settings, languages = self.settings, self.settings.get("lang_to_id", {})
-        start, plain = settings["decoder_start_token_id"], settings["no_timestamps_token_id"]
-        if not languages and language in (None, "en"):
-            return [start, plain]
-        if language is None:
-            spoken = max(languages.values(), key=self.decode(ids=[start], past=0).__getitem__)
-        elif (spoken := languages.get(f"<|{language}|>")) is None:
-            known = ", ".join(token.strip("<|>") for token in languages) or "en"
-            raise hub.ModelError(f"{language!r} is not one of the model's languages: {known}")
-        return [start, spoken, settings["task_to_id"]["transcribe"], plain]
+        """The tokens that ask for the text: by default, a transcript in the language heard."""
+        return prompt(self.settings, language, lambda start: self.decode(ids=[start], past=0))
 
     def transcribe(self, clip: Any, language: str | None = None) -> list[int]:
-        """The likeliest token at each step, until the text ends or fills the context."""
+        """The likeliest token at each step, until the text ends or is as long as it may be."""
         self.listen(clip)
-        ids, past, end = self.prompt(language), 0, self.settings["eos_token_id"]
-        first = len(ids)
-        while len(ids) < self.context:
-            scores = self.decode(ids=ids[past:], past=past)[: end + 1]  # The rest are not text.
-            hub.check_finite(scores)
-            banned = self.settings.get("suppress_tokens") or []
-            if past == 0:
-                banned = banned + (self.settings.get("begin_suppress_tokens") or [])
-            scores[[token for token in banned if token <= end]] = -np.inf
-            if (best := int(scores.argmax())) == end:
+        settings, ids, past = self.settings, self.prompt(language), 0
+        first, ends = len(ids), settings.tokens("eos_token_id")
+        if not ends:
+            raise hub.ModelError("the model's settings have no 'eos_token_id'")
+        most = settings.size("max_new_tokens", settings.size("max_length", self.context))
+        while len(ids) < min(first + most, self.context):
+            scores = self.decode(ids=ids[past:], past=past)
+            scores = decoding.adjusted(scores, ids, len(ids) - first, settings)
+            if (best := int(scores[: max(ends) + 1].argmax())) in ends:  # The rest are not text.
                 break
             ids, past = [*ids, best], len(ids)
         return ids[first:]
@@ -133,16 +153,16 @@ def clips(blocks: Iterator[Any], samples: int) -> Iterator[Any]:
 def main(
     file: Annotated[Path, typer.Argument(help="WAV, FLAC, Ogg or MP3, of any rate and length.")],
     model: Annotated[str, typer.Option(help="A name or a folder.")] = "openai/whisper-tiny",
-    language: Annotated[str | None, typer.Option(help="Such as en. By default, detected.")] = None,
+    language: Annotated[
+        str | None, typer.Option(help="Such as en; else the model's, or detected.")
+    ] = None,
     backend: str = "numba",
 ) -> None:
     """Print the speech in a sound file, a line for each clip of up to 30 seconds."""
     # A bad file, or another kind of model, is refused before the weights are downloaded.
     next(read_sound(file))
-    read_config(hub.fetch(model, "config.json"))
-    folder = hub.fetch(
-        model, "config.json", "generation_config.json", "tokenizer.json", *hub.WEIGHTS
-    )
+    read_config(hub.fetch(model, *SETTINGS))
+    folder = hub.fetch(model, *SETTINGS, "tokenizer.json", *hub.WEIGHTS)
     with hub.stage("Compiling"):
         transcriber = Transcriber(folder, backend)
     tokenizer = hub.read_tokenizer(folder)

@@ -113,9 +113,9 @@ class Decoder(nn.Module):
         heard: Sequence[Sequence[gx.Tensor]],
         caches: Sequence[nn.KVCache],
         past: gx.Dim,
-    ) -> gx.Tensor:
-        """Scores for the token after `ids`. `heard` is each layer's memory of the sound."""
+    ) -> Any:
+        """The state of the last of `ids`. `heard` is each layer's memory of the sound."""
         x = self.embed_tokens(ids) + self.embed_positions.weight[past : past + ids.shape[0]]
         for layer, memory, cache in zip(self.layers, heard, caches, strict=True):
             x = layer(x, memory, cache, past)
-        return nn.linear(self.layer_norm(x[-1]), self.embed_tokens.weight)
+        return self.layer_norm(x[-1])

@@ -45,6 +45,11 @@ class RotaryEmbedding(Module):
             raise UsageError(f"{_OP}: features turn in pairs, so the size cannot be {size}")
         self.interleaved = flag(_OP, "interleaved", interleaved)
         frequencies = number(_OP, "the base", base, 1) ** (-np.arange(0, size, 2) / size)
+        if isinstance(scaling, Mapping) and (theta := scaling.get("rope_theta", base)) != base:
+            raise UsageError(
+                f"{_OP}: the scaling's 'rope_theta' is {theta!r}, but the base is {base!r}; "
+                f"write base={theta!r}"
+            )
         self.frequencies: Array = frequencies if scaling is None else _scaled(frequencies, scaling)
         """Radians for each position, by pair. Replace it for any other kind of scaling."""
 

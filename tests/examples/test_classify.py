@@ -88,6 +88,22 @@ def test_greys_of_an_unknown_range_are_refused(tmp_path):
         classify.read_image(tmp_path / "a.tiff", SETTINGS)
 
 
+def test_each_crop_mode_and_an_oblong_size_are_obeyed(tmp_path):
+    def read(**settings):
+        return classify.read_image(tmp_path / "a.png", SETTINGS | settings)
+
+    def scaled(width, height):
+        return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+
+    image = Image.fromarray(NOISE)
+    image.save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read(crop_mode="squash"), scaled(40, 40)[4:36, 4:36])
+    bordered = np.full((32, 32, 3), [102, 128, 153])
+    bordered[2:29] = scaled(40, 27)[:, 4:36]
+    np.testing.assert_array_equal(read(crop_mode="border"), bordered)
+    np.testing.assert_array_equal(read(input_size=[3, 8, 24]), scaled(30, 20)[6:14, 3:27])
+
+
 def test_a_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # The orientation: turn it clockwise.
@@ -125,6 +141,9 @@ def test_an_unreadable_image_is_named(tmp_path):
         ({"label_names": ["ash"]}, "3 classes, but 1 names"),
         ({"pretrained_cfg": SETTINGS | {"interpolation": "random"}}, "interpolation, 'random'"),
         ({"pretrained_cfg": SETTINGS | {"crop_pct": 1.15}}, "crop_pct, 1.15"),
+        ({"pretrained_cfg": SETTINGS | {"crop_mode": "rrc"}}, "crop_mode is 'rrc'"),
+        ({"global_pool": "max"}, 'sets global_pool to "max"'),
+        ({"model_args": {"drop_rate": 0.1, "act_layer": "silu"}}, 'sets act_layer to "silu"'),
     ],
 )
 def test_a_config_that_does_not_fit_is_refused(model, tmp_path, change, complaint):

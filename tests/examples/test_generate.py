@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import graphcore as gx
 from examples import generate, language_models
+from examples.settings import Settings
 
 TOKENS, WIDTH, HEADS, INNER, CONTEXT = 256, 32, 4, 48, 24
 CONFIGS = {
@@ -194,6 +195,44 @@ def test_a_wider_bias_is_not_rounded_but_a_mask_does_not_count(tmp_path, wide, h
     assert language_models.stored_dtype(tmp_path) == held
 
 
+@pytest.mark.parametrize(
+    ("settings", "context"),
+    [
+        ({"model_type": "mistral"}, 4096),
+        ({"model_type": "mistral", "sliding_window": None}, 9000),
+        ({"model_type": "mistral", "sliding_window": 8, "use_sliding_window": False}, 8),
+        ({"model_type": "qwen2", "sliding_window": 8, "max_window_layers": 0}, 9000),
+        ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 0}, 4096),
+        ({"model_type": "qwen3", "use_sliding_window": True, "max_window_layers": 1}, 9000),
+    ],
+)
+def test_the_context_ends_with_the_first_window(tmp_path, settings, context):
+    write_model(tmp_path, max_position_embeddings=9000, **settings)
+    config = language_models.read_config(tmp_path)
+    assert language_models.Llama(gx.Graph(), config, "float32").context == context
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [3, 3, 3]),
+        ({"repetition_penalty": 2}, [3, 2, 3]),
+        ({"no_repeat_ngram_size": 2}, [3, 3, 2]),
+        ({"suppress_tokens": [3], "begin_suppress_tokens": [2]}, [1, 2, 2]),
+        ({"eos_token_id": 3, "min_new_tokens": 2}, [2, 2, 3]),
+        ({"eos_token_id": 3, "min_length": 2}, [2, 3, 3]),
+    ],
+)
+def test_the_generation_config_steers_the_choice(settings, expected):
+    choose = generate.chooser(Settings("generation_config.json", settings), [0], 0, 1, None)
+    assert [choose(np.float32([0, 1, 3, 4])) for _ in expected] == expected
+
+
+def test_draws_keep_to_the_models_top_k():
+    choose = generate.chooser(Settings("generation_config.json", {"top_k": 2}), [0], 9, 1, 0)
+    assert {choose(np.float32([0, 4, 3, 1])) for _ in range(50)} == {1, 2}
+
+
 def test_a_seed_fixes_the_draws(tmp_path, capsys):
     write_model(tmp_path)
     texts = []
@@ -251,6 +290,14 @@ def test_the_chat_template_wraps_the_prompt_in_a_sandbox(tmp_path):
         ({}, {"chat": True}, "no chat format"),
         ({"eos_token_id": [[1], 2]}, {}, "eos_token_id must be numbers"),
         ({}, {"temperature": np.nan}, "must be numbers"),
+        ({"is_causal": False}, {}, "sets is_causal to false, but this runs only with true"),
+        ({"kind": "gpt2", "is_causal": False}, {}, "sets is_causal to false"),
+        ({"partial_rotary_factor": 0.5}, {}, "sets partial_rotary_factor to 0.5"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, {}, "sets partial_rotary_factor"),
+        ({"num_beams": 4}, {}, "sets num_beams to 4"),
+        ({"forced_bos_token_id": 0}, {}, "sets forced_bos_token_id to 0"),
+        ({"min_p": 0.1}, {"temperature": 1}, "sets min_p to 0.1"),
+        ({"repetition_penalty": 0}, {}, "repetition_penalty must be above 0"),
     ],
 )
 def test_bad_input_gets_a_message(tmp_path, model, options, message):

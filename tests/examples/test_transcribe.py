@@ -136,6 +136,39 @@ def test_an_unreadable_sound_is_refused(write, complaint, folder, tmp_path):
         transcribe.main(tmp_path / "a.wav", str(folder))
 
 
+@pytest.mark.parametrize(
+    ("settings", "asked", "expected"),
+    [
+        ({"language": "French"}, None, [FRENCH, TRANSCRIBE]),
+        ({"language": "<|fr|>", "task": "translate"}, None, [FRENCH, 19]),
+        ({"language": "fr", "task": "translate"}, "en", [ENGLISH, 19]),
+        ({"forced_decoder_ids": [[1, FRENCH], [2, 19], [3, PLAIN]]}, None, [FRENCH, 19]),
+        ({"forced_decoder_ids": [[1, None], [2, 19]]}, None, [ENGLISH, 19]),
+        ({"forced_decoder_ids": [[1, FRENCH], [2, 19]]}, "en", [ENGLISH, TRANSCRIBE]),
+    ],
+)
+def test_the_models_language_and_task_are_obeyed(transcriber, settings, asked, expected):
+    transcriber.settings |= settings | {"task_to_id": {"transcribe": TRANSCRIBE, "translate": 19}}
+    transcriber.decode = lambda ids, past: np.eye(26)[ENGLISH]
+    assert transcriber.prompt(asked) == [START, *expected, PLAIN]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "name"),
+    [
+        ("config.json", CONFIG | {"activation_function": "relu"}, "activation_function"),
+        ("generation_config.json", SETTINGS | {"return_timestamps": True}, "return_timestamps"),
+        ("generation_config.json", SETTINGS | {"num_beams": 5}, "num_beams"),
+        ("preprocessor_config.json", {"hop_length": 80}, "hop_length"),
+    ],
+)
+def test_a_setting_that_is_not_built_is_refused(folder, tmp_path, file, settings, name):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / file).write_text(json.dumps(settings))
+    with pytest.raises(hub.ModelError, match=f"{file} sets {name} to"):
+        transcribe.Transcriber(tmp_path, "numpy")
+
+
 def test_an_unknown_language_or_architecture_is_refused(transcriber, tmp_path):
     with pytest.raises(hub.ModelError, match="'xx' is not one of the model's languages: en, fr"):
         transcriber.prompt("xx")

@@ -1,5 +1,6 @@
 """The language models against transformers: published checkpoints, and each variant in small."""
 
+import json
 import subprocess
 import sys
 from itertools import islice
@@ -10,7 +11,7 @@ import torch
 import transformers
 
 from benchmarks.perplexity import perplexity, reference_manual
-from examples import generate, hub, language_models
+from examples import decoding, generate, hub, language_models
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 PROMPT = "The history of the bicycle begins in the early nineteenth century, when"
@@ -74,6 +75,41 @@ LLAMA3 = {
     ],
 )
 def test_each_variant_matches_in_small(tmp_path, kind, settings, context):
+    write_small(tmp_path, kind, **settings)
+    assert_same_logits(tmp_path, context)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "edits", "context"),
+    [
+        ("llama", {"rope_parameters": LLAMA3}, {"original_max_position_embeddings": 8}, 32),
+        ("mistral", {"sliding_window": 20}, {"use_sliding_window": False, "mlp_bias": True}, 20),
+        ("qwen2", {}, {"attention_bias": True, "sliding_window": 8}, 32),
+        ("gpt2", {}, {"num_attention_heads": 2}, 32),
+    ],
+)
+def test_settings_that_transformers_reads_but_does_not_write(
+    tmp_path, kind, settings, edits, context
+):
+    write_small(tmp_path, kind, **settings)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | edits))
+    assert_same_logits(tmp_path, context)
+
+
+def test_the_generation_config_gives_the_same_tokens(tmp_path):
+    write_small(tmp_path, "qwen2")
+    settings = {"repetition_penalty": 1.3, "no_repeat_ngram_size": 2, "suppress_tokens": [1, 2]}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    model, ids = transformers.AutoModelForCausalLM.from_pretrained(tmp_path), [5, 6, 7]
+    expected = model.generate(torch.tensor([ids]), max_new_tokens=25)[0, 3:].tolist()
+    logits, context = language_models.logits_of(tmp_path)
+    step = logits.graph.compile(logits, backend="numpy")
+    choose = generate.chooser(decoding.read_settings(tmp_path), ids, 0, 1, None)
+    assert list(islice(generate.continuation(step, ids, context, choose), 25)) == expected
+
+
+def write_small(folder, kind, **settings):
     sizes = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "vocab_size": 50}
     sizes |= {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": 32}
     config = transformers.AutoConfig.for_model(kind, **sizes, **settings)
@@ -81,13 +117,15 @@ def test_each_variant_matches_in_small(tmp_path, kind, settings, context):
     torch.manual_seed(0)
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.4)
-    model.save_pretrained(tmp_path, max_shard_size="20KB")
+    model.save_pretrained(folder, max_shard_size="20KB")
 
-    logits, found = language_models.logits_of(tmp_path, every=True)
+
+def assert_same_logits(folder, context):
+    logits, found = language_models.logits_of(folder, every=True)
     assert found == context
     ids = list(range(context))
     np.testing.assert_allclose(
-        logits.eval(ids=ids, past=0), reference_logits(tmp_path, ids), atol=1e-4
+        logits.eval(ids=ids, past=0), reference_logits(folder, ids), atol=1e-4
     )
 
 
