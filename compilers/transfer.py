@@ -87,6 +87,7 @@ def _checked_slots(op: str, pairs: Sequence[tuple[Tensor, Tensor]]) -> dict[Slot
             raise UsageError(f"{op}: {dest} is a destination twice")
         if source.dtype != dest.dtype:
             raise DTypeError(f"{op}: {source} cannot go into {dest}: the dtypes differ")
+        target.check_change(held.array if target.pinned else None)
         sources[target] = held
         what = f"the data for {dest.name!r}, from {source},"
         extents[dest.graph].append(Extent(what, dest.spec, held.shape))

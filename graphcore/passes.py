@@ -68,6 +68,7 @@ def _installed(name: str) -> Pass:
 
 def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
     """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
+    module = module.unrounded()
     for current in passes:
         start = time.perf_counter()
         result = current(module)

@@ -87,7 +87,7 @@ class Program:
         slots = variables | keepers
         self._kept = list(keepers.values())
         self._overwritten = keeping.overwritten(whole, slots)
-        self._replay = finite_check.Replay(whole, slots) if check_finite else None
+        self._replay = finite_check.Replay(whole.unrounded(), slots) if check_finite else None
 
         chosen = find_backend(backend)
         if isinstance(chosen, DeviceBackend):

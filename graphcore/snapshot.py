@@ -127,6 +127,7 @@ def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Nod
     variable = own_node(graph, target, "updates")
     if variable.op is not ops.variable:
         raise UsageError(f"updates: {target} is not a variable")
+    graph._slots[variable].check_change()
     what = f"the update of {target.name!r}"
     new = node_of(graph, value, what, like=variable.dtype)
     misfit = f"{what} must be {variable.spec}, but is {new.spec}"

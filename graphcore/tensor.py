@@ -133,6 +133,7 @@ class Tensor:
         slot, what = self._slot("set"), f"variable {self.name!r}"
         value = arrays.fit(array, self.dtype, what)
         solve_dims([Extent(what, self.spec, value.shape)], {})
+        slot.check_change(value)
         self.graph._lock.writing(slot.assign, value)
 
     def _slot(self, method: str) -> Slot:

@@ -103,6 +103,8 @@ class Slot:
     """
 
     resident: Resident | None = None
+    pinned: str | None = None
+    """The message that says why the value may not change, if it may not."""
     _stamp = -1
     _lease = Lease()
 
@@ -147,6 +149,11 @@ class Slot:
         """Raises if the slot is empty, as every read does."""
         if self.is_empty:
             raise UsageError(str(self._initial))
+
+    def check_change(self, value: Array | None = None) -> None:
+        """Raises if the slot is pinned, unless the new `value` is known to be the one it holds."""
+        if self.pinned and (value is None or not np.array_equal(value, self.array)):
+            raise UsageError(self.pinned)
 
     @property
     def is_empty(self) -> bool:

@@ -85,6 +85,7 @@ class Load:
         for variable, array in values.items():
             value = self._value(variable)
             if not self.problems:
+                variable._slot("load").check_change(value)
                 array[...] = value
         self._check()
         return values

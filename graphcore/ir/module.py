@@ -81,6 +81,13 @@ class Module:
         sides = {side for need in self.constraints for side in (need.left, need.right)}
         return dims.symbols(sides | {size for node in self.nodes for size in node.sizes()})
 
+    def unrounded(self) -> Module:
+        """This module without the round trips through a narrower dtype that are `provisional`."""
+        trips = {node for node in self.nodes if node.op is ops.cast and ops.before_rounding(node)}
+        if not trips:
+            return self
+        return self.rewrite(lambda node: ops.before_rounding(node) or node, only=trips)
+
     def rewrite(
         self, replacement: Callable[[Node], Node], only: Container[Node] | None = None
     ) -> Module:

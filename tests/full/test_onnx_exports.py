@@ -3,14 +3,17 @@
 import warnings
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import nn
 from torch.nn import functional
 
 import graphcore as gx
+from tests.formats.onnx import models
 
 
 class Decoder(nn.Module):
@@ -77,11 +80,11 @@ EXPORTERS = {
 }
 
 
-def exported(name, exporter, folder):
+def exported(name, exporter, folder, fresh=False):
     make, named, shapes = MODELS[name]
     torch.manual_seed(0)
     module, options, path = make().eval(), EXPORTERS[exporter], folder / "model.onnx"
-    for parameter in module.parameters():  # Exporters merge weights that are equal.
+    for parameter in [] if fresh else module.parameters():
         parameter.data += torch.randn_like(parameter) / 10
     sizes = {"dynamic_shapes": [named]} if options["dynamo"] else {"dynamic_axes": {"x": named}}
     with warnings.catch_warnings():
@@ -114,3 +117,53 @@ def test_gradients_match_pytorch(exporter, tmp_path):
     for name in "places", "norm.weight", "qkv.bias", "out.bias":
         found = grads[g.tensor(name)].eval(x=x.numpy())
         assert_allclose(found, module.get_parameter(name).grad, atol=1e-5)
+
+
+@pytest.mark.parametrize("exporter", ["torchscript-14", "dynamo-18"])
+def test_fresh_weights_that_were_merged_get_their_own_gradients(exporter, tmp_path):
+    module, path = exported("encoder", exporter, tmp_path, fresh=True)
+    g, x, aim = gx.load(path), torch.randn(3, 7, 16), torch.randn(3, 7, 16)
+    (module(x) * aim).sum().backward()
+    grads = gx.grad((g.outputs["y"] * aim.numpy()).sum(), g.parameters())
+    found = g.compile(list(grads.values()), backend="numpy")(x=x.numpy())
+    layer = module[0]
+    for weight in *layer.norm1.parameters(), *layer.norm2.parameters():
+        vectors = (grad for grad in found if grad.shape == weight.shape)
+        assert any(np.allclose(grad, weight.grad, atol=1e-4) for grad in vectors)
+
+
+@pytest.mark.parametrize("exporter", ["torchscript-14", "dynamo-18"])
+def test_a_float16_transformer_with_outliers_matches_onnx_runtime(exporter, tmp_path):
+    _, path = exported("decoder", exporter, tmp_path)
+    onnx.save(convert_float_to_float16(onnx.load(path)), path := tmp_path / "half.onnx")
+    x = np.random.default_rng(0).normal(size=(2, 7, 16)).astype("float16")
+    x[..., 3] = 400  # Its square is too large for float16, as are some of GPT-2's.
+    [expected] = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    for backend in "numpy", "numba":
+        found = gx.load(path).compile(backend=backend)(x=x)["y"]
+        assert_allclose(found, expected, atol=0.1, strict=True)
+
+
+@pytest.mark.parametrize("scale", [0.3, 0.53, 0.7, 1.05, 1.3, 2.6, 1 / 3])
+@pytest.mark.parametrize(
+    ("opset", "op"),
+    [
+        (9, "Upsample(x, scales)"),
+        (10, "Resize(x, scales)"),
+        (18, 'Resize(x, "", scales)'),
+        (18, 'Resize<mode = "linear">(x, "", scales)'),
+    ],
+)
+def test_resizing_matches_onnx_runtime(opset, op, scale):
+    scale = 1 / scale if opset == 9 and scale < 1 else scale
+
+    def proto(size):
+        return models.model(f"(float[1, {size}] x) => (y) {{ y = {op} }}", opset, scales=[1, scale])
+
+    session = onnxruntime.InferenceSession(proto("n").SerializeToString())
+    named = models.load_onnx(proto("n")).compile(backend="numpy")
+    for n in *range(21, 60), *range(60, 1000, 20):
+        x = np.arange(n, dtype="float32")[None]
+        [expected] = session.run(None, {"x": x})
+        assert_allclose(named(x=x)["y"], expected, atol=1e-3, strict=True)
+        assert models.load_onnx(proto(n)).outputs["y"].shape == expected.shape

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, NodeProto, helper
 
 from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import schemas, survey
 from graphcore.formats.onnx.call import Call
 from graphcore.formats.onnx.errors import UnsupportedError, located
-from graphcore.formats.onnx.external_data import ExternalData, Range
 from graphcore.formats.onnx.folding import Folder
+from graphcore.formats.onnx.halves import AS_DECLARED, Halves
 from graphcore.formats.onnx.ops import RULES
-from graphcore.formats.onnx.tensors import read_array, stored_spec
+from graphcore.formats.onnx.tensors import read_array
+from graphcore.formats.onnx.weights import Weights
 from graphcore.graph import Graph
-from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import DType
 from graphcore.ir.source import Source, attributed_to, current_source
 from graphcore.tensor import Tensor
 
@@ -40,6 +38,8 @@ class Scope:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Those of the node whose function this is."""
     depth: int = 0
+    in_function: bool = False
+    """A function reads what its caller gave it, and never an initializer."""
 
     def read(self, name: str) -> Tensor | None:
         if name and name not in self.values:
@@ -55,51 +55,16 @@ class Scope:
 class Builder:
     """Builds one model into `graph`."""
 
-    def __init__(self, model: Any, path: Path | None) -> None:
+    def __init__(self, model: Any, path: Path | None, untie: bool) -> None:
         self.graph, self._path = Graph(), path
         self.constants = Folder(self.graph, read_variables=False)
-        self.weights = Folder(self.graph, read_variables=True)
+        self.variables = Folder(self.graph, read_variables=True)
+        self.halves = Halves(self.constants.folded)
         self._functions = {survey.function_key(f, f.name): f for f in model.functions}
         self._findings = survey.survey(model, self._functions)
-        self._built, self._external = 0, ExternalData(path)
-        self._shared: dict[tuple[Range, bool], Tensor] = {}
+        self.weights, self._built = Weights(self.graph, model, path, untie), 0
         if self._findings.blocked:
             raise self._findings.refusal()
-
-    def initializers(self, graph: Any, but: Iterable[str] = ()) -> dict[str, Tensor | None]:
-        """Weights as parameters, and the rest as constants."""
-        if graph.sparse_initializer:
-            raise UnsupportedError("sparse initializers are not supported")
-        values: dict[str, Tensor | None] = {}
-        skipped = set(but)
-        for tensor in (tensor for tensor in graph.initializer if tensor.name not in skipped):
-            with located(f"the initializer {tensor.name!r}"):
-                if tensor.name in values:
-                    raise FormatError("it is defined twice")
-                values[tensor.name] = self._stored(tensor, may_train=True)
-        return values
-
-    def _stored(self, tensor: Any, may_train: bool) -> Tensor:
-        """Those that name the same external data are one tensor, as tied weights are."""
-
-        def read() -> Tensor:
-            array = read_array(tensor, self._external)
-            if may_train and _is_weight(tensor.name, array):
-                return self.graph.parameter(tensor.name, array)
-            return self.graph.constant(array)
-
-        if tensor.data_location != TensorProto.EXTERNAL:
-            return read()
-        key = self._external.locate(tensor, stored_spec(tensor)), may_train
-        if key not in self._shared:
-            self._shared[key] = read()
-        return self._shared[key]
-
-    def freeze(self, nodes: Iterable[Node]) -> None:
-        """Makes the parameters among `nodes` state, which is not trained."""
-        for node in nodes:
-            if node.op is ops.variable:
-                self.graph._slots[node].trainable = False
 
     def reserve(self, nodes: int) -> None:
         """Raises if so many more nodes would be too many. A loop asks before it is unrolled."""
@@ -132,10 +97,16 @@ class Builder:
             if name in scope.values and not scope.depth:
                 raise FormatError(f"the value {name!r} is defined twice")
             limits.check_spec(result.spec)
-            scope.values[name] = self.constants.folded(result)
+            scope.values[name] = self.halves.folded(result)
+
+    def _inputs(self, node: Any, scope: Scope) -> Inputs:
+        return [
+            x if x is None or scope.in_function else self.weights.for_reader(x, node, at)
+            for at, x in enumerate(map(scope.read, node.input))
+        ]
 
     def _outputs(self, node: Any, scope: Scope) -> Inputs:
-        inputs, given = [scope.read(name) for name in node.input], _attributes(node, scope)
+        inputs, given = self._inputs(node, scope), _attributes(node, scope)
         if function := self._functions.get(survey.function_key(node, node.op_type)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._expanded(function, inputs, defaults | given, scope)
@@ -145,13 +116,11 @@ class Builder:
         attributes = schemas.checked_attributes(schema, given)
         schemas.check_signature(schema, inputs, len(node.output))
         if not schema.domain and node.op_type == "Constant" and given.keys() == {"value"}:
-            return [self._stored(given["value"].t, may_train=False)]
-        if not schema.domain and (rule := RULES.get(node.op_type)):
+            return [self.weights.stored(given["value"].t, may_train=False)]
+        if not schema.domain and node.op_type in RULES:
             values = {name: self._decoded(value, scope) for name, value in attributes.items()}
-            named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
-            call = Call(self, node.op_type, schema.since_version, values, named, node.output)
-            if (results := rule(call, *inputs)) is not None:
-                return [results] if isinstance(results, Tensor) else results
+            if (results := self._by_rule(node, schema, inputs, values)) is not None:
+                return results
         names = [name if x is not None else "" for name, x in zip(node.input, inputs, strict=True)]
         plain = NodeProto(op_type=node.op_type, input=names, output=node.output)
         plain.attribute.extend(given.values())
@@ -160,6 +129,23 @@ class Builder:
             raise UnsupportedError("it is not supported with these inputs and attributes")
         return self._expanded(body, inputs, attributes, scope)
 
+    def _by_rule(
+        self, node: Any, schema: Any, inputs: Inputs, attributes: Mapping[str, Any]
+    ) -> Inputs | None:
+        """The outputs that the op's rule gives. It gets float32 in place of 16-bit floats."""
+        halves: Mapping[int, DType] = {}
+        if node.op_type not in AS_DECLARED:
+            halves = schemas.half_outputs(schema, inputs, len(node.output))
+            inputs = [None if x is None else self.halves.widened(x) for x in inputs]
+        named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
+        call = Call(self, node.op_type, schema.since_version, attributes, named, node.output)
+        if (results := RULES[node.op_type](call, *inputs)) is None:
+            return None
+        return [
+            self.halves.narrowed(y, halves[at]) if at in halves else y
+            for at, y in enumerate([results] if isinstance(results, Tensor) else results)
+        ]
+
     def _expanded(
         self, function: Any, inputs: Inputs, attributes: Mapping[str, Any], caller: Scope
     ) -> Inputs:
@@ -167,7 +153,7 @@ class Builder:
             raise FormatError(f"it cannot take {len(inputs)} inputs")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         opsets = {**caller.opsets, **schemas.read_opsets(function.opset_import)}
-        scope = Scope(values, opsets, attributes, caller.depth + 1)
+        scope = Scope(values, opsets, attributes, caller.depth + 1, in_function=True)
         self.run(function.node, scope)
         return [values.get(name) for name in function.output]
 
@@ -175,7 +161,7 @@ class Builder:
         value = helper.get_attribute_value(attribute)
         match attribute.type:
             case AttributeProto.TENSOR:
-                return read_array(value, self._external)
+                return read_array(value, self.weights.external)
             case AttributeProto.GRAPH:
                 return Subgraph(self, value, scope)
             case AttributeProto.STRINGS:
@@ -206,7 +192,7 @@ class Subgraph:
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         proto, outer = self._proto, self._scope
         if self._initializers is None:
-            self._initializers = self._builder.initializers(proto)
+            self._initializers = self._builder.weights.initializers(proto)
         if len(inputs) != len(proto.input):
             raise FormatError(f"its subgraph takes {len(proto.input)} inputs, not {len(inputs)}")
         own: dict[str, Tensor | None] = {
@@ -216,14 +202,6 @@ class Subgraph:
         scope = replace(outer, values=values, depth=outer.depth + 1)
         self._builder.run(proto.node, scope)
         return [scope.result(value.name) for value in proto.output]
-
-
-def _is_weight(name: str, array: Array) -> bool:
-    """Exporters also make initializers of exponents, scales and masks, which are not trained."""
-    # PyTorch gives some of its scalars an axis, but never a weight's name.
-    is_scalar = not array.ndim or (array.size == 1 and re.fullmatch(r"val_\d+", name))
-    is_floats = dtypes.is_float(array.dtype) and array.size > 0
-    return is_floats and not is_scalar and not np.isinf(array).any()
 
 
 def _attributes(node: Any, scope: Scope) -> dict[str, Any]:

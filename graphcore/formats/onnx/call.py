@@ -93,14 +93,14 @@ class Call:
         """The elements of a tensor that has to be known now. Weights in it are so fixed."""
         value = self.builder.constants.value(x.node)
         if value is None:
-            sources, value = ancestry([x.node]), self.builder.weights.value(x.node)
+            sources, value = ancestry([x.node]), self.builder.variables.value(x.node)
             if value is None:
                 inputs = [node.attrs["name"] for node in sources if node.op is ops.input_]
                 names = ", ".join(map(repr, inputs))
                 reason = f"the data of {names}" if inputs else "more than arithmetic on dims"
                 message = f"{what} must be known when the model loads, but depends on {reason}"
                 raise NotConstantError(message, inputs)
-            self.builder.freeze(sources)
+            self.builder.weights.pin(sources)
         return list(value.ravel().tolist())
 
     def _listed(self, name: str) -> list[Any]:

@@ -86,6 +86,8 @@ class Folder:
             return None
         if node.op is ops.variable:
             return self._graph._handle(node).get() if self._read_variables else None
+        if unrounded := ops.before_rounding(node):
+            return self._values[unrounded]
         operands = [value for x in node.operands if (value := self._values[x]) is not None]
         if len(operands) < len(node.operands):
             return None

@@ -28,34 +28,37 @@ MAX_MODEL_BYTES = 2**31
 """Protobuf's own limit. A larger model keeps its weights in external files."""
 
 
-def load_onnx(model: Any, constants: Mapping[str, Any] | None = None) -> Graph:
+def load_onnx(
+    model: Any, constants: Mapping[str, Any] | None = None, *, untie: bool = True
+) -> Graph:
     """The graph of an ONNX model, which is a path or a `ModelProto`.
 
     `constants` fixes some inputs or initializers by name, for those that a shape depends on.
+    With `untie`, an initializer of one repeated value is a parameter for each of its readers.
     """
     path = None if isinstance(model, onnx.ModelProto) else as_path(model)
     proto = model if path is None else _read(path)
     place = str(path or "the model")
     with located(place):
         opsets = _opsets(proto)
-        builder = Builder(proto, path)
+        builder = Builder(proto, path, untie)
         declared = _declared(proto.graph)
     fixed = _fixed(builder.graph, declared, constants or {})
     with located(place):
-        scope = Scope(builder.initializers(proto.graph, but=fixed) | fixed, opsets)
+        scope = Scope(builder.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
         for name, spec in declared.items():
             if name not in scope.values:
                 scope.values[name] = builder.graph.input(name, spec.shape, spec.dtype)
         builder.run(proto.graph.node, scope)
         outputs = {value.name: _output(value, scope) for value in proto.graph.output}
-        for folder in builder.constants, builder.weights:
+        for folder in builder.constants, builder.variables:
             outputs = {name: folder.guarded(x) for name, x in outputs.items()}
 
     graph = builder.graph
     graph.outputs.update(outputs)
     graph._named.update({name: x for name, x in scope.values.items() if x is not None})
     used = set(ancestry(x.node for x in outputs.values()))
-    builder.freeze(x.node for x in graph.parameters() if x.node not in used)
+    builder.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
     return graph
 
 

@@ -11,6 +11,8 @@ from onnx import AttributeProto, defs, helper
 
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.tensors import CODES, type_name
+from graphcore.ir import dtypes
+from graphcore.ir.dtypes import DType
 from graphcore.tensor import Tensor
 
 OLDEST_OPSET = 9
@@ -90,6 +92,22 @@ def checked_attributes(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: default for name, default in defaults.items() if default.type} | dict(given)
 
 
+def half_outputs(schema: Any, inputs: Sequence[Tensor | None], outputs: int) -> dict[int, DType]:
+    """The dtypes of the outputs that take a 16-bit float type from an input, by position."""
+    halves = {
+        _formal(schema.inputs, at).type_str: x.dtype
+        for at, x in enumerate(inputs)
+        if x is not None and dtypes.is_half(x.dtype)
+    }
+    types = (_formal(schema.outputs, at).type_str for at in range(outputs if halves else 0))
+    return {at: halves[name] for at, name in enumerate(types) if name in halves}
+
+
+def _formal(formals: Sequence[Any], at: int) -> Any:
+    """The declaration of an input or an output. The last may stand for many."""
+    return formals[min(at, len(formals) - 1)]
+
+
 def check_signature(schema: Any, inputs: Sequence[Tensor | None], outputs: int) -> None:
     """Raises unless the inputs have the number and the types that the op takes."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
@@ -98,7 +116,7 @@ def check_signature(schema: Any, inputs: Sequence[Tensor | None], outputs: int) 
         raise FormatError(f"it cannot give {outputs} outputs")
     formals, bound = schema.inputs, dict[str, Tensor]()
     for at, x in enumerate(inputs):
-        formal = formals[min(at, len(formals) - 1)]
+        formal = _formal(formals, at)
         if x is None:
             if formal.option != defs.OpSchema.FormalParameterOption.Optional:
                 raise FormatError(f"the input {formal.name} is missing")

@@ -24,6 +24,14 @@ def _subgraphs(node: Any) -> Iterator[Any]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
+def all_nodes(graph: Any) -> Iterator[Any]:
+    """The nodes of a graph and of its subgraphs."""
+    for node in graph.node:
+        yield node
+        for inner in _subgraphs(node):
+            yield from all_nodes(inner)
+
+
 def _reads(node: Any) -> set[str]:
     """Its inputs, and the names that its subgraphs take from outside."""
     names = set(node.input)

@@ -7,7 +7,9 @@ something.
 from graphcore.ir.op import Op
 from graphcore.ir.ops.annotations import (
     Annotation,
+    before_rounding,
     custom_gradient,
+    provisional,
     require,
     requiring,
     stop_gradient,

@@ -10,6 +10,7 @@ from graphcore.ir.dims import Size
 from graphcore.ir.errors import BoundsError, ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents, Op
+from graphcore.ir.ops.elementwise import cast
 from graphcore.ir.spec import TensorSpec
 
 
@@ -50,6 +51,24 @@ def with_update(x: Node, variable: Node, value: Node) -> Node:
 
 
 with_update.derivative(lambda g, y, x, variable, value: g)
+
+
+@Annotation
+def provisional(x: Node) -> Node:
+    """`x`. Between a `cast` and the `cast` back, it makes a program skip the two."""
+    return x
+
+
+provisional.derivative(lambda g, y, x: provisional(g))
+
+
+def before_rounding(node: Node) -> Node | None:
+    """`x`, if `node` is `cast(provisional(cast(x)))` in the dtype of `x`."""
+    if node.op is not cast or (marked := node.operands[0]).op is not provisional:
+        return None
+    [rounded] = marked.operands
+    is_round_trip = rounded.op is cast and rounded.operands[0].dtype == node.dtype
+    return rounded.operands[0] if is_round_trip else None
 
 
 @Annotation

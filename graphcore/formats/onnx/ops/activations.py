@@ -6,7 +6,7 @@ from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import flattened, widened
+from graphcore.formats.onnx.ops.operands import flattened
 from graphcore.ir import Node, Op, ops
 from graphcore.tensor import Tensor
 
@@ -18,21 +18,17 @@ RULES = Rules(
     Mish=lambda call, x: nn.mish(x),
     PRelu=lambda call, x, slope: fn.where(x < 0, x * slope, x),
     Relu=lambda call, x: nn.relu(x),
+    Selu=lambda call, x: nn.elu(x, call["alpha"]) * call["gamma"],
     Sigmoid=lambda call, x: nn.sigmoid(x),
     Softplus=lambda call, x: nn.softplus(x),
     Swish=lambda call, x: nn.silu(x) if call["alpha"] == 1 else None,
 )
 
 
-@RULES.op("Selu")
-def selu(call: Call, x: Tensor) -> Tensor:
-    return fn.multiply(nn.elu(widened(x), call["alpha"]), call["gamma"]).astype(x.dtype)
-
-
 @RULES.op("Celu")
 def celu(call: Call, x: Tensor) -> Tensor:
-    wide, alpha = widened(x), call["alpha"]
-    return fn.where(x > 0, wide, alpha * fn.expm1(fn.clip(wide, max=0) / alpha)).astype(x.dtype)
+    alpha = call["alpha"]
+    return fn.where(x > 0, x, alpha * fn.expm1(fn.clip(x, max=0) / alpha))
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

@@ -36,8 +36,8 @@ def attention(
     windowed = any(call[f"{side}_window_size"] not in (None, -1) for side in ("left", "right"))
     if call["softcap"] or windowed or lengths is not None or call.wants(3):
         return None
-    if dtypes.is_half(queries.dtype) or call["softmax_precision"]:
-        return None  # The function says where these round.
+    if call["softmax_precision"]:
+        return None  # The function says where that rounds.
     q = _heads(queries, call["q_num_heads"])
     k, v = (_heads(x, call["kv_num_heads"]) for x in (keys, values))
     past = 0 if past_keys is None else past_keys.shape[2]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
-from graphcore.formats.onnx.ops.operands import widened
 from graphcore.tensor import Tensor
 
 RULES = Rules(
@@ -29,5 +28,5 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     if factor == 1:
         return x
     if x.dtype.kind not in "iu":
-        return widened(x) * factor
+        return x * factor
     return x * int(factor) if factor.is_integer() else x.astype("float64") * factor

@@ -7,7 +7,7 @@ from graphcore import nn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, sliced, widened
+from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
 from graphcore.functions.operands import common_size
 from graphcore.ir import dims
@@ -41,7 +41,7 @@ def conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = 
     """The whole result is made, and then cropped or extended at each end."""
     windows, rank = _windows(call, x, weight), x.ndim - 2
     function = (nn.conv_transpose1d, nn.conv_transpose2d, nn.conv_transpose3d)[rank - 1]
-    y = function(widened(x), weight, None, windows.steps, 0, 0, call["group"], windows.dilations)
+    y = function(x, weight, None, windows.steps, 0, 0, call["group"], windows.dilations)
     extras = counted("output_padding", call["output_padding"] or [0] * rank, rank)
     lengths = call["output_shape"] and counted("output_shape", call["output_shape"][-rank:], rank)
     for at, axis in enumerate(range(2, x.ndim)):
@@ -53,4 +53,4 @@ def conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = 
         beyond = dims.maximum(before + length - y.shape[axis], 0)
         y = fn.pad(y, [(0, beyond if other == axis else 0) for other in range(y.ndim)])
         y = sliced(y, axis, before, length)
-    return (y if bias is None else y + along(bias, 1, y.ndim)).astype(x.dtype)
+    return y if bias is None else y + along(bias, 1, y.ndim)

@@ -52,8 +52,8 @@ def range_(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     else:
         steps = fn.ceil((limit - start) * math.copysign(1, step) / abs(step))
         [count] = call.known("the length", fn.maximum(steps.astype("int64"), 0))
-    positions = call.graph.arange(count, dtype=dtypes.compute_dtype(start.dtype))
-    return fn.add(positions * step, start.reshape(())).astype(start.dtype)
+    positions = call.graph.arange(count, dtype=start.dtype)
+    return fn.add(positions * step, start.reshape(()))
 
 
 @RULES.op("EyeLike")
@@ -71,7 +71,7 @@ def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tenso
     if call.version >= 11:
         index = fn.where(index < 0, index + classes, index)
     hot = index == along(call.graph.arange(classes), axis, index.ndim)
-    call.builder.freeze([values.node])
+    call.builder.weights.freeze([values.node])
     return fn.where(hot, values[1], values[0])
 
 

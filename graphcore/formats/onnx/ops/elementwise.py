@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rule, Rules
-from graphcore.formats.onnx.ops.operands import aligned, widened
+from graphcore.formats.onnx.ops.operands import aligned
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
 from graphcore.tensor import Tensor
@@ -74,8 +74,7 @@ def variadic(call: Call, *inputs: Tensor) -> Tensor:
 
 @RULES.op("Mean")
 def mean(call: Call, *inputs: Tensor) -> Tensor:
-    total = reduce(fn.add, map(widened, aligned(call.op, *inputs)))
-    return (total / len(inputs)).astype(inputs[0].dtype)
+    return reduce(fn.add, aligned(call.op, *inputs)) / len(inputs)
 
 
 def _floors_further(a: Tensor, b: Tensor) -> Tensor:
@@ -136,11 +135,11 @@ def clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None =
     return fn.clip(x, call["min"], call["max"]) if call.version < 11 else fn.clip(x, low, high)
 
 
-@RULES.op("Cast")
-def cast(call: Call, x: Tensor) -> Tensor:
-    return x.astype(read_dtype(call["to"]))
-
-
-@RULES.op("CastLike")
-def cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
-    return x.astype(like.dtype)
+@RULES.op("Cast", "CastLike")
+def cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
+    """Only a cast from another dtype rounds to 16 bits."""
+    dtype = read_dtype(call["to"]) if like is None else like.dtype
+    if dtype == x.dtype:
+        return x
+    wide = call.builder.halves.widened(x)
+    return wide if dtype == wide.dtype else wide.astype(dtype)

@@ -9,7 +9,7 @@ from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, conformed, widened
+from graphcore.formats.onnx.ops.operands import along, conformed
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dtypes import BOOL
 from graphcore.tensor import Tensor
@@ -81,8 +81,8 @@ def _scattered(call: Call, x: Tensor, index: Sequence[Tensor], updates: Tensor) 
     if reduction == "mean":
         if not dtypes.is_float(x.dtype):
             raise UnsupportedError("the mean of integers is not supported")
-        total = widened(x).at[index].add(updates)
-        return (total / fn.ones_like(total).at[index].add(1)).astype(x.dtype)
+        total = x.at[index].add(updates)
+        return total / fn.ones_like(total).at[index].add(1)
     if reduction == "mul" and x.dtype != BOOL:
         raise UnsupportedError("reduction = 'mul' is not supported")
     # Of a repeated index the last write stays, so writing in order leaves the extreme.

@@ -6,7 +6,7 @@ from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import ops
 from graphcore.nn.normalization import over_last_axes
 from graphcore.tensor import Tensor
@@ -20,7 +20,7 @@ def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None)
     if all(part.shape == x.shape[axis:] for part in (scale, bias) if part is not None):
         y = over_last_axes(call.op, x, scale, bias, eps, centre)
     else:
-        y = over_last_axes(call.op, widened(x), None, None, eps, centre, x.ndim - axis)
+        y = over_last_axes(call.op, x, None, None, eps, centre, x.ndim - axis)
         y = y * fn.broadcast_to(scale, x.shape)
         y = y if bias is None else y + fn.broadcast_to(bias, x.shape)
     results = [y.astype(scale.dtype)]
@@ -36,28 +36,28 @@ def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None)
 def batch_norm(
     call: Call, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> list[Tensor]:
-    call.builder.freeze([mean.node, variance.node])
-    wide, eps = widened(x if x.ndim > 1 else x[:, None]), call["epsilon"]
+    call.builder.weights.freeze([mean.node, variance.node])
+    batch, eps = x if x.ndim > 1 else x[:, None], call["epsilon"]
     if not call["training_mode"]:
         if any(call.outputs[1:]):
             raise UnsupportedError("training is supported from opset 14, with training_mode")
-        y = nn.batch_norm(wide, mean, variance, scale, bias, training=False, eps=eps)
+        y = nn.batch_norm(batch, mean, variance, scale, bias, training=False, eps=eps)
         return [y.astype(x.dtype).reshape(x.shape)]
 
-    axes, kept = (0, *range(2, wide.ndim)), call["momentum"]
-    y = call.graph._wrap(ops.standardize(wide.node, axes=axes, eps=eps))
+    axes, kept = (0, *range(2, batch.ndim)), call["momentum"]
+    y = call.graph._wrap(ops.standardize(batch.node, axes=axes, eps=eps))
     y = y * along(scale, 1, y.ndim) + along(bias, 1, y.ndim)
     return [
         y.astype(x.dtype).reshape(x.shape),
-        (widened(mean) * kept + wide.mean(axes) * (1 - kept)).astype(mean.dtype),
-        (widened(variance) * kept + wide.var(axes) * (1 - kept)).astype(variance.dtype),
+        (mean * kept + batch.mean(axes) * (1 - kept)).astype(mean.dtype),
+        (variance * kept + batch.var(axes) * (1 - kept)).astype(variance.dtype),
     ]
 
 
 @RULES.op("InstanceNormalization")
 def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    y = over_last_axes(call.op, widened(x), None, None, call["epsilon"], True, x.ndim - 2)
-    return (y * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)).astype(x.dtype)
+    y = over_last_axes(call.op, x, None, None, call["epsilon"], True, x.ndim - 2)
+    return y * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 @RULES.op("GroupNormalization")
@@ -71,14 +71,14 @@ def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 @RULES.op("LpNormalization")
 def lp_norm(call: Call, x: Tensor) -> Tensor:
-    norm = fn.norm(widened(x), call.choice("p", 1, 2), call["axis"], keepdims=True)
-    return (x / fn.where(norm == 0, 1, norm)).astype(x.dtype)
+    norm = fn.norm(x, call.choice("p", 1, 2), call["axis"], keepdims=True)
+    return x / fn.where(norm == 0, 1, norm)
 
 
 @RULES.op("LRN")
 def local_response_norm(call: Call, x: Tensor) -> Tensor:
     size = call["size"]
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
-    squares = fn.sliding_window_view(fn.pad(fn.square(widened(x)), widths), size, 1).sum(-1)
+    squares = fn.sliding_window_view(fn.pad(fn.square(x), widths), size, 1).sum(-1)
     divisor = fn.power(call["bias"] + call["alpha"] / size * squares, call["beta"])
-    return (x / divisor).astype(x.dtype)
+    return x / divisor

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore.ir import Dim, Size, dims, dtypes, ops
+from graphcore.ir import Dim, Size, dims, ops
 from graphcore.tensor import Tensor
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x` in the dtype to compute in, so that an op of several steps rounds once."""
-    return x.astype(dtypes.compute_dtype(x.dtype))
 
 
 def along(x: Tensor, axis: int, ndim: int) -> Tensor:

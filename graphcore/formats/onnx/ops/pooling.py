@@ -5,7 +5,6 @@ from __future__ import annotations
 from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import widened
 from graphcore.formats.onnx.ops.windows import Width, read_windows, spatial_rank
 from graphcore.ir import Shape, Size, dims, ops
 from graphcore.nn.spatial import fitting, windowed
@@ -92,7 +91,7 @@ def average_pool(call: Call, x: Tensor) -> Tensor:
     pool = _Pool(call, x)
     if (counted := pool.counted(with_pads=bool(call["count_include_pad"]))) is None:
         return pool.over(x).mean(pool.axes)
-    return (pool.over(widened(x)).sum(pool.axes) / counted.sum(pool.axes)).astype(x.dtype)
+    return (pool.over(x).sum(pool.axes) / counted.sum(pool.axes)).astype(x.dtype)
 
 
 @RULES.op("LpPool")

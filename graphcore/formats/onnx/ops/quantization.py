@@ -6,7 +6,7 @@ from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.convolution import conv
-from graphcore.formats.onnx.ops.operands import along, sliced, widened
+from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
@@ -17,7 +17,7 @@ RULES = Rules()
 
 def _spread(call: Call, part: Tensor, x: Tensor) -> Tensor:
     """A scale or a zero point, for all of `x`, for each place on an axis, or for each block."""
-    call.builder.freeze([part.node])
+    call.builder.weights.freeze([part.node])
     if part.size == 1:
         return part.reshape(())
     axis = call.axis(x)
@@ -27,7 +27,8 @@ def _spread(call: Call, part: Tensor, x: Tensor) -> Tensor:
 
 
 def _rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
-    return (widened(fn.rint(x)) + zero).astype(dtype)  # A cast saturates.
+    steps = fn.rint(x).astype(dtypes.compute_dtype(x.dtype))
+    return (steps + zero).astype(dtype)  # A cast saturates.
 
 
 @RULES.op("QuantizeLinear")
@@ -74,11 +75,11 @@ def conv_integer(
 @RULES.op("QLinearMatMul", "QLinearConv")
 def requantized(call: Call, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero, *bias = inputs
-    call.builder.freeze([a_scale.node, b_scale.node, y_scale.node])
+    call.builder.weights.freeze([a_scale.node, b_scale.node, y_scale.node])
     if call.op == "QLinearConv":
         y, rows, columns = conv(call, _centred(a, a_zero, 1), _centred(b, b_zero, 0), *bias), 1, 1
     else:
         y, rows, columns = matmul_integer(call, a, b, a_zero, b_zero), -2, -1
-    scale = _on_axis(widened(a_scale), y, rows) * _on_axis(widened(b_scale), y, columns)
+    scale = _on_axis(a_scale, y, rows) * _on_axis(b_scale, y, columns)
     scale /= _on_axis(y_scale, y, rows)
     return _rounded(y * scale, _on_axis(y_zero, y, rows), y_zero.dtype)

@@ -10,7 +10,7 @@ from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.control import fixed_length
-from graphcore.formats.onnx.ops.operands import conformed, widened
+from graphcore.formats.onnx.ops.operands import conformed
 from graphcore.tensor import Tensor
 
 RULES = Rules()
@@ -82,12 +82,12 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
 
     steps = fixed_length(call, x, 1 if call["layout"] else 0, NODES_FOR_A_STEP)
     call.builder.spend(steps * len(orders) * NODES_FOR_A_STEP)
-    wide = widened(time_first(x))
-    shape = len(orders), wide.shape[1], r.shape[-1]
+    x = time_first(x)
+    shape = len(orders), x.shape[1], r.shape[-1]
     firsts = [
-        call.graph.zeros(shape, wide.dtype)
+        call.graph.zeros(shape, x.dtype)
         if first is None
-        else conformed(call.op, widened(time_first(first)), shape)
+        else conformed(call.op, time_first(first), shape)
         for first in [first_h, first_c][: 1 + (call.op == "LSTM")]
     ]
     bias = call.graph.zeros((len(orders), 2 * r.shape[1]), x.dtype) if bias is None else bias
@@ -98,7 +98,7 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
             call, r[at], own_bias, None if peepholes is None else peepholes[at], activations
         )
         step: Callable[..., State] = getattr(cell, call.op.lower())
-        gates, state = nn.linear(wide, w[at], input_bias), [first[at] for first in firsts]
+        gates, state = nn.linear(x, w[at], input_bias), [first[at] for first in firsts]
         outputs = []
         for time in range(steps)[:: orders[at]]:
             new = step(gates[time], *state)
@@ -113,6 +113,4 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
         lasts.append(state)
     y = fn.stack(sequences, 1)
     finals = (time_first(fn.stack(parts)) for parts in zip(*lasts, strict=True))
-    return [
-        part.astype(x.dtype) for part in (fn.moveaxis(y, 2, 0) if call["layout"] else y, *finals)
-    ]
+    return [fn.moveaxis(y, 2, 0) if call["layout"] else y, *finals]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.ops.elementwise import truncated_quotient
-from graphcore.formats.onnx.ops.operands import sliced, widened
+from graphcore.formats.onnx.ops.operands import sliced
 from graphcore.functions.arguments import many_axes, one_axis
 from graphcore.ir import dims, dtypes
 from graphcore.tensor import Tensor
@@ -42,7 +42,7 @@ def _mean(x: Tensor, axes: Axes, keep: bool) -> Tensor:
 
 
 def _real(x: Tensor) -> Tensor:
-    return widened(x) if dtypes.is_float(x.dtype) else x.astype("float64")
+    return x if dtypes.is_float(x.dtype) else x.astype("float64")
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -55,7 +55,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceMin": _extreme(fn.min, 1),
     "ReduceProd": lambda x, axes, keep: x.prod(axes, keepdims=keep),
     "ReduceSum": _sum,
-    "ReduceSumSquare": lambda x, axes, keep: _sum(fn.square(widened(x)), axes, keep),
+    "ReduceSumSquare": lambda x, axes, keep: _sum(fn.square(x), axes, keep),
 }
 
 

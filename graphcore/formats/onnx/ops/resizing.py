@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import reduce
 
 import numpy as np
@@ -14,8 +13,10 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.movement import chosen_axes
-from graphcore.formats.onnx.ops.operands import along, widened
+from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import Size, dtypes
+from graphcore.ir.dtypes import DType
+from graphcore.nn.scaled_sizes import scaled_size
 from graphcore.tensor import Tensor
 
 RULES = Rules()
@@ -23,8 +24,8 @@ RULES = Rules()
 NODES_FOR_A_TAP = 20
 """Roughly. It only has to stop a filter that is absurdly wide."""
 
-MAX_DENOMINATOR = 1000
-"""A scale is written with up to three decimals, or as a ratio of small sizes."""
+TIE = 1e-6
+"""A place this near the middle of two elements is on it, as in ONNX Runtime."""
 
 _MAPPINGS = (
     "align_corners",
@@ -42,58 +43,55 @@ class _Axis:
     axis: int
     old: Size
     new: Size
-    scale: Fraction | None
-    """None if it is just `new / old`."""
+    scale: float | None
+    """A float32, or None if it is just `new / old`."""
 
 
-def _fraction(scale: float) -> Fraction:
-    """What a float32 scale stands for: 10 elements at 0.7 are 7, though the float is below 0.7."""
-    if not 0 < scale < math.inf:
-        raise FormatError(f"a scale must be above 0, not {scale}")
-    simple = Fraction(scale).limit_denominator(MAX_DENOMINATOR)
-    return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
-
-
-def _axes(call: Call, x: Tensor) -> list[_Axis]:
+def _axes(call: Call, x: Tensor) -> tuple[Tensor, list[_Axis]]:
+    """`x`, with any conditions on its dims, and what becomes of each axis."""
     axes, sizes, scales = chosen_axes(call, x, x.ndim), call.sizes("sizes"), call.numbers("scales")
     olds = [x.shape[axis] for axis in axes]
     if not sizes:
-        triples = zip(axes, olds, map(_fraction, counted("scales", scales, len(axes))), strict=True)
-        return [_Axis(a, old, old * by.numerator // by.denominator, by) for a, old, by in triples]
+        node, scaled = x.node, []
+        for axis, scale in zip(axes, counted("scales", scales, len(axes)), strict=True):
+            if not 0 < scale < math.inf:
+                raise FormatError(f"a scale must be above 0, not {scale}")
+            node, new = scaled_size(call.op, node, axis, scale, dtypes.FLOAT32)
+            scaled.append(_Axis(axis, x.shape[axis], new, scale))
+        return call.graph._wrap(node), scaled
     counted("sizes", sizes, len(axes))
     policy = call.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
     if policy in (None, "stretch"):
-        return [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
+        return x, [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
     if not all(isinstance(size, int) for size in olds + sizes):
         raise UnsupportedError("keeping the aspect ratio needs fixed sizes")
-    ratios = [Fraction(int(new), int(old)) for new, old in zip(sizes, olds, strict=True)]
-    scale = min(ratios) if policy == "not_larger" else max(ratios)
-    return [_Axis(a, n, int(scale * int(n) + 0.5), scale) for a, n in zip(axes, olds, strict=True)]
+    ratios = [int(new) / int(old) for new, old in zip(sizes, olds, strict=True)]
+    ratio = np.float32(min(ratios) if policy == "not_larger" else max(ratios))
+    news = (int(float(ratio * np.float32(int(old))) + 0.5) for old in olds)
+    return x, [_Axis(*axis, float(ratio)) for axis in zip(axes, olds, news, strict=True)]
 
 
-def _coordinates(call: Call, axis: _Axis, mapping: str, region: list[float]) -> Tensor:
-    """Where each new element lies among the old ones. Dividing last keeps ties exact."""
-    at = call.graph.arange(axis.new, dtype="float64")
-    old, new = (call.graph.constant(size, "float64") for size in (axis.old, axis.new))
-
-    def unscaled(x: Tensor) -> Tensor:
-        if axis.scale is None:
-            return x * old / new
-        return x * float(axis.scale.denominator) / float(axis.scale.numerator)
-
+def _coordinates(
+    call: Call, axis: _Axis, mapping: str, region: list[float], dtype: DType
+) -> Tensor:
+    """Where each new element lies among the old ones."""
+    at = call.graph.arange(axis.new, dtype=dtype)
+    old, new = (call.graph.full((), size, dtype) for size in (axis.old, axis.new))
+    scale = new / old if axis.scale is None else call.graph.full((), axis.scale, dtype)
     match mapping:
         case "asymmetric":
-            return unscaled(at)
+            return at / scale
         case "tf_half_pixel_for_nn":
-            return unscaled(at + 0.5)
+            return (at + 0.5) / scale
         case "align_corners":
             return at * (old - 1) / fn.maximum(new - 1, 1)
         case "tf_crop_and_resize":
             start, extent = region[0] * (old - 1), (region[1] - region[0]) * (old - 1)
             return start + fn.where(new > 1, at * extent / fn.maximum(new - 1, 1), extent / 2)
-    centred = unscaled(at + 0.5) - 0.5
+    centred = (at + 0.5) / scale - 0.5
     if mapping == "half_pixel_symmetric":
-        return centred + (old - unscaled(new)) / 2
+        offset = old / 2 * (1 - new / (scale * old))
+        return (offset + (at.astype("float64") + 0.5) / scale - 0.5).astype(dtype)
     return fn.where(new > 1, centred, 0) if mapping == "pytorch_half_pixel" else centred
 
 
@@ -102,9 +100,9 @@ def _taken(x: Tensor, axis: _Axis, places: Tensor) -> Tensor:
 
 
 def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
-    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+    shift = {"round_prefer_floor": -0.5 - TIE, "round_prefer_ceil": 0.5 + TIE}.get(rounding, 0)
     down = rounding in ("floor", "round_prefer_ceil")
-    return _taken(x, axis, (fn.floor if down else fn.ceil)(at + shift))
+    return _taken(x, axis, (fn.floor if down else fn.ceil)(at.astype("float64") + shift))
 
 
 def cubic_weight(distance: Tensor, a: float) -> Tensor:
@@ -148,14 +146,16 @@ def resize(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
     rounding = call.choice(
         "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
     )
-    axes, cropping = _axes(call, x), mapping == "tf_crop_and_resize"
+    (x, axes), cropping = _axes(call, x), mapping == "tf_crop_and_resize"
     regions = list(counted("roi", call.numbers("roi"), 2 * len(axes))) if cropping else []
-    y, inside = x if nearest else widened(x), []
+    # Which element is nearest turns on the last bit, so that is worked out as ONNX Runtime does it.
+    dtype = dtypes.FLOAT32 if nearest else dtypes.FLOAT64
+    y, inside = x, []
     for number, axis in enumerate(axes):
         region = regions[number :: len(axes)]
         if axis.new == axis.old and axis.scale in (None, 1) and region in ([], [0, 1]):
             continue
-        at = _coordinates(call, axis, mapping, region)
+        at = _coordinates(call, axis, mapping, region, dtype)
         inside += [along((at >= 0) & (at <= axis.old - 1), axis.axis, x.ndim)] * cropping
         if nearest:
             y = _nearest(y, axis, at, rounding or ("ceil" if (axis.scale or 1) < 1 else "floor"))

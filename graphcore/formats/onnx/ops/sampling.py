@@ -8,7 +8,7 @@ from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, conformed, widened
+from graphcore.formats.onnx.ops.operands import along, conformed
 from graphcore.formats.onnx.ops.resizing import NODES_FOR_A_TAP, cubic_weight
 from graphcore.ir import dtypes
 from graphcore.tensor import Tensor
@@ -37,7 +37,7 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     margin = 0 if call["align_corners"] else 0.5
     samples = along(call.graph.arange(x.shape[0]), 0, x.ndim - 1)
     corners: list[tuple[tuple[Tensor, ...], Tensor]] = [((samples,), call.graph.ones(()))]
-    for place, size in zip(fn.moveaxis(widened(grid), -1, 0)[::-1], x.shape[2:], strict=True):
+    for place, size in zip(fn.moveaxis(grid, -1, 0)[::-1], x.shape[2:], strict=True):
         last = call.graph.constant(size - 1, place.dtype)
         at = (place + 1) / 2 * (last + 2 * margin) - margin
         taps = []
@@ -51,7 +51,7 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
                 tap = _reflected(tap, -margin, last + margin)
             taps.append((fn.clip(tap.astype("int64"), 0, size - 1), weight))
         corners = [((*index, tap), w * weight) for index, w in corners for tap, weight in taps]
-    pixels = fn.moveaxis(widened(x), 1, -1)
+    pixels = fn.moveaxis(x, 1, -1)
     terms = (
         fn.where(w[..., None] == 0, 0, pixels[index] * w[..., None].astype(pixels.dtype))
         for index, w in corners

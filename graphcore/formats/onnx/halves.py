@@ -1,0 +1,55 @@
+"""Keeps float32 precision between ops that a model declares in float16 or bfloat16.
+
+Exporters write a layer norm as nine ops, whose squares overflow float16 if each result is rounded.
+So an op computes in float32, and its result is rounded only for those who ask for it by name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphcore.ir import Node, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, DType
+from graphcore.tensor import Tensor
+
+AS_DECLARED = (
+    "Cast",
+    "CastLike",
+    "DequantizeLinear",
+    "EyeLike",
+    "Identity",
+    "If",
+    "Loop",
+    "QuantizeLinear",
+    "Scan",
+)
+"""The ops whose rules get their inputs in the model's dtypes, which they read or pass on."""
+
+
+class Halves:
+    """Converts between the 16-bit values that a model names and the float32 that ops compute in."""
+
+    def __init__(self, fold: Callable[[Tensor], Tensor]) -> None:
+        self._fold = fold
+        self._wide: dict[Node, Tensor] = {}
+
+    def folded(self, x: Tensor) -> Tensor:
+        """`x` as a constant if it is one, unless that would round what an op has computed."""
+        return x if x.node in self._wide else self._fold(x)
+
+    def widened(self, x: Tensor) -> Tensor:
+        """`x` for an op to read. Readers share one node, so their gradients add up in float32."""
+        if not dtypes.is_half(x.dtype):
+            return x
+        if x.node not in self._wide:
+            self._wide[x.node] = self._fold(x.astype(FLOAT32))
+        return self._wide[x.node]
+
+    def narrowed(self, x: Tensor, dtype: DType) -> Tensor:
+        """The result of an op in the model's `dtype`. The next op reads it unrounded."""
+        x = self._fold(x)
+        narrow = x.astype(dtype)
+        # The way leads through `narrow`, so that it can be substituted, and has a gradient.
+        wide = x.graph._wrap(ops.cast(ops.provisional(narrow.node), dtype=FLOAT32))
+        self._wide[narrow.node] = self._fold(wide)
+        return narrow
