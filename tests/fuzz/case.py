@@ -28,6 +28,12 @@ def idle(x, op):
     return x.graph._wrap(op(x.node, **{name: attrs[name] for name in op.attr_names}))
 
 
+def unrounded(x):
+    """`x`, by way of a rounding to 16 bits that programs skip, as between the ops of ONNX."""
+    marked = ops.provisional(ops.cast(x.node, dtype="float16"))
+    return x.graph._wrap(ops.cast(marked, dtype=x.dtype))
+
+
 def array(shape, dtype, seed, smooth=False):
     """Values in one of several styles. Smooth ones are moderate, and have no ties."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
@@ -63,6 +69,7 @@ def new_scope():
     """The names that a case's lines may use. The lines add their tensors."""
     g = gx.Graph(seed=0)
     scope = {"g": g, "gx": gx, "nn": nn, "array": _awkward_array, "either": either, "idle": idle}
+    scope["unrounded"] = unrounded
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 
 

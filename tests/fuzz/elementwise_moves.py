@@ -118,6 +118,7 @@ def near_identity(b):
     forms += [f'idle({{0}}, "{op}")' for op in ("copy", "cast", "reshape", "broadcast")]
     if x.kind == "f":
         forms += ["{0} + -0.0", "{0} - -0.0", "{0} / 4", "{0} / -0.5", "{0} / 3", "{0} / 1"]
+        forms += ["unrounded({0})"]
         forms += ["{0} / {0}", "gx.stop_gradient({0})"] * (not b.smooth)
     else:
         forms += ["~~{0}", "{0} | 0", "{0} & {0}", "{0} << 0", "{0} // 1"]

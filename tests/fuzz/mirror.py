@@ -197,6 +197,7 @@ NAMES = {
     "g": SimpleNamespace(constant=np.asarray, full=np.full, arange=np.arange),
     "either": lambda a, b: np.where(a > b, a + a, -b),
     "idle": lambda x, op: x,
+    "unrounded": lambda x: x,
     "inf": np.inf,
     "nan": np.nan,
 }
