@@ -45,7 +45,7 @@ def launched(body):
     gpu, result = device.current(), np.empty(512, np.float32)
 
     def run():
-        gpu.load(source, nvrtc.cubin(source, gpu.architecture))
+        gpu.modules.load({source: nvrtc.cubin(source, gpu.architecture)})
         block = gpu.allocate(result.nbytes)
         launch = gpu.launcher(source, "planted", "Pq")
         launch((2, 1, 1), (256, 1, 1), gpu.stream, int(block.handle), 1)
