@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -35,9 +36,9 @@ from graphcore.cli.streams import (
 )
 from graphcore.formats import graph_files
 from graphcore.formats.describing import describe, named_outputs
-from graphcore.ir import Module, dims
+from graphcore.ir import Composite, Module, dims, dtypes, ops
 from graphcore.ir.document import Document
-from graphcore.ir.errors import ShapeError
+from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.printer import format_document, format_module
 from graphcore.passes import Step, steps
 
@@ -61,7 +62,7 @@ def optimize(
         raise typer.BadParameter("graphc writes .gx and .gxb, not ONNX", param_hint="--output")
     model = sources.load(source)
     is_file = model.outputs is model.graph.outputs
-    # The result is all that a graph file was, and so may take its place.
+    # The result computes all that a graph file did, and so may take its place.
     check_spared(output, None if is_file else model.protected)
     module = model.module()
     check_dim_names(given, module)
@@ -71,13 +72,14 @@ def optimize(
     inputs = [*module.inputs, *(tensor.node for tensor in declared)]
 
     counts = _counts(module, sizes)
-    rows = [["(source)", *counts, "", ""]]
+    rows, trainable = [["(source)", *counts, "", ""]], True
     for step in steps(module, find_passes(passes, backend)):
-        module = step.after
+        module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else _counts(module, sizes)
         rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
         if print_after_each:
             report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
+    module = module if trainable else _for_inference(module)
     _write(describe(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
     headings = "nodes", "ops", "kernels", "memory", "ms"
@@ -88,8 +90,24 @@ def optimize(
         report(printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
 
 
+def _keeps_gradients(step: Step) -> bool:
+    """Inlining loses a composite's own derivative, as of `stop_gradient`, and rounding has none."""
+    if step.name == "quantize" and step.after.nodes != step.before.nodes:
+        return False
+    gone = {node.op for node in step.before.nodes} - {node.op for node in step.after.nodes}
+    gone -= {ops.require, ops.with_update}  # A gradient passes through these unchanged.
+    return not any(isinstance(op, Composite) and op.differentiate for op in gone)
+
+
+def _for_inference(module: Module) -> Module:
+    """The module with outputs that refuse to be differentiated."""
+    marked = {x: ops.inference_only(x) for x in module.outputs if dtypes.is_float(x.dtype)}
+    outputs = tuple(marked.get(x, x) for x in module.outputs)
+    return replace(module, nodes=(*module.nodes, *marked.values()), outputs=outputs)
+
+
 def _write(document: Document, output: Path | None) -> None:
-    """A file loads again, or is not written. Standard output shows any graph."""
+    """A file loads again, or is not written. Only a screen gets the arrays in short."""
     if output and output.suffix.lower() == ".gxb":
         graph_files.write(output, document)
     elif output and output != Path("-"):
@@ -97,8 +115,10 @@ def _write(document: Document, output: Path | None) -> None:
     elif is_terminal(output):
         write_result(format_document(document, MAX_SHOWN_ELEMENTS), None)
     elif graph_files.count_numbers(document) > graph_files.MAX_TEXT_NUMBERS:
-        write_result(format_document(document, MAX_SHOWN_ELEMENTS), None)
-        report("the arrays are too large for text, and are left out; -o FILE.gxb keeps them\n")
+        raise UsageError(
+            "the arrays are too large for text; -o FILE.gxb keeps them, "
+            "and `graphc dump --stage optimized` prints the graph without its weights"
+        )
     else:
         write_result(format_document(document), None)
 

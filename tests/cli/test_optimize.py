@@ -92,6 +92,38 @@ def test_the_result_loads_again_and_trains_the_same(graphc, write, passes, name)
     assert len(set(losses[0])) == 3
 
 
+@pytest.mark.parametrize(
+    ("result", "passes"),
+    [
+        ("w * gx.stop_gradient(w)", "default"),
+        ("s * g.ones(64) @ w", "quantize"),
+        ("gx.nn.relu(w)", "inline"),
+    ],
+)
+def test_a_gradient_that_the_passes_changed_raises(graphc, write, backend, result, passes):
+    write(f"""
+        s, w = g.input("s", ()), g.parameter("w", np.ones((64, 64), "f"))
+        def build(): return ({result}).mean()
+    """)
+    assert graphc("optimize", "model.py:build", "--passes", passes, "-o", "out.gxb").code == 0
+    assert graphc("optimize", "out.gxb", "-o", "out.gxb").code == 0
+    assert graphc("dump", "out.gxb", "--format", "dot").out.count("inference_only") > 0
+    g = gx.load("out.gxb")
+    y, scale = g.outputs["output"], g.parameter("scale", 1.0)
+    with pytest.raises(gx.UsageError, match="train from its source"):
+        gx.grad(y, g.tensor("w"))
+    on_top = g.compile(gx.grad(y * scale, scale)[scale], backend=backend)
+    assert on_top(dict.fromkeys(g.inputs, 1 / 64)) == pytest.approx(1)
+
+
+def test_a_gradient_that_the_passes_kept_still_works(graphc, write):
+    write("def build(): return (x * x + x * x).sum()")
+    assert graphc("optimize", "model.py:build", "-o", "out.gx").code == 0
+    g = gx.load("out.gx")
+    x = g.inputs["x"]
+    assert gx.grad(g.outputs["output"], x)[x].eval(x=[3]) == 12
+
+
 def test_the_result_still_refuses_what_the_source_did(graphc, write):
     write("""
         i, unread = g.input("i", (), "int64"), g.input("unread", ("m",))
@@ -117,8 +149,8 @@ def test_what_would_not_load_is_shown_but_not_saved(graphc, write, monkeypatch):
 
     monkeypatch.setattr(graph_files, "MAX_TEXT_NUMBERS", 99)
     write("def build(): return g.state('w', np.ones(100))")
-    _, out, err = graphc("optimize", "model.py:build")
-    assert "state %w = [...]" in out
+    code, out, err = graphc("optimize", "model.py:build")
+    assert (code, out) == (1, "")
     assert "-o FILE.gxb keeps them" in err
     assert "write a .gxb file" in graphc("optimize", "model.py:build", "-o", "out.gx").err
     assert graphc("optimize", "model.py:build", "-o", "out.onnx").code == 2

@@ -9,6 +9,7 @@ from graphcore.ir.ops.annotations import (
     Annotation,
     before_rounding,
     custom_gradient,
+    inference_only,
     provisional,
     require,
     requiring,

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Size
-from graphcore.ir.errors import BoundsError, ShapeError
+from graphcore.ir.errors import BoundsError, ShapeError, UsageError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents, Op
 from graphcore.ir.ops.elementwise import cast
@@ -42,6 +42,20 @@ def custom_gradient(y: Node, *operands: Node, backward: Callable[..., Cotangents
 custom_gradient.derivative(
     lambda g, result, y, *operands, backward: (None, *backward(g, result, *operands))
 )
+
+
+@Annotation
+def inference_only(x: Node) -> Node:
+    """`x`, whose gradient would be wrong, since passes have rewritten how it is computed."""
+    return x
+
+
+@inference_only.derivative
+def _(g: Node, y: Node, x: Node) -> Node:
+    raise UsageError(
+        "grad: `graphc optimize` rewrote this graph for inference, which changes its gradients; "
+        'train from its source, or from what `graphc optimize --passes ""` saves of that'
+    )
 
 
 @Annotation
