@@ -26,6 +26,7 @@ class TableError(Exception):
 
 class Row(NamedTuple):
     line: int
+    last_line: int
     cells: list[str]
     """Without the empty ones at the end, which `size` counts too."""
     size: int
@@ -58,14 +59,16 @@ def rows(
 ) -> Iterator[Row]:
     """Splits `lines`, which come after `above` others, into cells."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    end = above
     try:
         for written in reader:
             cells = [*map(str.strip, written)]
             while cells and not cells[-1]:
                 cells.pop()
-            yield Row(above + reader.line_num, cells, len(written))
+            start, end = end + 1, above + reader.line_num
+            yield Row(start, end, cells, len(written))
     except csv.Error as error:
-        raise TableError(above + reader.line_num, f"it is not CSV: {error}") from None
+        raise TableError(end + 1, f"it is not CSV: {error}") from None
 
 
 def table(rows: list[Row], names: Sequence[str], header: bool | None) -> Table:
@@ -82,7 +85,7 @@ def _named_columns(rows: list[Row], names: Sequence[str]) -> Table:
         if set(wanted) <= set(cells):
             if twice := [name for name in wanted if cells.count(name) > 1]:
                 raise TableError(row.line, f"two columns have the name {twice[0]!r}")
-            return row.line, len(cells), [*map(cells.index, wanted)]
+            return row.last_line, len(cells), [*map(cells.index, wanted)]
     asked, first = (", ".join(map(repr, cells)) for cells in (names, rows[0].cells[:8]))
     raise TableError(rows[0].line, f"no row names the columns {asked}; this one has {first}")
 
@@ -93,21 +96,24 @@ def _all_columns(rows: list[Row], header: bool | None) -> Table | None:
     if header is not False:
         untitled = [*dropwhile(lambda row: _is_title(row.cells, rows[-1].cells, header), rows)]
         # pandas numbers the columns that have no names, and leaves a gap above its index.
-        is_named = header or (not untitled[0].cell(0) and _counts_up(untitled[0].cells[1:]))
-        if not (body := [*dropwhile(lambda row: not _is_data(row.cells), untitled[is_named:])]):
+        gap, *numbers = untitled[0].cells
+        is_named = header or (not gap and _counts_up(numbers) and rows[-1].cell(0) != "")
+        body = [*dropwhile(lambda row: not _is_data(row.cells, header), untitled[is_named:])]
+        if not body:
             return None
     headers = untitled[: -len(body)]
     if header is None and (row := _doubtful(headers, body)):
         advice = "say which, with --no-header or --header"
         raise TableError(row.line, f"this row may be data or a header; {advice}")
     left = min([*map(bool, row.cells)].index(True) for row in untitled)
-    if headers and not any(row.cell(left) for row in headers):
+    names = [row.cell(left) for row in headers if row.line >= headers[-1].line - 1]  # And units.
+    if names and not any(names):
         if not _counts_up([row.cell(left) for row in body]):
             advice = "pick the others, as FILE:A,B"
             raise TableError(body[0].line, f"the first column has no name; {advice}")
         left += 1
     # Empty rows at the top belong to the data, unless they follow a title.
-    above = headers[-1].line if headers else 0 if body == rows else body[0].line - 1
+    above = headers[-1].last_line if headers else 0 if body == rows else body[0].line - 1
     width = min(body[0].size, max(len(row.cells) for row in [*headers[-1:], body[0], body[-1]]))
     return above, width, range(left, width)
 
@@ -118,8 +124,10 @@ def _is_title(cells: list[str], last: list[str], header: bool | None) -> bool:
     return len(cells) < len(last) and (header or not is_data)
 
 
-def _is_data(cells: list[str]) -> bool:
+def _is_data(cells: list[str], header: bool | None = None) -> bool:
     """Whether a row is meant as data, even if it has faults: those must not pass for a header."""
+    if header and set(cells) == {"-"}:  # The units of columns that have none.
+        return False
     return has_number(cells) or all(map(_FAULTY.fullmatch, filter(None, cells)))
 
 

@@ -6,11 +6,10 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -24,8 +23,10 @@ from graphcore.ir.dtypes import Array, DType
 SAMPLED_CHARACTERS, SAMPLED_LINES = 2**15, 5
 """The start of a file, and a few lines more in case they are long, tells its form."""
 
-_COMMENT = re.compile(r'#(?![A-Z/0]+[!?]|N/A|#)|"?sep=')
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|#)")
 """A spreadsheet's errors, such as `#N/A` and `#DIV/0!`, are cells."""
+_VAST_EXPONENT = re.compile(r"[eE]\+?\d{3}")
+_TOTAL = re.compile(r'\W*((grand )?totals?|sum):?"? *[,;|\t]', re.IGNORECASE)
 
 
 class Dialect(NamedTuple):
@@ -57,12 +58,15 @@ def read_csv(path: Path, spec: TensorSpec, dialect: Dialect, columns: Sequence[s
 class _Reader:
     def __init__(self, file: TextIO, spec: TensorSpec, said: Dialect, names: Sequence[str]) -> None:
         self.file, self.dtype, self.said = file, spec.dtype, said
+        self.is_float = dtypes.is_float(spec.dtype)
         head = [*file.readlines(SAMPLED_CHARACTERS), *islice(file, SAMPLED_LINES)]
         lines = ["" if self.is_comment(line) else line.strip(" \n") for line in head]
-        stated = re.match(r'"?sep=(.)', "".join(head[:1]))  # Excel's.
+        if stated := re.match(r'"?sep=([^"\n])', "".join(head[:1])):  # Excel's.
+            lines[0] = ""
         self.delimiter = said.delimiter or (stated[1] if stated else _delimiter(lines, spec, said))
         rows = [row for row in csv_layout.rows(lines, self.delimiter, strict=False) if row.cells]
         self.above, self.width, self.columns = csv_layout.table(rows, names, said.header)
+        self.above = max(self.above, bool(stated))
         body = [row for row in rows if row.line > self.above]
         self.size = body[0].size
         cells = [row.cell(at) for row in body for at in self.columns]
@@ -78,7 +82,8 @@ class _Reader:
     def lines(self) -> Iterator[str]:
         """The lines below the header, with "" for each that is no row. Counts the others."""
         self.file.seek(0)
-        count, gap, last, blanks = 0, 0, "", f'{self.delimiter}" \t\n'
+        count, gap, end, last = 0, 0, 0, ""
+        blanks = f'{self.delimiter}" \t\n'
         for line, text in islice(enumerate(self.file, 1), self.above, None):
             if text[0] == "#" and self.is_comment(text):
                 fits = 0 not in self.columns and text.count(self.delimiter) >= self.width - 1
@@ -91,7 +96,7 @@ class _Reader:
                 if self.said.empty == "skip" or (is_blank and self.width > 1):
                     text = ""
                 elif self.said.empty == "nan":
-                    text = '""'
+                    text = self.delimiter.join(['""'] * self.size)
                 else:
                     gap = gap or line
                     text = "" if is_blank or (self.may_be_padded and '"' not in text) else text
@@ -99,37 +104,45 @@ class _Reader:
                 if gap:
                     advice = "give --empty nan if its values are missing, or else --empty skip"
                     raise TableError(gap, f"the row is empty; {advice}")
-                count, last = count + 1, text
+                count, end, last = count + 1, line, text
             yield text
+        if _TOTAL.match(last):
+            raise TableError(end, "this row is a total, and not data; delete it")
         self.row_count = None if last.count('"') % 2 else count  # NumPy closes a quote left open.
 
     def read_plain(self) -> Array | None:
         """The table by `np.loadtxt`, if that reads every cell as `read_cells` would."""
-        lines, delimiter = self.lines(), self.delimiter
+        lines, delimiter = self.lines(), self.delimiter.strip(" ")
         if self.decimal == "," or (self.decimal is None and delimiter == ";"):
             comma = "." if self.decimal else ","  # A point may mark thousands, so it must fail.
             lines = (line.replace(".", "?").replace(",", comma) for line in lines)
             delimiter = delimiter.replace(",", comma)
-        # Unlike `usecols`, these leave NumPy to check how many cells each row has.
-        unread = dict.fromkeys({*range(self.size)} - {*self.columns}, bool)
-        # NumPy before 2.3 only warns as it truncates a fraction to an integer.
-        with suppress(ValueError), warnings.catch_warnings(action="error"):
-            wide = self.dtype if dtypes.is_integer(self.dtype) else dtypes.FLOAT64
-            table = np.loadtxt(
-                lines, wide, None, delimiter.strip(" ") or None, unread, ndmin=2, quotechar='"'
-            )
-            if table.shape == (self.row_count, self.size) and not table[:, self.width :].any():
-                values = dtypes.convert(table, self.dtype)
-                lost = values != table if self.dtype == dtypes.BOOL else np.isinf(values)
-                if self.size >= self.width and not lost.any():
-                    return values.take(self.columns, axis=1)
-        return None
+        # Unlike `usecols`, converters leave NumPy to check how many cells each row has.
+        converters: dict[int, Any] = dict.fromkeys({*range(self.size)} - {*self.columns}, bool)
+        if self.said.empty == "nan" and self.is_float:
+            converters |= dict.fromkeys(self.columns, lambda cell: float(cell or "nan"))
+        wide = self.dtype if dtypes.is_integer(self.dtype) else dtypes.FLOAT64
+        try:
+            with warnings.catch_warnings(action="error"):  # NumPy 2.1 only warns as it truncates.
+                table = np.loadtxt(
+                    lines, wide, None, delimiter or None, converters, ndmin=2, quotechar='"'
+                )
+        except (ValueError, UserWarning):
+            return None
+        values = dtypes.convert(table, self.dtype)
+        changed = np.isinf(values) != np.isinf(table) if self.is_float else values != table
+        is_whole = table.shape == (self.row_count, self.size) and self.size >= self.width
+        if not is_whole or changed.any() or table[:, self.width :].any():
+            return None
+        if np.isinf(table).any() and any(map(_VAST_EXPONENT.search, self.lines())):
+            return None
+        return values.take(self.columns, axis=1) if converters else values
 
     def read_cells(self) -> Array:
         """The table cell by cell, which takes any spelling of a number, and finds any fault."""
         rows = csv_layout.rows(self.lines(), self.delimiter, self.above)
         values = (self.value(row, at) for row in rows if row.size for at in self.columns)
-        wide = dtypes.FLOAT64 if dtypes.is_float(self.dtype) else self.dtype
+        wide = dtypes.FLOAT64 if self.is_float else self.dtype
         return dtypes.convert(np.fromiter(values, wide), self.dtype).reshape(-1, len(self.columns))
 
     def value(self, row: Row, at: int) -> float:
@@ -179,14 +192,15 @@ def _delimiter(lines: list[str], spec: TensorSpec, said: Dialect) -> str:
         return " "
     numbers = [*dropwhile(lambda line: not decimal_marks(line), lines)]
     header = "".join(lines[: -len(numbers)][-1:])
-    is_lone = "," not in header and all(spelled(line, ",") for line in numbers)
-    if is_lone and "," in "".join(numbers) and said.decimal != ".":
-        if said.decimal or (header and spec.ndim < 2 and dtypes.is_float(spec.dtype)):
-            return ";"
-        if dtypes.is_float(spec.dtype) and _shape(spec, len(numbers), 1):
-            fault = f"{numbers[0]!r} may be two columns, or one number with a decimal comma"
-            raise TableError(1, f"{fault}; say which, with --delimiter , or --decimal ,")
-    return ","
+    paired = [line for line in numbers if "," in line]
+    if not paired or "," in header or not all(spelled(line, ",") for line in numbers):
+        return ","
+    one, two = (_shape(spec, len(numbers), width) for width in (1, 2))
+    decimal = said.decimal or ("," if one and dtypes.is_float(spec.dtype) else ".")
+    if decimal == "," and not said.decimal and (two or paired == lines):
+        fault = f"{paired[0]!r} may be two columns, or one number with a decimal comma"
+        raise TableError(1, f"{fault}; say which, with --delimiter , or --decimal ,")
+    return ";" if decimal == "," else ","
 
 
 def _shape(spec: TensorSpec, rows: int, width: int) -> tuple[int, ...] | None:

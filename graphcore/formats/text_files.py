@@ -17,10 +17,9 @@ def encoding_of(content: bytes) -> str | None:
     """The name of the codec that reads `content`, or None if it is binary data."""
     import chardet  # Most programs read no text, and should not wait for it.
 
-    # Unless it sees every byte, it takes a file for ASCII whose first accent comes late.
     found = chardet.detect(
-        content,
-        max_bytes=len(content) + 1,
+        content.replace(b"\x1b", b" "),  # A terminal's colour codes would count as binary.
+        max_bytes=len(content) + 1,  # The first accent may come late.
         include_encodings=_UNICODE + _WINDOWS,
         no_match_encoding=None,
         compat_names=False,

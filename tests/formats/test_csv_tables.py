@@ -39,6 +39,9 @@ def read(tmp_path):
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16"),
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16-le"),
         "a;b\n1,5;-2\n3;4\u00a0000,25\n".encode("cp1252"),
+        "sep=;\n1.5;-2\n3;4000.25\n",
+        '"a\n(m)",b\n1.5,-2\n3,4000.25\n',
+        "Report, May, draft\n\n,a,b\n0,1.5,-2\n1,3,4000.25\n",
         "Rate,1000,\n,,\n,1.5,-2\n,3,4000.25\n",
         "Results of my run\n1.5 -2 \n# paused\n3 4000.25 \n",
     ],
@@ -64,6 +67,7 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("1.234;2", decimal=".") == [[1.234, 2]]
     assert read("1.234;2", decimal=",") == [[1234, 2]]
     assert read("2024\na,b\n1,2\n", header=True) == [[1, 2]]
+    assert read("a,b\n-,-\n1,2\n", header=True) == [[1, 2]]
     assert read("1 234\n2 345\n", ("n",), delimiter=";") == [1234, 2345]
     assert read("Title\nSales 2024\n7", header=True) == read("Run 3\nSales\n7") == [[7]]
     assert read("0,1\n0.5,1.5", header=True) == [[0.5, 1.5]]
@@ -153,6 +157,7 @@ def test_an_empty_row_is_not_dropped_unasked(read, text, at, line):
         ("id,a\nx,1\n#7,2\n", {"columns": ["a"]}, "t.csv:3: this line may be a comment or a row"),
         ("a,b,c\n1,2,3\n4,6\n", {"columns": ["b"]}, "t.csv:3: it is 2 wide"),
         ('id,a\n"x,1\ny,2\n"z",3\n', {"columns": ["a"]}, "it is not CSV"),
+        ("id,a\nx,1\ny,2\nTotal,3\n", {"columns": ["a"]}, "t.csv:4: this row is a total"),
         ("1,2,\n3,4,5\n6,7,\n", {}, "t.csv:2: it is 3 wide"),
         ("2\n1\n", {"dtype": "bool"}, "holds '2', which does not fit in bool"),
         ("300\n1\n", {"dtype": "int8"}, "holds '300', which does not fit in int8"),
@@ -169,6 +174,7 @@ def test_what_only_looks_like_a_comment_or_an_index_is_read(read):
     assert read(tickets, columns=["a"], comments=True) == [[1]]
     assert read("step,a\n,kg\n0,5\n1,6\n") == [[0, 5], [1, 6]]
     assert read('id,A\n"x\n\ny",1\nz,2\n', columns=["a"]) == [[1], [2]]
+    assert read(";0\n;5\n") == [[0], [5]]
     assert read("a,A\n1,2\n", columns=["A"]) == [[2]]
 
 
@@ -201,3 +207,9 @@ def test_numpy_parses_the_usual_forms(read, text, columns, monkeypatch):
     """Cell by cell takes ten times as long."""
     monkeypatch.delattr(csv_tables._Reader, "read_cells")
     assert read(text, columns=columns) == [[1.5, 2], [3, 4]]
+
+
+def test_numpy_parses_missing_and_infinite_values(read, monkeypatch):
+    monkeypatch.delattr(csv_tables._Reader, "read_cells")
+    nan = np.nan
+    np.testing.assert_equal(read("inf,\n,\n1,2", empty="nan"), [[np.inf, nan], [nan, nan], [1, 2]])

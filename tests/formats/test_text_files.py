@@ -25,6 +25,7 @@ def read(tmp_path):
         ("日本語の文字コードを正しく読めるかどうかを確認します。\n", "cp932"),
         ("BMI,age\n", "utf-8"),
         ("# coding: cp1252\né\n", "utf-8"),
+        ("\x1b[32mpassed\x1b[0m\n", "utf-8"),
         ("", "utf-8"),
     ],
 )
