@@ -95,7 +95,7 @@ def _keeps_gradients(step: Step) -> bool:
     if step.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
     gone = {node.op for node in step.before.nodes} - {node.op for node in step.after.nodes}
-    gone -= {ops.require, ops.with_update}  # A gradient passes through these unchanged.
+    gone -= {ops.provisional, ops.require, ops.with_update}  # These pass a gradient on as it is.
     return not any(isinstance(op, Composite) and op.differentiate for op in gone)
 
 

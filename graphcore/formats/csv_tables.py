@@ -118,7 +118,8 @@ class _Reader:
             lines = (line.replace(".", "?").replace(",", comma) for line in lines)
             delimiter = delimiter.replace(",", comma)
         # Unlike `usecols`, converters leave NumPy to check how many cells each row has.
-        converters: dict[int, Any] = dict.fromkeys({*range(self.size)} - {*self.columns}, bool)
+        unread = {*range(self.size)} - {*self.columns}
+        converters: dict[Any, Any] = dict.fromkeys(unread, bool)
         if self.said.empty == "nan" and self.is_float:
             converters |= dict.fromkeys(self.columns, lambda cell: float(cell or "nan"))
         wide = self.dtype if dtypes.is_integer(self.dtype) else dtypes.FLOAT64
