@@ -8,7 +8,8 @@ from dataclasses import replace
 from graphcore.backends.numba.dots import streamed
 from graphcore.backends.numba.target import host
 from graphcore.backends.numba.tile import choose_tile
-from graphcore.backends.numba.winograd import Convolution, as_convolution, weight_transform
+from graphcore.backends.numba.winograd import Convolution, as_convolution
+from graphcore.backends.numba.winograd_weights import weight_transform
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -31,9 +32,9 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     product = as_contraction(kernel)
     served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
-        transform = replace(weight_transform(convolution, host()), nodes=served)
-        yield simplify_axes(transform)
-        yield replace(kernel, prepared=tuple(transform.written))
+        transform, panels, flags = weight_transform(convolution, host())
+        yield simplify_axes(replace(transform, nodes=served))
+        yield replace(kernel, prepared=(panels, flags))
         return
     if product is None or not _is_worthwhile(product, frozen):
         yield kernel

@@ -2,7 +2,8 @@
 
 A 2x2 tile of results takes 16 products for each pair of channels, not 36. The transforms only add
 and halve, so the error is about that of a plain sum. They would spread an infinity or a NaN, so a
-result that is not finite is worked out again the plain way.
+result that is not finite is worked out again the plain way. Masked filters are left out of the
+transforms (see `winograd_weights.py`), and applied directly.
 """
 
 from __future__ import annotations
@@ -19,17 +20,23 @@ from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.sharing import UNITS_PER_THREAD
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile, choose_tile
-from graphcore.backends.numba.values import Integer, Value, fma, lesser, select
-from graphcore.compilers.kernels import expressions as e
+from graphcore.backends.numba.values import Integer, Pointer, Value, fma, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
-from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import Size, TensorSpec, dims, ops
+from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
-from graphcore.ir.dtypes import FLOAT32
+from graphcore.ir.dtypes import FLOAT32, INT64
 
 POINTS = 16
 """The elements of a transformed tile."""
+
+TAPS = 9
+
+CORNERS = {(0, 0): (0, 1), (0, 1): (3, -1), (1, 0): (12, -1), (1, 1): (15, 1)}
+"""For each result of a tile, the point that goes into it alone, and the sign with which it does."""
+
+DIRECT_CHANNELS = 8
+"""The channels whose filters are applied directly at a time, from the first-level cache."""
 
 MIN_CHANNELS = 24
 """With fewer, in or out, the transforms cost what the products save."""
@@ -76,39 +83,19 @@ def as_convolution(product: Contraction) -> Convolution | None:
     return None
 
 
-def weight_transform(convolution: Convolution, target: Target) -> ir.Kernel:
-    """The kernel that writes `G w G^T`, as `[strip, point, channel, column]`."""
-    product, channel = convolution.product, convolution.channel
-    [column], width = product.columns, choose_tile(product, target).vectors * target.lanes(FLOAT32)
-    shape = dims.ceil_divide(column.extent, width), POINTS, channel.extent, width
-    panels, half = ir.Panels(TensorSpec(shape, FLOAT32)), e.constant(FLOAT32, 0.5)
-
-    def weight(*tap: int) -> ir.Value:
-        holder = ir.Kernel((), (ir.Store(panels, 0, product.right),), ())
-        return (
-            substituted(holder, dict(zip(convolution.taps, tap, strict=True)), {}).stores[0].value
-        )
-
-    def spread(w: Sequence[ir.Value]) -> list[ir.Value]:
-        ends = e.apply(ops.add, w[0], w[2])
-        middle = (e.apply(ops.mul, e.apply(op, ends, w[1]), half) for op in (ops.add, ops.sub))
-        return [w[0], *middle, w[2]]
-
-    points = _both_ways(spread, [[weight(i, j) for j in range(3)] for i in range(3)])
-    strip = column.dim // width
-    stores = (
-        e.store(panels, (strip, at, channel.dim, column.dim - strip * width), value)
-        for at, value in enumerate(points)
-    )
-    return ir.Kernel((channel, column), tuple(stores), ("pack",))
-
-
-def _both_ways(
+def both_ways(
     transform: Callable[[Sequence[Item]], list[Item]], square: Sequence[Sequence[Item]]
 ) -> list[Item]:
     """Transforms a square's columns and then its rows, and flattens it."""
     columns = map(transform, zip(*square, strict=True))
     return [item for row in zip(*columns, strict=True) for item in transform(row)]
+
+
+class _Channels(NamedTuple):
+    """A list of input channels."""
+
+    numbers: Pointer
+    length: Value
 
 
 class Winograd:
@@ -143,8 +130,10 @@ class Winograd:
         strips = math.ceil(self._strips / groups)
         units = math.ceil(tiles / height) * math.ceil(self._strips / strips)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
+        elements += DIRECT_CHANNELS * TAPS * self._width
+        nbytes = elements * FLOAT32.itemsize + self._channels * INT64.itemsize
         cycles = tiles * POINTS * self._channels * self._strips * self._tile.vectors / 2
-        return Work(units, cycles, elements * FLOAT32.itemsize, (height, strips))
+        return Work(units, cycles, nbytes, (height, strips))
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, lanes, width = frame.scope, frame.scope.f, self._lanes, self._width
@@ -152,7 +141,8 @@ class Winograd:
         # A spare vector after each point keeps the 16 of them out of one set of the cache.
         inputs = Block(frame.workspace.to(FLOAT32), height * self._pitch + lanes, self._pitch)
         products = Block(inputs.at(POINTS), height * width + lanes, width)
-        weights = Block(scope.pointers[self.kernel.prepared[0]], self._channels * width)
+        filters = Block(products.at(POINTS), TAPS * width, width)
+        direct = filters.at(DIRECT_CHANNELS).to(INT64)
         tiles = scope.index(dims.product(self._of.tile_counts))
         scope.hoist(ir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
@@ -160,29 +150,24 @@ class Winograd:
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:
                 self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
-            nbytes = width * FLOAT32.itemsize
             bands = (count + (self._tile.rows - 1)) // self._tile.rows
             # The last band's spare rows are multiplied too, and stray subnormals would slow it.
             with f.loop(0, POINTS) as point:
                 spare = Block(inputs.at(point, count), self._pitch)
                 Blocks(f, lanes).clear(spare, bands * self._tile.rows - count)
-            pace = nbytes // bands
             with f.loop(group * strips, lesser((group + 1) * strips, self._strips)) as strip:
-                ahead = Ahead(f, weights.at(strip * POINTS + 1), pace, nbytes // 2)
-                with f.loop(0, POINTS) as point:
-                    left, right = (
-                        Block(inputs.at(point), self._pitch),
-                        Block(weights.at(strip * POINTS + point), width),
-                    )
-                    sizes = count, self._channels, width
-                    Blocks(f, lanes).multiply(
-                        Block(products.at(point), width),
-                        left,
-                        right,
-                        sizes,
-                        self._tile,
-                        each_step=ahead.fetch,
-                    )
+                listed = self._list_direct_channels(scope, strip, direct)
+                for some_transformed in f.either(listed < self._channels):
+                    if some_transformed:
+                        self._multiply(scope, strip, inputs, products, count)
+                    else:
+                        Blocks(f, lanes).clear(products, POINTS)
+                with f.loop(0, listed, DIRECT_CHANNELS) as done:
+                    channels = _Channels(direct + done, lesser(listed - done, DIRECT_CHANNELS))
+                    self._pack_filters(scope, strip * width, channels, filters)
+                    with f.loop(0, count) as at:
+                        own = products._replace(start=products.at(0, at))
+                        self._add_directly(scope, first + at, channels, filters, own)
                 with f.loop(0, count) as at:
                     self._finish(
                         scope,
@@ -191,6 +176,71 @@ class Winograd:
                         products._replace(start=products.at(0, at)),
                     )
 
+    def _multiply(
+        self, scope: Scope, strip: Integer, inputs: Block, products: Block, tiles: Value
+    ) -> None:
+        """Multiplies each point of the tiles by that of a strip's transformed weights."""
+        f, width = scope.f, self._width
+        weights = Block(scope.pointers[self.kernel.prepared[0]], self._channels * width)
+        nbytes, bands = width * FLOAT32.itemsize, (tiles + (self._tile.rows - 1)) // self._tile.rows
+        ahead = Ahead(f, weights.at(strip * POINTS + 1), nbytes // bands, nbytes // 2)
+        with f.loop(0, POINTS) as point:
+            Blocks(f, self._lanes).multiply(
+                Block(products.at(point), width),
+                Block(inputs.at(point), self._pitch),
+                Block(weights.at(strip * POINTS + point), width),
+                (tiles, self._channels, width),
+                self._tile,
+                each_step=ahead.fetch,
+            )
+
+    def _list_direct_channels(self, scope: Scope, strip: Integer, numbers: Pointer) -> Value:
+        """Lists the channels that a strip's transformed weights leave out, and counts them."""
+        flags = scope.pointers[self.kernel.prepared[1]] + strip * self._channels
+        count = scope.f.variable(0)
+        with scope.f.loop(0, self._channels) as channel:
+            numbers[count.value] = channel
+            count.value += flags[channel].astype(INT64)
+        return count.value
+
+    def _pack_filters(
+        self, scope: Scope, start: Integer, channels: _Channels, filters: Block
+    ) -> None:
+        """Copies some channels' weights for the strip at `start`, as `[channel, tap, column]`."""
+        f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
+        count = dims.evaluate(axis.extent, {})
+        with (
+            f.loop(0, channels.length) as at,
+            f.loop(0, TAPS) as tap,
+            f.loop(0, self._width, lanes) as column,
+        ):
+            here = scope.bound([of.channel, *of.taps], [channels.numbers[at], tap // 3, tap % 3])
+            left = count - start - column if count % self._width else None
+            weights = here.along(axis, Step(start + column, lanes, left)).value(self._product.right)
+            (filters.at(at, tap) + column).store(weights.spread(lanes))
+
+    def _add_directly(
+        self, scope: Scope, tile: Integer, channels: _Channels, filters: Block, products: Block
+    ) -> None:
+        """Adds to a tile's products the plain sums of its windows over some channels."""
+        f, of, lanes = scope.f, self._of, self._lanes
+        scope, corner = self._corner(scope, tile)
+        columns, zero = range(0, self._width, lanes), f.constant(0, FLOAT32, lanes)
+        sums = {result: [f.variable(zero) for _ in columns] for result in CORNERS}
+        with f.loop(0, channels.length) as at, f.loop(0, 3) as down, f.loop(0, 3) as across:
+            here = scope.bound([of.channel, *of.taps], [channels.numbers[at], 0, 0])
+            taps = filters.at(at, down * 3 + across)
+            weights = [(taps + column).load(lanes) for column in columns]
+            places = self._input_places(scope, [corner[0] + down, corner[1] + across], 2)
+            for (i, j), own in sums.items():
+                x = here.bound(of.places, [places[0][i], places[1][j]]).value(self._product.left)
+                for total, weight in zip(own, weights, strict=True):
+                    total.value = fma(x, weight, total.value)
+        for result, (point, sign) in CORNERS.items():
+            for column, total in zip(columns, sums[result], strict=True):
+                product = products.at(point) + column
+                product.store(fma(total.value, sign, product.load(lanes)))
+
     def _corner(self, scope: Scope, tile: Integer) -> tuple[Scope, list[Integer]]:
         """The scope of a tile's image, and the place of its first result."""
         images = self._product.rows[:-2]
@@ -198,24 +248,32 @@ class Winograd:
         *index, down, across = unflatten(tile, list(map(scope.index, counts)))
         return scope.bound(images, index), [down * 2, across * 2]
 
+    def _input_places(
+        self, scope: Scope, corner: Sequence[Integer], side: int
+    ) -> list[list[Integer]]:
+        """The rows and the columns of a square of a tile's inputs.
+
+        Past an odd edge the last repeats the one before, and reaches only results that are dropped.
+        """
+        return [
+            [
+                *(first + at for at in range(side - 1)),
+                lesser(first + (side - 1), scope.index(axis.extent + 1)),
+            ]
+            for first, axis in zip(corner, self._of.places, strict=True)
+        ]
+
     def _transform_input(self, scope: Scope, tile: Integer, target: Block) -> None:
-        """Past an odd edge a tile repeats a row, which reaches only results that are dropped."""
         of, lanes = self._of, self._lanes
         scope, corner = self._corner(scope, tile)
-        rows, columns = (
-            [
-                first + at if at < 3 else lesser(first + at, scope.index(axis.extent + 1))
-                for at in range(4)
-            ]
-            for first, axis in zip(corner, of.places, strict=True)
-        )
+        rows, columns = self._input_places(scope, corner, 4)
         for step in vector_steps(scope.f, 0, self._channels, lanes, lanes):
             vector = scope.bound(of.taps, [0, 0]).along(of.channel, step)
             square = [
                 [vector.bound(of.places, [i, j]).value(self._product.left) for j in columns]
                 for i in rows
             ]
-            points = _both_ways(
+            points = both_ways(
                 lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]], square
             )
             for at, point in enumerate(points):
@@ -233,7 +291,7 @@ class Winograd:
                 [(products.at(4 * i + j) + column).load(lanes) for j in range(4)] for i in range(4)
             ]
             for at, value in enumerate(
-                _both_ways(lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]], square)
+                both_ways(lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]], square)
             ):
                 (results + at * lanes).store(value)
             step = Step(start + column, lanes, count - start - column if count % lanes else None)
@@ -250,7 +308,7 @@ class Winograd:
         result, spoilt = f.variable(found), ~(abs(found) < math.inf)
         with f.when((spoilt & scope.mask if scope.mask else spoilt).any(), likely=False):
             total = f.variable(found.full(0))
-            with f.loop(0, 9) as tap, f.loop(0, self._channels) as channel:
+            with f.loop(0, TAPS) as tap, f.loop(0, self._channels) as channel:
                 here = scope.bound([*self._of.taps, self._of.channel], [tap // 3, tap % 3, channel])
                 total.value = fma(here.value(product.left), here.value(product.right), total.value)
             result.value = select(spoilt, total.value, found)
