@@ -2,7 +2,12 @@
 
 The queries lie along the lanes. So the softmax combines no lanes, and keys and values are used as
 they come, with no transposing. A block's scores are kept for all its keys, which takes memory in
-proportion to the length, and spares an online softmax its rescaling. Hidden keys are skipped.
+proportion to the length, and spares an online softmax its rescaling. Blocks of keys that
+`causal` hides are skipped.
+
+Other hidden keys get a weight of 0, which does not stop a NaN or an infinity; and the sums, which
+are divided last, may overflow. Either shows in the results, and a careful attempt then follows. It
+adds the same terms in the same order, but for the hidden ones, and scales them to stay in range.
 """
 
 from __future__ import annotations
@@ -10,10 +15,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from graphcore.backends.numba import arithmetic, costs, lookahead, maths
+from graphcore.backends.numba.attempts import Attempt, attempts
 from graphcore.backends.numba.blocks import Block, Blocks
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Step, unflatten
@@ -21,10 +27,11 @@ from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile
-from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
+from graphcore.backends.numba.values import Integer, Value, fma, greater, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
+from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32, INT32
 
 QUERY_VECTORS = 4
@@ -33,8 +40,14 @@ QUERY_VECTORS = 4
 KEYS = 48
 """The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
 
-LEAST_EXPONENT = -80.0
-"""A float32 weight below the exp of this is taken for 0, as subnormals are slow on some CPUs."""
+LIFT = 2.0**35
+"""A factor on float32 weights, so that the least is far from subnormal, which is slow on some CPUs."""
+
+CAREFUL_TILE = Tile(2, 1)
+"""Small, as it seldom runs but always has to be compiled."""
+
+HIDDEN = -0.0
+"""The weight of a hidden key in a careful attempt. One that merely underflows is 0.0."""
 
 
 class _Queries(NamedTuple):
@@ -45,6 +58,7 @@ class _Queries(NamedTuple):
     span: Span
     keys: Integer
     """How many keys any of them can see, rounded up to whole tiles if there are so many."""
+    attempt: Attempt
 
     @property
     def size(self) -> Integer:
@@ -56,6 +70,7 @@ class Attention:
         self.kernel, self._of, self._target = kernel, statement, target
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
+        self._lift = LIFT if self._dtype == FLOAT32 else 1.0
         self._backward = "g" in statement.operands
         self._wide = lanes * QUERY_VECTORS
         if isinstance(count := statement.query.extent, int):
@@ -121,7 +136,8 @@ class Attention:
             scope = scope.bound(self.kernel.rows, index)
             scope.hoist(of.operands.values())
             if self._backward:
-                self._emit_gradients(scope)
+                with attempts(f, self._lanes) as attempt:
+                    self._emit_gradients(scope, attempt)
             else:
                 self._emit_forward(scope, block * self._wide)
 
@@ -133,15 +149,20 @@ class Attention:
         )
         for many in f.either(always or f.integer(count - first) > half):
             stop = first + 1 if many else count
-            with f.loop(first, stop, self._lanes) as start:
-                self._attend(
-                    scope, self._queries(scope, start, self._wide if many else self._lanes)
-                )
+            lanes = self._wide if many else self._lanes
+            with f.loop(first, stop, self._lanes) as start, attempts(f, self._lanes) as attempt:
+                self._attend(scope, self._queries(scope, start, lanes, attempt))
 
     def _attend(self, scope: Scope, queries: _Queries) -> None:
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         lanes, width, sums = queries.scope.lanes, scope.index(of.width.extent), memory["gT"]
-        factor = self._weigh(scope, queries)
+        attempt, factor = queries.attempt, f.variable(self._weigh(scope, queries))
+        with f.when(attempt.is_careful, likely=False):
+            # The weights then sum to at most 1, and a power of two changes no digit.
+            scale = _power_of_two_below(factor.value)
+            factor.value /= scale
+            with self._key_blocks(queries) as (_, count, weights), f.loop(0, count) as key:
+                weights.at(key).store(weights.at(key).load(lanes) * scale)
         blocks.clear(sums, width)
         with self._key_blocks(queries) as (keys, count, weights):
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
@@ -150,13 +171,14 @@ class Attention:
                     kept = self._dropped(queries, keys.start + key, weights.at(key).load(lanes))
                     weights.at(key).store(*kept)
             sizes = width, count, lanes
-            blocks.multiply(sums, memory["v"].T, weights, sizes, self._tile(lanes), adds=True)
+            self._add_weighted(queries, sums, memory["v"].T, weights, sizes, self._tile(lanes))
         with f.loop(0, width) as row:
-            sums.at(row).store(sums.at(row).load(lanes) * factor)
+            sums.at(row).store(sums.at(row).load(lanes) * factor.value)
         blocks.transpose(memory["g"], sums, width, queries.size)
-        blocks.drain(memory["g"], scope, of.stores["result"], (of.query, of.width), queries.span)
+        axes = of.query, of.width
+        blocks.drain(memory["g"], scope, of.stores["result"], axes, queries.span, attempt.checked)
 
-    def _emit_gradients(self, scope: Scope) -> None:
+    def _emit_gradients(self, scope: Scope, attempt: Attempt) -> None:
         """Every block of queries adds to the keys' gradients, so a head is one unit of work."""
         of, blocks, memory = self._of, self._blocks, self._memory
         keys = scope.index(of.key.extent)
@@ -166,15 +188,41 @@ class Attention:
         for name in sums:
             blocks.clear(memory[f"d{name}"], keys)
         with scope.f.loop(0, scope.index(of.query.extent), self._wide) as first:
-            self._pull_back(scope, self._queries(scope, first, self._wide))
+            self._pull_back(scope, self._queries(scope, first, self._wide, attempt))
         for name, axis in sums.items():
-            blocks.drain(memory[f"d{name}"], scope, of.stores[name], (of.key, axis), Span(0, keys))
+            self._store_gradient(
+                scope, attempt, name, memory[f"d{name}"], (of.key, axis), Span(0, keys)
+            )
+
+    def _gradient_lift(self, scope: Scope, attempt: Attempt) -> Value:
+        """The factor on the sums of the gradients. It may be why they overflowed."""
+        return select(attempt.is_careful, 1, scope.f.constant(self._lift, self._dtype))
+
+    def _store_gradient(
+        self,
+        scope: Scope,
+        attempt: Attempt,
+        name: str,
+        sums: Block,
+        axes: tuple[Axis, Axis],
+        rows: Span,
+    ) -> None:
+        factor = 1 / self._gradient_lift(scope, attempt)
+        self._blocks.drain(
+            sums,
+            scope,
+            self._of.stores[name],
+            axes,
+            rows,
+            lambda total, mask: attempt.checked(total * factor, mask),
+        )
 
     def _pull_back(self, scope: Scope, queries: _Queries) -> None:
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
         depth, width = scope.index(of.depth.extent), scope.index(of.width.extent)
-        factor = self._weigh(scope, queries)
+        attempt = queries.attempt
+        factor = self._weigh(scope, queries) * self._gradient_lift(scope, attempt)
         mean, scale = (queries.scope.value(of.operands[name]) for name in ("mean", "scale"))
         blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
         blocks.transpose(memory["gT"], memory["g"], queries.size, width)
@@ -183,10 +231,16 @@ class Attention:
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
             blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
             with f.loop(0, count) as key:
-                weight, share = weights.at(key).load(wide) * factor, shares.at(key).load(wide)
-                kept, share = self._dropped(queries, keys.start + key, weight, share)
-                weights.at(key).store(kept)
-                shares.at(key).store(weight * (share - mean) * scale)
+                raw, share = weights.at(key).load(wide), shares.at(key).load(wide)
+                kept, share = self._dropped(
+                    queries, keys.start + key, weight := raw * factor, share
+                )
+                results = {weights: kept, shares: weight * (share - mean) * scale}
+                for block, result in results.items():
+                    block.at(key).store(result)
+                with f.when(attempt.is_careful, likely=False):
+                    for block, result in results.items():
+                        block.at(key).store(select(_is_hidden(raw), HIDDEN, result))
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
                 ("k", shares, "q", of.depth),
@@ -194,17 +248,51 @@ class Attention:
                 if name in of.stores:
                     sums = memory[f"d{name}"].from_row(keys.start)
                     sizes = count, queries.size, scope.index(axis.extent)
-                    blocks.multiply(sums, left, memory[right], sizes, self._tile(axis.extent), True)
+                    self._add_weighted(
+                        queries,
+                        sums,
+                        left,
+                        memory[right],
+                        sizes,
+                        self._tile(axis.extent),
+                        weights_first=True,
+                    )
             if "q" in of.stores:
                 blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
-                blocks.multiply(
-                    memory["dqT"], memory["k"].T, shares, (depth, count, wide), tile, True
-                )
+                sizes = depth, count, wide
+                self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
         if "q" in of.stores:
             blocks.transpose(memory["q"], memory["dqT"], depth, queries.size)
-            blocks.drain(memory["q"], scope, of.stores["q"], (of.query, of.depth), queries.span)
+            self._store_gradient(
+                scope, attempt, "q", memory["q"], (of.query, of.depth), queries.span
+            )
 
-    def _queries(self, scope: Scope, first: Integer, lanes: int) -> _Queries:
+    def _add_weighted(
+        self,
+        queries: _Queries,
+        sums: Block,
+        left: Block,
+        right: Block,
+        sizes: tuple[Integer, Integer, Integer],
+        tile: Tile,
+        weights_first: bool = False,
+    ) -> None:
+        """`sums += left @ right`, of values and weights. A careful attempt omits hidden terms."""
+
+        def unless_hidden(a: Value, b: Value, total: Value) -> Value:
+            weight, value = (a, b) if weights_first else (b, a)
+            # However far its weight has underflowed, a visible infinity stays one.
+            positive = select(abs(value) < math.inf, weight, weight + 1)
+            return select(_is_hidden(weight), total, fma(positive, value, total))
+
+        multiply = partial(self._blocks.multiply, sums, left, right, sizes, adds=True)
+        for careful in queries.scope.f.either(self._of.omits_hidden and queries.attempt.is_careful):
+            if careful:
+                multiply(CAREFUL_TILE, multiply_add=unless_hidden)
+            else:
+                multiply(tile)
+
+    def _queries(self, scope: Scope, first: Integer, lanes: int, attempt: Attempt) -> _Queries:
         of = self._of
         count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
         whole = isinstance(count, int) and count % lanes == 0
@@ -217,9 +305,8 @@ class Attention:
             most = (select(vector.mask, visible, 0) if vector.mask else visible).reduced(greater)
             rows = self._tile(1).rows
             keys = lesser((greater(most, 0) + (rows - 1)) // rows * rows, keys)
-        return _Queries(
-            vector, Span(first, first + lanes if whole else lesser(first + lanes, count)), keys
-        )
+        span = Span(first, first + lanes if whole else lesser(first + lanes, count))
+        return _Queries(vector, span, keys, attempt)
 
     @contextmanager
     def _key_blocks(self, queries: _Queries) -> Iterator[tuple[Span, Integer, Block]]:
@@ -230,7 +317,7 @@ class Attention:
             yield Span(first, first + count), count, scores.from_row(first)
 
     def _weigh(self, scope: Scope, queries: _Queries) -> Value:
-        """Leaves `exp(score - peak)` in the scores, and gives what makes each query's sum to 1."""
+        """Leaves `exp(score - peak)`, lifted, in the scores. Gives what makes each query's sum 1."""
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
         blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)
@@ -250,8 +337,12 @@ class Attention:
         with self._key_blocks(queries) as (keys, count, scores):
             part = f.variable(total.value.full(0))
             with f.loop(0, count) as key:
-                scores.at(key).store(weight := self._exp(scope, scores.at(key).load(lanes) - shift))
+                score = scores.at(key).load(lanes)
+                scores.at(key).store(weight := self._lifted_exp(scope, score - shift))
                 part.value += weight
+                if of.omits_hidden:
+                    with f.when(queries.attempt.is_careful, likely=False):
+                        scores.at(key).store(select(score.equals(-math.inf), HIDDEN, weight))
             total.value += part.value
         return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
 
@@ -292,10 +383,24 @@ class Attention:
         factor = queries.scope.bound([self._of.key], [key]).value(dropout)
         return [value * factor for value in values]
 
-    def _exp(self, scope: Scope, x: Value) -> Value:
+    def _lifted_exp(self, scope: Scope, x: Value) -> Value:
         if x.dtype != FLOAT32:
             return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
-        return select(x < LEAST_EXPONENT, 0, maths.exp_of_negative(x, LEAST_EXPONENT))
+        return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, LIFT))
+
+
+def _is_hidden(weight: Value) -> Value:
+    return _bits(weight).equals(_bits(weight.full(HIDDEN)))
+
+
+def _power_of_two_below(x: Value) -> Value:
+    """The greatest that is not above `x`, or for 0, one that it can be divided by."""
+    power = (_bits(x) & _bits(x.full(math.inf))).view(x.dtype)
+    return select(x.equals(0), 1, power)
+
+
+def _bits(x: Value) -> Value:
+    return x.view(f"int{8 * x.dtype.itemsize}")
 
 
 def _rounded_up(size: Size, multiple: int) -> Size:

@@ -14,7 +14,7 @@ from graphcore.backends.numba.loops import transposed, vector_steps
 from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.tile import Tile, depth_steps
-from graphcore.backends.numba.values import Integer, Pointer, fma
+from graphcore.backends.numba.values import Integer, Pointer, Value, fma
 from graphcore.compilers.kernels import ir
 from graphcore.ir.dims import Axis
 
@@ -52,15 +52,22 @@ class Blocks:
                 block.at(row - rows.start, step.at).store(found.spread(lanes))
 
     def drain(
-        self, block: Block, scope: Scope, store: ir.Store, axes: tuple[Axis, Axis], rows: Span
+        self,
+        block: Block,
+        scope: Scope,
+        store: ir.Store,
+        axes: tuple[Axis, Axis],
+        rows: Span,
+        finish: Callable[[Value, Value | None], Value],
     ) -> None:
-        """Gives some rows to a store, as its `Tiled` value."""
+        """Gives some rows to a store, as its `Tiled` value, through `finish(vector, mask)`."""
         f, lanes, (down, across) = self._f, self._lanes, axes
         with f.loop(*rows) as row:
             for step in vector_steps(f, 0, scope.index(across.extent), lanes, lanes):
                 vector = scope.bound([down], [row]).along(across, step)
                 tiled, *_ = ir.reachable([store.value])
-                vector.known[tiled] = block.at(row - rows.start, step.at).load(lanes)
+                found = block.at(row - rows.start, step.at).load(lanes)
+                vector.known[tiled] = finish(found, vector.mask)
                 vector.run([store])
 
     def clear(self, block: Block, rows: Integer) -> None:
@@ -83,6 +90,7 @@ class Blocks:
         tile: Tile,
         adds: bool = False,
         each_step: Callable[[int], None] = lambda steps: None,
+        multiply_add: Callable[[Value, Value, Value], Value] = fma,
     ) -> None:
         """`target = left @ right`, or `+=`, for `sizes` of rows, depth and columns.
 
@@ -104,7 +112,7 @@ class Blocks:
                     for row, own in enumerate(sums):
                         factor = band.at(row, k).load().spread(lanes)
                         for total, vector in zip(own, vectors, strict=True):
-                            total.value = fma(factor, vector, total.value)
+                            total.value = multiply_add(factor, vector, total.value)
             for row, own in enumerate(sums):
                 for offset, total in zip(offsets, own, strict=True):
                     place = target.at(top + row, column) + offset

@@ -57,6 +57,9 @@ _BIAS, _MANTISSA_BITS = 127, 23
 _SCALED_LANES = 16
 _HALF_PI_HEAD = 52707179 / 2**25
 _HALF_PI_TAIL = math.pi / 2 - _HALF_PI_HEAD + math.cos(math.pi / 2)
+LEAST_EXPONENT = -104
+"""From here down, `exp` rounds to 0."""
+
 _MAX_REDUCED_ANGLE = 2.0**20
 """Past this, two float64 terms no longer give enough of pi, and the C library takes over."""
 
@@ -105,16 +108,16 @@ def _scaled_at_once(value: Value, bits: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    r, bits = _reduced(clamped(x, -104, 89), 2 * _BIAS)
+    r, bits = _reduced(clamped(x, LEAST_EXPONENT, 89), 2 * _BIAS)
     scaled = _scaled_at_once if host().scales and x.lanes % _SCALED_LANES == 0 else _scaled
     return scaled(fma(polynomial(r, _EXP), r, 1), bits)
 
 
-def exp_of_negative(x: Value, least: float = -104) -> Value:
-    """`exp`, for what is known not to be above 0: it needs one bound and one scale fewer."""
+def exp_of_negative(x: Value, factor: float = 1) -> Value:
+    """`exp(x) * factor`, for `x` not above 0: it needs one bound and one scale fewer than `exp`."""
     lift = 32
-    r, bits = _reduced(greater(least, x), _BIAS + lift)
-    lowered = [coefficient * 2.0**-lift for coefficient in (1, *_EXP)]
+    r, bits = _reduced(greater(LEAST_EXPONENT, x), _BIAS + lift)
+    lowered = [coefficient * factor * 2.0**-lift for coefficient in (1, *_EXP)]
     return polynomial(r, lowered) * _power_of_two(bits)
 
 

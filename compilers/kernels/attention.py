@@ -31,13 +31,18 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     product, factor = ir.Tiled(scale.dtype, "product"), values.read(scale, ())
     score = e.apply(ops.mul, product, factor)
     dropout = masks.pop() if first.attrs["dropout"] else None
+    omits_hidden, hidden = first.attrs["empty"] == 0, e.constant(scale.dtype, -math.inf)
     for mask in masks:
-        given, hidden = values.read(mask, (*asking, key.dim)), e.constant(scale.dtype, -math.inf)
-        is_bias = dtypes.is_float(mask.dtype)
-        score = (
-            e.apply(ops.add, score, given) if is_bias else e.apply(ops.where, given, score, hidden)
-        )
-    visible = asking[-1] + 1 + key.extent - queries[-1]
+        given = values.read(mask, (*asking, key.dim))
+        if not dtypes.is_float(mask.dtype):
+            score = e.apply(ops.where, given, score, hidden)
+            continue
+        score = e.apply(ops.add, score, given)
+        if omits_hidden:
+            score = e.apply(ops.where, e.apply(ops.less_equal, given, hidden), hidden, score)
+    visible = e.position(asking[-1] + 1 + key.extent - queries[-1])
+    if first.attrs["causal"] and not omits_hidden:  # No key may then be skipped.
+        score = e.apply(ops.where, e.apply(ops.less, e.position(key.dim), visible), score, hidden)
 
     stores = {}
     for node in nodes:
@@ -48,11 +53,11 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
         name: values.read(x, places[name]) for name, x in zip("qkv", (q, k, v), strict=True)
     }
     operands |= {"scale": factor, "score": score}
-    if first.attrs["causal"]:
-        operands["visible"] = e.position(visible)
+    if first.attrs["causal"] and omits_hidden:
+        operands["visible"] = visible
     some = e.apply(ops.less, e.position(0), e.position(key.extent))
     empty, zero = (e.constant(scale.dtype, number) for number in (first.attrs["empty"], 0))
-    operands["empty"] = zero if first.attrs["empty"] == 0 else e.apply(ops.where, some, empty, zero)
+    operands["empty"] = zero if omits_hidden else e.apply(ops.where, some, empty, zero)
     if dropout:
         operands["dropout"] = values.read(dropout, (*asking, key.dim))
     if backward:

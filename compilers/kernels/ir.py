@@ -217,6 +217,11 @@ class Attention:
         return self.query, self.key, self.depth, self.width
 
     @property
+    def omits_hidden(self) -> bool:
+        """Whether a key whose score is `-inf` is left out of every sum, and not multiplied by 0."""
+        return isinstance(empty := self.operands["empty"], Constant) and empty.number == 0
+
+    @property
     def body(self) -> tuple[Store, ...]:
         return tuple(self.stores.values())
 

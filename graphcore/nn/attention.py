@@ -42,7 +42,8 @@ def attention(
         k: The keys.
         v: The values, one for each key.
         mask: Broadcasts to `(..., heads, queries, keys)`. True means attend; floats are added to
-            the scores. A query that can attend to nothing gives zeros.
+            the scores. False or `-inf` hides a key, which then has no effect, whatever it holds.
+            A query that can attend to nothing gives zeros.
         causal: Hides later keys from each query. The last query lines up with the last key.
         scale: By default, `1 / sqrt(size)`.
         dropout_p: The chance of dropping each weight. Give it only in training.

@@ -89,12 +89,17 @@ def _attention(q, k, v, mask, causal):
         k, v = (x.repeat(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q @ k.mT / math.sqrt(q.shape[-1])
     if mask is not None and mask.dtype != bool:
-        scores, mask = scores + mask, None
+        scores, mask = scores + mask, mask != -np.inf
     queries, keys = scores.shape[-2:]
     allowed = np.tri(queries, keys, keys - queries, bool) | (not causal)
     scores = np.where(allowed if mask is None else allowed & mask, scores, -np.inf)
-    nothing = (scores == -np.inf).all(-1, keepdims=True)
-    return np.where(nothing, 0, np.exp(_log_softmax(scores, -1))) @ v
+    hidden = scores == -np.inf
+    weights = np.where(hidden, 0, np.exp(_log_softmax(scores, -1)))
+    result = weights @ np.where(np.isfinite(v), v, 0)
+    for key in range(keys):  # What is not finite counts in full, unless it is hidden.
+        value = v[..., [key], :]
+        result = result + np.where(hidden[..., [key]] | np.isfinite(value), 0, value)
+    return result
 
 
 def _taps(shape, counts, stride, dilation):

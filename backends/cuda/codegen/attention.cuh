@@ -3,6 +3,33 @@
 //
 // `Head` has the sizes `queries`, `keys`, `depth` and `width`; the numbers `scale` and `empty`; the
 // functions `q`, `k`, `v`, `score`, `visible` and `dropout`; and for gradients `g` and `mean`.
+//
+// A hidden key's weight of 0 does not stop a NaN or an infinity, and the sums, which are divided
+// last, may overflow. Either shows in a block's results, and it then works them out again: with the
+// same terms in the same order, but for the hidden ones; and at last, scaled down to stay in range.
+
+template <class T> INLINE bool is_finite(T x) { return op::abs(x) < T(bit_cast<f32>(0x7F800000u)); }
+
+// Whether the weight is -0, which marks a hidden key. One that merely underflows is 0.
+INLINE bool is_hidden(f32 weight) { return bit_cast<u32>(weight) == 1u << 31; }
+INLINE bool is_hidden(f64 weight) { return bit_cast<u64>(weight) == 1ull << 63; }
+
+// `sum + weight * value`, with care. Unless `empty` is 0, the formula holds as written.
+template <class T, class Head> INLINE T add_weighted(const Head& head, T weight, T value, T sum) {
+  if (head.empty != 0 || is_finite(value)) return op::multiply_add(weight, value, sum);
+  // However far its weight has underflowed, a visible infinity stays one.
+  return is_hidden(weight) ? sum : op::multiply_add(weight + 1, value, sum);
+}
+
+// Which attempt a block is at, and the sums of this thread, a bit each, that it scales down.
+struct Attempt {
+  static constexpr f32 RANGE = 4294967296.0f;  // A sum of so many weights cannot overflow.
+  int number = 0;
+  u32 scaled = 0;
+
+  INLINE bool is_careful() const { return number > 0; }
+  INLINE bool scales(int nth) const { return scaled >> nth & 1; }
+};
 
 // A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
 template <class T> struct Normalizer {
@@ -31,7 +58,7 @@ template <class T> struct Mass {
 };
 
 // With few queries, a head's keys are cut into `count` parts, each for a block of its own. A part
-// leaves a record for each query: the peak and the total of its mass, and then its weighted sums.
+// leaves a record for each query: the peak and the total of its mass, and then its weighted means.
 template <class T> struct Parts {
   i64 count, own;
   T* records;
@@ -47,6 +74,7 @@ template <class T, int SIDE> struct Attention {
 
   typename Sums::Staging staging;
   T weights[SIZE][SIZE + 1];
+  bool votes[THREADS / WARP];
 
   // How many keys any of a tile of queries can see.
   template <class Head> static INLINE i64 most_visible(const Head& head, i64 first) {
@@ -64,15 +92,57 @@ template <class T, int SIDE> struct Attention {
     return query < head.queries && key < head.keys && key < head.visible(query);
   }
 
+  template <class Head> static INLINE bool hides(const Head& head, T score) {
+    return head.empty == 0 && score == Mass<T>::hidden();
+  }
+
   // `sums += factors @ operand(other, column)`, where the factors are a tile in registers.
-  template <class Operand>
-  INLINE void weigh(Sums& sums, const Sums& factors, i64 others, i64 columns, Operand operand) {
+  template <class Head, class Operand>
+  INLINE void weigh(const Head& head, Attempt attempt, Sums& sums, const Sums& factors, i64 others,
+                    i64 columns, Operand operand) {
     Sums::each([&](int i, int j) { weights[Sums::row(i)][Sums::column(j)] = factors.at[i][j]; });
     __syncthreads();
-    sums.template accumulate<false, false>(
-        staging, SIZE, columns, lesser(others, SIZE),
-        [&](int row) { return [&, row](i64 other) { return weights[row][other]; }; },
-        [&](int column) { return [&, column](i64 other) { return operand(other, column); }; });
+    const int count = lesser(others, SIZE);
+    if (!attempt.is_careful())
+      return sums.template accumulate<false, false>(
+          staging, SIZE, columns, count,
+          [&](int row) { return [&, row](i64 other) { return weights[row][other]; }; },
+          [&](int column) { return [&, column](i64 other) { return operand(other, column); }; });
+    const int last = (count - 1) / Sums::DEPTH * Sums::DEPTH;  // Where `accumulate` starts.
+#pragma unroll 1
+    for (int step = last; step < last + count; ++step) {
+      const int other = step < count ? step : step - count;
+#pragma unroll
+      for (int j = 0; j < SIDE; ++j) {
+        const T value = Sums::column(j) < columns ? operand(other, Sums::column(j)) : T(0);
+#pragma unroll
+        for (int i = 0; i < SIDE; ++i)
+          sums.at[i][j] = add_weighted(head, weights[Sums::row(i)][other],
+                                       attempt.scales(i * SIDE + j) ? value / Attempt::RANGE : value,
+                                       sums.at[i][j]);
+      }
+    }
+    __syncthreads();
+  }
+
+  // A bit for each of this thread's sums that is not finite.
+  static INLINE u32 nonfinite(const Sums& sums) {
+    u32 bits = 0;
+    Sums::each([&](int i, int j) { bits |= u32(!is_finite(sums.at[i][j])) << (i * SIDE + j); });
+    return bits;
+  }
+
+  // Moves on to the next attempt, if there is one and any thread has sums that are not finite.
+  INLINE bool retries(Attempt& attempt, int attempts, u32 nonfinite) {
+    if (attempt.number + 1 == attempts) return false;
+    int any = nonfinite != 0;
+    for (int distance = 1; distance < WARP; distance *= 2) any |= shuffle<true>(any, distance);
+    if (threadIdx.x % WARP == 0) votes[threadIdx.x / WARP] = any;
+    __syncthreads();
+    for (bool vote : votes) any |= vote;
+    __syncthreads();
+    if (any) attempt = {attempt.number + 1, attempt.is_careful() ? nonfinite : 0};
+    return any;
   }
 
   // The dot products of some rows of `own` with some rows of `other`.
@@ -91,8 +161,10 @@ template <class T, int SIDE> struct Attention {
   // returns the sums of the values under those weights.
   template <bool WEIGHING, class Head>
   INLINE Sums sweep(const Head& head, i64 first, i64 left, i64 begin, i64 end,
-                    Mass<T> (&masses)[SIDE]) {
+                    Mass<T> (&masses)[SIDE], Attempt attempt = {}) {
     Sums result;
+#pragma unroll
+    for (Mass<T>& mass : masses) mass = {};
     const i64 keys = lesser(most_visible(head, first), end);
     for (i64 start = begin; start < keys; start += SIZE) {
       Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
@@ -109,8 +181,11 @@ template <class T, int SIDE> struct Attention {
         const T decay = masses[i].raise_to(Sums::along_row(top, Mass<T>::higher));
 #pragma unroll
         for (int j = 0; j < SIDE; ++j) {
-          masses[i].total += scores.at[i][j] = op::exp(scores.at[i][j] - masses[i].shift());
-          result.at[i][j] *= decay;
+          const T score = scores.at[i][j], weight = op::exp(score - masses[i].shift());
+          masses[i].total += weight;
+          scores.at[i][j] = hides(head, score) ? -T(0) : weight;
+          // A visible infinity outlasts a decay that underflows.
+          if (head.empty != 0 || is_finite(result.at[i][j])) result.at[i][j] *= decay;
         }
       }
       if constexpr (WEIGHING) {
@@ -118,7 +193,7 @@ template <class T, int SIDE> struct Attention {
           const i64 query = first + Sums::row(i), key = start + Sums::column(j);
           scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
         });
-        weigh(result, scores, keys - start, head.width - left,
+        weigh(head, attempt, result, scores, keys - start, head.width - left,
               [&](i64 key, int column) { return head.v(start + key, left + column); });
       }
     }
@@ -142,10 +217,17 @@ template <class T, int SIDE> struct Attention {
     const i64 span = quotient(head.keys + parts.count * SIZE - 1, parts.count * SIZE) * SIZE;
     const auto record = [&](i64 query) { return parts.record(query, parts.own, head.width); };
     Mass<T> masses[SIDE];
-    Sums result = sweep<true>(head, first, left, parts.own * span, (parts.own + 1) * span, masses);
-    if (parts.count == 1) {
-      Sums::each([&](int i, int j) { result.at[i][j] *= masses[i].factor(head.empty); });
-    } else if (left == 0) {
+    Sums result;
+    Attempt attempt;
+    do {
+      result = sweep<true>(head, first, left, parts.own * span, (parts.own + 1) * span, masses,
+                           attempt);
+    } while (retries(attempt, 3, nonfinite(result)));
+    Sums::each([&](int i, int j) {
+      result.at[i][j] *= masses[i].factor(parts.count == 1 ? head.empty : T(0));
+      if (attempt.scales(i * SIDE + j)) result.at[i][j] *= Attempt::RANGE;
+    });
+    if (parts.count > 1 && left == 0) {
       each_query(first, head.queries, masses, [&](i64 query, Mass<T> mass) {
         record(query)[0] = mass.peak, record(query)[1] = mass.total;
       });
@@ -164,15 +246,18 @@ template <class T, int SIDE> struct Attention {
     const i64 end = column < head.width ? lesser(first + SIZE, head.queries) : 0;
     for (i64 query = first + threadIdx.x / SIZE; query < end; query += THREADS / SIZE) {
       Mass<T> mass;
-      T sum = 0;
       for (i64 part = 0; part < parts.count; ++part) {
         const T* record = parts.record(query, part, head.width);
-        sum *= mass.raise_to(record[0]);
-        const T share = op::exp(record[0] - mass.shift());
-        mass.total += share * record[1];
-        sum += share * record[2 + column];
+        mass.raise_to(record[0]);
+        mass.total += op::exp(record[0] - mass.shift()) * record[1];
       }
-      store(query, column, sum * mass.factor(head.empty));
+      T mean = 0;
+      for (i64 part = 0; part < parts.count; ++part) {
+        const T* record = parts.record(query, part, head.width);
+        const T share = op::exp(record[0] - mass.shift()) * record[1] * mass.factor(head.empty);
+        mean = add_weighted(head, share, record[2 + column], mean);
+      }
+      store(query, column, mean);
     }
   }
 
@@ -192,13 +277,15 @@ template <class T, int SIDE> struct Attention {
     Sums::each([&](int i, int j) {
       const i64 own = first + Sums::row(i), other = start + Sums::column(j);
       const i64 query = OF_KEYS ? other : own, key = OF_KEYS ? own : other;
-      T weight = 0, share = 0;
+      T weight = -T(0), share = -T(0);
       if (sees(head, query, key)) {
-        const auto [shift, factor] = normalizers[query];
-        weight = op::exp(head.score(query, key, scores.at[i][j]) - shift) * factor;
-        const T kept = head.dropout(query, key);
-        share = weight * (shares.at[i][j] * kept - head.mean(query)) * head.scale;
-        weight *= kept;
+        if (const T score = head.score(query, key, scores.at[i][j]); !hides(head, score)) {
+          const auto [shift, factor] = normalizers[query];
+          weight = op::exp(score - shift) * factor;
+          const T kept = head.dropout(query, key);
+          share = weight * (shares.at[i][j] * kept - head.mean(query)) * head.scale;
+          weight *= kept;
+        }
       }
       scores.at[i][j] = weight, shares.at[i][j] = share;
     });
@@ -209,13 +296,17 @@ template <class T, int SIDE> struct Attention {
                              const Normalizer<T>* normalizers, Store store) {
     Sums dq;
     const i64 keys = most_visible(head, first);
-    for (i64 start = 0; start < keys; start += SIZE) {
-      Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
-      Sums shares = products(head.g, first, head.queries, head.v, start, keys, head.width);
-      differentiate<false>(head, normalizers, first, start, scores, shares);
-      weigh(dq, shares, keys - start, head.depth - left,
-            [&](i64 key, int column) { return head.k(start + key, left + column); });
-    }
+    Attempt attempt;
+    do {
+      dq = {};
+      for (i64 start = 0; start < keys; start += SIZE) {
+        Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
+        Sums shares = products(head.g, first, head.queries, head.v, start, keys, head.width);
+        differentiate<false>(head, normalizers, first, start, scores, shares);
+        weigh(head, attempt, dq, shares, keys - start, head.depth - left,
+              [&](i64 key, int column) { return head.k(start + key, left + column); });
+      }
+    } while (retries(attempt, 2, nonfinite(dq)));
     drain(dq, first, head.queries, left, head.depth, store);
   }
 
@@ -223,16 +314,20 @@ template <class T, int SIDE> struct Attention {
   INLINE void key_gradients(const Head& head, i64 first, i64 left, const Normalizer<T>* normalizers,
                             StoreK store_k, StoreV store_v) {
     Sums dk, dv;
-    for (i64 start = 0; start < head.queries; start += SIZE) {
-      if (most_visible(head, start) <= first) continue;
-      Sums scores = products(head.k, first, head.keys, head.q, start, head.queries, head.depth);
-      Sums shares = products(head.v, first, head.keys, head.g, start, head.queries, head.width);
-      differentiate<true>(head, normalizers, first, start, scores, shares);
-      weigh(dv, scores, head.queries - start, head.width - left,
-            [&](i64 query, int column) { return head.g(start + query, left + column); });
-      weigh(dk, shares, head.queries - start, head.depth - left,
-            [&](i64 query, int column) { return head.q(start + query, left + column); });
-    }
+    Attempt attempt;
+    do {
+      dk = dv = {};
+      for (i64 start = 0; start < head.queries; start += SIZE) {
+        if (most_visible(head, start) <= first) continue;
+        Sums scores = products(head.k, first, head.keys, head.q, start, head.queries, head.depth);
+        Sums shares = products(head.v, first, head.keys, head.g, start, head.queries, head.width);
+        differentiate<true>(head, normalizers, first, start, scores, shares);
+        weigh(head, attempt, dv, scores, head.queries - start, head.width - left,
+              [&](i64 query, int column) { return head.g(start + query, left + column); });
+        weigh(head, attempt, dk, shares, head.queries - start, head.depth - left,
+              [&](i64 query, int column) { return head.q(start + query, left + column); });
+      }
+    } while (retries(attempt, 2, nonfinite(dk) | nonfinite(dv)));
     drain(dk, first, head.keys, left, head.depth, store_k);
     drain(dv, first, head.keys, left, head.width, store_v);
   }

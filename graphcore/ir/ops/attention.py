@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from graphcore.ir import dtypes
@@ -43,18 +44,43 @@ class _Scores:
         self.scale = broadcasted(scale, self.products.shape)
         scores = self.products * self.scale
         for mask in masks[: len(masks) - dropout]:
-            is_bias = dtypes.is_float(mask.dtype)
-            scores = scores + mask if is_bias else e.where(mask, scores, -math.inf)
+            if not dtypes.is_float(mask.dtype):
+                scores = e.where(mask, scores, -math.inf)
+            elif empty == 0:
+                scores = e.where(mask <= -math.inf, mask, scores + mask)
+            else:
+                scores = scores + mask
         if causal:
             query, key = (iota(shape=scores.shape, axis=axis) for axis in (q.ndim - 2, q.ndim - 1))
             if (past := k.shape[-2] - q.shape[-2]) != 0:
                 query = query + broadcasted(dim(size=past), scores.shape)
             scores = e.where(key <= query, scores, -math.inf)
         self._softmax = (masked_softmax if empty == 0 else softmax)(scores, axes=(scores.ndim - 1,))
-        self.weights = self._dropped(self._softmax)
+        self._hidden = e.equal(scores, -math.inf) if empty == 0 else None
+        self.weights = self.visible(self._dropped(self._softmax))
 
     def _dropped(self, x: Node) -> Node:
         return x * self._factors if self._factors else x
+
+    def visible(self, x: Node) -> Node:
+        """`x`, which has an element for each score, with 0 where the key is hidden."""
+        return e.where(self._hidden, 0, x) if self._hidden else x
+
+    def finite(self, x: Node) -> Node:
+        """`x` without the NaNs and infinities that a hidden key's factor of 0 would let through."""
+        return e.where(e.abs_(x) < math.inf, x, 0) if self._hidden else x
+
+    def weighted(self, over: Callable[[Node, Node], Node], values: Node) -> Node:
+        """Sums `values` under the weights. What is not finite reaches just the sums that see it."""
+        total = over(self.weights, self.finite(values))
+        if not self._hidden:
+            return total
+        seen = e.cast(e.not_(self._hidden), dtype=values.dtype)
+        for infinity, short in (math.inf, values < math.inf), (-math.inf, values > -math.inf):
+            # A NaN counts as both infinities, whose sum is NaN.
+            count = over(seen, e.cast(e.not_(short), dtype=values.dtype))
+            total = e.where(count > 0, total + infinity, total)
+        return total
 
     def between(self, of_queries: Node, of_keys: Node) -> Node:
         return contracted(of_queries, self._queries, of_keys, self._keys, self._scores)
@@ -78,11 +104,14 @@ def attention(
     """`softmax(q @ k.T * scale) @ v`, under masks that have the shape of the scores.
 
     `k` and `v` share the leading axes of `q`, which may have one more: the heads of a group. With
-    `dropout`, the last mask is a constant factor for each weight. A query that sees no key gives
-    `empty`: 0, or NaN as a plain softmax would.
+    `dropout`, the last mask is a constant factor for each weight.
+
+    A query that sees no key gives `empty`. If that is 0, a key whose score or mask is `-inf` is
+    hidden: it is left out of every sum, whatever it holds. If it is NaN, this is the formula as
+    written, where `0 * inf` is NaN.
     """
     scores = _Scores(q, k, scale, *masks, causal=causal, dropout=dropout, empty=empty)
-    return scores.over_keys(scores.weights, v)
+    return scores.weighted(scores.over_keys, v)
 
 
 @Composite
@@ -114,9 +143,12 @@ def attention_gradient(
     """
     scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty)
     if of == "v":
-        return scores.over_queries(scores.weights, g)
-    products = scores.gradient(g, mean, v) * scores.scale
-    return scores.over_keys(products, k) if of == "q" else scores.over_queries(products, q)
+        return scores.weighted(scores.over_queries, g)
+    # If a visible key or query is not finite, its products are NaN already.
+    products = scores.visible(scores.gradient(g, mean, v) * scores.scale)
+    if of == "q":
+        return scores.over_keys(products, scores.finite(k))
+    return scores.over_queries(products, scores.finite(q))
 
 
 @attention.derivative
@@ -126,9 +158,10 @@ def _(g: Node, y: Node, *operands: Node, **attrs: Any) -> Cotangents:
     )
     mean = sum_(wide_g * y, axes=(y.ndim - 1,))
     scores = _Scores(q, k, scale, *masks, **attrs)
-    bias, masks = scores.gradient(wide_g, mean, v), masks[: len(masks) - attrs["dropout"]]
+    bias = scores.visible(scores.gradient(wide_g, mean, v))
+    masks = masks[: len(masks) - attrs["dropout"]]
     return [
         *(attention_gradient(g, mean, *operands, of=name, **attrs) for name in "qkv"),
-        sum_(bias * scores.products, axes=tuple(range(bias.ndim))),
+        sum_(bias * scores.visible(scores.products), axes=tuple(range(bias.ndim))),
         *(bias if dtypes.is_float(mask.dtype) else None for mask in masks),
     ]
