@@ -41,7 +41,16 @@ LAUNCHES = (
     *("query_gradient", "key_gradients", "sort_runs", "merge_runs"),
 )
 
-CPU_GROUPS = "Nest", "Attention", "Matmul", "Dots", "Variants", "Winograd", "tuned"
+CPU_GROUPS = (
+    "Nest",
+    "Attention",
+    "Matmul",
+    "Dots",
+    "Variants",
+    "Winograd",
+    "masked filters",
+    "tuned",
+)
 CPU_HITS = (
     *("a user's op", "sort by insertion", "sort by radix"),
     *("fold in parts", "hoisted", "channels last", "matrix packed beforehand"),

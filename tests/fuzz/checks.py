@@ -63,11 +63,14 @@ class Numba:
     small_blocks = SMALL_BLOCKS
     parallel_scans = False
     required = staticmethod(hits.required)
-    hits = staticmethod(hits.of_program)
 
     def __init__(self):
         self._guards = guards.Guards()
         self.session = self._guards.installed
+
+    def hits(self, program, calls):
+        """What a program reached in these calls."""
+        return {*hits.of_program(program, calls), *hits.of_prepared_weights(program)}
 
     def ways(self, program):
         """Each way to run a program, by name."""
@@ -137,7 +140,6 @@ class _Trial:
         self._recovered = any(group == "recovered" for group, _ in found)
         tested |= self._backend.ways(native)
         repeats = self._backend.repeats(native)
-        tally.update(found | self._backend.hits(native, case.calls))
         self._state = self._read_state()
         for call, sizes in enumerate(case.calls):
             self._feeds, self._where = case.feeds(self._scope, call), f"call {call}, {sizes}"
@@ -148,6 +150,7 @@ class _Trial:
                     self._check_raises(kind, program)
                 continue
             values = dict(zip(case.lines, self._results(self._trace), strict=False))
+            found.update(hits.of_values(case.lines, values))
             self._check_lines(values, sizes)
             self._check_gradients(values)
             spread = self._spread(expected, every_line=False)
@@ -162,6 +165,7 @@ class _Trial:
                 if _bits(self._results(program, awkwardly=True)) != _bits(results):
                     raise Mismatch(kind, f"other bits than the first time, in {self._where}")
             self._state = after
+        tally.update(found | self._backend.hits(native, case.calls))
 
     def _read_state(self):
         return {name: variable.get() for name, variable in self._variables.items()}

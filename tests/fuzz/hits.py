@@ -10,6 +10,8 @@ from functools import cache
 from importlib import import_module
 from unittest import mock
 
+import numpy as np
+
 from graphcore.backends.numba import NumbaBackend, bands, packing
 from graphcore.backends.numba.attention import KEYS
 from graphcore.backends.numba.dots import Dots
@@ -24,6 +26,7 @@ from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
 from graphcore.ir.op import Effect
 from tests.fuzz.builder import DTYPES
+from tests.fuzz.case import names_in
 
 PACKINGS = [name for name in vars(packing.Panel) if name.startswith("_pack_")]
 LEFTS = [f"left {kind.__name__}" for kind in (bands.InPlace, *bands.InPlace.__subclasses__())]
@@ -97,6 +100,8 @@ def required():
         "Dots": ["one row", "several rows"],
         "Variants": ["Dots", "Matmul"],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
+        "masked filters": ["in no channel", "in some channels", "in every channel"],
+        "values": ["hidden from attention, and not finite", "seen by attention, and not finite"],
         "tuned": ["Nest by 1", "Nest by 2", "Nest by 4", "Matmul by 2", "Matmul by 3"],
         "recovered": ["softmax", "standardize", "gelu", "attention"],
         "updates": UPDATES,
@@ -172,6 +177,25 @@ def of_program(program, calls):
         if any(layout.cuts[code].is_shared for layout in layouts):
             found.add((type(generator).__name__, "shared between threads"))
     return found
+
+
+def of_prepared_weights(program):
+    """How much of each frozen convolution a `numba` program has applied directly, once called."""
+    plan = program._executable.main.schedule
+    for kernel in plan.kernels:
+        if kernel.prepared and (flags := plan.constants.get(kernel.prepared[1])) is not None:
+            some = "in some channels" if flags.any() else "in no channel"
+            yield "masked filters", "in every channel" if flags.all() else some
+
+
+def of_values(lines, values):
+    """The ways through attention that the values of a call's lines choose."""
+    for name, line in lines.items():
+        if line.startswith("nn.attention") and values[name].size:
+            v, result = (np.isfinite(values[x].astype(float)) for x in (names_in(line)[2], name))
+            if not v.all():
+                how = "hidden from" if result.all() else "seen by"
+                yield "values", f"{how} attention, and not finite"
 
 
 def _at_sizes(generator, sizes):

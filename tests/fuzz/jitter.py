@@ -10,18 +10,15 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
-from graphcore.compilers.inline import inline_except
+from graphcore.backends.numba.winograd_weights import MAX_TAP_RATIO
+from graphcore.compilers.inline import inline
 from graphcore.compilers.kernels.layouts import _windows_summed
-from graphcore.ir import Composite, dtypes, ops
-from graphcore.ir.node import ancestry
+from graphcore.ir import dtypes, ops
 from graphcore.ir.op import evaluate
 from graphcore.variables import aligned_copy
 
 FUNCTION_ULPS = 4
 """The error allowed to a transcendental function."""
-
-LEAST_WEIGHT = np.exp(-80.0)
-"""Tiled attention takes a float32 weight below this for 0."""
 
 FUNCTIONS = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log2, ops.log10, ops.log1p, ops.power, ops.erf),
@@ -37,8 +34,7 @@ ROUNDED = {ops.add, ops.sub, ops.mul, ops.div, ops.sqrt}
 class Jitter:
     """With `every_rounding`, the exact ops move too, which allows for another formula."""
 
-    composites = ops.attention, ops.attention_gradient
-    passes = (inline_except(composites),)
+    passes = (inline,)
     kernels = ()
 
     def __init__(self, every_rounding=False, parallel_scans=False):
@@ -70,9 +66,6 @@ class Jitter:
 
     def _value(self, node, operands, sizes):
         op = node.op
-        if isinstance(op, Composite):
-            value = self._expanded(node, operands, sizes)
-            return self._tiled(node, value, operands) if op in self.composites else value
         moves = op in FUNCTIONS | SUMS | PRODUCTS | EXTREMES or (
             self._every_rounding and op in ROUNDED
         )
@@ -94,7 +87,9 @@ class Jitter:
         if op in SUMS:
             magnitude = wide(lambda x: abs(np.where(np.isfinite(x), x, 0)))
             if _may_be_winograd(node):
-                magnitude = wide(lambda x: _peaks_of_taps(abs(np.where(np.isfinite(x), x, 0))))
+                rank = min(x.ndim for x in operands)  # The windows have more axes than the weight.
+                peaks = wide(lambda x: _peaks_of_taps(x, is_weight=x.ndim == rank))
+                magnitude = np.maximum(magnitude, peaks)
             terms = wide(lambda x: (x != 0) * 1.0)
             bound = (1 + np.sqrt(terms)) * eps * magnitude + tiny * terms * (op is ops.contract)
             if op is not ops.recurrence and not self._every_rounding and _are_coarse(operands):
@@ -120,32 +115,6 @@ class Jitter:
         moved = np.where(overflows, self._overflowed(), moved)
         return moved.astype(computed).astype(node.dtype)
 
-    def _expanded(self, node, operands, sizes):
-        values = dict(zip(node.operands, operands, strict=True))
-        result = node.op.expand(*node.operands, **node.attrs)
-        for inner in ancestry([result], lambda x: () if x in values else x.operands):
-            if inner not in values:
-                value = self._value(inner, [values[x] for x in inner.operands], sizes)
-                if inner.op is ops.exp and value.dtype == np.float32 and self._rng.random() < 0.5:
-                    value = np.where(value < LEAST_WEIGHT, 0, value)
-                values[inner] = value
-        return values[result]
-
-    def _tiled(self, node, value, operands):
-        """A causal kernel may skip a hidden key, and so the NaN that `0 * inf` would make of it."""
-        forward = node.op is ops.attention
-        finite = forward and np.isfinite(operands[2].astype(float)).all()
-        if node.attrs["causal"] and not finite and self._rng.random() < 0.5:
-            value = np.where(np.isnan(value), value.dtype.type(0), value)
-        return self._divided_last(value, operands[2]) if forward else value
-
-    def _divided_last(self, result, v):
-        """Tiled attention sums `v` under weights of up to 1, which may overflow, then divides."""
-        total = np.nan_to_num(abs(v.astype(float)), posinf=0).sum(-2)
-        overflows = total > float(np.finfo(dtypes.compute_dtype(v.dtype)).max)
-        overflows = np.expand_dims(overflows, tuple(range(v.ndim - 2, result.ndim - 1)))
-        return np.where(overflows, result.dtype.type(self._overflowed()), result)
-
     def _overflowed(self):
         """Where another order may overflow on the way, any result is right."""
         return self._rng.choice([np.nan, np.inf, -np.inf, 0, -1])
@@ -170,8 +139,11 @@ def _may_be_winograd(node):
     return node.dtype == np.float32 and is_3x3 and _windows_summed(node)
 
 
-def _peaks_of_taps(x):
-    return np.broadcast_to(x.max((-2, -1), keepdims=True), x.shape)
+def _peaks_of_taps(x, is_weight):
+    """A masked filter is applied directly, so it counts for nothing here."""
+    sizes = abs(np.where(np.isfinite(x), x, 0))
+    least, most = (fold(sizes, (-2, -1), keepdims=True) for fold in (np.min, np.max))
+    return np.broadcast_to(np.where(is_weight & (least * MAX_TAP_RATIO < most), 0, most), x.shape)
 
 
 def _are_coarse(operands):

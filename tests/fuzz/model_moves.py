@@ -32,7 +32,10 @@ def linear(b):
 
 def _convolved(b, x, shape, padding):
     settings = f"stride=(1, 1), padding={padding, padding}, dilation=(1, 1), groups=1"
-    return b.emit(f"nn.conv2d({x}, {_weight(b, shape, x.dtype)}, {settings})")
+    w = _weight(b, shape, x.dtype)
+    if shape[-1] > 1 and b.chance(0.4):  # A mask over the taps, and perhaps the channels too.
+        w = b.emit(f"{w} * g.constant({b.data(shape[b.between(0, 2) :], 'bool')})")
+    return b.emit(f"nn.conv2d({x}, {w}, {settings})")
 
 
 def convolutions(b):

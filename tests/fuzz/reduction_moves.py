@@ -162,6 +162,10 @@ def attention(b):
     b.need(isinstance(size, int) and size)
     k, v = (b.like((*batch, keys, last), q.dtype) for last in (size, b.size()))
     mask = b.like((queries, keys), b.choice(["bool", q.dtype])) if b.chance(0.4) else None
+    if not b.smooth and b.chance(0.3):  # Padding, which holds anything.
+        mask = b.like((keys,), "bool")
+        junk = (b.choice(["nan", "inf", "-inf"]) for _ in range(2))
+        k, v = (b.emit(f"gx.where({mask}[:, None], {x}, {next(junk)})") for x in (k, v))
     b.emit(f"nn.attention({q}, {k}, {v}, {mask}, {b.chance(0.4)})")
 
 
