@@ -145,7 +145,7 @@ def _use(node: Node, at: int) -> Use | None:
 def _stored(operand: Node, kept: Iterable[int]) -> tuple[Weight, Axes]:
     """The weight under any transposes and widening, so that tied uses share it, and their order."""
     order = tuple(range(operand.ndim))
-    while operand.op is ops.permute or _widens(operand):
+    while operand.op in (ops.permute, ops.copy) or _widens(operand):
         if operand.op is ops.permute:
             order = tuple(operand.attrs["order"][axis] for axis in order)
         [operand] = operand.operands

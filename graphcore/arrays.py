@@ -57,8 +57,21 @@ def _from_dlpack(producer: Any) -> Array:
     return np.from_dlpack(producer)
 
 
+def _has_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+        return nested and any(map(_has_masked, value))
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and np.ma.is_masked(value)
+
+
 def read_array(value: Any, what: str) -> Array:
     """`value` as an array of a supported dtype. `what` names it in errors."""
+    if _has_masked(value):
+        raise UsageError(
+            f"{what} has masked elements, and a tensor has no mask; "
+            "say what they stand for, as in array.filled(0)"
+        )
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         array = _from_dlpack(value) if foreign else np.asarray(value)
@@ -90,7 +103,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def fit(value: Any, dtype: DType, what: str) -> Array:
-    """`value` in `dtype`. Floats may round, but nothing is truncated or wraps around."""
+    """`value` in `dtype`. Floats may round, but nothing is truncated, wraps around or overflows."""
     array = read_array(value, what)
     if isinstance(value, list | tuple) and dtypes.is_integer(dtype) and array.dtype.kind == "f":
         # NumPy makes floats of a list whose integers lie on both sides of 2**63.
@@ -103,7 +116,13 @@ def fit(value: Any, dtype: DType, what: str) -> Array:
             raise DTypeError(f"{what} must be {dtype}, but is {array.dtype}")
         if dtypes.is_integer(dtype) and not np.can_cast(array.dtype, dtype):
             _check_range(array, dtype, what)
-    return array if array.dtype == dtype else dtypes.convert(array, dtype)
+    if array.dtype == dtype:
+        return array
+    converted = dtypes.convert(array, dtype)
+    if dtypes.is_float(dtype) and (infinite := np.isinf(converted)).any():
+        for number in array[infinite & np.isfinite(array)][:1].tolist():
+            raise UsageError(f"{what} holds {number:g}, which is too large for {dtype}")
+    return converted
 
 
 def _check_range(integers: Array, dtype: DType, what: str) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING
+from collections.abc import ItemsView, KeysView, Mapping, MutableMapping, ValuesView
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from graphcore.functions import minimum, sqrt, square
 from graphcore.functions.operands import graph_of, own_node
@@ -24,11 +24,11 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     """Maps tensors to their gradients, which are symbolic tensors of the same spec."""
 
     def __init__(self, gradients: Mapping[Tensor, Tensor] | None = None) -> None:
-        self._entries: dict[int, tuple[Tensor, Tensor]] = {}
+        self._gradients: dict[Tensor, Tensor] = {}
         self.update(gradients or {})
 
     def __repr__(self) -> str:
-        return f"<GradStore of {', '.join(tensor.name or str(tensor) for tensor in self)}>"
+        return f"<GradStore of {', '.join(tensor.name or str(tensor) for tensor in self.keys())}>"
 
     def __copy__(self) -> GradStore:
         return GradStore(self)
@@ -38,40 +38,58 @@ class GradStore(MutableMapping[Tensor, Tensor]):
             raise MissingError(
                 f"gradients are looked up by tensor, as in gx.grad(loss, x)[x], not by {tensor!r}"
             )
-        if tensor.id not in self._entries:
+        if tensor not in self._gradients:
             raise MissingError(
                 f"there is no gradient for {tensor!r}: `grad` was not asked for it, or the loss "
                 'does not depend on that very tensor; missing="zeros" then gives zeros'
             )
-        return self._entries[tensor.id][1]
+        return self._gradients[tensor]
 
     def __setitem__(self, tensor: Tensor, gradient: Tensor) -> None:
-        entry = tensor, _checked(tensor, gradient)
-        self._entries[tensor.id] = entry
+        self._gradients[tensor] = _checked(tensor, gradient)
 
     def __delitem__(self, tensor: Tensor) -> None:
         self[tensor]
-        del self._entries[tensor.id]
+        del self._gradients[tensor]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return (tensor for tensor, _ in self._entries.values())
+    def __iter__(self) -> NoReturn:
+        """Refuses. A dict's would give the keys, which pass for gradients of the same shapes."""
+        raise DTypeError(
+            "a GradStore maps tensors to their gradients, so it cannot be unpacked or looped over "
+            "as a list; write grads[x], [grads[p] for p in params], or loop over grads.items(), "
+            "grads.values() or grads.keys()"
+        )
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._gradients)
 
     def __eq__(self, other: object) -> bool:
         """By identity, since the `==` of tensors is elementwise."""
         if not isinstance(other, Mapping):
             return NotImplemented
-        return len(self) == len(other) and all(other.get(t) is self[t] for t in self)
+        return len(self) == len(other) and all(other.get(t) is grad for t, grad in self.items())
+
+    def keys(self) -> KeysView[Tensor]:
+        return self._gradients.keys()
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._gradients.values()
+
+    def items(self) -> ItemsView[Tensor, Tensor]:
+        return self._gradients.items()
+
+    def popitem(self) -> tuple[Tensor, Tensor]:
+        return self._gradients.popitem()
+
+    def update(self, gradients: Any = (), /) -> None:  # type: ignore[override]
+        super().update(dict(gradients))
 
     def ids(self) -> list[int]:
         """The `id` of each tensor that has a gradient."""
-        return list(self._entries)
+        return [tensor.id for tensor in self._gradients]
 
     def get_by_id(self, tensor_id: int) -> Tensor | None:
-        entry = self._entries.get(tensor_id)
-        return entry[1] if entry else None
+        return next((grad for tensor, grad in self.items() if tensor.id == tensor_id), None)
 
     def or_insert(self, tensor: Tensor) -> Tensor:
         """The gradient of `tensor`, which becomes zeros if it had none."""
@@ -86,7 +104,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     def global_norm(self) -> Tensor:
         """The Euclidean norm of all the gradients, taken as one vector."""
         norm = self._wide_norm("global_norm")
-        return norm.astype(dtypes.compute_dtype(dtypes.promote(*(t.dtype for t in self))))
+        return norm.astype(dtypes.compute_dtype(dtypes.promote(*(t.dtype for t in self.keys()))))
 
     def clip_by_global_norm(self, max_norm: float | Tensor) -> GradStore:
         """A new store, with all the gradients scaled alike to a norm of at most `max_norm`."""

@@ -15,7 +15,7 @@ from graphcore.backend import Backend
 from graphcore.functions import creation, draws
 from graphcore.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.functions.naming import operation
-from graphcore.ir import Dim, Literal, Node, Shape, TensorSpec, dtypes, ops
+from graphcore.ir import Dim, Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, MissingError, ShapeError, UsageError
@@ -122,12 +122,7 @@ class Graph:
     @operation
     def constant(self, array: Any, dtype: Any = None) -> Tensor:
         """A tensor that holds a copy of `array` for good, or the value of a dim."""
-        if isinstance(array, Dim):
-            return self.full((), array, dtype)
-        value = Literal(arrays.as_array(array, dtype, "a constant"))
-        return self._wrap(
-            ops.constant(value=value) if value.spec.ndim else ops.full(value=value, shape=())
-        )
+        return self._wrap(creation.constant(array, dtype))
 
     @operation
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphcore import plugins
-from graphcore.ir import Composite, Module, Op
+from graphcore.ir import Composite, Module, Op, ops
 from graphcore.ir.errors import DTypeError, InvalidModuleError
 from graphcore.ir.verifier import verify
 
@@ -68,7 +68,7 @@ def _installed(name: str) -> Pass:
 
 def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
     """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
-    module = module.unrounded()
+    module = (_without_copies(module) if passes else module).unrounded()
     for current in passes:
         start = time.perf_counter()
         result = current(module)
@@ -81,6 +81,13 @@ def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
             raise InvalidModuleError(message, error.source) from None
         yield Step(current.name, module, result, seconds)
         module = result
+
+
+def _without_copies(module: Module) -> Module:
+    """A copy tells two tensors apart while a graph is built. To a pass it would hide a pattern."""
+    if not (copies := {node for node in module.nodes if node.op is ops.copy}):
+        return module
+    return module.rewrite(lambda node: node.operands[0], only=copies)
 
 
 def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -> Module:

@@ -18,9 +18,11 @@ from graphcore.backend import (
     find_backend,
     thread_count,
 )
+from graphcore.cache_lengths import CacheLengths
 from graphcore.call_arguments import CallArguments, Extras
 from graphcore.call_dims import CallDims
 from graphcore.dry_runs import DryRuns
+from graphcore.functions import weak_types
 from graphcore.functions.operands import own_node
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
@@ -84,8 +86,9 @@ class Program:
 
         variables = {node: graph._slots[node] for node in whole.variables}
         whole, keepers = keeping.with_keepers(graph, whole, len(tensors))
-        slots = variables | keepers
+        whole, slots = weak_types.resolved(whole), variables | keepers
         self._kept = list(keepers.values())
+        self._cache_lengths = CacheLengths(whole, graph._caches, slots)
         self._overwritten = keeping.overwritten(whole, slots)
         self._replay = finite_check.Replay(whole.unrounded(), slots) if check_finite else None
 
@@ -199,6 +202,7 @@ class Program:
         sizes = self._dims.of_call(values, extras)
         is_tuned = self._dry_runs.tune(sizes, self._fed(values))
         runner = (self._lockstep or self._executable).prepare(sizes)
+        runner = self._cache_lengths.guarding(runner, sizes)
         if self._kept and sizes:
             runner = keeping.noting_dims(runner, self._kept, sizes)
         if len(self._prepared) >= MAX_PREPARED:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 import numpy as np
 
 from graphcore import arrays
-from graphcore.ir import Node, Op, Shape, Size, TensorSpec
+from graphcore.ir import Node, Op, Shape, Size, TensorSpec, ops
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import DTypeError, InputError, UsageError
 from graphcore.signature import Extent, solve_dims
@@ -34,6 +34,28 @@ def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Ten
     forward = _method(name)
     return forward, lambda self, other: forward(other, self)
 
+
+def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
+    """`x += y` and the like, which bind the name `x` to a new tensor, and change no variable."""
+    forward = _method(name)
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        viewed = self.node
+        while viewed.op in _VIEWS:
+            viewed = viewed.operands[0]
+        if viewed.op is ops.variable:
+            raise DTypeError(
+                f"`{symbol}=` would not change the variable {viewed.attrs['name']!r}; to change "
+                f"it, write v.set(v.get() {symbol} array), or compile with "
+                f"updates={{v: v {symbol} x}}; for a new tensor, write y = v {symbol} x"
+            )
+        return forward(self, other)
+
+    return method
+
+
+_VIEWS = ops.copy, ops.reshape, ops.permute, ops.slice_, ops.conform, ops.require
+"""The ops through which, in NumPy and PyTorch, a write would reach the operand."""
 
 _REFLECTED = {
     np.add: "__radd__",
@@ -169,6 +191,13 @@ class Tensor:
     __xor__, __rxor__ = _operator("bitwise_xor")
     __lshift__, __rlshift__ = _operator("left_shift")
     __rshift__, __rrshift__ = _operator("right_shift")
+    __iadd__, __isub__ = _in_place("add", "+"), _in_place("subtract", "-")
+    __imul__, __itruediv__ = _in_place("multiply", "*"), _in_place("divide", "/")
+    __ifloordiv__, __imod__ = _in_place("floor_divide", "//"), _in_place("mod", "%")
+    __ipow__, __imatmul__ = _in_place("power", "**"), _in_place("matmul", "@")
+    __iand__, __ior__ = _in_place("bitwise_and", "&"), _in_place("bitwise_or", "|")
+    __ilshift__, __irshift__ = _in_place("left_shift", "<<"), _in_place("right_shift", ">>")
+    __ixor__ = _in_place("bitwise_xor", "^")
     __lt__, __gt__ = _method("less"), _method("greater")
     __le__, __ge__ = _method("less_equal"), _method("greater_equal")
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
@@ -180,7 +209,7 @@ class Tensor:
         return other // self, other % self
 
     def __pos__(self) -> Tensor:
-        return self
+        return self[...]
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return NotImplemented if other is None else functions.equal(self, other)

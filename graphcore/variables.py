@@ -89,7 +89,8 @@ class Lease:
         """Leaves each value on the host alone, since a copy elsewhere is about to be stale."""
         for slot in slots:
             slot._lease.holds = False
-            vars(slot).update(_changed(None if slot.is_empty else slot.array), _lease=self)
+            same = _changed(None if slot.is_empty else slot.array)
+            vars(slot).update(same, _lease=self, lengths=slot.lengths)
         self.holds = True
 
 
@@ -105,6 +106,8 @@ class Slot:
     resident: Resident | None = None
     pinned: str | None = None
     """The message that says why the value may not change, if it may not."""
+    lengths: tuple[int, ...] = ()
+    """How many positions each row of a key-value cache holds. A value from outside is all valid."""
     _stamp = -1
     _lease = Lease()
 
@@ -225,11 +228,11 @@ class Slot:
 
 def _changed(array: Array | None = None, resident: Resident | None = None) -> dict[str, Any]:
     """The attributes of a slot that has a new value, to be set in one step."""
-    fields = {"resident": resident, "_stamp": next(_stamps)}
+    fields = {"resident": resident, "lengths": (), "_stamp": next(_stamps)}
     return fields if array is None else fields | {"array": array}
 
 
 def replace_all(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
     """Gives each slot its array. No Python code runs in between, so Ctrl-C cannot part them."""
-    changes = [{"array": array, "resident": None, "_stamp": next(_stamps)} for array in arrays]
+    changes = list(map(_changed, arrays))
     list(map(dict.update, map(vars, slots), changes))

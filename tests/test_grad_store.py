@@ -71,7 +71,7 @@ def test_stores_are_equal_if_they_hold_the_same_tensors(tensors):
 
 
 def evaluated(store, backend):
-    graph = next(iter(store)).graph
+    graph = next(iter(store.keys())).graph
     return [x.tolist() for x in graph.compile(list(store.values()), backend=backend)()]
 
 
@@ -119,3 +119,17 @@ def test_a_failed_look_up_says_what_to_write(tensors):
         gx.GradStore()[0]
     with pytest.raises(KeyError, match='missing="zeros"'):
         gx.GradStore()[tensors[0]]
+
+
+def test_it_cannot_pass_for_a_list_of_gradients():
+    g = gx.Graph()
+    w = g.parameter("w", 3.0)
+    grads = gx.grad(w * w, [w])
+    for as_list in list, tuple, lambda store: zip([w], store, strict=True), lambda store: [*store]:
+        with pytest.raises(gx.DTypeError, match=r"\[grads\[p\] for p in params\]"):
+            as_list(grads)
+    assert [t.name for t in grads.keys()] == ["w"]  # noqa: SIM118
+    for twin in dict(grads), {**grads}, dict(grads.items()), gx.GradStore(grads):
+        assert twin[w].eval() == 6
+    grads.clear()
+    assert not grads

@@ -110,3 +110,17 @@ def test_cannot_be_copied_out_of_its_graph():
     for duplicate in copy.deepcopy, pickle.dumps:
         with pytest.raises(gx.DTypeError, match="cannot be pickled or deep-copied"):
             duplicate({"weight": w})
+
+
+ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
+
+
+@pytest.mark.parametrize("name", [*ARITHMETIC, "and", "or", "xor", "lshift", "rshift"])
+def test_an_operator_in_place_refuses_a_variable_and_its_views(name):
+    g, change = gx.Graph(), getattr(operator, f"i{name}")
+    v, ones = g.state("v", [[1, 2], [3, 4]]), np.ones((2, 2), int)
+    for view in v, v.T, v[:], v[0], v.reshape(2, 2):
+        with pytest.raises(gx.DTypeError, match=r"would not change the variable 'v'.*v\.set"):
+            change(view, ones)
+    expected = getattr(operator, f"__{name}__")(v.get(), ones)
+    assert (change(v * 1, ones).eval() == expected).all()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcore.functions import weak_types
 from graphcore.graph import Graph
 from graphcore.ir import Module
 from graphcore.passes import Pass
@@ -25,7 +26,7 @@ class Model:
     def module(self) -> Module:
         """The computation, before any pass."""
         tensors, _ = flatten(self.outputs)
-        return snapshot(self.graph, tensors, self.updates)
+        return weak_types.resolved(snapshot(self.graph, tensors, self.updates))
 
     def compile(self, backend: str, passes: list[Pass], tune: bool = False) -> Program:
         return self.graph.compile(

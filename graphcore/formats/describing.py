@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from graphcore.functions import weak_types
 from graphcore.graph import Graph
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.document import Document, Holding, default_names
@@ -40,7 +41,8 @@ def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
     module = Module.of(whole.outputs, stated)
     # Each node gives its own constraints again when it is read.
-    return replace(module, nodes=tuple(sorted(module.nodes, key=_age)), constraints=())
+    module = replace(module, nodes=tuple(sorted(module.nodes, key=_age)), constraints=())
+    return weak_types.resolved(module)
 
 
 def describe(

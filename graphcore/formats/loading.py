@@ -7,8 +7,6 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
 
-import numpy as np
-
 from graphcore import arrays
 from graphcore.formats.errors import MismatchError
 from graphcore.formats.tensor_files import Stored
@@ -125,13 +123,10 @@ class Load:
     def _converted(self, name: str, stored: Stored, variable: Tensor) -> Array:
         array = stored.read()
         try:
-            value = arrays.fit(array, variable.dtype, repr(name))
+            return arrays.fit(array, variable.dtype, repr(name))
         except GraphError as error:
             self.problems.append(error.message)
             return array
-        if value.dtype != array.dtype and np.isinf(value).sum() > np.isinf(array).sum():
-            self.problems.append(f"{name!r} holds numbers that are too large for {variable.dtype}")
-        return value
 
 
 def commit(

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphcore import arrays
+from graphcore.functions import weak_types
 from graphcore.functions.arguments import flag, number
 from graphcore.functions.naming import operation
-from graphcore.functions.operands import size_filled, unwrap
+from graphcore.functions.operands import fixed, size_filled, unwrap
 from graphcore.ir import Dim, Literal, Node, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from graphcore.ir.errors import DTypeError, UsageError
@@ -19,12 +20,22 @@ from graphcore.scalars import real
 from graphcore.tensor import Tensor
 
 
+def _literal(value: Any, dtype: Any, what: str) -> Literal:
+    array = arrays.as_array(value, dtype, what)
+    is_weak = dtype is None and not hasattr(value, "dtype")
+    return weak_types.literal(array, value) if is_weak else Literal(array)
+
+
+def constant(value: Any, dtype: Any) -> Node:
+    if isinstance(value, Dim):
+        return full((), value, dtype)
+    return fixed(_literal(value, dtype, "a constant"))
+
+
 def full(shape: Any, value: Any, dtype: Any) -> Node:
     if isinstance(value, Dim):
         return size_filled(as_shape(shape), value, dtypes.as_dtype(dtype or INT64))
-    return ops.full(
-        value=Literal(arrays.as_array(value, dtype, "full: the value")), shape=as_shape(shape)
-    )
+    return ops.full(value=_literal(value, dtype, "full: the value"), shape=as_shape(shape))
 
 
 def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
@@ -37,9 +48,8 @@ def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
         if isinstance(start, Dim | str) or isinstance(stop, Dim | str):
             raise DTypeError("arange: with a dim as a bound, the others must be integers")
         values = np.arange(*(number("arange", "a bound", x) for x in (start, stop, step)))
-        return ops.constant(
-            value=Literal(dtypes.convert(values, dtypes.as_dtype(dtype or FLOAT32)))
-        )
+        rounded = dtypes.convert(values, dtypes.as_dtype(dtype or FLOAT32))
+        return ops.constant(value=weak_types.literal(rounded, values))
     start, stop, step = as_size(start), as_size(stop), int(step)
     count = dims.maximum(dims.ceil_divide((stop - start) * (1 if step > 0 else -1), abs(step)), 0)
     node = ops.iota(shape=(count,), axis=0)
@@ -72,6 +82,8 @@ def eye(rows: Any, columns: Any, dtype: Any) -> Node:
 def full_like(x: Tensor, value: Any, dtype: Any = None) -> Tensor:
     """The number `value` everywhere, in the shape of `x` and by default its dtype."""
     node = unwrap("full_like", x)
+    if dtype is None and node.dtype == FLOAT32 and type(value) is float:
+        return x.graph._wrap(full(node.shape, value, None))  # It is as weak as `x`.
     return x.graph._wrap(full(node.shape, value, node.dtype if dtype is None else dtype))
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from graphcore.functions.arguments import integer
@@ -21,8 +22,9 @@ from graphcore.functions.operands import (
     result_dtype,
     unwrap,
 )
-from graphcore.ir import Node, Op, dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT64, UINT64, DType
+from graphcore.functions.weak_types import Weakness, weakness
+from graphcore.ir import Dim, Node, Op, dtypes, ops
+from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
 from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.ops.composites import rounded_once
 from graphcore.tensor import Tensor
@@ -44,14 +46,28 @@ def _truth(dtype: DType) -> DType:
     return BOOL
 
 
+def _needs_float32(operand: Operand, half: DType) -> bool:
+    """Whether to round the result to `half` and not this operand, as for the `n` of `sum / n`."""
+    if isinstance(operand, int | float | np.integer | np.floating):
+        limits, size = ml_dtypes.finfo(half), builtins.abs(float(operand))
+        return 0 < size < float(limits.smallest_normal) or float(limits.max) < size < np.inf
+    return isinstance(operand, Dim) or weakness(operand) is Weakness.NUMBERS
+
+
 def _apply(name: str, build: Callable[..., Node], widen: Widen, *operands: Operand) -> Tensor:
     dtype = result_dtype(name, operands)
     if widen is _truth:  # Each operand has its own truth, whatever the other's dtype.
         graph = graph_of(name, operands)
         operands = tuple(x if isinstance(x, Tensor) else graph.constant(x, BOOL) for x in operands)
-    nodes = broadcast(name, promoted(name, operands, widen(dtype)))
+    dtype = working = widen(dtype)
+    if dtypes.is_half(dtype) and any(_needs_float32(x, dtype) for x in operands):
+        working = FLOAT32
+    nodes = broadcast(name, promoted(name, operands, working))
     try:
-        return graph_of(name, operands)._wrap(build(*nodes))
+        node = build(*nodes)
+        return graph_of(name, operands)._wrap(
+            ops.converted(node, dtype) if node.dtype == working else node
+        )
     except DTypeError:
         given = " and ".join(str(x.spec if isinstance(x, Tensor) else x) for x in operands)
         raise DTypeError(f"{name}: is not defined for {given}") from None
@@ -207,7 +223,7 @@ right_shift = _binary("right_shift", ops.shift_right, _numeric)
 @operation
 def astype(x: Tensor, dtype: Any) -> Tensor:
     """`x` in another dtype. A float that an integer cannot hold saturates, and NaN becomes 0."""
-    node = ops.converted(unwrap("astype", x), dtypes.as_dtype(dtype))
+    [node] = promoted("astype", [x], dtypes.as_dtype(dtype))
     return x.graph._wrap(node)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcore import arrays
 from graphcore.functions.operands import Operand, broadcast, node_of, own_node, stretched
+from graphcore.functions.results import finished
 from graphcore.functions.slices import Span, position, span
 from graphcore.ir import Dim, Node, Shape, Size, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64
@@ -147,7 +148,7 @@ def read(x: Tensor, index: Any) -> Tensor:
     """`x[index]`."""
     selection = _select("index", x, index)
     values = ops.reshaped(selection.picked(selection.region()), selection.shape)
-    return x.graph._wrap(ops.permuted(values, selection.order))
+    return finished(x.graph._wrap(ops.permuted(values, selection.order)), read, (x, index), {})
 
 
 class At:
@@ -189,7 +190,7 @@ class Place:
             new = region + new
         if region is not selection.x or not (indices or add):
             new = ops.update_slice(selection.x, new, **selection.place)
-        return self._x.graph._wrap(new)
+        return finished(self._x.graph._wrap(new), Place.set, (self._x, values), {})
 
     def _fitted(self, op: str, values: Operand, shape: Shape) -> Node:
         dtype = self._x.dtype

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from graphcore.functions import spellings
+from graphcore.functions.results import finished, inner_steps
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 
 Arguments = ParamSpec("Arguments")
@@ -29,7 +30,9 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         try:
-            return function(*arguments, **keywords)
+            with inner_steps():
+                result = function(*arguments, **keywords)
+            return finished(result, function, arguments, keywords)
         except GraphError as error:
             if not error.message.startswith((f"{name}:", f"{name} ")):
                 reason = re.sub(r"^\w+: ", "", error.message)
@@ -58,6 +61,9 @@ def _wrong_arguments(
         for keyword in keywords:
             if keyword not in known and (ours := spellings.ARGUMENTS.get(keyword)) in known:
                 return f"`{keyword}` is called `{ours}` here"
+        by_name = [f"{p.name}=" for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+        if by_name and len(arguments) > len(signature.parameters) - len(by_name):
+            return f"{error}; these are given by name: {', '.join(by_name)}"
         takes = f"its arguments are {', '.join(known)}" if known else "it takes no arguments"
         return f"{error}; {takes}"
     return None

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphcore import arrays
+from graphcore.functions import weak_types
 from graphcore.ir import Dim, Literal, Node, Shape, Size, TensorSpec, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, INT64, DType
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
 from graphcore.tensor import Tensor
@@ -61,8 +62,17 @@ def result_dtype(op: str, operands: Sequence[Operand]) -> DType:
     weak = [dtypes.rank(_own_dtype(op, x)) for x in operands if _is_weak(x)]
     strong = [_own_dtype(op, x) for x in operands if not _is_weak(x)]
     if strong and dtypes.rank(dtype := dtypes.promote(*strong)) >= max(weak, default=0):
-        return dtype
+        return _narrowed(operands) if dtype == FLOAT32 and len(set(strong)) > 1 else dtype
     return arrays.DEFAULT_DTYPES[max(weak)]
+
+
+def _narrowed(operands: Sequence[Operand]) -> DType:
+    """The 16-bit float among `operands` if every wider one gives way to it, or else float32."""
+    floats = [x for x in operands if not _is_weak(x) and dtypes.is_float(_own_dtype("", x))]
+    for dtype in {_own_dtype("", x) for x in floats} - {FLOAT32}:
+        if all(_own_dtype("", x) == dtype or weak_types.narrows(x, dtype) for x in floats):
+            return dtype
+    return FLOAT32
 
 
 def floating(dtype: DType) -> DType:
@@ -72,7 +82,9 @@ def floating(dtype: DType) -> DType:
 def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
     """`operand` as a node. A scalar, a list or a dim takes the dtype `like`."""
     if isinstance(operand, Tensor):
-        return own_node(graph, operand, op)
+        node = own_node(graph, operand, op)
+        widens = like == FLOAT64 and node.dtype == FLOAT32 and weak_types.weakness(operand)
+        return weak_types.promoted(node) if widens else node
     if isinstance(operand, Dim):
         return ops.converted(ops.dim(size=operand), like)
     if type(operand) is int and dtypes.is_float(like):
@@ -80,14 +92,19 @@ def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
     elif type(operand) is int and not -(2**63) <= operand < 2**64:
         raise UsageError(f"{op}: an operand holds {operand}, which does not fit in {like}")
     what = f"{op}: an operand"
-    array = (
-        arrays.fit(operand, like, what) if _is_weak(operand) else arrays.read_array(operand, what)
-    )
-    return (
-        ops.constant(value=Literal(array))
-        if array.ndim
-        else ops.full(value=Literal(array), shape=())
-    )
+    if not _is_weak(operand):
+        value = Literal(arrays.read_array(operand, what))
+    elif dtypes.is_float(like):  # In a formula, a number rounds as a result would.
+        exact = arrays.read_array(operand, what)
+        value = weak_types.literal(dtypes.convert(exact, like), exact)
+    else:
+        value = Literal(arrays.fit(operand, like, what))
+    return fixed(value)
+
+
+def fixed(value: Literal) -> Node:
+    """The node of a constant."""
+    return ops.constant(value=value) if value.spec.ndim else ops.full(value=value, shape=())
 
 
 def size_filled(shape: Shape, size: Size, dtype: DType = INT64) -> Node:

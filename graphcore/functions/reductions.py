@@ -16,7 +16,7 @@ from graphcore.functions.operands import floating, unwrap
 from graphcore.ir import Node, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64, UINT64, DType
 from graphcore.ir.errors import UsageError
-from graphcore.ir.ops.neural import averaged, divided
+from graphcore.ir.ops.neural import averaged, divided, moments
 from graphcore.ir.ops.reductions import attains
 from graphcore.tensor import Tensor
 
@@ -55,10 +55,9 @@ def _nonempty(op: str, x: Node, axes: tuple[int, ...]) -> Node:
 
 
 def _variance(x: Node, axes: tuple[int, ...], ddof: int) -> Node:
-    centred = x - ops.spread(averaged(x, axes), x, axes)
     count = dims.product(x.shape[axis] for axis in axes)
     freedom = dims.maximum(count - integer("var", "ddof", ddof), 0)
-    return divided(ops.sum_(centred * centred, axes=axes), freedom)
+    return divided(moments(x, axes).squares, freedom)
 
 
 def _root(x: Node, degree: float = 2) -> Node:

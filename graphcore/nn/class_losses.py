@@ -26,8 +26,8 @@ from graphcore.tensor import Tensor
 def cross_entropy(
     logits: Tensor,
     labels: Operand,
-    reduction: Reduction = "mean",
     *,
+    reduction: Reduction = "mean",
     weight: Operand = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
@@ -75,8 +75,8 @@ def cross_entropy(
 def nll_loss(
     x: Tensor,
     labels: Operand,
-    reduction: Reduction = "mean",
     *,
+    reduction: Reduction = "mean",
     weight: Operand = None,
     ignore_index: int | None = None,
 ) -> Tensor:

@@ -44,10 +44,14 @@ class FunctionLayer(Module):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         """Each subclass gets its own, with the signature of its function."""
 
-    def __init_subclass__(cls, of: Callable[..., Tensor] | None = None) -> None:
+    def __init_subclass__(
+        cls, of: Callable[..., Tensor] | None = None, by_name: str | None = None
+    ) -> None:
+        """`by_name` is a last option, whose place PyTorch's layer gives to another."""
         if of is None:
             return
         first, *options = inspect.signature(of).parameters.values()
+        options = [p.replace(kind=p.KEYWORD_ONLY) if p.name == by_name else p for p in options]
         signature = inspect.Signature([first.replace(name="self"), *options])
 
         def init(self: FunctionLayer, *arguments: Any, **keywords: Any) -> None:

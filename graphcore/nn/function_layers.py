@@ -14,6 +14,10 @@ from graphcore.nn.construction import FunctionLayer
 from graphcore.tensor import Tensor
 
 
+def _unchanged(x: Any) -> Any:
+    return +x if isinstance(x, Tensor) else x
+
+
 def _flattened(x: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
     return named("Flatten", flatten)(x, start_dim, end_dim)
 
@@ -32,8 +36,8 @@ class Unflatten(FunctionLayer, of=named("Unflatten", _unflattened)):
     """Splits the axis `dim` into axes of the sizes `unflattened_size`, of which one may be -1."""
 
 
-class Identity(FunctionLayer, of=lambda x: x):
-    """Gives its input back."""
+class Identity(FunctionLayer, of=_unchanged):
+    """Gives the value of its input."""
 
 
 class Tanh(FunctionLayer, of=tanh):
@@ -88,15 +92,15 @@ class LogSoftmax(FunctionLayer, of=activations.log_softmax):
     """`log_softmax` as a layer."""
 
 
-class MaxPool1d(FunctionLayer, of=pooling.max_pool1d):
+class MaxPool1d(FunctionLayer, of=pooling.max_pool1d, by_name="ceil_mode"):
     """`max_pool1d` as a layer."""
 
 
-class MaxPool2d(FunctionLayer, of=pooling.max_pool2d):
+class MaxPool2d(FunctionLayer, of=pooling.max_pool2d, by_name="ceil_mode"):
     """`max_pool2d` as a layer."""
 
 
-class MaxPool3d(FunctionLayer, of=pooling.max_pool3d):
+class MaxPool3d(FunctionLayer, of=pooling.max_pool3d, by_name="ceil_mode"):
     """`max_pool3d` as a layer."""
 
 

@@ -27,8 +27,8 @@ _OP = "KVCache"
 class KVCache(Module):
     """The keys and values of one attention layer, `(batch, heads, capacity, head_dim)` each.
 
-    It holds no length. Each use says how many positions are `past`, usually by a dim, so one
-    program serves a prompt and every token after it, and `past=0` starts afresh.
+    Each use says how many positions are `past`, usually by a dim, so one program serves a prompt
+    and every token after it, and `past=0` starts afresh.
     """
 
     @constructor
@@ -49,6 +49,7 @@ class KVCache(Module):
 
         def store(name: str) -> Tensor:
             slot = Slot(lambda: _zero_pages(shape, spec.dtype), trainable=False)
+            slot.lengths = (0,) * shape[0]
             variable = g._variable_in(slot, name, spec)
             g._caches.add(variable.node)
             g._variables.release([variable.node])  # It is of no use without its programs.

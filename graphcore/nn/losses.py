@@ -45,14 +45,14 @@ def weighted_log(chance: Tensor, log: Tensor) -> Tensor:
 
 
 @operation
-def mse_loss(x: Tensor, target: Operand, reduction: Reduction = "mean") -> Tensor:
+def mse_loss(x: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
     """The squared error."""
     error = f.subtract(*paired("mse_loss", x, target))
     return reduced("mse_loss", error * error, reduction, x)
 
 
 @operation
-def l1_loss(x: Tensor, target: Operand, reduction: Reduction = "mean") -> Tensor:
+def l1_loss(x: Tensor, target: Operand, *, reduction: Reduction = "mean") -> Tensor:
     """The absolute error."""
     return reduced("l1_loss", abs(f.subtract(*paired("l1_loss", x, target))), reduction, x)
 
@@ -74,9 +74,9 @@ def huber_loss(
 def binary_cross_entropy_with_logits(
     logits: Tensor,
     target: Operand,
-    reduction: Reduction = "mean",
     *,
     weight: Operand = None,
+    reduction: Reduction = "mean",
     pos_weight: Operand = None,
 ) -> Tensor:
     """The cross-entropy between `sigmoid(logits)` and `target`, the chance of a yes.
@@ -101,6 +101,7 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     x: Tensor,
     target: Operand,
+    *,
     reduction: Reduction | Literal["batchmean"] = "mean",
     log_target: bool = False,
 ) -> Tensor:

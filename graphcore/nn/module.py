@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Set
 from contextvars import ContextVar
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 from graphcore.functions.advice import NoSuchAttributeError
 from graphcore.functions.arguments import flag
-from graphcore.ir import dims, ops
+from graphcore.ir import dims
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.nn import spellings
+from graphcore.nn.attributes import Holder, is_variable, note_arguments, variables_of
 from graphcore.nn.replacing import release_replaced
-from graphcore.tensor import Tensor, TensorList, deleted
+from graphcore.tensor import Tensor, TensorList
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
@@ -34,7 +34,7 @@ def is_training(op: str, given: Any = None) -> bool:
     return flag(op, "training", given)
 
 
-class Module:
+class Module(Holder):
     """Define `forward`. Variables are found through attributes, lists, dicts and submodules."""
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
@@ -54,6 +54,7 @@ class Module:
             keywords.pop("training", None)
         elif mode is not None and "training" not in positional:
             keywords["training"] = mode
+        note_arguments(self, (arguments, keywords))
         token = _training.set(mode)
         try:
             return self.forward(*arguments, **keywords)
@@ -78,12 +79,14 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each trainable variable, with the dotted path by which it is first reached."""
-        found = _variables(self, "", set(), once=True)
-        return [(name, t) for name, t in found if t.graph._slots[t.node].trainable]
+        first: dict[Tensor, str] = {}
+        for name, variable in self.named_variables():
+            first.setdefault(variable, name)
+        return [(name, t) for t, name in first.items() if t.graph._slots[t.node].trainable]
 
     def named_variables(self) -> list[tuple[str, Tensor]]:
         """Every variable, trainable or not, by dotted path. A tied one comes under each path."""
-        return list(_variables(self, "", set(), once=False))
+        return variables_of(self)
 
     def __repr__(self) -> str:
         try:
@@ -104,7 +107,7 @@ class Module:
 
         def __setattr__(self, name: str, value: Any) -> None:
             # An array would compute the same, but be left out of training and of checkpoints.
-            if _is_variable(vars(self).get(name)) and not isinstance(value, Tensor | None):
+            if is_variable(vars(self).get(name)) and not isinstance(value, Tensor | None):
                 raise DTypeError(
                     f"{type(self).__name__}: {name} is a variable, so only a tensor or None can "
                     f"replace it, not {type(value).__name__}; to give it a value, write "
@@ -118,31 +121,3 @@ class Module:
             old = vars(self).get(name)
             super().__delattr__(name)
             release_replaced(self, old, Module)
-
-
-def _is_variable(value: Any) -> TypeGuard[Tensor]:
-    return isinstance(value, Tensor) and value.node.op is ops.variable
-
-
-def _variables(holder: Any, path: str, seen: set[int], once: bool) -> Iterator[tuple[str, Tensor]]:
-    """Unless `once`, `seen` holds only the holders on the way here, which is what ends a cycle."""
-    if id(holder) in seen:
-        return
-    seen.add(id(holder))
-    if _is_variable(holder):
-        yield path, holder
-    elif isinstance(holder, Tensor) and holder.node.op is deleted and holder.name:
-        # To pass over it would let a checkpoint with weights missing replace a whole one.
-        raise UsageError(f"the module's {path!r} is gone: {holder.node.attrs['reason']}")
-    elif isinstance(holder, Set):
-        if any(list(_variables(member, path, set(seen), once)) for member in holder):
-            raise DTypeError(
-                f"the module's {path!r} is a set, which has no order to name its variables by; "
-                "use a list or a dict"
-            )
-    elif isinstance(holder, Module | Mapping | list | tuple):
-        members = vars(holder) if isinstance(holder, Module) else holder
-        for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
-            yield from _variables(member, f"{path}.{key}" if path else str(key), seen, once)
-    if not once:
-        seen.remove(id(holder))

@@ -16,10 +16,10 @@ from graphcore.functions.operands import (
     result_dtype,
     unwrap,
 )
-from graphcore.ir import Node, dims, dtypes, ops
+from graphcore.ir import Dim, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import DType
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir.ops.neural import averaged, divided
+from graphcore.ir.ops.neural import averaged, divided, moments
 from graphcore.nn.module import is_training
 from graphcore.tensor import Tensor
 
@@ -50,6 +50,11 @@ def over_last_axes(
     rank: int = 1,
 ) -> Tensor:
     """Normalises the last `rank` axes, or as many as a weight or a bias has."""
+    if isinstance(weight, tuple) and all(isinstance(size, int | Dim) for size in weight):
+        raise DTypeError(
+            f"{op}: takes no normalized_shape, such as {weight}; write {op}(x, weight), which "
+            "normalises as many axes as the weight has"
+        )
     node, (scale, shift), dtype = _widened(op, x, weight, bias)
     rank = max([rank, *(part.ndim for part in (scale, shift) if part is not None)])
     if rank > x.ndim:
@@ -173,6 +178,11 @@ def _statistic(op: str, x: Tensor, given: Operand) -> Node:
             f"{op}: training updates the running statistics, so they must be float variables of "
             f"this graph, not {given!r}; see `g.state`"
         )
+    if dtypes.is_half(given.dtype):
+        raise DTypeError(
+            f"{op}: in {given.dtype} the running statistics would stop short of the batches', "
+            f"since small steps round away; make {given.name!r} float32, whatever the dtype of x"
+        )
     return unwrap(op, given)
 
 
@@ -183,9 +193,8 @@ def _tracked(x: Node, channels: _Channels, variables: Sequence[Node], momentum: 
     sums are written as `standardize` writes them, and so are computed once.
     """
     axes = channels.other_axes
-    count, mean = dims.product(x.shape[axis] for axis in axes), averaged(x, axes)
-    centred = x - ops.spread(mean, x, axes)
-    variance = divided(ops.sum_(centred * centred, axes=axes), count - 1)
+    mean, _, squares = moments(x, axes)
+    variance = divided(squares, dims.product(x.shape[axis] for axis in axes) - 1)
     for variable, seen in zip(variables, (mean, variance), strict=True):
         old = channels.checked(ops.converted(variable, x.dtype))
         new = ops.converted(old * (1 - momentum) + seen * momentum, variable.dtype)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from graphcore.functions.arguments import as_list, flag, integer, number
 from graphcore.functions.operands import common_size, own_node, unwrap
 from graphcore.graph import Graph
-from graphcore.ir import ops
+from graphcore.ir import dtypes, ops
 from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.spec import format_shape
 from graphcore.nn import initial
@@ -147,8 +147,9 @@ class _BatchNorm(Module):
         self.running_var: Tensor | None = None
         self.num_batches_tracked: Tensor | None = None
         if flag(_OP, "track_running_stats", track_running_stats):
-            self.running_mean = initial.state(g, "batch_norm.running_mean", shape, 0, dtype)
-            self.running_var = initial.state(g, "batch_norm.running_var", shape, 1, dtype)
+            wide = dtypes.compute_dtype(dtypes.as_dtype(dtype))  # Small steps have to add up.
+            self.running_mean = initial.state(g, "batch_norm.running_mean", shape, 0, wide)
+            self.running_var = initial.state(g, "batch_norm.running_var", shape, 1, wide)
             self.num_batches_tracked = initial.state(g, "batch_norm.batches", (), 0, "int64")
 
     def forward(self, x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from graphcore.functions.advice import NoSuchAttributeError
 from graphcore.functions.naming import named
+from graphcore.functions.results import inner_steps
 from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType, is_half
@@ -112,6 +113,7 @@ class Optimizer:
         self.graph._lock.writing(replace_all, slots, list(values.values()))
         self._adopt(setup)
 
+    @inner_steps()
     def step(self, grads: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
         """The updates, of the parameters and of the optimizer's state, that make one step."""
         if not isinstance(grads, Mapping):

@@ -46,13 +46,13 @@ class RMSprop(Optimizer):
         lr: float = 1e-2,
         alpha: float = 0.9,
         eps: float = 1e-8,
+        *,
         momentum: float | None = None,
         centered: bool = False,
         weight_decay: L2 | Decoupled | None = None,
         initial_square_avg: float = 1.0,
         eps_in_sqrt: bool = True,
         skip_zero_grads: bool = False,
-        *,
         schedule: Schedule | None = None,
     ) -> None:
         super().__init__(

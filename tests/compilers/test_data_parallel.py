@@ -115,7 +115,7 @@ LOSSES = {
     "tied weights": tied,
     "attention": attending,
     "convolution": convolving,
-    "a sum": lambda g, x, y: nn.cross_entropy(nn.Linear(g, 4, 4)(x), y, "sum"),
+    "a sum": lambda g, x, y: nn.cross_entropy(nn.Linear(g, 4, 4)(x), y, reduction="sum"),
     "a masked mean": lambda g, x, y: (nn.Linear(g, 4, 1)(x)[:, 0] * (y > 0)).sum() / (y > 0).sum(),
     "picked by arange": lambda g, x, y: nn.Linear(g, 4, 4)(x)[g.arange(x.shape[0]), y].mean(),
     "nll": lambda g, x, y: nn.nll_loss(nn.log_softmax(nn.Linear(g, 4, 4)(x)), y),

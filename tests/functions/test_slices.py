@@ -63,7 +63,7 @@ def test_shapes_stay_simple():
     assert x[past : past + new].shape == (new,)
     assert x[1:].shape == x[:-1].shape
     assert x[::-1].shape == x.shape
-    assert x[:] is x
+    assert x[:].node.op.name == "copy"
 
 
 def test_slices_of_slices_do_not_double_the_size_expression():

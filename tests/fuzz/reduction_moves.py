@@ -42,7 +42,8 @@ def normalisation(b):
     if b.chance(0.65):
         b.emit(f"nn.{b.choice(['softmax', 'log_softmax'])}({x}, {b.axis(x, 1)})")
     elif x.ndim == 2 and b.least(x.shape[1]) and b.chance(0.6):
-        b.emit(f'nn.cross_entropy({x}, {positions(b, x.shape[:1], x.shape[1], False)}, "none")')
+        labels = positions(b, x.shape[:1], x.shape[1], False)
+        b.emit(f'nn.cross_entropy({x}, {labels}, reduction="none")')
     else:
         b.need(b.least(x.shape[-1]))
         b.emit(f"nn.layer_norm({x})")

@@ -29,7 +29,8 @@ def test_the_graph_comes_first(name):
 def test_variables_take_the_dtype_and_wait_to_be_filled(name, monkeypatch):
     monkeypatch.setattr(np.random, "default_rng", None)
     named = LAYERS[name](gx.Graph(), **sizes(name), dtype="bfloat16").named_variables()
-    assert {v.dtype.name for key, v in named if key != "num_batches_tracked"} == {"bfloat16"}
+    others = {"num_batches_tracked": "int64", "running_mean": "float32", "running_var": "float32"}
+    assert all(v.dtype.name == others.get(key, "bfloat16") for key, v in named)
     for _, variable in named:
         variable.set(np.ones(variable.shape, variable.dtype))
         assert (variable.get() == 1).all()

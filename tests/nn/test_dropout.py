@@ -16,8 +16,8 @@ def test_drops_a_share_and_scales_the_rest(backend, dtype):
 
 def test_the_ends_of_the_range(backend):
     x = gx.Graph().ones(3)
-    assert nn.dropout(x, 0.5, training=False) is x
-    assert nn.dropout(x, 0, training=True) is x
+    for unchanged in nn.dropout(x, 0.5, training=False), nn.dropout(x, 0, training=True):
+        assert (unchanged.node.op.name, unchanged.node.operands) == ("copy", (x.node,))
     assert compute(backend, lambda x: nn.dropout(x, 1, training=True), [2, np.inf]).tolist() == [
         0,
         0,
@@ -44,7 +44,7 @@ def test_bad_arguments():
 def test_the_layer_and_the_function_follow_the_mode_around_them():
     x = gx.Graph().ones(3)
     for model in nn.Sequential(nn.Dropout(1)), nn.Sequential(lambda x: nn.dropout(x, 1)):
-        assert model(x, training=False) is x
+        assert model(x, training=False).eval().tolist() == [1, 1, 1]
         assert not model(x, training=True).eval().any()
     with refused(TypeError, "Dropout: training must be True or False"):
         nn.Dropout()(x)

@@ -76,6 +76,38 @@ def test_a_full_cache_refuses_more_and_loses_nothing():
     assert [name for name, _ in layer.named_variables()] == [f"{n}_proj.weight" for n in "qkvo"]
 
 
+def test_a_past_beyond_the_sequence_is_refused(backend):
+    _, cache, step = cached(backend)
+    token = sample((2, 1, 12))
+    with refused(IndexError, "KVCache: past is 1, but the sequence in the cache has only 0"):
+        step(x=token, past=1)
+    step(x=sample((2, 8, 12)), past=0)
+    step(x=sample((1, 2, 12)), past=0)
+    before = cache.keys.get()
+    for rows in 1, 2:
+        with refused(IndexError, "KVCache: past is 3, but the sequence in the cache has only 2"):
+            step(x=token[:rows], past=3)
+    np.testing.assert_array_equal(cache.keys.get(), before)
+    step(x=token, past=2)
+    step(x=token, past=1)
+    with refused(IndexError, "KVCache: .* has only 2"):
+        step(x=token, past=3)
+
+
+def test_a_cache_that_is_filled_from_outside_can_be_continued(backend):
+    (layer, full, prefill), (_, moved, step) = cached(backend), cached(backend)
+    x = sample((2, 6, 12))
+    prefill(x=x[:, :5], past=0)
+    moved.keys.set(full.keys.get())
+    gx.transfer_data([full.values], [moved.values])
+    assert_close(step(x=x[:, 5:], past=5), expected(layer, x)[:, 5:])
+
+    step(x=x[:, :1], past=0)
+    g = moved.keys.graph
+    g.compile(updates={v: v[::-1] for v in (moved.keys, moved.values)}, backend=backend)()
+    assert_close(step(x=x[::-1, 1:], past=1), expected(layer, x[::-1])[:, 1:])
+
+
 def test_two_uses_of_a_cache_need_two_programs(backend):
     g = gx.Graph()
     cache = nn.KVCache(g, 1, 1, 3, 1, "bfloat16")
@@ -101,7 +133,7 @@ def test_a_cache_takes_memory_only_where_it_is_written():
     one = g.ones((1, 64, 1, 4))
     write = g.compile(nn.KVCache(g, 1, 64, size // 1024, 4)(one, one, g.dim("past")))
     before = resident()
-    assert write(past=1)[0].sum() == 256
+    assert [write(past=past)[0].sum() for past in (0, 1)] == [256, 512]
     assert resident() - before < size // 2
 
 

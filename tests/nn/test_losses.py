@@ -16,8 +16,8 @@ def with_labels(logits, labels):
 
 
 CASES = [
-    (lambda x, y: nn.cross_entropy(x, y, "none"), losses),
-    (lambda x, y: nn.cross_entropy(x, y, "sum"), lambda x, y: losses(x, y).sum()),
+    (lambda x, y: nn.cross_entropy(x, y, reduction="none"), losses),
+    (lambda x, y: nn.cross_entropy(x, y, reduction="sum"), lambda x, y: losses(x, y).sum()),
     (nn.cross_entropy, lambda x, y: losses(x, y).mean()),
 ]
 
@@ -43,7 +43,7 @@ def test_bad_labels(backend):
     with refused(ValueError, "cross_entropy: .* do not fit"):
         nn.cross_entropy(logits, [[0]])
     with refused(ValueError, "cross_entropy: the reduction must be one of"):
-        nn.cross_entropy(logits, [0], "average")
+        nn.cross_entropy(logits, [0], reduction="average")
 
 
 def with_gradient(backend, loss, x):
@@ -73,14 +73,16 @@ def test_what_cannot_happen_costs_nothing():
     value, gradient = with_gradient("numpy", lambda x: nn.cross_entropy(x, [[1.0, 0, 0]]), logits)
     assert_close(value, np.log(2))
     assert gradient.tolist() == [[-0.5, 0, 0.5]]
-    value, gradient = with_gradient("numpy", lambda x: nn.kl_div(x, [[1, 0, 0]], "sum"), logits)
+    value, gradient = with_gradient(
+        "numpy", lambda x: nn.kl_div(x, [[1, 0, 0]], reduction="sum"), logits
+    )
     assert (value, gradient.tolist()) == (0, [[-1, 0, 0]])
     assert compute("numpy", lambda x: nn.nll_loss(x, [2]), logits) == 0
 
 
 def test_binary_cross_entropy_at_the_extremes(backend):
     def loss(x):
-        return nn.binary_cross_entropy_with_logits(x, [1, 1, 0, 1, 0], "sum")
+        return nn.binary_cross_entropy_with_logits(x, [1, 1, 0, 1, 0], reduction="sum")
 
     value, gradient = with_gradient(backend, loss, [0, -200, -200, np.inf, -np.inf])
     assert_close(value, 200 + np.log(2))
@@ -93,7 +95,7 @@ def test_distances(backend):
 
     cases = [
         (nn.mse_loss, lambda x, y: ((x - y) ** 2).mean()),
-        (lambda x, y: nn.l1_loss(x, y, "sum"), lambda x, y: abs(x - y).sum()),
+        (lambda x, y: nn.l1_loss(x, y, reduction="sum"), lambda x, y: abs(x - y).sum()),
         (lambda x, y: nn.huber_loss(x, y, "none", delta=0.5), huber),
     ]
     agree(backend, cases, ("n", "m"), ("n", "m"), dtype="float16")

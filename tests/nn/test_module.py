@@ -144,3 +144,46 @@ def test_variables_in_a_set_are_refused():
 def test_a_layer_with_no_arguments_says_so():
     with refused(TypeError, "ReLU: .* 'inplace'; it takes no arguments"):
         nn.ReLU(inplace=True)
+
+
+def test_a_variable_behind_a_computed_attribute_is_trained_and_saved(tmp_path):
+    def pruned(seed):
+        layer = nn.Linear(gx.Graph(seed), 2, 1)
+        layer.weight = layer.weight * np.float32([[1, 0]])
+        return layer
+
+    layer, other = pruned(0), pruned(1)
+    assert [name for name, _ in layer.named_parameters()] == ["weight.original", "bias"]
+    gx.save_checkpoint(tmp_path / "run", layer)
+    gx.load_checkpoint(tmp_path / "run", other)
+    assert (other.weight.eval() == layer.weight.eval()).all()
+    with pytest.raises(gx.DTypeError, match="would not change the variable"):
+        layer.bias *= 0.5
+
+
+def test_computed_attributes_name_only_what_no_other_attribute_does():
+    g, model = gx.Graph(), nn.Module()
+    table = g.parameter("table", np.ones((2, 2)))
+    model.head = table.T
+    model.noisy = [g.parameter("mean", 0.0) + g.parameter("spread", 1.0) * g.normal(())]
+    model.table = table
+    assert list(gx.state_dict(model)) == ["noisy.0.original0", "noisy.0.original1", "table"]
+
+
+def test_a_kept_activation_does_not_make_earlier_layers_a_modules_own():
+    class Critic(nn.Module):
+        def __init__(self, g):
+            self.layer, self.features = nn.Linear(g, 2, 2, bias=False), []
+
+        def forward(self, x):
+            self.features.append(self.layer(x))
+
+    g = gx.Graph()
+    critic, fake = Critic(g), nn.Linear(g, 2, 2)(g.input("x", 2))
+    critic(fake)
+    assert list(gx.state_dict(critic)) == ["layer.weight"]
+    critic.fake = nn.Linear(g, 2, 2)(g.input("x", 2))
+    with pytest.raises(
+        gx.UsageError, match=r"'fake' is computed from an input.*outside the module"
+    ):
+        critic.parameters()

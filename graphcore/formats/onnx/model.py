@@ -17,6 +17,7 @@ from graphcore.formats.onnx import schemas
 from graphcore.formats.onnx.builder import Builder, Scope
 from graphcore.formats.onnx.errors import UnsupportedError, located
 from graphcore.formats.onnx.tensors import read_dtype, read_spec
+from graphcore.functions.results import inner_steps
 from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
 from graphcore.ir.errors import InputError
@@ -28,6 +29,7 @@ MAX_MODEL_BYTES = 2**31
 """Protobuf's own limit. A larger model keeps its weights in external files."""
 
 
+@inner_steps()
 def load_onnx(
     model: Any, constants: Mapping[str, Any] | None = None, *, untie: bool = True
 ) -> Graph:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dtypes import INT32, INT64
@@ -81,10 +82,32 @@ def divided(x: Node, count: dims.Size) -> Node:
     return x / broadcasted(e.cast(dim(size=count), dtype=x.dtype), x.shape)
 
 
+class Moments(NamedTuple):
+    mean: Node
+    deviations: Node
+    """Each element less the mean."""
+    squares: Node
+    """The sum of the deviations' squares."""
+
+
+def moments(x: Node, axes: Axes) -> Moments:
+    """The mean and the deviations from it over the sorted `axes`, in two passes.
+
+    A mean that is large beside the deviations rounds by a good part of one. The second pass
+    finds that error, as the mean of what is left, and takes it out of each result.
+    """
+    mean = averaged(x, axes)
+    rough = x - spread(mean, x, axes)
+    total = sum_(rough, axes=axes)
+    error = divided(total, dims.product(x.shape[axis] for axis in axes))
+    squares = sum_(rough * rough, axes=axes) - total * error
+    return Moments(mean, rough - spread(error, x, axes), e.where(squares < 0, 0, squares))
+
+
 def _centred_and_scale(x: Node, axes: Axes, eps: float) -> tuple[Node, Node]:
-    """In two passes, so that a large mean costs no precision."""
-    centred = x - spread(averaged(x, axes), x, axes)
-    return centred, spread(1 / e.sqrt(averaged(centred * centred, axes) + eps), x, axes)
+    _, deviations, squares = moments(x, axes)
+    variance = divided(squares, dims.product(x.shape[axis] for axis in axes))
+    return deviations, spread(1 / e.sqrt(variance + eps), x, axes)
 
 
 @Composite
