@@ -81,7 +81,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
     def popitem(self) -> tuple[Tensor, Tensor]:
         return self._gradients.popitem()
 
-    def update(self, gradients: Any = (), /) -> None:  # type: ignore[override]
+    def update(self, gradients: Any = (), /) -> None:
         super().update(dict(gradients))
 
     def ids(self) -> list[int]:

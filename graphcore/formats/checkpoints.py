@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from graphcore.formats import version1
@@ -18,7 +19,7 @@ from graphcore.graph import Graph
 from graphcore.ir import Node
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.locks import saving_all
-from graphcore.optim.buffers import is_buffer, left_behind
+from graphcore.optim.buffers import is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
 from graphcore.ranks import job
@@ -80,19 +81,21 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
 
     If anything does not fit, one error lists it all, and nothing changes. Programs may be built
     before the load or after it. With no `optimizer` it loads a model to serve, which has random
-    draws of its own; to train that model afresh, use `load_weights`.
+    draws of its own, or to train afresh.
     """
     source, optimizers = as_path(path), _by_name(optimizer)
     with open_tensors(source) as file:
         if (header := read_header(source, file.metadata)) is None:
             raise FormatError(f"{source} holds only weights; read it with gx.load_weights")
-        model = version1.model_of(module) if header.version == 1 else state_dict(module)
         load = Load(str(source))
         stored = with_tied_names(file.arrays, header.tied)
+        model = version1.model_of(module, stored) if header.version == 1 else state_dict(module)
         setups = _setups(optimizers, header.optimizers, load.problems)
         variables, sections = dict(model), []
         for name, setup in setups.items():
-            variables |= _optimizer_state(name, optimizers[name], setup, model)
+            state = partial(_optimizer_state, name, optimizers[name], setup, model)
+            lacking = version1.untrained(module, state(), stored) if header.version == 1 else set()
+            variables |= state(lacking)
             sections.append(_section(name))
         present = [each._setup for each in optimizers.values()]
         loose = _loose_buffers(module, [*present, *setups.values()], model)
@@ -124,8 +127,6 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
     def adopt() -> None:
         for name, setup in setups.items():
             optimizers[name]._adopt(setup)
-        if only_model or unwanted:
-            left_behind.update((v._slot("load"), str(source)) for v in model.values())
         for graph, run in zip(graphs, header.random if same_graphs else [], strict=False):
             own = [v.node for v in variables.values() if v.graph is graph and not only_model]
             graph._random.load(run, own, resume=bool(sections))
@@ -162,13 +163,19 @@ def _section(name: str) -> str:
 
 
 def _optimizer_state(
-    name: str, optimizer: Optimizer, setup: Setup, model: Mapping[str, Tensor]
+    name: str,
+    optimizer: Optimizer,
+    setup: Setup,
+    model: Mapping[str, Tensor],
+    but: Container[Tensor] = frozenset(),
 ) -> dict[str, Tensor]:
     """It goes by the parameters' names in the model, so their order in the optimizer is free."""
     names = _first_names(dict(sorted(model.items())))
     state = {} if setup.steps is None else {"steps": setup.steps}
     outside = 0
-    pairs = zip(optimizer.params, setup.buffers, strict=True)
+    pairs = [
+        pair for pair in zip(optimizer.params, setup.buffers, strict=True) if pair[0] not in but
+    ]
     for param, buffers in sorted(pairs, key=lambda pair: pair[0].id):
         if param in names:
             owner = f"/{names[param]}"

@@ -13,11 +13,10 @@ from graphcore.formats.tensor_files import Stored
 from graphcore.graph import Graph
 from graphcore.interrupts import uninterrupted
 from graphcore.ir import TensorSpec, dtypes
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import GraphError, ShapeError
 from graphcore.ir.spec import format_shape
 from graphcore.locks import writing_all
-from graphcore.optim.buffers import left_behind
 from graphcore.signature import Extent, solve_dims
 from graphcore.tensor import Tensor
 from graphcore.variables import paged_empty, replace_all
@@ -102,7 +101,7 @@ class Load:
         except ShapeError:
             turned = len(stored.shape) == 2 and stored.shape[::-1] == variable.shape
             return misfit + (f", the transpose of {format_shape(variable.shape)}" if turned else "")
-        if stored.dtype == variable.dtype:
+        if stored.dtype == variable.dtype or _is_narrow_statistic(variable, stored.dtype):
             return None
         if self._cast is None or dtypes.rank(stored.dtype) > dtypes.rank(variable.dtype):
             return misfit
@@ -139,12 +138,16 @@ def commit(
 
     def change() -> None:
         replace_all(slots, list(values.values()))
-        for slot in slots:
-            left_behind.pop(slot, None)
         then()
 
     locks = [graph._lock for graph in [*graphs, *(variable.graph for variable in values)]]
     writing_all(locks, partial(uninterrupted, change))
+
+
+def _is_narrow_statistic(variable: Tensor, dtype: DType) -> bool:
+    """A 16-bit batch norm has float32 statistics, where PyTorch and version 1 store 16 bits."""
+    is_statistic = (variable.name or "").startswith("batch_norm.running_")
+    return is_statistic and dtypes.compute_dtype(dtype) == variable.dtype
 
 
 def _same(a: Array, b: Array) -> bool:

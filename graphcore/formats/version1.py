@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -13,19 +13,30 @@ from graphcore.formats.header import BUFFERS, OPTIMIZERS
 from graphcore.formats.tensor_files import Stored
 from graphcore.graph import Graph
 from graphcore.ir.spec import resolve_shape
+from graphcore.nn.attributes import ORIGINAL
 from graphcore.optim.buffers import MASTER, is_buffer
 from graphcore.state import Holder, parts_of, state_dict
 from graphcore.tensor import Tensor
 from graphcore.variable_table import FormerName
 
 _MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
+_ORIGINAL = re.compile(rf"\.{ORIGINAL}\d*$")
 
 
-def model_of(module: Holder) -> dict[str, Tensor]:
-    """`state_dict`, once it is settled which variables only garbage refers to."""
+def model_of(module: Holder, stored: Container[str]) -> dict[str, Tensor]:
+    """`state_dict`, less what lies behind computed attributes, which modules did not list."""
+    # It has to be settled which variables only garbage refers to.
     if any(isinstance(part, Graph) for _, part in parts_of(module)):
         gc.collect()
-    return state_dict(module)
+    named = state_dict(module).items()
+    return {name: v for name, v in named if name in stored or not _ORIGINAL.search(name)}
+
+
+def untrained(module: Holder, state: Iterable[str], stored: Container[str]) -> set[Tensor]:
+    """The variables behind computed attributes, unless the file has all this optimizer `state`."""
+    if all(key in stored or "#" not in key or f":{MASTER}#" in key for key in state):
+        return set()
+    return {v for name, v in state_dict(module).items() if _ORIGINAL.search(name)}
 
 
 def as_named_then(

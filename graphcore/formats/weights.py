@@ -67,7 +67,7 @@ def load_weights(
             load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied, versions = _from_files(paths, files, load.problems)
         if versions == {1} and rename is None:
-            variables = version1.as_named_then(version1.model_of(module), module, stored)
+            variables = version1.as_named_then(version1.model_of(module, stored), module, stored)
         else:
             variables = state_dict(module)
         everything = with_tied_names(stored, tied)

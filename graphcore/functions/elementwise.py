@@ -49,7 +49,8 @@ def _truth(dtype: DType) -> DType:
 def _needs_float32(operand: Operand, half: DType) -> bool:
     """Whether to round the result to `half` and not this operand, as for the `n` of `sum / n`."""
     if isinstance(operand, int | float | np.integer | np.floating):
-        limits, size = ml_dtypes.finfo(half), builtins.abs(float(operand))
+        limits = ml_dtypes.finfo(half)  # type: ignore[no-untyped-call]
+        size = builtins.abs(float(operand))
         return 0 < size < float(limits.smallest_normal) or float(limits.max) < size < np.inf
     return isinstance(operand, Dim) or weakness(operand) is Weakness.NUMBERS
 

@@ -12,8 +12,13 @@ from graphcore.functions.arguments import flag
 from graphcore.ir import dims
 from graphcore.ir.errors import DTypeError, GraphError, UsageError
 from graphcore.nn import spellings
-from graphcore.nn.attributes import Holder, is_variable, note_arguments, variables_of
-from graphcore.nn.replacing import release_replaced
+from graphcore.nn.attributes import (
+    Holder,
+    is_variable,
+    note_arguments,
+    release_replaced,
+    variables_of,
+)
 from graphcore.tensor import Tensor, TensorList
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
@@ -115,9 +120,9 @@ class Module(Holder):
                 )
             old = vars(self).get(name)
             super().__setattr__(name, value)
-            release_replaced(self, old, Module)
+            release_replaced(self, old)
 
         def __delattr__(self, name: str) -> None:
             old = vars(self).get(name)
             super().__delattr__(name)
-            release_replaced(self, old, Module)
+            release_replaced(self, old)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 from graphcore.functions import where
 from graphcore.functions.operands import graph_of, own_node
@@ -11,15 +11,11 @@ from graphcore.graph import Graph
 from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.tensor import Tensor, TensorList
-from graphcore.variables import Slot
 
 MASTER = "master"
 """The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""
 
 _buffers: WeakSet[Node] = WeakSet()
-
-left_behind: WeakKeyDictionary[Slot, str] = WeakKeyDictionary()
-"""The checkpoint that each parameter came from, if its optimizer's state was passed over."""
 
 
 def buffer(
@@ -34,23 +30,7 @@ def buffer(
 def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 0) -> Tensor:
     """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
     spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
-    return buffer(param.graph, f"{param.name}.{name}", spec, unless_left_behind(param, initial))
-
-
-def unless_left_behind(param: Tensor, initial: Callable[[], float]) -> Callable[[], float]:
-    """`initial`, which raises where a resumed run would else start its optimizer afresh."""
-    name, slot = param.name, param._slot("optimizer")
-
-    def first() -> float:
-        if source := left_behind.get(slot):
-            raise UsageError(
-                f"{name!r} was loaded from {source} without its optimizer's state; "
-                "to resume that run, make the optimizer first and give load_checkpoint what "
-                "save_checkpoint was given; to start a new one, use gx.load_weights(model, path)"
-            )
-        return initial()
-
-    return first
+    return buffer(param.graph, f"{param.name}.{name}", spec, initial)
 
 
 def unrounded(variable: Tensor, master: Tensor) -> Tensor:

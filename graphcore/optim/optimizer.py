@@ -20,7 +20,6 @@ from graphcore.optim.buffers import (
     buffer_for,
     checked_parameters,
     gradient_of,
-    unless_left_behind,
     unrounded,
 )
 from graphcore.optim.decay import L2, Decoupled
@@ -215,8 +214,7 @@ class Optimizer:
         }
         steps = old.steps if self._counts_steps(config) else None
         if steps is None and self._counts_steps(config):
-            start = unless_left_behind(self._params[0], lambda: 0)
-            steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64), start)
+            steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
         names = list(self._buffer_starts(config))
         buffers = [
             {name: reused(param, held, name) for name in names + [MASTER] * is_half(param.dtype)}

@@ -340,32 +340,13 @@ def test_refuses_to_save(path, save, message):
     assert not list(path.parent.iterdir())
 
 
-@pytest.mark.parametrize("kind", OPTIMIZERS)
-@pytest.mark.parametrize("parts", [lambda run: run.model, lambda run: run.g])
-def test_a_run_that_is_resumed_without_its_optimizer_is_stopped(path, kind, parts):
-    run, resumed = (Run(make=OPTIMIZERS[kind]) for _ in range(2))
-    run.build().epochs(0)
-    gx.save_checkpoint(path, parts(run), run.optimizer)
-    gx.load_checkpoint(path, parts(resumed))
-    with pytest.raises(gx.UsageError, match=r"without its optimizer's state.*gx\.load_weights"):
-        resumed.build().epochs(1)
-    assert resumed.epochs() == run.epochs()
-    gx.load_checkpoint(path, parts(resumed), resumed.optimizer)
-    assert resumed.epochs(1) == run.epochs(1)
-
-
-def test_an_optimizer_that_is_made_too_late_is_stopped_unless_it_is_to_start_afresh(path):
-    w, late = (gx.Graph().parameter("w", 1.0) for _ in range(2))
-    optimizer = optim.SGD([w], 0.5, schedule=optim.StepDecay(1, 0.5))
-    gx.save_checkpoint(path, w.graph)
-    gx.load_checkpoint(path, late.graph)
-    optimizer = optim.from_config([late], optimizer.config())
-    step = late.graph.compile(updates=optimizer.step({late: late}), backend="numpy")
-    with pytest.raises(gx.UsageError, match="make the optimizer first"):
-        step()
-    gx.load_weights(late.graph, path)
-    step()
-    assert late.get() == 0.5
+def test_a_model_that_is_loaded_alone_trains_with_a_new_optimizer(path):
+    old, new = (nn.Linear(gx.Graph(), 1, 1, bias=False) for _ in range(2))
+    gx.save_checkpoint(path, old, optim.Adam(old.parameters()))
+    gx.load_checkpoint(path, new)
+    updates = optim.Adam(new.parameters(), lr=0.25).step(gx.grad(new.weight.sum(), new.weight))
+    new.weight.graph.compile(updates=updates, backend="numpy")()
+    assert new.weight.get() == pytest.approx(old.weight.get() - 0.25, abs=1e-6)
 
 
 @pytest.mark.usefixtures("no_automatic_collection")

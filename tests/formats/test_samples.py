@@ -121,3 +121,22 @@ def test_a_variable_that_version_1_lacks_is_missed_only_if_it_is_in_use():
     extra = g.state("extra", 0)
     with pytest.raises(gx.GraphError, match=f"'{extra.name}', i64.., is missing"):
         gx.load_checkpoint(SAMPLES / "version1.graph.safetensors", g)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_version_1_of_a_computed_weight_and_of_16_bit_statistics(trained):
+    """Modules did not list the weight, so it was trained and saved only if given by hand."""
+    g = gx.Graph(seed=2)
+    model = nn.Sequential(nn.Linear(g, 2, 2), nn.BatchNorm1d(g, 2, dtype="bfloat16"))
+    weight = model[0].weight
+    weight.set(np.full((2, 2), 5))
+    model[0].weight = weight * np.float32([[1, 0], [1, 1]])
+    opt = optim.Adam(model.parameters())
+    name = "version1.computed_and_trained" if trained else "version1.computed"
+    gx.load_checkpoint(SAMPLES / f"{name}.safetensors", model, opt)
+    assert (weight.get() == (3 if trained else 5)).all()
+    assert model[0].bias.get().tolist() == [1, 2]
+    assert model[1].running_var.get().tolist() == [0.5, 4]
+    model[1].running_var.set([1, 1])
+    gx.load_weights(model, SAMPLES / f"{name}.safetensors")
+    assert model[1].running_var.get().tolist() == [0.5, 4]
