@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from rich.filesize import decimal
 
 from graphcore import resources
+from graphcore.arrays import fit
 from graphcore.formats import array_files, limits
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import as_path
-from graphcore.ir import TensorSpec, dtypes
+from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import InputError
 from graphcore.signature import Extent, solve_dims
@@ -64,14 +64,7 @@ class _Intake:
                     f"the inputs need {decimal(self._nbytes)}, of {decimal(present)}"
                 )
 
-        array = read(admit)
-        if array.dtype == spec.dtype or not dtypes.is_float(spec.dtype):
-            return array
-        rounded = dtypes.convert(array, spec.dtype)
-        if (lost := np.isinf(rounded) & np.isfinite(array)).any():
-            first = array.flat[lost.argmax()]
-            raise InputError(f"{what} holds {first}, which does not fit in {spec.dtype}")
-        return rounded
+        return fit(read(admit), spec.dtype, what)
 
 
 def _split_name(argument: str, specs: Mapping[str, TensorSpec]) -> tuple[str | None, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import dropwhile, product
+from itertools import dropwhile
 from typing import NamedTuple, TypeAlias
 
 _NUMBER = re.compile(
@@ -80,8 +80,10 @@ def table(rows: list[Row], names: Sequence[str], header: bool | None) -> Table:
 
 
 def _named_columns(rows: list[Row], names: Sequence[str]) -> Table:
-    for row, fold in product(rows, (str, str.casefold)):
-        cells, wanted = [*map(fold, row.cells)], [*map(fold, names)]
+    for row in rows:
+        cells, wanted = row.cells, names
+        if not set(wanted) <= set(cells):  # Case counts only where it tells columns apart.
+            cells, wanted = [*map(str.casefold, cells)], [*map(str.casefold, wanted)]
         if set(wanted) <= set(cells):
             if twice := [name for name in wanted if cells.count(name) > 1]:
                 raise TableError(row.line, f"two columns have the name {twice[0]!r}")

@@ -151,7 +151,7 @@ def test_a_damaged_source_gets_one_line_and_harms_no_output(run, graphc, command
 def test_a_finite_number_does_not_become_an_infinity(run):
     np.save("large.npy", [np.inf, 1e300])
     code, _, err = run("model.py:build", "-i", "large.npy")
-    assert (code, err) == (1, "error: input 'x' holds 1e+300, which does not fit in float32\n")
+    assert (code, err) == (1, "error: input 'x' holds 1e+300, which is too large for float32\n")
 
 
 def test_an_array_is_judged_before_it_is_allocated(run, monkeypatch):
