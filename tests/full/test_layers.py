@@ -197,3 +197,13 @@ def test_variables_start_as_pytorchs_do(name, arguments, options):
     ):
         found, expected = (np.quantile(x, [0.02, 0.3, 0.7, 0.98]) for x in (variable.get(), tensor))
         np.testing.assert_allclose(found, expected, atol=0.1 * np.ptp(expected), err_msg=name)
+
+
+@pytest.mark.parametrize("factor", [0.29, 0.7, 1.15, 1 / 3])
+def test_a_named_dim_is_interpolated_to_pytorchs_size(factor):
+    y = nn.interpolate(gx.Graph().input("x", (1, 1, "n")), scale_factor=factor)
+    program = y.graph.compile(y, backend="numpy")
+    for n in range(10, 400, 10):
+        x = torch.arange(float(n))[None, None]
+        expected = torch.nn.functional.interpolate(x, scale_factor=factor)
+        np.testing.assert_array_equal(program(x.numpy()), expected.numpy(), strict=True)

@@ -200,3 +200,10 @@ def test_a_cache_too_large_for_any_memory_says_so():
     cache = nn.KVCache(gx.Graph(), 1 << 10, 1 << 10, 1 << 20, 1 << 15)
     with pytest.raises(MemoryError, match="KVCache: there is not enough memory"):
         cache.keys.get()
+
+
+def test_a_base_in_the_scaling_is_not_passed_over():
+    scaling = {"rope_type": "default", "rope_theta": 100}
+    assert nn.RotaryEmbedding(4, 100, scaling=scaling).frequencies[1] == 0.1
+    with pytest.raises(gx.GraphError, match="write base=100"):
+        nn.RotaryEmbedding(4, scaling=scaling)
