@@ -226,7 +226,7 @@ def logits_of(
     g, config = gx.Graph(), read_config(folder)
     architecture = ARCHITECTURES[config["model_type"]]
     dtype = stored_dtype(folder) if weights in ("stored", "int8") else weights
-    model = architecture(g, config, dtype)
+    model: Any = architecture(g, config, dtype)
     model.context = min(model.context, context or model.context)
     model.load(folder)
     hidden = model(g.input("ids", ("length",), "int64"), g.dim("past"))

@@ -20,11 +20,6 @@ REQUIRED = 1400
 MAX_BOUND = 12
 """The most elements in an input that is bound as a constant: pads for six axes. Data is fed."""
 
-ROUNDED_APART = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
-"""These expect a float16 softmax that rounds at each step, where ours rounds once. Two elements
-are one unit in the last place away, just past the tolerance, as they are in ONNX Runtime. They
-are counted apart, and never as passed."""
-
 
 @cache
 def cases():
@@ -54,7 +49,7 @@ def _loaded(model, feed):
             return graph, {name: x for name, x in feed.items() if name not in constants}
 
 
-def check(case, backend, rtol=None):
+def check(case, backend):
     """Raises `UnsupportedError` if the case is refused, and anything else if it is wrong."""
     for inputs, outputs in case.data_sets:
         names = [value.name for value in case.model.graph.input]
@@ -69,15 +64,12 @@ def check(case, backend, rtol=None):
             # As in onnx's own runner, bfloat16 may be two units out in the last place.
             usual = max(case.rtol, 2**-6) if found.dtype == dtypes.BFLOAT16 else case.rtol
             wide = found.astype("float64"), expected.astype("float64")
-            np.testing.assert_allclose(*wide, rtol=rtol or usual, atol=case.atol)
+            np.testing.assert_allclose(*wide, rtol=usual, atol=case.atol)
 
 
 def outcome(case, backend):
     """A verdict, and the reason for it."""
     try:
-        if case.name in ROUNDED_APART:
-            check(case, backend, rtol=2**-9)
-            return "rounded apart", ""
         check(case, backend)
     except UnsupportedError as error:
         return "refused", error.message
