@@ -41,7 +41,7 @@ KEYS = 48
 """The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
 
 LIFT = 2.0**35
-"""A factor on float32 weights, so that the least is far from subnormal, which is slow on some CPUs."""
+"""A factor that keeps float32 weights far from the subnormals, which are slow on some CPUs."""
 
 CAREFUL_TILE = Tile(2, 1)
 """Small, as it seldom runs but always has to be compiled."""
@@ -317,7 +317,7 @@ class Attention:
             yield Span(first, first + count), count, scores.from_row(first)
 
     def _weigh(self, scope: Scope, queries: _Queries) -> Value:
-        """Leaves `exp(score - peak)`, lifted, in the scores. Gives what makes each query's sum 1."""
+        """Leaves the lifted `exp(score - peak)` in the scores, and gives 1 over each query's sum."""
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
         blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)

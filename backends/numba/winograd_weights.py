@@ -1,4 +1,4 @@
-"""Transforms a convolution's weights for Winograd's algorithm, and finds those that it does not suit.
+"""Transforms a convolution's weights for Winograd's algorithm, and finds the masked ones.
 
 The algorithm multiplies each input of a window by every tap, and counts on the wrong products to
 cancel. What rounding leaves of them would leak through a tap that is 0, and swamp one that is tiny.
@@ -23,7 +23,7 @@ MAX_TAP_RATIO = 2.0**20
 """Of a filter's largest tap to its smallest. About one dense filter in 100,000 passes it."""
 
 MAX_STRIP_RATIO = 2.0**8
-"""The same of their sums over a strip's filters, which finds soft masks. Dense ones have about 14."""
+"""Of their sums over a strip's filters, which finds soft masks. Dense filters give about 14."""
 
 
 def weight_transform(
@@ -31,8 +31,8 @@ def weight_transform(
 ) -> tuple[ir.Kernel, ir.Panels, ir.Buffer]:
     """The kernel that writes `G w G^T`, and its two results.
 
-    The first is `[strip, point, channel, column]`. The second, `[strip, channel]`, flags the filters
-    that have to be applied directly, for which the first holds zeros.
+    The first is `[strip, point, channel, column]`. The second, `[strip, channel]`, flags the
+    filters that have to be applied directly, for which the first holds zeros.
     """
     product, channel = convolution.product, convolution.channel
     width = choose_tile(product, target).vectors * target.lanes(FLOAT32)
