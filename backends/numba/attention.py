@@ -3,11 +3,8 @@
 The queries lie along the lanes. So the softmax combines no lanes, and keys and values are used as
 they come, with no transposing. A block's scores are kept for all its keys, which takes memory in
 proportion to the length, and spares an online softmax its rescaling. Blocks of keys that
-`causal` hides are skipped.
-
-Other hidden keys get a weight of 0, which does not stop a NaN or an infinity; and the sums, which
-are divided last, may overflow. Either shows in the results, and a careful attempt then follows. It
-adds the same terms in the same order, but for the hidden ones, and scales them to stay in range.
+`causal` hides are skipped. Results that are not finite get a second attempt: see
+`careful_attention.py`.
 """
 
 from __future__ import annotations
@@ -19,19 +16,19 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from graphcore.backends.numba import arithmetic, costs, lookahead, maths
-from graphcore.backends.numba.attempts import Attempt, attempts
+from graphcore.backends.numba import careful_attention as careful
 from graphcore.backends.numba.blocks import Block, Blocks
+from graphcore.backends.numba.careful_attention import HIDDEN, Attempt, attempts
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.loops import Step, unflatten
 from graphcore.backends.numba.packing import Span
 from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.tile import Tile
-from graphcore.backends.numba.values import Integer, Value, fma, greater, lesser, select
+from graphcore.backends.numba.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
-from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32, INT32
 
 QUERY_VECTORS = 4
@@ -42,12 +39,6 @@ KEYS = 48
 
 LIFT = 2.0**35
 """A factor that keeps float32 weights far from the subnormals, which are slow on some CPUs."""
-
-CAREFUL_TILE = Tile(2, 1)
-"""Small, as it seldom runs but always has to be compiled."""
-
-HIDDEN = -0.0
-"""The weight of a hidden key in a careful attempt. One that merely underflows is 0.0."""
 
 
 class _Queries(NamedTuple):
@@ -159,7 +150,7 @@ class Attention:
         attempt, factor = queries.attempt, f.variable(self._weigh(scope, queries))
         with f.when(attempt.is_careful, likely=False):
             # The weights then sum to at most 1, and a power of two changes no digit.
-            scale = _power_of_two_below(factor.value)
+            scale = careful.power_of_two_below(factor.value)
             factor.value /= scale
             with self._key_blocks(queries) as (_, count, weights), f.loop(0, count) as key:
                 weights.at(key).store(weights.at(key).load(lanes) * scale)
@@ -190,32 +181,18 @@ class Attention:
         with scope.f.loop(0, scope.index(of.query.extent), self._wide) as first:
             self._pull_back(scope, self._queries(scope, first, self._wide, attempt))
         for name, axis in sums.items():
-            self._store_gradient(
-                scope, attempt, name, memory[f"d{name}"], (of.key, axis), Span(0, keys)
-            )
+            store, axes = of.stores[name], (of.key, axis)
+            finish = self._unlifted(scope, attempt)
+            blocks.drain(memory[f"d{name}"], scope, store, axes, Span(0, keys), finish)
 
     def _gradient_lift(self, scope: Scope, attempt: Attempt) -> Value:
         """The factor on the sums of the gradients. It may be why they overflowed."""
         return select(attempt.is_careful, 1, scope.f.constant(self._lift, self._dtype))
 
-    def _store_gradient(
-        self,
-        scope: Scope,
-        attempt: Attempt,
-        name: str,
-        sums: Block,
-        axes: tuple[Axis, Axis],
-        rows: Span,
-    ) -> None:
+    def _unlifted(self, scope: Scope, attempt: Attempt) -> Callable[[Value, Value | None], Value]:
+        """What turns a gradient's sums into its checked results."""
         factor = 1 / self._gradient_lift(scope, attempt)
-        self._blocks.drain(
-            sums,
-            scope,
-            self._of.stores[name],
-            axes,
-            rows,
-            lambda total, mask: attempt.checked(total * factor, mask),
-        )
+        return lambda total, mask: attempt.checked(total * factor, mask)
 
     def _pull_back(self, scope: Scope, queries: _Queries) -> None:
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
@@ -232,15 +209,14 @@ class Attention:
             blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
             with f.loop(0, count) as key:
                 raw, share = weights.at(key).load(wide), shares.at(key).load(wide)
-                kept, share = self._dropped(
-                    queries, keys.start + key, weight := raw * factor, share
-                )
+                weight = raw * factor
+                kept, share = self._dropped(queries, keys.start + key, weight, share)
                 results = {weights: kept, shares: weight * (share - mean) * scale}
                 for block, result in results.items():
                     block.at(key).store(result)
                 with f.when(attempt.is_careful, likely=False):
                     for block, result in results.items():
-                        block.at(key).store(select(_is_hidden(raw), HIDDEN, result))
+                        block.at(key).store(select(careful.is_hidden(raw), HIDDEN, result))
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
                 ("k", shares, "q", of.depth),
@@ -248,24 +224,16 @@ class Attention:
                 if name in of.stores:
                     sums = memory[f"d{name}"].from_row(keys.start)
                     sizes = count, queries.size, scope.index(axis.extent)
-                    self._add_weighted(
-                        queries,
-                        sums,
-                        left,
-                        memory[right],
-                        sizes,
-                        self._tile(axis.extent),
-                        weights_first=True,
-                    )
+                    values, own = memory[right], self._tile(axis.extent)
+                    self._add_weighted(queries, sums, left, values, sizes, own, weights_first=True)
             if "q" in of.stores:
                 blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
                 sizes = depth, count, wide
                 self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
         if "q" in of.stores:
             blocks.transpose(memory["q"], memory["dqT"], depth, queries.size)
-            self._store_gradient(
-                scope, attempt, "q", memory["q"], (of.query, of.depth), queries.span
-            )
+            axes, finish = (of.query, of.depth), self._unlifted(scope, attempt)
+            blocks.drain(memory["q"], scope, of.stores["q"], axes, queries.span, finish)
 
     def _add_weighted(
         self,
@@ -280,15 +248,13 @@ class Attention:
         """`sums += left @ right`, of values and weights. A careful attempt omits hidden terms."""
 
         def unless_hidden(a: Value, b: Value, total: Value) -> Value:
-            weight, value = (a, b) if weights_first else (b, a)
-            # However far its weight has underflowed, a visible infinity stays one.
-            positive = select(abs(value) < math.inf, weight, weight + 1)
-            return select(_is_hidden(weight), total, fma(positive, value, total))
+            return careful.add_unless_hidden(*((a, b) if weights_first else (b, a)), total)
 
         multiply = partial(self._blocks.multiply, sums, left, right, sizes, adds=True)
-        for careful in queries.scope.f.either(self._of.omits_hidden and queries.attempt.is_careful):
-            if careful:
-                multiply(CAREFUL_TILE, multiply_add=unless_hidden)
+        omits = self._of.omits_hidden and queries.attempt.is_careful
+        for omitting in queries.scope.f.either(omits):
+            if omitting:
+                multiply(careful.TILE, multiply_add=unless_hidden)
             else:
                 multiply(tile)
 
@@ -317,7 +283,7 @@ class Attention:
             yield Span(first, first + count), count, scores.from_row(first)
 
     def _weigh(self, scope: Scope, queries: _Queries) -> Value:
-        """Leaves the lifted `exp(score - peak)` in the scores, and gives 1 over each query's sum."""
+        """Leaves the lifted `exp(score - peak)` in the scores. Gives 1 over each query's sum."""
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
         blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)
@@ -387,20 +353,6 @@ class Attention:
         if x.dtype != FLOAT32:
             return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
         return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, LIFT))
-
-
-def _is_hidden(weight: Value) -> Value:
-    return _bits(weight).equals(_bits(weight.full(HIDDEN)))
-
-
-def _power_of_two_below(x: Value) -> Value:
-    """The greatest that is not above `x`, or for 0, one that it can be divided by."""
-    power = (_bits(x) & _bits(x.full(math.inf))).view(x.dtype)
-    return select(x.equals(0), 1, power)
-
-
-def _bits(x: Value) -> Value:
-    return x.view(f"int{8 * x.dtype.itemsize}")
 
 
 def _rounded_up(size: Size, multiple: int) -> Size:

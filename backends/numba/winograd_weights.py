@@ -16,7 +16,7 @@ from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, TensorSpec, dims, ops
-from graphcore.ir.dims import Axis
+from graphcore.ir.dims import Axis, Unknown
 from graphcore.ir.dtypes import BOOL, FLOAT32
 
 MAX_TAP_RATIO = 2.0**20
@@ -66,7 +66,7 @@ def weight_transform(
 def _weight(convolution: Convolution, column: Size, tap: int) -> ir.Value:
     product, (down, across) = convolution.product, convolution.taps
     holder = ir.Kernel((), (ir.Store(ir.Buffer(TensorSpec((), FLOAT32)), 0, product.right),), ())
-    place = {product.columns[0]: column, down: tap // 3, across: tap % 3}
+    place: dict[Unknown, Size] = {product.columns[0]: column, down: tap // 3, across: tap % 3}
     return substituted(holder, place, {}).stores[0].value
 
 

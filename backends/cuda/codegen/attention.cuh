@@ -116,10 +116,10 @@ template <class T, int SIDE> struct Attention {
       for (int j = 0; j < SIDE; ++j) {
         const T value = Sums::column(j) < columns ? operand(other, Sums::column(j)) : T(0);
 #pragma unroll
-        for (int i = 0; i < SIDE; ++i)
-          sums.at[i][j] = add_weighted(head, weights[Sums::row(i)][other],
-                                       attempt.scales(i * SIDE + j) ? value / Attempt::RANGE : value,
-                                       sums.at[i][j]);
+        for (int i = 0; i < SIDE; ++i) {
+          const T term = attempt.scales(i * SIDE + j) ? value / Attempt::RANGE : value;
+          sums.at[i][j] = add_weighted(head, weights[Sums::row(i)][other], term, sums.at[i][j]);
+        }
       }
     }
     __syncthreads();
