@@ -112,12 +112,13 @@ class Jitter:
             # Large terms that cancel may swallow the rest, and noise would never land on 0 itself.
             moved = np.where(abs(value) < bound, 0, moved)
         moved = np.where(np.isfinite(value) & (bound > 0), moved, value)
-        moved = np.where(overflows, self._overflowed(), moved)
+        moved = np.where(overflows, self._overflowed(value.shape), moved)
         return moved.astype(computed).astype(node.dtype)
 
-    def _overflowed(self):
-        """Where another order may overflow on the way, any result is right."""
-        return self._rng.choice([np.nan, np.inf, -np.inf, 0, -1])
+    def _overflowed(self, shape):
+        """Where another order may overflow on the way, any result is right, in each element."""
+        results = [np.nan, np.inf, -np.inf, 0, -1]
+        return self._rng.choice(results, shape if self._rng.random() < 0.5 else ())
 
     def _noise(self, shape):
         """Errors may all lean one way. Small ones find the values at which two results tie."""
