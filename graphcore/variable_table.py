@@ -27,6 +27,8 @@ class FormerName(NamedTuple):
     name: str
     existed: bool
     """False once there has been a time when nothing referred to the variable."""
+    tied_to: str | None = None
+    """The variable that served for this one too, in a graph from ONNX."""
 
 
 @dataclass(eq=False)
@@ -105,6 +107,10 @@ class VariableTable:
         """The variables among `nodes`, in the order made."""
         in_use = (entry.node() for entry in self._entries())
         return [node for node in in_use if node is not None and node in nodes]
+
+    def note_untied(self, node: Node, original: Node) -> None:
+        entry, first = self._by_node[node], self.former_name(original)
+        entry.former = entry.former._replace(tied_to=first.tied_to or first.name)
 
     def former_name(self, node: Node) -> FormerName:
         return self._by_node[node].former

@@ -107,6 +107,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         }
         if header.version == 1:
             variables = version1.as_named_then(variables, module, stored)
+            stored = version1.untied(variables, module, stored) | stored
             stored = version1.absent_masters(variables) | stored
         load.match(variables, stored, optional=unwanted | header.tied.keys())
 

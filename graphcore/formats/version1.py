@@ -48,9 +48,22 @@ def as_named_then(
     optional: dict[str, Tensor] = {}
     for key, variable in variables.items():
         start, owner, end = _split(key, variable)
-        name, existed = former.get(owner, FormerName(owner, existed=True))
+        name, existed, _ = former.get(owner, FormerName(owner, existed=True))
         (needed if existed else optional)[start + name + end] = variable
     return needed | {key: v for key, v in optional.items() if key in stored and key not in needed}
+
+
+def untied(
+    variables: Mapping[str, Tensor], module: Holder, stored: Mapping[str, Stored]
+) -> dict[str, Stored]:
+    """For each weight that ONNX's loader now unties, and for its buffers, what was stored once."""
+    former, arrays = _former_names(module), {}
+    for key, variable in variables.items():
+        start, owner, end = _split(key, variable)
+        tied_to = former[owner].tied_to if owner in former else None
+        if tied_to and start + tied_to + end in stored:
+            arrays[key] = stored[start + tied_to + end]
+    return arrays
 
 
 def absent_masters(variables: Mapping[str, Tensor]) -> dict[str, Stored]:
@@ -72,8 +85,9 @@ def _former_names(module: Holder) -> dict[str, FormerName]:
     for prefix, part in parts_of(module):
         if isinstance(part, Graph):
             for node in part._variables.of_model():
-                name, existed = part._variables.former_name(node)
-                names[prefix + node.attrs["name"]] = FormerName(prefix + name, existed)
+                name, existed, tied_to = part._variables.former_name(node)
+                former = FormerName(prefix + name, existed, tied_to and prefix + tied_to)
+                names[prefix + node.attrs["name"]] = former
     return names
 
 

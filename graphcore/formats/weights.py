@@ -68,6 +68,7 @@ def load_weights(
             stored, tied, versions = _from_files(paths, files, load.problems)
         if versions == {1} and rename is None:
             variables = version1.as_named_then(version1.model_of(module, stored), module, stored)
+            stored = version1.untied(variables, module, stored) | stored
         else:
             variables = state_dict(module)
         everything = with_tied_names(stored, tied)

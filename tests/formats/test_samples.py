@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.formats.onnx import load_onnx
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -140,3 +142,21 @@ def test_version_1_of_a_computed_weight_and_of_16_bit_statistics(trained):
     model[1].running_var.set([1, 1])
     gx.load_weights(model, SAMPLES / f"{name}.safetensors")
     assert model[1].running_var.get().tolist() == [0.5, 4]
+
+
+@pytest.mark.parametrize("with_optimizer", [False, True])
+def test_version_1_of_an_onnx_model_whose_weights_were_merged(with_optimizer):
+    """It was saved after one step, which took `w` from 1 to 0.5, and left a momentum of 2."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        twice (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { h = Add(x, w) y = Add(h, w) }
+    """)
+    g = load_onnx(model)
+    opt = optim.SGD(g.parameters(), lr=0.25, momentum=0.5)
+    updates = opt.step(gx.grad(g.outputs["y"].sum(), g.parameters()))
+    name = "version1.merged_with_optimizer" if with_optimizer else "version1.merged"
+    gx.load_checkpoint(SAMPLES / f"{name}.safetensors", g, opt if with_optimizer else None)
+    g.compile(updates=updates, backend="numpy")([0, 1])
+    assert [p.get().tolist() for p in g.parameters()] == [[0, 0], [0, 0]]
+    gx.load_weights(g, SAMPLES / f"{name}.safetensors")
+    assert g.outputs["y"].eval([0, 1]).tolist() == [1, 2]

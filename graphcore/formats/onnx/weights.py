@@ -88,7 +88,11 @@ class Weights:
             is_taken = any(own is x for own in readers.values())
             if is_taken or (renames and name in self._read_directly):
                 own_name = output if renames else f"{name}@{output}"
-                x = self._graph._variable(own_name, x.spec, lambda: array, trainable=True)
+                merged, x = (
+                    x,
+                    self._graph._variable(own_name, x.spec, lambda: array, trainable=True),
+                )
+                self._graph._variables.note_untied(x.node, merged.node)
             if renames:
                 self._uniform[output, x.node] = array
             readers[output, at] = x
