@@ -9,7 +9,6 @@ import numpy as np
 
 from graphcore.arrays import read_array
 from graphcore.backend import Backend
-from graphcore.compilers.autodiff import vjp
 from graphcore.graph import Graph
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import FLOAT64, Array
@@ -19,6 +18,7 @@ from graphcore.program import Program
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import Outputs, flatten
 from graphcore.tensor import Tensor
+from graphcore.transforms.gradients import vjp
 
 MAX_PROBES = 64
 """Nudging an element costs two calls. Past this many, a random direction covers the rest."""

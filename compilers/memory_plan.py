@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.ir import dims
-from graphcore.variables import ALIGNMENT
 
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""

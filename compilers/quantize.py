@@ -5,12 +5,9 @@ The activations keep their precision, so nothing has to be calibrated.
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
-from graphcore.backend import Backend
-from graphcore.functions.naming import operation
 from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
@@ -18,7 +15,6 @@ from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.ir.source import attributed_to
 from graphcore.passes import Pass
-from graphcore.snapshot import Outputs, flatten, snapshot
 
 LEVELS = 127
 """The largest integer. -128 goes unused, so that rounding favours neither sign."""
@@ -30,7 +26,6 @@ MIN_SHARING = 16
 """With fewer numbers to a scale, as in a depthwise convolution, the scales eat up the saving."""
 
 Axes: TypeAlias = tuple[int, ...]
-Structure = TypeVar("Structure", bound=Outputs)
 
 
 class Weight(NamedTuple):
@@ -55,8 +50,8 @@ class Use(NamedTuple):
 @Pass
 def quantize(module: Module) -> Module:
     """Rounds the weights of products, convolutions and embeddings to 8 bits. It loses accuracy."""
-    uses = _uses(module)
-    rounded = {weight: _rounded(weight) for weight in _weights(uses.values())}
+    uses = weight_uses(module)
+    rounded = {weight: round_weight(weight) for weight in weights_of(uses.values())}
     # `rewrite` shows the nodes in order, but with new operands.
     pending = iter(uses.values())
 
@@ -67,53 +62,22 @@ def quantize(module: Module) -> Module:
     return module.rewrite(replacement, only=uses)
 
 
-@operation
-def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -> Structure:
-    """`outputs` as the `quantize` pass leaves them, on new variables that hold the 8-bit weights.
-
-    The originals stay as they are, and are freed once nothing refers to them. `backend` rounds.
-    """
-    tensors, rebuild = flatten(outputs)
-    if not tensors:
-        return outputs
-    graph = tensors[0].graph
-    module = snapshot(graph, tensors, None)
-    uses = _uses(module)
-    parts = {weight: [*map(graph._handle, _rounded(weight))] for weight in _weights(uses.values())}
-    values, held = graph.compile(parts, backend=backend)(), {}
-    gc.collect()  # What compiling leaves behind would keep the originals until Python came to it.
-    for weight in parts:
-        name = max(ancestry([weight.node]), key=_stored_size).attrs.get("name", "constant")
-        named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
-        held[weight] = Rounded(*(graph.state(*each).node for each in named))
-        graph._variables.release([*ancestry([weight.node]), *held[weight]])
-
-    # All are built again, in their order, since that orders the updates which ride on results.
-    new: dict[Node, Node] = {}
-    for old in sorted(ancestry(module.outputs), key=lambda node: node.id):
-        with attributed_to(old.source):
-            node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
-            new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node
-    result: Structure = rebuild(graph._wrap(new[output]) for output in module.outputs)
-    return result
-
-
-def _weights(uses: Iterable[Use]) -> list[Weight]:
+def weights_of(uses: Iterable[Use]) -> list[Weight]:
     return list(dict.fromkeys(use.weight for use in uses))
 
 
-def _stored_size(node: Node) -> int:
+def stored_size(node: Node) -> int:
     return dims.estimate(node.spec.size) if node.op in (ops.variable, ops.constant) else 0
 
 
-def _uses(module: Module) -> dict[Node, Use]:
+def weight_uses(module: Module) -> dict[Node, Use]:
     """A weight is the same at every call, and no larger than an array that it is made from."""
     frozen: dict[Node, int] = {}
     uses: dict[Node, Use] = {}
     for node in module.nodes:
         fed = node.op is ops.input_ or node in module.updates or any(True for _ in node.sizes())
         if not fed and all(x in frozen for x in node.operands):
-            frozen[node] = max([_stored_size(node), *(frozen[x] for x in node.operands)])
+            frozen[node] = max([stored_size(node), *(frozen[x] for x in node.operands)])
             continue
         for at, x in enumerate(node.operands):
             if x in frozen and dtypes.is_float(x.dtype) and (use := _use(node, at)):
@@ -187,7 +151,7 @@ def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
     return ops.converted(rows * scales, node.dtype)
 
 
-def _rounded(weight: Weight) -> Rounded:
+def round_weight(weight: Weight) -> Rounded:
     """A row with a NaN or an infinity gets zeros and such a scale, so its results are NaN."""
     with attributed_to(weight.node.source):
         wide = ops.converted(weight.node, dtypes.compute_dtype(weight.node.dtype))

@@ -1,100 +1,46 @@
-"""Moves data between variables, within a graph or across graphs. Every check comes first."""
+"""Data transfer: checks that values can move into variables, of one graph or of several."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
-from graphcore.graph import Graph
+from graphcore.ir import Node
+from graphcore.ir.dtypes import DType
 from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir.source import current_source
-from graphcore.locks import writing_all
 from graphcore.signature import Extent, solve_dims
-from graphcore.state import HasVariables
-from graphcore.tensor import Tensor, listed
-from graphcore.variables import Slot
-
-Tensors: TypeAlias = Tensor | Iterable[Tensor] | Mapping[Any, Tensor]
 
 
-def transfer_data(sources: Tensors, dests: Tensors, *, copy: bool = False) -> None:
-    """Moves the data of variables or kept tensors into the variables `dests`, of any graphs.
+class Move(NamedTuple):
+    """A value on its way into a variable."""
 
-    Lists pair up by position, and dicts by key. All pairs move at once, or on an error none does.
-    A source that is not also a destination is left empty, unless `copy` is set.
-    """
-    _transfer("transfer_data", _pairs("transfer_data", sources, dests), copy)
-
-
-def transfer_data_same_graph(sources: Tensors, dests: Tensors, *, copy: bool = False) -> None:
-    """As `transfer_data`, for tensors that must all be of one graph. A swap works."""
-    op = "transfer_data_same_graph"
-    pairs = _pairs(op, sources, dests)
-    for tensor in (tensor for pair in pairs for tensor in pair):
-        if tensor.graph is not pairs[0][0].graph:
-            raise UsageError(f"{op}: {tensor} belongs to another graph; use transfer_data")
-    _transfer(op, pairs, copy)
+    source: str
+    """Where it comes from, for messages."""
+    dtype: DType
+    shape: tuple[int, ...]
+    dest: Node
+    scope: Hashable
+    """The variables of one scope share their named dims."""
 
 
-def _pairs(op: str, sources: Tensors, dests: Tensors) -> list[tuple[Tensor, Tensor]]:
-    for side in sources, dests:
-        if isinstance(side, HasVariables | Graph):
+def check_moves(op: str, moves: Iterable[Move]) -> None:
+    """Raises unless all of `moves` can be made at once."""
+    dests: set[Node] = set()
+    extents: defaultdict[Hashable, list[Extent]] = defaultdict(list)
+    for source, dtype, shape, dest, scope in moves:
+        name = dest.attrs["name"]
+        if dest in dests:
+            raise UsageError(f"{op}: the variable {name!r} is a destination twice")
+        if dtype != dest.dtype:
             raise DTypeError(
-                f"{op}: needs tensors, not {type(side).__name__}; give gx.state_dict(model) for "
-                "each side"
+                f"{op}: {source} cannot go into {name!r}, {dest.spec}: the dtypes differ"
             )
-    if isinstance(sources, set | frozenset) or isinstance(dests, set | frozenset):
-        raise DTypeError(f"{op}: a set has no order to pair tensors by; give lists or dicts")
-    if isinstance(sources, Mapping) != isinstance(dests, Mapping):
-        # `state_dict` and `state_set` differ in order, so a weight would go to a bias unnoticed.
-        raise DTypeError(f"{op}: a dict pairs by key, so give two dicts or two lists")
-    if isinstance(sources, Mapping) and isinstance(dests, Mapping):
-        if unpaired := sorted(map(repr, sources.keys() ^ dests.keys())):
-            raise UsageError(f"{op}: these keys are on one side only: {', '.join(unpaired)}")
-        # Tied weights stand under several keys, and are one pair.
-        keyed = zip(listed(op, sources), listed(op, [dests[key] for key in sources]), strict=True)
-        return list({(id(source), id(dest)): (source, dest) for source, dest in keyed}.values())
-    left, right = listed(op, sources), listed(op, dests)
-    if len(left) != len(right):
-        raise UsageError(f"{op}: the sources number {len(left)}, but the destinations {len(right)}")
-    return list(zip(left, right, strict=True))
-
-
-def _transfer(op: str, pairs: Sequence[tuple[Tensor, Tensor]], copy: bool) -> None:
-    place = current_source()
-
-    def move() -> None:
-        sources = _checked_slots(op, pairs)
-        vacated = {
-            slot: f"{source} is empty: {op} moved its data to {dest.name!r} at {place}; "
-            "give it a new value first, or transfer with copy=True"
-            for source, dest in pairs
-            if not copy and (slot := source._held(op)) not in sources
-        }
-        Slot.move(sources, vacated)
-
-    writing_all((tensor.graph._lock for pair in pairs for tensor in pair), move)
-
-
-def _checked_slots(op: str, pairs: Sequence[tuple[Tensor, Tensor]]) -> dict[Slot, Slot]:
-    """The source of each destination."""
-    sources: dict[Slot, Slot] = {}
-    extents: defaultdict[Graph, list[Extent]] = defaultdict(list)
-    for source, dest in pairs:
-        held, target = source._held(op), dest._slot(op)
-        if target in sources:
-            raise UsageError(f"{op}: {dest} is a destination twice")
-        if source.dtype != dest.dtype:
-            raise DTypeError(f"{op}: {source} cannot go into {dest}: the dtypes differ")
-        target.check_change(held.array if target.pinned else None)
-        sources[target] = held
-        what = f"the data for {dest.name!r}, from {source},"
-        extents[dest.graph].append(Extent(what, dest.spec, held.shape))
+        dests.add(dest)
+        extents[scope].append(Extent(f"the data for {name!r}, from {source},", dest.spec, shape))
     try:
         # Together, since variables that share a dim have to agree on its size.
         for each in extents.values():
             solve_dims(each, {})
     except ShapeError as error:
         raise ShapeError(f"{op}: {error.message}") from None
-    return sources

@@ -3,16 +3,14 @@
 from graphcore import distributed, functions
 from graphcore.backend import Backend
 from graphcore.batching import batches
-from graphcore.compilers.autodiff import grad, vjp
 from graphcore.compilers.delete_inputs import delete_inputs
 from graphcore.compilers.downstream import downstream
 from graphcore.compilers.gradient_check import check_gradients
-from graphcore.compilers.quantize import quantize_weights
 from graphcore.compilers.substitute import substitute
-from graphcore.compilers.transfer import transfer_data, transfer_data_same_graph
 from graphcore.custom_ops import custom_gradient, scalar_op, stop_gradient
 from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
 from graphcore.formats.graph_files import load
+from graphcore.formats.graph_files import save as _save
 from graphcore.formats.weights import load_weights
 from graphcore.functions import *  # noqa: F403
 from graphcore.functions.advice import advise_on_missing_names
@@ -33,6 +31,9 @@ from graphcore.passes import Pass
 from graphcore.program import Program
 from graphcore.state import state_dict, state_set
 from graphcore.tensor import Tensor
+from graphcore.transforms.gradients import grad, vjp
+from graphcore.transforms.quantize import quantize_weights
+from graphcore.transforms.transfer import transfer_data, transfer_data_same_graph
 
 __all__ = [
     "Backend",
@@ -74,4 +75,5 @@ __all__ = [
 ]
 __all__ += functions.__all__
 
+Graph._write = _save
 advise_on_missing_names(__name__, {"nn": "from graphcore import nn"})

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from graphcore import plugins
+from graphcore.compilers.cost import Cost
 from graphcore.ir import Module, Node, Op
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, DTypeError, UsageError
@@ -19,7 +20,6 @@ from graphcore.variables import Slot
 
 __all__ = [
     "Backend",
-    "Cost",
     "DeviceBackend",
     "Executable",
     "Host",
@@ -40,15 +40,6 @@ it raises, no variable has changed."""
 
 Timer: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], Sequence[float]]
 """Runs one call as a `Runner` does, but gives the seconds that each kernel took."""
-
-
-class Cost(NamedTuple):
-    """The least that a kernel has to do, at some sizes."""
-
-    flops: int
-    """Floating-point operations. A multiply-add is two, and a function such as `exp` is one."""
-    bytes: int
-    """Of the elements that it reads and those that it writes, each counted once."""
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
 
 from graphcore import arrays
 from graphcore.backend import Backend
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.functions import creation, draws
 from graphcore.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.functions.naming import operation
@@ -28,12 +30,10 @@ from graphcore.random_state import RandomState
 from graphcore.snapshot import Outputs, Updates, check_caches, stated_updates
 from graphcore.tensor import Tensor, TensorList
 from graphcore.variable_table import VariableTable
-from graphcore.variables import ALIGNMENT, Slot, aligned_copy
+from graphcore.variables import Slot, aligned_copy
 
 if TYPE_CHECKING:
     import networkx as nx
-
-    from graphcore.formats.files import PathLike
 
 
 class Graph:
@@ -41,6 +41,9 @@ class Graph:
 
     `seed` fixes the initial weights and every random draw. Without one, they differ at each run.
     """
+
+    _write: ClassVar[Callable[[Graph, str | os.PathLike[str], Outputs, Updates], None]]
+    """Writes a graph file. The formats are built on graphs, so the package's root supplies it."""
 
     def __init__(self, seed: int | None = None) -> None:
         self.outputs: dict[str, Tensor] = {}
@@ -252,16 +255,17 @@ class Graph:
 
     @operation
     def save(
-        self, path: PathLike, outputs: Outputs | EllipsisType = ..., updates: Updates = None
+        self,
+        path: str | os.PathLike[str],
+        outputs: Outputs | EllipsisType = ...,
+        updates: Updates = None,
     ) -> None:
         """Writes `outputs`, `updates` and their variables' values, for `gx.load`.
 
         A `.gx` file is text, and a `.gxb` file has its arrays in binary. The arguments are as for
         `compile`, and a dict's keys name the outputs.
         """
-        from graphcore.formats.graph_files import save  # It builds graphs too.
-
-        save(self, path, *self._results_or_own(outputs, updates))
+        self._write(path, *self._results_or_own(outputs, updates))
 
     def _results_or_own(
         self, outputs: Outputs | EllipsisType, updates: Updates

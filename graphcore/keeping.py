@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from graphcore.backend import Runner
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.module import unread_variables
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot
 
@@ -68,16 +69,8 @@ class Overwritten(NamedTuple):
     dtype: DType
 
 
-def unread(module: Module) -> set[Node]:
-    """The variables that `module` updates without reading them."""
-    found = set(module.updates) - set(module.results)
-    if found:
-        found.difference_update(*(node.operands for node in module.nodes))
-    return found
-
-
 def overwritten(module: Module, slots: Mapping[Node, Slot]) -> list[Overwritten]:
-    targets = unread(module)
+    targets = unread_variables(module)
     return [
         Overwritten(
             slots[x], None if dims.symbols(x.shape) else resolve_shape(x.shape, {}), x.dtype

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphcore import plugins
-from graphcore.ir import Composite, Module, Op, ops
-from graphcore.ir.errors import DTypeError, InvalidModuleError
+from graphcore.ir import Module, ops
+from graphcore.ir.errors import InvalidModuleError
 from graphcore.ir.verifier import verify
 
 
@@ -36,36 +35,6 @@ class Step(NamedTuple):
     seconds: float
 
 
-def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass]) -> list[Pass]:
-    """Looks up the passes that are given by name. `"default"`, or None, stands for `default`."""
-    if isinstance(passes, str | Pass):
-        passes = [passes]
-    if not isinstance(passes, Iterable | None):
-        raise DTypeError(f"passes must list names or Pass objects, not {passes!r}")
-    found: list[Pass] = []
-    for item in default if passes is None else passes:
-        if isinstance(item, str):
-            found += pipeline(default, ()) if item == "default" else [_installed(item)]
-        elif isinstance(item, Pass):
-            found.append(item)
-        else:
-            raise DTypeError(f"a pass is a name or a Pass, not {item!r}")
-    return found
-
-
-def sharding(names: Sequence[str]) -> Pass:
-    """The pass that splits these dims over the ranks of a job."""
-    found: Pass = plugins.load("passes", "data_parallel").over(names)
-    return found
-
-
-def _installed(name: str) -> Pass:
-    found = plugins.load("passes", name)
-    if not isinstance(found, Pass):
-        raise DTypeError(f"the plug-in pass {name!r} must be a Pass, but is {found!r}")
-    return found
-
-
 def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
     """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
     module = (_without_copies(module) if passes else module).unrounded()
@@ -88,16 +57,6 @@ def _without_copies(module: Module) -> Module:
     if not (copies := {node for node in module.nodes if node.op is ops.copy}):
         return module
     return module.rewrite(lambda node: node.operands[0], only=copies)
-
-
-def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -> Module:
-    """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`."""
-    for step in steps(module, passes):
-        module = step.after
-    if any(isinstance(node.op, Composite) and node.op not in kept for node in module.nodes):
-        [step] = steps(module, pipeline(["inline"], ()))
-        return step.after
-    return module
 
 
 def _verify_step(before: Module, after: Module) -> None:

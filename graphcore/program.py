@@ -27,7 +27,8 @@ from graphcore.functions.operands import own_node
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BoundsError, OutOfMemoryError
-from graphcore.passes import Pass, optimize, pipeline
+from graphcore.passes import Pass
+from graphcore.pipelines import optimize, pipeline
 from graphcore.profiling import Profile
 from graphcore.ranks import job
 from graphcore.ranks.lockstep import Lockstep, sharded

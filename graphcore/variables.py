@@ -13,12 +13,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.errors import OutOfMemoryError, UsageError
 from graphcore.resources import MIN_CHECKED_BYTES, check_memory
-
-ALIGNMENT = 64
-"""A cache line, and the widest vector: an aligned access never straddles two lines."""
 
 MIN_PAGED_BYTES = 1 << 17
 """A smaller array would waste much of its last page, and too many mappings would be refused."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backend import composites_of, find_backend
-from graphcore.passes import optimize, pipeline
+from graphcore.pipelines import optimize, pipeline
 from graphcore.ranks.lockstep import sharded
 from graphcore.signature import Extent, solve_dims
 from graphcore.snapshot import snapshot

@@ -2,7 +2,8 @@
 
 from graphcore.ir.parser import parse_module
 from graphcore.ir.printer import format_module
-from graphcore.passes import pipeline, steps
+from graphcore.passes import steps
+from graphcore.pipelines import pipeline
 
 
 def assert_rewrites(passes, *, before, after):

@@ -6,7 +6,8 @@ import graphcore as gx
 from graphcore.ir import Module, dtypes, ops
 from graphcore.ir.errors import InvalidModuleError
 from graphcore.ir.parser import parse_module
-from graphcore.passes import optimize, pipeline, steps
+from graphcore.passes import steps
+from graphcore.pipelines import optimize, pipeline
 
 MODULE = parse_module("""
     %x = input "x" : f32[4]

@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore import keeping
 from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
@@ -21,10 +20,12 @@ from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.layout import ARENA, Generated, Layout, Step
 from graphcore.backends.cuda.memory import Block
+from graphcore.backends.host_calls import HostCall
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.kernels.host_steps import HostCall, HostStep
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
+from graphcore.ir.module import unread_variables
 from graphcore.ir.spec import resolve_shape
 from graphcore.variables import Slot, replace_all
 
@@ -41,7 +42,7 @@ class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
         self.device, self.generated = device, Generated(module, device.processors)
         self.kernels = self.generated.kernels
-        plan, unread = self.generated.schedule, keeping.unread(module)
+        plan, unread = self.generated.schedule, unread_variables(module)
         self.unread = {at for at, node in enumerate(module.variables) if node in unread}
         """The variables whose old values are not needed on the device."""
         place = {buffer: at for at, buffer in enumerate(plan.variables)}

@@ -20,8 +20,8 @@ from llvmlite import ir
 from graphcore.backends.numba import values
 from graphcore.backends.numba.function import WORD, Function
 from graphcore.backends.numba.values import Integer, Pointer, Value, lesser, pointer_at, select
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir.dtypes import BOOL, INT32, INT64
-from graphcore.variables import ALIGNMENT
 
 LINE = 16
 """Words that different threads write are this far apart: two cache lines, which load as a pair."""

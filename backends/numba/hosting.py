@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from graphcore.backend import Host
+from graphcore.backends.host_calls import HostCall
 from graphcore.backends.numba import runtime
 from graphcore.backends.numba.driver import ARENA, Entry
 from graphcore.backends.numba.generator import Frame, Work
 from graphcore.backends.numba.layout import Choice, Code, Layout
 from graphcore.backends.numba.values import BYTE
-from graphcore.compilers.kernels.host_steps import HostCall, HostStep
+from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.ir.dtypes import INT64, Array

@@ -22,8 +22,8 @@ from graphcore import ir, locks
 from graphcore.backends.numba.linker import Loaded, ObjectCode, link
 from graphcore.backends.numba.target import codegen, host
 from graphcore.compilers import disk_cache, kernels
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.interrupts import shielded
-from graphcore.variables import ALIGNMENT
 
 Emit: TypeAlias = Callable[[Any, str], None]
 """Defines, in an `llvmlite.ir.Module`, the function of the given name."""

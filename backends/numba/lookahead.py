@@ -17,9 +17,9 @@ from graphcore.backends.numba.scope import Scope
 from graphcore.backends.numba.values import Integer, Pointer, pointer_at
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
-from graphcore.variables import ALIGNMENT
 
 MIN_BYTES = 256 << 10
 """Less than this is likely to be in the second-level cache already."""

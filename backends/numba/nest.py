@@ -22,10 +22,10 @@ from graphcore.backends.numba.target import Target
 from graphcore.backends.numba.values import BYTE, Integer, lesser
 from graphcore.compilers.kernels import ir, signs
 from graphcore.compilers.kernels.contraction import extent
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
-from graphcore.variables import ALIGNMENT
 
 UNROLLING = (64, 12), (32, 60)
 """The lanes of a step, for steps of up to so many cycles."""

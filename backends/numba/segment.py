@@ -20,6 +20,7 @@ from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.kernels.schedule import Schedule
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.ir import dims, ops
@@ -27,7 +28,7 @@ from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.errors import GraphError
 from graphcore.ir.spec import resolve_shape
 from graphcore.resources import check_memory
-from graphcore.variables import ALIGNMENT, Slot, aligned_empty, paged_empty, replace_all
+from graphcore.variables import Slot, aligned_empty, paged_empty, replace_all
 
 MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
 """From this many bytes, aligned stores repay the time that aligning an output takes. They do so

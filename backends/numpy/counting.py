@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from graphcore.backend import Cost
+from graphcore.compilers.cost import Cost
 from graphcore.compilers.fusion.accesses import VIEWS
 from graphcore.compilers.kernels.counting import is_arithmetic
 from graphcore.ir import Node, dims, ops

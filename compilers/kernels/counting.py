@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from graphcore.backend import Cost
+from graphcore.compilers.cost import Cost
 from graphcore.compilers.kernels import ir
 from graphcore.ir import Op, dims, dtypes, ops
 from graphcore.ir.dims import Axis, Unknown

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-import numpy as np
-
-from graphcore.backend import Host
 from graphcore.compilers.fusion.accesses import reads
 from graphcore.compilers.fusion.roots import in_memory_order
 from graphcore.compilers.kernels import pieces
 from graphcore.compilers.kernels.flow import CHECKED, Flow
 from graphcore.compilers.kernels.ir import Buffer, Kernel
-from graphcore.ir import Module, Node, Size, dims, ops
-from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir import Module, Node, Size, ops
 from graphcore.ir.ops.collectives import bucket_starts
 
 
@@ -48,33 +44,8 @@ class HostStep(Kernel):
         return f"host: all_reduce {node.attrs['combine']} of {node.spec}, {parts}, in place\n"
 
 
-class HostCall:
-    """A host step at some sizes."""
-
-    def __init__(self, step: HostStep, sizes: Mapping[str, int], host: Host) -> None:
-        self._nodes, self._host = step.nodes, host
-        self.nbytes = sum(dims.evaluate(node.spec.nbytes, sizes) for node in step.nodes)
-        gaps = [np.arange(*gap) for node in step.nodes for gap in _gaps(node, sizes)]
-        self._gaps = np.concatenate([np.empty(0, INT64), *gaps])
-
-    def __call__(self, memory: Array) -> None:
-        """`memory` is bytes, and starts with the bucket."""
-        if not self._nodes:
-            self._host.commit()
-            return
-        [node] = self._nodes
-        bucket = memory[: self.nbytes].view(node.dtype)
-        bucket[self._gaps] = 0  # No kernel writes them, and stale memory is not for sending.
-        self._host.all_reduce(node, bucket)
-
-
-def _starts(node: Node) -> list[Size]:
+def part_starts(node: Node) -> list[Size]:
     return bucket_starts([part.spec for part in node.operands])
-
-
-def _gaps(node: Node, sizes: Mapping[str, int]) -> Iterator[tuple[int, int]]:
-    for part, (start, end) in zip(node.operands, pairwise(_starts(node)), strict=True):
-        yield dims.evaluate(start + part.spec.size, sizes), dims.evaluate(end, sizes)
 
 
 def placed_parts(module: Module, roots: Collection[Node]) -> set[Node]:
@@ -86,7 +57,7 @@ def placed_parts(module: Module, roots: Collection[Node]) -> set[Node]:
     parts = [
         (in_memory_order(part), start)
         for node in module.effects
-        for part, start in zip(node.operands, _starts(node), strict=False)
+        for part, start in zip(node.operands, part_starts(node), strict=False)
     ]
     uses = Counter(part for part, _ in parts)
     return {
@@ -98,7 +69,7 @@ def fill_bucket(
     node: Node, buffers: Mapping[Node, Buffer], placed: Collection[Node], flow: Flow
 ) -> Iterator[Kernel]:
     """Puts the `placed` parts inside the bucket, and gives the kernels that copy in the rest."""
-    for part, start in zip(map(in_memory_order, node.operands), _starts(node), strict=False):
+    for part, start in zip(map(in_memory_order, node.operands), part_starts(node), strict=False):
         if part in placed:
             flow.move(buffers[part], buffers[node], int(start) * node.dtype.itemsize)
         else:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+ALIGNMENT = 64
+"""A cache line, and the widest vector: an aligned access never straddles two lines."""
+
 
 class Machine(NamedTuple):
     atomics: bool

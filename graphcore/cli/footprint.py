@@ -10,7 +10,7 @@ from graphcore.compilers.fusion.accesses import TILED, reads
 from graphcore.compilers.inline import inline_except
 from graphcore.compilers.kernels.schedule import live_groups
 from graphcore.ir import Module, Node, dims
-from graphcore.passes import optimize
+from graphcore.pipelines import optimize
 
 
 class Footprint(NamedTuple):

@@ -12,7 +12,7 @@ from graphcore import plugins
 from graphcore.backend import DEFAULT_BACKEND, DeviceBackend, find_backend
 from graphcore.cli.streams import diverted_stdout, format_table, write_result
 from graphcore.ir.errors import GraphError
-from graphcore.passes import pipeline
+from graphcore.pipelines import pipeline
 
 
 def passes() -> None:

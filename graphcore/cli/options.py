@@ -13,7 +13,8 @@ from graphcore import plugins
 from graphcore.backend import find_backend
 from graphcore.ir import Module
 from graphcore.ir.errors import InputError
-from graphcore.passes import Pass, pipeline
+from graphcore.passes import Pass
+from graphcore.pipelines import pipeline
 
 
 def find_passes(names: str, backend: str) -> list[Pass]:

@@ -122,6 +122,14 @@ def reader_counts(module: Module) -> Counter[Node]:
     return readers
 
 
+def unread_variables(module: Module) -> set[Node]:
+    """The variables that `module` updates without reading them."""
+    found = set(module.updates) - set(module.results)
+    if found:
+        found.difference_update(*(node.operands for node in module.nodes))
+    return found
+
+
 def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """The effects come first, so that a walk from the checks meets them in turn."""
     effects = [node for node in nodes if isinstance(node.op, Effect)]

@@ -12,7 +12,8 @@ from graphcore.ir import Dim, Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.errors import BackendError, DTypeError, JobError, UsageError
 from graphcore.ir.node import ancestry
-from graphcore.passes import sharding, steps
+from graphcore.passes import steps
+from graphcore.pipelines import sharding
 from graphcore.ranks import job
 from graphcore.ranks.errands import Errand, Term, checksum, terms_of
 from graphcore.variables import Slot, aligned_empty, replace_all

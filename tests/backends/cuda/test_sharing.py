@@ -8,7 +8,7 @@ from graphcore.backends.cuda import CudaBackend
 from graphcore.backends.cuda.codegen import TYPICAL_PROCESSORS
 from graphcore.backends.cuda.codegen.tiling import TileShape, fastest
 from graphcore.backends.cuda.layout import Generated
-from graphcore.passes import optimize, pipeline
+from graphcore.pipelines import optimize, pipeline
 from graphcore.snapshot import snapshot
 
 LONG = 1 << 24

@@ -5,8 +5,8 @@ from graphcore import nn
 from graphcore.compilers import pipeline
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.schedule import schedule
-from graphcore.passes import optimize
-from graphcore.passes import pipeline as find_passes
+from graphcore.pipelines import optimize
+from graphcore.pipelines import pipeline as find_passes
 from graphcore.snapshot import snapshot
 
 N = 10

@@ -1,0 +1,49 @@
+"""`quantize_weights`, which rounds a graph's weights once, and lets the originals go."""
+
+from __future__ import annotations
+
+import gc
+from typing import TypeVar
+
+from graphcore.backend import Backend
+from graphcore.compilers.quantize import Rounded, round_weight, stored_size, weight_uses, weights_of
+from graphcore.functions.naming import operation
+from graphcore.ir import Node
+from graphcore.ir.node import ancestry
+from graphcore.ir.source import attributed_to
+from graphcore.snapshot import Outputs, flatten, snapshot
+
+Structure = TypeVar("Structure", bound=Outputs)
+
+
+@operation
+def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -> Structure:
+    """`outputs` as the `quantize` pass leaves them, on new variables that hold the 8-bit weights.
+
+    The originals stay as they are, and are freed once nothing refers to them. `backend` rounds.
+    """
+    tensors, rebuild = flatten(outputs)
+    if not tensors:
+        return outputs
+    graph = tensors[0].graph
+    module = snapshot(graph, tensors, None)
+    uses = weight_uses(module)
+    parts = {
+        weight: [*map(graph._handle, round_weight(weight))] for weight in weights_of(uses.values())
+    }
+    values, held = graph.compile(parts, backend=backend)(), {}
+    gc.collect()  # What compiling leaves behind would keep the originals until Python came to it.
+    for weight in parts:
+        name = max(ancestry([weight.node]), key=stored_size).attrs.get("name", "constant")
+        named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
+        held[weight] = Rounded(*(graph.state(*each).node for each in named))
+        graph._variables.release([*ancestry([weight.node]), *held[weight]])
+
+    # All are built again, in their order, since that orders the updates which ride on results.
+    new: dict[Node, Node] = {}
+    for old in sorted(ancestry(module.outputs), key=lambda node: node.id):
+        with attributed_to(old.source):
+            node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
+            new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node
+    result: Structure = rebuild(graph._wrap(new[output]) for output in module.outputs)
+    return result
