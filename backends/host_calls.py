@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from graphcore.backend import Host
-from graphcore.compilers.kernels.host_steps import HostStep, part_starts
+from graphcore.compilers.schedule.host_steps import HostStep, part_starts
 from graphcore.ir import Node, dims
 from graphcore.ir.dtypes import INT64, Array
 

@@ -29,8 +29,8 @@ def scratch() -> Section:
 
 def planned_and_live(name: str) -> tuple[int, int]:
     """For the workload's largest call. A kernel's workspace is live while it runs."""
-    from graphcore.backends.numba.segment import Segment
-    from graphcore.compilers.memory_plan import lifetimes
+    from graphcore.backends.numba.runtime.segment import Segment
+    from graphcore.compilers.schedule.memory_plan import lifetimes
     from graphcore.ir import dims
 
     def measured(segment: Segment, sizes: Mapping[str, int]) -> tuple[int, int]:

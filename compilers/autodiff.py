@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from graphcore.errors import UsageError
 from graphcore.ir import Composite, Node, dtypes, ops
-from graphcore.ir.errors import UsageError
 from graphcore.ir.node import ancestry
-from graphcore.ir.source import GradientSource, attributed_to
+from graphcore.source import GradientSource, attributed_to
 
 
 def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node]:

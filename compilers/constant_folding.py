@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from graphcore.compilers.passes import Pass
 from graphcore.compilers.simplify import arithmetic_of_fulls
+from graphcore.errors import GraphError
 from graphcore.ir import Literal, Module, Node, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import GraphError
 from graphcore.ir.op import Effect, evaluate
-from graphcore.passes import Pass
 
 MAX_FOLDED_BYTES = 1 << 20
 """Past this, a stored constant would cost more in memory and bandwidth than computing it does."""

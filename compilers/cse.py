@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module, Node
-from graphcore.passes import Pass
 
 
 @Pass

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module
-from graphcore.passes import Pass
 
 
 @Pass

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module, Node, Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
 from graphcore.ir.ops.contraction import split_subscripts
-from graphcore.passes import Pass
 
 SCALINGS = ops.mul, ops.div
 SHIFTS = ops.add, ops.sub

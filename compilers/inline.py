@@ -2,9 +2,9 @@
 
 from collections.abc import Container
 
+from graphcore.compilers.passes import Pass
 from graphcore.compilers.rewrite import Rewriter
 from graphcore.ir import Composite, Module, Node, Op
-from graphcore.passes import Pass
 
 
 def inline_except(kept: Container[Op]) -> Pass:

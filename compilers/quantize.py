@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
-from graphcore.ir.source import attributed_to
-from graphcore.passes import Pass
+from graphcore.source import attributed_to
 
 LEVELS = 127
 """The largest integer. -128 goes unused, so that rounding favours neither sign."""

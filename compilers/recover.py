@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.contraction import split_subscripts
-from graphcore.passes import Pass
 
 Axes: TypeAlias = tuple[int, ...]
 Finder: TypeAlias = Callable[[Node], "Node | None"]

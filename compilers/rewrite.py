@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphcore.compilers.passes import Pass
+from graphcore.errors import DTypeError, InvalidModuleError, UsageError
 from graphcore.ir import Module, Node, Op, dtypes, ops
 from graphcore.ir.dtypes import DType
-from graphcore.ir.errors import DTypeError, InvalidModuleError, UsageError
 from graphcore.ir.node import ancestry
-from graphcore.passes import Pass
 
 __all__ = ["Match", "Var", "rewrite_pass", "rule"]
 

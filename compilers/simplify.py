@@ -5,12 +5,12 @@ So `x * 0`, `x - x`, `x + 0.0` and `log(exp(x))` stay as they are for floats.
 
 import math
 
+from graphcore.compilers.passes import Pass
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
 from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.module import reader_counts
 from graphcore.ir.op import evaluate
 from graphcore.ir.ops.contraction import split_subscripts
-from graphcore.passes import Pass
 
 x, y, condition = Var("x"), Var("y"), Var("condition")
 FULL = Match(ops.full, name="fill")

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module
 from graphcore.ir.node import ancestry
-from graphcore.passes import Pass
 
 
 @Pass

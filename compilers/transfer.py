@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node
 from graphcore.ir.dtypes import DType
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.signature import Extent, solve_dims
+from graphcore.ir.signature import Extent, solve_dims
 
 
 class Move(NamedTuple):

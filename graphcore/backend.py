@@ -7,16 +7,16 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from graphcore import plugins
 from graphcore.compilers.cost import Cost
+from graphcore.compilers.passes import Pass
+from graphcore.errors import BackendError, DTypeError, UsageError
 from graphcore.ir import Module, Node, Op
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError, DTypeError, UsageError
-from graphcore.ir.source import Source
-from graphcore.passes import Pass
-from graphcore.ranks import job
-from graphcore.ranks.placement import warn_if_bound
-from graphcore.variables import Slot
+from graphcore.runtime import plugins
+from graphcore.runtime.ranks import job
+from graphcore.runtime.ranks.placement import warn_if_bound
+from graphcore.runtime.variables import Slot
+from graphcore.source import Source
 
 __all__ = [
     "Backend",

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.batching import own_rows
-from graphcore.functions.naming import operation
-from graphcore.ir.errors import JobError
-from graphcore.ranks import job
+from graphcore.errors import JobError
+from graphcore.language.batching import own_rows
+from graphcore.language.functions.naming import operation
+from graphcore.runtime.ranks import job
 
 __all__ = ["JobError", "rank", "shard", "size"]
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backend import composites_of, find_backend
-from graphcore.pipelines import optimize, pipeline
-from graphcore.ranks.lockstep import sharded
-from graphcore.signature import Extent, solve_dims
-from graphcore.snapshot import snapshot
+from graphcore.ir.signature import Extent, solve_dims
+from graphcore.language.snapshot import snapshot
+from graphcore.program.lockstep import sharded
+from graphcore.runtime.pipelines import optimize, pipeline
 
 FOLDS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 

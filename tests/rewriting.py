@@ -1,9 +1,9 @@
 """Tests of passes, written as the text form before and after."""
 
+from graphcore.compilers.passes import steps
 from graphcore.ir.parser import parse_module
 from graphcore.ir.printer import format_module
-from graphcore.passes import steps
-from graphcore.pipelines import pipeline
+from graphcore.runtime.pipelines import pipeline
 
 
 def assert_rewrites(passes, *, before, after):

@@ -1,9 +1,9 @@
 import pytest
 
 import graphcore as gx
-from graphcore import plugins
 from graphcore.backend import find_backend, thread_count
 from graphcore.backends.numpy import NumpyBackend
+from graphcore.runtime import plugins
 
 
 def test_a_backend_is_a_name_or_an_object():

@@ -6,7 +6,7 @@ import pytest
 
 import graphcore as gx
 from graphcore.cli import main
-from graphcore.ranks import job
+from graphcore.runtime.ranks import job
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from numpy import inf, nan
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import compute, refused
+from tests.language.functions.oracle import compute, refused
 
 
 @pytest.fixture(params=[None, []], ids=["optimised", "plain"])

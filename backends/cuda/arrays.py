@@ -6,7 +6,7 @@ import math
 
 from graphcore.backends.cuda.device import Device
 from graphcore.ir.dtypes import Array, DType
-from graphcore.variables import Slot, aligned_empty
+from graphcore.runtime.variables import Slot, aligned_empty
 
 
 class DeviceArray:

@@ -18,14 +18,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphcore.arenas import SMALL_BYTES, ArenaPool
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.memory import Block, Pool, roomy
 from graphcore.backends.cuda.modules import Modules
-from graphcore.interrupts import uninterrupted
+from graphcore.errors import BackendError, OutOfMemoryError
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BackendError, OutOfMemoryError
-from graphcore.ranks.placement import own_gpu
+from graphcore.runtime.arenas import SMALL_BYTES, ArenaPool
+from graphcore.runtime.interrupts import uninterrupted
+from graphcore.runtime.ranks.placement import own_gpu
 
 Result = TypeVar("Result")
 

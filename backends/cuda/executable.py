@@ -22,12 +22,12 @@ from graphcore.backends.cuda.layout import ARENA, Generated, Layout, Step
 from graphcore.backends.cuda.memory import Block
 from graphcore.backends.host_calls import HostCall
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.kernels.host_steps import HostStep
+from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.module import unread_variables
 from graphcore.ir.spec import resolve_shape
-from graphcore.variables import Slot, replace_all
+from graphcore.runtime.variables import Slot, replace_all
 
 MAX_BINDINGS = 4
 """For how many sets of addresses the launches stay ready. A resized variable alternates two."""

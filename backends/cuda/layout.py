@@ -10,13 +10,13 @@ import numpy as np
 
 from graphcore.backend import KernelInfo
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
-from graphcore.compilers import memory_plan
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.ir import Buffer
-from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
+from graphcore.compilers.schedule import memory_plan
+from graphcore.compilers.schedule.host_steps import HostStep
+from graphcore.compilers.schedule.schedule import schedule
 from graphcore.ir import Module, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape

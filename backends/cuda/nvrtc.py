@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from graphcore.backends.cuda.codegen.generator import ROOMY
-from graphcore.compilers import disk_cache
-from graphcore.ir.errors import BackendError
+from graphcore.errors import BackendError
+from graphcore.runtime import disk_cache
 
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
 """The second is for lambdas. With the third, a multiply and an add round twice, as on the CPU."""

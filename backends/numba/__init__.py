@@ -1,6 +1,6 @@
 """The default backend: explicit vector code, which Numba compiles, run by one native call."""
 
-from graphcore.backends.numba.executable import NativeProgram
+from graphcore.backends.numba.runtime.executable import NativeProgram
 from graphcore.compilers import pipeline
 from graphcore.ir import Module
 

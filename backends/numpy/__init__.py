@@ -14,8 +14,8 @@ from graphcore.compilers.fusion.accesses import VIEWS
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.op import evaluate
-from graphcore.resources import check_memory
-from graphcore.variables import Slot, aligned_copy, replace_all
+from graphcore.runtime.resources import check_memory
+from graphcore.runtime.variables import Slot, aligned_copy, replace_all
 
 _MAY_BE_VIEWS = VIEWS | {ops.full}
 """However large their results, they may take no memory."""

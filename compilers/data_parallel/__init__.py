@@ -13,9 +13,9 @@ from functools import partial
 from graphcore.compilers.data_parallel.buckets import bucketed
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.data_parallel.splitting import split
+from graphcore.compilers.passes import Pass
+from graphcore.errors import UsageError
 from graphcore.ir import Module
-from graphcore.ir.errors import UsageError
-from graphcore.passes import Pass
 
 
 class DataParallel(Pass):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
-from graphcore.ir.source import attributed_to
+from graphcore.source import attributed_to
 
 BUCKET_BYTES = 32 << 20
 """A message's latency is nothing beside this, and the copies that MPI and a GPU's staging make of

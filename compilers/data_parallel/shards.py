@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.fusion.accesses import is_sequential
+from graphcore.errors import UsageError
 from graphcore.ir import Node, Size, dims, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Symbol
-from graphcore.ir.errors import UsageError
 
 INDEXING = {ops.gather: 1, ops.scatter_add: 2, ops.scatter_set: 2}
 """Where the indices start among each op's operands."""

@@ -16,12 +16,12 @@ from graphcore.compilers.data_parallel.row_order import check_row_order, numbere
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Rewriter
+from graphcore.errors import UsageError
 from graphcore.ir import Composite, Module, Node, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Call
-from graphcore.ir.errors import UsageError
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
-from graphcore.ir.source import attributed_to
+from graphcore.source import attributed_to
 
 _LINEAR = {ops.add, ops.sub, ops.neg, ops.copy, ops.sum_}
 _LINEAR |= {ops.reshape, ops.conform, ops.permute, ops.pad, ops.scatter_add}

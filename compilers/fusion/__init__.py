@@ -11,8 +11,8 @@ from graphcore.compilers.fusion.accesses import TILED, is_sequential, natural_ro
 from graphcore.compilers.fusion.grouping import group_roots
 from graphcore.compilers.fusion.roots import choose_roots
 from graphcore.compilers.inline import inline_except
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Composite, Group, Member, Module, Node, ops
-from graphcore.passes import Pass
 
 
 @Pass

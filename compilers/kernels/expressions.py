@@ -11,10 +11,10 @@ import numpy as np
 from graphcore.compilers.fusion.accesses import GENERATED, VIEWS, kept_axes
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.ir import Value
+from graphcore.errors import BackendError
 from graphcore.ir import Node, Op, Shape, Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import BOOL, INT64, DType
-from graphcore.ir.errors import BackendError
 
 Index: TypeAlias = tuple[Size, ...]
 Guard: TypeAlias = Value | None

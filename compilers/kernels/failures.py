@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from graphcore.errors import BoundsError, GraphError, ShapeError
 from graphcore.ir import Module, Node, dims
 from graphcore.ir.dims import Call, Size
 from graphcore.ir.dtypes import UINT64
-from graphcore.ir.errors import BoundsError, GraphError, ShapeError
 from graphcore.ir.limits import MAX_INTEGER
 from graphcore.ir.ops.indexing import out_of_range
 

@@ -11,10 +11,10 @@ from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.expressions import Guard, Index
 from graphcore.compilers.kernels.ir import Buffer, Value
+from graphcore.errors import InvalidModuleError
 from graphcore.ir import Group, Node, Shape, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import INT64
-from graphcore.ir.errors import InvalidModuleError
 from graphcore.ir.ops.contraction import split_subscripts
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.host_steps import HostStep
+from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.ir import Node, Size
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import SHORT_NAMES

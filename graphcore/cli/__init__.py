@@ -8,7 +8,7 @@ import typer
 
 from graphcore.cli import cache, dump, listings, optimize, profile, run
 from graphcore.cli.streams import report, report_error
-from graphcore.ir.errors import GraphError
+from graphcore.errors import GraphError
 
 COMMANDS = (
     dump.dump,

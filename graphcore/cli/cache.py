@@ -9,8 +9,8 @@ import typer
 from rich.filesize import decimal
 
 from graphcore.cli.streams import printable, write_result
-from graphcore.compilers import disk_cache
-from graphcore.ir.errors import UsageError
+from graphcore.errors import UsageError
+from graphcore.runtime import disk_cache
 
 
 class Action(StrEnum):

@@ -32,10 +32,10 @@ from graphcore.cli.options import (
     find_passes,
 )
 from graphcore.cli.streams import is_terminal, printable, write_result
+from graphcore.compilers.passes import Pass, steps
 from graphcore.ir import Module
 from graphcore.ir.printer import format_module
-from graphcore.passes import Pass, steps
-from graphcore.pipelines import optimize
+from graphcore.runtime.pipelines import optimize
 
 JSON_VERSION = 1
 """It goes up when a field of the JSON is removed, or changes its meaning."""

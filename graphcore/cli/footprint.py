@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from graphcore.compilers.fusion.accesses import TILED, reads
 from graphcore.compilers.inline import inline_except
-from graphcore.compilers.kernels.schedule import live_groups
+from graphcore.compilers.schedule.schedule import live_groups
 from graphcore.ir import Module, Node, dims
-from graphcore.pipelines import optimize
+from graphcore.runtime.pipelines import optimize
 
 
 class Footprint(NamedTuple):

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from graphcore import resources
-from graphcore.arrays import fit
+from graphcore.errors import InputError
 from graphcore.formats import array_files, limits
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import as_path
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import InputError
-from graphcore.signature import Extent, solve_dims
+from graphcore.ir.signature import Extent, solve_dims
+from graphcore.language.arrays import fit
+from graphcore.runtime import resources
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from rich.table import Column
 
-from graphcore import plugins
 from graphcore.backend import DEFAULT_BACKEND, DeviceBackend, find_backend
 from graphcore.cli.streams import diverted_stdout, format_table, write_result
-from graphcore.ir.errors import GraphError
-from graphcore.pipelines import pipeline
+from graphcore.errors import GraphError
+from graphcore.runtime import plugins
+from graphcore.runtime.pipelines import pipeline
 
 
 def passes() -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphcore.functions import weak_types
-from graphcore.graph import Graph
+from graphcore.compilers.passes import Pass
 from graphcore.ir import Module
-from graphcore.passes import Pass
-from graphcore.program import Program
-from graphcore.snapshot import Outputs, Updates, flatten, snapshot
+from graphcore.language.functions import weak_types
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import Outputs, Updates, flatten, snapshot
+from graphcore.program.program import Program
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,13 @@ from graphcore.cli.streams import (
     report,
     write_result,
 )
+from graphcore.compilers.passes import Step, steps
+from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.describing import describe, named_outputs
 from graphcore.ir import Composite, Module, dims, dtypes, ops
 from graphcore.ir.document import Document
-from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.printer import format_document, format_module
-from graphcore.passes import Step, steps
 
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""

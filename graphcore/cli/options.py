@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from graphcore import plugins
 from graphcore.backend import find_backend
+from graphcore.compilers.passes import Pass
+from graphcore.errors import InputError
 from graphcore.ir import Module
-from graphcore.ir.errors import InputError
-from graphcore.passes import Pass
-from graphcore.pipelines import pipeline
+from graphcore.runtime import plugins
+from graphcore.runtime.pipelines import pipeline
 
 
 def find_passes(names: str, backend: str) -> list[Pass]:

@@ -22,13 +22,13 @@ from graphcore.cli.options import (
     parse_dims,
 )
 from graphcore.cli.streams import write_result
+from graphcore.errors import BoundsError, InputError
 from graphcore.ir import Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BoundsError, InputError
 from graphcore.ir.spec import resolve_shape
-from graphcore.profiling import Profile
-from graphcore.program import Program
-from graphcore.resources import check_memory
+from graphcore.program.profiling import Profile
+from graphcore.program.program import Program
+from graphcore.runtime.resources import check_memory
 
 FLOAT_RANGE = 0.1, 0.9
 """Inside the domain of `log`, `sqrt`, `asin` and a probability, and far from slow subnormals."""

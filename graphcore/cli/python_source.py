@@ -15,10 +15,10 @@ from typing import Any
 
 from graphcore.cli.model import Model
 from graphcore.cli.streams import diverted_stdout
-from graphcore.ir.errors import DTypeError, GraphError, UsageError
-from graphcore.ir.source import Source
-from graphcore.snapshot import flatten
-from graphcore.tensor import Tensor
+from graphcore.errors import DTypeError, GraphError, UsageError
+from graphcore.language.snapshot import flatten
+from graphcore.language.tensor import Tensor
+from graphcore.source import Source
 
 MODULE_NAME = "__graphc__"
 """Not `__main__`, so a script's main block stays unrun; and not the file's own name, which may be

@@ -24,12 +24,12 @@ from graphcore.cli.options import (
     parse_dims,
 )
 from graphcore.cli.streams import check_spared, is_terminal, report, write_result
+from graphcore.errors import InputError, UsageError
 from graphcore.formats import array_files
 from graphcore.formats.csv_tables import Dialect
 from graphcore.formats.describing import named_outputs
 from graphcore.ir import TensorSpec, dims, dtypes
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import InputError, UsageError
 
 MAX_SHOWN_ELEMENTS = 1000
 """On a screen, a larger array shows only its corners, as in NumPy."""

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from graphcore.cli import python_source
 from graphcore.cli.model import Model
+from graphcore.errors import UsageError
 from graphcore.formats import graph_files
-from graphcore.ir.errors import UsageError
 
 
 def load(source: str) -> Model:

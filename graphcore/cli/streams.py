@@ -14,11 +14,11 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from graphcore.errors import GraphError, UsageError
 from graphcore.formats import array_files
 from graphcore.formats.errors import FileError
 from graphcore.formats.files import replacing
 from graphcore.formats.text_files import encoding_of
-from graphcore.ir.errors import GraphError, UsageError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

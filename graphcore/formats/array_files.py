@@ -13,13 +13,13 @@ from typing import IO, TypeAlias
 
 from numpy.lib import format as npy
 
-from graphcore.arrays import with_plain_bools
+from graphcore.errors import GraphError, UsageError
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
 from graphcore.formats.limits import MAX_TENSOR_BYTES, check, check_file
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.ir.dtypes import BFLOAT16, FLOAT32, Array, DType
-from graphcore.ir.errors import GraphError, UsageError
+from graphcore.language.arrays import with_plain_bools
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 

@@ -8,23 +8,23 @@ from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import BUFFERS, OPTIMIZERS, RESERVED, Header, read_header
 from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.tensor_files import open_tensors, write_tensors
-from graphcore.functions.naming import operation
-from graphcore.graph import Graph
 from graphcore.ir import Node
-from graphcore.ir.errors import DTypeError, GraphError, UsageError
-from graphcore.locks import saving_all
+from graphcore.language.functions.naming import operation
+from graphcore.language.graph import Graph
+from graphcore.language.state import Holder, parts_of, state_dict
+from graphcore.language.tensor import Tensor
 from graphcore.optim.buffers import is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
-from graphcore.ranks import job
-from graphcore.state import Holder, parts_of, state_dict
-from graphcore.tensor import Tensor
+from graphcore.runtime.locks import saving_all
+from graphcore.runtime.ranks import job
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
 

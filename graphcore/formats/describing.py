@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphcore.functions import weak_types
-from graphcore.graph import Graph
+from graphcore.errors import UsageError
 from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.document import Document, Holding, default_names
-from graphcore.ir.errors import UsageError
+from graphcore.language.functions import weak_types
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
+from graphcore.language.tensor import Tensor
 from graphcore.optim.buffers import is_buffer
-from graphcore.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
-from graphcore.tensor import Tensor
 
 
 def named_outputs(outputs: Outputs) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphcore.ir.errors import GraphError
+from graphcore.errors import GraphError
 
 
 class FileError(GraphError, OSError):

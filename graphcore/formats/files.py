@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from graphcore.errors import DTypeError, UsageError
 from graphcore.formats.drafts import draft_in
 from graphcore.formats.errors import file_errors
-from graphcore.ir.errors import DTypeError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

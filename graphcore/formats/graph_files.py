@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from graphcore.arrays import with_plain_bools
+from graphcore.errors import InvalidModuleError, UsageError
 from graphcore.formats.describing import as_built, describe, named_outputs
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path, replacing
@@ -16,14 +16,14 @@ from graphcore.formats.limits import MAX_TEXT_BYTES, check, check_file
 from graphcore.formats.rebuilding import rebuild
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
-from graphcore.graph import Graph
 from graphcore.ir import TensorSpec, ops
 from graphcore.ir.document import Document
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import InvalidModuleError, UsageError
 from graphcore.ir.parser import Fetch, parse_document
 from graphcore.ir.printer import format_document
-from graphcore.snapshot import Outputs, Updates
+from graphcore.language.arrays import with_plain_bools
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import Outputs, Updates
 
 SUFFIXES = (".gx", ".gxb", ".onnx")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import DTypeError
 from graphcore.formats.errors import FormatError
-from graphcore.ir.errors import DTypeError
-from graphcore.random_state import SavedRun, Step
+from graphcore.runtime.random_state import SavedRun, Step
 
 VERSION = 2
 

@@ -7,19 +7,19 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
 
-from graphcore import arrays
+from graphcore.errors import GraphError, ShapeError
 from graphcore.formats.errors import MismatchError
 from graphcore.formats.tensor_files import Stored
-from graphcore.graph import Graph
-from graphcore.interrupts import uninterrupted
 from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import GraphError, ShapeError
+from graphcore.ir.signature import Extent, solve_dims
 from graphcore.ir.spec import format_shape
-from graphcore.locks import writing_all
-from graphcore.signature import Extent, solve_dims
-from graphcore.tensor import Tensor
-from graphcore.variables import paged_empty, replace_all
+from graphcore.language import arrays
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
+from graphcore.runtime.interrupts import uninterrupted
+from graphcore.runtime.locks import writing_all
+from graphcore.runtime.variables import paged_empty, replace_all
 
 MAX_SUGGESTIONS = 3
 """A few near names show the pattern, and each costs a comparison with every unexpected name."""

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, GraphError, InvalidModuleError, UsageError
 from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
 from graphcore.ir.document import Document, Holding
-from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, UsageError
-from graphcore.ir.source import attributed_to
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import snapshot
 from graphcore.optim import buffers
-from graphcore.snapshot import snapshot
-from graphcore.variables import Slot
+from graphcore.runtime.variables import Slot
+from graphcore.source import attributed_to
 
 
 def rebuild(document: Document, file: str) -> Graph:

@@ -6,10 +6,10 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from graphcore.errors import UsageError
 from graphcore.formats.errors import FormatError, MissingFileError, file_errors
 from graphcore.formats.limits import MAX_TEXT_BYTES, check_file
 from graphcore.formats.text_files import read_text
-from graphcore.ir.errors import UsageError
 
 _USUAL_NAMES = "model.safetensors", "model.safetensors.index.json"
 

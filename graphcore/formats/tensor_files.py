@@ -16,14 +16,14 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import safetensors
 
-from graphcore.arrays import with_plain_bools
+from graphcore.errors import UsageError
 from graphcore.formats import checksums
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import replacing
 from graphcore.formats.limits import check, check_file
 from graphcore.ir.dtypes import SHORT_NAMES, Array, DType
-from graphcore.ir.errors import UsageError
-from graphcore.variables import aligned_empty
+from graphcore.language.arrays import with_plain_bools
+from graphcore.runtime.variables import aligned_empty
 
 MAX_HEADER_BYTES = 10**8
 """The most that the safetensors library reads."""

@@ -11,13 +11,13 @@ import numpy as np
 
 from graphcore.formats.header import BUFFERS, OPTIMIZERS
 from graphcore.formats.tensor_files import Stored
-from graphcore.graph import Graph
 from graphcore.ir.spec import resolve_shape
+from graphcore.language.graph import Graph
+from graphcore.language.state import Holder, parts_of, state_dict
+from graphcore.language.tensor import Tensor
 from graphcore.nn.attributes import ORIGINAL
 from graphcore.optim.buffers import MASTER, is_buffer
-from graphcore.state import Holder, parts_of, state_dict
-from graphcore.tensor import Tensor
-from graphcore.variable_table import FormerName
+from graphcore.runtime.variable_table import FormerName
 
 _MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
 _ORIGINAL = re.compile(rf"\.{ORIGINAL}\d*$")

@@ -7,18 +7,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from graphcore import arrays
+from graphcore.errors import DTypeError
 from graphcore.formats import version1
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import RESERVED, read_header
 from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.shards import shards_of
 from graphcore.formats.tensor_files import Stored, open_tensors
-from graphcore.functions.naming import operation
-from graphcore.ir.errors import DTypeError
-from graphcore.scalars import flag
-from graphcore.state import Holder, state_dict
-from graphcore.tensor import Tensor
+from graphcore.language import arrays
+from graphcore.language.functions.naming import operation
+from graphcore.language.scalars import flag
+from graphcore.language.state import Holder, state_dict
+from graphcore.language.tensor import Tensor
 
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 

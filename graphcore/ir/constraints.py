@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from graphcore.errors import GraphError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.dims import Size
-from graphcore.ir.errors import GraphError, ShapeError
-from graphcore.ir.source import Source, current_source
+from graphcore.source import Source, current_source
 
 
 @dataclass(frozen=True)

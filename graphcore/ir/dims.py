@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.errors import DTypeError, ShapeError
 
 Size: TypeAlias = "int | Dim"
 Monomial: TypeAlias = "tuple[Atom, ...]"

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from graphcore.ir.errors import DTypeError
+from graphcore.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]

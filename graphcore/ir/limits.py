@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from graphcore.errors import UsageError
 from graphcore.ir import dims
 from graphcore.ir.dims import Call, Size
-from graphcore.ir.errors import UsageError
 from graphcore.ir.spec import TensorSpec
 
 MAX_NODES = 500_000

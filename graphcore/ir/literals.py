@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import DTypeError, ShapeError
 from graphcore.ir.tokens import TextError, Tokens
 
 WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}

@@ -12,7 +12,7 @@ from graphcore.ir import dims, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Effect
-from graphcore.ir.source import attributed_to
+from graphcore.source import attributed_to
 
 
 class Member(NamedTuple):

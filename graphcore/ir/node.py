@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from graphcore.ir.constraints import Constraint
     from graphcore.ir.dtypes import DType
     from graphcore.ir.op import Op
-    from graphcore.ir.source import Source
     from graphcore.ir.spec import Shape, TensorSpec
+    from graphcore.source import Source
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Node, Node | float], Node]:

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from graphcore.errors import GraphError
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array, as_dtype
-from graphcore.ir.errors import GraphError
 from graphcore.ir.node import Node, ancestry
-from graphcore.ir.source import current_source
 from graphcore.ir.spec import Literal, TensorSpec
+from graphcore.source import current_source
 
 Cotangents: TypeAlias = "Node | Sequence[Node | None]"
 """What a derivative returns: the gradient of each operand, or of the first alone."""

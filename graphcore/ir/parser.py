@@ -9,21 +9,21 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NoReturn, TypeAlias, get_args, get_origin
 
+from graphcore.errors import DTypeError, GraphError, InvalidModuleError, ShapeError, UsageError
 from graphcore.ir import dims, limits, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Dim, Size
 from graphcore.ir.document import ROLES, VERSION, Document, Holding, default_names
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import DTypeError, GraphError, InvalidModuleError, ShapeError, UsageError
 from graphcore.ir.literals import WORDS, Numbers, read_number
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
 from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
-from graphcore.ir.source import Source, attributed_to
 from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
 from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
 from graphcore.ir.verifier import verify, verify_operands
+from graphcore.source import Source, attributed_to
 
 Fetch: TypeAlias = Callable[[str, TensorSpec], Array]
 """Gives the array that `stored "key"` stands for, which must have the spec."""

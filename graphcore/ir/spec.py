@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.dims import Dim, Size, Symbol
 from graphcore.ir.dtypes import FLOAT32, SHORT_NAMES, Array, DType, as_dtype
-from graphcore.ir.errors import DTypeError, ShapeError
 
 Shape: TypeAlias = tuple[Size, ...]
 

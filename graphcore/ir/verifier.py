@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from graphcore.errors import GraphError, InvalidModuleError
 from graphcore.ir import dtypes, ops
-from graphcore.ir.errors import GraphError, InvalidModuleError
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Effect

@@ -1,6 +1,6 @@
 """Layers, activations and losses, with PyTorch's names, layouts and initialisation."""
 
-from graphcore.functions.advice import advise_on_missing_names
+from graphcore.language.functions.advice import advise_on_missing_names
 from graphcore.nn import spellings
 from graphcore.nn.activations import (
     elu,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from graphcore.functions.arguments import Axes, choice, many_axes, number
-from graphcore.functions.elementwise import logaddexp
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import floating, unwrap
+from graphcore.errors import UsageError
 from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.errors import UsageError
-from graphcore.tensor import Tensor
+from graphcore.language.functions.arguments import Axes, choice, many_axes, number
+from graphcore.language.functions.elementwise import logaddexp
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import floating, unwrap
+from graphcore.language.tensor import Tensor
 
 
 def _floats(op: str, x: Tensor) -> Node:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from graphcore.functions.arguments import flag, number
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import (
+from graphcore.errors import DTypeError, ShapeError
+from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
+from graphcore.ir.dtypes import BOOL
+from graphcore.language.functions.arguments import flag, number
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import (
     Operand,
     broadcast_shapes,
     common_size,
@@ -15,11 +18,8 @@ from graphcore.functions.operands import (
     size_filled,
     stretched,
 )
-from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
-from graphcore.ir.dtypes import BOOL
-from graphcore.ir.errors import DTypeError, ShapeError
+from graphcore.language.tensor import Tensor
 from graphcore.nn.dropout import dropout
-from graphcore.tensor import Tensor
 
 _OP = "attention"
 

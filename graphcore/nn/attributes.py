@@ -7,10 +7,10 @@ from itertools import takewhile
 from typing import Any, NamedTuple, TypeGuard
 from weakref import WeakKeyDictionary, ref
 
+from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import Node, ops
-from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.node import ancestry
-from graphcore.tensor import Tensor, deleted
+from graphcore.language.tensor import Tensor, deleted
 
 ORIGINAL = "original"
 """The name, below a computed attribute's own, of the variable that it comes from."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from graphcore import functions as f
-from graphcore.functions.arguments import choice, integer, number
-from graphcore.functions.gathering import taken, taken_along
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import (
+from graphcore.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir import Node, dtypes, ops
+from graphcore.ir.dtypes import INT64, UINT64
+from graphcore.language import functions as f
+from graphcore.language.functions.arguments import choice, integer, number
+from graphcore.language.functions.gathering import taken, taken_along
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import (
     Operand,
     common_size,
     node_of,
@@ -14,12 +17,9 @@ from graphcore.functions.operands import (
     result_dtype,
     unwrap,
 )
-from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.dtypes import INT64, UINT64
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.language.tensor import Tensor
 from graphcore.nn.activations import log_softmax
 from graphcore.nn.losses import REDUCTIONS, Reduction, paired, reduced, weighted_log
-from graphcore.tensor import Tensor
 
 
 @operation

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
-from graphcore.functions.naming import named
-from graphcore.graph import Graph
-from graphcore.ir.errors import DTypeError
+from graphcore.errors import DTypeError
+from graphcore.language.functions.naming import named
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 

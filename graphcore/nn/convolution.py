@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from graphcore.functions.arguments import choice, integer
-from graphcore.functions.naming import named
-from graphcore.functions.operands import Operand, common_size, graph_of, promoted
-from graphcore.functions.padding import Widths, zero_padded
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.ops.movement import replaced
+from graphcore.language.functions.arguments import choice, integer
+from graphcore.language.functions.naming import named
+from graphcore.language.functions.operands import Operand, common_size, graph_of, promoted
+from graphcore.language.functions.padding import Widths, zero_padded
+from graphcore.language.tensor import Tensor
 from graphcore.nn.spatial import PerAxis, checked_signal, fitting, integers, spans
-from graphcore.tensor import Tensor
 
 
 class Convolution(Protocol):

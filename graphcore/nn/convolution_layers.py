@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from graphcore.functions.arguments import choice, flag, integer
-from graphcore.functions.operands import unwrap
-from graphcore.functions.padding import pad
-from graphcore.graph import Graph
-from graphcore.ir.errors import UsageError
+from graphcore.errors import UsageError
+from graphcore.language.functions.arguments import choice, flag, integer
+from graphcore.language.functions.operands import unwrap
+from graphcore.language.functions.padding import pad
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import convolution, initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.nn.spatial import PerAxis, checked_signal, integers, spans
-from graphcore.tensor import Tensor
 
 _OP = "conv"
 

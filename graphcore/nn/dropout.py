@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from graphcore.functions import draws
-from graphcore.functions.arguments import number
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import unwrap
+from graphcore.errors import DTypeError
 from graphcore.ir import TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32
-from graphcore.ir.errors import DTypeError
+from graphcore.language.functions import draws
+from graphcore.language.functions.arguments import number
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import unwrap
+from graphcore.language.tensor import Tensor
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module, is_training
-from graphcore.tensor import Tensor
 
 
 @operation

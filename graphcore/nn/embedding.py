@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.functions.arguments import integer
-from graphcore.functions.gathering import taken
-from graphcore.functions.indexing import checked, index_node
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import Operand, graph_of, node_of, result_dtype, size_filled
-from graphcore.graph import Graph
+from graphcore.errors import BoundsError, ShapeError
 from graphcore.ir import Size, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BoundsError, ShapeError
+from graphcore.language.functions.arguments import integer
+from graphcore.language.functions.gathering import taken
+from graphcore.language.functions.indexing import checked, index_node
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import (
+    Operand,
+    graph_of,
+    node_of,
+    result_dtype,
+    size_filled,
+)
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 _OP = "embedding"
 

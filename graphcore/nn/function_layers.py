@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import one_axis
-from graphcore.functions.elementwise import tanh
-from graphcore.functions.naming import named
-from graphcore.functions.operands import unwrap
-from graphcore.functions.shapes import flatten
+from graphcore.language.functions.arguments import one_axis
+from graphcore.language.functions.elementwise import tanh
+from graphcore.language.functions.naming import named
+from graphcore.language.functions.operands import unwrap
+from graphcore.language.functions.shapes import flatten
+from graphcore.language.tensor import Tensor
 from graphcore.nn import activations, pooling
 from graphcore.nn.construction import FunctionLayer
-from graphcore.tensor import Tensor
 
 
 def _unchanged(x: Any) -> Any:

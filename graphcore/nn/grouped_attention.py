@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import count_of, integer
-from graphcore.functions.operands import Operand, unwrap
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Size
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.language.functions.arguments import count_of, integer
+from graphcore.language.functions.operands import Operand, unwrap
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn.attention import attention
 from graphcore.nn.construction import constructor
 from graphcore.nn.kv_cache import KVCache
@@ -17,7 +18,6 @@ from graphcore.nn.module import Module
 from graphcore.nn.multihead import head_size, merged_heads, split_heads
 from graphcore.nn.normalization_layers import RMSNorm
 from graphcore.nn.rotary import RotaryEmbedding
-from graphcore.tensor import Tensor
 
 _OP = "GroupedQueryAttention"
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError
 from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import DTypeError
-from graphcore.tensor import Tensor
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 
 Sizes = tuple[int, ...]
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from graphcore.functions.arguments import count_of, integer
-from graphcore.functions.naming import named
-from graphcore.functions.operands import common_size, own_node
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, OutOfMemoryError, ShapeError
 from graphcore.ir import Size, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.errors import DTypeError, OutOfMemoryError, ShapeError
+from graphcore.language.functions.arguments import count_of, integer
+from graphcore.language.functions.naming import named
+from graphcore.language.functions.operands import common_size, own_node
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
-from graphcore.variables import Slot
+from graphcore.runtime.variables import Slot
 
 _OP = "KVCache"
 

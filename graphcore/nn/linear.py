@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.functions.arguments import flag, integer
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import Operand, common_size, graph_of, promoted, stretched
-from graphcore.graph import Graph
+from graphcore.errors import ShapeError
 from graphcore.ir import ops
-from graphcore.ir.errors import ShapeError
 from graphcore.ir.ops.contraction import LETTERS
+from graphcore.language.functions.arguments import flag, integer
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import (
+    Operand,
+    common_size,
+    graph_of,
+    promoted,
+    stretched,
+)
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 
 @operation

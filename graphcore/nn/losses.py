@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from graphcore import functions as f
-from graphcore.functions.arguments import choice, flag, number
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import Operand, common_size, promoted, stretched, unwrap
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import dtypes, ops
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.tensor import Tensor
+from graphcore.language import functions as f
+from graphcore.language.functions.arguments import choice, flag, number
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import Operand, common_size, promoted, stretched, unwrap
+from graphcore.language.tensor import Tensor
 
 Reduction = Literal["mean", "sum", "none"]
 REDUCTIONS = ["mean", "sum", "none"]

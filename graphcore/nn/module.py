@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from graphcore.functions.advice import NoSuchAttributeError
-from graphcore.functions.arguments import flag
+from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import dims
-from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.language.functions.advice import NoSuchAttributeError
+from graphcore.language.functions.arguments import flag
+from graphcore.language.tensor import Tensor, TensorList
 from graphcore.nn import spellings
 from graphcore.nn.attributes import (
     Holder,
@@ -19,7 +20,6 @@ from graphcore.nn.attributes import (
     release_replaced,
     variables_of,
 )
-from graphcore.tensor import Tensor, TensorList
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""

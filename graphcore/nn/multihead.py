@@ -5,20 +5,26 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphcore import functions as f
-from graphcore.functions.arguments import flag, integer, number
-from graphcore.functions.operands import Operand, common_size, node_of, result_dtype, unwrap
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Shape, dtypes, ops
 from graphcore.ir.dtypes import BOOL
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
+from graphcore.language import functions as f
+from graphcore.language.functions.arguments import flag, integer, number
+from graphcore.language.functions.operands import (
+    Operand,
+    common_size,
+    node_of,
+    result_dtype,
+    unwrap,
+)
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.attention import attended
 from graphcore.nn.construction import constructor
 from graphcore.nn.linear import Linear, linear
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 _OP = "MultiheadAttention"
 

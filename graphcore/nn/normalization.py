@@ -6,9 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphcore.functions.arguments import integer, number
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import (
+from graphcore.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir import Dim, Node, dims, dtypes, ops
+from graphcore.ir.dtypes import DType
+from graphcore.ir.ops.neural import averaged, divided, moments
+from graphcore.language.functions.arguments import integer, number
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import (
     Operand,
     common_size,
     floating,
@@ -16,12 +20,8 @@ from graphcore.functions.operands import (
     result_dtype,
     unwrap,
 )
-from graphcore.ir import Dim, Node, dims, dtypes, ops
-from graphcore.ir.dtypes import DType
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir.ops.neural import averaged, divided, moments
+from graphcore.language.tensor import Tensor
 from graphcore.nn.module import is_training
-from graphcore.tensor import Tensor
 
 Parts = Sequence[Node | None]
 

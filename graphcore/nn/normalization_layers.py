@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from graphcore.functions.arguments import as_list, flag, integer, number
-from graphcore.functions.operands import common_size, own_node, unwrap
-from graphcore.graph import Graph
+from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import dtypes, ops
-from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.spec import format_shape
+from graphcore.language.functions.arguments import as_list, flag, integer, number
+from graphcore.language.functions.operands import common_size, own_node, unwrap
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
 from graphcore.nn.normalization import batch_norm, group_norm, over_last_axes
-from graphcore.tensor import Tensor
 
 _OP = "norm"
 

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from graphcore.functions.arguments import count_of, flag, integer
-from graphcore.functions.gathering import taken
-from graphcore.functions.naming import named
-from graphcore.functions.operands import floating, size_filled, unwrap
-from graphcore.functions.padding import Widths, zero_padded
+from graphcore.errors import UsageError
 from graphcore.ir import Node, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
-from graphcore.ir.errors import UsageError
 from graphcore.ir.ops.neural import averaged
+from graphcore.language.functions.arguments import count_of, flag, integer
+from graphcore.language.functions.gathering import taken
+from graphcore.language.functions.naming import named
+from graphcore.language.functions.operands import floating, size_filled, unwrap
+from graphcore.language.functions.padding import Widths, zero_padded
+from graphcore.language.tensor import Tensor
 from graphcore.nn.spatial import (
     PerAxis,
     checked_signal,
@@ -24,7 +25,6 @@ from graphcore.nn.spatial import (
     spans,
     windowed,
 )
-from graphcore.tensor import Tensor
 
 Pooling = Callable[..., Tensor]
 

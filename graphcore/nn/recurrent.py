@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from graphcore import functions as f
-from graphcore.functions.arguments import choice, flag, integer, number
-from graphcore.functions.operands import Operand, common_size, promoted, unwrap
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Shape, ops
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.spec import format_shape
+from graphcore.language import functions as f
+from graphcore.language.functions.arguments import choice, flag, integer, number
+from graphcore.language.functions.operands import Operand, common_size, promoted, unwrap
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.activations import relu, sigmoid
 from graphcore.nn.construction import constructor
 from graphcore.nn.dropout import dropped
 from graphcore.nn.linear import linear
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 State = tuple[Tensor, ...]
 """What one direction of one layer carries from step to step. Its output comes first."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.functions.arguments import choice, count_of, flag, number
-from graphcore.functions.gathering import taken
-from graphcore.functions.naming import operation
-from graphcore.functions.operands import floating, size_filled, unwrap
-from graphcore.functions.rearranging import repeated
+from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import Node, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
-from graphcore.ir.errors import ShapeError, UsageError
+from graphcore.language.functions.arguments import choice, count_of, flag, number
+from graphcore.language.functions.gathering import taken
+from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import floating, size_filled, unwrap
+from graphcore.language.functions.rearranging import repeated
+from graphcore.language.tensor import Tensor
 from graphcore.nn.scaled_sizes import scaled_size
 from graphcore.nn.spatial import checked_signal, for_each_axis
-from graphcore.tensor import Tensor
 
 _RANKS = {"nearest": None, "nearest-exact": None, "linear": None, "bilinear": 2, "trilinear": 3}
 """Each mode, and the number of spatial axes that its name promises."""

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from graphcore import functions as f
-from graphcore.functions.arguments import choice, flag, integer, number
-from graphcore.functions.operands import Operand, promoted, stretched, unwrap
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import dtypes, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
+from graphcore.language import functions as f
+from graphcore.language.functions.arguments import choice, flag, integer, number
+from graphcore.language.functions.operands import Operand, promoted, stretched, unwrap
+from graphcore.language.tensor import Tensor
 from graphcore.nn.construction import constructor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 _OP = "RotaryEmbedding"
 

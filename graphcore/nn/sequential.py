@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from graphcore.functions.arguments import integer
-from graphcore.ir.errors import BoundsError, DTypeError, UsageError
+from graphcore.errors import BoundsError, DTypeError, UsageError
+from graphcore.language.functions.arguments import integer
+from graphcore.language.tensor import Tensor
 from graphcore.nn.module import Module
-from graphcore.tensor import Tensor
 
 Layer = Callable[[Tensor], Tensor]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphcore.functions.arguments import as_list, integer
-from graphcore.functions.padding import Widths, zero_padded
+from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import Node, Shape, ops
-from graphcore.ir.errors import ShapeError, UsageError
 from graphcore.ir.spec import format_shape
+from graphcore.language.functions.arguments import as_list, integer
+from graphcore.language.functions.padding import Widths, zero_padded
 
 PerAxis = int | Sequence[int]
 """One integer for all the spatial axes, or one for each."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-from graphcore.functions.arguments import choice, flag, number
-from graphcore.functions.operands import Operand
-from graphcore.graph import Graph
-from graphcore.ir.errors import DTypeError
+from graphcore.errors import DTypeError
+from graphcore.language.functions.arguments import choice, flag, number
+from graphcore.language.functions.operands import Operand
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 from graphcore.nn.activations import gelu, relu
 from graphcore.nn.construction import constructor
 from graphcore.nn.dropout import dropped
@@ -16,7 +17,6 @@ from graphcore.nn.linear import Linear
 from graphcore.nn.module import Module
 from graphcore.nn.multihead import MultiheadAttention
 from graphcore.nn.normalization_layers import LayerNorm
-from graphcore.tensor import Tensor
 
 Function = Callable[[Tensor], Tensor]
 

@@ -1,6 +1,6 @@
 """Optimizers, written as graph: `step` returns updates, so a training step is one program."""
 
-from graphcore.functions.advice import advise_on_missing_names
+from graphcore.language.functions.advice import advise_on_missing_names
 from graphcore.optim import spellings
 from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.adagrad import AdaGrad

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from graphcore.functions import where
-from graphcore.grad_store import GradStore, scalar_setting
+from graphcore.errors import DTypeError
 from graphcore.ir import Dim, TensorSpec
 from graphcore.ir.dtypes import FLOAT64
-from graphcore.ir.errors import DTypeError
+from graphcore.language.functions import where
+from graphcore.language.grad_store import GradStore, scalar_setting
+from graphcore.language.tensor import Tensor
 from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
-from graphcore.tensor import Tensor
 
 
 class Accumulator:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakSet
 
-from graphcore.functions import where
-from graphcore.functions.operands import graph_of, own_node
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, TensorSpec, dtypes, ops
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.tensor import Tensor, TensorList
+from graphcore.language.functions import where
+from graphcore.language.functions.operands import graph_of, own_node
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor, TensorList
 
 MASTER = "master"
 """The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""

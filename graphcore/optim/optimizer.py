@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from graphcore.functions.advice import NoSuchAttributeError
-from graphcore.functions.naming import named
-from graphcore.functions.results import inner_steps
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType, is_half
-from graphcore.ir.errors import DTypeError, GraphError, UsageError
+from graphcore.language.functions.advice import NoSuchAttributeError
+from graphcore.language.functions.naming import named
+from graphcore.language.functions.results import inner_steps
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor, TensorList
 from graphcore.optim import spellings
 from graphcore.optim.buffers import (
     MASTER,
@@ -25,8 +26,7 @@ from graphcore.optim.buffers import (
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
-from graphcore.tensor import Tensor, TensorList
-from graphcore.variables import replace_all
+from graphcore.runtime.variables import replace_all
 
 ALIASES = {"learning_rate": "lr", "theta": "eps"}
 """The names in nevermind-neu's configs."""

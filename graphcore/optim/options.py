@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from graphcore.ir.errors import DTypeError, UsageError
+from graphcore.errors import DTypeError, UsageError
+from graphcore.language.scalars import flag, real
 from graphcore.optim.decay import DECAYS, L2, Decoupled
 from graphcore.optim.schedules import SCHEDULES, Schedule
-from graphcore.scalars import flag, real
 
 if TYPE_CHECKING:
     from graphcore.optim.optimizer import Optimizer

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from graphcore.ir.errors import DTypeError
+from graphcore.errors import DTypeError
+from graphcore.language.tensor import Tensor
 from graphcore.optim.adagrad import AdaGrad
 from graphcore.optim.adam import Adam, AdamW
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import kind_named
 from graphcore.optim.rmsprop import RMSprop
 from graphcore.optim.sgd import SGD
-from graphcore.tensor import Tensor
 
 _KINDS: dict[str, Callable[[Iterable[Tensor]], Optimizer]] = {
     kind._type: kind for kind in (SGD, Adam, AdamW, AdaGrad, RMSprop)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from graphcore.functions import sqrt, where
+from graphcore.language.functions import sqrt, where
+from graphcore.language.tensor import Tensor
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import Flag, Number, OptionalNumber, WeightDecay
 from graphcore.optim.schedules import Schedule
 from graphcore.optim.setups import Config, Tensors
-from graphcore.tensor import Tensor
 
 
 class RMSprop(Optimizer):

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from graphcore.functions import cos, floor, maximum, minimum, where
-from graphcore.ir.errors import UsageError
-from graphcore.scalars import real, whole
-from graphcore.tensor import Tensor
+from graphcore.errors import UsageError
+from graphcore.language.functions import cos, floor, maximum, minimum, where
+from graphcore.language.scalars import real, whole
+from graphcore.language.tensor import Tensor
 
 Field: TypeAlias = Callable[[str], Tensor]
 """Reads the variable that holds a field, so that a schedule's numbers can change too."""

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphcore.ir.dtypes import Array
+from graphcore.language.tensor import Tensor
 from graphcore.optim.options import numbers_in
-from graphcore.tensor import Tensor
-from graphcore.variables import aligned_copy
+from graphcore.runtime.variables import aligned_copy
 
 Config: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Tensor]

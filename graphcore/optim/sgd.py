@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from graphcore.language.tensor import Tensor
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import Flag, OptionalNumber
 from graphcore.optim.schedules import Schedule
 from graphcore.optim.setups import Config, Tensors
-from graphcore.tensor import Tensor
 
 
 class SGD(Optimizer):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from graphcore.compilers.autodiff import backward
-from graphcore.functions.operands import Operand, graph_of, node_of, own_node, unwrap
-from graphcore.grad_store import GradStore
-from graphcore.graph import Graph
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, dtypes, ops
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
-from graphcore.state import HasVariables
-from graphcore.tensor import Tensor, listed
+from graphcore.language.functions.operands import Operand, graph_of, node_of, own_node, unwrap
+from graphcore.language.grad_store import GradStore
+from graphcore.language.graph import Graph
+from graphcore.language.state import HasVariables
+from graphcore.language.tensor import Tensor, listed
 
 Missing = Literal["omit", "zeros", "error"]
 

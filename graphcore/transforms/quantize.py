@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from graphcore.backend import Backend
 from graphcore.compilers.quantize import Rounded, round_weight, stored_size, weight_uses, weights_of
-from graphcore.functions.naming import operation
 from graphcore.ir import Node
 from graphcore.ir.node import ancestry
-from graphcore.ir.source import attributed_to
-from graphcore.snapshot import Outputs, flatten, snapshot
+from graphcore.language.functions.naming import operation
+from graphcore.language.snapshot import Outputs, flatten, snapshot
+from graphcore.source import attributed_to
 
 Structure = TypeVar("Structure", bound=Outputs)
 

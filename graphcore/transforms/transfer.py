@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcore.compilers.transfer import Move, check_moves
-from graphcore.graph import Graph
-from graphcore.ir.errors import DTypeError, UsageError
-from graphcore.ir.source import current_source
-from graphcore.locks import writing_all
-from graphcore.state import HasVariables
-from graphcore.tensor import Tensor, listed
-from graphcore.variables import Slot
+from graphcore.errors import DTypeError, UsageError
+from graphcore.language.graph import Graph
+from graphcore.language.state import HasVariables
+from graphcore.language.tensor import Tensor, listed
+from graphcore.runtime.locks import writing_all
+from graphcore.runtime.variables import Slot
+from graphcore.source import current_source
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor] | Mapping[Any, Tensor]
 

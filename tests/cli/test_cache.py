@@ -1,6 +1,6 @@
 import pytest
 
-from graphcore.compilers import disk_cache
+from graphcore.runtime import disk_cache
 
 
 @pytest.fixture(autouse=True)

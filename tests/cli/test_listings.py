@@ -1,6 +1,6 @@
 from importlib.metadata import EntryPoint
 
-from graphcore import plugins
+from graphcore.runtime import plugins
 
 
 def rows(out):

@@ -7,11 +7,11 @@ import pytest
 
 import graphcore as gx
 from graphcore.cli.optimize import changes
+from graphcore.compilers.passes import Step
 from graphcore.formats import graph_files
 from graphcore.ir import Module
 from graphcore.ir.parser import parse_document, parse_module
 from graphcore.ir.printer import format_document, format_module
-from graphcore.passes import Step
 
 
 def table(err):

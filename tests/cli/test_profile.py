@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import graphcore as gx
-from graphcore import profiling
 from graphcore.cli.profile import candidate_inputs
-from graphcore.snapshot import snapshot
+from graphcore.language.snapshot import snapshot
+from graphcore.program import profiling
 
 
 @pytest.fixture(autouse=True)

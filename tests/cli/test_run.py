@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import graphcore as gx
-from graphcore import resources
+from graphcore.runtime import resources
 
 X, Y = np.array([1.0, 2.0]), np.array([10, 20])
 

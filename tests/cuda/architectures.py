@@ -1,7 +1,7 @@
 """Compiles the kernels that a run has generated for other GPUs, and looks for spilt registers."""
 
 from graphcore.backends.cuda import codegen, device, nvrtc
-from graphcore.compilers import disk_cache
+from graphcore.runtime import disk_cache
 
 ARCHITECTURES = "sm_80", "sm_90"
 

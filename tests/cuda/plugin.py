@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import graphcore as gx
-from graphcore.compilers import disk_cache
+from graphcore.runtime import disk_cache
 from tests.cuda import architectures, driver, harness
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.backends.cuda import layout
-from graphcore.compilers.memory_plan import aligned
+from graphcore.compilers.schedule.memory_plan import aligned
 from tests.ranks import assert_as_one_process, compiled
 
 pytestmark = pytest.mark.one_order

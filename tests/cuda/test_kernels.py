@@ -9,8 +9,9 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import device
 from graphcore.backends.cuda.codegen import cuts, generator, rows, sorts
-from tests.backends.numba import reference, test_attention
-from tests.backends.numba.test_attention import with_gradients
+from tests.backends.numba import reference
+from tests.backends.numba.codegen import test_attention
+from tests.backends.numba.codegen.test_attention import with_gradients
 from tests.cuda import driver, harness
 
 matches = partial(reference.matches, backend="cuda")

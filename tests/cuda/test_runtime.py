@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphcore as gx
-from graphcore import arenas, nn, optim
+from graphcore import nn, optim
 from graphcore.backends.cuda import device, layout, memory, modules
+from graphcore.runtime import arenas
 
 pytestmark = pytest.mark.one_order
 

@@ -6,7 +6,7 @@ import pytest
 
 import graphcore as gx
 from examples import custom_pass, scalar_op
-from graphcore import plugins
+from graphcore.runtime import plugins
 
 PLUGIN = Path(custom_pass.__file__).with_name("backend_plugin")
 

@@ -22,8 +22,8 @@ from graphcore import distributed, nn, optim
 from graphcore.backend import thread_count
 from graphcore.backends.numpy import NumpyBackend
 from graphcore.formats import checkpoints, files
-from graphcore.ranks import job
-from graphcore.resources import usable_cores
+from graphcore.runtime.ranks import job
+from graphcore.runtime.resources import usable_cores
 
 if __name__ == "__main__":  # The tests read `CASES`, and are no rank themselves.
     from mpi4py.MPI import COMM_WORLD as WORLD

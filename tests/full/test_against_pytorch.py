@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import graphcore as gx
-from graphcore import functions, nn
+from graphcore import nn
+from graphcore.language import functions
 from tests.full import pytorch_layer_table  # noqa: F401 (it adds to CASES)
 from tests.full.pytorch_table import CASES, RANDOM
 

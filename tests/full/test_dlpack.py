@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import graphcore as gx
-from tests.functions.oracle import DTYPES
+from tests.language.functions.oracle import DTYPES
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -86,8 +86,8 @@ def test_an_exit_is_clean_while_other_threads_call_and_compile(tmp_path):
 
 
 FILLING = """
-from graphcore.backends.numba import jit
-from graphcore.compilers import disk_cache
+from graphcore.backends.numba.llvm import jit
+from graphcore.runtime import disk_cache
 
 compiled, compile_one = [], jit._compiled
 jit._compiled = lambda *given: compiled.append(1) or compile_one(*given)
@@ -100,7 +100,7 @@ print(len(compiled))
 
 CHURNING = """
 import random
-from graphcore.compilers import disk_cache
+from graphcore.runtime import disk_cache
 
 disk_cache.MAX_BYTES, hits = 400_000, 0
 print(flush=True)

@@ -9,7 +9,7 @@ import torch
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.snapshot import flatten
+from graphcore.language.snapshot import flatten
 
 
 class Case(NamedTuple):

@@ -16,9 +16,11 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import dots, layout, prepacking, sharing, tuning, winograd
-from graphcore.backends.numba.selection import tilings
-from graphcore.compilers.kernels import hoisting, layouts, partials, scatters
+from graphcore.backends.numba.codegen import dots, prepacking, sharing, winograd
+from graphcore.backends.numba.codegen.selection import tilings
+from graphcore.backends.numba.runtime import layout, tuning
+from graphcore.compilers.kernels import partials, scatters
+from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
 from tests.fuzz import awkward, guards, hits, mirror
 from tests.fuzz.case import array, is_float, names_in

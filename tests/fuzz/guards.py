@@ -12,9 +12,9 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import runtime
-from graphcore.backends.numba.driver import Entry, Table
-from graphcore.backends.numba.layout import Planner
+from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime.driver import Entry, Table
+from graphcore.backends.numba.runtime.layout import Planner
 from graphcore.ir import dims
 from tests.guard_pages import Fenced
 
@@ -43,16 +43,16 @@ class Guards:
     @contextlib.contextmanager
     def installed(self):
         """Guards the programs that are compiled and first called meanwhile."""
-        lay_out, drive = Planner.layout, partial(self._drive, runtime.native_driver())
+        lay_out, drive = Planner.layout, partial(self._drive, launching.native_driver())
 
         def noted(planner, sizes):
             layout = lay_out(planner, sizes)
-            self._calls[runtime.address(layout.table)] = planner, layout, sizes
+            self._calls[launching.address(layout.table)] = planner, layout, sizes
             return layout
 
         with (
             mock.patch.object(Planner, "layout", noted),
-            mock.patch.object(runtime, "native_driver", return_value=drive),
+            mock.patch.object(launching, "native_driver", return_value=drive),
         ):
             yield self
 
@@ -88,7 +88,7 @@ class Guards:
             for cut in map(layout.cuts.get, planner._codes)
         ]
         moved = _pointed_at(layout.table, plan, header, blocks, workspaces)
-        failed = drive(runtime.address(moved), (header.bytes, *others), pool)
+        failed = drive(launching.address(moved), (header.bytes, *others), pool)
 
         arena[: len(header.bytes)] = header.bytes
         for home in written & given.keys():

@@ -12,14 +12,15 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba import NumbaBackend, bands, packing
-from graphcore.backends.numba.attention import KEYS
-from graphcore.backends.numba.dots import Dots
-from graphcore.backends.numba.matmul import Matmul
-from graphcore.backends.numba.nest import Nest
-from graphcore.backends.numba.selection import Variants
-from graphcore.backends.numba.sorting import MAX_INSERTED
-from graphcore.backends.numba.winograd import Winograd
+from graphcore.backends.numba import NumbaBackend
+from graphcore.backends.numba.codegen import bands, packing
+from graphcore.backends.numba.codegen.attention import KEYS
+from graphcore.backends.numba.codegen.dots import Dots
+from graphcore.backends.numba.codegen.matmul import Matmul
+from graphcore.backends.numba.codegen.nest import Nest
+from graphcore.backends.numba.codegen.selection import Variants
+from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
+from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.compilers.kernels import ir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule

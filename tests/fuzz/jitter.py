@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
-from graphcore.backends.numba.winograd_weights import MAX_TAP_RATIO
+from graphcore.backends.numba.codegen.winograd_weights import MAX_TAP_RATIO
 from graphcore.compilers.inline import inline
-from graphcore.compilers.kernels.layouts import _windows_summed
+from graphcore.compilers.schedule.layouts import _windows_summed
 from graphcore.ir import dtypes, ops
 from graphcore.ir.op import evaluate
-from graphcore.variables import aligned_copy
+from graphcore.runtime.variables import aligned_copy
 
 FUNCTION_ULPS = 4
 """The error allowed to a transcendental function."""

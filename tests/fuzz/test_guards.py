@@ -9,10 +9,11 @@ import pytest
 from llvmlite import ir
 
 import graphcore as gx
-from graphcore.backends.numba import jit, layout, runtime, segment
-from graphcore.backends.numba.generator import emit_kernel
-from graphcore.backends.numba.values import BYTE, pointer_at
-from graphcore.compilers import memory_plan
+from graphcore.backends.numba.codegen.generator import emit_kernel
+from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm.values import BYTE, pointer_at
+from graphcore.backends.numba.runtime import launching, layout, segment
+from graphcore.compilers.schedule import memory_plan
 from graphcore.ir.dtypes import INT64
 from tests.fuzz import awkward, guards
 from tests.fuzz.case import Case, array
@@ -34,7 +35,7 @@ class Straying:
     def emit(self, frame):
         f = frame.scope.f
         for buffer, start in {**frame.scope.pointers, "workspace": frame.workspace}.items():
-            orders = pointer_at(f.constant(runtime.address(self._strays[buffer])), INT64)
+            orders = pointer_at(f.constant(launching.address(self._strays[buffer])), INT64)
             place = start.to(BYTE) + orders[1]
             with f.when(orders[0].equals(READ)):
                 f.builder.load_atomic(place.raw, "acquire", 1, typ=ir.IntType(8))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphcore.backends.numba import arithmetic, jit
+from graphcore.backends.numba.codegen import arithmetic
+from graphcore.backends.numba.llvm import jit
 from graphcore.compilers import simplify
 from graphcore.ir import ops
 from tests.fuzz import elementwise_moves, reduction_moves

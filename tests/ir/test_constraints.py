@@ -1,8 +1,8 @@
 import pytest
 
+from graphcore.errors import BoundsError, ShapeError
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Symbol
-from graphcore.ir.errors import BoundsError, ShapeError
 
 n, m = Symbol("n").dim, Symbol("m").dim
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.dims import Axis, Call, Symbol
-from graphcore.ir.errors import DTypeError, ShapeError
 from graphcore.ir.parser import parse_module
 
 N, M = Symbol("n"), Symbol("m")

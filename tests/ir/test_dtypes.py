@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
+from graphcore.errors import DTypeError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, SHORT_NAMES, as_dtype
-from graphcore.ir.errors import DTypeError
 
 
 def test_reads_dtypes_as_numpy_does():

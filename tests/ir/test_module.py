@@ -1,6 +1,6 @@
 from graphcore.ir import Composite, Module, dtypes, ops
 from graphcore.ir.parser import parse_module
-from graphcore.pipelines import optimize
+from graphcore.runtime.pipelines import optimize
 
 TEXT = """
     %x = input "x" : f32[n]

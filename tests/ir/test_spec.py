@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import Literal, TensorSpec
-from graphcore.ir.errors import DTypeError, ShapeError
 
 
 def test_describes_a_tensor():

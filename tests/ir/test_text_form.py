@@ -7,9 +7,9 @@ import textwrap
 import numpy as np
 import pytest
 
+from graphcore.errors import BoundsError, InvalidModuleError
 from graphcore.ir import Literal, Module, dtypes, ops
 from graphcore.ir.dims import Symbol
-from graphcore.ir.errors import BoundsError, InvalidModuleError
 from graphcore.ir.parser import parse_module
 from graphcore.ir.printer import format_module
 

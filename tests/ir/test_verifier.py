@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from graphcore.errors import InvalidModuleError
 from graphcore.ir import Member, Module, TensorSpec, dtypes, ops
-from graphcore.ir.errors import InvalidModuleError
 from graphcore.ir.verifier import verify
 
 x = ops.input_(name="x", shape=(4,), dtype=dtypes.FLOAT32)

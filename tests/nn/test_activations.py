@@ -5,7 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import FLOATS, agree, compute, differentiates, refused
+from tests.language.functions.oracle import FLOATS, agree, compute, differentiates, refused
 
 
 def softmax(x, axis):

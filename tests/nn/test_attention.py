@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, compute, differentiates, refused, sample
+from tests.language.functions.oracle import agree, compute, differentiates, refused, sample
 
 
 def reference(q, k, v, mask=None, causal=False, scale=None):

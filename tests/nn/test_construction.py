@@ -7,7 +7,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import refused
+from tests.language.functions.oracle import refused
 
 LAYERS = {name: layer for name in nn.__all__ if inspect.isclass(layer := getattr(nn, name))}
 WEIGHTED = [name for name, layer in LAYERS.items() if "g" in inspect.signature(layer).parameters]

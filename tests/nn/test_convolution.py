@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, differentiates, refused, sample
+from tests.language.functions.oracle import agree, differentiates, refused, sample
 
 SIZES = [{"n": 2, "m": 19}, {"n": 1, "m": 5}, {"n": 0, "m": 6}]
 

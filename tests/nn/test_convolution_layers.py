@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import refused
+from tests.language.functions.oracle import refused
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import compute, refused
+from tests.language.functions.oracle import compute, refused
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -2,7 +2,7 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import refused
+from tests.language.functions.oracle import refused
 
 
 def test_rows_and_their_gradients(backend):

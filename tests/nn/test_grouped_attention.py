@@ -8,9 +8,9 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.compilers.kernels.schedule import schedule
+from graphcore.compilers.schedule.schedule import schedule
 from graphcore.ir import dims
-from tests.functions.oracle import assert_close, compute, refused, sample
+from tests.language.functions.oracle import assert_close, compute, refused, sample
 
 
 def turned(x, positions, base=10000.0):

@@ -2,7 +2,7 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, differentiates, refused
+from tests.language.functions.oracle import agree, differentiates, refused
 
 CASES = [
     (nn.linear, lambda x, w, b: x @ w.T + b),

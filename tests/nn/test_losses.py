@@ -3,7 +3,14 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, assert_close, compute, differentiates, refused, sample
+from tests.language.functions.oracle import (
+    agree,
+    assert_close,
+    compute,
+    differentiates,
+    refused,
+    sample,
+)
 
 
 def losses(logits, labels):

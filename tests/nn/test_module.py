@@ -5,7 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import refused
+from tests.language.functions.oracle import refused
 
 
 class Tied(nn.Module):

@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import FLOATS, agree, differentiates, refused
+from tests.language.functions.oracle import FLOATS, agree, differentiates, refused
 
 
 def standard(x, axis=-1, eps=1e-5):

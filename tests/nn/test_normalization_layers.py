@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import assert_close, compute, refused, sample
+from tests.language.functions.oracle import assert_close, compute, refused, sample
 
 
 def statistics(layer):

@@ -6,7 +6,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, compute, differentiates, refused
+from tests.language.functions.oracle import agree, compute, differentiates, refused
 
 SIZES = [{"n": 2, "m": 19}, {"n": 1, "m": 3}, {"n": 0, "m": 4}, {"n": 3, "m": 8}]
 

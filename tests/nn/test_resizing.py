@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import agree, compute, differentiates, refused
+from tests.language.functions.oracle import agree, compute, differentiates, refused
 
 SIZES = [{"n": 2, "m": 19}, {"n": 1, "m": 1}, {"n": 0, "m": 4}]
 

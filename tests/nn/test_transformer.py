@@ -2,7 +2,7 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn
-from tests.functions.oracle import assert_close, refused, sample
+from tests.language.functions.oracle import assert_close, refused, sample
 
 
 def test_the_weights_are_those_that_made_the_result():

@@ -20,10 +20,10 @@ from graphcore.backends.cuda.codegen.sorts import MAX_SHORT, LongSort
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction
-from graphcore.compilers.kernels.host_steps import HostStep
 from graphcore.compilers.kernels.machine import Machine
+from graphcore.compilers.schedule.host_steps import HostStep
+from graphcore.errors import BackendError
 from graphcore.ir import ops
-from graphcore.ir.errors import BackendError
 
 GPU = Machine(atomics=True, cuts_folds=False, longest_fused_row=MAX_SHORT)
 """Its generators cut folds themselves, at each call's sizes."""

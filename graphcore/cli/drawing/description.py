@@ -10,7 +10,7 @@ from graphcore.backend import KernelInfo
 from graphcore.ir import Module, Node
 from graphcore.ir.printer import TYPE_ATTRS, format_attr, format_module, node_names
 from graphcore.ir.spec import Literal
-from graphcore.profiling import summarize_ops
+from graphcore.program.profiling import summarize_ops
 
 Description: TypeAlias = dict[str, Any]
 """What `json.dumps` takes. docs/graphc.md lists the fields."""

@@ -20,10 +20,10 @@ from graphcore.formats.onnx.halves import AS_DECLARED, Halves
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array
 from graphcore.formats.onnx.weights import Weights
-from graphcore.graph import Graph
 from graphcore.ir.dtypes import DType
-from graphcore.ir.source import Source, attributed_to, current_source
-from graphcore.tensor import Tensor
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
+from graphcore.source import Source, attributed_to, current_source
 
 Inputs = Sequence[Tensor | None]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.errors import NotConstantError, UnsupportedError
-from graphcore.functions.arguments import one_axis
-from graphcore.graph import Graph
 from graphcore.ir import Dim, Size, ops
 from graphcore.ir.node import ancestry
-from graphcore.tensor import Tensor
+from graphcore.language.functions.arguments import one_axis
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 
 if TYPE_CHECKING:
     from graphcore.formats.onnx.builder import Builder

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from graphcore.errors import GraphError
 from graphcore.formats.errors import FormatError
-from graphcore.ir.errors import GraphError
 
 
 class UnsupportedError(FormatError):

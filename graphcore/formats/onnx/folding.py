@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from graphcore import functions as fn
 from graphcore.formats.onnx import dim_arithmetic
 from graphcore.formats.onnx.dim_arithmetic import Ratio
-from graphcore.graph import Graph
 from graphcore.ir import Dim, Node, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.limits import MAX_DIM_TEXT
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import Composite, evaluate
-from graphcore.ir.source import Source, attributed_to
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
+from graphcore.source import Source, attributed_to
 
 MAX_ELEMENTS = 256
 """Shapes and pads have a few dozen elements. Larger constants are left to the compiler."""

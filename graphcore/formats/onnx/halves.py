@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, DType
-from graphcore.tensor import Tensor
+from graphcore.language.tensor import Tensor
 
 AS_DECLARED = (
     "Cast",

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from graphcore import arrays
+from graphcore.errors import InputError
 from graphcore.formats import limits
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import as_path
@@ -17,13 +17,13 @@ from graphcore.formats.onnx import schemas
 from graphcore.formats.onnx.builder import Builder, Scope
 from graphcore.formats.onnx.errors import UnsupportedError, located
 from graphcore.formats.onnx.tensors import read_dtype, read_spec
-from graphcore.functions.results import inner_steps
-from graphcore.graph import Graph
 from graphcore.ir import TensorSpec
-from graphcore.ir.errors import InputError
 from graphcore.ir.node import ancestry
-from graphcore.signature import Extent, solve_dims
-from graphcore.tensor import Tensor
+from graphcore.ir.signature import Extent, solve_dims
+from graphcore.language import arrays
+from graphcore.language.functions.results import inner_steps
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 
 MAX_MODEL_BYTES = 2**31
 """Protobuf's own limit. A larger model keeps its weights in external files."""

@@ -13,7 +13,7 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.tensors import CODES, type_name
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
-from graphcore.tensor import Tensor
+from graphcore.language.tensor import Tensor
 
 OLDEST_OPSET = 9
 NEWEST_OPSET = 29

@@ -15,10 +15,10 @@ from graphcore.formats.onnx import survey
 from graphcore.formats.onnx.errors import UnsupportedError, located
 from graphcore.formats.onnx.external_data import ExternalData, Range
 from graphcore.formats.onnx.tensors import read_array, stored_spec
-from graphcore.graph import Graph
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import Array
-from graphcore.tensor import Tensor
+from graphcore.language.graph import Graph
+from graphcore.language.tensor import Tensor
 
 _TYPE_READERS = {("CastLike", 1), ("EyeLike", 0), ("Shape", 0), ("Size", 0)}
 """The inputs of which only the shape or the dtype is read."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from graphcore.errors import BoundsError, ShapeError, UsageError
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Size
-from graphcore.ir.errors import BoundsError, ShapeError, UsageError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents, Op
 from graphcore.ir.ops.elementwise import cast

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import BOOL, Array
-from graphcore.ir.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Effect
 from graphcore.ir.ops.movement import reshaped, sliced

@@ -7,9 +7,9 @@ import string
 
 import numpy as np
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import DTypeError, ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops.elementwise import NUMBERS, check_kind

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BOOL, UINT32, UINT64, Array, DType
-from graphcore.ir.errors import DTypeError, ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops.sources import filled

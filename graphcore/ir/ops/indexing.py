@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphcore.errors import BoundsError, DTypeError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
-from graphcore.ir.errors import BoundsError, DTypeError, ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops import elementwise as e

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graphcore.errors import BoundsError, DTypeError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import BoundsError, DTypeError, ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops.sources import filled

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import ShapeError
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dtypes import FLOAT64, Array, DType
-from graphcore.ir.errors import ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Op
 from graphcore.ir.ops import elementwise as e

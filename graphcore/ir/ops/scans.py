@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphcore.errors import ShapeError
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
-from graphcore.ir.errors import ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Op
 from graphcore.ir.ops import elementwise as e

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import ShapeError
 from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dtypes import Array
-from graphcore.ir.errors import ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Op
 from graphcore.ir.ops.elementwise import NUMBERS, check_kind

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import ShapeError
 from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array, DType
-from graphcore.ir.errors import ShapeError
 from graphcore.ir.node import Node
 from graphcore.ir.op import Op
 from graphcore.ir.spec import Literal, Shape, TensorSpec

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import INT64, UINT64, Array, DType
-from graphcore.ir.errors import DTypeError, UsageError
 from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.elementwise import NUMBERS, Elementwise, uniform_type_rule
 

@@ -8,8 +8,8 @@ from graphcore.backends.cuda import CudaBackend
 from graphcore.backends.cuda.codegen import TYPICAL_PROCESSORS
 from graphcore.backends.cuda.codegen.tiling import TileShape, fastest
 from graphcore.backends.cuda.layout import Generated
-from graphcore.pipelines import optimize, pipeline
-from graphcore.snapshot import snapshot
+from graphcore.language.snapshot import snapshot
+from graphcore.runtime.pipelines import optimize, pipeline
 
 LONG = 1 << 24
 MERGES = "merge", "merge_runs", "use_order"

@@ -2,7 +2,8 @@ import dataclasses
 
 import pytest
 
-from graphcore.backends.numba import jit, layout, target
+from graphcore.backends.numba.llvm import jit, target
+from graphcore.backends.numba.runtime import layout
 
 SHAPES = {
     "host": {},

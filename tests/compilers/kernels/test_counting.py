@@ -4,10 +4,10 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.compilers import pipeline
 from graphcore.compilers.kernels.counting import kernel_cost
-from graphcore.compilers.kernels.schedule import schedule
-from graphcore.pipelines import optimize
-from graphcore.pipelines import pipeline as find_passes
-from graphcore.snapshot import snapshot
+from graphcore.compilers.schedule.schedule import schedule
+from graphcore.language.snapshot import snapshot
+from graphcore.runtime.pipelines import optimize
+from graphcore.runtime.pipelines import pipeline as find_passes
 
 N = 10
 

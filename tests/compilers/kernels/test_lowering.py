@@ -3,9 +3,9 @@ from textwrap import dedent
 import pytest
 
 from graphcore.compilers.fusion import fuse
-from graphcore.compilers.kernels.schedule import schedule
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.ir.errors import InvalidModuleError
+from graphcore.compilers.schedule.schedule import schedule
+from graphcore.errors import InvalidModuleError
 from graphcore.ir.parser import parse_module
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import flattened
 from graphcore.ir import Node, Op, ops
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules(
     Elu=lambda call, x: nn.elu(x, call["alpha"]),

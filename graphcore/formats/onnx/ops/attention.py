@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.ir import Dim, dtypes
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules(
     Einsum=lambda call, *inputs: fn.einsum(call["equation"], *inputs).astype(inputs[0].dtype),

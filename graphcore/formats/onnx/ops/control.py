@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
-from graphcore.functions.operands import common_size
 from graphcore.ir import dims
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.functions.operands import common_size
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
@@ -14,7 +13,8 @@ from graphcore.formats.onnx.folding import listing
 from graphcore.formats.onnx.ops.operands import along
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules(
     Identity=lambda call, x: x,

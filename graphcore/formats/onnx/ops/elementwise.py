@@ -7,12 +7,12 @@ from functools import reduce
 
 import numpy as np
 
-from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rule, Rules
 from graphcore.formats.onnx.ops.operands import aligned
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
     "Abs": fn.abs,

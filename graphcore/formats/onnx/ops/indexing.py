@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore import functions as fn
 from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
@@ -12,7 +11,8 @@ from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, conformed
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dtypes import BOOL
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from graphcore import functions as fn
 from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.dim_arithmetic import is_less
 from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
-from graphcore.functions.arguments import many_axes
-from graphcore.functions.operands import broadcast_shapes
-from graphcore.functions.slices import BEYOND_ANY_SIZE
 from graphcore.ir import Dim, Size, dims, ops
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.functions.arguments import many_axes
+from graphcore.language.functions.operands import broadcast_shapes
+from graphcore.language.functions.slices import BEYOND_ANY_SIZE
+from graphcore.language.tensor import Tensor
 
 RULES = Rules(
     Concat=lambda call, *parts: fn.concatenate(parts, call["axis"]),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import ops
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 from graphcore.nn.normalization import over_last_axes
-from graphcore.tensor import Tensor
 
 RULES = Rules()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphcore.ir import Dim, Size, dims, ops
-from graphcore.tensor import Tensor
+from graphcore.language.tensor import Tensor
 
 
 def along(x: Tensor, axis: int, ndim: int) -> Tensor:

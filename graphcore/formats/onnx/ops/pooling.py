@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.windows import Width, read_windows, spatial_rank
 from graphcore.ir import Shape, Size, dims, ops
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 from graphcore.nn.spatial import fitting, windowed
-from graphcore.tensor import Tensor
 
 
 def _spatial(x: Tensor) -> tuple[int, ...]:

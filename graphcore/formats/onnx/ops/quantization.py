@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.convolution import conv
@@ -10,7 +9,8 @@ from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

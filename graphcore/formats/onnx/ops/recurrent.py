@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from graphcore import functions as fn
 from graphcore import nn
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.control import fixed_length
 from graphcore.formats.onnx.ops.operands import conformed
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

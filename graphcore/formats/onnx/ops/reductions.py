@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphcore import functions as fn
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.ops.elementwise import truncated_quotient
 from graphcore.formats.onnx.ops.operands import sliced
-from graphcore.functions.arguments import many_axes, one_axis
 from graphcore.ir import dims, dtypes
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.functions.arguments import many_axes, one_axis
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -8,7 +8,6 @@ from functools import reduce
 
 import numpy as np
 
-from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.errors import UnsupportedError
@@ -16,8 +15,9 @@ from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import Size, dtypes
 from graphcore.ir.dtypes import DType
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 from graphcore.nn.scaled_sizes import scaled_size
-from graphcore.tensor import Tensor
 
 RULES = Rules()
 

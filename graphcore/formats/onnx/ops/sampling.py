@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import reduce
 
-from graphcore import functions as fn
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, conformed
 from graphcore.formats.onnx.ops.resizing import NODES_FOR_A_TAP, cubic_weight
 from graphcore.ir import dtypes
-from graphcore.tensor import Tensor
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, counted
 from graphcore.ir import Shape, Size, dims
+from graphcore.language.tensor import Tensor
 from graphcore.nn.spatial import spans
-from graphcore.tensor import Tensor
 
 Width = tuple[Size, Size]
 

@@ -1,0 +1,1 @@
+"""The generators, which write each kind of kernel as vector code."""

@@ -1,0 +1,359 @@
+"""The code generator for attention and its gradients, a block of queries at a time.
+
+The queries lie along the lanes. So the softmax combines no lanes, and keys and values are used as
+they come, with no transposing. A block's scores are kept for all its keys, which takes memory in
+proportion to the length, and spares an online softmax its rescaling. Blocks of keys that
+`causal` hides are skipped. Results that are not finite get a second attempt: see
+`careful_attention.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from graphcore.backends.numba.codegen import arithmetic, costs, lookahead, maths
+from graphcore.backends.numba.codegen import careful_attention as careful
+from graphcore.backends.numba.codegen.blocks import Block, Blocks
+from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, attempts
+from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.packing import Span
+from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.codegen.tile import Tile
+from graphcore.backends.numba.llvm.loops import Step, unflatten
+from graphcore.backends.numba.llvm.target import Target
+from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import extent
+from graphcore.ir import Size, dims, ops
+from graphcore.ir.dtypes import FLOAT32, INT32
+
+QUERY_VECTORS = 4
+"""The vectors of queries in a block, which share each copy of a block of keys."""
+
+KEYS = 48
+"""The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
+
+LIFT = 2.0**35
+"""A factor that keeps float32 weights far from the subnormals, which are slow on some CPUs."""
+
+
+class _Queries(NamedTuple):
+    """A block of queries."""
+
+    scope: Scope
+    """With the queries along its lanes."""
+    span: Span
+    keys: Integer
+    """How many keys any of them can see, rounded up to whole tiles if there are so many."""
+    attempt: Attempt
+
+    @property
+    def size(self) -> Integer:
+        return self.span.stop - self.span.start
+
+
+class Attention:
+    def __init__(self, kernel: ir.Kernel, statement: ir.Attention, target: Target) -> None:
+        self.kernel, self._of, self._target = kernel, statement, target
+        self._dtype = statement.product.dtype
+        self._lanes = lanes = target.lanes(self._dtype)
+        self._lift = LIFT if self._dtype == FLOAT32 else 1.0
+        self._backward = "g" in statement.operands
+        self._wide = lanes * QUERY_VECTORS
+        if isinstance(count := statement.query.extent, int):
+            self._wide = min(self._wide, 1 << (max(count, lanes) - 1).bit_length())
+
+    def _tile(self, columns: Size) -> Tile:
+        """As few tiles across `columns` as the registers allow, all of one width."""
+        vectors = self._target.tile_vectors
+        if isinstance(columns, int):
+            needed = max(math.ceil(columns / self._lanes), 1)
+            vectors = math.ceil(needed / math.ceil(needed / vectors))
+        if self._target.registers < 32:
+            return Tile(6, vectors)
+        return Tile(4 if vectors > 2 else 8, vectors)  # These heights divide a head's usual sizes.
+
+    def _shapes(self) -> dict[str, tuple[Size, Size]]:
+        """The blocks of the workspace. Those named "..T" have a column for each query."""
+        of, wide = self._of, self._wide
+        depth, width = (
+            _rounded_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
+            for axis in (of.depth, of.width)
+        )
+        shapes: dict[str, tuple[Size, Size]] = {
+            "q": (wide, depth),
+            "k": (KEYS, depth),
+            "v": (KEYS, width),
+            "g": (wide, width),
+        }
+        shapes |= {"qT": (depth, wide), "gT": (width, wide), "scoresT": (of.key.extent, wide)}
+        if self._backward:
+            shapes |= {"dqT": (depth, wide), "sharesT": (KEYS, wide)}
+            shapes |= {"dk": (of.key.extent, depth), "dv": (of.key.extent, width)}
+        spare = self._tile(1).rows
+        return {name: (rows + spare, columns) for name, (rows, columns) in shapes.items()}
+
+    @cached_property
+    def _extents(self) -> tuple[Size, ...]:
+        """Those of the batch, of each axis, and of the workspace."""
+        elements = dims.total(rows * columns for rows, columns in self._shapes().values())
+        return extent(self.kernel.rows), *(axis.extent for axis in self._of.axes), elements
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        batch, queries, keys, depth, width, elements = (
+            dims.evaluate(size, sizes) for size in self._extents
+        )
+        products = 3 * depth + 2 * width if self._backward else depth + width
+        vectors = batch * math.ceil(queries / self._lanes) * (keys + 1)
+        units = batch if self._backward else batch * math.ceil(queries / self._wide)
+        cycles = vectors * (products / 2 + costs.INLINE_FUNCTION)
+        return Work(units, cycles, elements * self._dtype.itemsize)
+
+    def emit(self, frame: Frame, /) -> None:
+        scope, f, of = frame.scope, frame.scope.f, self._of
+        self._blocks, self._memory = Blocks(f, self._lanes), dict[str, Block]()
+        memory = frame.workspace.to(self._dtype)
+        for name, (rows, columns) in self._shapes().items():
+            self._memory[name] = Block(memory, scope.index(columns))
+            memory += scope.index(rows * columns)
+        batch = [scope.index(axis.extent) for axis in self.kernel.rows]
+        blocks = 1 if self._backward else scope.index(dims.ceil_divide(of.query.extent, self._wide))
+        with f.loop(frame.begin, frame.end) as unit:
+            *index, block = unflatten(unit, [*batch, blocks])
+            scope = scope.bound(self.kernel.rows, index)
+            scope.hoist(of.operands.values())
+            if self._backward:
+                with attempts(f, self._lanes) as attempt:
+                    self._emit_gradients(scope, attempt)
+            else:
+                self._emit_forward(scope, block * self._wide)
+
+    def _emit_forward(self, scope: Scope, first: Integer) -> None:
+        """A few queries, as in decoding, take one vector at a time rather than a whole tile."""
+        f, count, half = scope.f, scope.index(self._of.query.extent), self._wide // 2
+        always = self._wide == self._lanes or (
+            isinstance(count, int) and -count % self._wide < half
+        )
+        for many in f.either(always or f.integer(count - first) > half):
+            stop = first + 1 if many else count
+            lanes = self._wide if many else self._lanes
+            with f.loop(first, stop, self._lanes) as start, attempts(f, self._lanes) as attempt:
+                self._attend(scope, self._queries(scope, start, lanes, attempt))
+
+    def _attend(self, scope: Scope, queries: _Queries) -> None:
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        lanes, width, sums = queries.scope.lanes, scope.index(of.width.extent), memory["gT"]
+        attempt, factor = queries.attempt, f.variable(self._weigh(scope, queries))
+        with f.when(attempt.is_careful, likely=False):
+            # The weights then sum to at most 1, and a power of two changes no digit.
+            scale = careful.power_of_two_below(factor.value)
+            factor.value /= scale
+            with self._key_blocks(queries) as (_, count, weights), f.loop(0, count) as key:
+                weights.at(key).store(weights.at(key).load(lanes) * scale)
+        blocks.clear(sums, width)
+        with self._key_blocks(queries) as (keys, count, weights):
+            blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
+            if "dropout" in of.operands:
+                with f.loop(0, count) as key:
+                    kept = self._dropped(queries, keys.start + key, weights.at(key).load(lanes))
+                    weights.at(key).store(*kept)
+            sizes = width, count, lanes
+            self._add_weighted(queries, sums, memory["v"].T, weights, sizes, self._tile(lanes))
+        with f.loop(0, width) as row:
+            sums.at(row).store(sums.at(row).load(lanes) * factor.value)
+        blocks.transpose(memory["g"], sums, width, queries.size)
+        axes = of.query, of.width
+        blocks.drain(memory["g"], scope, of.stores["result"], axes, queries.span, attempt.checked)
+
+    def _emit_gradients(self, scope: Scope, attempt: Attempt) -> None:
+        """Every block of queries adds to the keys' gradients, so a head is one unit of work."""
+        of, blocks, memory = self._of, self._blocks, self._memory
+        keys = scope.index(of.key.extent)
+        sums = {
+            name: axis for name, axis in (("k", of.depth), ("v", of.width)) if name in of.stores
+        }
+        for name in sums:
+            blocks.clear(memory[f"d{name}"], keys)
+        with scope.f.loop(0, scope.index(of.query.extent), self._wide) as first:
+            self._pull_back(scope, self._queries(scope, first, self._wide, attempt))
+        for name, axis in sums.items():
+            store, axes = of.stores[name], (of.key, axis)
+            finish = self._unlifted(scope, attempt)
+            blocks.drain(memory[f"d{name}"], scope, store, axes, Span(0, keys), finish)
+
+    def _gradient_lift(self, scope: Scope, attempt: Attempt) -> Value:
+        """The factor on the sums of the gradients. It may be why they overflowed."""
+        return select(attempt.is_careful, 1, scope.f.constant(self._lift, self._dtype))
+
+    def _unlifted(self, scope: Scope, attempt: Attempt) -> Callable[[Value, Value | None], Value]:
+        """What turns a gradient's sums into its checked results."""
+        factor = 1 / self._gradient_lift(scope, attempt)
+        return lambda total, mask: attempt.checked(total * factor, mask)
+
+    def _pull_back(self, scope: Scope, queries: _Queries) -> None:
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
+        depth, width = scope.index(of.depth.extent), scope.index(of.width.extent)
+        attempt = queries.attempt
+        factor = self._weigh(scope, queries) * self._gradient_lift(scope, attempt)
+        mean, scale = (queries.scope.value(of.operands[name]) for name in ("mean", "scale"))
+        blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
+        blocks.transpose(memory["gT"], memory["g"], queries.size, width)
+        blocks.clear(memory["dqT"], depth)
+        with self._key_blocks(queries) as (keys, count, weights):
+            blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
+            blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
+            with f.loop(0, count) as key:
+                raw, share = weights.at(key).load(wide), shares.at(key).load(wide)
+                weight = raw * factor
+                kept, share = self._dropped(queries, keys.start + key, weight, share)
+                results = {weights: kept, shares: weight * (share - mean) * scale}
+                for block, result in results.items():
+                    block.at(key).store(result)
+                with f.when(attempt.is_careful, likely=False):
+                    for block, result in results.items():
+                        block.at(key).store(select(careful.is_hidden(raw), HIDDEN, result))
+            for name, left, right, axis in (
+                ("v", weights, "g", of.width),
+                ("k", shares, "q", of.depth),
+            ):
+                if name in of.stores:
+                    sums = memory[f"d{name}"].from_row(keys.start)
+                    sizes = count, queries.size, scope.index(axis.extent)
+                    values, own = memory[right], self._tile(axis.extent)
+                    self._add_weighted(queries, sums, left, values, sizes, own, weights_first=True)
+            if "q" in of.stores:
+                blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
+                sizes = depth, count, wide
+                self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
+        if "q" in of.stores:
+            blocks.transpose(memory["q"], memory["dqT"], depth, queries.size)
+            axes, finish = (of.query, of.depth), self._unlifted(scope, attempt)
+            blocks.drain(memory["q"], scope, of.stores["q"], axes, queries.span, finish)
+
+    def _add_weighted(
+        self,
+        queries: _Queries,
+        sums: Block,
+        left: Block,
+        right: Block,
+        sizes: tuple[Integer, Integer, Integer],
+        tile: Tile,
+        weights_first: bool = False,
+    ) -> None:
+        """`sums += left @ right`, of values and weights. A careful attempt omits hidden terms."""
+
+        def unless_hidden(a: Value, b: Value, total: Value) -> Value:
+            return careful.add_unless_hidden(*((a, b) if weights_first else (b, a)), total)
+
+        multiply = partial(self._blocks.multiply, sums, left, right, sizes, adds=True)
+        omits = self._of.omits_hidden and queries.attempt.is_careful
+        for omitting in queries.scope.f.either(omits):
+            if omitting:
+                multiply(careful.TILE, multiply_add=unless_hidden)
+            else:
+                multiply(tile)
+
+    def _queries(self, scope: Scope, first: Integer, lanes: int, attempt: Attempt) -> _Queries:
+        of = self._of
+        count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
+        whole = isinstance(count, int) and count % lanes == 0
+        vector = scope.along(of.query, Step(first, lanes, None if whole else count - first))
+        vector.hoist(
+            of.operands[name] for name in ("score", "visible", "dropout") if name in of.operands
+        )
+        if "visible" in of.operands:
+            visible = vector.value(of.operands["visible"]).spread(lanes)
+            most = (select(vector.mask, visible, 0) if vector.mask else visible).reduced(greater)
+            rows = self._tile(1).rows
+            keys = lesser((greater(most, 0) + (rows - 1)) // rows * rows, keys)
+        span = Span(first, first + lanes if whole else lesser(first + lanes, count))
+        return _Queries(vector, span, keys, attempt)
+
+    @contextmanager
+    def _key_blocks(self, queries: _Queries) -> Iterator[tuple[Span, Integer, Block]]:
+        """Gives each block's keys, their number, and their rows of the scores."""
+        with queries.scope.f.loop(0, queries.keys, KEYS) as first:
+            count = lesser(queries.keys - first, KEYS)
+            scores = self._memory["scoresT"]._replace(pitch=queries.scope.lanes)
+            yield Span(first, first + count), count, scores.from_row(first)
+
+    def _weigh(self, scope: Scope, queries: _Queries) -> Value:
+        """Leaves the lifted `exp(score - peak)` in the scores. Gives 1 over each query's sum."""
+        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+        lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
+        blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)
+        blocks.transpose(memory["qT"], memory["q"], queries.size, depth)
+        peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
+        with self._key_blocks(queries) as (keys, count, scores):
+            blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
+            sizes, tile = (count, depth, lanes), self._tile(lanes)
+            fetch = self._fetcher(scope, keys, tile)
+            blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=fetch)
+            with f.loop(0, count) as key:
+                score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
+                scores.at(key).store(score)
+                peak.value = greater(score, peak.value)  # A NaN is left to spoil the total.
+        empty = peak.value.equals(-math.inf)
+        shift = select(empty, 0, peak.value)
+        with self._key_blocks(queries) as (keys, count, scores):
+            part = f.variable(total.value.full(0))
+            with f.loop(0, count) as key:
+                score = scores.at(key).load(lanes)
+                scores.at(key).store(weight := self._lifted_exp(scope, score - shift))
+                part.value += weight
+                if of.omits_hidden:
+                    with f.when(queries.attempt.is_careful, likely=False):
+                        scores.at(key).store(select(score.equals(-math.inf), HIDDEN, weight))
+            total.value += part.value
+        return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
+
+    def _fetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
+        """Fetches these keys' values, and the next keys, a step of the scores' tiles at a time.
+
+        It matters most to a few queries, which do little with each key of a cache in memory.
+        """
+        of, streams = self._of, []
+        for name, axis, first in ("k", of.depth, keys.stop), ("v", of.width, keys.start):
+            for load in (x for x in ir.reachable([of.operands[name]]) if isinstance(x, ir.Load)):
+                if not load.inputs and ir.stride(load.index, of.key) == axis.extent:
+                    start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
+                    pace = tile.rows * load.dtype.itemsize
+                    streams.append(lookahead.Ahead(scope.f, start, pace, pace))
+
+        def fetch(steps: int) -> None:
+            for ahead in streams:
+                ahead.fetch(steps)
+
+        return fetch
+
+    def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
+        of, scope = self._of, queries.scope.bound([self._of.key], [key])
+        scope.known[of.product] = product
+        score = scope.value(of.operands["score"])
+        if "visible" not in of.operands:
+            return score
+        visible = scope.value(of.operands["visible"])
+        narrow = greater(visible, 0).astype(
+            INT32
+        )  # The scores of 2^31 keys would fit in no memory.
+        return select(scope.f.integer(key).astype(INT32) < narrow, score, -math.inf)
+
+    def _dropped(self, queries: _Queries, key: Integer, *values: Value) -> list[Value]:
+        if (dropout := self._of.operands.get("dropout")) is None:
+            return list(values)
+        factor = queries.scope.bound([self._of.key], [key]).value(dropout)
+        return [value * factor for value in values]
+
+    def _lifted_exp(self, scope: Scope, x: Value) -> Value:
+        if x.dtype != FLOAT32:
+            return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
+        return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, LIFT))
+
+
+def _rounded_up(size: Size, multiple: int) -> Size:
+    return dims.ceil_divide(size, multiple) * multiple

@@ -1,0 +1,68 @@
+"""A rough model of what a step of a loop costs, in cycles. Only speed depends on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from graphcore.backends.numba.codegen import arithmetic, maths
+from graphcore.backends.numba.codegen.scope import MAX_SHUFFLED_STRIDE
+from graphcore.backends.numba.codegen.wide_maths import WIDE
+from graphcore.compilers.kernels import ir
+from graphcore.ir import Size, dims, dtypes, ops
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import FLOAT32, FLOAT64
+
+SIMPLE = 0.5
+ACCESS = 1.0
+DIVISION = 4.0
+INLINE_FUNCTION = 8.0
+LONG_FUNCTION = 40.0
+LIBRARY_CALL = 40.0
+GATHERED_LANE = 1.5
+SCATTERED_LANE = 3.0
+STREAMED_BYTE = 0.15
+SORTED_KEY = 20.0
+ACROSS_LANES = 10.0
+"""Combining the lanes of an accumulator."""
+
+
+def step_cost(
+    values: Iterable[ir.Value], stores: Sequence[ir.Store], axis: Axis | None, lanes: int
+) -> float:
+    """One step that works out `values` and makes `stores`, with `lanes` along `axis`."""
+    cost = 1 + sum(_access(store.index, axis, lanes, SCATTERED_LANE) for store in stores)
+    for value in values:
+        if isinstance(value, ir.Load):
+            cost += _access(value.index, axis, lanes, GATHERED_LANE)
+        elif isinstance(value, ir.Apply):
+            cost += _operation(value, lanes if axis else 1)
+        elif not isinstance(value, ir.Constant):
+            cost += SIMPLE + _divisions(value.index, axis, lanes)
+    return cost
+
+
+def _access(index: Size, axis: Axis | None, lanes: int, lane_cost: float) -> float:
+    stride = ir.stride(index, axis) if axis else 0
+    if stride in (0, 1):
+        return ACCESS
+    if isinstance(stride, int) and abs(stride) <= MAX_SHUFFLED_STRIDE:
+        return ACCESS * (abs(stride) + 1)
+    return lanes * lane_cost + _divisions(index, axis, lanes)
+
+
+def _divisions(index: Size, axis: Axis | None, lanes: int) -> float:
+    return sum(lanes * DIVISION for call in dims.calls(index) if axis in call.unknowns)
+
+
+def _operation(value: ir.Apply, lanes: int) -> float:
+    op = value.op
+    if op in (ops.div, ops.sqrt):
+        return DIVISION
+    if op is ops.threefry:
+        return LONG_FUNCTION
+    if op is ops.cast or op in arithmetic.EXACT or op in arithmetic.ROUNDING:
+        return SIMPLE
+    if op in WIDE and dtypes.compute_dtype(value.dtype) == FLOAT32:
+        return LONG_FUNCTION
+    inline = value.dtype != FLOAT64 and (op in maths.STRAIGHT or op in maths.CIRCULAR)
+    return INLINE_FUNCTION if inline else LIBRARY_CALL * lanes

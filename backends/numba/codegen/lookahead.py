@@ -1,0 +1,125 @@
+"""Has a kernel's busiest loop fetch memory for its other loops.
+
+A softmax reads its row in one quick loop and writes it in another. Between them comes a slow one
+that touches no new memory. Left alone, the arithmetic and the memory would take turns. It is the
+same with a product's tiles and its epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphcore.backends.numba.codegen.packing import Span, at_position
+from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.values import Integer, Pointer, pointer_at
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.compilers.kernels.machine import ALIGNMENT
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis
+
+MIN_BYTES = 256 << 10
+"""Less than this is likely to be in the second-level cache already."""
+
+
+class Stream(NamedTuple):
+    """Memory that one loop goes through in order, in this row or in the next."""
+
+    buffer: ir.Buffer
+    place: Size
+    axis: Axis
+    rows_ahead: int
+    is_written: bool
+
+
+class Ahead:
+    """Fetches memory in order from `start`, `pace` bytes for each step of a loop.
+
+    At a pace above `fastest` it skips some lines.
+    """
+
+    def __init__(self, f: Function, start: Pointer, pace: Integer, fastest: int) -> None:
+        self._next, self._pace, self._fastest = f.variable(start.address), pace, fastest
+
+    def fetch(self, steps: int = 1) -> None:
+        lines = math.ceil(steps * self._fastest / ALIGNMENT)
+        for line in range(lines):
+            pointer_at(self._next.value + self._pace * (steps * line) // lines).prefetch()
+        self._next.value += self._pace * steps
+
+
+def streams(kernel: ir.Kernel, axes: Sequence[Axis | None], busiest: int) -> list[Stream]:
+    """What the other loops touch first. `axes` has the one along each loop's lanes."""
+    found: dict[ir.Buffer, Stream | None] = {}
+    own = kernel.loops[busiest].axes
+    for at, (loop, axis) in enumerate(zip(kernel.loops, axes, strict=True)):
+        alike = at != busiest and axis and [each.extent for each in own] == [axis.extent]
+        for access in _accesses([loop]):
+            stream = None
+            if axis and alike and loop.axes == (axis,) and _is_streamed(kernel, access, axis):
+                is_written = isinstance(access, ir.Store)
+                stream = Stream(access.buffer, access.index, axis, int(at < busiest), is_written)
+            found.setdefault(access.buffer, stream)
+    return list(filter(None, found.values()))
+
+
+def fetch(scope: Scope, stream: Stream, row: Axis, along: Axis) -> None:
+    """Fetches the part of `stream` that lies where the vector of `scope` does."""
+    places = scope.numbers[row] + stream.rows_ahead, scope.numbers[along]
+    start = scope.bound([row, stream.axis], places).address(stream.buffer, stream.place)
+    _fetch_lines(start, scope.lanes, stream.is_written)
+
+
+def fetch_epilogue(
+    scope: Scope, product: Contraction, rows: Span, column: Integer, width: int
+) -> None:
+    """Fetches what the epilogue of a tile will read and write, while the tile is worked out."""
+    *outer, axis = product.columns
+    accesses = {
+        (access.buffer, access.index): isinstance(access, ir.Store)
+        for access in _accesses(product.epilogue)
+        if _is_dense(access, axis) and product.rows[-1] in dims.unknowns(access.index)
+    }
+    if (
+        outer
+        or not accesses
+        or _is_small(extent([*product.batch, *product.rows, axis]) * product.dtype.itemsize)
+    ):
+        return
+    with scope.f.loop(*rows) as row:
+        here = at_position(scope, product.rows, row).bound([axis], [column])
+        for (buffer, index), is_written in accesses.items():
+            _fetch_lines(here.address(buffer, index), width, is_written)
+
+
+def _fetch_lines(start: Pointer, count: int, is_written: bool) -> None:
+    for offset in range(0, count, ALIGNMENT // start.dtype.itemsize):
+        (start + offset).prefetch(is_written)
+
+
+def _accesses(statements: Sequence[ir.Statement]) -> Iterator[ir.Load | ir.Store]:
+    values = ir.reachable(ir.needs(statements), through_folds=False)
+    yield from (value for value in values if isinstance(value, ir.Load))
+    for statement in statements:
+        body = statement.body if isinstance(statement, ir.Loop) else [statement]
+        yield from (each for each in body if isinstance(each, ir.Store))
+
+
+def _is_dense(access: ir.Load | ir.Store, axis: Axis) -> bool:
+    if access.buffer.local or ir.indirections(access.index):
+        return False
+    return ir.stride(access.index, axis) == 1
+
+
+def _is_streamed(kernel: ir.Kernel, access: ir.Load | ir.Store, axis: Axis) -> bool:
+    if not _is_dense(access, axis) or not kernel.rows:
+        return False
+    nbytes = extent([*kernel.rows, axis]) * access.buffer.spec.dtype.itemsize
+    return not _is_small(nbytes) and kernel.rows[-1] in dims.unknowns(access.index)
+
+
+def _is_small(nbytes: Size) -> bool:
+    return isinstance(nbytes, int) and nbytes < MIN_BYTES

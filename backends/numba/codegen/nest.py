@@ -1,0 +1,218 @@
+"""The general code generator: a kernel's own loops, with one of them in vectors.
+
+Either the lanes are neighbouring rows, and each lane runs the inner loops by itself, or each inner
+loop has lanes along one of its own axes. The cost model chooses.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
+
+from graphcore.backends.numba.codegen import costs, lookahead, sorting
+from graphcore.backends.numba.codegen.accumulators import Accruing, Folding
+from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.llvm.loops import runs, vector_steps
+from graphcore.backends.numba.llvm.storage import stored_dtype
+from graphcore.backends.numba.llvm.target import Target
+from graphcore.backends.numba.llvm.values import BYTE, Integer, lesser
+from graphcore.compilers.kernels import ir, signs
+from graphcore.compilers.kernels.contraction import extent
+from graphcore.compilers.kernels.machine import ALIGNMENT
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import FLOAT32
+
+UNROLLING = (64, 12), (32, 60)
+"""The lanes of a step, for steps of up to so many cycles."""
+
+MAX_REGISTERS = 4
+"""Registers side by side hide latency."""
+
+MAX_WHOLE_ROW, MIN_OUTER_UNITS = 2048, 16
+"""An axis this short is not cut between threads, if the others have so many points to share out."""
+
+MAX_TAP_LOOP = 4
+"""LLVM may unroll a loop of so few steps, such as those over a pooling window."""
+
+
+class _Vectors(NamedTuple):
+    """How one nest of loops is vectorised."""
+
+    axis: Axis | None
+    wide: int
+    cost: float
+    """Cycles for each point of the nest."""
+
+
+class Nest:
+    def __init__(self, kernel: ir.Kernel, target: Target, registers: int | None) -> None:
+        self.kernel, self._registers = kernel, registers
+        self._lanes = target.lanes(FLOAT32)
+        self._plain = kernel.plain
+        self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
+        self._points = [extent(loop.axes) for loop in kernel.loops]
+        options = [None] if self._sorts else [None, *reversed(kernel.rows)]
+        self._rows, self._loops = min(
+            map(self._schedule, options),
+            key=lambda option: self._row_cost(option[0], option[1], None),
+        )
+        self._outer = [axis for axis in kernel.rows if axis != self._rows.axis]
+        self._cut = self._rows.axis is not None and not (
+            dims.estimate(self._rows.axis.extent) <= MAX_WHOLE_ROW
+            and isinstance(self._rows.axis.extent, int)
+            and dims.estimate(extent(self._outer)) >= MIN_OUTER_UNITS
+        )
+
+    @cached_property
+    def _streams(self) -> dict[ir.Loop, list[lookahead.Stream]]:
+        """What the busiest loop fetches for the others."""
+        if self._rows.axis or not self._loops:
+            return {}
+        cycles, axes = [each.cost for each in self._loops], [each.axis for each in self._loops]
+        busiest = cycles.index(max(cycles))
+        return {self.kernel.loops[busiest]: lookahead.streams(self.kernel, axes, busiest)}
+
+    def _schedule(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
+        """With lanes along the rows of `axis`, or with none, along the best axis of each loop."""
+        loops = []
+        for loop in self.kernel.loops:
+            free = axis is None and not loop.ordered
+            options = [None, *reversed(loop.axes)] if free else [axis]
+            choices = (self._vectors(own, [loop], {*loop.axes, ir.STEP}) for own in options)
+            loops.append(min(choices, key=lambda choice: choice.cost))
+        rows = self._vectors(axis, self._plain, {*self.kernel.rows, ir.ROW})
+        return rows._replace(wide=min(each.wide for each in (rows, *loops))), loops
+
+    def _vectors(
+        self, axis: Axis | None, statements: Sequence[ir.Statement], varying: set[dims.Unknown]
+    ) -> _Vectors:
+        used = ir.reachable(ir.needs(statements), through_folds=False)
+        values = [value for value in used if not varying.isdisjoint(value.varies)]
+        loops = [each for each in statements if isinstance(each, ir.Loop)]
+        body = [*statements, *(statement for loop in loops for statement in loop.body)]
+        stores = [statement for statement in body if isinstance(statement, ir.Store)]
+        step = costs.step_cost(values, stores, axis, self._lanes)
+        if axis is None:
+            return _Vectors(None, 1, step)
+        length = max(dims.estimate(axis.extent), 1)
+        cost = step * math.ceil(length / self._lanes) / length
+        for loop in loops if axis not in self.kernel.rows else ():
+            points = max(dims.estimate(extent(loop.axes)), 1)
+            cost += costs.ACROSS_LANES * len(loop.carried) / points
+        lanes = max((n for n, limit in UNROLLING if step <= limit), default=self._lanes)
+        registers = min(lanes // self._lanes, MAX_REGISTERS)
+        if any(value.dtype.itemsize == 8 for value in values):
+            registers = max(registers // 2, 1)
+        registers = self._registers or registers
+        while registers > 1 and registers * self._lanes > length:
+            registers //= 2
+        return _Vectors(axis, registers * self._lanes, cost)
+
+    def _row_cost(
+        self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Mapping[str, int] | None
+    ) -> float:
+        cost = rows.cost
+        for points, vectors in zip(self._points, loops, strict=True):
+            count = dims.estimate(points) if sizes is None else dims.evaluate(points, sizes)
+            cost += vectors.cost * count
+        return cost
+
+    @cached_property
+    def _counts(self) -> tuple[Size, Size, Size]:
+        """The rows, the units of work, and the bytes of workspace."""
+        workspace = [*map(self._local_bytes, self.kernel.locals)]
+        workspace += map(sorting.workspace_bytes, self._sorts)
+        return extent(self.kernel.rows), dims.product(self._unit_extents()), dims.total(workspace)
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        rows, units, workspace = (dims.evaluate(count, sizes) for count in self._counts)
+        cycles = self._row_cost(self._rows, self._loops, sizes)
+        for sort in self._sorts:
+            cycles += costs.SORTED_KEY * dims.evaluate(sort.keys.spec.size, sizes)
+        return Work(units if rows else 0, rows * cycles, workspace)
+
+    def _unit_extents(self) -> list[Size]:
+        extents = [axis.extent for axis in self._outer]
+        if self._rows.axis and self._cut:
+            extents.append(dims.ceil_divide(self._rows.axis.extent, self._rows.wide))
+        return extents
+
+    def _local_bytes(self, buffer: ir.Buffer) -> Size:
+        nbytes = buffer.spec.nbytes * self._rows.wide
+        overrun = self._lanes * buffer.spec.dtype.itemsize
+        return dims.ceil_divide(nbytes + overrun, ALIGNMENT) * ALIGNMENT
+
+    def emit(self, frame: Frame, /) -> None:
+        scope, memory = frame.scope, frame.workspace.to(BYTE)
+        scope.below_peaks = frozenset(signs.below_peaks(self.kernel))
+        for buffer in self.kernel.locals:
+            scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))
+            memory += scope.index(self._local_bytes(buffer))
+        scope.hoist(ir.needs(self.kernel.body))
+        for row in self._each_row(frame):
+            row = row.row()
+            vectors = iter(self._loops)
+            for statement in self.kernel.body:
+                if isinstance(statement, ir.Loop):
+                    self._emit_loop(row, statement, next(vectors))
+                elif isinstance(statement, ir.Sort):
+                    sorting.emit_sort(row, statement, memory)
+            row.run(self._plain)
+
+    def _each_row(self, frame: Frame) -> Iterator[Scope]:
+        scope, f, (axis, wide, _) = frame.scope, frame.scope.f, self._rows
+        extents = list(map(scope.index, self._unit_extents()))
+        with runs(f, extents, frame.begin, frame.end) as run:
+            if axis and self._cut:
+                stop = lesser(run.stop * wide, scope.index(axis.extent))
+                yield from self._across(scope.bound(self._outer, run.outer), run.start * wide, stop)
+                return
+            with f.loop(run.start, run.stop) as last:
+                inner = scope.bound(self._outer, [*run.outer, last] if self._outer else [])
+                yield from self._across(inner, 0, scope.index(axis.extent)) if axis else [inner]
+
+    def _across(self, scope: Scope, start: Integer, stop: Integer) -> Iterator[Scope]:
+        axis, wide, _ = self._rows
+        assert axis
+        scope.hoist(ir.needs(self.kernel.body))
+        length = axis.extent if isinstance(axis.extent, int) else None
+        for step in vector_steps(scope.f, start, stop, wide, self._lanes, length):
+            yield scope.along(axis, step)
+
+    def _emit_loop(self, row: Scope, loop: ir.Loop, vectors: _Vectors) -> None:
+        f, axis = row.f, vectors.axis if vectors.axis in loop.axes else None
+        row.hoist(ir.needs([loop]))
+        points = extent(loop.axes)
+        steps = points // (self._lanes if axis else 1) if isinstance(points, int) else None
+        widths = {vectors.wide, self._lanes} if axis else {row.lanes}
+        states = {
+            value: Folding(row, value, widths, steps)
+            if isinstance(value, ir.Fold)
+            else Accruing(row, value)
+            for value in loop.carried
+        }
+        with ExitStack() as loops:
+            scope = row
+            for each in loop.axes:
+                if each != axis:
+                    taps = isinstance(each.extent, int) and each.extent <= MAX_TAP_LOOP and not axis
+                    at = loops.enter_context(f.loop(0, scope.index(each.extent), tunable=taps))
+                    scope = scope.bound([each], [at])
+            for inner in self._along(scope, axis, vectors.wide) if axis else [scope]:
+                for state in states.values():
+                    state.advance(inner)
+                inner.run(loop.body)
+                for stream in self._streams.get(loop, ()):
+                    lookahead.fetch(inner, stream, self.kernel.rows[-1], *loop.axes)
+        row.known |= {
+            x: state.result() for x, state in states.items() if isinstance(state, Folding)
+        }
+
+    def _along(self, scope: Scope, axis: Axis, wide: int) -> Iterator[Scope]:
+        for step in vector_steps(scope.f, 0, scope.index(axis.extent), wide, self._lanes):
+            yield scope.along(axis, step)

@@ -1,0 +1,86 @@
+"""Gives the packing of a product's matrix a kernel of its own, where once will do for many uses."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from graphcore.backends.numba.codegen.dots import streamed
+from graphcore.backends.numba.codegen.tile import choose_tile
+from graphcore.backends.numba.codegen.winograd import Convolution, as_convolution
+from graphcore.backends.numba.codegen.winograd_weights import weight_transform
+from graphcore.backends.numba.llvm.target import host
+from graphcore.compilers.kernels import expressions as e
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.axes import simplify_axes
+from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
+from graphcore.compilers.kernels.substitution import substituted
+from graphcore.ir import TensorSpec, dims, ops
+from graphcore.ir.dtypes import FLOAT32
+
+MIN_ELEMENTS = 1 << 14
+"""A smaller matrix in plain order is packed in next to no time."""
+
+MIN_GATHERED_ROWS = 256
+"""A matrix that has to be gathered is worth a kernel at every call, if so many rows share it."""
+
+MIN_TILES = {True: 9, False: 128}
+"""The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
+
+
+def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kernel]:
+    product = as_contraction(kernel)
+    served = tuple(node for node in kernel.nodes if node.op is ops.contract)
+    if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
+        transform, panels, flags = weight_transform(convolution, host())
+        yield simplify_axes(replace(transform, nodes=served))
+        yield replace(kernel, prepared=(panels, flags))
+        return
+    if product is None or not _is_worthwhile(product, frozen):
+        yield kernel
+        return
+    width = choose_tile(product, host()).vectors * host().lanes(product.dtype)
+    batch = [axis for axis in product.batch if axis in product.right.varies]
+    nests = batch, product.columns, [*product.depth, *product.taps]
+    group, column, k = (e.flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
+    groups, columns, depth = map(extent, nests)
+    shape = groups, dims.ceil_divide(columns, width), depth, width
+    panels = ir.Panels(TensorSpec(shape, product.dtype))
+    place = group, column // width, k, column - column // width * width
+    rows = *batch, *nests[2], *product.columns
+    packing = ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
+    yield simplify_axes(packing)
+    yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
+
+
+def _is_large(convolution: Convolution, frozen: Container[ir.Buffer]) -> bool:
+    values = ir.reachable([convolution.product.right])
+    steady = all(
+        x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, ir.Load)
+    )
+    return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[steady]
+
+
+def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
+    """A matrix that can be streamed as it lies, or is narrow, is never held a second time."""
+    values, last = ir.reachable([product.right]), [*product.depth, *product.taps][-1]
+    loads = [value for value in values if isinstance(value, ir.Load)]
+    size = extent([*product.columns, *product.depth, *product.taps])
+    size *= extent([axis for axis in product.batch if axis in product.right.varies])
+    if not (loads and isinstance(size, int) and size) or streamed(product):
+        return False
+    if dims.symbols(value.index for value in values) or product.right is product.left:
+        return False
+    if product.right.varies.isdisjoint([*product.depth, *product.taps]):
+        return False  # It is one row repeated, which the epilogue may read too.
+    dense = (
+        all(ir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
+    )
+    gathered = not any(dense) and not any(load.buffer.order for load in loads)
+    if gathered and dims.estimate(extent(product.rows)) >= MIN_GATHERED_ROWS:
+        return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
+    largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
+    steady = (
+        all(load.buffer in frozen for load in loads) and size * product.dtype.itemsize <= largest
+    )
+    return steady and size >= MIN_ELEMENTS

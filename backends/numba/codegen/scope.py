@@ -1,0 +1,271 @@
+"""Emits a kernel's values and stores at one place in its loops."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
+from graphcore.backends.numba.llvm import storage
+from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.loops import Step
+from graphcore.backends.numba.llvm.values import (
+    Integer,
+    Pointer,
+    Value,
+    greater,
+    lesser,
+    pointer_at,
+    select,
+    sequence,
+)
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.signs import never_positive
+from graphcore.ir import Node, Size, dims, dtypes, ops
+from graphcore.ir.dims import Atom, Axis, Unknown
+from graphcore.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64
+
+MAX_SHUFFLED_STRIDE = 4
+"""Up to this stride, a masked access to the whole span is faster than a gather or a scatter."""
+
+
+class _Span(NamedTuple):
+    """The memory that holds some evenly spaced lanes, from `offset` after the first lane's."""
+
+    offset: int
+    length: int
+    places: list[int]
+
+    @classmethod
+    def of(cls, stride: Size | None, lanes: int) -> _Span | None:
+        if not (isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE):
+            return None
+        lowest = min(stride * (lanes - 1), 0)
+        return cls(lowest, abs(stride) * lanes, [lane * stride - lowest for lane in range(lanes)])
+
+    def spread(self, value: Value) -> Value:
+        """The lanes in their places, with zeros between."""
+        lanes = {place: lane for lane, place in enumerate(self.places)}
+        return value.shuffled(
+            [lanes.get(at, value.lanes) for at in range(self.length)], value.full(0)
+        )
+
+
+class Scope:
+    """The axes that are bound so far, and the values that have been worked out from them.
+
+    One axis may run along the lanes of a vector. What does not vary with it stays a scalar.
+    """
+
+    def __init__(self, f: Function, status: Pointer, failures: Sequence[Node], zero: Value) -> None:
+        """`zero` is a 0 that LLVM cannot see to be one."""
+        self.f, self._zero = f, zero
+        self.pointers: dict[ir.Buffer, Pointer] = {}
+        self.numbers: dict[Unknown, Integer] = {}
+        self.known: dict[ir.Value, Value] = {}
+        self.below_peaks: frozenset[ir.Value] = frozenset()
+        self.lanes = 1
+        self.mask: Value | None = None
+        self._axis: Axis | None = None
+        self._count: Integer | None = None
+        self._row_lanes = 1
+        self._status, self._failures = status, failures
+
+    def bound(self, axes: Iterable[Unknown], numbers: Iterable[Integer]) -> Scope:
+        """The scope inside loops over `axes`."""
+        inner = copy.copy(self)
+        inner.numbers = self.numbers | dict(zip(axes, numbers, strict=True))
+        inner.known = dict(self.known)
+        return inner
+
+    def along(self, axis: Axis, step: Step, skipped: Integer | None = None) -> Scope:
+        """The scope of one vector, whose first lanes may be `skipped`."""
+        inner = self.bound([axis], [step.at])
+        if step.lanes > 1:
+            inner._axis, inner.lanes, inner._count = axis, step.lanes, step.left
+            if step.left is not None:
+                inner.mask = inner._lanes_below(step.left)
+            if skipped is not None:
+                inner.mask = self._both(~inner._lanes_below(skipped), inner.mask)
+        return inner
+
+    def row(self) -> Scope:
+        """The scope of a kernel's body. If the lanes are rows, local buffers interleave them."""
+        inner = self.bound([ir.ROW], [0])
+        inner._row_lanes = self.lanes
+        return inner
+
+    def hoist(self, values: Iterable[ir.Value]) -> None:
+        """Works out now whatever part of `values` can be, so that inner loops need not."""
+        for value in ir.reachable(values, through_folds=False, known=self.known):
+            if value.varies <= self.numbers.keys():
+                self.known[value] = self._computed(value)
+
+    def value(self, value: ir.Value) -> Value:
+        if value not in self.known:
+            for each in ir.reachable([value], through_folds=False, known=self.known):
+                self.known[each] = self._computed(each)
+        return self.known[value]
+
+    def index(self, index: Size, lanewise: bool = False) -> Integer:
+        """An index for the first lane, or for each."""
+        total: Integer = 0
+        for monomial, factor in dims.terms(index).items():
+            term: Integer = factor
+            for atom in monomial:
+                term = self._atom(atom, lanewise) * term
+            total = term + total
+        return total
+
+    def run(self, statements: Sequence[ir.Store | ir.Check]) -> None:
+        for value in ir.needs(statements):
+            self.value(value)
+        for statement in statements:
+            if isinstance(statement, ir.Store):
+                self._store(statement)
+            else:
+                failed = self._both(~self.value(statement.holds), self.mask)
+                self._fail(statement.origin, failed, self.value(statement.value))
+
+    def address(self, buffer: ir.Buffer, index: Size) -> Pointer:
+        """Where the first lane's element is."""
+        scale = self._row_lanes if buffer.local else 1
+        return self.pointers[buffer] + self.index(index * scale)
+
+    def _computed(self, value: ir.Value) -> Value:
+        operands = [self.value(x) for x in value.operands]
+        match value:
+            case ir.Constant(number=number):
+                return self.f.constant(number, dtypes.compute_dtype(value.dtype))
+            case ir.Position():
+                return self.f.integer(self.index(value.index, lanewise=True))
+            case ir.Within(extent=extent):
+                return self._within(value.index, self.index(extent))
+            case ir.Load(buffer=buffer):
+                return storage.decoded(self._load(buffer, value.index, *operands), value.dtype)
+            case ir.Apply(origin=Node() as origin):
+                return scalar_calls.user_function(
+                    self.f, origin, operands, self._count, self._status, self._failures
+                )
+            case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
+                if x in self.below_peaks or never_positive(x):
+                    return maths.exp_of_negative(operands[0])
+        assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
+        return arithmetic.apply(self.f, value.op, operands, value.dtype)
+
+    def _atom(self, atom: Atom, lanewise: bool) -> Any:
+        if isinstance(atom, ir.Indirect):
+            return self.value(atom.value)
+        if isinstance(atom, Unknown):
+            if lanewise and atom == self._axis:
+                return sequence(self.f.builder, range(self.lanes), INT64) + self.numbers[atom]
+            return self.numbers[atom]
+        assert isinstance(atom, dims.Call)
+        left = self.f.integer(self.index(atom.left, lanewise))
+        right = self.index(atom.right, lanewise)
+        if atom.function in ("min", "max"):
+            return (lesser if atom.function == "min" else greater)(left, right)
+        if not dims.is_nonnegative(atom.right):
+            op = ops.floor_div if atom.function == "//" else ops.mod
+            return arithmetic.apply(self.f, op, [left, self.f.integer(right)], INT64)
+        right = greater(right, 1)  # With a size of 0 nothing is read, but this may be hoisted.
+        sign = 0 if dims.is_nonnegative(atom.left) else left >> 63
+        quotient = left // right if sign == 0 else (left ^ sign) // right ^ sign
+        return quotient if atom.function == "//" else left - quotient * right
+
+    def _stride(self, index: Size) -> Size | None:
+        """How far apart the lanes' indices are, if they are evenly spaced."""
+        if any(self.value(at.value).lanes > 1 for at in ir.indirections(index)):
+            return None
+        return ir.stride(index, self._axis) if self._axis else 0
+
+    def _lanes_below(self, count: Integer) -> Value:
+        limit = self.f.integer(greater(lesser(count, self.lanes), 0)).astype(INT32)
+        return sequence(self.f.builder, range(self.lanes)) < limit
+
+    def _within(self, index: Size, extent: Integer) -> Value:
+        if self._stride(index) == 1:
+            first = self.index(index)
+            return self._lanes_below(extent - first) & ~self._lanes_below(0 - first)
+        at, limit = self.f.integer(self.index(index, lanewise=True)), self.f.integer(extent)
+        return at.view(UINT64) < limit.view(UINT64)
+
+    def _both(self, first: Any, second: Value | None) -> Any:
+        return second if first is None else first if second is None else first & second
+
+    def _load(self, buffer: ir.Buffer, index: Size, guard: Value | None = None) -> Value:
+        stride, lanes = self._lane_stride(buffer, index), self.lanes
+        if stride == 0 and (guard is None or guard.lanes == 1):
+            address = self.address(buffer, index)
+            return (address if guard is None else self._or_zero(address, guard)).load()
+        mask = self._both(guard, self.mask)
+        if stride == 1:
+            mask = None if guard is None and self._may_overrun(buffer) else mask
+            return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
+        mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
+        if span := _Span.of(stride, lanes):
+            wanted = self._opaque(span.spread(mask))
+            start = self.address(buffer, index) + span.offset
+            return start.load(span.length, wanted).shuffled(span.places)
+        return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
+
+    def _store(self, store: ir.Store) -> None:
+        buffer, index, value = store.buffer, store.index, self.value(store.value)
+        guard = self.value(store.guard) if store.guard else None
+        if store.combine:
+            old = storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
+            value = arithmetic.apply(self.f, store.combine, [old, value], value.dtype)
+        value = storage.encoded(value, buffer.spec.dtype).spread(self.lanes)
+        mask = self._both(guard, self.mask)
+        if self.lanes == 1 and guard is not None:
+            with self.f.when(guard, likely=True):
+                self.address(buffer, index).store(value)
+        elif self.lanes > 1 and (stride := self._lane_stride(buffer, index)) != 1:
+            mask = (self.f.constant(True, BOOL) if mask is None else mask).spread(self.lanes)
+            if span := _Span.of(stride, self.lanes):
+                start = self.address(buffer, index) + span.offset
+                start.store(span.spread(value), self._opaque(span.spread(mask)))
+            else:
+                self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
+        elif guard is None and self._may_overrun(buffer):
+            self.address(buffer, index).store(value)
+        elif guard is None and isinstance(self._count, int):
+            self.address(buffer, index).store_first(self._count, value)
+        else:
+            self.address(buffer, index).store(value, mask and self._opaque(mask))
+
+    def _may_overrun(self, buffer: ir.Buffer) -> bool:
+        """A local buffer has room for a last vector to be whole, which is faster than a mask."""
+        return buffer.local and (self._row_lanes > 1 or buffer.spec.ndim == 1)
+
+    def _opaque(self, mask: Value) -> Value:
+        """LLVM 22 can turn an x86 masked load into a plain one if it knows some of the lanes."""
+        return mask ^ self._zero.differs(0)
+
+    def _lane_stride(self, buffer: ir.Buffer, index: Size) -> Size | None:
+        stride = self._stride(index)
+        if buffer.local and self._row_lanes > 1:
+            return 1 if stride == 0 else None
+        return stride
+
+    def _offsets(self, buffer: ir.Buffer, index: Size) -> Value:
+        offsets = self.f.integer(self.index(index, lanewise=True)).spread(self.lanes)
+        if buffer.local and self._row_lanes > 1:
+            return offsets * self.lanes + sequence(self.f.builder, range(self.lanes), INT64)
+        return offsets
+
+    def _or_zero(self, address: Pointer, guard: Value) -> Pointer:
+        """`address`, or where the guard fails that of a zero: no branch, and no access."""
+        zero = self.f.array(address.dtype, 1)
+        zero[0] = 0
+        return pointer_at(select(guard, address.address, zero.address), address.dtype)
+
+    def _fail(self, origin: Node, failed: Value, shown: Value) -> None:
+        """Each failure has a word of its own for its value, so threads cannot mix up two."""
+        with self.f.when(failed.any(), likely=False):
+            lanes = sequence(self.f.builder, range(failed.lanes))
+            first = select(failed, lanes, failed.lanes).reduced(lesser) if failed.lanes > 1 else 0
+            number = self._failures.index(origin) + 1
+            self._status[number] = shown.lane(first).astype(INT64)
+            self._status[0] = number

@@ -1,0 +1,315 @@
+"""The code generator for 3x3 convolutions at a stride of 1, by Winograd's F(2x2, 3x3).
+
+A 2x2 tile of results takes 16 products for each pair of channels, not 36. The transforms only add
+and halve, so the error is about that of a plain sum. They would spread an infinity or a NaN, so a
+result that is not finite is worked out again the plain way. Masked filters are left out of the
+transforms (see `winograd_weights.py`), and applied directly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from graphcore.backends.numba.codegen.blocks import Block, Blocks
+from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.lookahead import Ahead
+from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.codegen.sharing import UNITS_PER_THREAD
+from graphcore.backends.numba.codegen.tile import Tile, choose_tile
+from graphcore.backends.numba.llvm.loops import Step, unflatten, vector_steps
+from graphcore.backends.numba.llvm.target import Target
+from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma, lesser, select
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.ir import Size, dims
+from graphcore.ir.dims import Axis
+from graphcore.ir.dtypes import FLOAT32, INT64
+
+POINTS = 16
+"""The elements of a transformed tile."""
+
+TAPS = 9
+
+CORNERS = {(0, 0): (0, 1), (0, 1): (3, -1), (1, 0): (12, -1), (1, 1): (15, 1)}
+"""For each result of a tile, the point that goes into it alone, and the sign with which it does."""
+
+DIRECT_CHANNELS = 8
+"""The channels whose filters are applied directly at a time, from the first-level cache."""
+
+MIN_CHANNELS = 24
+"""With fewer, in or out, the transforms cost what the products save."""
+
+BLOCK_BYTES = 384 << 10
+MAX_BLOCK_TILES = 48
+"""A block's transformed inputs stay in the second-level cache, and its products mostly do."""
+
+Item = TypeVar("Item")
+
+
+class Convolution(NamedTuple):
+    product: Contraction
+    places: tuple[Axis, Axis]
+    taps: tuple[Axis, Axis]
+    channel: Axis
+
+    @property
+    def tile_counts(self) -> list[Size]:
+        """The images, and the tiles down and across each."""
+        return [
+            extent(self.product.rows[:-2]),
+            *(dims.ceil_divide(a.extent, 2) for a in self.places),
+        ]
+
+
+def as_convolution(product: Contraction) -> Convolution | None:
+    """If it is one of this kind, with its channels last."""
+    left, depth = product.left, [*product.depth, *product.taps]
+    if len(depth) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
+        return None
+    if not isinstance(left, ir.Load) or left.inputs or left.dtype != FLOAT32:
+        return None
+    (*taps, channel), places = depth, product.rows[-2:]
+    slides = all(
+        tap.extent == 3
+        and ir.stride(left.index, tap) == ir.stride(left.index, place) not in (0, None)
+        for tap, place in zip(taps, places, strict=True)
+    )
+    sizes = channel.extent, product.columns[0].extent
+    wide = all(isinstance(size, int) and size >= MIN_CHANNELS for size in sizes)
+    if slides and wide and ir.stride(left.index, channel) == 1:
+        return Convolution(product, (places[0], places[1]), (taps[0], taps[1]), channel)
+    return None
+
+
+def both_ways(
+    transform: Callable[[Sequence[Item]], list[Item]], square: Sequence[Sequence[Item]]
+) -> list[Item]:
+    """Transforms a square's columns and then its rows, and flattens it."""
+    columns = map(transform, zip(*square, strict=True))
+    return [item for row in zip(*columns, strict=True) for item in transform(row)]
+
+
+class _Channels(NamedTuple):
+    """A list of input channels."""
+
+    numbers: Pointer
+    length: Value
+
+
+class Winograd:
+    """A unit of work is a block of tiles, and some strips of the columns."""
+
+    def __init__(self, kernel: ir.Kernel, convolution: Convolution, target: Target) -> None:
+        self.kernel, self._of, self._product = kernel, convolution, convolution.product
+        self._lanes = lanes = target.lanes(FLOAT32)
+        self._tile = choose_tile(self._product, target)
+        if isinstance(count := dims.product(convolution.tile_counts), int):
+            heights = range(self._tile.rows, self._tile.rows * 2 // 3 - 1, -1)
+            # The least padding, and of equals the tallest.
+            rows = min(heights, key=lambda rows: math.ceil(count / rows) * (rows + 0.1))
+            self._tile = Tile(max(rows, 1), self._tile.vectors)
+        self._channels = dims.evaluate(convolution.channel.extent, {})
+        self._pitch, self._width = (
+            math.ceil(self._channels / lanes) * lanes,
+            self._tile.vectors * lanes,
+        )
+        self._strips = math.ceil(dims.evaluate(self._product.columns[0].extent, {}) / self._width)
+
+    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+        tiles, rows = dims.evaluate(dims.product(self._of.tile_counts), sizes), self._tile.rows
+        if not tiles:
+            return Work(0, 0, settings=(1, 1))
+        most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
+        blocks = math.ceil(tiles / max(most + rows // 2, rows))
+        height = math.ceil(tiles / blocks / rows) * rows
+        groups = (
+            min(math.ceil(UNITS_PER_THREAD * threads / blocks), self._strips) if threads > 1 else 1
+        )
+        strips = math.ceil(self._strips / groups)
+        units = math.ceil(tiles / height) * math.ceil(self._strips / strips)
+        elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
+        elements += DIRECT_CHANNELS * TAPS * self._width
+        nbytes = elements * FLOAT32.itemsize + self._channels * INT64.itemsize
+        cycles = tiles * POINTS * self._channels * self._strips * self._tile.vectors / 2
+        return Work(units, cycles, nbytes, (height, strips))
+
+    def emit(self, frame: Frame, /) -> None:
+        scope, f, lanes, width = frame.scope, frame.scope.f, self._lanes, self._width
+        height, strips = frame.settings[0], frame.settings[1]
+        # A spare vector after each point keeps the 16 of them out of one set of the cache.
+        inputs = Block(frame.workspace.to(FLOAT32), height * self._pitch + lanes, self._pitch)
+        products = Block(inputs.at(POINTS), height * width + lanes, width)
+        filters = Block(products.at(POINTS), TAPS * width, width)
+        direct = filters.at(DIRECT_CHANNELS).to(INT64)
+        tiles = scope.index(dims.product(self._of.tile_counts))
+        scope.hoist(ir.needs(self.kernel.body))
+        with f.loop(frame.begin, frame.end) as unit:
+            block, group = unflatten(unit, [0, (self._strips - 1) // strips + 1])
+            first, count = block * height, lesser(tiles - block * height, height)
+            with f.loop(0, count) as at:
+                self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
+            bands = (count + (self._tile.rows - 1)) // self._tile.rows
+            # The last band's spare rows are multiplied too, and stray subnormals would slow it.
+            with f.loop(0, POINTS) as point:
+                spare = Block(inputs.at(point, count), self._pitch)
+                Blocks(f, lanes).clear(spare, bands * self._tile.rows - count)
+            with f.loop(group * strips, lesser((group + 1) * strips, self._strips)) as strip:
+                listed = self._list_direct_channels(scope, strip, direct)
+                for some_transformed in f.either(listed < self._channels):
+                    if some_transformed:
+                        self._multiply(scope, strip, inputs, products, count)
+                    else:
+                        Blocks(f, lanes).clear(products, POINTS)
+                with f.loop(0, listed, DIRECT_CHANNELS) as done:
+                    channels = _Channels(direct + done, lesser(listed - done, DIRECT_CHANNELS))
+                    self._pack_filters(scope, strip * width, channels, filters)
+                    with f.loop(0, count) as at:
+                        own = products._replace(start=products.at(0, at))
+                        self._add_directly(scope, first + at, channels, filters, own)
+                with f.loop(0, count) as at:
+                    self._finish(
+                        scope,
+                        first + at,
+                        strip * width,
+                        products._replace(start=products.at(0, at)),
+                    )
+
+    def _multiply(
+        self, scope: Scope, strip: Integer, inputs: Block, products: Block, tiles: Value
+    ) -> None:
+        """Multiplies each point of the tiles by that of a strip's transformed weights."""
+        f, width = scope.f, self._width
+        weights = Block(scope.pointers[self.kernel.prepared[0]], self._channels * width)
+        nbytes, bands = width * FLOAT32.itemsize, (tiles + (self._tile.rows - 1)) // self._tile.rows
+        ahead = Ahead(f, weights.at(strip * POINTS + 1), nbytes // bands, nbytes // 2)
+        with f.loop(0, POINTS) as point:
+            Blocks(f, self._lanes).multiply(
+                Block(products.at(point), width),
+                Block(inputs.at(point), self._pitch),
+                Block(weights.at(strip * POINTS + point), width),
+                (tiles, self._channels, width),
+                self._tile,
+                each_step=ahead.fetch,
+            )
+
+    def _list_direct_channels(self, scope: Scope, strip: Integer, numbers: Pointer) -> Value:
+        """Lists the channels that a strip's transformed weights leave out, and counts them."""
+        flags = scope.pointers[self.kernel.prepared[1]] + strip * self._channels
+        count = scope.f.variable(0)
+        with scope.f.loop(0, self._channels) as channel:
+            numbers[count.value] = channel
+            count.value += flags[channel].astype(INT64)
+        return count.value
+
+    def _pack_filters(
+        self, scope: Scope, start: Integer, channels: _Channels, filters: Block
+    ) -> None:
+        """Copies some channels' weights for the strip at `start`, as `[channel, tap, column]`."""
+        f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
+        count = dims.evaluate(axis.extent, {})
+        with (
+            f.loop(0, channels.length) as at,
+            f.loop(0, TAPS) as tap,
+            f.loop(0, self._width, lanes) as column,
+        ):
+            here = scope.bound([of.channel, *of.taps], [channels.numbers[at], tap // 3, tap % 3])
+            left = count - start - column if count % self._width else None
+            weights = here.along(axis, Step(start + column, lanes, left)).value(self._product.right)
+            (filters.at(at, tap) + column).store(weights.spread(lanes))
+
+    def _add_directly(
+        self, scope: Scope, tile: Integer, channels: _Channels, filters: Block, products: Block
+    ) -> None:
+        """Adds to a tile's products the plain sums of its windows over some channels."""
+        f, of, lanes = scope.f, self._of, self._lanes
+        scope, corner = self._corner(scope, tile)
+        columns, zero = range(0, self._width, lanes), f.constant(0, FLOAT32, lanes)
+        sums = {result: [f.variable(zero) for _ in columns] for result in CORNERS}
+        with f.loop(0, channels.length) as at, f.loop(0, 3) as down, f.loop(0, 3) as across:
+            here = scope.bound([of.channel, *of.taps], [channels.numbers[at], 0, 0])
+            taps = filters.at(at, down * 3 + across)
+            weights = [(taps + column).load(lanes) for column in columns]
+            places = self._input_places(scope, [corner[0] + down, corner[1] + across], 2)
+            for (i, j), own in sums.items():
+                x = here.bound(of.places, [places[0][i], places[1][j]]).value(self._product.left)
+                for total, weight in zip(own, weights, strict=True):
+                    total.value = fma(x, weight, total.value)
+        for result, (point, sign) in CORNERS.items():
+            for column, total in zip(columns, sums[result], strict=True):
+                product = products.at(point) + column
+                product.store(fma(total.value, sign, product.load(lanes)))
+
+    def _corner(self, scope: Scope, tile: Integer) -> tuple[Scope, list[Integer]]:
+        """The scope of a tile's image, and the place of its first result."""
+        images = self._product.rows[:-2]
+        counts = [*(axis.extent for axis in images), *self._of.tile_counts[1:]]
+        *index, down, across = unflatten(tile, list(map(scope.index, counts)))
+        return scope.bound(images, index), [down * 2, across * 2]
+
+    def _input_places(
+        self, scope: Scope, corner: Sequence[Integer], side: int
+    ) -> list[list[Integer]]:
+        """The rows and the columns of a square of a tile's inputs.
+
+        Past an odd edge the last repeats the one before, and reaches only results that are dropped.
+        """
+        return [
+            [
+                *(first + at for at in range(side - 1)),
+                lesser(first + (side - 1), scope.index(axis.extent + 1)),
+            ]
+            for first, axis in zip(corner, self._of.places, strict=True)
+        ]
+
+    def _transform_input(self, scope: Scope, tile: Integer, target: Block) -> None:
+        of, lanes = self._of, self._lanes
+        scope, corner = self._corner(scope, tile)
+        rows, columns = self._input_places(scope, corner, 4)
+        for step in vector_steps(scope.f, 0, self._channels, lanes, lanes):
+            vector = scope.bound(of.taps, [0, 0]).along(of.channel, step)
+            square = [
+                [vector.bound(of.places, [i, j]).value(self._product.left) for j in columns]
+                for i in rows
+            ]
+            points = both_ways(
+                lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]], square
+            )
+            for at, point in enumerate(points):
+                (target.at(at) + step.at).store(point)
+
+    def _finish(self, scope: Scope, tile: Integer, start: Integer, products: Block) -> None:
+        f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
+        scope, corner = self._corner(scope, tile)
+        count, results = dims.evaluate(axis.extent, {}), f.array(FLOAT32, 4 * lanes)
+        heights = [
+            lesser(scope.index(a.extent) - at, 2) for a, at in zip(of.places, corner, strict=True)
+        ]
+        with f.loop(0, lesser(count - start, self._width), lanes) as column:
+            square = [
+                [(products.at(4 * i + j) + column).load(lanes) for j in range(4)] for i in range(4)
+            ]
+            for at, value in enumerate(
+                both_ways(lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]], square)
+            ):
+                (results + at * lanes).store(value)
+            step = Step(start + column, lanes, count - start - column if count % lanes else None)
+            vector = scope.along(axis, step)
+            vector.hoist(ir.needs(self._product.epilogue))
+            with f.loop(0, heights[0]) as i, f.loop(0, heights[1]) as j:
+                here = vector.bound(of.places, [corner[0] + i, corner[1] + j])
+                found = (results + (i * 2 + j) * lanes).load(lanes)
+                here.known[self._product.fold] = self._mended(here, found)
+                here.run(self._product.epilogue)
+
+    def _mended(self, scope: Scope, found: Value) -> Value:
+        f, product = scope.f, self._product
+        result, spoilt = f.variable(found), ~(abs(found) < math.inf)
+        with f.when((spoilt & scope.mask if scope.mask else spoilt).any(), likely=False):
+            total = f.variable(found.full(0))
+            with f.loop(0, TAPS) as tap, f.loop(0, self._channels) as channel:
+                here = scope.bound([*self._of.taps, self._of.channel], [tap // 3, tap % 3, channel])
+                total.value = fma(here.value(product.left), here.value(product.right), total.value)
+            result.value = select(spoilt, total.value, found)
+        return result.value

@@ -1,0 +1,94 @@
+"""Transforms a convolution's weights for Winograd's algorithm, and finds the masked ones.
+
+The algorithm multiplies each input of a window by every tap, and counts on the wrong products to
+cancel. What rounding leaves of them would leak through a tap that is 0, and swamp one that is tiny.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from graphcore.backends.numba.codegen.tile import choose_tile
+from graphcore.backends.numba.codegen.winograd import POINTS, TAPS, Convolution, both_ways
+from graphcore.backends.numba.llvm.target import Target
+from graphcore.compilers.kernels import expressions as e
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.substitution import substituted
+from graphcore.ir import Size, TensorSpec, dims, ops
+from graphcore.ir.dims import Axis, Unknown
+from graphcore.ir.dtypes import BOOL, FLOAT32
+
+MAX_TAP_RATIO = 2.0**20
+"""Of a filter's largest tap to its smallest. About one dense filter in 100,000 passes it."""
+
+MAX_STRIP_RATIO = 2.0**8
+"""Of their sums over a strip's filters, which finds soft masks. Dense filters give about 14."""
+
+
+def weight_transform(
+    convolution: Convolution, target: Target
+) -> tuple[ir.Kernel, ir.Panels, ir.Buffer]:
+    """The kernel that writes `G w G^T`, and its two results.
+
+    The first is `[strip, point, channel, column]`. The second, `[strip, channel]`, flags the
+    filters that have to be applied directly, for which the first holds zeros.
+    """
+    product, channel = convolution.product, convolution.channel
+    width = choose_tile(product, target).vectors * target.lanes(FLOAT32)
+    columns = product.columns[0].extent
+    strip, lane = Axis("strip", dims.ceil_divide(columns, width)), Axis("lane", width)
+    panels = ir.Panels(TensorSpec((strip.extent, POINTS, channel.extent, width), FLOAT32))
+    flags = ir.Buffer(TensorSpec((strip.extent, channel.extent), BOOL))
+    kept = ir.Buffer(TensorSpec((TAPS, width), FLOAT32), local=True)
+
+    column = strip.dim * width + lane.dim
+    if columns % width != 0:
+        column = dims.minimum(column, columns - 1)  # The last filter fills up its strip.
+    taps = [_weight(convolution, column, tap) for tap in range(TAPS)]
+    folds, is_direct = _unevenness(taps)
+    keep = tuple(e.store(kept, (at, lane.dim), tap) for at, tap in enumerate(taps))
+
+    zero = e.constant(FLOAT32, 0)
+    left = [e.apply(ops.where, is_direct, zero, e.load(kept, (at, lane.dim))) for at in range(TAPS)]
+    points = tuple(
+        e.store(panels, (strip.dim, at, channel.dim, lane.dim), point)
+        for at, point in enumerate(both_ways(_spread, [left[:3], left[3:6], left[6:]]))
+    )
+    body = (
+        ir.Loop((lane,), folds, keep),
+        ir.Loop((lane,), (), points),
+        e.store(flags, (strip.dim, channel.dim), is_direct),
+    )
+    return ir.Kernel((strip, channel), body, ("pack",)), panels, flags
+
+
+def _weight(convolution: Convolution, column: Size, tap: int) -> ir.Value:
+    product, (down, across) = convolution.product, convolution.taps
+    holder = ir.Kernel((), (ir.Store(ir.Buffer(TensorSpec((), FLOAT32)), 0, product.right),), ())
+    place: dict[Unknown, Size] = {product.columns[0]: column, down: tap // 3, across: tap % 3}
+    return substituted(holder, place, {}).stores[0].value
+
+
+def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Fold, ...], ir.Value]:
+    """Reductions over a strip's filters, and from those, whether some taps are too small.
+
+    A filter of nothing but zeros is even: its transform is zeros too.
+    """
+    sizes = [e.apply(ops.abs_, tap) for tap in taps]
+    # Each step is one instruction. `ops.minimum` takes more, for NaNs that do not matter here.
+    least = reduce(lambda a, b: e.apply(ops.where, e.apply(ops.less, a, b), a, b), sizes)
+    most = reduce(lambda a, b: e.apply(ops.where, e.apply(ops.less, b, a), a, b), sizes)
+
+    def exceeds(large: ir.Value, small: ir.Value, ratio: float) -> ir.Value:
+        return e.apply(ops.less, e.apply(ops.mul, small, e.constant(FLOAT32, ratio)), large)
+
+    some = ir.Fold(BOOL, ops.or_, False, operands=(exceeds(most, least, MAX_TAP_RATIO),))
+    large, small = (ir.Fold(FLOAT32, ops.add, 0, operands=(x,)) for x in (most, least))
+    return (some, large, small), e.apply(ops.or_, some, exceeds(large, small, MAX_STRIP_RATIO))
+
+
+def _spread(w: Sequence[ir.Value]) -> list[ir.Value]:
+    ends, half = e.apply(ops.add, w[0], w[2]), e.constant(FLOAT32, 0.5)
+    middle = (e.apply(ops.mul, e.apply(op, ends, w[1]), half) for op in (ops.add, ops.sub))
+    return [w[0], *middle, w[2]]

@@ -1,0 +1,1 @@
+"""Builds LLVM functions, and compiles and loads them for this CPU."""

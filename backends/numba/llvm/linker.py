@@ -1,0 +1,80 @@
+"""Loads object code into the process, and unloads it once nothing refers to it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+
+from graphcore.runtime.interrupts import shielded
+
+LIBRARIES_PER_SESSION = 32
+"""An ORC session keeps 10 KB of each library that it has unloaded, so it is retired after so many.
+It goes with the last of them. A session for each would add 130 KB and 0.6 ms to every kernel."""
+
+_numbers = itertools.count()
+_session: Any = None
+_dropped: deque[Any] = deque()
+"""The libraries that are yet to be unloaded."""
+
+
+class ObjectCode(NamedTuple):
+    image: bytes
+    imports: Mapping[str, int]
+    """The addresses of the symbols that it needs, besides those that the process exports."""
+
+
+class Loaded:
+    """A function in memory. Whatever may call its `address` has to hold this object."""
+
+    def __init__(self, library: Any, name: str) -> None:
+        self.address: int = library[name]
+        # The collector clears weak references before it runs finalizers, which may yet call a
+        # program. It does not track arrays, so this one goes only when the garbage really does.
+        self._token = np.empty(0)
+        # At exit, a daemon thread or a worker may still be running the code.
+        weakref.finalize(self._token, _drop, library).atexit = False
+
+
+def link(code: ObjectCode, name: str) -> Loaded:
+    """Loads the function called `name`. The caller holds Numba's compiler lock."""
+    _unload_dropped()
+    builder = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
+    for symbol, address in code.imports.items():
+        builder.import_symbol(symbol, address)
+    return Loaded(builder.export_symbol(name).link(*_place()), name)
+
+
+def _place() -> tuple[Any, str]:
+    """A session, and a name for a library that it has not had yet."""
+    global _session
+    if (number := next(_numbers)) % LIBRARIES_PER_SESSION == 0 or _session is None:
+        _session = llvm.create_lljit_compiler(use_jit_link=os.name == "posix")
+    return _session, f"library{number}"
+
+
+def _drop(library: Any) -> None:
+    _dropped.append(library)
+    shielded(_unload_dropped)
+
+
+def _unload_dropped() -> None:
+    """Unloads them now, or if another thread is compiling, leaves them for the next time.
+
+    The garbage collector calls this from anywhere, with any lock held, so it must never wait. It
+    takes the compiler's lock since a fork does: no child starts with llvmlite's own lock held.
+    """
+    lock = global_compiler_lock._lock
+    if lock.acquire(blocking=False):
+        try:
+            while _dropped:
+                _dropped.pop().close()
+        finally:
+            lock.release()

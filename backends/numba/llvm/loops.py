@@ -1,0 +1,107 @@
+"""Loop shapes that kernels share: over a range of a flattened nest, and in steps of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.values import Integer, Value, lesser, select
+
+SEGMENT_BYTES = 16
+"""Before AVX-512, a shuffle is cheap only within these, or of these as wholes."""
+
+
+class Run(NamedTuple):
+    """Neighbours along the last axis of a nest."""
+
+    outer: Sequence[Integer]
+    start: Integer
+    stop: Integer
+    origin: Integer
+    """The flat position of the last axis's 0."""
+
+
+class Step(NamedTuple):
+    """One vector of a loop."""
+
+    at: Integer
+    lanes: int
+    left: Integer | None
+    """How many elements are left, if they may be fewer than the lanes."""
+
+
+def unflatten(position: Integer, extents: Sequence[Integer]) -> list[Integer]:
+    index: list[Integer] = []
+    for extent in reversed(extents[1:]):
+        above = position // extent
+        index.append(position - above * extent)
+        position = above
+    return [position, *reversed(index)] if extents else []
+
+
+@contextmanager
+def runs(f: Function, extents: Sequence[Integer], begin: Integer, end: Integer) -> Iterator[Run]:
+    """Goes from one flat position of a nest to another. It divides once, and then counts."""
+    if len(extents) <= 1:
+        yield Run((), begin, end, 0)
+        return
+    position, last = f.variable(begin), f.integer(end)
+    with f.when(position.value < last):
+        *outer, start = map(f.variable, unflatten(position.value, extents))
+        with f.while_(lambda: position.value < last):
+            origin = position.value - start.value
+            stop = lesser(last - origin, extents[-1])
+            yield Run([counter.value for counter in outer], start.value, stop, origin)
+            position.value, start.value = origin + stop, 0
+            carry: Integer = 1
+            for counter, extent in reversed(list(zip(outer, extents, strict=False))):
+                wraps = (following := counter.value + carry).equals(extent)
+                counter.value, carry = select(wraps, 0, following), select(wraps, 1, 0)
+
+
+def vector_steps(
+    f: Function, start: Integer, stop: Integer, wide: int, narrow: int, length: int | None = None
+) -> Iterator[Step]:
+    """Yields inside a loop of `wide` lanes, and then inside one of `narrow` lanes for the rest.
+
+    `length` is for a range that is cut from one of that length at multiples of `wide`.
+    """
+    if isinstance(start, int) and isinstance(stop, int):
+        length = stop - start
+    if length is not None and length < wide:
+        middle = start
+    elif length is not None and length % wide == 0:
+        middle = stop
+    else:
+        middle = stop - (stop - start) % wide
+    if length is None or length >= wide:
+        with f.loop(start, middle, wide) as at:
+            yield Step(at, wide, None)
+    if wide > 1 and (length is None or length % wide):
+        with f.loop(middle, stop, narrow) as at:
+            yield Step(at, narrow, None if length and length % narrow == 0 else stop - at)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors, by shuffles that are each one instruction.
+
+    Small squares are transposed inside the segments of the vectors, and then change places.
+    """
+    size, rows = len(rows), list(rows)
+    side = min(SEGMENT_BYTES // rows[0].dtype.itemsize, size)
+    low = [at - at % side + at % side // 2 + size * (at % 2) for at in range(size)]
+    halves = low, [at + side // 2 for at in low]
+    for _ in range(side.bit_length() - 1):
+        firsts = (at for at in range(size) if at % side < side // 2)
+        rows = [rows[at].shuffled(half, rows[at + side // 2]) for at in firsts for half in halves]
+    while side < size:
+        low = [at - side + size if at & side else at for at in range(size)]
+        halves = low, [at + side for at in low]
+        rows = [
+            rows[at & ~side].shuffled(halves[bool(at & side)], rows[at | side])
+            for at in range(size)
+        ]
+        side *= 2
+    return rows

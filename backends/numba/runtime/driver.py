@@ -1,0 +1,242 @@
+"""The native runtime: a driver that runs a table of kernels, and workers that claim their chunks.
+
+To share a kernel out, the caller deals each thread a range of chunks. A thread takes chunks from
+the front of its own range, so it keeps to the same rows from kernel to kernel, and then from the
+back of the others'. There is no barrier: if no worker turns up, the caller does it all.
+
+A range is one word, changed by compare-and-swap. A worker reads which kernel is current only after
+it has claimed a chunk, and the kernel cannot change until that chunk is done.
+
+A thread that has to wait fetches its part of the next weights, so that memory is never idle.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+from llvmlite import ir
+
+from graphcore.backends.numba.llvm import values
+from graphcore.backends.numba.llvm.function import WORD, Function
+from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, lesser, pointer_at, select
+from graphcore.compilers.kernels.machine import ALIGNMENT
+from graphcore.ir.dtypes import BOOL, INT32, INT64
+
+LINE = 16
+"""Words that different threads write are this far apart: two cache lines, which load as a pair."""
+
+IDLE_SPINS = 1 << 14
+"""A worker sleeps after a few hundred microseconds: longer than Python takes between two steps."""
+
+NAP_MICROSECONDS = 20
+"""How long a caller sleeps at a time, once it has waited as long for a worker that is held up."""
+
+MAX_FETCHED_BYTES = 256 << 10
+"""What a waiting thread fetches must stay in its second-level cache until it is used."""
+
+FETCHED_LINES = 4
+"""It looks for work again after so many."""
+
+
+class Table(IntEnum):
+    """The words at the head of a table. Its entries follow."""
+
+    KERNELS, ARRAYS, BASES_OFFSET, ENTRIES = range(4)
+
+
+class Entry(IntEnum):
+    """The words of one kernel's entry. The function's own words follow."""
+
+    LENGTH, FUNCTION, UNITS, GRAIN, WORKSPACE, WORKSPACE_PITCH = range(6)
+    WEIGHTS_BASE, WEIGHTS_OFFSET, WEIGHTS_BYTES, WORDS = range(6, 10)
+
+
+class Shared(IntEnum):
+    """The words of a pool. The seats, one for each thread, follow."""
+
+    THREADS, NAP_LOCK, ENTRY, BASES = range(4)
+    TAKEN, DONE, SEATS = LINE, 2 * LINE, 3 * LINE
+
+
+class Seat(IntEnum):
+    RANGE, ASLEEP, LOCK, POOL, THREAD = 0, LINE, LINE + 1, LINE + 2, LINE + 3
+    FETCHED, FETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
+
+
+ARENA = 1
+"""The number of the base address that is the arena's. Base 0 is the address 0."""
+
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA = object.__basicsize__
+"""Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
+
+
+def emit_driver(module: Any, name: str) -> None:
+    """Defines `name(table, arrays, pool)`, which gives 0, or 1 more than the kernel that failed.
+
+    `arrays` is a Python tuple, with the arena first. The status is at the start of the arena.
+    """
+    share = _emit_share(module, name)
+    f = Function(module, name, pointers=3)
+    table, arrays, pool = f.pointers
+    items = arrays + TUPLE_ITEMS // 8
+    arena = pointer_at(pointer_at(items[0] + ARRAY_DATA, INT64)[0], INT64)
+    bases = arena + table[Table.BASES_OFFSET]
+    arena[0] = bases[0] = 0
+    with f.loop(0, table[Table.ARRAYS]) as at:
+        bases[at + ARENA] = pointer_at(items[at] + ARRAY_DATA, INT64)[0]
+
+    threaded = f.variable(pool.address.differs(0))
+    with f.when(threaded.value):  # While another call has the pool, this one runs alone.
+        threaded.value = swapped(pool + Shared.TAKEN, f.constant(0), f.constant(1))
+    offset, done = f.variable(Table.ENTRIES), f.variable(0)
+    with f.while_(lambda: (done.value < table[Table.KERNELS]) & arena[0].equals(0)):
+        entry = table + offset.value
+        for shared in f.either(threaded.value & (entry[Entry.GRAIN] < entry[Entry.UNITS])):
+            if shared:
+                f.call(share, pool, entry, bases)
+            else:
+                with f.when(entry[Entry.UNITS] > 0):
+                    _run(f, entry, bases, 0, 0, entry[Entry.UNITS])
+        offset.value += entry[Entry.LENGTH]
+        done.value += 1
+    with f.when(threaded.value):
+        _publish(pool + Shared.TAKEN, f.constant(0))
+    f.finish(select(arena[0].equals(0), 0, done.value))
+
+
+def emit_worker(module: Any, name: str) -> None:
+    """Defines `name(seat)`, which never returns."""
+    claim = _emit_claim(module, name)
+    f = Function(module, name, pointers=1)
+    [seat], spins = f.pointers, f.variable(0)
+    pool, thread = pointer_at(seat[Seat.POOL], INT64), seat[Seat.THREAD]
+    with f.while_(lambda: f.constant(1) > 0):
+        first, end = _halves(_peek(seat + Seat.RANGE))
+        for busy in f.either(first < end):
+            spins.value = 0 if busy else spins.value + 1
+            if busy:
+                f.call(claim, pool, thread)
+            else:
+                _wait(f, seat)
+        with f.when(spins.value > IDLE_SPINS):
+            _publish(seat + Seat.ASLEEP, f.constant(1))
+            _python(f, "PyThread_acquire_lock", seat[Seat.LOCK], f.constant(1, INT32))
+            spins.value = 0
+    f.finish()
+
+
+def _emit_share(module: Any, prefix: str) -> Function:
+    claim = _emit_claim(module, prefix)
+    f = Function(module, f"{prefix}_share", pointers=3)
+    pool, entry, bases = f.pointers
+    threads, grain = pool[Shared.THREADS], entry[Entry.GRAIN]
+    chunks = (entry[Entry.UNITS] + grain - 1) // grain
+    pool[Shared.ENTRY], pool[Shared.BASES], pool[Shared.DONE] = entry.address, bases.address, 0
+    with f.loop(0, threads) as thread:
+        first, end = ((chunks * (thread + at) + threads - 1) // threads for at in (0, 1))
+        seat = _seat(pool, thread)
+        _publish(seat + Seat.RANGE, first | end << 32)
+        with f.when((first < end) & _peek(seat + Seat.ASLEEP).equals(1)):
+            _publish(seat + Seat.ASLEEP, f.constant(0))
+            _python(f, "PyThread_release_lock", seat[Seat.LOCK])
+    f.call(claim, pool, 0)
+    spins = f.variable(0)
+    with f.while_(lambda: _peek(pool + Shared.DONE) < chunks):
+        spins.value += 1
+        _wait(f, _seat(pool, f.constant(0)))
+        with f.when(spins.value > IDLE_SPINS):
+            nap = pool[Shared.NAP_LOCK], f.constant(NAP_MICROSECONDS), f.constant(0, INT32)
+            _python(f, "PyThread_acquire_lock_timed", *nap)
+    f.finish()
+    return f
+
+
+def _emit_claim(module: Any, prefix: str) -> Function:
+    """Runs chunks until none is left to claim."""
+    f = Function(module, f"{prefix}_claim", pointers=1, integers=1)
+    [pool], [thread] = f.pointers, f.integers
+    threads, finished = pool[Shared.THREADS], f.variable(0)
+    with f.loop(0, threads) as turn:
+        word = _seat(pool, (thread + turn) % threads) + Seat.RANGE
+        seen = f.variable(_peek(word))
+        with f.while_(lambda: Value.__lt__(*_halves(seen.value))):
+            first, end = _halves(seen.value)
+            own = turn.equals(0)
+            with f.when(swapped(word, seen.value, seen.value + select(own, 1, -1 << 32))):
+                entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
+                begin = select(own, first, end - 1) * entry[Entry.GRAIN]
+                stop = lesser(begin + entry[Entry.GRAIN], entry[Entry.UNITS])
+                _run(f, entry, bases, thread, begin, stop)
+                finished.value += 1
+            seen.value = _peek(word)
+    with f.when(finished.value > 0):
+        _aim(f, pool, thread)
+        f.builder.atomic_rmw("add", (pool + Shared.DONE).raw, finished.value.raw, "acq_rel")
+    f.finish()
+    return f
+
+
+def _aim(f: Function, pool: Pointer, thread: Value) -> None:
+    """Notes where a thread's part of the next weights starts, unless it is at them already."""
+    entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
+    seat, part = _seat(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Shared.THREADS]
+    start = bases[entry[Entry.WEIGHTS_BASE]] + entry[Entry.WEIGHTS_OFFSET] + part * thread
+    end = start + lesser(part, MAX_FETCHED_BYTES)
+    with f.when(end.differs(seat[Seat.FETCH_END])):
+        seat[Seat.FETCHED], seat[Seat.FETCH_END] = start, end
+
+
+def _wait(f: Function, seat: Pointer) -> None:
+    """The weights may have been freed by now, but a prefetch cannot fault."""
+    fetched = seat[Seat.FETCHED]
+    for fetches in f.either(fetched < seat[Seat.FETCH_END]):
+        if fetches:
+            for line in range(FETCHED_LINES):
+                pointer_at(fetched + line * ALIGNMENT).prefetch()
+            seat[Seat.FETCHED] = fetched + FETCHED_LINES * ALIGNMENT
+        else:
+            _pause(f)
+
+
+def _run(
+    f: Function, entry: Pointer, bases: Pointer, thread: Integer, begin: Integer, end: Integer
+) -> None:
+    workspace = bases[ARENA] + entry[Entry.WORKSPACE] + entry[Entry.WORKSPACE_PITCH] * thread
+    f.call(entry[Entry.FUNCTION], bases, entry + Entry.WORDS, pointer_at(workspace), begin, end)
+
+
+def _seat(pool: Pointer, thread: Value) -> Pointer:
+    return pool + (thread * Seat.LENGTH + Shared.SEATS)
+
+
+def _halves(word: Value) -> tuple[Value, Value]:
+    return word & 0xFFFFFFFF, word >> 32
+
+
+def _peek(place: Pointer) -> Value:
+    raw = place.builder.load_atomic(place.raw, "acquire", 8, typ=WORD)
+    return Value(place.builder, raw, INT64)
+
+
+def _publish(place: Pointer, value: Value) -> None:
+    place.builder.atomic_rmw("xchg", place.raw, value.raw, "release")
+
+
+def swapped(place: Pointer, old: Value, new: Value) -> Value:
+    """Whether `place` held `old`, and so now holds `new`."""
+    outcome = place.builder.cmpxchg(place.raw, old.raw, new.raw, "acq_rel", "acquire")
+    return old.holding(place.builder.extract_value(outcome, 1), BOOL)
+
+
+def _pause(f: Function) -> None:
+    if f.raw.module.triple.startswith("x86_64"):
+        values.call(f.builder, "llvm.x86.sse2.pause", ir.VoidType())
+    elif f.raw.module.triple.startswith(("aarch64", "arm64")):
+        values.call(f.builder, "llvm.aarch64.isb", ir.VoidType(), f.constant(15, INT32).raw)
+
+
+def _python(f: Function, name: str, *arguments: Value) -> None:
+    """Calls one of CPython's lock functions, which are portable, and need no GIL."""
+    values.call(f.builder, name, ir.VoidType(), *(argument.raw for argument in arguments))

@@ -1,0 +1,95 @@
+"""A compiled module: the kernels of a call, and those that run only when the weights change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from graphcore.backend import Host, KernelInfo, Runner, Timer
+from graphcore.backends.numba.codegen.prepacking import prepack
+from graphcore.backends.numba.runtime import tuning
+from graphcore.backends.numba.runtime.segment import Segment
+from graphcore.compilers.kernels.failures import SizeLimit
+from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.schedule.hoisting import hoist
+from graphcore.compilers.schedule.schedule import schedule
+from graphcore.ir import Module
+from graphcore.ir.dtypes import Array
+from graphcore.ir.spec import resolve_shape
+from graphcore.runtime.variables import Slot, aligned_empty
+
+Result = TypeVar("Result")
+
+_prepared: WeakValueDictionary[str, Array] = WeakValueDictionary()
+"""Weights in their prepared form, for as long as any program uses them."""
+
+
+class NativeProgram:
+    def __init__(self, module: Module, threads: int) -> None:
+        self._limit = SizeLimit(module)
+        plan = schedule(module)
+        # Held for as long as what is prepared from them, so that no others get their ids.
+        self._stored = dict(zip(plan.variables, module.variables, strict=True)) | plan.constants
+        names = {buffer: id(stored) for buffer, stored in self._stored.items()}
+        prologue, main, lasting, self._sources = hoist(plan, names, prepack)
+        constants = plan.constants | {b: _prepared_array(b, key) for b, key in lasting.items()}
+        self.main = Segment(replace(main, constants=constants), threads)
+        self.prologue = Segment(replace(prologue, constants=constants), threads)
+        self._versions: list[Hashable] | None = None
+
+    @property
+    def kernels(self) -> Sequence[KernelInfo]:
+        return self.main.kernels
+
+    def tune(
+        self,
+        sizes: Mapping[str, int],
+        run: tuning.Run,
+        seconds: float,
+        progress: Callable[[float], None],
+        /,
+    ) -> None:
+        def refreshed(timer: Timer) -> Sequence[float]:
+            return run(self._after_prologue(timer))
+
+        self._limit.check(sizes)
+        self.main = tuning.tune(self.main, sizes, refreshed, seconds, progress)
+
+    def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
+        self._limit.check(sizes)
+        return self.main.planner.layout(sizes).scratch_bytes
+
+    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
+        self._limit.check(sizes)
+        return self._after_prologue(self.main.runner(sizes))
+
+    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+        self._limit.check(sizes)
+        return self._after_prologue(self.main.runner(sizes, host))
+
+    def timer(self, sizes: Mapping[str, int], /) -> Timer:
+        self._limit.check(sizes)
+        return self._after_prologue(self.main.timer(sizes))
+
+    def _after_prologue(
+        self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
+    ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
+        def refreshed(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
+            if (versions := [slots[at].version for at in self._sources]) != self._versions:
+                # Threads may do this at once. A lock could be left held for ever by a fork.
+                self.prologue.runner({})((), slots)
+                self._versions = versions
+            return run(inputs, slots)
+
+        return refreshed if self.prologue.kernels else run
+
+
+def _prepared_array(buffer: Buffer, key: str) -> Array:
+    """Another call may fill it while this one reads it, but only ever with the same bytes."""
+    if (array := _prepared.get(key)) is None:
+        array = _prepared[key] = aligned_empty(
+            resolve_shape(buffer.spec.shape, {}), buffer.spec.dtype
+        )
+    return array

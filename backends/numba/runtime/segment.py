@@ -1,0 +1,185 @@
+"""A compiled schedule: for each set of sizes, a table of kernels that one native call runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from graphcore.backend import Host, KernelInfo, Runner, Timer
+from graphcore.backends.numba.codegen import scalar_calls
+from graphcore.backends.numba.codegen.generator import emit_kernel
+from graphcore.backends.numba.codegen.selection import generator_for
+from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm.target import host
+from graphcore.backends.numba.llvm.values import BYTE
+from graphcore.backends.numba.runtime import hosting, launching
+from graphcore.backends.numba.runtime.layout import Choice, Code, Layout, Planner
+from graphcore.compilers.kernels.counting import kernel_cost
+from graphcore.compilers.kernels.failures import error_at
+from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.kernels.machine import ALIGNMENT
+from graphcore.compilers.kernels.text import format_kernel
+from graphcore.compilers.schedule.host_steps import HostStep
+from graphcore.compilers.schedule.schedule import Schedule
+from graphcore.errors import GraphError
+from graphcore.ir import dims, ops
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.spec import resolve_shape
+from graphcore.runtime.arenas import SMALL_BYTES
+from graphcore.runtime.resources import check_memory
+from graphcore.runtime.variables import Slot, aligned_empty, paged_empty, replace_all
+
+MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
+"""From this many bytes, aligned stores repay the time that aligning an output takes. They do so
+sooner where threads share it, as the lines at the edges of their parts would pass to and fro."""
+
+
+class Segment:
+    def __init__(
+        self, plan: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
+    ) -> None:
+        """`choices` has what tuning found, by the text of the kernel."""
+        self.schedule, self.threads = plan, threads
+        self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
+        self.codes = list(map(self._code, plan.kernels))
+        self.kernels = list(map(_described, plan.kernels, self.codes))
+        self._drive = launching.native_driver()
+        self.planner = Planner(plan, self.codes, threads)
+
+    def _code(self, kernel: Kernel) -> Code:
+        """Kernels with the same text, and the same users' functions, share it."""
+        if isinstance(kernel, HostStep):
+            return hosting.idle_code(kernel)
+        text = format_kernel(kernel)
+        users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
+        links = [scalar_calls.compiled(node).library for node in users]
+        if (key := (text, *links)) not in self._known:
+            choice = self._choices.get(text, Choice())
+            generator = generator_for(kernel, host(), choice.vectors)
+            description = f"{type(generator).__name__} {choice.vectors} {text}"
+            loaded = jit.load(description, partial(emit_kernel, generator), links)
+            self._known[key] = Code(generator, loaded, text, choice)
+        return self._known[key]
+
+    def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
+        return Segment(self.schedule, self.threads, choices)
+
+    def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
+        layout = self._layout_that_fits(sizes)
+        makers = self._output_makers(sizes, layout)
+        start, nbytes = launching.address(layout.table), layout.arena_bytes
+        threads = layout.threads if layout.threads > 1 else 0
+        drive, resized = self._drive, self.schedule.resized
+        small, large, spare = (
+            launching.small_arenas,
+            launching.large_arenas,
+            launching.large_arenas.spare,
+        )
+        if host:
+            drive = hosting.hosted(drive, self.schedule, layout, sizes, host)
+
+        def run(
+            inputs: Sequence[Array],
+            slots: Sequence[Slot],
+            lent: Array | None = None,
+            table: Array = layout.table,
+        ) -> list[Array]:
+            """It keeps alive `table`, which `start` points into, and the code, through `self`."""
+            outputs = [make() for make in makers]
+            try:
+                arena = small.pop() if lent is None else lent
+            except IndexError:
+                arena = launching.small_arena()
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            pool = threads and launching.pool(threads)
+            if resized:
+                replaced = [slots[at] for at in resized]
+                failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
+                del outputs[-len(resized) :]
+            else:
+                failed = drive(start, arrays, pool)
+            if failed:
+                raise _failure(self.schedule.kernels[failed - 1], arena, sizes)
+            if lent is None:
+                small.append(arena)
+                if spare:
+                    large.count_small_call()
+            return outputs
+
+        if nbytes <= SMALL_BYTES:
+            return run
+        return lambda inputs, slots: large.lend(nbytes, partial(run, inputs, slots))
+
+    def timer(self, sizes: Mapping[str, int]) -> Timer:
+        """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
+        layout = self._layout_that_fits(sizes)
+        tables = layout.split()
+        arena = paged_empty((layout.arena_bytes,), BYTE)
+        outputs = [make() for make in self._output_makers(sizes, layout)]
+
+        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            pool = launching.pool(layout.threads) if layout.threads > 1 else 0
+            starts, seconds = list(map(launching.address, tables)), list[float]()
+            self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
+            for at, start in enumerate(starts, -1):
+                began = time.perf_counter()
+                failed = self._drive(start, arrays, pool)
+                seconds.append(time.perf_counter() - began)
+                if failed:
+                    raise _failure(self.schedule.kernels[at], arena, sizes)
+            return [max(each - seconds[0], 0) for each in seconds[1:]]
+
+        return run
+
+    def _layout_that_fits(self, sizes: Mapping[str, int]) -> Layout:
+        layout = self.planner.layout(sizes)
+        outputs = (dims.evaluate(spec.nbytes, sizes) for spec in self.schedule.outputs.values())
+        check_memory(layout.arena_bytes + sum(outputs), "a call at these sizes")
+        return layout
+
+    def _output_makers(self, sizes: Mapping[str, int], layout: Layout) -> list[Callable[[], Array]]:
+        makers: list[Callable[[], Array]] = []
+        for spec in self.schedule.outputs.values():
+            shape = resolve_shape(spec.shape, sizes)
+            least = MIN_ALIGNED_OUTPUT
+            # Only if rows are whole lines does aligning the first align them all.
+            if layout.threads > 1 and shape and shape[-1] * spec.dtype.itemsize % ALIGNMENT == 0:
+                least = MIN_ALIGNED_SHARED_OUTPUT
+            large = dims.evaluate(spec.nbytes, sizes) >= least
+            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
+        return makers
+
+
+def _described(kernel: Kernel, code: Code) -> KernelInfo:
+    loops = source = partial(str, code.text)
+    if not isinstance(kernel, HostStep):
+        source = partial(jit.source_of, code.text, partial(emit_kernel, code.generator))
+    return KernelInfo(kernel.ops, loops, source, kernel.nodes, partial(kernel_cost, kernel))
+
+
+def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
+    """The last of `arrays` go into `slots` if the kernels succeed, even if Ctrl-C comes meanwhile.
+
+    Else the variables that the kernels wrote in place would be a step ahead of these.
+    """
+    status, values = arrays[0][: INT64.itemsize].view(INT64), arrays[-len(slots) :]
+    status[0] = -1
+    try:
+        if not (failed := drive()):
+            replace_all(slots, values)
+    except BaseException:
+        if status[0] == 0:
+            replace_all(slots, values)
+        raise
+    return failed
+
+
+def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
+    status = arena[: scalar_calls.status_words(kernel.failures) * INT64.itemsize].view(INT64)
+    if isinstance((node := kernel.failures[status[0] - 1]).op, ops.UserOp):
+        return scalar_calls.error_of(node, status[1 + len(kernel.failures) :])
+    return error_at(node, int(status[status[0]]), sizes)

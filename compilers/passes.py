@@ -1,0 +1,73 @@
+"""The pass protocol, and the manager that runs a pipeline and verifies each step."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from graphcore.errors import InvalidModuleError
+from graphcore.ir import Module, ops
+from graphcore.ir.verifier import verify
+
+
+class Pass:
+    """A named function from a module to an equivalent one. It works as a decorator."""
+
+    def __init__(self, run: Callable[[Module], Module], name: str | None = None) -> None:
+        self.run = run
+        self.name: str = name or getattr(run, "__name__", type(run).__name__)
+        self.__doc__ = run.__doc__
+
+    def __call__(self, module: Module) -> Module:
+        return self.run(module)
+
+    def __repr__(self) -> str:
+        return f"<Pass {self.name}>"
+
+
+class Step(NamedTuple):
+    """What one pass of a pipeline did."""
+
+    name: str
+    before: Module
+    after: Module
+    seconds: float
+
+
+def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
+    """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
+    module = (_without_copies(module) if passes else module).unrounded()
+    for current in passes:
+        start = time.perf_counter()
+        result = current(module)
+        seconds = time.perf_counter() - start
+        try:
+            if result is not module:
+                _verify_step(module, result)
+        except InvalidModuleError as error:
+            message = f"after the pass {current.name!r}: {error.message}"
+            raise InvalidModuleError(message, error.source) from None
+        yield Step(current.name, module, result, seconds)
+        module = result
+
+
+def _without_copies(module: Module) -> Module:
+    """A copy tells two tensors apart while a graph is built. To a pass it would hide a pattern."""
+    if not (copies := {node for node in module.nodes if node.op is ops.copy}):
+        return module
+    return module.rewrite(lambda node: node.operands[0], only=copies)
+
+
+def _verify_step(before: Module, after: Module) -> None:
+    if not isinstance(after, Module):
+        raise InvalidModuleError(f"a pass must return a Module, not {type(after).__name__}")
+    verify(after, trusted=set(before.nodes))
+    if not {*after.inputs, *after.variables} <= {*before.inputs, *before.variables}:
+        raise InvalidModuleError("there is a new input or variable, which no call could supply")
+    if list(before.updates) != list(after.updates):
+        raise InvalidModuleError("the variables that are updated have changed")
+    if before.effects and [n.attrs for n in before.effects] != [n.attrs for n in after.effects]:
+        raise InvalidModuleError("the effects have changed, so ranks would not keep in step")
+    if [node.spec for node in before.results] != [node.spec for node in after.results]:
+        raise InvalidModuleError("the types of the outputs or of the updates have changed")

@@ -1,0 +1,1 @@
+"""Orders a module's kernels, and decides where each buffer lives."""

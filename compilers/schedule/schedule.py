@@ -1,0 +1,170 @@
+"""Lowers a whole module: its kernels in order, and where each buffer lives.
+
+A variable is overwritten in place where that is safe. Otherwise its next value waits in scratch
+memory, and is copied at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+
+import networkx as nx
+
+from graphcore.compilers.fusion import unfused, with_long_rows_apart
+from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
+from graphcore.compilers.fusion.roots import in_memory_order
+from graphcore.compilers.kernels import pieces
+from graphcore.compilers.kernels.attention import lower_attention
+from graphcore.compilers.kernels.axes import simplify_axes
+from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.lowering import lower_group
+from graphcore.compilers.kernels.machine import CPU, Machine
+from graphcore.compilers.kernels.partials import split_folds
+from graphcore.compilers.kernels.scatters import lower_scatter
+from graphcore.compilers.schedule import host_steps, in_place, layouts
+from graphcore.compilers.schedule.flow import Flow
+from graphcore.ir import Group, Module, Node, TensorSpec, ops
+from graphcore.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What a backend runs. A buffer that is named nowhere here is scratch memory."""
+
+    kernels: tuple[Kernel, ...]
+    """In order. Some may be host steps."""
+    inputs: tuple[Buffer, ...]
+    variables: tuple[Buffer, ...]
+    constants: dict[Buffer, Array]
+    outputs: dict[Buffer, TensorSpec]
+    """The new arrays of a call: the module's outputs, then a value for each of `resized`."""
+    resized: tuple[int, ...]
+    """The variables whose shape may change, which are replaced after the call."""
+    homes: dict[Buffer, Buffer]
+    """For each buffer of each kernel, the one whose memory it uses: often itself."""
+    offsets: dict[Buffer, int]
+    """For the parts of a bucket, how many bytes into their home they start."""
+
+    @property
+    def given(self) -> tuple[Buffer, ...]:
+        return *self.constants, *self.inputs, *self.variables, *self.outputs
+
+    def place(self, buffer: Buffer, shift: int) -> tuple[Buffer, int]:
+        """The home of a kernel's argument, and the byte of it that the kernel is pointed at."""
+        return self.homes[buffer], self.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
+
+
+def schedule(module: Module, machine: Machine = CPU) -> Schedule:
+    flow = Flow()
+    buffers = _lower(module, flow, machine)
+    stored = {buffer for node, buffer in buffers.items() if node.op in STORED}
+    results = _own_buffers(module.results, buffers, flow, taken=set(stored))
+    in_place.forward_copies(flow, kept=stored | set(results))
+
+    outputs = {buffer: node.spec for buffer, node in zip(results, module.outputs, strict=False)}
+    place = {variable: at for at, variable in enumerate(module.variables)}
+    resized, updates, sources = [], {}, {}
+    for (old, new), buffer in zip(module.updates.items(), results[len(outputs) :], strict=True):
+        if new.shape == old.shape:
+            updates[buffers[old]], sources[buffers[old]] = buffer, in_memory_order(new)
+        else:
+            outputs[buffer] = new.spec
+            resized.append(place[old])
+    for variable in in_place.overwrite(flow, updates):
+        value = sources[variable]
+        commit = _add(flow, pieces.copy(value, variable, {value: updates[variable]}))
+        in_place.after_readers(flow, variable, commit)
+
+    kernels = flow.sorted(lasting=stored | outputs.keys())
+    places = {buffer: flow.place(buffer) for kernel in kernels for buffer in kernel.arguments}
+    return Schedule(
+        kernels,
+        inputs=tuple(buffers[node] for node in module.inputs),
+        variables=tuple(buffers[node] for node in module.variables),
+        constants={b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant},
+        outputs=outputs,
+        resized=tuple(resized),
+        homes={buffer: home for buffer, (home, _) in places.items()},
+        offsets={buffer: offset for buffer, (_, offset) in places.items() if offset},
+    )
+
+
+def _add(flow: Flow, kernel: Kernel) -> Kernel:
+    return flow.add(simplify_axes(kernel))
+
+
+def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
+    """Adds the kernels of every group, and returns the buffer of each node that has one."""
+    groups = live_groups(module)
+    if machine.longest_fused_row:
+        groups = with_long_rows_apart(groups, machine.longest_fused_row)
+    group_of = {member.node: at for at, group in enumerate(groups) for member in group}
+    stored = [node for node in module.nodes if node.op in STORED]
+    stored += [node for node in map(in_memory_order, module.results) if node in group_of]
+    for node, at in group_of.items():
+        stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
+        stored += [node] if node.op in PIECEWISE | TILED else []
+    orders = layouts.channels_last(group_of) if machine.channels_last else {}
+    orders |= layouts.as_permuted(module.live_nodes())
+    placed = host_steps.placed_parts(module, group_of)
+    for node in (*map(in_memory_order, module.results), *placed):
+        orders.pop(node, None)
+    buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
+    known = set(module.nodes)
+    steps = {}
+    for group in groups:
+        if (node := group[0].node).op is ops.all_reduce:
+            for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
+                _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
+            steps[node] = host_steps.add_reduction(node, buffers, flow)
+        elif group[0].node.op in (ops.scatter_add, ops.scatter_set):
+            for kernel in lower_scatter(group[0].node, buffers, machine):
+                _add(flow, _piece_of(group[0].node, kernel, known))
+        elif group[0].node.op in PIECEWISE:
+            for kernel in pieces.lower_pieces(group[0].node, buffers):
+                _add(flow, _piece_of(group[0].node, kernel, known))
+        elif group[0].node.op in TILED:
+            flow.add(lower_attention([member.node for member in group], buffers))
+        else:
+            whole = simplify_axes(lower_group(group, buffers, group_of))
+            for kernel in split_folds(whole) if machine.cuts_folds else [whole]:
+                flow.add(kernel)
+    host_steps.order_steps([steps[node] for node in module.effects], flow)
+    return buffers
+
+
+def _piece_of(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:
+    """`kernel`, which names `node`, and none of the nodes that were made up to lower it."""
+    others = (each for each in kernel.nodes if each in known and each is not node)
+    return replace(kernel, nodes=(*others, node))
+
+
+def _own_buffers(
+    results: Iterable[Node], buffers: dict[Node, Buffer], flow: Flow, taken: set[Buffer]
+) -> list[Buffer]:
+    """A buffer for each result that is no other's, made by a copy if need be."""
+    found = []
+    for node in map(in_memory_order, results):
+        buffer = buffers[node]
+        if buffer in taken:
+            buffer = Buffer(node.spec)
+            _add(flow, pieces.copy(node, buffer, buffers))
+        taken.add(buffer)
+        found.append(buffer)
+    return found
+
+
+def live_groups(module: Module) -> list[Group]:
+    """The groups, depth first from the results: so each value is used soon after it is made."""
+    groups = unfused(module) if module.groups is None else module.groups
+    age = {node: at for at, node in enumerate(module.live_nodes())}
+    live = [tuple(member for member in group if member.node in age) for group in groups]
+    group_of = {member.node: at for at, group in enumerate(live) for member in group}
+    order: nx.DiGraph[int] = nx.DiGraph()
+    for node, at in group_of.items():
+        order.add_node(at)
+        sources = {group_of[source] for source, _ in reads(node, group_of)} - {at}
+        order.add_edges_from((source, at) for source in sources)
+    first = nx.lexicographical_topological_sort(order, key=lambda at: age[live[at][0].node])
+    return [live[at] for at in first]

@@ -1,0 +1,1 @@
+"""What users build with: graphs, tensors, and the functions of tensors."""

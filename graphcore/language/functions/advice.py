@@ -1,0 +1,37 @@
+"""The error for a name that is not here. It says what to write, if NumPy or PyTorch have it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import NoReturn
+
+from graphcore.errors import GraphError
+from graphcore.language import functions
+from graphcore.language.functions import spellings
+
+
+class NoSuchAttributeError(GraphError, AttributeError):
+    """A module or an object lacks a name."""
+
+    def __init__(self, message: str, advice: str | None = None) -> None:
+        super().__init__(f"{message}; use {advice}" if advice else message)
+
+
+def our_spelling(name: str) -> str | None:
+    """How to write here the function or the method that NumPy or PyTorch call `name`."""
+    if name not in functions.__all__:
+        return spellings.NAMES.get(name)
+    parameters = inspect.signature(getattr(functions, name)).parameters.values()
+    return f"gx.{name}({', '.join(p.name for p in parameters if p.default is p.empty)})"
+
+
+def advise_on_missing_names(module: str, own: Mapping[str, str] | None = None) -> None:
+    """Gives `module` a `__getattr__`. Type checkers would take a written one to allow any name."""
+
+    def missing(name: str) -> NoReturn:
+        advice = (own or {}).get(name) or our_spelling(name)
+        raise NoSuchAttributeError(f"module {module!r} has no attribute {name!r}", advice)
+
+    vars(sys.modules[module])["__getattr__"] = missing

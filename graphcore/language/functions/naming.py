@@ -1,0 +1,69 @@
+"""Makes an error name the function that the user called, whichever inner step raised it."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from graphcore.errors import DTypeError, GraphError, UsageError
+from graphcore.language.functions import spellings
+from graphcore.language.functions.results import finished, inner_steps
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def operation(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Marks a function that users call. The errors raised inside it start with its name.
+
+    A check that has to wait for a program's call is out of its reach: give that the name yourself.
+    """
+    return named(function.__name__, function)
+
+
+def named(name: str, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As `operation`, for a function that users know by another name."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            with inner_steps():
+                result = function(*arguments, **keywords)
+            return finished(result, function, arguments, keywords)
+        except GraphError as error:
+            if not error.message.startswith((f"{name}:", f"{name} ")):
+                reason = re.sub(r"^\w+: ", "", error.message)
+                error.args = (f"{name}: {reason}",)
+            raise
+        except OverflowError:
+            raise UsageError(f"{name}: an argument is too large for any dtype") from None
+        except TypeError:
+            if complaint := _wrong_arguments(function, arguments, keywords):
+                raise DTypeError(f"{name}: {complaint}") from None
+            raise
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+def _wrong_arguments(
+    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> str | None:
+    """Why a call does not fit the function's signature, if it does not."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        known = [name for name in signature.parameters if name != "self"]
+        for keyword in keywords:
+            if keyword not in known and (ours := spellings.ARGUMENTS.get(keyword)) in known:
+                return f"`{keyword}` is called `{ours}` here"
+        by_name = [f"{p.name}=" for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+        if by_name and len(arguments) > len(signature.parameters) - len(by_name):
+            return f"{error}; these are given by name: {', '.join(by_name)}"
+        takes = f"its arguments are {', '.join(known)}" if known else "it takes no arguments"
+        return f"{error}; {takes}"
+    return None

@@ -1,0 +1,62 @@
+"""What holds for the result of every function of tensors, however it was computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+from graphcore.ir import ops
+from graphcore.language.functions import weak_types
+from graphcore.language.tensor import Tensor
+
+Result = TypeVar("Result")
+
+_is_inner: ContextVar[bool] = ContextVar("is_inner", default=False)
+
+
+@contextmanager
+def inner_steps() -> Iterator[None]:
+    """Marks code whose intermediate tensors no user sees, so that they need not be new ones."""
+    token = _is_inner.set(True)
+    try:
+        yield
+    finally:
+        _is_inner.reset(token)
+
+
+def finished(
+    result: Result,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Result:
+    """What a call of `function` gives its user: new tensors, which know if their dtype is weak."""
+    done: Any = result
+    if isinstance(done, Tensor):
+        done = _finished(done, function, arguments, keywords)
+    elif type(done) in (list, tuple) and done and isinstance(done[0], Tensor):
+        done = type(done)(finished(part, function, arguments, keywords) for part in done)
+    return cast(Result, done)
+
+
+def _finished(
+    result: Tensor,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Tensor:
+    operands: list[Any] = []
+    for argument in *arguments, *keywords.values():
+        several = isinstance(argument, list | tuple) and _has_arrays(argument)
+        operands += argument if several else [argument]
+    # A view that changes nothing is still another tensor to `grad`, `substitute` and `keep`.
+    if not _is_inner.get() and any(operand is result for operand in operands):
+        result = result.graph._wrap(ops.copy(result.node))
+    weak_types.infer(result, operands, function, arguments, keywords)
+    return result
+
+
+def _has_arrays(items: Sequence[Any]) -> bool:
+    return any(hasattr(kind, "dtype") for kind in set(map(type, items)))

@@ -1,0 +1,142 @@
+"""Takes the part of a graph that some outputs and updates need, as a module."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphcore.errors import DTypeError, ShapeError, UsageError
+from graphcore.ir import Dim, Module, Node, ops
+from graphcore.ir.node import ancestry
+from graphcore.language.functions.operands import node_of, own_node
+from graphcore.language.grad_store import GradStore
+from graphcore.language.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+Outputs: TypeAlias = "Tensor | Sequence[Outputs] | Mapping[Any, Outputs] | None"
+Updates: TypeAlias = "Mapping[Tensor, Any] | Sequence[Mapping[Tensor, Any]] | None"
+Rebuild: TypeAlias = Callable[[Iterator[Any]], Any]
+"""Puts values, taken in order, into the structure that some outputs had."""
+
+
+def flatten(outputs: Outputs) -> tuple[list[Tensor], Rebuild]:
+    """The tensors in `outputs`, and the way back."""
+    tensors: list[Tensor] = []
+    return tensors, _collect(outputs, tensors)
+
+
+def _collect(item: Any, tensors: list[Tensor]) -> Rebuild:
+    if isinstance(item, Tensor):
+        tensors.append(item)
+        return next
+    if item is None:
+        return lambda values: None
+    if isinstance(item, Mapping):
+        entries = {key: _collect(value, tensors) for key, value in item.items()}
+        return lambda values: {key: entry(values) for key, entry in entries.items()}
+    if isinstance(item, list | tuple):
+        items = [_collect(value, tensors) for value in item]
+        make = getattr(item, "_make", tuple if isinstance(item, tuple) else list)
+        return lambda values: make([entry(values) for entry in items])
+    raise DTypeError(f"outputs are tensors, or lists, tuples and dicts of them, not {item!r}")
+
+
+def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
+    """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
+    results = [own_node(graph, tensor, "compile") for tensor in outputs]
+    pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
+    roots = [*results, *(value for _, value in pairs)]
+    check_caches(graph, roots)
+    riding = _riding_updates(roots)
+    merged: dict[Node, Node] = {}
+    for variable, value in [*pairs, *riding.items()]:
+        if variable in merged:
+            raise _updated_twice(variable)
+        merged[variable] = value
+    return Module.of(results, merged)
+
+
+def check_caches(graph: Graph, roots: Sequence[Node]) -> None:
+    """Refuses two uses of a cache, since the second would not see what the first one writes."""
+    nodes = ancestry(roots) if graph._caches else []
+    for variable, uses in Counter(n.operands[1] for n in nodes if n.op is ops.with_update).items():
+        if uses > 1 and variable in graph._caches:
+            raise UsageError(
+                f"the cache {variable.attrs['name']!r} is used {uses} times in one program, but "
+                "only the next call sees what a use writes; compile each use apart, or call one "
+                'program several times with past=g.dim("past")'
+            )
+
+
+def _updated_twice(variable: Node) -> UsageError:
+    return UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
+
+
+def _riding_updates(roots: Sequence[Node]) -> dict[Node, Node]:
+    """The updates that layers put on their results. Several of one variable apply in turn."""
+    carriers = sorted((n for n in ancestry(roots) if n.op is ops.with_update), key=lambda n: n.id)
+    updates: dict[Node, Node] = {}
+    previous: dict[Node, Node] = {}
+    for carrier in carriers:
+        _, variable, value = carrier.operands
+        if variable in updates:
+            if updates[variable].spec != variable.spec:
+                raise _updated_twice(variable)
+            if value is previous[variable].operands[2]:
+                continue
+            value = _continued(carrier, previous[variable], updates[variable])
+        updates[variable], previous[variable] = value, carrier
+    return updates
+
+
+def _continued(carrier: Node, previous: Node, start: Node) -> Node:
+    """The value that `carrier` gives its variable, if `previous` has left that at `start`."""
+
+    def built_since(node: Node) -> Sequence[Node]:
+        return node.operands if node.id > previous.id else ()
+
+    result, variable, value = carrier.operands
+    # What the result is computed from still sees the value from before the call.
+    shared = set(ancestry([result], built_since))
+    new = {variable: start}
+    for node in ancestry([value], built_since):
+        if node.id > previous.id and node not in shared:
+            new[node] = node.with_operands(new.get(x, x) for x in node.operands)
+    return new.get(value, value)
+
+
+def stated_updates(updates: Updates) -> list[tuple[Tensor, Any]]:
+    """Each variable that the user names, with its next value."""
+    if updates is None:
+        return []
+    parts = updates if isinstance(updates, Sequence) else [updates]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise DTypeError("updates must map variables to their next values, or be a list of such")
+    if any(isinstance(part, GradStore) for part in parts):
+        raise DTypeError(
+            "updates: these are gradients, which would overwrite the weights; "
+            "an optimizer makes updates of them, as in updates=opt.step(grads)"
+        )
+    return [pair for part in parts for pair in part.items()]
+
+
+def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Node]:
+    variable = own_node(graph, target, "updates")
+    if variable.op is not ops.variable:
+        raise UsageError(f"updates: {target} is not a variable")
+    graph._slots[variable].check_change()
+    what = f"the update of {target.name!r}"
+    new = node_of(graph, value, what, like=variable.dtype)
+    misfit = f"{what} must be {variable.spec}, but is {new.spec}"
+    if new.dtype != variable.dtype:
+        raise DTypeError(misfit)
+    try:
+        # A named dim follows the value, so only the fixed sizes have to match.
+        pairs = zip(variable.shape, new.shape, strict=True)
+        shape = tuple(found if isinstance(size, Dim) else size for size, found in pairs)
+        return variable, ops.conformed(new, shape, what)
+    except ValueError:
+        raise ShapeError(misfit) from None

@@ -1,0 +1,354 @@
+"""`Tensor`, the user's handle on a value of a graph, with NumPy's operators and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+
+import numpy as np
+
+from graphcore.errors import DTypeError, InputError, UsageError
+from graphcore.ir import Node, Op, Shape, Size, TensorSpec, ops
+from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.signature import Extent, solve_dims
+from graphcore.language import arrays
+from graphcore.runtime.variables import Slot
+
+if TYPE_CHECKING:
+    from graphcore.language.functions.indexing import At
+    from graphcore.language.graph import Graph
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    """The function `gx.<name>` as a method. It is found late, since the functions import this."""
+
+    def method(*arguments: Any, **keywords: Any) -> Tensor:
+        result: Tensor = getattr(functions, name)(*arguments, **keywords)
+        return result
+
+    method.__name__, method.__doc__ = name, f"See `graphcore.{name}`."
+    return method
+
+
+def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tensor, Any], Tensor]]:
+    forward = _method(name)
+    return forward, lambda self, other: forward(other, self)
+
+
+def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
+    """`x += y` and the like, which bind the name `x` to a new tensor, and change no variable."""
+    forward = _method(name)
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        viewed = self.node
+        while viewed.op in _VIEWS:
+            viewed = viewed.operands[0]
+        if viewed.op is ops.variable:
+            raise DTypeError(
+                f"`{symbol}=` would not change the variable {viewed.attrs['name']!r}; to change "
+                f"it, write v.set(v.get() {symbol} array), or compile with "
+                f"updates={{v: v {symbol} x}}; for a new tensor, write y = v {symbol} x"
+            )
+        return forward(self, other)
+
+    return method
+
+
+_VIEWS = ops.copy, ops.reshape, ops.permute, ops.slice_, ops.conform, ops.require
+"""The ops through which, in NumPy and PyTorch, a write would reach the operand."""
+
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.divmod: "__rdivmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
+"""What an array's operators call, and the method that answers when a tensor is on their right."""
+
+
+def _not_for_numpy(name: str) -> DTypeError:
+    ours = advice.our_spelling(name) or "graphcore's functions"
+    return DTypeError(
+        f"a tensor has no value until a program runs, so NumPy's {name} cannot take one; "
+        f"use {ours}, or compute the tensor with `.eval(...)`"
+    )
+
+
+@Op
+def deleted(*, spec: TensorSpec, name: str | None, reason: str) -> TensorSpec:
+    """What a handle is left with once its tensor is deleted. It is in no graph."""
+    return spec
+
+
+class Tensor:
+    """A symbolic array: it has a shape and a dtype, and gets a value when a program runs."""
+
+    __slots__ = ("__weakref__", "graph", "id", "node")
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self.graph = graph
+        self.node = node
+        self.id = node.id
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"<Tensor {self.node.op.name}{name} : {self.spec}>"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.node.spec
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.node.ndim
+
+    @property
+    def size(self) -> Size:
+        return self.spec.size
+
+    @property
+    def name(self) -> str | None:
+        """The name of an input or of a variable."""
+        return self.node.attrs.get("name")
+
+    def eval(self, inputs: Any = None, /, **named: Any) -> Array:
+        """Computes this tensor now, on the reference backend. No variable changes.
+
+        Inputs are given by name or in a mapping. A lone one may be given by position.
+        """
+        if inputs is None or isinstance(inputs, Mapping):
+            inputs = {**(inputs or {}), **named}
+        elif named:
+            raise InputError("eval: give a lone input by position, or else all of them by name")
+        return self.graph._evaluate(self, inputs)
+
+    def get(self) -> Array:
+        """A copy of the value of this variable, or of this kept tensor."""
+        return self.graph._lock.reading(self._held("get").read)
+
+    def set(self, array: Any) -> None:
+        """Replaces this variable's value by a copy of `array`."""
+        slot, what = self._slot("set"), f"variable {self.name!r}"
+        value = arrays.fit(array, self.dtype, what)
+        solve_dims([Extent(what, self.spec, value.shape)], {})
+        slot.check_change(value)
+        self.graph._lock.writing(slot.assign, value)
+
+    def _slot(self, method: str) -> Slot:
+        if (slot := self.graph._slots.get(self.node)) is None:
+            raise UsageError(f"{method}: {self} is not a variable")
+        return slot
+
+    def _held(self, method: str) -> Slot:
+        """Where the value of a variable, or of a kept tensor, is."""
+        slot = self.graph._slots.get(self.node) or self.graph._kept.get(self.node)
+        if slot is None:
+            raise UsageError(
+                f"{method}: {self} is not a variable, and no program keeps it; "
+                "give `compile` a `keep=`, or compute it with `eval`"
+            )
+        return slot
+
+    def _delete(self, reason: str) -> None:
+        """Every use of a tensor asks for its graph, so from now on each raises with `reason`."""
+        self.node = deleted(spec=self.spec, name=self.name, reason=reason)
+        del self.graph
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("mod")
+    __pow__, __rpow__ = _operator("power")
+    __matmul__, __rmatmul__ = _operator("matmul")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift")
+    __iadd__, __isub__ = _in_place("add", "+"), _in_place("subtract", "-")
+    __imul__, __itruediv__ = _in_place("multiply", "*"), _in_place("divide", "/")
+    __ifloordiv__, __imod__ = _in_place("floor_divide", "//"), _in_place("mod", "%")
+    __ipow__, __imatmul__ = _in_place("power", "**"), _in_place("matmul", "@")
+    __iand__, __ior__ = _in_place("bitwise_and", "&"), _in_place("bitwise_or", "|")
+    __ilshift__, __irshift__ = _in_place("left_shift", "<<"), _in_place("right_shift", ">>")
+    __ixor__ = _in_place("bitwise_xor", "^")
+    __lt__, __gt__ = _method("less"), _method("greater")
+    __le__, __ge__ = _method("less_equal"), _method("greater_equal")
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __pos__(self) -> Tensor:
+        return self[...]
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None else functions.equal(self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None else functions.not_equal(self, other)
+
+    __hash__ = object.__hash__
+
+    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
+    max, min = _method("max"), _method("min")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    any, all = _method("any"), _method("all")
+    var, std = _method("var"), _method("std")
+    astype, clip, round = _method("astype"), _method("clip"), _method("round")
+    cumsum, cumprod, argsort = _method("cumsum"), _method("cumprod"), _method("argsort")
+    swapaxes, squeeze = _method("swapaxes"), _method("squeeze")
+    ravel, repeat = _method("ravel"), _method("repeat")
+    take, dot = _method("take"), _method("dot")
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """Merges the axes from `start_dim` to `end_dim`: by default, all of them."""
+        return functions.shapes.flatten(self, start_dim, end_dim)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """See `graphcore.reshape`. The sizes may also be given one by one."""
+        return functions.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """See `graphcore.transpose`. The axes may also be given one by one."""
+        return functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Tensor:
+        return functions.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The transpose of each matrix in a batch."""
+        return functions.swapaxes(self, -1, -2)
+
+    @property
+    def at(self) -> At:
+        """`x.at[index].set(values)` and `.add(values)` give a changed copy of `x`."""
+        from graphcore.language.functions.indexing import At
+
+        return At(self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        from graphcore.language.functions.indexing import read
+
+        return read(self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> NoReturn:
+        raise DTypeError("a tensor cannot be changed; write `x = x.at[index].set(values)`")
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __len__(self) -> int:
+        if not self.ndim or not isinstance(self.shape[0], int):
+            raise DTypeError(f"len: {self.spec} has no fixed length; use `.shape`")
+        return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        raise DTypeError(
+            "a tensor has no value until a program runs, so Python cannot branch on it; "
+            "use gx.where(condition, a, b), and & | ~ in place of and, or, not"
+        )
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise DTypeError(
+            "a tensor has no value until a program runs; use the gx function in place of NumPy's, "
+            "or compute it with `.eval(...)`"
+        )
+
+    __float__ = __int__ = __array__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """Serves `array + tensor` and the like, and refuses the rest."""
+        if ufunc in _REFLECTED and method == "__call__" and operands[0] is not self:
+            if "out" in options:
+                raise DTypeError("an array cannot hold a tensor; write `a = a + x`, not `a += x`")
+            if not options:
+                return getattr(self, _REFLECTED[ufunc])(operands[0])
+        raise _not_for_numpy(ufunc.__name__ + ("" if method == "__call__" else f".{method}"))
+
+    def __array_function__(self, function: Any, *call: Any) -> Any:
+        if function in (np.shape, np.ndim):
+            return getattr(self, function.__name__)
+        raise _not_for_numpy(function.__name__)
+
+    def __format__(self, spec: str) -> str:
+        return self.__array__() if spec[-1:] in tuple("defg%") else format(str(self), spec)
+
+    def __copy__(self) -> Tensor:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError(
+            f"{self} is a part of its graph, so it cannot be pickled or deep-copied; "
+            "build another, and move a variable's value with `.get()` and `.set(array)`"
+        )
+
+    if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name == "graph" and self.node.op is deleted:
+                raise UsageError(self.node.attrs["reason"])
+            ours = advice.our_spelling(name)
+            raise advice.NoSuchAttributeError(f"a tensor has no attribute {name!r}", ours)
+
+
+class TensorList(list[Tensor]):
+    """A list that finds tensors by identity, since their `==` is elementwise."""
+
+    def __contains__(self, tensor: object) -> bool:
+        return any(item is tensor for item in self)
+
+    def index(self, tensor: Tensor, *bounds: SupportsIndex) -> int:
+        return [id(item) for item in self].index(id(tensor), *bounds)
+
+    def remove(self, tensor: Tensor) -> None:
+        del self[self.index(tensor)]
+
+
+def listed(op: str, tensors: Tensor | Iterable[Tensor]) -> TensorList:
+    """An argument that is one tensor, several, or a mapping to some. None of them is deleted."""
+    if isinstance(tensors, Mapping):
+        tensors = tensors.values()
+    several = isinstance(tensors, Iterable) and not hasattr(tensors, "ndim")
+    found = TensorList(tensors if several else [tensors])  # type: ignore[list-item]
+    for tensor in found:
+        if not isinstance(tensor, Tensor):
+            raise DTypeError(f"{op}: needs tensors, not {type(tensor).__name__}")
+        if tensor.node.op is deleted:
+            raise UsageError(f"{op}: {tensor.node.attrs['reason']}")
+    return found
+
+
+from graphcore.language import functions  # noqa: E402
+from graphcore.language.functions import advice  # noqa: E402

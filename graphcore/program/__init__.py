@@ -1,0 +1,1 @@
+"""A compiled graph, and the path that each of its calls takes."""

@@ -1,0 +1,93 @@
+"""Reads the arguments of a program's call: which is which input, and which are dims."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from graphcore.errors import InputError, UsageError
+from graphcore.ir import ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.limits import MAX_INTEGER
+from graphcore.language import arrays
+from graphcore.language.functions.operands import own_node
+from graphcore.language.tensor import Tensor
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+Extras: TypeAlias = tuple[tuple[str, int | tuple[int, ...]], ...]
+"""What a call gives besides the program's inputs: dims, and the shapes of the graph's others."""
+
+
+class CallArguments:
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Tensor],
+        dim_names: Collection[str],
+        order: Sequence[Tensor] | None,
+    ) -> None:
+        """`order` is that of the inputs which a call may give by position."""
+        self._graph, self._inputs, self._dim_names = graph, inputs, dim_names
+        self._positional = self._positional_names(order)
+
+    def read(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Array], Extras]:
+        """An array for each input, and the rest."""
+        named = self.by_name(positional, named)
+        return [self.array(name, named) for name in self._inputs], self.extras(named)
+
+    def by_name(self, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        if len(positional) == 1 and isinstance(positional[0], Mapping):
+            given = dict(positional[0])
+        elif len(positional) <= len(self._positional):
+            given = dict(zip(self._positional, positional, strict=False))
+        else:
+            raise InputError(
+                f"the program takes {len(self._positional)} inputs by position, not "
+                f"{len(positional)}; name them ({', '.join(self._inputs)}), or give `inputs=`"
+            )
+        if named and (twice := given.keys() & named.keys()):
+            raise InputError(f"the input {min(twice)!r} is given twice")
+        return given | named
+
+    def array(self, name: str, named: Mapping[str, Any]) -> Array:
+        """The input `name` as a backend takes it: in its dtype, C-ordered and aligned."""
+        if name not in named:
+            self.extras(named)  # A misspelt name is the likelier fault.
+            raise InputError(f"the input {name!r}, {self._inputs[name].spec}, is missing")
+        array = arrays.fit(named[name], self._inputs[name].dtype, f"input {name!r}")
+        return np.require(array, requirements=["C", "A"])
+
+    def extras(self, named: Mapping[str, Any]) -> Extras:
+        others = {name: value for name, value in named.items() if name not in self._inputs}
+        unused = [name for name in others if self._graph._input_spec(name)]
+        shapes = [(name, arrays.shape_of(others.pop(name))) for name in unused]
+        return *shapes, *self.dims(others).items()
+
+    def dims(self, named: Mapping[str, Any]) -> dict[str, int]:
+        """Arguments that all have to be dims."""
+        for name, value in named.items():
+            if name not in self._dim_names:
+                known = ", ".join(map(repr, [*self._inputs, *sorted(self._dim_names)])) or "none"
+                raise InputError(f"{name!r} is not an input or a dim; the program has {known}")
+            whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+            if not whole or not 0 <= value <= MAX_INTEGER:
+                raise InputError(
+                    f"the dim {name!r} must be a whole number from 0 up, not {value!r}"
+                )
+        return {name: operator.index(value) for name, value in named.items()}
+
+    def _positional_names(self, order: Sequence[Tensor] | None) -> list[str]:
+        if order is None:
+            return list(self._inputs) if len(self._inputs) == 1 else []
+        names = []
+        for tensor in [order] if isinstance(order, Tensor) else order:
+            node = own_node(self._graph, tensor, "inputs")
+            if node.op is not ops.input_ or tensor.name in names:
+                raise UsageError(f"inputs: {tensor} is not an input, or is listed twice")
+            names.append(node.attrs["name"])
+        return names

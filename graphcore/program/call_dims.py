@@ -1,0 +1,81 @@
+"""Finds the dims of a program's call in its arguments and in the variables, and checks them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from typing import TYPE_CHECKING
+
+from graphcore.errors import InputError
+from graphcore.ir import Module, dims
+from graphcore.ir.dtypes import Array
+from graphcore.ir.signature import Extent, solve_dims
+from graphcore.ir.spec import resolve_shape
+from graphcore.program.call_arguments import Extras
+from graphcore.runtime.locks import building
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+
+class CallDims:
+    def __init__(self, graph: Graph, names: Set[str], source: Module, optimized: Module) -> None:
+        """A call has to fix `names`, and gives an array for each input of `source`."""
+        self._graph, self._names, self._inputs = graph, names, source.inputs
+        # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
+        self._constraints = tuple(dict.fromkeys(source.constraints + optimized.constraints))
+        own = set(source.variables)
+        loose = names - dims.symbols(size for x in [*source.inputs, *own] for size in x.shape)
+        with building:
+            slots = list(graph._slots.items())
+        self.variables = {
+            node: slot
+            for node, slot in slots
+            if (named := dims.symbols(node.shape)) and (node in own or named & loose)
+        }
+        """The module's variables with named dims, and any other that alone gives a dim's size."""
+
+    def of_call(self, values: Sequence[Array], extras: Extras) -> dict[str, int]:
+        extents = self._held() + [
+            Extent(f"input {node.attrs['name']!r}", node.spec, value.shape)
+            for node, value in zip(self._inputs, values, strict=True)
+        ]
+        sizes = solve_dims(extents, {name: size for name, size in extras if isinstance(size, int)})
+        if not self._names <= sizes.keys():
+            # An input that is otherwise ignored may be all that gives a dim, as in zeros(x.shape).
+            for name, shape in extras:
+                if isinstance(shape, tuple) and (spec := self._graph._input_spec(name)):
+                    extents.append(Extent(f"input {name!r}", spec, shape))
+            sizes = solve_dims(extents, sizes)
+            sizes = solve_dims(extents, self._noted() | sizes)
+        return self._checked(sizes)
+
+    def completed(self, given: Mapping[str, int]) -> dict[str, int]:
+        """`given`, and for the other dims what the variables say."""
+        return self._checked({**self._noted(), **solve_dims(self._held(), {}), **given})
+
+    def _held(self) -> list[Extent]:
+        return [
+            Extent(f"variable {node.attrs['name']!r}", node.spec, slot.shape)
+            for node, slot in self.variables.items()
+            if not slot.is_empty
+        ]
+
+    def _noted(self) -> dict[str, int]:
+        """For the variables that were kept tensors, the dims that made their present values."""
+        sizes: dict[str, int] = {}
+        for node, slot in self.variables.items():
+            noted = dict(slot.dims)
+            if noted and not slot.is_empty and resolve_shape(node.shape, noted) == slot.shape:
+                sizes |= {name: noted[name] for name in dims.symbols(node.shape)}
+        return sizes
+
+    def _checked(self, sizes: dict[str, int]) -> dict[str, int]:
+        if missing := self._names - sizes.keys():
+            for node, slot in self.variables.items():
+                if missing & dims.symbols(node.shape):
+                    slot.check()
+            name = min(missing)
+            raise InputError(f"no input fixes the dim {name!r}; pass it by name, as {name}=...")
+        for constraint in self._constraints:
+            constraint.check(sizes)
+        return sizes

@@ -1,0 +1,151 @@
+"""`check_finite`: a call tests only its results, and a replay finds the op behind a bad one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcore.errors import BoundsError, GraphError
+from graphcore.ir import Composite, Module, Node, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, INT64, Array
+from graphcore.ir.node import ancestry
+from graphcore.ir.op import evaluate
+from graphcore.runtime.variables import Slot
+from graphcore.source import GradientSource
+
+_ALARM = "check_finite: the flag"
+"""How the message of the added check starts, which tells it from a user's bad index."""
+
+
+class NotFiniteError(GraphError, FloatingPointError):
+    """A result holds a NaN or an infinity."""
+
+
+def with_alarm(module: Module) -> Module:
+    """`module`, with a check that fails unless its results are finite.
+
+    It is an index check, since every backend runs those before it writes any variable.
+    """
+    floats = [node for node in dict.fromkeys(module.results) if dtypes.is_float(node.dtype)]
+    if not floats:
+        return module
+    # Zero times a number is zero, and NaN otherwise: so this sum cannot overflow.
+    sums = (ops.sum_(x * 0, axes=tuple(range(x.ndim))) if x.ndim else x * 0 for x in floats)
+    total = reduce(ops.add, (ops.converted(each, FLOAT32) for each in sums))
+    flag = ops.converted(ops.not_equal(total, total), INT64)
+    alarm = ops.check_index(flag, size=1, wrap=False, what=_ALARM)
+    nodes = tuple(ancestry([*module.nodes, alarm]))
+    return replace(module, nodes=nodes, checks=(*module.checks, alarm))
+
+
+def is_alarm(error: BoundsError) -> bool:
+    return error.message.startswith(_ALARM)
+
+
+class _Fault(NamedTuple):
+    """A node's first NaN, or else its first infinity."""
+
+    is_nan: bool
+    text: str
+    causes: list[Node]
+    """The operands that brought it something not finite."""
+
+
+class Replay:
+    """Runs a module as the user built it, node by node, on the reference evaluations."""
+
+    def __init__(self, module: Module, slots: Mapping[Node, Slot]) -> None:
+        self._module, self._slots = module, slots
+
+    def explain(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> NotFiniteError:
+        """The error for a call that set the alarm off, and so left the variables as they were."""
+        faults = self._faults(inputs, sizes)
+        # A fault that was masked on the way, as by `where`, is not the cause.
+        trail = ancestry(
+            (x for x in self._module.results if x in faults), lambda x: faults[x].causes
+        )
+        if not trail:
+            return NotFiniteError(
+                "check_finite: a result is not finite, though the reference backend finds it so; "
+                "a partial sum, which the reference holds in float64, may have overflowed"
+            )
+        trail.sort(key=lambda node: node.id)
+        starts = [node for node in trail if not faults[node].causes]
+        if made := next((node for node in starts if node.operands), None):
+            message = f"{made.op.name} gave {faults[made].text}, though its operands are finite"
+            return NotFiniteError(f"check_finite: {message}{_role(made)}", made.source)
+
+        # Infinite constants are usually masks, which are meant.
+        leaf = min(starts, key=lambda node: (not faults[node].is_nan, "name" not in node.attrs))
+        what = f"the {leaf.op.name} {leaf.attrs['name']!r}" if "name" in leaf.attrs else None
+        message = f"check_finite: {what or 'a constant'} holds {faults[leaf].text}"
+        if not faults[leaf].is_nan and (made := next((x for x in trail if faults[x].is_nan), None)):
+            return NotFiniteError(
+                f"{message}, and {made.op.name} then gave {faults[made].text}{_role(made)}",
+                made.source,
+            )
+        return NotFiniteError(message, None if what else leaf.source)
+
+    def _faults(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> dict[Node, _Fault]:
+        values = dict(zip(self._module.inputs, inputs, strict=True))
+        nodes = ancestry(self._module.results, _read_by)
+        readers = Counter(x for node in nodes for x in _read_by(node))
+        faults: dict[Node, _Fault] = {}
+        for node in nodes:
+            if node.op is ops.variable:
+                values[node] = self._slots[node].read()
+            elif node not in values:
+                values[node] = _value(node, values, sizes)
+            if fault := _fault(node, values, faults):
+                faults[node] = fault
+            for operand in _read_by(node):
+                readers[operand] -= 1
+                if not readers[operand]:
+                    del values[operand]
+        return faults
+
+
+def _role(node: Node) -> str:
+    """A gradient's node has the line of an op that may be blameless in the forward pass."""
+    source = node.source
+    return (
+        f"; it is part of the gradient of {source.of}" if isinstance(source, GradientSource) else ""
+    )
+
+
+def _read_by(node: Node) -> Sequence[Node]:
+    return node.operands[:1] if isinstance(node.op, ops.Annotation) else node.operands
+
+
+def _value(node: Node, known: Mapping[Node, Array], sizes: Mapping[str, int]) -> Array:
+    """A composite counts as one op: it may well pass through infinities inside."""
+    if isinstance(node.op, Composite):
+        values = {x: known[x] for x in _read_by(node)}
+        result = node.op.expand(*node.operands, **node.attrs)
+        for inner in ancestry([result], lambda x: () if x in values else _read_by(x)):
+            if inner not in values:
+                values[inner] = _value(inner, values, sizes)
+        return values[result]
+    return evaluate(node, [known[x] for x in node.operands], sizes)
+
+
+def _fault(node: Node, values: Mapping[Node, Array], bad: Container[Node]) -> _Fault | None:
+    value = values[node]
+    if not dtypes.is_float(node.dtype) or np.isfinite(value).all():
+        return None
+    is_nan = bool(np.isnan(value).any())
+    at = np.unravel_index((np.isnan if is_nan else np.isinf)(value).argmax(), value.shape)
+    text = f"{value[at]} at {list(map(int, at))} of {node.spec}" if at else str(value[at])
+    if isinstance(node.op, ops.Elementwise):
+        text += f", from {' and '.join(str(values[x][at]) for x in node.operands)}"
+    causes = [x for x in _read_by(node) if x in bad]
+    if node.op is ops.where:
+        condition, first, second = node.operands
+        taken = (first, values[condition]), (second, ~values[condition])
+        causes = [x for x, chosen in taken if x in bad and not np.isfinite(values[x][chosen]).all()]
+    return _Fault(is_nan, text, causes)

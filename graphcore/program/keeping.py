@@ -1,0 +1,97 @@
+"""`keep=`: a kept tensor is the update of a variable that the program writes and never reads.
+
+So its value stays wherever the backend holds variables, and a call that raises leaves it alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from graphcore.backend import Runner
+from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.module import unread_variables
+from graphcore.ir.spec import resolve_shape
+from graphcore.runtime.variables import Slot
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+Result = TypeVar("Result")
+
+
+def with_keepers(graph: Graph, module: Module, count: int) -> tuple[Module, dict[Node, Slot]]:
+    """`module` with the outputs after the first `count` kept instead, and the slots for those."""
+    taken = {variable.attrs["name"] for variable in module.variables}
+    updates: dict[Node, Node] = {}
+    slots: dict[Node, Slot] = {}
+    for node in dict.fromkeys(module.outputs[count:]):
+        if node.op is ops.variable:
+            continue
+        name = f"kept {len(slots)}"
+        while name in taken:
+            name += "'"
+        # With a shape unlike its value's it gets a new array at each call, and fixes no dim.
+        shape = (0,) * node.ndim if dims.symbols(node.shape) else node.shape
+        keeper = ops.variable(name=name, shape=shape, dtype=node.dtype)
+        reason = f"{graph._handle(node)} has no value yet: call a program that keeps it"
+        updates[keeper] = node
+        slots[keeper] = graph._kept.setdefault(node, Slot(reason, trainable=False))
+    kept = replace(
+        module,
+        nodes=(*module.nodes, *updates),
+        outputs=module.outputs[:count],
+        updates={**module.updates, **updates},
+    )
+    return kept, slots
+
+
+def noting_dims(runner: Runner, kept: Sequence[Slot], sizes: Mapping[str, int]) -> Runner:
+    """`runner`, which also tells the `kept` slots the dims that their values were made with."""
+    noted = tuple(sizes.items())
+
+    def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[Array]:
+        outputs = runner(inputs, slots)
+        for slot in kept:
+            slot.dims = noted
+        return outputs
+
+    return run
+
+
+class Overwritten(NamedTuple):
+    """A slot that a program writes and never reads, so that it may be empty at a call."""
+
+    slot: Slot
+    shape: tuple[int, ...] | None
+    dtype: DType
+
+
+def overwritten(module: Module, slots: Mapping[Node, Slot]) -> list[Overwritten]:
+    targets = unread_variables(module)
+    return [
+        Overwritten(
+            slots[x], None if dims.symbols(x.shape) else resolve_shape(x.shape, {}), x.dtype
+        )
+        for x in module.updates
+        if x in targets
+    ]
+
+
+def filling(
+    targets: Sequence[Overwritten], call: Callable[[], Result], writes: bool = True
+) -> Result:
+    """Runs `call` with memory in the empty ones of `targets`. They keep it only if it `writes`."""
+    empty = [target for target in targets if target.slot.is_empty]
+    try:
+        for slot, shape, dtype in empty:
+            slot.blank(shape, dtype)
+        result = call()
+        if writes:
+            empty = []
+        return result
+    finally:
+        for target in empty:
+            target.slot.clear()

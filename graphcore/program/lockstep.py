@@ -1,0 +1,175 @@
+"""Runs a sharded program's calls on all ranks as one: all of them succeed, or all of them raise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from graphcore.backend import Executable, Hosted, Runner
+from graphcore.compilers.passes import steps
+from graphcore.errors import BackendError, DTypeError, JobError, UsageError
+from graphcore.ir import Dim, Module, Node, dims, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.node import ancestry
+from graphcore.runtime.pipelines import sharding
+from graphcore.runtime.ranks import job
+from graphcore.runtime.ranks.errands import Errand, Term, checksum, terms_of
+from graphcore.runtime.variables import Slot, aligned_empty, replace_all
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+Result = TypeVar("Result")
+
+_DIFFERENT_GRAPHS = "the ranks' graphs differ, or they are calling different programs"
+_DIFFERENT_VALUES = (
+    "the ranks would update their variables differently: an input or a dim that is not sharded "
+    "has to be the same on all of them"
+)
+
+_alike: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
+"""The version at which each variable was last known to be the same on every rank."""
+
+
+def sharded(graph: Graph, module: Module, shard: Any) -> Module:
+    """What each rank runs of `module`, given `compile`'s argument `shard`."""
+    given = list(shard) if isinstance(shard, list | tuple) else [shard]
+    names: list[Any] = [each.name if isinstance(each, Dim) else each for each in given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise DTypeError(f'shard names a dim, as in shard="batch", or several; not {shard!r}')
+    declared = (size for tensor in graph.inputs.values() for size in tensor.shape)
+    known = module.dim_names() | dims.symbols(declared)
+    if unknown := [name for name in names if name not in known]:
+        has = ", ".join(map(repr, sorted(known))) or "none"
+        raise UsageError(
+            f"shard: there is no dim {unknown[0]!r}; the graph has {has}. Shards vary in size, so "
+            f"the inputs have to name it, as in g.input('x', ({unknown[0]!r}, 64))"
+        )
+    [step] = steps(module, [sharding(names)])
+    return step.after
+
+
+class Lockstep:
+    """The `Host` of a program's runners."""
+
+    def __init__(
+        self, graph: Graph, source: Module, module: Module, executable: Executable
+    ) -> None:
+        if module.effects and not isinstance(executable, Hosted):
+            raise BackendError("this backend cannot run an all-reduce: it has no `hosted` method")
+        self._job, self._module, self._executable = job.join(), module, executable
+        slots = {node: graph._slots[node] for node in source.variables if node in graph._slots}
+        self._slots = list(slots.items())
+        """The variables that ranks hold alike, which are all but the kept tensors."""
+        self._counters = set(graph._random.counters().values())
+        # The passes may differ, as they do between backends, so long as the messages are alike.
+        messages = [Term(f"all_reduce {node.attrs} of {node.spec}") for node in module.effects]
+        terms = [*terms_of(source), *messages]
+        self._opening = Errand.of("calling a program", _DIFFERENT_GRAPHS, terms)
+        self._midway = self._opening
+        self._undecided = False
+        """Whether the other ranks are yet to learn how this one's call has gone."""
+
+        updates = [value for variable, value in module.updates.items() if variable in slots]
+        common = ancestry(updates, lambda node: () if node.op is ops.all_reduce else node.operands)
+        sent = [size for node in module.effects for part in node.operands for size in part.shape]
+        self._common_inputs = [(at, x) for at, x in enumerate(module.inputs) if x in common]
+        self._common_dims = sorted(dims.symbols([*sent, *(n for x in common for n in x.sizes())]))
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Runs `function`, which is the whole of a call, and has the others raise if it does."""
+        return self._job.alone(partial(self._call, function))
+
+    def run(self, function: Callable[[], Result]) -> Result:
+        """Runs `function` on like variables: any that was set since a call takes rank 0's value."""
+        stale = [at for at, (_, slot) in enumerate(self._slots) if _alike.get(slot) != slot.version]
+        deferred = self._job.deferred
+        if self._meet(self._opening, news=bool(stale or deferred.unsent)) and self._job.size > 1:
+            deferred.compare(self._job.gather)
+            anywhere = sorted(set().union(*self._job.gather(stale)))
+            self._broadcast([self._slots[at] for at in anywhere])
+        result = function()
+        _alike.update((slot, slot.version) for _, slot in self._slots)
+        return result
+
+    def prepare(self, sizes: Mapping[str, int]) -> Runner:
+        executable, has_effects = self._executable, bool(self._module.effects)
+        if has_effects and isinstance(executable, Hosted):
+            runner = executable.hosted(sizes, self)
+        else:
+            runner = executable.prepare(sizes)
+        common = [Term(f"the dim {name!r} = {sizes[name]}") for name in self._common_dims]
+
+        def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[Array]:
+            values = (
+                Term(f"the input {x.attrs['name']!r}, with the checksum {checksum(inputs[at])}")
+                for at, x in self._common_inputs
+            )
+            self._midway = Errand.of("within a call", _DIFFERENT_VALUES, [*common, *values])
+            if has_effects:
+                return runner(inputs, slots)
+            # With no host step to stop at, a rank can learn of a failure only after its own call.
+            self._meet(self._midway)
+            outputs = runner(inputs, slots)
+            self.commit()
+            return outputs
+
+        return run
+
+    def all_reduce(self, node: Node, bucket: Array, /) -> None:
+        self._meet(self._midway)
+        self._job.all_reduce(bucket, node.attrs["combine"])
+
+    def commit(self) -> None:
+        self._meet(self._midway)
+        self._undecided = False
+
+    def _call(self, function: Callable[[], Result]) -> Result:
+        self._undecided = True
+        try:
+            return function()
+        except Exception as error:
+            if self._undecided:
+                self._job.meet(self._opening, error=error)
+            raise
+
+    def _meet(self, errand: Errand, news: bool = False) -> bool:
+        self._undecided = False  # If the meeting raises, it does on every rank.
+        news = self._job.meet(errand, news)
+        self._undecided = True
+        return news
+
+    def _broadcast(self, variables: Sequence[tuple[Node, Slot]]) -> None:
+        """All that can fail on one rank comes before a meeting, and no transfer is left waiting."""
+        first = self._job.rank == 0
+        arrays = [slot.array for _, slot in variables] if first else []
+        self._meet(self._opening)
+        shapes = self._job.gather([array.shape for array in arrays])[0]
+        if not first:
+            arrays = [
+                aligned_empty(s, x.dtype) for (x, _), s in zip(variables, shapes, strict=True)
+            ]
+        self._meet(self._opening)
+        for array in arrays:
+            self._job.broadcast(array)
+        if not first:
+            for (variable, slot), array in zip(variables, arrays, strict=True):
+                self._check_nothing_lost(variable, slot, array)
+            replace_all([slot for _, slot in variables], arrays)
+
+    def _check_nothing_lost(self, variable: Node, slot: Slot, array: Array) -> None:
+        """Raises if rank 0's value, `array`, would undo a change that this rank has made."""
+        name = variable.attrs["name"]
+        is_changed = _alike.get(slot, slot.version) != slot.version
+        if (
+            is_changed
+            and variable not in self._counters
+            and checksum(slot.array) != checksum(array)
+        ):
+            raise JobError(
+                f"the variable {name!r} was changed outside a sharded program, to a value that "
+                "rank 0 does not have, and that change would be lost. Compile the program that "
+                "updates it with `shard`, or set it alike on every rank, or on rank 0 alone"
+            )

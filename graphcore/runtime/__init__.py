@@ -1,0 +1,1 @@
+"""What a running program needs of the system, and where its variables live. It knows no tensor."""

@@ -1,0 +1,252 @@
+"""This process's MPI job.
+
+Ranks *meet* before they exchange any data: one all-reduce of a few words, which tells each whether
+all are there for the same errand, and whether any has failed. So whatever one rank does next, be it
+to fail, to call another program or to end, its next message matches what the others wait for.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from types import TracebackType
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from graphcore.errors import GraphError, JobError
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.runtime.interrupts import shielded
+from graphcore.runtime.ranks import launch, watchdog
+from graphcore.runtime.ranks.deferred import Deferred
+from graphcore.runtime.ranks.errands import LEAVING, Errand, Failure, disagreement
+from graphcore.runtime.ranks.notices import NAP_SECONDS, Notices
+from graphcore.runtime.resources import core_quota, own_cores, usable_cores
+
+Value = TypeVar("Value")
+
+SPIN_SECONDS = 0.02
+"""Ranks of one step arrive within about this. One that waits longer sleeps, and frees its core."""
+
+LONG_WAIT_SECONDS = 1.0
+"""After so long at a meeting, rank 0 tells any rank that waits for a file that none is coming."""
+
+MAX_MESSAGE_BYTES = 1 << 30
+"""Before version 4, MPI counts elements in 32 bits."""
+
+_FOLDS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+_joining = threading.Lock()
+_job: Job | None = None
+
+
+def join() -> Job:
+    """The job. The first call waits for every other rank to make its own."""
+    global _job
+    with _joining:
+        if _job is None:
+            with launch.watched():
+                _job = Job(launch.load_mpi())
+    return _job
+
+
+def joined() -> Job | None:
+    """The job, if this process has joined one with others in it."""
+    return _job if _job and _job.size > 1 and _job.process == os.getpid() else None
+
+
+def core_share() -> int:
+    """The cores that this process may use, less those that are for other ranks on its host."""
+    return _job.cores if _job and _job.size > 1 else usable_cores()
+
+
+def shared_out(own: set[int], everyone: list[set[int]]) -> int:
+    """Each core counts in equal parts for the ranks that may run on it."""
+    users = Counter(core for cores in everyone for core in cores)
+    return max(int(sum(Fraction(1, users[core]) for core in own)), 1)
+
+
+class Job:
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self.process = mpi, os.getpid()
+        self._thread = threading.current_thread()
+        self._ranks = mpi.COMM_WORLD.Dup()  # So that no message of the user's matches one of ours.
+        self.rank: int = self._ranks.Get_rank()
+        self.size: int = self._ranks.Get_size()
+        host = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
+        quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.
+        self.cores = min(shared_out(own_cores(), host.allgather(own_cores())), quota)
+        host.Free()
+        # All have mapped them by now, and MPICH would remove them only at an orderly end.
+        watchdog.unlink(watchdog.segments(self.process))
+        self._lock = threading.RLock()
+        self._over: str | None = None
+        """Why there can be no more meetings."""
+        self._notices = Notices(self._ranks)
+        self.deferred = Deferred(self.size)
+        if self.size > 1:
+            self._report, sys.excepthook = sys.excepthook, self._abort
+            atexit.register(self._leave)
+            os._exit = partial(self._exit, os._exit)
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` rows. The first ranks take what is left over."""
+        each, more = divmod(count, self.size)
+        return slice(*(at * each + min(at, more) for at in (self.rank, self.rank + 1)))
+
+    def alone(self, function: Callable[[], Value]) -> Value:
+        """Runs `function`, whose messages no thread and no signal's handler may come between."""
+        if self.process != os.getpid():
+            raise JobError("a forked process is no rank of its parent's job")
+        with self._lock:
+            return shielded(function)
+
+    def is_own_thread(self) -> bool:
+        """Whether this is the thread that joined, and not one, or a fork, that loads data."""
+        return (self.process, self._thread) == (os.getpid(), threading.current_thread())
+
+    def meet(self, errand: Errand, news: bool = False, error: BaseException | None = None) -> bool:
+        """Waits for every rank, and gives whether any has `news`.
+
+        A rank that has failed brings its `error`, and is left to raise it. The others raise here,
+        as all do if their errands differ.
+        """
+        if self._over:
+            if error:
+                return False
+            raise JobError(self._over)
+        if self.size == 1:
+            return news
+        own = errand.token, -errand.token, bool(error), news, self._notices.count
+        words = np.array(own, INT64)
+        self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX))
+        highest, negated_lowest, failed, any_news, notices = words.tolist()
+        self._notices.met(notices)
+        if failed or highest != -negated_lowest:
+            self._settle(errand, error)
+        return bool(any_news)
+
+    def all_reduce(self, array: Array, combine: str) -> None:
+        """In place. The ranks have just met."""
+        if combine == "sum":
+            for piece in self._pieces(array):
+                self._ranks.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
+            return
+        # MPI does not say what its own maximum makes of a NaN.
+        each = np.empty((self.size, array.size), array.dtype)
+        self._ranks.Allgather(array.view(np.uint8), each.view(np.uint8))
+        with np.errstate(all="ignore"):
+            if combine == "sum_before":
+                array[...] = each[: self.rank].sum(0)
+            else:
+                array[...] = _FOLDS[combine].reduce(each)
+
+    def broadcast(self, array: Array) -> None:
+        """Fills a C-ordered array with rank 0's. The ranks have just met."""
+        for piece in self._pieces(array.reshape(-1).view(np.uint8)):
+            self._ranks.Bcast(piece, root=0)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's `value`. The ranks have just met."""
+        return list(self._ranks.allgather(value))
+
+    def write_once(self, name: str, write: Callable[[], None]) -> None:
+        """Rank 0 writes a file, and any other rank that comes here waits until that is done.
+
+        It is no meeting, so a script may just as well call it on rank 0 alone. If rank 0 goes on
+        without writing that file, the rank that asked for it writes it.
+        """
+        with self._lock:
+            if self.rank == 0:
+                try:
+                    write()
+                except BaseException as error:
+                    self._notify(name, Failure.of(error))
+                    raise
+                self._notify(name, None)
+            elif self._over or not (notice := self._notices.about(name)):
+                write()
+            elif notice.failure:
+                raise notice.failure.on(0)
+
+    def _pieces(self, array: Array) -> list[Array]:
+        step = MAX_MESSAGE_BYTES // array.itemsize
+        return [array[at : at + step] for at in range(0, array.size, step)]
+
+    def _wait(self, request: Any) -> None:
+        """MPI's own wait would spin for as long as it takes, on a core that a rank may need."""
+        began, told = time.monotonic(), self.rank != 0
+        while not request.Test():
+            waited = time.monotonic() - began
+            if waited < SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(NAP_SECONDS)
+            if waited > LONG_WAIT_SECONDS and not told:
+                self._notices.send(None)
+                told = True
+
+    def _notify(self, name: str, failure: Failure | None) -> None:
+        if not self._over:
+            self._notices.send(name, failure)
+
+    def _settle(self, errand: Errand, error: BaseException | None) -> None:
+        """Finds out what has gone wrong at a meeting."""
+        errands, failures = zip(*self.gather((errand, error and Failure.of(error))), strict=True)
+        if LEAVING in errands:
+            self._over = f"the job is over: rank {errands.index(LEAVING)} has ended"
+        failed = [(rank, failure) for rank, failure in enumerate(failures) if failure]
+        if error:
+            for rank, failure in failed:
+                if failure != failures[self.rank]:
+                    error.add_note(f"on rank {rank}: {failure.message}")
+        elif failed:
+            raise failed[0][1].on(failed[0][0])
+        else:
+            raise disagreement(errands)
+
+    def _abort(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        """Left to itself, mpi4py would wait at exit for ranks that are waiting for this one."""
+        try:
+            error.add_note(f"This ends the job, from rank {self.rank} of {self.size}.")
+            self._report(kind, error, trace)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            if self.process == os.getpid():
+                launch.abort(self._mpi)
+
+    def _leave(self) -> bool:
+        """Gives whether all ranks are ending. One that is still calling programs raises."""
+        if self.process == os.getpid() and not self._mpi.Is_finalized():
+            try:
+                self.alone(lambda: self.meet(LEAVING))
+            except GraphError:
+                return False
+        return True
+
+    def _exit(self, exit_now: Callable[[int], NoReturn], status: int) -> NoReturn:
+        """Stands for `os._exit`: after a status of 0, MPICH kills the rest and reports success."""
+        if status == 0 and not self._leave():
+            time.sleep(launch.LAST_WORDS_SECONDS)
+            exit_now(1)
+        exit_now(status)
+
+
+def _end_if_failed_early(process: int) -> None:
+    """Python leaves an exception that nothing has caught in `sys.last_value`."""
+    if _job is None and process == os.getpid() and hasattr(sys, "last_value"):
+        launch.abort_unjoined()
+
+
+if launch.is_mpich_rank():
+    atexit.register(_end_if_failed_early, os.getpid())

@@ -1,0 +1,150 @@
+"""A graph's variables by name, and how long each of them lasts.
+
+| a variable that is | lasts | is the model's |
+|---|---|---|
+| held, as most are | as long as the graph | yes |
+| released, as a layer's replaced weight is | while anything refers to it | yes |
+| internal: an optimizer's, or a draw's counter | while anything refers to it | no |
+"""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
+
+from graphcore.ir import Node
+from graphcore.runtime.locks import building
+from graphcore.runtime.variables import Slot
+
+
+class FormerName(NamedTuple):
+    """How a checkpoint of version 1 knew a variable. Graphs then held none, and reused names."""
+
+    name: str
+    existed: bool
+    """False once there has been a time when nothing referred to the variable."""
+    tied_to: str | None = None
+    """The variable that served for this one too, in a graph from ONNX."""
+
+
+@dataclass(eq=False)
+class _Entry:
+    template: Node
+    """A twin of the node. The node itself is held weakly, to tell whether it is in use."""
+    node: ref[Node]
+    slot: Slot
+    former: FormerName
+    internal: bool = False
+
+
+class VariableTable:
+    def __init__(self) -> None:
+        self.slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        """The storage of each variable that is in use."""
+        self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
+        self._by_node: WeakKeyDictionary[Node, _Entry] = WeakKeyDictionary()
+        self._held: set[_Entry] = set()
+        self._taken: set[str] = set()
+        """The model's names are never reused, so that none depends on when a variable is freed."""
+        self._suffixes: Counter[str] = Counter()
+        self._former_names: WeakValueDictionary[str, Node] = WeakValueDictionary()
+        self._former_suffixes: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def free_name(self, wanted: str) -> str:
+        """`wanted`, with a suffix if it is taken."""
+        return _unused(wanted, self._suffixes, self._taken, self._by_name)
+
+    def add(self, node: Node, slot: Slot, wanted: str) -> None:
+        """Holds a variable, which has the `free_name` for `wanted`. Hold `building` for both."""
+        former = _unused(wanted, self._former_suffixes, self._former_names)
+        entry = _Entry(replace(node), ref(node), slot, FormerName(former, existed=True))
+        self._by_name[node.attrs["name"]] = self._by_node[node] = entry
+        self.slots[node], self._former_names[former] = slot, node
+        self._held.add(entry)
+        self._taken.add(node.attrs["name"])
+
+    def release(self, nodes: Iterable[Node]) -> None:
+        """Lets the variables among `nodes` go once nothing refers to them."""
+        self._held.difference_update(map(self._by_node.get, nodes))
+
+    def make_internal(self, node: Node) -> None:
+        self.release([node])
+        self._by_node[node].internal = True
+        self._taken.discard(node.attrs["name"])
+
+    def remove(self, node: Node) -> None:
+        self._held.discard(entry := self._by_node.pop(node))
+        if entry.former.existed:
+            del self._former_names[entry.former.name]
+        del self._by_name[node.attrs["name"]], self.slots[node]
+        self._taken.discard(node.attrs["name"])
+
+    def get(self, name: str) -> Node | None:
+        if name in self._by_name and self._by_name[name] not in self._held:
+            gc.collect()  # As in `_listed`.
+        return self._node(entry) if (entry := self._by_name.get(name)) else None
+
+    def of_model(self) -> list[Node]:
+        """The variables that are not internal, in the order made."""
+        return self._listed(lambda entry: not entry.internal)
+
+    def parameters(self) -> list[Node]:
+        """The trainable variables, in the order made."""
+        return self._listed(lambda entry: entry.slot.trainable)
+
+    def internal(self, is_wanted: Callable[[Node], bool]) -> list[Node]:
+        """The internal variables that `is_wanted` picks, in the order made."""
+        return self._listed(lambda entry: entry.internal and is_wanted(self._node(entry)))
+
+    def in_order(self, nodes: Container[Node]) -> list[Node]:
+        """The variables among `nodes`, in the order made."""
+        in_use = (entry.node() for entry in self._entries())
+        return [node for node in in_use if node is not None and node in nodes]
+
+    def note_untied(self, node: Node, original: Node) -> None:
+        entry, first = self._by_node[node], self.former_name(original)
+        entry.former = entry.former._replace(tied_to=first.tied_to or first.name)
+
+    def former_name(self, node: Node) -> FormerName:
+        return self._by_node[node].former
+
+    def _entries(self) -> list[_Entry]:
+        with building:
+            return list(self._by_name.values())
+
+    def _listed(self, is_wanted: Callable[[_Entry], bool]) -> list[Node]:
+        def entries() -> list[_Entry]:
+            wanted = filter(is_wanted, self._entries())
+            return [entry for entry in wanted if self._lasts(entry) or entry.node()]
+
+        # A variable that only garbage refers to does not count, whenever Python gets round to it.
+        if not all(map(self._lasts, entries())):
+            gc.collect()
+        return list(map(self._node, entries()))
+
+    def _lasts(self, entry: _Entry) -> bool:
+        """One that has given its data away in a transfer has nothing left to lose."""
+        return entry in self._held and not entry.slot.is_empty
+
+    def _node(self, entry: _Entry) -> Node:
+        with building:
+            if (node := entry.node()) is None:
+                node = replace(entry.template)
+                entry.node, entry.former = ref(node), entry.former._replace(existed=False)
+                self._by_node[node], self.slots[node] = entry, entry.slot
+        return node
+
+
+def _unused(wanted: str, suffixes: Counter[str], *taken: Container[str]) -> str:
+    name = wanted
+    while any(name in names for names in taken):
+        suffixes[wanted] += 1
+        name = f"{wanted}_{suffixes[wanted]}"
+    return name

@@ -1,0 +1,128 @@
+"""Builds a part of a graph again on other tensors, and at their sizes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from graphcore.errors import DTypeError, ShapeError
+from graphcore.ir import Dim, Node, Size, dims, ops
+from graphcore.ir.dims import Symbol, Unknown
+from graphcore.ir.node import ancestry
+from graphcore.language.functions.operands import Operand, node_of, own_node
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import Outputs, flatten
+from graphcore.language.tensor import Tensor
+from graphcore.source import attributed_to
+
+_OP = "substitute"
+
+Structure = TypeVar("Structure", bound=Outputs)
+Bindings: TypeAlias = Mapping[Unknown, Size]
+
+
+def substitute(outputs: Structure, replacements: Mapping[Tensor, Operand]) -> Structure:
+    """`outputs`, computed with each key of `replacements` replaced by its value, all at once.
+
+    The originals stay as they are. A named dim of an old tensor takes the size that the new one
+    has there. Fixed sizes and dtypes have to match.
+    """
+    tensors, rebuild = flatten(outputs)
+    if not isinstance(replacements, Mapping):
+        raise DTypeError(f"{_OP}: needs a mapping from old tensors to new ones")
+    if not tensors:
+        return outputs
+    graph = tensors[0].graph
+    roots = [own_node(graph, tensor, _OP) for tensor in tensors]
+    given = dict(_checked_pair(graph, *pair) for pair in replacements.items())
+    nodes = ancestry(roots, lambda node: () if node in given else node.operands)
+    nodes.sort(key=lambda node: node.id)
+    given = {node: given[node] for node in nodes if node in given}
+
+    sizes = _bindings(given)
+    new = {old: _fitted(node, old, sizes) for old, node in given.items()}
+    for node in _to_rebuild(nodes, given, sizes):
+        with attributed_to(node.source):
+            new[node] = _rebuilt(node, new, sizes)
+    result: Structure = rebuild(graph._wrap(new.get(root, root)) for root in roots)
+    return result
+
+
+def _checked_pair(graph: Graph, tensor: Tensor, value: Operand) -> tuple[Node, Node]:
+    old = own_node(graph, tensor, _OP)
+    new = node_of(graph, value, _OP, like=old.dtype)
+    misfit = f"{_OP}: {new.spec} cannot stand for {tensor}"
+    if new.dtype != old.dtype:
+        raise DTypeError(misfit)
+    if new.ndim != old.ndim or any(
+        isinstance(has, int) and isinstance(needs, int) and has != needs
+        for has, needs in zip(new.shape, old.shape, strict=True)
+    ):
+        raise ShapeError(misfit)
+    return old, new
+
+
+def _bindings(given: Mapping[Node, Node]) -> Bindings:
+    """The new size of each dim that changes. Where two are offered, they will have to be equal."""
+    sizes: dict[Symbol, Size] = {}
+    for old, new in given.items():
+        for was, now in zip(old.shape, new.shape, strict=True):
+            if isinstance(was, Dim) and was.name:
+                sizes.setdefault(Symbol(was.name), now)
+    return {symbol: size for symbol, size in sizes.items() if size != symbol.dim}
+
+
+def _to_rebuild(nodes: Sequence[Node], given: Collection[Node], sizes: Bindings) -> list[Node]:
+    """What depends on a replaced tensor, and what takes no more from one than its size."""
+    changed = set(given)
+    resized: set[Node] = set()
+    # What comes from an input or a variable that stays has to stay at the old size.
+    anchored: set[Node] = set()
+    consumers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node in given:
+            continue
+        for operand in node.operands:
+            consumers[operand].append(node)
+        sized = any(not dims.unknowns(size).isdisjoint(sizes) for size in node.sizes())
+        fed = node.op in (ops.input_, ops.variable)
+        if not changed.isdisjoint(node.operands):
+            changed.add(node)
+        elif (fed and sized) or not anchored.isdisjoint(node.operands):
+            anchored.add(node)
+        elif sized or not resized.isdisjoint(node.operands):
+            resized.add(node)
+    own = [x for node in changed - set(given) for x in _steps_of_update(node, consumers)]
+    chosen = changed.union(resized, own).difference(given)
+    return [node for node in nodes if node in chosen]
+
+
+def _steps_of_update(carrier: Node, consumers: Mapping[Node, Sequence[Node]]) -> list[Node]:
+    """A copy of a riding update needs its own steps from the variable, to follow the original."""
+    if carrier.op is not ops.with_update:
+        return []
+
+    def later(node: Node) -> list[Node]:
+        return [x for x in consumers[node] if x.id < carrier.id and x.op is not ops.with_update]
+
+    return ancestry(later(carrier.operands[1]), later)
+
+
+def _rebuilt(node: Node, new: Mapping[Node, Node], sizes: Bindings) -> Node:
+    operands = [_fitted(new.get(x, x), x, sizes) for x in node.operands]
+    if node.op is ops.with_update and operands[1].op is not ops.variable:
+        return operands[0]
+    attrs = {name: _resized(value, sizes) for name, value in node.attrs.items()}
+    return _fitted(node.op(*operands, **attrs), node, sizes)
+
+
+def _fitted(node: Node, old: Node, sizes: Bindings) -> Node:
+    """`node` with the shape that `old` has at the new sizes."""
+    return ops.conformed(node, _resized(old.shape, sizes), _OP)
+
+
+def _resized(value: Any, sizes: Bindings) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_resized(item, sizes) for item in value)
+    return dims.substitute(value, sizes) if sizes and isinstance(value, Dim) else value
