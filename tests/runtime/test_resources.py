@@ -192,22 +192,28 @@ def array_bytes():
 def test_programs_that_are_dropped_leave_no_data(backend):
     """Each has every kind of buffer. One goes with its graph, and one from a graph that lasts."""
 
+    def graph():
+        g = gx.Graph()
+        g.state("total", np.zeros((64, 130), np.float32))
+        g.parameter("w", np.ones((130, 130), np.float32))
+        return g
+
     def program_of(g):
-        total = g.state("total", np.zeros((64, 130), np.float32))
-        product = g.input("x", (64, 130)) @ g.parameter("w", np.ones((130, 130), np.float32))
+        total, product = g.tensor("total"), g.input("x", (64, 130)) @ g.tensor("w")
         y = gx.sort(product + np.arange(130, dtype=np.float32), 0)
         program = g.compile(y, updates={total: total + y}, keep=[product], backend=backend)
         assert program(np.ones((64, 130)))[0, 1] == 131
         return program
 
     def child():
-        lasting = gx.Graph()
+        lasting = graph()
         program_of(lasting)
         tracemalloc.start()
-        held = program_of(gx.Graph())
+        held = program_of(graph())
         assert array_bytes() > 130 * 130 * 4
         del held
         program_of(lasting)
+        gx.transfer_data([lasting.tensor("total")], [graph().tensor("total")])  # The graph's own.
         assert array_bytes() == 0
 
     assert in_a_child(child) == 0
