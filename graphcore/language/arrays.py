@@ -59,8 +59,9 @@ def _from_dlpack(producer: Any) -> Array:
 
 def _has_masked(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
-        return nested and any(map(_has_masked, value))
+        return (
+            bool(value) and not isinstance(value[0], int | float) and any(map(_has_masked, value))
+        )
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
     return is_subclass and np.ma.is_masked(value)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import Node, dtypes, ops
+from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import (
     Operand,
     broadcast,
@@ -29,6 +30,7 @@ Gradient: TypeAlias = Callable[..., Any]
 """`(gradient of the result, result, *operands)` to a gradient, or None, for each operand."""
 
 
+@operation
 def stop_gradient(x: Tensor) -> Tensor:
     """`x`, which `grad` treats as a constant."""
     node = ops.stop_gradient(unwrap("stop_gradient", x))

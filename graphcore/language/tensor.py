@@ -41,7 +41,7 @@ def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
 
     def method(self: Tensor, other: Any) -> Tensor:
         viewed = self.node
-        while viewed.op in _VIEWS:
+        while viewed.op in _VIEWS or viewed.op is ops.stop_gradient:
             viewed = viewed.operands[0]
         if viewed.op is ops.variable:
             raise DTypeError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, KeysView, Mapping, Set
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeGuard
 from weakref import WeakKeyDictionary, ref
@@ -33,8 +33,31 @@ class _Attribute(NamedTuple):
         return ".".join(map(str, takewhile(lambda key: key is not _UNORDERED, self.keys)))
 
 
-_given_to: WeakKeyDictionary[Node, dict[int, ref[Holder]]] = WeakKeyDictionary()
-"""The modules that were called on each node, by identity: a user's may not be hashable."""
+class Variable(NamedTuple):
+    path: str
+    tensor: Tensor
+    is_frozen: bool = False
+    """Whether the attribute that comes from it passes it no gradient."""
+
+
+class _Relation:
+    """Pairs of a node and a module. It keeps neither alive, and modules need not be hashable."""
+
+    def __init__(self) -> None:
+        self._holders: WeakKeyDictionary[Node, dict[int, ref[Holder]]] = WeakKeyDictionary()
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._holders
+
+    def add(self, node: Node, holder: Holder) -> None:
+        self._holders.setdefault(node, {})[id(holder)] = ref(holder)
+
+    def has(self, node: Node, holder: Holder) -> bool:
+        return any(module() is holder for module in self._holders.get(node, {}).values())
+
+
+_arguments, _given_up = _Relation(), _Relation()
+"""What each module has been called on, and the variables that were once its attributes."""
 
 
 def is_variable(value: Any) -> TypeGuard[Tensor]:
@@ -44,13 +67,13 @@ def is_variable(value: Any) -> TypeGuard[Tensor]:
 def note_arguments(holder: Holder, value: Any) -> None:
     """Records the tensors in a call's arguments. What a module makes of them is no weight."""
     if isinstance(value, Tensor):
-        _given_to.setdefault(value.node, {})[id(holder)] = ref(holder)
+        _arguments.add(value.node, holder)
     elif isinstance(value, Mapping | list | tuple):
         for member in value.values() if isinstance(value, Mapping) else value:
             note_arguments(holder, member)
 
 
-def variables_of(holder: Holder) -> list[tuple[str, Tensor]]:
+def variables_of(holder: Holder) -> list[Variable]:
     """Each variable by dotted path. One that is an attribute comes under each of its paths."""
     attributes = list(_attributes(holder, holder))
     listed = {tensor for _, tensor, _ in attributes if is_variable(tensor)}
@@ -58,14 +81,13 @@ def variables_of(holder: Holder) -> list[tuple[str, Tensor]]:
     for attribute in attributes:
         _check(attribute)
         if is_variable(attribute.tensor):
-            found.append((attribute.path, attribute.tensor))
-            continue
-        originals = _originals(attribute, listed)
-        listed.update(originals)
-        suffixes = [""] if len(originals) == 1 else range(len(originals))
-        found += zip(
-            (f"{attribute.path}.{ORIGINAL}{at}" for at in suffixes), originals, strict=True
-        )
+            found.append(Variable(attribute.path, attribute.tensor))
+        elif originals := _originals(attribute, listed):
+            listed.update(originals)
+            trained = _behind(attribute.tensor, lambda node: node.op is ops.stop_gradient)
+            for at, variable in enumerate(originals):
+                name = f"{attribute.path}.{ORIGINAL}{at if len(originals) > 1 else ''}"
+                found.append(Variable(name, variable, is_frozen=variable.node not in trained))
     return found
 
 
@@ -73,6 +95,7 @@ def release_replaced(holder: Holder, old: Any) -> None:
     """Lets the variables of a former attribute go once they are unused, unless another has them."""
     if given_up := _held(old, holder):
         for variable in given_up - _held(holder, holder):
+            _given_up.add(variable.node, holder)
             variable.graph._variables.release([variable.node])
 
 
@@ -111,21 +134,29 @@ def _originals(attribute: _Attribute, listed: Set[Tensor]) -> list[Tensor]:
     path, tensor, holder = attribute.path, attribute.tensor, attribute.holder
     if tensor.node.op is deleted:
         return []
-
-    def is_argument(node: Node) -> bool:
-        return any(module() is holder for module in _given_to.get(node, {}).values())
-
     graph = tensor.graph
-    nodes = ancestry([tensor.node], lambda node: () if is_argument(node) else node.operands)
-    if any(map(is_argument, nodes)):
-        return []
     no_weights = {*graph._random.counters().values(), *graph._caches}
+    nodes = _behind(tensor, lambda node: _arguments.has(node, holder))
     variables = (graph._handle(n) for n in nodes if n.op is ops.variable and n not in no_weights)
     originals = [variable for variable in variables if variable not in listed]
-    if originals and any(node.op is ops.input_ for node in nodes):
-        raise UsageError(
-            f"the module's {path!r} is computed from an input, and from {originals[0].name!r}, "
-            "which may or may not be the module's own; if it is, make that variable or its layer "
-            f"an attribute, and if not, keep {path!r} outside the module"
-        )
-    return originals
+    is_called_on = any(_arguments.has(node, holder) for node in nodes)
+    if not is_called_on and not any(node.op is ops.input_ for node in nodes):
+        return originals
+
+    # It is an activation, and so may come from every layer before this one.
+    own = [variable for variable in originals if _given_up.has(variable.node, holder)]
+    near = () if is_called_on else _behind(tensor, _arguments.__contains__)
+    for variable in originals:
+        if variable.node in near and not _given_up.has(variable.node, holder):
+            raise UsageError(
+                f"the module's {path!r} is computed from an input, and from {variable.name!r}, "
+                "which may or may not be the module's own; if it is, make that variable or its "
+                f"layer an attribute, and if not, keep {path!r} outside the module"
+            )
+    return own
+
+
+def _behind(tensor: Tensor, stops_at: Callable[[Node], bool]) -> KeysView[Node]:
+    """The nodes that `tensor` comes from, in order, as far back as those that `stops_at` picks."""
+    nodes = ancestry([tensor.node], lambda node: () if stops_at(node) else node.operands)
+    return dict.fromkeys(nodes).keys()

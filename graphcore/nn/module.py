@@ -85,13 +85,14 @@ class Module(Holder):
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each trainable variable, with the dotted path by which it is first reached."""
         first: dict[Tensor, str] = {}
-        for name, variable in self.named_variables():
-            first.setdefault(variable, name)
+        for name, variable, is_frozen in variables_of(self):
+            if not is_frozen:
+                first.setdefault(variable, name)
         return [(name, t) for t, name in first.items() if t.graph._slots[t.node].trainable]
 
     def named_variables(self) -> list[tuple[str, Tensor]]:
         """Every variable, trainable or not, by dotted path. A tied one comes under each path."""
-        return variables_of(self)
+        return [(name, variable) for name, variable, _ in variables_of(self)]
 
     def __repr__(self) -> str:
         try:

@@ -8,6 +8,7 @@ from typing import Any
 from graphcore.errors import BoundsError, DTypeError, UsageError
 from graphcore.language.functions.arguments import integer
 from graphcore.language.tensor import Tensor
+from graphcore.nn.function_layers import Identity
 from graphcore.nn.module import Module
 
 Layer = Callable[[Tensor], Tensor]
@@ -44,7 +45,7 @@ class Sequential(Module):
     def forward(self, x: Tensor) -> Tensor:
         for layer in self:
             x = layer(x)
-        return x
+        return x if self._names else Identity()(x)
 
     def __getitem__(self, index: int | slice) -> Any:
         """A layer, or a chain of some. They keep their names, so the whole's weights load."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, TensorSpec, dtypes, ops
@@ -16,6 +16,7 @@ MASTER = "master"
 """The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""
 
 _buffers: WeakSet[Node] = WeakSet()
+_masters: WeakValueDictionary[int, Node] = WeakValueDictionary()
 
 
 def buffer(
@@ -31,6 +32,13 @@ def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 
     """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
     spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
     return buffer(param.graph, f"{param.name}.{name}", spec, initial)
+
+
+def master_of(param: Tensor) -> Tensor:
+    """The float32 copy of a 16-bit parameter, which all its optimizers share."""
+    if (master := _masters.get(param.id)) is None:
+        master = _masters[param.id] = buffer_for(param, MASTER).node
+    return param.graph._wrap(master)
 
 
 def unrounded(variable: Tensor, master: Tensor) -> Tensor:

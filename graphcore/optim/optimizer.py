@@ -21,6 +21,7 @@ from graphcore.optim.buffers import (
     buffer_for,
     checked_parameters,
     gradient_of,
+    master_of,
     unrounded,
 )
 from graphcore.optim.decay import L2, Decoupled
@@ -44,7 +45,7 @@ class Optimizer:
         self._kind = type(self).__name__
         self._params = checked_parameters(self._kind, params)
         self._options: dict[str, Option[Any]] = {key: getattr(type(self), key) for key in options}
-        self._starts: dict[str, float] = {MASTER: 0}
+        self._starts: dict[str, float] = {}
         self._setup = Setup({}, {}, None, [{} for _ in self._params])
         self._built = False
         self.configure(options)
@@ -215,9 +216,9 @@ class Optimizer:
         steps = old.steps if self._counts_steps(config) else None
         if steps is None and self._counts_steps(config):
             steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
-        names = list(self._buffer_starts(config))
         buffers = [
-            {name: reused(param, held, name) for name in names + [MASTER] * is_half(param.dtype)}
+            {name: reused(param, held, name) for name in self._buffer_starts(config)}
+            | ({MASTER: master_of(param)} if is_half(param.dtype) else {})
             for param, held in zip(self.params, old.buffers, strict=True)
         ]
         return Setup(config, numbers, steps, buffers)

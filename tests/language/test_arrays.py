@@ -74,7 +74,7 @@ def test_masked_elements_are_refused_wherever_an_array_goes(backend):
     x, v = g.input("x", (2, 2)), g.state("v", np.zeros((2, 2), "float32"))
     total = g.compile(x.sum(), backend=backend)
     masked = np.ma.masked_greater(np.float32([[1, 2], [3, 999]]), 9)
-    for value in masked, list(masked), [[1, 2], [3, np.ma.masked]]:
+    for value in masked, list(masked), [[1, 2], masked[1]]:
         for give in total, v.set, g.constant, x.__add__, lambda value: g.parameter("p", value):
             with pytest.raises(gx.UsageError, match=r"has masked elements.*filled"):
                 give(value)

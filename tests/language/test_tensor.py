@@ -119,7 +119,7 @@ ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
 def test_an_operator_in_place_refuses_a_variable_and_its_views(name):
     g, change = gx.Graph(), getattr(operator, f"i{name}")
     v, ones = g.state("v", [[1, 2], [3, 4]]), np.ones((2, 2), int)
-    for view in v, v.T, v[:], v[0], v.reshape(2, 2):
+    for view in v, v.T, v[:], v[0], v.reshape(2, 2), gx.stop_gradient(v):
         with pytest.raises(gx.DTypeError, match=r"would not change the variable 'v'.*v\.set"):
             change(view, ones)
     expected = getattr(operator, f"__{name}__")(v.get(), ones)

@@ -187,3 +187,26 @@ def test_a_kept_activation_does_not_make_earlier_layers_a_modules_own():
         gx.UsageError, match=r"'fake' is computed from an input.*outside the module"
     ):
         critic.parameters()
+
+
+def test_a_weight_that_is_replaced_by_a_result_of_the_layer_stays_its_own():
+    g = gx.Graph()
+    before, layer = nn.Linear(g, 2, 2), nn.Linear(g, 2, 1)
+    weight, loss = layer.weight, layer(before(g.input("x", 2))).sum()
+    layer.weight = weight - 0.1 * gx.grad(loss, weight)[weight]
+    assert gx.state_dict(layer).keys() == {"weight.original", "bias"}
+    assert weight in layer.parameters()
+
+
+def test_a_weight_behind_stop_gradient_is_saved_but_not_trained():
+    layer = nn.Linear(gx.Graph(), 2, 1)
+    layer.weight = gx.stop_gradient(layer.weight)
+    assert list(gx.state_dict(layer)) == ["weight.original", "bias"]
+    assert [name for name, _ in layer.named_parameters()] == ["bias"]
+
+
+def test_an_activation_that_a_method_keeps_is_left_alone():
+    g, model = gx.Graph(), nn.Module()
+    model.layer = nn.Linear(g, 2, 2, bias=False)
+    model.last = model.layer(nn.Linear(g, 2, 2)(g.input("x", 2)))
+    assert list(gx.state_dict(model)) == ["layer.weight"]

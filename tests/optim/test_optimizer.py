@@ -153,3 +153,20 @@ def test_small_steps_add_up_in_bfloat16_and_start_again_from_a_value_that_is_set
     p.set(0)
     step()
     assert p.get() == np.asarray(-1e-3, "bfloat16")
+
+
+def test_optimizers_that_take_turns_on_a_16_bit_parameter_add_up_their_steps(tmp_path):
+    def run():
+        p = gx.Graph().parameter("p", np.ones((), "bfloat16"))
+        pair = {name: optim.SGD([p], lr=1e-3) for name in "ab"}
+        updates = [opt.step(gx.grad(p, p)) for opt in pair.values()]
+        return p, pair, [p.graph.compile(updates=each, backend="numpy") for each in updates]
+
+    for resumed in False, True:
+        p, pair, steps = run()
+        if resumed:
+            gx.load_checkpoint(tmp_path / "run", {"p": p}, pair)
+        for step in steps * 50:
+            step()
+        gx.save_checkpoint(tmp_path / "run", {"p": p}, pair)
+    assert p.get() == np.asarray(0.8, "bfloat16")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -55,8 +55,16 @@ def _needs_float32(operand: Operand, half: DType) -> bool:
     return isinstance(operand, Dim) or weakness(operand) is Weakness.NUMBERS
 
 
+def _scaled_dtype(name: str, operands: Sequence[Operand]) -> DType:
+    """That of a 16-bit float which is scaled by mere numbers, or else float32."""
+    scaled = [x for x in operands if weakness(x) is not Weakness.NUMBERS]
+    return dtype if scaled and dtypes.is_half(dtype := result_dtype(name, scaled)) else FLOAT32
+
+
 def _apply(name: str, build: Callable[..., Node], widen: Widen, *operands: Operand) -> Tensor:
     dtype = result_dtype(name, operands)
+    if dtype == FLOAT32 and name in ("multiply", "divide"):
+        dtype = _scaled_dtype(name, operands)
     if widen is _truth:  # Each operand has its own truth, whatever the other's dtype.
         graph = graph_of(name, operands)
         operands = tuple(x if isinstance(x, Tensor) else graph.constant(x, BOOL) for x in operands)

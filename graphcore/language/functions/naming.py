@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.language.functions import spellings
-from graphcore.language.functions.results import finished, inner_steps
+from graphcore.language.functions.results import finished, is_inner
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -29,10 +29,9 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
 
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        token = is_inner.set(True)  # As `inner_steps`, which would take as long as a small op.
         try:
-            with inner_steps():
-                result = function(*arguments, **keywords)
-            return finished(result, function, arguments, keywords)
+            result = function(*arguments, **keywords)
         except GraphError as error:
             if not error.message.startswith((f"{name}:", f"{name} ")):
                 reason = re.sub(r"^\w+: ", "", error.message)
@@ -44,6 +43,9 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
             if complaint := _wrong_arguments(function, arguments, keywords):
                 raise DTypeError(f"{name}: {complaint}") from None
             raise
+        finally:
+            is_inner.reset(token)
+        return finished(result, function, arguments, keywords)
 
     call.__name__ = call.__qualname__ = name
     return call

@@ -62,17 +62,8 @@ def result_dtype(op: str, operands: Sequence[Operand]) -> DType:
     weak = [dtypes.rank(_own_dtype(op, x)) for x in operands if _is_weak(x)]
     strong = [_own_dtype(op, x) for x in operands if not _is_weak(x)]
     if strong and dtypes.rank(dtype := dtypes.promote(*strong)) >= max(weak, default=0):
-        return _narrowed(operands) if dtype == FLOAT32 and len(set(strong)) > 1 else dtype
+        return dtype
     return arrays.DEFAULT_DTYPES[max(weak)]
-
-
-def _narrowed(operands: Sequence[Operand]) -> DType:
-    """The 16-bit float among `operands` if every wider one gives way to it, or else float32."""
-    floats = [x for x in operands if not _is_weak(x) and dtypes.is_float(_own_dtype("", x))]
-    for dtype in {_own_dtype("", x) for x in floats} - {FLOAT32}:
-        if all(_own_dtype("", x) == dtype or weak_types.narrows(x, dtype) for x in floats):
-            return dtype
-    return FLOAT32
 
 
 def floating(dtype: DType) -> DType:

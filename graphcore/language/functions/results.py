@@ -13,17 +13,17 @@ from graphcore.language.tensor import Tensor
 
 Result = TypeVar("Result")
 
-_is_inner: ContextVar[bool] = ContextVar("is_inner", default=False)
+is_inner: ContextVar[bool] = ContextVar("is_inner", default=False)
 
 
 @contextmanager
 def inner_steps() -> Iterator[None]:
     """Marks code whose intermediate tensors no user sees, so that they need not be new ones."""
-    token = _is_inner.set(True)
+    token = is_inner.set(True)
     try:
         yield
     finally:
-        _is_inner.reset(token)
+        is_inner.reset(token)
 
 
 def finished(
@@ -52,7 +52,7 @@ def _finished(
         several = isinstance(argument, list | tuple) and _has_arrays(argument)
         operands += argument if several else [argument]
     # A view that changes nothing is still another tensor to `grad`, `substitute` and `keep`.
-    if not _is_inner.get() and any(operand is result for operand in operands):
+    if not is_inner.get() and any(operand is result for operand in operands):
         result = result.graph._wrap(ops.copy(result.node))
     weak_types.infer(result, operands, function, arguments, keywords)
     return result

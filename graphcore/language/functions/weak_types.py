@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from graphcore.ir import Composite, Literal, Module, Node, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, FLOAT64, Array, DType
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, Array
 from graphcore.ir.node import ancestry
 from graphcore.language.tensor import Tensor
 
@@ -29,8 +29,16 @@ class Weakness(IntEnum):
     DEFAULT = 1
     """No float has a chosen dtype, as in `ids / 3` or `g.ones(3)`. It widens to float64."""
     NUMBERS = 2
-    """It is made of Python's numbers and of dims alone. It also narrows to a 16-bit float."""
+    """It is made of dims and of single numbers that float16 holds. As a factor or a divisor, it
+    also leaves a 16-bit float its dtype. As a term it may be an epsilon or the start of a sum."""
 
+
+_FLOAT16_RANGE = 2.0**-14, 65504.0
+
+_SOURCES = {
+    **dict.fromkeys([ops.input_, ops.variable], Weakness.NONE),
+    **dict.fromkeys([ops.constant, ops.iota], Weakness.DEFAULT),  # Data and positions need digits.
+}
 
 _weakness: WeakKeyDictionary[Node, Weakness] = WeakKeyDictionary()
 
@@ -51,15 +59,11 @@ def infer(
 ) -> None:
     """Records the weakness of what a call of `function` made of `operands`."""
     level = _least_weakness(operands[1:] if function.__name__ == "where" else operands)
-    if (
-        level
-        and result.dtype != FLOAT32
-        and (dtypes.is_float(result.dtype) or level < Weakness.NUMBERS)
-    ):
+    is_count = level is Weakness.NUMBERS and not dtypes.is_float(result.dtype)
+    if result.dtype != FLOAT32 and not is_count:
         return
     if level and not any(isinstance(operand, Tensor) for operand in operands):
-        fed = any(node.op in (ops.input_, ops.variable) for node in ancestry([result.node]))
-        level = Weakness.NONE if fed else level
+        level = min(_SOURCES.get(node.op, level) for node in ancestry([result.node]))
     if level:
         level = min(level, _weakness_of_dtype(function, arguments, keywords))
     if level:
@@ -75,7 +79,13 @@ def _least_weakness(operands: Sequence[Any]) -> Weakness:
             level = min(level, max(weakness(operand), Weakness.DEFAULT))
         elif hasattr(type(operand), "dtype") and not (level := min(level, weakness(operand))):
             break
+        elif type(operand) is list or (type(operand) in (int, float) and not _fits(operand)):
+            level = min(level, Weakness.DEFAULT)
     return level
+
+
+def _fits(number: float) -> bool:
+    return not number or _FLOAT16_RANGE[0] <= abs(number) <= _FLOAT16_RANGE[1]
 
 
 def _weakness_of_dtype(
@@ -87,19 +97,6 @@ def _weakness_of_dtype(
     if signature.bind(*arguments, **keywords).arguments.get("dtype") is not None:
         return Weakness.NONE
     return Weakness.NUMBERS if signature.parameters["dtype"].default is None else Weakness.DEFAULT
-
-
-def narrows(operand: Any, dtype: DType) -> bool:
-    """Whether a float32 tensor takes the 16-bit `dtype`: it is made of numbers which that holds.
-
-    A list is data, and keeps its digits.
-    """
-    if weakness(operand) < Weakness.NUMBERS:
-        return False
-    nodes = _float32_part(operand.node)
-    numbers = np.array([node.attrs["value"].array for node in nodes if node.op is ops.full])
-    fit = np.isinf(dtypes.convert(numbers, dtype)) == np.isinf(numbers)
-    return fit.all() and not any(node.op is ops.constant for node in nodes)
 
 
 class Rounded(Literal):

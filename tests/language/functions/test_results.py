@@ -26,6 +26,7 @@ IDLE = {
     "set": lambda x: gx.zeros_like(x).at[:].set(x),
     "dropout": lambda x: nn.dropout(x, training=False),
     "Identity": nn.Identity(),
+    "Sequential": nn.Sequential(),
     "Flatten": nn.Flatten(),
 }
 

@@ -12,9 +12,12 @@ NUMBERS = {
     "a dim's root": (lambda g, c, ids, n: gx.rsqrt(g.constant(n)), 3**-0.5),
     "a number": (lambda g, c, ids, n: gx.log(g.constant(0.3)), np.log(0.3)),
     "full": (lambda g, c, ids, n: g.full((n,), 0.1).sum() / 7, 0.3 / 7),
-    "arange": (lambda g, c, ids, n: g.arange(n) / n, [0, 1 / 3, 2 / 3]),
 }
 DEFAULTS = {
+    "arange": (lambda g, c, ids, n: g.arange(n) / n, [0, 1 / 3, 2 / 3]),
+    "stop_gradient": (lambda g, c, ids, n: gx.stop_gradient(g.constant([0.1])), 0.1),
+    "an epsilon": (lambda g, c, ids, n: g.constant(1e-10), 1e-10),
+    "a loss scale": (lambda g, c, ids, n: g.constant(2.0) * 1e5, 2e5),
     "a list": (lambda g, c, ids, n: g.constant([[0.1, 0.2, 0.3]])[0], [0.1, 0.2, 0.3]),
     "float arange": (lambda g, c, ids, n: g.arange(0.1, 0.35, 0.1), [0.1, 0.2, 0.3]),
     "linspace": (lambda g, c, ids, n: g.linspace(0.1, 0.7, n), [0.1, 0.4, 0.7]),
@@ -85,10 +88,10 @@ def test_a_promoted_tensor_still_has_a_gradient_and_can_be_replaced():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_numbers_alone_take_a_16_bit_dtype(dtype):
+def test_numbers_alone_leave_what_they_scale_in_16_bits(dtype):
     for make, expected in NUMBERS.values():
         x, t, inputs = built(make, dtype)
-        assert (x * t).dtype == dtype
+        assert [y.dtype.name for y in (x * t, t / x, x + t)] == [dtype, dtype, "float32"]
         assert ((x * t).eval(inputs) == np.asarray(expected, dtype)).all()
     for make, _ in DEFAULTS.values():
         x, t, _ = built(make, dtype)
