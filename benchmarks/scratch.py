@@ -34,13 +34,13 @@ def planned_and_live(name: str) -> tuple[int, int]:
     from graphcore.ir import dims
 
     def measured(segment: Segment, sizes: Mapping[str, int]) -> tuple[int, int]:
-        layout = segment.planner.layout(sizes)
-        cuts = (layout.cuts[code] for code in segment.codes)
-        live = [cut.work.workspace * (layout.threads if cut.is_shared else 1) for cut in cuts]
+        plan = segment.planner.plan(sizes)
+        cuts = (plan.cuts[code] for code in segment.codes)
+        live = [cut.work.workspace * (plan.threads if cut.is_shared else 1) for cut in cuts]
         for buffer, span in lifetimes(segment.schedule).items():
             for at in range(span.first, span.last + 1):
                 live[at] += dims.evaluate(buffer.spec.nbytes, sizes)
-        return layout.scratch_bytes, max(live, default=0)
+        return plan.scratch_bytes, max(live, default=0)
 
     workload = all_workloads()[name]
     with mock.patch.object(Segment, "runner", autospec=True, side_effect=Segment.runner) as spy:

@@ -2,8 +2,8 @@
 
 from graphcore.backend import KernelInfo
 from graphcore.backends.cuda import device
+from graphcore.backends.cuda.call_plan import Generated
 from graphcore.backends.cuda.executable import DeviceProgram
-from graphcore.backends.cuda.layout import Generated
 from graphcore.compilers import pipeline
 from graphcore.ir import Module
 

@@ -16,9 +16,9 @@ import numpy as np
 from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
+from graphcore.backends.cuda.call_plan import ARENA, CallPlan, Generated, PlannedLaunch
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
-from graphcore.backends.cuda.layout import ARENA, Generated, Layout, Step
 from graphcore.backends.cuda.memory import Block
 from graphcore.backends.host_calls import HostCall
 from graphcore.compilers.kernels.failures import error_at
@@ -42,17 +42,19 @@ class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
         self.device, self.generated = device, Generated(module, device.processors)
         self.kernels = self.generated.kernels
-        plan, unread = self.generated.schedule, unread_variables(module)
+        schedule, unread = self.generated.schedule, unread_variables(module)
         self.unread = {at for at, node in enumerate(module.variables) if node in unread}
         """The variables whose old values are not needed on the device."""
-        place = {buffer: at for at, buffer in enumerate(plan.variables)}
+        place = {buffer: at for at, buffer in enumerate(schedule.variables)}
         self.first_writers: dict[int, int] = {}
         """For each variable that is written in place, the first kernel that does so."""
-        for at, kernel in enumerate(plan.kernels):
-            for home in place.keys() & {plan.homes[buffer] for buffer in kernel.written}:
-                self.first_writers.setdefault(place[home], at)
+        for at, kernel in enumerate(schedule.kernels):
+            for target in place.keys() & {
+                schedule.alias_targets[buffer] for buffer in kernel.written
+            }:
+                self.first_writers.setdefault(place[target], at)
 
-        pairs = zip(self.generated.sources, plan.kernels, strict=True)
+        pairs = zip(self.generated.sources, schedule.kernels, strict=True)
         sources = dict.fromkeys(source for source, k in pairs if not isinstance(k, HostStep))
         missing = device.modules.claim(self, sources)
         with ThreadPoolExecutor(threads) as pool:
@@ -60,7 +62,7 @@ class DeviceProgram:
         self.constants = device.run(self._load, dict(zip(missing, cubins, strict=True)))
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
-        return Layout(self.generated, sizes).scratch_bytes
+        return CallPlan(self.generated, sizes).scratch_bytes
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         return partial(self.device.run, self._call(sizes).run)
@@ -71,8 +73,10 @@ class DeviceProgram:
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         return partial(self.device.run, self._call(sizes).time)
 
-    def _call(self, sizes: Mapping[str, int], host: Host | None = None) -> Call:
-        call: Call = self.device.run(Call, self, Layout(self.generated, sizes), host)
+    def _call(self, sizes: Mapping[str, int], host: Host | None = None) -> PreparedCall:
+        call: PreparedCall = self.device.run(
+            PreparedCall, self, CallPlan(self.generated, sizes), host
+        )
         return call
 
     def _load(self, cubins: Mapping[str, bytes]) -> list[DeviceArray]:
@@ -83,38 +87,38 @@ class DeviceProgram:
         return constants
 
 
-class Call:
+class PreparedCall:
     """A program's call at some sizes. Threads may share it."""
 
-    def __init__(self, program: DeviceProgram, layout: Layout, host: Host | None = None) -> None:
-        self._program, self._layout, self._device = program, layout, program.device
+    def __init__(self, program: DeviceProgram, plan: CallPlan, host: Host | None = None) -> None:
+        self._program, self._plan, self._device = program, plan, program.device
         generated = program.generated
-        self._plan = plan = generated.schedule
-        specs = {at: plan.variables[at].spec for at in program.unread - set(plan.resized)}
+        self._schedule = schedule = generated.schedule
+        specs = {at: schedule.variables[at].spec for at in program.unread - set(schedule.resized)}
         self._unread = {
-            at: (resolve_shape(x.shape, layout.sizes), x.dtype) for at, x in specs.items()
+            at: (resolve_shape(x.shape, plan.sizes), x.dtype) for at, x in specs.items()
         }
         self._replacements = [
-            (resolve_shape(spec.shape, layout.sizes), spec.dtype)
-            for spec in map(plan.outputs.__getitem__, generated.replacements)
+            (resolve_shape(spec.shape, plan.sizes), spec.dtype)
+            for spec in map(schedule.outputs.__getitem__, generated.replacements)
         ]
         self._written = [*{*program.first_writers, *self._unread}]
         self._host_calls = {
-            at: HostCall(kernel, layout.sizes, host)
-            for at, kernel in enumerate(plan.kernels)
+            at: HostCall(kernel, plan.sizes, host)
+            for at, kernel in enumerate(schedule.kernels)
             if host and isinstance(kernel, HostStep)
         }
-        self._pinned_bytes = layout.staged_bytes
+        self._pinned_bytes = plan.staged_bytes
         self._pinned_bytes += max((call.nbytes for call in self._host_calls.values()), default=0)
-        steps = [(step, self._launcher(step)) for step in layout.steps]
-        self._launches = lru_cache(MAX_BINDINGS)(partial(_bound, steps, self._device.stream))
+        launchers = [(planned, self._launcher(planned)) for planned in plan.launches]
+        self._launches = lru_cache(MAX_BINDINGS)(partial(_bound, launchers, self._device.stream))
 
     def run(
         self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
     ) -> list[Array]:
         """All memory is found before the first launch, so running out of it changes nothing."""
         run = partial(self._run_in, inputs, slots, events)
-        return self._device.lend(self._layout.arena_bytes, self._pinned_bytes, run)
+        return self._device.lend(self._plan.arena_bytes, self._pinned_bytes, run)
 
     def _run_in(
         self,
@@ -124,8 +128,8 @@ class Call:
         on_device: Block,
         pinned: Block,
     ) -> list[Array]:
-        device, layout = self._device, self._layout
-        outputs = [np.empty(port.shape, port.dtype) for port in layout.outputs]
+        device, plan = self._device, self._plan
+        outputs = [np.empty(port.shape, port.dtype) for port in plan.outputs]
         values = [self._value(at, slot) for at, slot in enumerate(slots)]
         replacements = [DeviceArray(device, *each, grows=True) for each in self._replacements]
         arena, staging = int(on_device.handle), pinned.handle
@@ -146,40 +150,40 @@ class Call:
         except BaseException as error:
             self._abandon(slots, reached, error)
             raise
-        self._check(*layout.status.view(staging).tolist())
+        self._check(*plan.status.view(staging).tolist())
         for at in self._written:
             if value := values[at]:
                 slots[at].written_on_device(value)
-        for at, value in zip(self._plan.resized, replacements, strict=True):
+        for at, value in zip(self._schedule.resized, replacements, strict=True):
             slots[at].written_on_device(value)
         return outputs
 
     def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
         """Each kernel's seconds on the GPU, which include any wait for Python to launch it."""
-        with self._device.events(len(self._plan.kernels) + 1) as events:
+        with self._device.events(len(self._schedule.kernels) + 1) as events:
             self.run(inputs, slots, events)
             return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
 
     def _check(self, number: int = 0, word: int = 0) -> None:
         if number:
-            raise error_at(self._program.generated.failures[number - 1], word, self._layout.sizes)
+            raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
 
     def _host_step(self, at: int, bases: Sequence[int], staging: Array) -> None:
         """The status comes with the bucket, as a check may have failed on the way."""
-        device, layout, call = self._device, self._layout, self._host_calls[at]
-        base, offset = layout.buckets[at]
-        status, bucket = layout.status.view(staging), staging[layout.staged_bytes :][: call.nbytes]
-        device.download(status, bases[ARENA] + layout.status.offset)
+        device, plan, call = self._device, self._plan, self._host_calls[at]
+        base, offset = plan.buckets[at]
+        status, bucket = plan.status.view(staging), staging[plan.staged_bytes :][: call.nbytes]
+        device.download(status, bases[ARENA] + plan.status.offset)
         device.download(bucket, bases[base] + offset)
         device.stream.synchronize()
         self._check(*status.tolist())
         call(bucket)
         device.upload(bases[base] + offset, bucket)
 
-    def _launcher(self, step: Step) -> Callable[..., None]:
-        formats = "P" * len(step.pointers) + "q" * len(step.numbers)
-        source = self._program.generated.sources[step.kernel]
-        return self._device.launcher(source, step.function, formats)
+    def _launcher(self, planned: PlannedLaunch) -> Callable[..., None]:
+        formats = "P" * len(planned.pointers) + "q" * len(planned.numbers)
+        source = self._program.generated.sources[planned.kernel]
+        return self._device.launcher(source, planned.function, formats)
 
     def _value(self, at: int, slot: Slot) -> DeviceArray | None:
         """A variable's memory. An unread one needs no upload, and if it is replaced, no memory."""
@@ -188,24 +192,24 @@ class Call:
         return DeviceArray(self._device, *self._unread[at]) if at in self._unread else None
 
     def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:
-        for port, array in zip(self._layout.inputs, inputs, strict=True):
+        for port, array in zip(self._plan.inputs, inputs, strict=True):
             if port.staged:
                 port.view(staging)[...] = array
             else:
                 self._device.upload(arena + port.offset, array)
-        status = self._layout.status.view(staging)
+        status = self._plan.status.view(staging)
         status.fill(0)
-        self._device.upload(arena, staging[: self._layout.status.offset + status.nbytes])
+        self._device.upload(arena, staging[: self._plan.status.offset + status.nbytes])
 
     def _receive(self, outputs: Sequence[Array], arena: int, staging: Array) -> None:
-        device, layout = self._device, self._layout
-        start = layout.status.offset
-        device.download(staging[start : layout.staged_bytes], arena + start)
-        for port, array in zip(layout.outputs, outputs, strict=True):
+        device, plan = self._device, self._plan
+        start = plan.status.offset
+        device.download(staging[start : plan.staged_bytes], arena + start)
+        for port, array in zip(plan.outputs, outputs, strict=True):
             if not port.staged:
                 device.download(array, arena + port.offset)
         device.stream.synchronize()
-        for port, array in zip(layout.outputs, outputs, strict=True):
+        for port, array in zip(plan.outputs, outputs, strict=True):
             if port.staged:
                 array[...] = port.view(staging)
 
@@ -221,14 +225,16 @@ class Call:
             error.add_note(_HALF_UPDATED)
 
 
-def _bound(steps: Sequence[tuple[Step, Callable[..., None]]], stream: Any, *bases: int) -> Launches:
+def _bound(
+    launchers: Sequence[tuple[PlannedLaunch, Callable[..., None]]], stream: Any, *bases: int
+) -> Launches:
     launches: Launches = []
-    for step, launch in steps:
+    for planned, launch in launchers:
         # An offset can be negative where a kernel guards its accesses.
-        pointers = [(bases[base] + offset) % (1 << 64) for base, offset in step.pointers]
-        grid, block = (step.blocks, 1, 1), (THREADS, 1, 1)
+        pointers = [(bases[base] + offset) % (1 << 64) for base, offset in planned.pointers]
+        grid, block = (planned.blocks, 1, 1), (THREADS, 1, 1)
         launches.append(
-            (step.kernel, partial(launch, grid, block, stream, *pointers, *step.numbers))
+            (planned.kernel, partial(launch, grid, block, stream, *pointers, *planned.numbers))
         )
     return launches
 

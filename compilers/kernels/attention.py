@@ -19,11 +19,11 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     rows, batch = values.axes("i", k.shape[:-2])
     queries = q.shape[len(batch) : -1]
     query, key = Axis("query", dims.product(queries)), Axis("key", k.shape[-2])
-    depth, width = Axis("depth", k.shape[-1]), Axis("width", v.shape[-1])
+    head_dim, width = Axis("head_dim", k.shape[-1]), Axis("width", v.shape[-1])
     asking = *batch, *e.reshaped_index((query.dim,), (query.extent,), queries)
     places = {
-        "q": (*asking, depth.dim),
-        "k": (*batch, key.dim, depth.dim),
+        "q": (*asking, head_dim.dim),
+        "k": (*batch, key.dim, head_dim.dim),
         "v": (*batch, key.dim, width.dim),
         "result": (*asking, width.dim),
     }
@@ -63,5 +63,5 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     if backward:
         operands["g"] = values.read(backward[0], places["result"])
         operands["mean"] = values.read(backward[1], asking)
-    statement = ir.Attention(query, key, depth, width, product, operands, stores)
+    statement = ir.Attention(query, key, head_dim, width, product, operands, stores)
     return values.kernel(rows, statement)

@@ -20,24 +20,24 @@ def extent(axes: Sequence[Axis]) -> Size:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`fold[batch, rows, columns]` sums `left[batch, rows, depth] * right[batch, depth, columns]`.
+    """`reduction[batch, rows, columns]` sums `left[batch, rows, k] * right[batch, k, columns]`.
 
-    Each of those may be several axes. The depth is `depth`, and then `taps`.
+    Each of those may be several axes. K is `k_axes`, and then `taps`.
     """
 
-    fold: ir.Fold
+    reduction: ir.Reduce
     left: ir.Value
     right: ir.Value
     batch: Sequence[Axis]
     rows: Sequence[Axis]
     columns: Sequence[Axis]
-    depth: Sequence[Axis]
+    k_axes: Sequence[Axis]
     taps: Sequence[Axis]
     epilogue: Sequence[ir.Store | ir.Check]
 
     @property
     def dtype(self) -> DType:
-        return dtypes.compute_dtype(self.fold.dtype)
+        return dtypes.compute_dtype(self.reduction.dtype)
 
 
 def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | None:
@@ -46,11 +46,11 @@ def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | No
     With `vectors`, one side may be a vector. There are then no rows.
     """
     match kernel.body:
-        case [ir.Loop(axes, [ir.Fold(operands=[left, right]) as fold], ()), *rest]:
+        case [ir.Loop(axes, [ir.Reduce(operands=[left, right]) as reduction], ()), *rest]:
             epilogue = [each for each in rest if isinstance(each, ir.Store | ir.Check)]
         case _:
             return None
-    if not (axes and kernel.stores and dtypes.is_float(fold.dtype)) or extent(axes) == 0:
+    if not (axes and kernel.stores and dtypes.is_float(reduction.dtype)) or extent(axes) == 0:
         return None
     rows = [axis for axis in kernel.rows if axis in left.varies - right.varies]
     columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
@@ -62,4 +62,6 @@ def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | No
     cut = len(axes)
     while cut > 1 and isinstance(taps := extent(axes[cut - 1 :]), int) and taps <= MAX_TAPS:
         cut -= 1
-    return Contraction(fold, left, right, batch, rows, columns, axes[:cut], axes[cut:], epilogue)
+    return Contraction(
+        reduction, left, right, batch, rows, columns, axes[:cut], axes[cut:], epilogue
+    )

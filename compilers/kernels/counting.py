@@ -68,7 +68,7 @@ class _Counter:
             for nest in self._kernel.nests:
                 if isinstance(nest, ir.Attention):
                     axes.update([nest.query, nest.key])
-                elif any(isinstance(value, ir.Running) for value in nest.carried):
+                elif any(isinstance(value, ir.Scan) for value in nest.carried):
                     axes.update(nest.axes)
                     break
         return math.prod(self._extent(axis) for axis in axes if isinstance(axis, Axis))
@@ -82,8 +82,10 @@ class _Counter:
 
     def _attention(self, attention: ir.Attention) -> int:
         """Its products of matrices, without the scores that a causal mask hides."""
-        depth, width = self._extent(attention.depth), self._extent(attention.width)
-        terms = depth + sum(depth if name in ("q", "k") else width for name in attention.stores)
+        head_dim, width = self._extent(attention.head_dim), self._extent(attention.width)
+        terms = head_dim + sum(
+            head_dim if name in ("q", "k") else width for name in attention.stores
+        )
         if attention.stores.keys() & {"q", "k"}:
             terms += width  # The gradient of the weights, which those two share.
         return 2 * terms * self._points(self._kernel.rows) * self._scores(attention)

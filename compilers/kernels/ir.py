@@ -32,7 +32,7 @@ class Buffer:
 
 
 class Panels(Buffer):
-    """Matrices in the strips that a backend's tiles read: `[matrix, strip, depth, column]`."""
+    """Matrices in the column panels that a backend's tiles read: `[matrix, panel, k, column]`."""
 
 
 class Indirect(Unknown):
@@ -115,7 +115,7 @@ class Apply(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold(Value):
+class Reduce(Value):
     """An operand combined over a whole loop, in any order. Two operands are multiplied first."""
 
     combine: Op
@@ -127,7 +127,7 @@ class Fold(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Running(Value):
+class Scan(Value):
     """An operand combined over a loop so far. With two, `(a, b)`, it is `a * previous + b`."""
 
     combine: Op
@@ -184,7 +184,7 @@ class Loop:
     """Runs `body`, and advances `carried`, for each point of `axes`."""
 
     axes: tuple[Axis, ...]
-    carried: tuple[Fold | Running, ...]
+    carried: tuple[Reduce | Scan, ...]
     body: tuple[Store | Check, ...]
     ordered: bool = False
     """Whether the steps have to run one by one, in order."""
@@ -199,12 +199,12 @@ class Attention:
 
     query: Axis
     key: Axis
-    depth: Axis
+    head_dim: Axis
     """The features of `q` and `k`."""
     width: Axis
     """The features of `v`."""
     product: Tiled
-    """The sum of `q * k` over the depth."""
+    """The sum of `q * k` over their features."""
     operands: Mapping[str, Value]
     """`q`, `k`, `v`, `scale`, the `score` as an expression of `product`, and the weight if a row is
     `empty`. Perhaps how many keys are `visible` to a query, and each weight's factor for `dropout`.
@@ -214,7 +214,7 @@ class Attention:
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return self.query, self.key, self.depth, self.width
+        return self.query, self.key, self.head_dim, self.width
 
     @property
     def omits_hidden(self) -> bool:
@@ -248,7 +248,7 @@ def needs(statements: Iterable[Statement]) -> Iterator[Value]:
 
 
 def reachable(
-    roots: Iterable[Value], through_folds: bool = True, known: Container[Value] = ()
+    roots: Iterable[Value], through_reductions: bool = True, known: Container[Value] = ()
 ) -> list[Value]:
     """`roots` and what they are made of, each after its inputs. It stops short of `known`."""
     order: dict[Value, None] = {}
@@ -259,7 +259,7 @@ def reachable(
             order[value] = None
         elif value not in order and value not in known:
             pending.append((value, True))
-            if through_folds or not isinstance(value, Fold):
+            if through_reductions or not isinstance(value, Reduce):
                 pending += [(x, False) for x in reversed(value.inputs)]
     return list(order)
 

@@ -24,7 +24,7 @@ class _Stage:
 
     axes: tuple[Axis, ...]
     ordered: bool
-    carried: list[ir.Fold | ir.Running] = field(default_factory=list)
+    carried: list[ir.Reduce | ir.Scan] = field(default_factory=list)
     checks: list[ir.Check] = field(default_factory=list)
     stores: list[ir.Store] = field(default_factory=list)
     sorts: list[ir.Sort] = field(default_factory=list)
@@ -93,7 +93,7 @@ class _Lowering:
             assert stage
             value = self._carried(node, index, inner)
             stage.carried.append(value)
-            stage = stage if isinstance(value, ir.Running) else None
+            stage = stage if isinstance(value, ir.Scan) else None
         self._values.computed[node] = None
         index = index[: node.ndim]
         self._results[node] = _Result(rows, index, value, ready, stage)
@@ -149,17 +149,19 @@ class _Lowering:
         stage.checks.append(ir.Check(e.apply(ops.and_, *bounds), given, node))
         return value
 
-    def _carried(self, node: Node, index: Index, inner: Index) -> ir.Fold | ir.Running:
+    def _carried(self, node: Node, index: Index, inner: Index) -> ir.Reduce | ir.Scan:
         op, read = node.op, self._values.read
         if accesses.is_sequential(node):
             combine = op.reduction.combine if isinstance(op, ops.Scan) else ops.add
             operands = tuple(read(x, index) for x in node.operands)
-            return ir.Running(node.dtype, combine, operands=operands)
+            return ir.Scan(node.dtype, combine, operands=operands)
         if isinstance(op, ops.Reduction):
             [x], axes = node.operands, node.attrs["axes"]
-            kept, folded = iter(index), iter(index[node.ndim :])
-            operands = (read(x, tuple(next(folded if a in axes else kept) for a in range(x.ndim))),)
-            return ir.Fold(node.dtype, op.combine, op.identity(node.dtype), operands=operands)
+            kept, reduced = iter(index), iter(index[node.ndim :])
+            operands = (
+                read(x, tuple(next(reduced if a in axes else kept) for a in range(x.ndim))),
+            )
+            return ir.Reduce(node.dtype, op.combine, op.identity(node.dtype), operands=operands)
         counters = iter(inner)
         hidden = tuple(0 if size == 1 else next(counters) for size in _hidden_loops(node))
         if op is ops.contract:
@@ -169,7 +171,7 @@ class _Lowering:
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
         else:
             operands = (self._values.strided(node.operands[0], _overlaps(node, index, hidden)),)
-        return ir.Fold(node.dtype, ops.add, 0, operands=operands)
+        return ir.Reduce(node.dtype, ops.add, 0, operands=operands)
 
     def _sorted(self, node: Node, index: Index, ready: int) -> tuple[Value, int, _Stage, Index]:
         """One stage gathers the keys, and a later one goes through their order."""

@@ -9,12 +9,12 @@ ALIGNMENT = 64
 class Machine(NamedTuple):
     atomics: bool
     """Whether a scatter's updates run at once. If not they run in order, and so give fixed bits."""
-    cuts_folds: bool
-    """Whether a long fold with few results becomes several kernels, so that threads share it."""
+    splits_reductions: bool
+    """Whether a long reduction with few results becomes several kernels, for threads to share."""
     channels_last: bool = False
     """Whether convolutions, and what is computed from them, are stored that way."""
     longest_fused_row: int | None = None
     """A sort, or a scan of a scan, of rows that may be longer takes passes, and is not fused."""
 
 
-CPU = Machine(atomics=False, cuts_folds=True, channels_last=True)
+CPU = Machine(atomics=False, splits_reductions=True, channels_last=True)

@@ -1,4 +1,4 @@
-"""Cuts a long fold with few results into parts, which can run at once.
+"""Cuts a long reduction with few results into parts, which can run at once.
 
 The cuts depend on the sizes alone, so the result is the same with any number of threads.
 """
@@ -19,11 +19,11 @@ from graphcore.ir.dims import Axis
 PARTS = 32
 
 MAX_RESULTS, MAX_MATRIX_RESULTS = 256, 1 << 15
-"""A fold with more results than this is not cut. A matrix product is shared in large tiles."""
+"""A reduction with more results than this is not cut. A matrix product is shared in large tiles."""
 
 MIN_TERMS = 1 << 12
 MIN_WORK = 1 << 17
-"""A fold with fewer terms for each result, or in all, does not repay two more kernels."""
+"""A reduction with fewer terms for each result, or in all, does not repay two more kernels."""
 
 TERMS_PER_RESULT = 16
 """A matrix product is cut if it is deep beside its result, which is otherwise easier to share."""
@@ -32,7 +32,7 @@ MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
 
-def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
+def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     """The kernel itself; or else those for the whole parts, for the rest, and to combine them."""
     if not _is_worth_splitting(kernel):
         yield kernel
@@ -46,21 +46,23 @@ def split_folds(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     def index(part: Size) -> e.Index:
         return part, *(row.dim for row in rows)
 
-    def folding(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:
-        folds = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
-        stores = (e.store(b, index(part), x) for b, x in zip(partials, folds, strict=True))
-        plain = replace(kernel, rows=(*parts, *rows), body=(replace(loop, carried=folds), *stores))
+    def reducing(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:
+        reductions = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
+        stores = (e.store(b, index(part), x) for b, x in zip(partials, reductions, strict=True))
+        plain = replace(
+            kernel, rows=(*parts, *rows), body=(replace(loop, carried=reductions), *stores)
+        )
         step = Axis("step", steps)
         return substituted(plain, {axis: part * length + step.dim}, {axis: (step,)})
 
     part = Axis("part", whole)
-    yield folding((part,), part.dim, length)
+    yield reducing((part,), part.dim, length)
     if rest != 0:
-        yield folding((), whole, rest)
+        yield reducing((), whole, rest)
     part = Axis("part", shape[0])
-    totals: dict[ir.Value, ir.Fold | ir.Running] = {
-        fold: replace(fold, operands=(e.load(buffer, index(part.dim)),))
-        for fold, buffer in zip(loop.carried, partials, strict=True)
+    totals: dict[ir.Value, ir.Reduce | ir.Scan] = {
+        reduction: replace(reduction, operands=(e.load(buffer, index(part.dim)),))
+        for reduction, buffer in zip(loop.carried, partials, strict=True)
     }
     body = ir.Loop((part,), tuple(totals.values()), ()), *kernel.body[1:]
     yield substituted(replace(kernel, body=body), {}, {}, totals)
@@ -70,7 +72,7 @@ def _is_worth_splitting(kernel: ir.Kernel) -> bool:
     """Not a product of elements, whose parts could overflow where the whole does not."""
     match kernel.loops:
         case [ir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
-            if not all(isinstance(x, ir.Fold) and x.combine is not ops.mul for x in carried):
+            if not all(isinstance(x, ir.Reduce) and x.combine is not ops.mul for x in carried):
                 return False
             terms, results = _terms(kernel), dims.estimate(extent(kernel.rows))
             most = MAX_RESULTS

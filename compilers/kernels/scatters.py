@@ -45,9 +45,9 @@ class _Scatter:
         self.count = dims.product(self._shape)
 
         # Each place that is written gets one of its updates for an owner. No other place is read.
-        self._turns = ops.reshaped(ops.iota(shape=(self.count,), axis=0), self._shape)
+        self._numbers = ops.reshaped(ops.iota(shape=(self.count,), axis=0), self._shape)
         places = TensorSpec([node.shape[axis] for axis in node.attrs["axes"]], INT64)
-        self._owners = ops.scatter_set(ops.filled(places, 0), self._turns, *indices, axes=every)
+        self._owners = ops.scatter_set(ops.filled(places, 0), self._numbers, *indices, axes=every)
         self._owner = ops.gather(self._owners, *indices, axes=every)
         self._buffers[self._owners] = Buffer(places)
 
@@ -57,10 +57,10 @@ class _Scatter:
 
     def by_last(self) -> Iterator[ir.Kernel]:
         """For updates that run at once: only the last one of each place is written."""
-        yield self._claims(ops.filled(self._turns.spec, 0))
-        yield self._kernel(self._owners, self._turns, combine=ops.maximum)
+        yield self._claims(ops.filled(self._numbers.spec, 0))
+        yield self._kernel(self._owners, self._numbers, combine=ops.maximum)
         yield copy(self._base, self._buffers[self._node], self._buffers)
-        yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._turns))
+        yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._numbers))
 
     def widened(self) -> Iterator[ir.Kernel]:
         sums = Buffer(TensorSpec(self._node.shape, FLOAT64))
@@ -81,7 +81,7 @@ class _Scatter:
         )
         sums = ops.scatter_add(zeros, wide, self._owner, axes=(0,))
         self._buffers[sums] = Buffer(sums.spec)
-        yield self._claims(self._turns)
+        yield self._claims(self._numbers)
         yield copy(zeros, self._buffers[sums], self._buffers)
         yield self._kernel(sums, wide)
         yield copy(self._base, self._buffers[self._node], self._buffers)
@@ -103,16 +103,16 @@ class _Scatter:
         """Writes `updates` where `node` does. The axes that are not indexed are always parallel."""
         values, target = e.reading(self._buffers), target or self._buffers[node]
         rows, rest = values.axes("i", updates.shape[len(self._shape) :])
-        turns, turn = values.axes("k", self._shape)
+        indexed, update = values.axes("k", self._shape)
         place, inside = values.selected(
-            node, node.operands[2:], node.attrs["axes"], turn + rest, None
+            node, node.operands[2:], node.attrs["axes"], update + rest, None
         )
-        value = values.read(updates, turn + rest)
+        value = values.read(updates, update + rest)
         if node.op is ops.scatter_add:
             value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
-        guard = e.both(inside, values.read(only, turn) if only else None)
+        guard = e.both(inside, values.read(only, update) if only else None)
         write = ir.Store(target, e.flat(place, node.shape), value, guard, combine)
         values.computed[node] = None
         if self._machine.atomics:
-            return values.kernel((*turns, *rows), write)
-        return values.kernel(rows, ir.Loop(turns, (), (write,), ordered=True))
+            return values.kernel((*indexed, *rows), write)
+        return values.kernel(rows, ir.Loop(indexed, (), (write,), ordered=True))

@@ -21,11 +21,11 @@ def never_positive(value: ir.Value) -> bool:
 
 def below_peaks(kernel: ir.Kernel) -> Iterator[ir.Value]:
     """Each `x - max(x)`, as a softmax has, where both are over the same elements."""
-    loops = {fold: loop for loop in kernel.loops for fold in loop.carried}
+    loops = {reduction: loop for loop in kernel.loops for reduction in loop.carried}
     for loop in kernel.loops:
-        for value in ir.reachable(ir.needs([loop]), through_folds=False):
+        for value in ir.reachable(ir.needs([loop]), through_reductions=False):
             match value:
-                case ir.Apply(op=ops.sub, operands=[x, ir.Fold(combine=ops.maximum) as peak]):
+                case ir.Apply(op=ops.sub, operands=[x, ir.Reduce(combine=ops.maximum) as peak]):
                     before = loops[peak].axes
                     if [axis.extent for axis in before] == [axis.extent for axis in loop.axes]:
                         pairs = zip(before, loop.axes, strict=True)

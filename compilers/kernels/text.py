@@ -52,7 +52,7 @@ class _Writer:
 
     def _loop(self, loop: ir.Loop, indent: str) -> None:
         inner = {*loop.axes, ir.STEP}
-        used = ir.reachable(ir.needs([loop]), through_folds=False)
+        used = ir.reachable(ir.needs([loop]), through_reductions=False)
         self._define((value for value in used if value.varies.isdisjoint(inner)), indent)
         self._lines.append(f"{indent}{'in order' if loop.ordered else 'for'} {_ranges(loop.axes)}:")
         self._define([*ir.needs([loop]), *loop.carried], indent + "  ")
@@ -78,7 +78,9 @@ class _Writer:
                 return f"{self._buffers[order]} = argsort {self._buffers[keys]}, {direction}"
 
     def _define(self, values: Iterable[ir.Value], indent: str) -> None:
-        for value in ir.reachable((x for x in values if x not in self._names), through_folds=False):
+        for value in ir.reachable(
+            (x for x in values if x not in self._names), through_reductions=False
+        ):
             if isinstance(value, ir.Constant):
                 signed_nan = value.number != value.number and math.copysign(1, value.number) < 0
                 self._names[value] = f"{SHORT_NAMES[value.dtype]}({'-' * signed_nan}{value.number})"
@@ -99,12 +101,12 @@ class _Writer:
                 return f"call #{self._failures.index(origin)} {json.dumps(op.name)} {operands}"
             case ir.Apply(op=op):
                 return f"{op.name} {operands}"
-            case ir.Fold(combine=combine):
-                return f"fold {'dot' if len(value.operands) == 2 else combine.name} {operands}"
+            case ir.Reduce(combine=combine):
+                return f"reduce {'dot' if len(value.operands) == 2 else combine.name} {operands}"
             case ir.Tiled(name=name):
                 return f"tile of {name}"
-            case ir.Running(combine=combine):
-                return f"running {combine.name} {operands}"
+            case ir.Scan(combine=combine):
+                return f"scan {combine.name} {operands}"
         return self._index(value.index, indent)
 
     def _element(self, buffer: ir.Buffer, index: Size, indent: str) -> str:

@@ -25,43 +25,52 @@ Prepare = Callable[[Kernel, Container[Buffer]], Iterable[Kernel]]
 class Hoisted(NamedTuple):
     prologue: Schedule
     main: Schedule
-    lasting: dict[Buffer, str]
+    persistent: dict[Buffer, str]
     """What the one gives the other. Programs may share those whose keys are equal."""
     sources: list[int]
     """The variables from which they are made."""
 
 
-def hoist(plan: Schedule, names: Mapping[Buffer, int], prepare: Prepare) -> Hoisted:
+def hoist(schedule: Schedule, names: Mapping[Buffer, int], prepare: Prepare) -> Hoisted:
     """`names` identifies each variable and constant, among the programs that are alive."""
-    writers = Counter(plan.homes[buffer] for kernel in plan.kernels for buffer in kernel.written)
-    changing = {*writers, *(plan.variables[at] for at in plan.resized)}
+    writers = Counter(
+        schedule.alias_targets[buffer] for kernel in schedule.kernels for buffer in kernel.written
+    )
+    changing = {*writers, *(schedule.variables[at] for at in schedule.resized)}
     keys = {buffer: str(name) for buffer, name in names.items() if buffer not in changing}
-    given, kernels, steady = set(plan.given), list[Kernel](), list[Kernel]()
-    parts = ([old] if isinstance(old, HostStep) else prepare(old, keys) for old in plan.kernels)
+    given, kernels, invariant = set(schedule.given), list[Kernel](), list[Kernel]()
+    parts = ([old] if isinstance(old, HostStep) else prepare(old, keys) for old in schedule.kernels)
     for kernel in chain.from_iterable(parts):
         kernels.append(kernel)
         alone = all(
-            plan.homes.get(b, b) is b and writers[b] <= 1 and b not in given for b in kernel.written
+            schedule.alias_targets.get(b, b) is b and writers[b] <= 1 and b not in given
+            for b in kernel.written
         )
-        if alone and not isinstance(kernel, HostStep) and _is_steady(kernel, keys):
-            steady.append(kernel)
+        if alone and not isinstance(kernel, HostStep) and _is_invariant(kernel, keys):
+            invariant.append(kernel)
             keys |= _keys_of_results(kernel, keys)
 
     wanted: set[Buffer] = set()
     moved: set[Kernel] = set()
-    for kernel in reversed(steady):
+    for kernel in reversed(invariant):
         if any(b in wanted or dims.estimate(b.spec.size) >= MIN_ELEMENTS for b in kernel.written):
             moved.add(kernel)
             wanted.update(kernel.arguments)
-    homes = {buffer: plan.homes.get(buffer, buffer) for k in kernels for buffer in k.arguments}
-    main = replace(plan, kernels=tuple(k for k in kernels if k not in moved), homes=homes)
+    alias_targets = {
+        buffer: schedule.alias_targets.get(buffer, buffer)
+        for k in kernels
+        for buffer in k.arguments
+    }
+    main = replace(
+        schedule, kernels=tuple(k for k in kernels if k not in moved), alias_targets=alias_targets
+    )
     prologue = replace(
-        main, kernels=tuple(k for k in steady if k in moved), inputs=(), outputs={}, resized=()
+        main, kernels=tuple(k for k in invariant if k in moved), inputs=(), outputs={}, resized=()
     )
     made = wanted - given
-    lasting = {b: keys[b] for k in main.kernels for b in k.arguments if b in made}
+    persistent = {b: keys[b] for k in main.kernels for b in k.arguments if b in made}
     return Hoisted(
-        prologue, main, lasting, [at for at, b in enumerate(plan.variables) if b in wanted]
+        prologue, main, persistent, [at for at, b in enumerate(schedule.variables) if b in wanted]
     )
 
 
@@ -72,7 +81,7 @@ def _keys_of_results(kernel: Kernel, keys: Mapping[Buffer, str]) -> dict[Buffer,
     return {b: f"{digest} {at}" for at, b in enumerate(kernel.arguments) if b in kernel.written}
 
 
-def _is_steady(kernel: Kernel, frozen: Container[Buffer]) -> bool:
+def _is_invariant(kernel: Kernel, frozen: Container[Buffer]) -> bool:
     """Nor may it widen what it reads: a larger result would be slower to read than to make."""
     read = [buffer for buffer in kernel.arguments if buffer not in kernel.written]
     if kernel.symbols or kernel.failures or not all(buffer in frozen for buffer in read):

@@ -71,7 +71,7 @@ def fill_bucket(
     """Puts the `placed` parts inside the bucket, and gives the kernels that copy in the rest."""
     for part, start in zip(map(in_memory_order, node.operands), part_starts(node), strict=False):
         if part in placed:
-            flow.move(buffers[part], buffers[node], int(start) * node.dtype.itemsize)
+            flow.alias(buffers[part], buffers[node], int(start) * node.dtype.itemsize)
         else:
             flat = ops.reshaped(part, (part.spec.size,))
             yield pieces.copy(flat, buffers[node], buffers, (start,))

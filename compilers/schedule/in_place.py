@@ -18,7 +18,7 @@ def forward_copies(flow: Flow, kept: Set[Buffer]) -> None:
             [target] = readers[0].written
             if flow.writers[target][0] is readers[0]:
                 flow.dropped.add(readers[0])
-                flow.move(source, target)
+                flow.alias(source, target)
                 flow.writers[source] += flow.writers[target]
                 flow.writers[target] = flow.writers.pop(source)
 
@@ -39,7 +39,7 @@ def overwrite(flow: Flow, updates: Mapping[Buffer, Buffer]) -> list[Buffer]:
                 continue
             after_readers(flow, variable, busy[0])
         flow.dropped.update(idle)
-        flow.move(value, variable)
+        flow.alias(value, variable)
     return refused
 
 
@@ -53,7 +53,7 @@ def _reads_come_first(flow: Flow, writer: Kernel, variable: Buffer, value: Buffe
         return False
     # The writer itself may read just the element that it is about to replace.
     read = {load.index for load in writer.loads if load.buffer is variable}
-    stores = [store for store in writer.stores if flow.home(store.buffer) is value]
+    stores = [store for store in writer.stores if flow.alias_target(store.buffer) is value]
     if read and isinstance(writer.body[0], ir.Attention):
         return False  # Its rows are read by many tiles.
     return not read or all(
@@ -66,7 +66,7 @@ def _is_read_after(kernel: Kernel, store: ir.Store, variable: Buffer) -> bool:
     """Whether `store` is in a loop, and a statement after that loop reads `variable`."""
     for at, statement in enumerate(kernel.body, 1):
         if isinstance(statement, ir.Loop) and store in statement.body:
-            later = ir.reachable(ir.needs(kernel.body[at:]), through_folds=False)
+            later = ir.reachable(ir.needs(kernel.body[at:]), through_reductions=False)
             return any(isinstance(x, ir.Load) and x.buffer is variable for x in later)
     return False
 

@@ -49,9 +49,9 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
     given = set(schedule.given)
     spans: dict[Buffer, Lifetime] = {}
     for at, kernel in enumerate(schedule.kernels):
-        for home in map(schedule.homes.__getitem__, kernel.arguments):
-            if home not in given:
-                spans[home] = Lifetime(spans[home].first if home in spans else at, at)
+        for target in map(schedule.alias_targets.__getitem__, kernel.arguments):
+            if target not in given:
+                spans[target] = Lifetime(spans[target].first if target in spans else at, at)
     return spans
 
 

@@ -20,7 +20,7 @@ from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
-from graphcore.compilers.kernels.partials import split_folds
+from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.flow import Flow
@@ -41,21 +41,23 @@ class Schedule:
     """The new arrays of a call: the module's outputs, then a value for each of `resized`."""
     resized: tuple[int, ...]
     """The variables whose shape may change, which are replaced after the call."""
-    homes: dict[Buffer, Buffer]
+    alias_targets: dict[Buffer, Buffer]
     """For each buffer of each kernel, the one whose memory it uses: often itself."""
     offsets: dict[Buffer, int]
-    """For the parts of a bucket, how many bytes into their home they start."""
+    """For the parts of a bucket, how many bytes into their alias target they start."""
 
     @property
     def given(self) -> tuple[Buffer, ...]:
         return *self.constants, *self.inputs, *self.variables, *self.outputs
 
     def place(self, buffer: Buffer, shift: int) -> tuple[Buffer, int]:
-        """The home of a kernel's argument, and the byte of it that the kernel is pointed at."""
-        return self.homes[buffer], self.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
+        """Returns an argument's alias target, and the byte of it that the kernel is pointed at."""
+        return self.alias_targets[buffer], self.offsets.get(
+            buffer, 0
+        ) + shift * buffer.spec.dtype.itemsize
 
 
-def schedule(module: Module, machine: Machine = CPU) -> Schedule:
+def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
     flow = Flow()
     buffers = _lower(module, flow, machine)
     stored = {buffer for node, buffer in buffers.items() if node.op in STORED}
@@ -76,7 +78,7 @@ def schedule(module: Module, machine: Machine = CPU) -> Schedule:
         commit = _add(flow, pieces.copy(value, variable, {value: updates[variable]}))
         in_place.after_readers(flow, variable, commit)
 
-    kernels = flow.sorted(lasting=stored | outputs.keys())
+    kernels = flow.sorted(persistent=stored | outputs.keys())
     places = {buffer: flow.place(buffer) for kernel in kernels for buffer in kernel.arguments}
     return Schedule(
         kernels,
@@ -85,7 +87,7 @@ def schedule(module: Module, machine: Machine = CPU) -> Schedule:
         constants={b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant},
         outputs=outputs,
         resized=tuple(resized),
-        homes={buffer: home for buffer, (home, _) in places.items()},
+        alias_targets={buffer: target for buffer, (target, _) in places.items()},
         offsets={buffer: offset for buffer, (_, offset) in places.items() if offset},
     )
 
@@ -128,7 +130,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             flow.add(lower_attention([member.node for member in group], buffers))
         else:
             whole = simplify_axes(lower_group(group, buffers, group_of))
-            for kernel in split_folds(whole) if machine.cuts_folds else [whole]:
+            for kernel in split_reductions(whole) if machine.splits_reductions else [whole]:
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
     return buffers

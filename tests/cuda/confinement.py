@@ -7,7 +7,7 @@ of them unnoticed.
 import ctypes
 from functools import cache
 
-from graphcore.backends.cuda.executable import Call
+from graphcore.backends.cuda.executable import PreparedCall
 from graphcore.backends.cuda.memory import WORD
 from graphcore.ir import dims
 from tests.cuda import driver
@@ -18,12 +18,12 @@ READ_ONLY, WRITABLE = range(2)
 
 @cache
 def install():
-    unconfined = Call._launcher
+    unconfined = PreparedCall._launcher
 
-    def launcher(call, step):
-        launch = unconfined(call, step)
-        generated, sizes = call._program.generated, call._layout.sizes
-        extents = cache(lambda: list(_extents(generated, step.kernel, sizes)))
+    def launcher(call, planned):
+        launch = unconfined(call, planned)
+        generated, sizes = call._program.generated, call._plan.sizes
+        extents = cache(lambda: list(_extents(generated, planned.kernel, sizes)))
 
         def confined(grid, block, stream, *arguments):
             words = []
@@ -34,7 +34,7 @@ def install():
 
         return confined
 
-    Call._launcher = launcher
+    PreparedCall._launcher = launcher
 
 
 def _extents(generated, at, sizes):

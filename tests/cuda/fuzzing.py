@@ -3,7 +3,7 @@
 import contextlib
 from functools import partial
 
-from graphcore.backends.cuda import layout
+from graphcore.backends.cuda import call_plan
 from graphcore.backends.cuda.codegen import (
     attention,
     cuts,
@@ -25,7 +25,7 @@ def _with_the_largest_tile(shapes, *sizes):
 
 SMALL_BLOCKS = {
     generator: {"MAX_BLOCKS": 2},
-    layout: {"GPU": layout.GPU._replace(longest_fused_row=4)},
+    call_plan: {"GPU": call_plan.GPU._replace(longest_fused_row=4)},
     tiling: {"MIN_PART": 4, "LAUNCH_CYCLES": 0, "MIN_STEP_CYCLES": 0, "TILE_STEPS": 0},
     matmul: {"MIN_PART": 4, "fastest": _with_the_largest_tile},
     attention: {"MIN_PARTS": 2},
@@ -45,7 +45,7 @@ CPU_GROUPS = (
     "Nest",
     "Attention",
     "Matmul",
-    "Dots",
+    "Gemv",
     "Variants",
     "Winograd",
     "masked filters",
@@ -53,7 +53,7 @@ CPU_GROUPS = (
 )
 CPU_HITS = (
     *("a user's op", "sort by insertion", "sort by radix"),
-    *("fold in parts", "hoisted", "channels last", "matrix packed beforehand"),
+    *("reduction in parts", "hoisted", "channels last", "matrix packed beforehand"),
 )
 
 

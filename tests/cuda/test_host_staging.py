@@ -5,7 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn, optim
-from graphcore.backends.cuda import layout
+from graphcore.backends.cuda import call_plan
 from graphcore.compilers.schedule.memory_plan import aligned
 from tests.ranks import assert_as_one_process, compiled
 
@@ -56,5 +56,5 @@ def test_a_step_stages_each_bucket_once_each_way_and_allocates_nothing(stand_in)
 
 
 def test_a_bucket_may_be_larger_than_a_staged_input(monkeypatch):
-    monkeypatch.setattr(layout, "MAX_STAGED", 64)
+    monkeypatch.setattr(call_plan, "MAX_STAGED", 64)
     assert_as_one_process(*step(16, 4), counts=(3, 0, 2), backend="cuda")

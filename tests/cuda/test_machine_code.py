@@ -9,8 +9,8 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import nvrtc
+from graphcore.backends.cuda.call_plan import Generated
 from graphcore.backends.cuda.codegen import header
-from graphcore.backends.cuda.layout import Generated
 from tests.cuda.architectures import ARCHITECTURES, TILED
 from tests.cuda.toolchain import cuda_root
 

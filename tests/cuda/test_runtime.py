@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphcore as gx
 from graphcore import nn, optim
-from graphcore.backends.cuda import device, layout, memory, modules
+from graphcore.backends.cuda import call_plan, device, memory, modules
 from graphcore.runtime import arenas
 
 pytestmark = pytest.mark.one_order
@@ -89,7 +89,7 @@ def test_large_small_and_empty_arrays_pass_together(dtype):
     g = gx.Graph()
     inputs = [g.input(name, (f"{name}_size",), dtype) for name in "abc"]
     program = g.compile([x[::-1] for x in inputs], inputs=inputs, backend="cuda")
-    rng, large = np.random.default_rng(0), layout.MAX_STAGED + 1
+    rng, large = np.random.default_rng(0), call_plan.MAX_STAGED + 1
     for sizes in (3, 0, 1), (large, 5, 0), (0, 0, 0), (7, large, large):
         arrays = [rng.integers(3, size=size).astype(inputs[0].dtype) for size in sizes]
         for found, array in zip(program(*arrays), arrays, strict=True):

@@ -16,9 +16,9 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba.codegen import dots, prepacking, sharing, winograd
+from graphcore.backends.numba.codegen import gemv, prepacking, sharing, winograd
 from graphcore.backends.numba.codegen.selection import tilings
-from graphcore.backends.numba.runtime import layout, tuning
+from graphcore.backends.numba.runtime import call_plan, tuning
 from graphcore.compilers.kernels import partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
@@ -29,16 +29,16 @@ from tests.fuzz.jitter import Jitter
 from tests.fuzz.tolerance import Spread
 
 SMALL_BLOCKS = {
-    layout: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1},
+    call_plan: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1},
     sharing: {
-        "PANEL_BYTES": 1024,
-        "MAX_PANEL_COLUMNS": 64,
+        "BLOCK_BYTES": 1024,
+        "MAX_BLOCK_COLUMNS": 64,
         "MAX_BLOCK_ROWS": 7,
         "MIN_BLOCK_ROWS": 2,
         "MIN_OWN_ROWS": 6,
         "MIN_EVENED_PRODUCTS": 256,
     },
-    dots: {"MIN_DEPTH": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
+    gemv: {"MIN_K": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     hoisting: {"MIN_ELEMENTS": 4},
@@ -94,7 +94,7 @@ def _tune_at_random(program, case):
     """A search would choose by the clock, and so differently each time."""
     native, random = program._executable, Random(case.seed)
     choices = {
-        code.text: layout.Choice(
+        code.text: call_plan.Choice(
             random.choice(tilings(code.generator) or [None]),
             random.choice(tuning.SPLITS),
             code.numbers(case.calls[0]),

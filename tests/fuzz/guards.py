@@ -12,9 +12,9 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime import driver
+from graphcore.backends.numba.runtime.call_plan import Planner
 from graphcore.backends.numba.runtime.driver import Entry, Table
-from graphcore.backends.numba.runtime.layout import Planner
 from graphcore.ir import dims
 from tests.guard_pages import Fenced
 
@@ -43,16 +43,16 @@ class Guards:
     @contextlib.contextmanager
     def installed(self):
         """Guards the programs that are compiled and first called meanwhile."""
-        lay_out, drive = Planner.layout, partial(self._drive, launching.native_driver())
+        make_plan, drive = Planner.plan, partial(self._drive, driver.native_driver())
 
         def noted(planner, sizes):
-            layout = lay_out(planner, sizes)
-            self._calls[launching.address(layout.table)] = planner, layout, sizes
-            return layout
+            plan = make_plan(planner, sizes)
+            self._calls[driver.address(plan.table)] = planner, plan, sizes
+            return plan
 
         with (
-            mock.patch.object(Planner, "layout", noted),
-            mock.patch.object(launching, "native_driver", return_value=drive),
+            mock.patch.object(Planner, "plan", noted),
+            mock.patch.object(driver, "native_driver", return_value=drive),
         ):
             yield self
 
@@ -61,52 +61,64 @@ class Guards:
             return program(*inputs)
 
     def _drive(self, drive, table, arrays, pool):
-        planner, layout, sizes = self._calls[table]
-        plan, (arena, *others) = planner._plan, arrays
-        given = dict(zip([*plan.inputs, *plan.variables, *plan.outputs], others, strict=True))
-        given |= plan.constants
-        written = {plan.homes[buffer] for kernel in plan.kernels for buffer in kernel.written}
+        planner, plan, sizes = self._calls[table]
+        schedule, (arena, *others) = planner._schedule, arrays
+        given = dict(
+            zip([*schedule.inputs, *schedule.variables, *schedule.outputs], others, strict=True)
+        )
+        given |= schedule.constants
+        written = {
+            schedule.alias_targets[buffer]
+            for kernel in schedule.kernels
+            for buffer in kernel.written
+        }
         # Constants that are written are weights in their prepared form.
-        for array in arena, *(given[b] for b in written - {*plan.variables} if b in given):
+        for array in arena, *(given[b] for b in written - {*schedule.variables} if b in given):
             _bytes(array)[...] = self._mode.poison
         if self._mode.at_end is None:
             return drive(table, arrays, pool)
 
         fenced = partial(Fenced, at_end=self._mode.at_end, fill=self._mode.poison)
-        header, blocks = fenced(layout.arena_bytes - layout.scratch_bytes), {}
-        for home in {plan.homes[buffer] for kernel in plan.kernels for buffer in kernel.arguments}:
-            block = blocks[home] = fenced(dims.evaluate(home.spec.nbytes, sizes))
-            if home in given:
-                block.bytes[...] = _bytes(given[home])
-            if home not in written:
+        header, blocks = fenced(plan.arena_bytes - plan.scratch_bytes), {}
+        for target in {
+            schedule.alias_targets[buffer]
+            for kernel in schedule.kernels
+            for buffer in kernel.arguments
+        }:
+            block = blocks[target] = fenced(dims.evaluate(target.spec.nbytes, sizes))
+            if target in given:
+                block.bytes[...] = _bytes(given[target])
+            if target not in written:
                 block.freeze()
         workspaces = [
             fenced(
                 -(-cut.work.workspace // WORD_BYTES) * WORD_BYTES,
-                count=layout.threads if cut.is_shared else 1,
+                count=plan.threads if cut.is_shared else 1,
             )
-            for cut in map(layout.cuts.get, planner._codes)
+            for cut in map(plan.cuts.get, planner._codes)
         ]
-        moved = _pointed_at(layout.table, plan, header, blocks, workspaces)
-        failed = drive(launching.address(moved), (header.bytes, *others), pool)
+        moved = _pointed_at(plan.table, schedule, header, blocks, workspaces)
+        failed = drive(driver.address(moved), (header.bytes, *others), pool)
 
         arena[: len(header.bytes)] = header.bytes
-        for home in written & given.keys():
-            _bytes(given[home])[...] = blocks[home].bytes
+        for target in written & given.keys():
+            _bytes(given[target])[...] = blocks[target].bytes
         if not all(block.is_intact for block in (header, *blocks.values(), *workspaces)):
             raise StrayWrite("a kernel wrote beside a buffer or a workspace")
         return failed
 
 
-def _pointed_at(table, plan, header, blocks, workspaces):
+def _pointed_at(table, schedule, header, blocks, workspaces):
     """A copy of `table` whose kernels use these blocks. Base 0 is the address 0."""
     table = table.copy()
     entry = table[Table.ENTRIES :]
-    for kernel, workspace in zip(plan.kernels, workspaces, strict=True):
+    for kernel, workspace in zip(schedule.kernels, workspaces, strict=True):
         entry[Entry.WORKSPACE] = workspace.address - header.address
         entry[Entry.WORKSPACE_PITCH] = workspace.pitch
         for at, (buffer, shift) in enumerate(kernel.arguments.items(), 1):
-            address = blocks[plan.homes[buffer]].address + shift * buffer.spec.dtype.itemsize
+            address = (
+                blocks[schedule.alias_targets[buffer]].address + shift * buffer.spec.dtype.itemsize
+            )
             entry[Entry.WORDS + 2 * at :][:2] = 0, address
         entry = entry[entry[Entry.LENGTH] :]
     assert not len(entry)

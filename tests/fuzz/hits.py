@@ -13,9 +13,9 @@ from unittest import mock
 import numpy as np
 
 from graphcore.backends.numba import NumbaBackend
-from graphcore.backends.numba.codegen import bands, packing
+from graphcore.backends.numba.codegen import packing, row_panels
 from graphcore.backends.numba.codegen.attention import KEYS
-from graphcore.backends.numba.codegen.dots import Dots
+from graphcore.backends.numba.codegen.gemv import Gemv
 from graphcore.backends.numba.codegen.matmul import Matmul
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.selection import Variants
@@ -29,8 +29,10 @@ from graphcore.ir.op import Effect
 from tests.fuzz.builder import DTYPES
 from tests.fuzz.case import names_in
 
-PACKINGS = [name for name in vars(packing.Panel) if name.startswith("_pack_")]
-LEFTS = [f"left {kind.__name__}" for kind in (bands.InPlace, *bands.InPlace.__subclasses__())]
+PACKINGS = [name for name in vars(packing.Packer) if name.startswith("_pack_")]
+LEFTS = [
+    f"left {kind.__name__}" for kind in (row_panels.InPlace, *row_panels.InPlace.__subclasses__())
+]
 
 
 def _loops(nest):
@@ -50,13 +52,13 @@ NESTS = {
     "lanes across rows, with inner loops": lambda nest: nest._rows.axis and nest._loops,
     "lanes along a loop": lambda nest: not nest._rows.axis and any(_loops(nest)),
     "scalar": lambda nest: not nest._rows.axis and not any(_loops(nest)),
-    "fetches ahead": lambda nest: any(nest._streams.values()),
+    "prefetches": lambda nest: any(nest._streams.values()),
     "unrolled": lambda nest: any(v.wide > nest._lanes for v in [nest._rows, *nest._loops]),
 }
 KERNELS = {
-    "fold": lambda k: _has(k.values, ir.Fold),
+    "reduction": lambda k: _has(k.values, ir.Reduce),
     "less its peak": lambda k: any(signs.below_peaks(k)),
-    "scan": lambda k: _has(k.values, ir.Running),
+    "scan": lambda k: _has(k.values, ir.Scan),
     "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
     "scatter that adds": lambda k: any(store.combine for store in _scatters(k)),
@@ -70,13 +72,13 @@ KERNELS = {
     "symbolic size": lambda k: k.symbols,
 }
 PRODUCTS = {
-    "16-bit operands": lambda p: dtypes.is_half(p.fold.dtype),
+    "16-bit operands": lambda p: dtypes.is_half(p.reduction.dtype),
     "batched": lambda p: p.batch,
     "taps": lambda p: p.taps,
     "epilogue": lambda p: any(isinstance(each.value, ir.Apply) for each in p.epilogue),
 }
 UPDATES = {
-    "in place": lambda plan: any(b != at in plan.variables for b, at in plan.homes.items()),
+    "in place": lambda plan: any(b != at in plan.variables for b, at in plan.alias_targets.items()),
     "copied in at the end": lambda plan: any(
         store.buffer in plan.variables for kernel in plan.kernels for store in kernel.stores
     ),
@@ -94,12 +96,18 @@ def required():
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],
         "dtypes": [name for names in DTYPES.values() for name in names],
         "dims": ["0", "1", "more"],
-        "kernels": [*KERNELS, "fold in parts", "hoisted", "sort by insertion", "sort by radix"],
+        "kernels": [
+            *KERNELS,
+            "reduction in parts",
+            "hoisted",
+            "sort by insertion",
+            "sort by radix",
+        ],
         "Nest": [*NESTS, "shared between threads"],
         "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
-        "Matmul": [*PRODUCTS, *PACKINGS, *LEFTS, "deep blocks", "shared between threads"],
-        "Dots": ["one row", "several rows"],
-        "Variants": ["Dots", "Matmul"],
+        "Matmul": [*PRODUCTS, *PACKINGS, *LEFTS, "several blocks of K", "shared between threads"],
+        "Gemv": ["one row", "several rows"],
+        "Variants": ["Gemv", "Matmul"],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
         "masked filters": ["in no channel", "in some channels", "in every channel"],
         "values": ["hidden from attention, and not finite", "seen by attention, and not finite"],
@@ -125,7 +133,7 @@ def while_compiling():
 
     def splits(kernel):
         if result := split(kernel):
-            found.add(("kernels", "fold in parts"))
+            found.add(("kernels", "reduction in parts"))
         return result
 
     def replaced(module, finders):
@@ -160,7 +168,7 @@ def of_program(program, calls):
     native, found = program._executable, of_module(program.module, calls)
     found |= matching("updates", UPDATES, native.main.schedule)
     found |= {("kernels", "hoisted") for _ in native.prologue.kernels}
-    layouts = [native.main.planner.layout(sizes) for sizes in calls]
+    plans = [native.main.planner.plan(sizes) for sizes in calls]
     for at, code in enumerate(native.main.codes):
         generator = code.generator
         found |= matching("kernels", KERNELS, generator.kernel)
@@ -175,7 +183,7 @@ def of_program(program, calls):
             found.add(("Winograd", "frozen weights" if frozen else "weights of each call"))
         if code.choice.vectors:
             found.add(("tuned", f"{type(generator).__name__} by {code.choice.vectors}"))
-        if any(layout.cuts[code].is_shared for layout in layouts):
+        if any(plan.cuts[code].is_shared for plan in plans):
             found.add((type(generator).__name__, "shared between threads"))
     return found
 
@@ -204,12 +212,12 @@ def _at_sizes(generator, sizes):
     if isinstance(generator, Variants):
         generator = generator.generators[generator.chosen(sizes)]
         yield "Variants", type(generator).__name__
-    if isinstance(generator, Dots):
-        yield "Dots", "one row" if generator._rows == 1 else "several rows"
+    if isinstance(generator, Gemv):
+        yield "Gemv", "one row" if generator._rows == 1 else "several rows"
     if isinstance(generator, Matmul):
         yield "Matmul", f"left {type(generator._left).__name__}"
-        if dims.evaluate(extent(generator._product.depth), sizes) > generator._step:
-            yield "Matmul", "deep blocks"
+        if dims.evaluate(extent(generator._product.k_axes), sizes) > generator._step:
+            yield "Matmul", "several blocks of K"
     for statement in generator.kernel.body:
         if isinstance(statement, ir.Sort):
             few = dims.evaluate(statement.order.spec.size, sizes) <= MAX_INSERTED
@@ -227,7 +235,8 @@ def _packings(kernel):
     """Generates the kernel's code again, since a cached one was not, and sees what that calls."""
     with contextlib.ExitStack() as patches:
         spies = {
-            name: patches.enter_context(mock.patch.object(packing.Panel, name)) for name in PACKINGS
+            name: patches.enter_context(mock.patch.object(packing.Packer, name))
+            for name in PACKINGS
         }
         assert kernel.code
     return {("Matmul", name) for name, spy in spies.items() if spy.called}

@@ -12,7 +12,7 @@ import graphcore as gx
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.values import BYTE, pointer_at
-from graphcore.backends.numba.runtime import launching, layout, segment
+from graphcore.backends.numba.runtime import call_plan, driver, segment
 from graphcore.compilers.schedule import memory_plan
 from graphcore.ir.dtypes import INT64
 from tests.fuzz import awkward, guards
@@ -35,7 +35,7 @@ class Straying:
     def emit(self, frame):
         f = frame.scope.f
         for buffer, start in {**frame.scope.pointers, "workspace": frame.workspace}.items():
-            orders = pointer_at(f.constant(launching.address(self._strays[buffer])), INT64)
+            orders = pointer_at(f.constant(driver.address(self._strays[buffer])), INT64)
             place = start.to(BYTE) + orders[1]
             with f.when(orders[0].equals(READ)):
                 f.builder.load_atomic(place.raw, "acquire", 1, typ=ir.IntType(8))
@@ -82,7 +82,7 @@ def planted():
         program(data)
     buffers = buffer_of_each_kind(program._executable)
     sizes = {kind: buffer.spec.nbytes for kind, buffer in buffers.items()}
-    cuts = program._executable.main.planner.layout({}).cuts
+    cuts = program._executable.main.planner.plan({}).cuts
     sizes["workspace"] = max(cut.work.workspace for cut in cuts.values())
 
     def call(kind, action, offset, mode):
@@ -116,7 +116,7 @@ def test_a_write_beside_the_end_that_has_no_guard_page_is_seen(planted):
 
 @pytest.mark.parametrize("outputs", [["t2"], ["t3"]], ids=["an output", "scratch"])
 def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch):
-    def never_filling(code, numbers, threads, cut=layout._cut):
+    def never_filling(code, numbers, threads, cut=call_plan._cut):
         found = cut(code, numbers, threads)
         fills = not code.generator.kernel.loads
         return found._replace(work=found.work._replace(units=0)) if fills else found
@@ -128,7 +128,7 @@ def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch
         "t3": "gx.cumsum(t2, 0)",
     }
     check(Case(lines, outputs))
-    monkeypatch.setattr(layout, "_cut", never_filling)
+    monkeypatch.setattr(call_plan, "_cut", never_filling)
     with pytest.raises(Mismatch, match="numba: t"):
         check(Case(lines, outputs))
     for name in "ENDS", "STARTS", "PLANNED":

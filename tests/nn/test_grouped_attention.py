@@ -8,7 +8,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import dims
 from tests.language.functions.oracle import assert_close, compute, refused, sample
 
@@ -60,7 +60,7 @@ def test_a_step_does_not_copy_the_cache():
     small, large = (cached("numba", capacity)[2] for capacity in (9, 9000))
     sizes = {"batch": 1, "n": 1, "past": 5}
     assert small.scratch_bytes(**sizes) == large.scratch_bytes(**sizes)
-    rows = [[row.extent for row in kernel.rows] for kernel in schedule(large.module).kernels]
+    rows = [[row.extent for row in kernel.rows] for kernel in build_schedule(large.module).kernels]
     assert max(dims.evaluate(dims.product(extents), sizes) for extents in rows) < 9000
 
 

@@ -1,7 +1,7 @@
 // Attention, a tile of scores at a time, with an online softmax. A block owns a tile of queries, or
 // of keys, and a tile of its result's columns. No score leaves the block, and no sum is atomic.
 //
-// `Head` has the sizes `queries`, `keys`, `depth` and `width`; the numbers `scale` and `empty`; the
+// `Head` has the sizes `queries`, `keys`, `head_dim` and `width`; the numbers `scale` and `empty`; the
 // functions `q`, `k`, `v`, `score`, `visible` and `dropout`; and for gradients `g` and `mean`.
 //
 // A hidden key's weight of 0 does not stop a NaN or an infinity, and the sums, which are divided
@@ -108,7 +108,7 @@ template <class T, int SIDE> struct Attention {
           staging, SIZE, columns, count,
           [&](int row) { return [&, row](i64 other) { return weights[row][other]; }; },
           [&](int column) { return [&, column](i64 other) { return operand(other, column); }; });
-    const int last = (count - 1) / Sums::DEPTH * Sums::DEPTH;  // Where `accumulate` starts.
+    const int last = (count - 1) / Sums::PANEL_K * Sums::PANEL_K;  // Where `accumulate` starts.
 #pragma unroll 1
     for (int step = last; step < last + count; ++step) {
       const int other = step < count ? step : step - count;
@@ -148,10 +148,10 @@ template <class T, int SIDE> struct Attention {
   // The dot products of some rows of `own` with some rows of `other`.
   template <class Own, class Other>
   INLINE Sums products(Own own, i64 first, i64 count, Other other, i64 start, i64 others,
-                       i64 depth) {
+                       i64 head_dim) {
     Sums sums;
     sums.template accumulate<true, true>(
-        staging, count - first, others - start, depth,
+        staging, count - first, others - start, head_dim,
         [&](int row) { return [&, row](i64 k) { return own(first + row, k); }; },
         [&](int column) { return [&, column](i64 k) { return other(start + column, k); }; });
     return sums;
@@ -167,7 +167,7 @@ template <class T, int SIDE> struct Attention {
     for (Mass<T>& mass : masses) mass = {};
     const i64 keys = lesser(most_visible(head, first), end);
     for (i64 start = begin; start < keys; start += SIZE) {
-      Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
+      Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.head_dim);
       Sums::each([&](int i, int j) {
         const i64 query = first + Sums::row(i), key = start + Sums::column(j);
         scores.at[i][j] =
@@ -300,14 +300,14 @@ template <class T, int SIDE> struct Attention {
     do {
       dq = {};
       for (i64 start = 0; start < keys; start += SIZE) {
-        Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.depth);
+        Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.head_dim);
         Sums shares = products(head.g, first, head.queries, head.v, start, keys, head.width);
         differentiate<false>(head, normalizers, first, start, scores, shares);
-        weigh(head, attempt, dq, shares, keys - start, head.depth - left,
+        weigh(head, attempt, dq, shares, keys - start, head.head_dim - left,
               [&](i64 key, int column) { return head.k(start + key, left + column); });
       }
     } while (retries(attempt, 2, nonfinite(dq)));
-    drain(dq, first, head.queries, left, head.depth, store);
+    drain(dq, first, head.queries, left, head.head_dim, store);
   }
 
   template <class Head, class StoreK, class StoreV>
@@ -319,16 +319,16 @@ template <class T, int SIDE> struct Attention {
       dk = dv = {};
       for (i64 start = 0; start < head.queries; start += SIZE) {
         if (most_visible(head, start) <= first) continue;
-        Sums scores = products(head.k, first, head.keys, head.q, start, head.queries, head.depth);
+        Sums scores = products(head.k, first, head.keys, head.q, start, head.queries, head.head_dim);
         Sums shares = products(head.v, first, head.keys, head.g, start, head.queries, head.width);
         differentiate<true>(head, normalizers, first, start, scores, shares);
         weigh(head, attempt, dv, scores, head.queries - start, head.width - left,
               [&](i64 query, int column) { return head.g(start + query, left + column); });
-        weigh(head, attempt, dk, shares, head.queries - start, head.depth - left,
+        weigh(head, attempt, dk, shares, head.queries - start, head.head_dim - left,
               [&](i64 query, int column) { return head.q(start + query, left + column); });
       }
     } while (retries(attempt, 2, nonfinite(dk) | nonfinite(dv)));
-    drain(dk, first, head.keys, left, head.depth, store_k);
+    drain(dk, first, head.keys, left, head.head_dim, store_k);
     drain(dv, first, head.keys, left, head.width, store_v);
   }
 
@@ -342,7 +342,7 @@ template <class T, int SIDE> struct Attention {
 template <class T, class Q, class K, class V, class Score, class Visible, class Dropout, class G,
           class Mean>
 struct Head {
-  i64 queries, keys, depth, width;
+  i64 queries, keys, head_dim, width;
   T scale, empty;
   Q q;
   K k;
@@ -355,7 +355,7 @@ struct Head {
 };
 
 template <class T, class... Functions>
-INLINE Head<T, Functions...> head_of(i64 queries, i64 keys, i64 depth, i64 width, T scale, T empty,
+INLINE Head<T, Functions...> head_of(i64 queries, i64 keys, i64 head_dim, i64 width, T scale, T empty,
                                      Functions... functions) {
-  return {queries, keys, depth, width, scale, empty, functions...};
+  return {queries, keys, head_dim, width, scale, empty, functions...};
 }

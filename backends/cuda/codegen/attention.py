@@ -36,7 +36,11 @@ class _Heads:
         self._kernel, self._of = kernel, (of := statement)
         self._kind = register_type(of.product.dtype)
         self._side = 4 if of.product.dtype == FLOAT32 else 2  # What fits in shared memory.
-        self._axes = {"q": (of.query, of.depth), "k": (of.key, of.depth), "v": (of.key, of.width)}
+        self._axes = {
+            "q": (of.query, of.head_dim),
+            "k": (of.key, of.head_dim),
+            "v": (of.key, of.width),
+        }
         self._axes |= {"g": (of.query, of.width), "result": (of.query, of.width)}
         self._queries = extent([*kernel.rows, of.query])
 
@@ -136,11 +140,11 @@ class AttentionGradients(_Heads):
 
     def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
         super().__init__(kernel, statement)
-        queries, keys, depth, width = (axis.extent for axis in statement.axes)
+        queries, keys, head_dim, width = (axis.extent for axis in statement.axes)
         functions = (
             _Function("normalize", (queries, 1), ()),
-            _Function("query_gradient", (queries, depth), ("q",)),
-            _Function("key_gradients", (keys, dims.maximum(depth, width)), ("k", "v")),
+            _Function("query_gradient", (queries, head_dim), ("q",)),
+            _Function("key_gradients", (keys, dims.maximum(head_dim, width)), ("k", "v")),
         )
         self._functions = [
             each for each in functions if not each.results or statement.stores.keys() & each.results

@@ -26,7 +26,7 @@ struct Range {
   i64 begin, end;
 };
 
-// A team's part of its row, in one stage of a kernel. The parts leave what they have folded in the
+// A team's part of its row, in one stage of a kernel. The parts leave what they have reduced in the
 // row's slots, for later stages. With a negative stage there is one part, and all stages run.
 struct Cut {
   const Team& team;
@@ -50,10 +50,10 @@ struct Cut {
   }
 
   // Combines the members' `x`. After stage `own`, in which it was found, so are all the parts'.
-  template <class T, class Combine> INLINE T fold(int own, int slot, T x, Combine combine) const {
+  template <class T, class Combine> INLINE T reduce(int own, int slot, T x, Combine combine) const {
     if (stage > own)
       for (i64 by = team.member; by < parts; by += team.size) x = combine(x, kept<T>(slot, by));
-    x = team.fold(x, combine);
+    x = team.reduce(x, combine);
     if (stage == own && live && team.member == 0) kept<T>(slot, part) = x;
     return x;
   }

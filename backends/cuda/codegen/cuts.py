@@ -24,7 +24,7 @@ MIN_ELEMENTS, MIN_PARTS = 16, 4
 """For each member, and of each row. Fewer would not repay the launches."""
 
 SLOT_BYTES = 8
-"""What a part keeps of one fold or scan."""
+"""What a part keeps of one reduction or scan."""
 
 
 class Cuts:

@@ -1,7 +1,7 @@
 """The code generator for products of matrices: `tiles.cuh`, given operands and an epilogue.
 
 It has a function for each shape of tile that the dims leave possible, and each call picks one. If
-the call cuts the depth, the parts' sums wait in the workspace, and `merge` runs the epilogue.
+the call cuts K, the parts' sums wait in the workspace, and `merge` runs the epilogue.
 """
 
 from __future__ import annotations
@@ -22,10 +22,10 @@ from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 
 MAX_VECTORS = 4
-"""With so few rows or columns, a product is bound by memory, and runs as so many folds."""
+"""With so few rows or columns, a product is bound by memory, and runs as so many reductions."""
 
 PANEL_STEPS = 16
-"""A part of the depth is a whole number of these, as of any tile's panels."""
+"""A part of K is a whole number of these, as of any tile's panels."""
 
 
 def is_thin(product: Contraction) -> bool:
@@ -36,32 +36,35 @@ def is_thin(product: Contraction) -> bool:
 class Matmul:
     def __init__(self, kernel: ir.Kernel, product: Contraction, processors: int) -> None:
         self._kernel, self._product, self._processors = kernel, product, processors
-        self._batch, self._depth = extent(product.batch), extent([*product.depth, *product.taps])
+        self._batch, self._k_size = extent(product.batch), extent([*product.k_axes, *product.taps])
         self._shape = rows, columns = extent(product.rows), extent(product.columns)
         self._results = self._batch * rows * columns
-        self._folds = Rows(kernel, processors) if dims.symbols(self._shape) else None
+        self._reductions = Rows(kernel, processors) if dims.symbols(self._shape) else None
         """For the calls in which it turns out to be thin."""
-        self.headers: tuple[str, ...] = "tiles.cuh", *(Rows.headers if self._folds else ())
+        self.headers: tuple[str, ...] = "tiles.cuh", *(Rows.headers if self._reductions else ())
 
         tall = dims.estimate(rows) >= dims.estimate(columns)
         large = [(8, 8), (8, 4) if tall else (4, 8)] if product.dtype == FLOAT32 else []
         tiles = (TileShape(*each) for each in (*large, (4, 4)))
         self._tiles = [*(tile for tile in tiles if tile.may_suit(self._shape)), TileShape(2, 2)]
         self._parts: Size = setting("parts").dim
-        if not dims.symbols([self._batch, *self._shape, self._depth]):
+        if not dims.symbols([self._batch, *self._shape, self._k_size]):
             tile, _, self._parts = self._tiling({})
             self._tiles = [tile]
-        elif isinstance(self._depth, int) and self._depth < 2 * MIN_PART:
+        elif isinstance(self._k_size, int) and self._k_size < 2 * MIN_PART:
             self._parts = 1
 
     def _tiling(self, sizes: Mapping[str, int]) -> Tiling:
-        known = (dims.evaluate(size, sizes) for size in (self._batch, *self._shape, self._depth))
-        batch, rows, columns, depth = known
-        return fastest(self._tiles, batch, rows, columns, depth, self._processors)
+        known = (dims.evaluate(size, sizes) for size in (self._batch, *self._shape, self._k_size))
+        batch, rows, columns, k_size = known
+        return fastest(self._tiles, batch, rows, columns, k_size, self._processors)
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        if self._folds and min(dims.evaluate(size, sizes) for size in self._shape) <= MAX_VECTORS:
-            return self._folds.work(sizes)
+        if (
+            self._reductions
+            and min(dims.evaluate(size, sizes) for size in self._shape) <= MAX_VECTORS
+        ):
+            return self._reductions.work(sizes)
         tile, tiles, parts = self._tiling(sizes)
         launches = one_each(_name(tile), tiles * parts, parts)
         if parts == 1:
@@ -78,8 +81,8 @@ class Matmul:
                 self._emit_tile(scope, tile, *task)
         if self._parts != 1:
             self._emit_merge(out)
-        if self._folds:
-            self._folds.emit(out)
+        if self._reductions:
+            self._reductions.emit(out)
 
     def _emit_tile(
         self, scope: Scope, tile: TileShape, part: str, batch: str, down: str, across: str
@@ -95,15 +98,15 @@ class Matmul:
         )
         out.line(f"const i64 rows = {rows}, columns = {columns};")
         if self._parts == 1:
-            out.line(f"const i64 begin = 0, depth = {scope.index(self._depth)};")
+            out.line(f"const i64 begin = 0, k_size = {scope.index(self._k_size)};")
         else:
-            span = scope.index(dims.ceil_divide(self._depth, self._parts * PANEL_STEPS))
+            span = scope.index(dims.ceil_divide(self._k_size, self._parts * PANEL_STEPS))
             out.line(f"const i64 span = {span} * {PANEL_STEPS}, begin = {part} * span;")
-            out.line(f"const i64 depth = lesser(span, {scope.index(self._depth)} - begin);")
+            out.line(f"const i64 k_size = lesser(span, {scope.index(self._k_size)} - begin);")
         left = self._emit_operand(scope, "left", product.left, product.rows, "top")
         right = self._emit_operand(scope, "right", product.right, product.columns, "start")
         out.line("Sums sums;")
-        out.line(f"sums.accumulate<{left}, {right}>(staging, rows, columns, depth, left, right);")
+        out.line(f"sums.accumulate<{left}, {right}>(staging, rows, columns, k_size, left, right);")
         with out.block(f"sums.drain(staging, rows, columns, [&](int i, int j, {kind} sum)", ");"):
             if self._parts != 1:
                 count, height, width = map(scope.index, (self._batch, *self._shape))
@@ -118,14 +121,14 @@ class Matmul:
     def _emit_operand(
         self, scope: Scope, name: str, value: ir.Value, side: Sequence[Axis], first: str
     ) -> int:
-        """Gives whether its neighbours in memory are along the depth."""
-        out, depth = scope.out, [*self._product.depth, *self._product.taps]
+        """Gives whether its neighbours in memory are along K."""
+        out, k_axes = scope.out, [*self._product.k_axes, *self._product.taps]
         with out.block(f"const auto {name} = [&](int at)", end=";"):
             line = scope.at(side, f"({first} + at)")
             with out.block("return [=](i64 k)", end=";"):
-                out.line(f"return {line.at(depth, '(begin + k)').value(value)};")
+                out.line(f"return {line.at(k_axes, '(begin + k)').value(value)};")
         loads = [each for each in ir.reachable([value]) if isinstance(each, ir.Load)]
-        return int(coalescing(loads, depth[-1]) > coalescing(loads, side[-1]))
+        return int(coalescing(loads, k_axes[-1]) > coalescing(loads, side[-1]))
 
     def _emit_merge(self, out: Writer) -> None:
         product, kind = self._product, register_type(self._product.dtype)
@@ -140,8 +143,8 @@ class Matmul:
             self._emit_epilogue(scope.at([*product.batch, *product.rows, *product.columns], "at"))
 
     def _emit_epilogue(self, scope: Scope) -> None:
-        fold = self._product.fold
-        scope.known[fold] = f"convert<{stored_type(fold.dtype)}>(sum)"
+        reduction = self._product.reduction
+        scope.known[reduction] = f"convert<{stored_type(reduction.dtype)}>(sum)"
         scope.run(self._product.epilogue)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graphcore.backends.cuda.codegen.carried import Folding, Scanning, converted
+from graphcore.backends.cuda.codegen.carried import ReduceAccumulator, ScanAccumulator, converted
 from graphcore.backends.cuda.codegen.cuts import SLOT_BYTES, WHOLE, Cuts, is_divisible
 from graphcore.backends.cuda.codegen.generator import MAX_WORKSPACE_BYTES, THREADS, Work, looping
 from graphcore.backends.cuda.codegen.scope import Scope
@@ -92,31 +92,33 @@ class Rows:
         sweep = Sweep(loop.axes, [loop], packs=not (teams.across or odd))
         short = max(MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS * (teams.fixed_size or 1))
         long = not isinstance(points, int) or points > short
-        folds = {x: Folding(out, x, long) for x in loop.carried if isinstance(x, ir.Fold)}
+        reductions = {
+            x: ReduceAccumulator(out, x, long) for x in loop.carried if isinstance(x, ir.Reduce)
+        }
 
         def advance(scope: Scope) -> None:
-            for fold in folds.values():
-                fold.advance(scope)
+            for reduction in reductions.values():
+                reduction.advance(scope)
 
         own = _share(out, loop, stage, f"live ? {row.index(sweep.steps)} : 0")
         with out.loop("step", f"{own}.begin + team.member", f"{own}.end", "team.size") as step:
             sweep.emit_step(row, step, loop.body, advance)
-            for fold in folds.values():
-                fold.end_step(out)
-        for x, fold in folds.items():
-            fold.finish(row, stage, self._cuts.slot[x])
+            for reduction in reductions.values():
+                reduction.end_step(out)
+        for x, reduction in reductions.items():
+            reduction.finish(row, stage, self._cuts.slot[x])
 
     def _emit_scan(self, row: Scope, loop: ir.Loop, stage: int) -> None:
         """Members past the end repeat the last element, which only those after them would see."""
-        out, running = row.out, [x for x in loop.carried if isinstance(x, ir.Running)]
+        out, carried = row.out, [x for x in loop.carried if isinstance(x, ir.Scan)]
         if not loop.axes:  # With one step there is no loop, and later statements use its values.
-            for x in running:
+            for x in carried:
                 row.known[x] = converted(out, row.value(x.operands[-1]), x.dtype)
             out.line("team.sync();")
             with out.block("if (live && team.member == 0)"):
                 row.bound((), ()).run(loop.body)
             return
-        scans = [Scanning(out, x, self._cuts.slot[x]) for x in running]
+        scans = [ScanAccumulator(out, x, self._cuts.slot[x]) for x in carried]
         if self._cuts.is_possible and is_divisible(loop):
             self._emit_totals(row, loop, scans, stage - 1)
         own = _share(out, loop, stage, row.index(extent(loop.axes)))
@@ -129,7 +131,7 @@ class Rows:
                 scope.run(loop.body)
 
     def _emit_totals(
-        self, row: Scope, loop: ir.Loop, scans: Sequence[Scanning], stage: int
+        self, row: Scope, loop: ir.Loop, scans: Sequence[ScanAccumulator], stage: int
     ) -> None:
         """A part that others follow is of whole rounds, so each member has a first element."""
         out = row.out

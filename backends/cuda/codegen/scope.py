@@ -126,12 +126,12 @@ class Scope:
 
     def hoist(self, values: Iterable[ir.Value]) -> None:
         """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_folds=False, known=self.known):
+        for value in ir.reachable(values, through_reductions=False, known=self.known):
             if value.varies <= self.numbers.keys():
                 self.value(value)
 
     def value(self, value: ir.Value) -> str:
-        for each in ir.reachable([value], through_folds=False, known=self.known):
+        for each in ir.reachable([value], through_reductions=False, known=self.known):
             if isinstance(each, ir.Constant):
                 self.known[each] = literal(each.number, each.dtype)
             else:

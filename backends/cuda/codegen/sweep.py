@@ -21,7 +21,7 @@ take neighbours along that. Each access of a warp then fills whole sectors of me
 
 def accesses_of(statements: Sequence[ir.Statement]) -> list[ir.Load | ir.Store]:
     """The loads and the stores of some statements, with those inside their loops."""
-    used = ir.reachable(ir.needs(statements), through_folds=False)
+    used = ir.reachable(ir.needs(statements), through_reductions=False)
     inner = [each for loop in statements if isinstance(loop, ir.Loop) for each in loop.body]
     return [x for x in (*used, *statements, *inner) if isinstance(x, ir.Load | ir.Store)]
 

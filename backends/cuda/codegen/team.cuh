@@ -1,4 +1,4 @@
-// The threads that share one row of a kernel: they fold, scan and sort together.
+// The threads that share one row of a kernel: they reduce, scan and sort together.
 // Every thread of the block must make the same calls, whether or not its team has a row.
 
 struct alignas(16) Exchange {
@@ -50,7 +50,7 @@ struct Team {
   }
 
   // Shuffles combine the members in a warp, and shared memory the warps. All get the result.
-  template <class T, class Combine> INLINE T fold(T x, Combine combine) const {
+  template <class T, class Combine> INLINE T reduce(T x, Combine combine) const {
     for (int distance = 1; distance < near; distance *= 2) {
       const T other = shuffle<true>(x, distance * gap);
       x = member & distance ? combine(other, x) : combine(x, other);

@@ -16,10 +16,10 @@ INLINE i64 opaque(i64 x) {
 }
 
 template <class T, int DOWN, int ACROSS> struct Tile {
-  static constexpr int ROWS = 16 * DOWN, COLUMNS = 16 * ACROSS, DEPTH = DOWN * ACROSS > 32 ? 8 : 16;
+  static constexpr int ROWS = 16 * DOWN, COLUMNS = 16 * ACROSS, PANEL_K = DOWN * ACROSS > 32 ? 8 : 16;
 
   // The padding keeps rows aligned, and spreads a column over the banks.
-  template <int SIZE> using Panel = T[DEPTH][SIZE + 4];
+  template <int SIZE> using Panel = T[PANEL_K][SIZE + 4];
 
   // There are two of each, so that one can be written while the other is read.
   union alignas(16) Staging {
@@ -62,16 +62,16 @@ template <class T, int DOWN, int ACROSS> struct Tile {
   }
 
   // This thread's share of a panel, which the block covers in patches of 8 steps by 32. If it is
-  // DEEP, neighbouring threads read along the depth.
-  template <int SIZE, bool DEEP> struct Share {
-    static constexpr int PATCHES = SIZE / 32, COUNT = DEPTH / 8 * PATCHES;
+  // ALONG_K, neighbouring threads read along K.
+  template <int SIZE, bool ALONG_K> struct Share {
+    static constexpr int PATCHES = SIZE / 32, COUNT = PANEL_K / 8 * PATCHES;
     T held[COUNT] = {};
 
     static INLINE int side(int nth) {
-      return nth % PATCHES * 32 + (DEEP ? threadIdx.x % THREADS / 8 : threadIdx.x % 32);
+      return nth % PATCHES * 32 + (ALONG_K ? threadIdx.x % THREADS / 8 : threadIdx.x % 32);
     }
     static INLINE int step(int nth) {
-      return nth / PATCHES * 8 + (DEEP ? threadIdx.x % 8 : threadIdx.x % THREADS / 32);
+      return nth / PATCHES * 8 + (ALONG_K ? threadIdx.x % 8 : threadIdx.x % THREADS / 32);
     }
 
     // What lies outside the operand keeps its 0. `operand(at)` reads nothing, and is outside the
@@ -94,24 +94,24 @@ template <class T, int DOWN, int ACROSS> struct Tile {
   // The next panels are on their way from memory while these are multiplied. The last ones, which
   // alone can be short, are taken first, so that the loop tests no step.
   template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
-  INLINE void accumulate(Staging& staging, i64 rows, i64 columns, i64 depth, Left left,
+  INLINE void accumulate(Staging& staging, i64 rows, i64 columns, i64 k_size, Left left,
                          Right right) {
-    if (depth <= 0) return;
+    if (k_size <= 0) return;
     Share<ROWS, LEFT_DEEP> lefts;
     Share<COLUMNS, RIGHT_DEEP> rights;
     const auto fetch = [&](i64 start, int steps) {
       lefts.fetch(left, lesser(rows, ROWS), start, steps);
       rights.fetch(right, lesser(columns, COLUMNS), start, steps);
     };
-    const i64 last = opaque((depth - 1) / DEPTH * DEPTH);
-    fetch(last, (depth - 1) % DEPTH + 1);
+    const i64 last = opaque((k_size - 1) / PANEL_K * PANEL_K);
+    fetch(last, (k_size - 1) % PANEL_K + 1);
 #pragma unroll 1
-    for (i64 start = 0; start <= last; start += DEPTH) {
-      auto& panels = staging.panels[u32(start) / DEPTH % 2];
+    for (i64 start = 0; start <= last; start += PANEL_K) {
+      auto& panels = staging.panels[u32(start) / PANEL_K % 2];
       lefts.put(panels.left);
       rights.put(panels.right);
       // After the barrier, the compiler would put the loads off until the products are done.
-      if (start < last) fetch(start, DEPTH);
+      if (start < last) fetch(start, PANEL_K);
       __syncthreads();
       multiply(panels.left, panels.right);
     }
@@ -120,7 +120,7 @@ template <class T, int DOWN, int ACROSS> struct Tile {
 
   INLINE void multiply(const Panel<ROWS>& left, const Panel<COLUMNS>& right) {
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k) {
+    for (int k = 0; k < PANEL_K; ++k) {
       T a[DOWN], b[ACROSS];
 #pragma unroll
       for (int i = 0; i < DOWN; ++i) a[i] = left[k][row(i)];

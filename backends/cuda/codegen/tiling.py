@@ -1,4 +1,4 @@
-"""Chooses a product's tile, and how many parts its depth is cut into, by a model of their time.
+"""Chooses a product's tile, and how many parts K is cut into, by a model of their time.
 
 The model counts cycles from the instructions in the loops. It has not been fitted to a GPU.
 """
@@ -15,7 +15,7 @@ THREADS_ACROSS = 16
 """A tile is this many threads on a side."""
 
 MIN_STEP_CYCLES = 40
-"""However small a tile, 16 steps along the depth wait for one trip to memory."""
+"""However small a tile, 16 steps along K wait for one trip to memory."""
 
 TILE_STEPS = 32
 """The first fetch and the epilogue take as long as so many steps."""
@@ -57,18 +57,18 @@ class Tiling(NamedTuple):
 
 
 def fastest(
-    shapes: Sequence[TileShape], batch: int, rows: int, columns: int, depth: int, processors: int
+    shapes: Sequence[TileShape], batch: int, rows: int, columns: int, k_size: int, processors: int
 ) -> Tiling:
     def cycles(tiling: Tiling) -> float:
         tile, tiles, parts = tiling
         waves = math.ceil(tiles * parts / processors)
-        taken = (depth / parts + TILE_STEPS) * max(waves * tile.step_cycles, MIN_STEP_CYCLES)
+        taken = (k_size / parts + TILE_STEPS) * max(waves * tile.step_cycles, MIN_STEP_CYCLES)
         each_part = PART_CYCLES + batch * rows * columns / (SUMS_PER_CYCLE * processors)
         return taken if parts == 1 else taken + LAUNCH_CYCLES + parts * each_part
 
     tilings = []
     for tile in shapes:
         tiles = batch * math.ceil(rows / tile.sides[0]) * math.ceil(columns / tile.sides[1])
-        most = min(depth // MIN_PART, MAX_WAVES * processors // tiles) if tiles else 1
+        most = min(k_size // MIN_PART, MAX_WAVES * processors // tiles) if tiles else 1
         tilings += [Tiling(tile, tiles, parts) for parts in (1, *(n for n in PARTS if n <= most))]
     return min(tilings, key=cycles)

@@ -1,4 +1,4 @@
-"""The state that a loop carries: folds, which may run in many lanes, and running results."""
+"""The state that a loop carries: reductions, which may run in many lanes, and scans."""
 
 from __future__ import annotations
 
@@ -16,24 +16,26 @@ MAX_FLOAT32_TERMS = 128
 """After this many terms a lane's float32 sum moves to a float64 one, so its error never grows."""
 
 
-class Folding:
-    """A fold in the making. It has a register for each width at which its loop is emitted."""
+class ReduceAccumulator:
+    """A reduction in the making. It has a register for each width at which its loop is emitted."""
 
-    def __init__(self, scope: Scope, fold: ir.Fold, widths: Iterable[int], steps: int | None):
-        self._f, self._fold, self._lanes = scope.f, fold, scope.lanes
-        self._dtype = fold.carried_dtype(widen=fold.combine is ops.mul)
+    def __init__(
+        self, scope: Scope, reduction: ir.Reduce, widths: Iterable[int], steps: int | None
+    ):
+        self._f, self._reduction, self._lanes = scope.f, reduction, scope.lanes
+        self._dtype = reduction.carried_dtype(widen=reduction.combine is ops.mul)
         self._partials = {
-            lanes: self._f.variable(self._f.constant(fold.identity, self._dtype, lanes))
+            lanes: self._f.variable(self._f.constant(reduction.identity, self._dtype, lanes))
             for lanes in widths
         }
-        drifts = fold.combine is ops.add and self._dtype == FLOAT32
+        drifts = reduction.combine is ops.add and self._dtype == FLOAT32
         self._total = None
         if drifts and (steps is None or steps > 2 * MAX_FLOAT32_TERMS):
             self._total = self._f.variable(self._f.constant(0, FLOAT64, self._lanes))
             self._terms = self._f.variable(0)
 
     def advance(self, scope: Scope) -> None:
-        operands = [scope.value(x).astype(self._dtype) for x in self._fold.operands]
+        operands = [scope.value(x).astype(self._dtype) for x in self._reduction.operands]
         partial = self._partials[scope.lanes]
         old = partial.value
         if len(operands) == 1:
@@ -54,7 +56,7 @@ class Folding:
         value = self._gathered()
         if self._total:
             value = self._total.value + value.astype(FLOAT64)
-        return storage.cast(value, self._fold.dtype)
+        return storage.cast(value, self._reduction.dtype)
 
     def _gathered(self) -> Value:
         """The partial results as one for each row: the widest is halved down to the narrowest."""
@@ -64,22 +66,22 @@ class Folding:
         return value.reduced(self._combined, self._lanes)
 
     def _combined(self, a: Value, b: Value) -> Value:
-        return arithmetic.apply(self._f, self._fold.combine, [a, b], self._dtype)
+        return arithmetic.apply(self._f, self._reduction.combine, [a, b], self._dtype)
 
 
-class Accruing:
-    """A running result in the making."""
+class ScanAccumulator:
+    """A scan in the making."""
 
-    def __init__(self, scope: Scope, running: ir.Running) -> None:
-        self._f, self._running = scope.f, running
-        self._dtype = running.carried_dtype(widen=running.combine in (ops.add, ops.mul))
+    def __init__(self, scope: Scope, scan: ir.Scan) -> None:
+        self._f, self._scan = scope.f, scan
+        self._dtype = scan.carried_dtype(widen=scan.combine in (ops.add, ops.mul))
         self._state = self._f.variable(self._f.constant(0, self._dtype, scope.lanes))
         self._started = self._f.variable(self._f.constant(False, BOOL))
 
     def advance(self, scope: Scope) -> None:
-        *factors, term = (scope.value(x).astype(self._dtype) for x in self._running.operands)
+        *factors, term = (scope.value(x).astype(self._dtype) for x in self._scan.operands)
         previous = factors[0] * self._state.value if factors else self._state.value
-        following = arithmetic.apply(self._f, self._running.combine, [previous, term], self._dtype)
+        following = arithmetic.apply(self._f, self._scan.combine, [previous, term], self._dtype)
         self._state.value = select(self._started.value, following, term)
         self._started.value = True
-        scope.known[self._running] = storage.cast(self._state.value, self._running.dtype)
+        scope.known[self._scan] = storage.cast(self._state.value, self._scan.dtype)

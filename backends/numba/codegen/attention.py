@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen import arithmetic, costs, lookahead, maths
+from graphcore.backends.numba.codegen import arithmetic, costs, maths, prefetch
 from graphcore.backends.numba.codegen import careful_attention as careful
 from graphcore.backends.numba.codegen.blocks import Block, Blocks
 from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, attempts
@@ -23,7 +23,7 @@ from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.packing import Span
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import Tile
-from graphcore.backends.numba.llvm.loops import Step, unflatten
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import ir
@@ -80,20 +80,20 @@ class Attention:
     def _shapes(self) -> dict[str, tuple[Size, Size]]:
         """The blocks of the workspace. Those named "..T" have a column for each query."""
         of, wide = self._of, self._wide
-        depth, width = (
+        head_dim, width = (
             _rounded_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
-            for axis in (of.depth, of.width)
+            for axis in (of.head_dim, of.width)
         )
         shapes: dict[str, tuple[Size, Size]] = {
-            "q": (wide, depth),
-            "k": (KEYS, depth),
+            "q": (wide, head_dim),
+            "k": (KEYS, head_dim),
             "v": (KEYS, width),
             "g": (wide, width),
         }
-        shapes |= {"qT": (depth, wide), "gT": (width, wide), "scoresT": (of.key.extent, wide)}
+        shapes |= {"qT": (head_dim, wide), "gT": (width, wide), "scoresT": (of.key.extent, wide)}
         if self._backward:
-            shapes |= {"dqT": (depth, wide), "sharesT": (KEYS, wide)}
-            shapes |= {"dk": (of.key.extent, depth), "dv": (of.key.extent, width)}
+            shapes |= {"dqT": (head_dim, wide), "sharesT": (KEYS, wide)}
+            shapes |= {"dk": (of.key.extent, head_dim), "dv": (of.key.extent, width)}
         spare = self._tile(1).rows
         return {name: (rows + spare, columns) for name, (rows, columns) in shapes.items()}
 
@@ -104,10 +104,10 @@ class Attention:
         return extent(self.kernel.rows), *(axis.extent for axis in self._of.axes), elements
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        batch, queries, keys, depth, width, elements = (
+        batch, queries, keys, head_dim, width, elements = (
             dims.evaluate(size, sizes) for size in self._extents
         )
-        products = 3 * depth + 2 * width if self._backward else depth + width
+        products = 3 * head_dim + 2 * width if self._backward else head_dim + width
         vectors = batch * math.ceil(queries / self._lanes) * (keys + 1)
         units = batch if self._backward else batch * math.ceil(queries / self._wide)
         cycles = vectors * (products / 2 + costs.INLINE_FUNCTION)
@@ -174,7 +174,7 @@ class Attention:
         of, blocks, memory = self._of, self._blocks, self._memory
         keys = scope.index(of.key.extent)
         sums = {
-            name: axis for name, axis in (("k", of.depth), ("v", of.width)) if name in of.stores
+            name: axis for name, axis in (("k", of.head_dim), ("v", of.width)) if name in of.stores
         }
         for name in sums:
             blocks.clear(memory[f"d{name}"], keys)
@@ -197,13 +197,13 @@ class Attention:
     def _pull_back(self, scope: Scope, queries: _Queries) -> None:
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
-        depth, width = scope.index(of.depth.extent), scope.index(of.width.extent)
+        head_dim, width = scope.index(of.head_dim.extent), scope.index(of.width.extent)
         attempt = queries.attempt
         factor = self._weigh(scope, queries) * self._gradient_lift(scope, attempt)
         mean, scale = (queries.scope.value(of.operands[name]) for name in ("mean", "scale"))
         blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
         blocks.transpose(memory["gT"], memory["g"], queries.size, width)
-        blocks.clear(memory["dqT"], depth)
+        blocks.clear(memory["dqT"], head_dim)
         with self._key_blocks(queries) as (keys, count, weights):
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
             blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
@@ -219,7 +219,7 @@ class Attention:
                         block.at(key).store(select(careful.is_hidden(raw), HIDDEN, result))
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
-                ("k", shares, "q", of.depth),
+                ("k", shares, "q", of.head_dim),
             ):
                 if name in of.stores:
                     sums = memory[f"d{name}"].from_row(keys.start)
@@ -227,12 +227,12 @@ class Attention:
                     values, own = memory[right], self._tile(axis.extent)
                     self._add_weighted(queries, sums, left, values, sizes, own, weights_first=True)
             if "q" in of.stores:
-                blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
-                sizes = depth, count, wide
+                blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
+                sizes = head_dim, count, wide
                 self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
         if "q" in of.stores:
-            blocks.transpose(memory["q"], memory["dqT"], depth, queries.size)
-            axes, finish = (of.query, of.depth), self._unlifted(scope, attempt)
+            blocks.transpose(memory["q"], memory["dqT"], head_dim, queries.size)
+            axes, finish = (of.query, of.head_dim), self._unlifted(scope, attempt)
             blocks.drain(memory["q"], scope, of.stores["q"], axes, queries.span, finish)
 
     def _add_weighted(
@@ -262,7 +262,7 @@ class Attention:
         of = self._of
         count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
         whole = isinstance(count, int) and count % lanes == 0
-        vector = scope.along(of.query, Step(first, lanes, None if whole else count - first))
+        vector = scope.along(of.query, VectorStep(first, lanes, None if whole else count - first))
         vector.hoist(
             of.operands[name] for name in ("score", "visible", "dropout") if name in of.operands
         )
@@ -285,13 +285,13 @@ class Attention:
     def _weigh(self, scope: Scope, queries: _Queries) -> Value:
         """Leaves the lifted `exp(score - peak)` in the scores. Gives 1 over each query's sum."""
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
-        lanes, depth = queries.scope.lanes, scope.index(of.depth.extent)
-        blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.depth), queries.span)
-        blocks.transpose(memory["qT"], memory["q"], queries.size, depth)
+        lanes, head_dim = queries.scope.lanes, scope.index(of.head_dim.extent)
+        blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.head_dim), queries.span)
+        blocks.transpose(memory["qT"], memory["q"], queries.size, head_dim)
         peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
         with self._key_blocks(queries) as (keys, count, scores):
-            blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.depth), keys)
-            sizes, tile = (count, depth, lanes), self._tile(lanes)
+            blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
+            sizes, tile = (count, head_dim, lanes), self._tile(lanes)
             fetch = self._fetcher(scope, keys, tile)
             blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=fetch)
             with f.loop(0, count) as key:
@@ -318,16 +318,16 @@ class Attention:
         It matters most to a few queries, which do little with each key of a cache in memory.
         """
         of, streams = self._of, []
-        for name, axis, first in ("k", of.depth, keys.stop), ("v", of.width, keys.start):
+        for name, axis, first in ("k", of.head_dim, keys.stop), ("v", of.width, keys.start):
             for load in (x for x in ir.reachable([of.operands[name]]) if isinstance(x, ir.Load)):
                 if not load.inputs and ir.stride(load.index, of.key) == axis.extent:
                     start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
                     pace = tile.rows * load.dtype.itemsize
-                    streams.append(lookahead.Ahead(scope.f, start, pace, pace))
+                    streams.append(prefetch.Prefetcher(scope.f, start, pace, pace))
 
         def fetch(steps: int) -> None:
-            for ahead in streams:
-                ahead.fetch(steps)
+            for prefetcher in streams:
+                prefetcher.prefetch(steps)
 
         return fetch
 

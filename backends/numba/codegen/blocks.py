@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.codegen.packing import Span
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.codegen.tile import Tile, depth_steps
+from graphcore.backends.numba.codegen.tile import Tile, k_steps
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import transposed, vector_steps
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma
@@ -92,11 +92,11 @@ class Blocks:
         each_step: Callable[[int], None] = lambda steps: None,
         multiply_add: Callable[[Value, Value, Value], Value] = fma,
     ) -> None:
-        """`target = left @ right`, or `+=`, for `sizes` of rows, depth and columns.
+        """`target = left @ right`, or `+=`, for `sizes` of rows, K and columns.
 
-        `each_step` is called in the inner loop, with the steps of the depth that it takes at once.
+        `each_step` is called in the inner loop, with the steps of K that it takes at once.
         """
-        f, lanes, (rows, depth, columns) = self._f, self._lanes, sizes
+        f, lanes, (rows, k_size, columns) = self._f, self._lanes, sizes
         zero, offsets = (
             f.constant(0, target.start.dtype, lanes),
             range(0, tile.vectors * lanes, lanes),
@@ -104,13 +104,13 @@ class Blocks:
         with f.loop(0, columns, tile.vectors * lanes) as column, f.loop(0, rows, tile.rows) as top:
             f.clear_registers()
             sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]
-            band = left.from_row(top)
-            for steps in depth_steps(f, Span(0, depth), tile):
+            panel = left.from_row(top)
+            for steps in k_steps(f, Span(0, k_size), tile):
                 each_step(len(steps))
                 for k in steps:
                     vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
                     for row, own in enumerate(sums):
-                        factor = band.at(row, k).load().spread(lanes)
+                        factor = panel.at(row, k).load().spread(lanes)
                         for total, vector in zip(own, vectors, strict=True):
                             total.value = multiply_add(factor, vector, total.value)
             for row, own in enumerate(sums):

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen import costs, lookahead, sorting
-from graphcore.backends.numba.codegen.accumulators import Accruing, Folding
+from graphcore.backends.numba.codegen import costs, prefetch, sorting
+from graphcore.backends.numba.codegen.accumulators import ReduceAccumulator, ScanAccumulator
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import runs, vector_steps
@@ -69,13 +69,13 @@ class Nest:
         )
 
     @cached_property
-    def _streams(self) -> dict[ir.Loop, list[lookahead.Stream]]:
-        """What the busiest loop fetches for the others."""
+    def _streams(self) -> dict[ir.Loop, list[prefetch.Stream]]:
+        """What the busiest loop prefetches for the others."""
         if self._rows.axis or not self._loops:
             return {}
         cycles, axes = [each.cost for each in self._loops], [each.axis for each in self._loops]
         busiest = cycles.index(max(cycles))
-        return {self.kernel.loops[busiest]: lookahead.streams(self.kernel, axes, busiest)}
+        return {self.kernel.loops[busiest]: prefetch.streams(self.kernel, axes, busiest)}
 
     def _schedule(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
         """With lanes along the rows of `axis`, or with none, along the best axis of each loop."""
@@ -91,7 +91,7 @@ class Nest:
     def _vectors(
         self, axis: Axis | None, statements: Sequence[ir.Statement], varying: set[dims.Unknown]
     ) -> _Vectors:
-        used = ir.reachable(ir.needs(statements), through_folds=False)
+        used = ir.reachable(ir.needs(statements), through_reductions=False)
         values = [value for value in used if not varying.isdisjoint(value.varies)]
         loops = [each for each in statements if isinstance(each, ir.Loop)]
         body = [*statements, *(statement for loop in loops for statement in loop.body)]
@@ -191,9 +191,9 @@ class Nest:
         steps = points // (self._lanes if axis else 1) if isinstance(points, int) else None
         widths = {vectors.wide, self._lanes} if axis else {row.lanes}
         states = {
-            value: Folding(row, value, widths, steps)
-            if isinstance(value, ir.Fold)
-            else Accruing(row, value)
+            value: ReduceAccumulator(row, value, widths, steps)
+            if isinstance(value, ir.Reduce)
+            else ScanAccumulator(row, value)
             for value in loop.carried
         }
         with ExitStack() as loops:
@@ -208,9 +208,9 @@ class Nest:
                     state.advance(inner)
                 inner.run(loop.body)
                 for stream in self._streams.get(loop, ()):
-                    lookahead.fetch(inner, stream, self.kernel.rows[-1], *loop.axes)
+                    prefetch.along_stream(inner, stream, self.kernel.rows[-1], *loop.axes)
         row.known |= {
-            x: state.result() for x, state in states.items() if isinstance(state, Folding)
+            x: state.result() for x, state in states.items() if isinstance(state, ReduceAccumulator)
         }
 
     def _along(self, scope: Scope, axis: Axis, wide: int) -> Iterator[Scope]:

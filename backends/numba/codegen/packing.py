@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.llvm.loops import Run, Step, runs, transposed, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import (
+    Run,
+    VectorStep,
+    runs,
+    transposed,
+    unflatten,
+    vector_steps,
+)
 from graphcore.backends.numba.llvm.values import Integer, Pointer, lesser, select
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -34,26 +41,26 @@ def at_position(scope: Scope, axes: Sequence[Axis], position: Integer) -> Scope:
 
 
 @contextmanager
-def depth_runs(scope: Scope, product: Contraction, span: Span) -> Iterator[tuple[Axis, Run]]:
-    """Goes through a block of the depth, along its last axis. Origins count from the block's."""
+def k_runs(scope: Scope, product: Contraction, span: Span) -> Iterator[tuple[Axis, Run]]:
+    """Goes through a block of K, along its last axis. Origins count from the block's."""
     f = scope.f
     with ExitStack() as loops:
-        extents = [scope.index(axis.extent) for axis in product.depth]
+        extents = [scope.index(axis.extent) for axis in product.k_axes]
         run = loops.enter_context(runs(f, extents, *span))
         run = run._replace(origin=run.origin - span.start)
         for tap in product.taps:
             at = loops.enter_context(f.loop(run.start, run.stop))
             size = scope.index(tap.extent)
             run = Run([*run.outer, at], 0, size, (run.origin + at) * size)
-        yield [*product.depth, *product.taps][-1], run
+        yield [*product.k_axes, *product.taps][-1], run
 
 
-class Panel:
-    """A block of `right` as strips, each as wide as a tile: `[strip, depth, column]`."""
+class Packer:
+    """A block of `right` as column panels, each as wide as a tile: `[panel, k, column]`."""
 
     def __init__(self, product: Contraction, lanes: int, width: int) -> None:
         self._product, self._lanes, self.width = product, lanes, width
-        *self._outer, last = *product.depth, *product.taps
+        *self._outer, last = *product.k_axes, *product.taps
         values = ir.reachable([product.right])
         self._transposes = self._cost(values, last) + TRANSPOSE_CYCLES / lanes < self._cost(
             values, product.columns[-1]
@@ -64,25 +71,25 @@ class Panel:
         return costs.step_cost(values, (), axis, self._lanes) / max(used, 1)
 
     def pack(
-        self, scope: Scope, memory: Pointer, pitch: Integer, depth: Span, columns: Span
+        self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
-        """Fills the strips, which are `pitch` apart. Their spare columns may hold anything."""
+        """Fills the column panels, `pitch` apart. Their spare columns may hold anything."""
         if self._transposes:
-            self._pack_transposed(scope, memory, pitch, depth, columns)
+            self._pack_transposed(scope, memory, pitch, k_span, columns)
         elif len(self._product.columns) == 1:
-            self._pack_rows(scope, memory, pitch, depth, columns)
+            self._pack_rows(scope, memory, pitch, k_span, columns)
         else:
-            self._pack_runs(scope, memory, pitch, depth, columns)
+            self._pack_runs(scope, memory, pitch, k_span, columns)
 
     def _place(self, memory: Pointer, pitch: Integer, column: Integer) -> Pointer:
         return memory + (column // self.width * pitch + column % self.width)
 
     def _pack_rows(
-        self, scope: Scope, memory: Pointer, pitch: Integer, depth: Span, columns: Span
+        self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
         f, [axis], width = scope.f, self._product.columns, self.width
         length = axis.extent if isinstance(axis.extent, int) else None
-        with depth_runs(scope, self._product, depth) as (last, run), f.loop(*run[1:3]) as k:
+        with k_runs(scope, self._product, k_span) as (last, run), f.loop(*run[1:3]) as k:
             row = scope.bound([*self._outer, last], [*run.outer, k])
             wide = width if width & (width - 1) == 0 else self._lanes
             for step in vector_steps(f, *columns, wide, self._lanes, length):
@@ -91,7 +98,7 @@ class Panel:
                 (place + (run.origin + k) * width).store(value)
 
     def _pack_runs(
-        self, scope: Scope, memory: Pointer, pitch: Integer, depth: Span, columns: Span
+        self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
         """A vector that starts a run is stored over the spare lanes of the one before it."""
         f, (*outer, axis), lanes = scope.f, self._product.columns, self._lanes
@@ -102,12 +109,12 @@ class Panel:
         ):
             place = self._place(memory, pitch, first - columns.start)
             skipped = piece.origin + piece.start - first
-            step = Step(piece.start - skipped, lanes, piece.stop - piece.start + skipped)
+            step = VectorStep(piece.start - skipped, lanes, piece.stop - piece.start + skipped)
             vector = scope.bound(outer, piece.outer).along(axis, step, skipped)
             assert vector.mask is not None
             for opens in f.either(f.integer(skipped).equals(0)):
                 with (
-                    depth_runs(vector, self._product, depth) as (last, run),
+                    k_runs(vector, self._product, k_span) as (last, run),
                     f.loop(*run[1:3]) as k,
                 ):
                     row = vector.bound([*self._outer, last], [*run.outer, k])
@@ -116,9 +123,9 @@ class Panel:
                     target.store(value if opens else select(vector.mask, value, target.load(lanes)))
 
     def _pack_transposed(
-        self, scope: Scope, memory: Pointer, pitch: Integer, depth: Span, columns: Span
+        self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
-        """A square at the end of a run is stored whole, so a strip needs that many spare rows."""
+        """Packs squares, transposed in registers. The last is whole, so panels need spare rows."""
         f, product, lanes = scope.f, self._product, self._lanes
         whole = isinstance(count := extent(product.columns), int) and count % lanes == 0
         with f.loop(*columns, lanes) as first:
@@ -128,8 +135,8 @@ class Panel:
                 at_position(scope, product.columns, at if whole else lesser(at, columns.stop - 1))
                 for at in positions
             ]
-            with depth_runs(scope, product, depth) as (last, run):
-                alone = len(product.depth) == 1 and isinstance(last.extent, int)
+            with k_runs(scope, product, k_span) as (last, run):
+                alone = len(product.k_axes) == 1 and isinstance(last.extent, int)
                 length = dims.evaluate(last.extent, {}) if alone else None
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
                     vectors = (

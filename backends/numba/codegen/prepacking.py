@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from graphcore.backends.numba.codegen.dots import streamed
+from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.tile import choose_tile
 from graphcore.backends.numba.codegen.winograd import Convolution, as_convolution
 from graphcore.backends.numba.codegen.winograd_weights import weight_transform
@@ -41,10 +41,10 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
         return
     width = choose_tile(product, host()).vectors * host().lanes(product.dtype)
     batch = [axis for axis in product.batch if axis in product.right.varies]
-    nests = batch, product.columns, [*product.depth, *product.taps]
+    nests = batch, product.columns, [*product.k_axes, *product.taps]
     group, column, k = (e.flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
-    groups, columns, depth = map(extent, nests)
-    shape = groups, dims.ceil_divide(columns, width), depth, width
+    groups, columns, k_size = map(extent, nests)
+    shape = groups, dims.ceil_divide(columns, width), k_size, width
     panels = ir.Panels(TensorSpec(shape, product.dtype))
     place = group, column // width, k, column - column // width * width
     rows = *batch, *nests[2], *product.columns
@@ -55,23 +55,23 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
 
 def _is_large(convolution: Convolution, frozen: Container[ir.Buffer]) -> bool:
     values = ir.reachable([convolution.product.right])
-    steady = all(
+    invariant = all(
         x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, ir.Load)
     )
-    return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[steady]
+    return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[invariant]
 
 
 def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
     """A matrix that can be streamed as it lies, or is narrow, is never held a second time."""
-    values, last = ir.reachable([product.right]), [*product.depth, *product.taps][-1]
+    values, last = ir.reachable([product.right]), [*product.k_axes, *product.taps][-1]
     loads = [value for value in values if isinstance(value, ir.Load)]
-    size = extent([*product.columns, *product.depth, *product.taps])
+    size = extent([*product.columns, *product.k_axes, *product.taps])
     size *= extent([axis for axis in product.batch if axis in product.right.varies])
     if not (loads and isinstance(size, int) and size) or streamed(product):
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
-    if product.right.varies.isdisjoint([*product.depth, *product.taps]):
+    if product.right.varies.isdisjoint([*product.k_axes, *product.taps]):
         return False  # It is one row repeated, which the epilogue may read too.
     dense = (
         all(ir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
@@ -80,7 +80,7 @@ def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
     if gathered and dims.estimate(extent(product.rows)) >= MIN_GATHERED_ROWS:
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
-    steady = (
+    invariant = (
         all(load.buffer in frozen for load in loads) and size * product.dtype.itemsize <= largest
     )
-    return steady and size >= MIN_ELEMENTS
+    return invariant and size >= MIN_ELEMENTS

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir as llvm_ir
 from numba.core.errors import NumbaError
 from numba.core.registry import cpu_target
 
@@ -106,7 +106,7 @@ def user_function(
     result, convention = compiled(node), cpu_target.target_context.call_conv
     returned, arguments = result.signature.return_type, result.signature.args
     name, working = result.fndesc.mangled_name, working_dtype(node.dtype)
-    callee = f.builder.module.globals.get(name) or ir.Function(
+    callee = f.builder.module.globals.get(name) or llvm_ir.Function(
         f.builder.module, convention.get_function_type(returned, arguments), name
     )
     wide = alike(*(operand.astype(working) for operand in operands))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import Step
+from graphcore.backends.numba.llvm.loops import VectorStep
 from graphcore.backends.numba.llvm.values import (
     Integer,
     Pointer,
@@ -79,7 +79,7 @@ class Scope:
         inner.known = dict(self.known)
         return inner
 
-    def along(self, axis: Axis, step: Step, skipped: Integer | None = None) -> Scope:
+    def along(self, axis: Axis, step: VectorStep, skipped: Integer | None = None) -> Scope:
         """The scope of one vector, whose first lanes may be `skipped`."""
         inner = self.bound([axis], [step.at])
         if step.lanes > 1:
@@ -98,13 +98,13 @@ class Scope:
 
     def hoist(self, values: Iterable[ir.Value]) -> None:
         """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_folds=False, known=self.known):
+        for value in ir.reachable(values, through_reductions=False, known=self.known):
             if value.varies <= self.numbers.keys():
                 self.known[value] = self._computed(value)
 
     def value(self, value: ir.Value) -> Value:
         if value not in self.known:
-            for each in ir.reachable([value], through_folds=False, known=self.known):
+            for each in ir.reachable([value], through_reductions=False, known=self.known):
                 self.known[each] = self._computed(each)
         return self.known[value]
 

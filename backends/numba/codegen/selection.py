@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphcore.backends.numba.codegen.attention import Attention
-from graphcore.backends.numba.codegen.dots import Dots, streamed
+from graphcore.backends.numba.codegen.gemv import Gemv, streamed
 from graphcore.backends.numba.codegen.generator import Frame, Generator, Work
 from graphcore.backends.numba.codegen.matmul import Matmul
 from graphcore.backends.numba.codegen.nest import Nest
@@ -15,7 +15,7 @@ from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.ir import Size, dims
 
-MAX_DOT_ROWS = 48
+MAX_GEMV_ROWS = 48
 """With more rows, packing the matrix costs less than combining the lanes of every sum."""
 
 
@@ -26,7 +26,7 @@ def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None)
     if (product := as_contraction(kernel)) is None:
         product = as_contraction(kernel, vectors=True)
         return (
-            Dots(kernel, product, target, single=True)
+            Gemv(kernel, product, target, single=True)
             if product and streamed(product)
             else Nest(kernel, target, vectors)
         )
@@ -36,8 +36,8 @@ def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None)
     if not streamed(product):
         return general
     few = [
-        (1, Dots(kernel, product, target, single=True)),
-        (MAX_DOT_ROWS, Dots(kernel, product, target, single=False)),
+        (1, Gemv(kernel, product, target, single=True)),
+        (MAX_GEMV_ROWS, Gemv(kernel, product, target, single=False)),
     ]
     variants = Variants(extent(product.rows), few, general)
     return (
@@ -51,7 +51,7 @@ def streamed_argument(generator: Generator) -> int | None:
     """Which of its kernel's arguments it reads once and in order, each thread an even part."""
     if isinstance(generator, Variants):
         generator = generator.generators[0]
-    matrix = generator.matrix.buffer if isinstance(generator, Dots) else None
+    matrix = generator.matrix.buffer if isinstance(generator, Gemv) else None
     arguments = enumerate(generator.kernel.arguments)
     return next((at for at, b in arguments if b is matrix or isinstance(b, ir.Panels)), None)
 

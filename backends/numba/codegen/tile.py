@@ -1,4 +1,4 @@
-"""The register tile of a product of matrices, and its loop along the depth."""
+"""The register tile of a product of matrices, and its loop along K."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_TILE_ROWS = 8
 
 UNROLLED_PRODUCTS = 48
 MAX_UNROLLING = 4
-"""A step of a tile's loop has up to so many multiply-adds, from up to so many steps of the depth.
+"""A step of a tile's loop has up to so many multiply-adds, from up to so many steps of K.
 Counting and branching would else be an eighth of its instructions."""
 
 
@@ -44,11 +44,11 @@ def choose_tile(product: Contraction, target: Target, vectors: int | None = None
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors)
 
 
-def depth_steps(
-    f: Function, depth: Span, unrolled: Tile | None, length: int | None = None
+def k_steps(
+    f: Function, k_span: Span, unrolled: Tile | None, length: int | None = None
 ) -> Iterator[Sequence[Integer]]:
     """Yields the places of each step of a loop. `length` is as for `vector_steps`."""
     most = UNROLLED_PRODUCTS // (unrolled.rows * unrolled.vectors) if unrolled else 1
     wide = min(1 << max(most.bit_length() - 1, 0), MAX_UNROLLING)
-    for step in vector_steps(f, *depth, wide, 1, length):
+    for step in vector_steps(f, *k_span, wide, 1, length):
         yield [step.at + at for at in range(step.lanes)]

@@ -14,11 +14,11 @@ from typing import NamedTuple, TypeVar
 
 from graphcore.backends.numba.codegen.blocks import Block, Blocks
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.lookahead import Ahead
+from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.sharing import UNITS_PER_THREAD
 from graphcore.backends.numba.codegen.tile import Tile, choose_tile
-from graphcore.backends.numba.llvm.loops import Step, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma, lesser, select
 from graphcore.compilers.kernels import ir
@@ -65,12 +65,12 @@ class Convolution(NamedTuple):
 
 def as_convolution(product: Contraction) -> Convolution | None:
     """If it is one of this kind, with its channels last."""
-    left, depth = product.left, [*product.depth, *product.taps]
-    if len(depth) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
+    left, k_axes = product.left, [*product.k_axes, *product.taps]
+    if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
         return None
     if not isinstance(left, ir.Load) or left.inputs or left.dtype != FLOAT32:
         return None
-    (*taps, channel), places = depth, product.rows[-2:]
+    (*taps, channel), places = k_axes, product.rows[-2:]
     slides = all(
         tap.extent == 3
         and ir.stride(left.index, tap) == ir.stride(left.index, place) not in (0, None)
@@ -99,7 +99,7 @@ class _Channels(NamedTuple):
 
 
 class Winograd:
-    """A unit of work is a block of tiles, and some strips of the columns."""
+    """A unit of work is a block of tiles, and some column panels."""
 
     def __init__(self, kernel: ir.Kernel, convolution: Convolution, target: Target) -> None:
         self.kernel, self._of, self._product = kernel, convolution, convolution.product
@@ -115,7 +115,7 @@ class Winograd:
             math.ceil(self._channels / lanes) * lanes,
             self._tile.vectors * lanes,
         )
-        self._strips = math.ceil(dims.evaluate(self._product.columns[0].extent, {}) / self._width)
+        self._panels = math.ceil(dims.evaluate(self._product.columns[0].extent, {}) / self._width)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
         tiles, rows = dims.evaluate(dims.product(self._of.tile_counts), sizes), self._tile.rows
@@ -125,19 +125,19 @@ class Winograd:
         blocks = math.ceil(tiles / max(most + rows // 2, rows))
         height = math.ceil(tiles / blocks / rows) * rows
         groups = (
-            min(math.ceil(UNITS_PER_THREAD * threads / blocks), self._strips) if threads > 1 else 1
+            min(math.ceil(UNITS_PER_THREAD * threads / blocks), self._panels) if threads > 1 else 1
         )
-        strips = math.ceil(self._strips / groups)
-        units = math.ceil(tiles / height) * math.ceil(self._strips / strips)
+        panels = math.ceil(self._panels / groups)
+        units = math.ceil(tiles / height) * math.ceil(self._panels / panels)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
         elements += DIRECT_CHANNELS * TAPS * self._width
         nbytes = elements * FLOAT32.itemsize + self._channels * INT64.itemsize
-        cycles = tiles * POINTS * self._channels * self._strips * self._tile.vectors / 2
-        return Work(units, cycles, nbytes, (height, strips))
+        cycles = tiles * POINTS * self._channels * self._panels * self._tile.vectors / 2
+        return Work(units, cycles, nbytes, (height, panels))
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, lanes, width = frame.scope, frame.scope.f, self._lanes, self._width
-        height, strips = frame.settings[0], frame.settings[1]
+        height, panels = frame.settings[0], frame.settings[1]
         # A spare vector after each point keeps the 16 of them out of one set of the cache.
         inputs = Block(frame.workspace.to(FLOAT32), height * self._pitch + lanes, self._pitch)
         products = Block(inputs.at(POINTS), height * width + lanes, width)
@@ -146,25 +146,25 @@ class Winograd:
         tiles = scope.index(dims.product(self._of.tile_counts))
         scope.hoist(ir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
-            block, group = unflatten(unit, [0, (self._strips - 1) // strips + 1])
+            block, group = unflatten(unit, [0, (self._panels - 1) // panels + 1])
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:
                 self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
-            bands = (count + (self._tile.rows - 1)) // self._tile.rows
-            # The last band's spare rows are multiplied too, and stray subnormals would slow it.
+            row_panels = (count + (self._tile.rows - 1)) // self._tile.rows
+            # The last row panel's spare rows are multiplied too, and subnormals would slow it.
             with f.loop(0, POINTS) as point:
                 spare = Block(inputs.at(point, count), self._pitch)
-                Blocks(f, lanes).clear(spare, bands * self._tile.rows - count)
-            with f.loop(group * strips, lesser((group + 1) * strips, self._strips)) as strip:
-                listed = self._list_direct_channels(scope, strip, direct)
+                Blocks(f, lanes).clear(spare, row_panels * self._tile.rows - count)
+            with f.loop(group * panels, lesser((group + 1) * panels, self._panels)) as panel:
+                listed = self._list_direct_channels(scope, panel, direct)
                 for some_transformed in f.either(listed < self._channels):
                     if some_transformed:
-                        self._multiply(scope, strip, inputs, products, count)
+                        self._multiply(scope, panel, inputs, products, count)
                     else:
                         Blocks(f, lanes).clear(products, POINTS)
                 with f.loop(0, listed, DIRECT_CHANNELS) as done:
                     channels = _Channels(direct + done, lesser(listed - done, DIRECT_CHANNELS))
-                    self._pack_filters(scope, strip * width, channels, filters)
+                    self._pack_filters(scope, panel * width, channels, filters)
                     with f.loop(0, count) as at:
                         own = products._replace(start=products.at(0, at))
                         self._add_directly(scope, first + at, channels, filters, own)
@@ -172,31 +172,36 @@ class Winograd:
                     self._finish(
                         scope,
                         first + at,
-                        strip * width,
+                        panel * width,
                         products._replace(start=products.at(0, at)),
                     )
 
     def _multiply(
-        self, scope: Scope, strip: Integer, inputs: Block, products: Block, tiles: Value
+        self, scope: Scope, panel: Integer, inputs: Block, products: Block, tiles: Value
     ) -> None:
-        """Multiplies each point of the tiles by that of a strip's transformed weights."""
+        """Multiplies each point of the tiles by that of a panel's transformed weights."""
         f, width = scope.f, self._width
         weights = Block(scope.pointers[self.kernel.prepared[0]], self._channels * width)
-        nbytes, bands = width * FLOAT32.itemsize, (tiles + (self._tile.rows - 1)) // self._tile.rows
-        ahead = Ahead(f, weights.at(strip * POINTS + 1), nbytes // bands, nbytes // 2)
+        nbytes, row_panels = (
+            width * FLOAT32.itemsize,
+            (tiles + (self._tile.rows - 1)) // self._tile.rows,
+        )
+        prefetcher = Prefetcher(
+            f, weights.at(panel * POINTS + 1), nbytes // row_panels, nbytes // 2
+        )
         with f.loop(0, POINTS) as point:
             Blocks(f, self._lanes).multiply(
                 Block(products.at(point), width),
                 Block(inputs.at(point), self._pitch),
-                Block(weights.at(strip * POINTS + point), width),
+                Block(weights.at(panel * POINTS + point), width),
                 (tiles, self._channels, width),
                 self._tile,
-                each_step=ahead.fetch,
+                each_step=prefetcher.prefetch,
             )
 
-    def _list_direct_channels(self, scope: Scope, strip: Integer, numbers: Pointer) -> Value:
-        """Lists the channels that a strip's transformed weights leave out, and counts them."""
-        flags = scope.pointers[self.kernel.prepared[1]] + strip * self._channels
+    def _list_direct_channels(self, scope: Scope, panel: Integer, numbers: Pointer) -> Value:
+        """Lists the channels that a panel's transformed weights leave out, and counts them."""
+        flags = scope.pointers[self.kernel.prepared[1]] + panel * self._channels
         count = scope.f.variable(0)
         with scope.f.loop(0, self._channels) as channel:
             numbers[count.value] = channel
@@ -206,7 +211,7 @@ class Winograd:
     def _pack_filters(
         self, scope: Scope, start: Integer, channels: _Channels, filters: Block
     ) -> None:
-        """Copies some channels' weights for the strip at `start`, as `[channel, tap, column]`."""
+        """Copies some channels' weights for the panel at `start`, as `[channel, tap, column]`."""
         f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
         count = dims.evaluate(axis.extent, {})
         with (
@@ -216,7 +221,9 @@ class Winograd:
         ):
             here = scope.bound([of.channel, *of.taps], [channels.numbers[at], tap // 3, tap % 3])
             left = count - start - column if count % self._width else None
-            weights = here.along(axis, Step(start + column, lanes, left)).value(self._product.right)
+            weights = here.along(axis, VectorStep(start + column, lanes, left)).value(
+                self._product.right
+            )
             (filters.at(at, tap) + column).store(weights.spread(lanes))
 
     def _add_directly(
@@ -294,22 +301,24 @@ class Winograd:
                 both_ways(lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]], square)
             ):
                 (results + at * lanes).store(value)
-            step = Step(start + column, lanes, count - start - column if count % lanes else None)
+            step = VectorStep(
+                start + column, lanes, count - start - column if count % lanes else None
+            )
             vector = scope.along(axis, step)
             vector.hoist(ir.needs(self._product.epilogue))
             with f.loop(0, heights[0]) as i, f.loop(0, heights[1]) as j:
                 here = vector.bound(of.places, [corner[0] + i, corner[1] + j])
                 found = (results + (i * 2 + j) * lanes).load(lanes)
-                here.known[self._product.fold] = self._mended(here, found)
+                here.known[self._product.reduction] = self._recompute_nonfinite(here, found)
                 here.run(self._product.epilogue)
 
-    def _mended(self, scope: Scope, found: Value) -> Value:
+    def _recompute_nonfinite(self, scope: Scope, found: Value) -> Value:
         f, product = scope.f, self._product
-        result, spoilt = f.variable(found), ~(abs(found) < math.inf)
-        with f.when((spoilt & scope.mask if scope.mask else spoilt).any(), likely=False):
+        result, nonfinite = f.variable(found), ~(abs(found) < math.inf)
+        with f.when((nonfinite & scope.mask if scope.mask else nonfinite).any(), likely=False):
             total = f.variable(found.full(0))
             with f.loop(0, TAPS) as tap, f.loop(0, self._channels) as channel:
                 here = scope.bound([*self._of.taps, self._of.channel], [tap // 3, tap % 3, channel])
                 total.value = fma(here.value(product.left), here.value(product.right), total.value)
-            result.value = select(spoilt, total.value, found)
+            result.value = select(nonfinite, total.value, found)
         return result.value

@@ -22,8 +22,8 @@ from graphcore.ir.dtypes import BOOL, FLOAT32
 MAX_TAP_RATIO = 2.0**20
 """Of a filter's largest tap to its smallest. About one dense filter in 100,000 passes it."""
 
-MAX_STRIP_RATIO = 2.0**8
-"""Of their sums over a strip's filters, which finds soft masks. Dense filters give about 14."""
+MAX_PANEL_RATIO = 2.0**8
+"""Of their sums over a panel's filters, which finds soft masks. Dense filters give about 14."""
 
 
 def weight_transform(
@@ -31,36 +31,36 @@ def weight_transform(
 ) -> tuple[ir.Kernel, ir.Panels, ir.Buffer]:
     """The kernel that writes `G w G^T`, and its two results.
 
-    The first is `[strip, point, channel, column]`. The second, `[strip, channel]`, flags the
+    The first is `[panel, point, channel, column]`. The second, `[panel, channel]`, flags the
     filters that have to be applied directly, for which the first holds zeros.
     """
     product, channel = convolution.product, convolution.channel
     width = choose_tile(product, target).vectors * target.lanes(FLOAT32)
     columns = product.columns[0].extent
-    strip, lane = Axis("strip", dims.ceil_divide(columns, width)), Axis("lane", width)
-    panels = ir.Panels(TensorSpec((strip.extent, POINTS, channel.extent, width), FLOAT32))
-    flags = ir.Buffer(TensorSpec((strip.extent, channel.extent), BOOL))
+    panel, lane = Axis("panel", dims.ceil_divide(columns, width)), Axis("lane", width)
+    panels = ir.Panels(TensorSpec((panel.extent, POINTS, channel.extent, width), FLOAT32))
+    flags = ir.Buffer(TensorSpec((panel.extent, channel.extent), BOOL))
     kept = ir.Buffer(TensorSpec((TAPS, width), FLOAT32), local=True)
 
-    column = strip.dim * width + lane.dim
+    column = panel.dim * width + lane.dim
     if columns % width != 0:
-        column = dims.minimum(column, columns - 1)  # The last filter fills up its strip.
+        column = dims.minimum(column, columns - 1)  # The last filter fills up its panel.
     taps = [_weight(convolution, column, tap) for tap in range(TAPS)]
-    folds, is_direct = _unevenness(taps)
+    reductions, is_direct = _unevenness(taps)
     keep = tuple(e.store(kept, (at, lane.dim), tap) for at, tap in enumerate(taps))
 
     zero = e.constant(FLOAT32, 0)
     left = [e.apply(ops.where, is_direct, zero, e.load(kept, (at, lane.dim))) for at in range(TAPS)]
     points = tuple(
-        e.store(panels, (strip.dim, at, channel.dim, lane.dim), point)
+        e.store(panels, (panel.dim, at, channel.dim, lane.dim), point)
         for at, point in enumerate(both_ways(_spread, [left[:3], left[3:6], left[6:]]))
     )
     body = (
-        ir.Loop((lane,), folds, keep),
+        ir.Loop((lane,), reductions, keep),
         ir.Loop((lane,), (), points),
-        e.store(flags, (strip.dim, channel.dim), is_direct),
+        e.store(flags, (panel.dim, channel.dim), is_direct),
     )
-    return ir.Kernel((strip, channel), body, ("pack",)), panels, flags
+    return ir.Kernel((panel, channel), body, ("pack",)), panels, flags
 
 
 def _weight(convolution: Convolution, column: Size, tap: int) -> ir.Value:
@@ -70,8 +70,8 @@ def _weight(convolution: Convolution, column: Size, tap: int) -> ir.Value:
     return substituted(holder, place, {}).stores[0].value
 
 
-def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Fold, ...], ir.Value]:
-    """Reductions over a strip's filters, and from those, whether some taps are too small.
+def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Reduce, ...], ir.Value]:
+    """Reductions over a panel's filters, and from those, whether some taps are too small.
 
     A filter of nothing but zeros is even: its transform is zeros too.
     """
@@ -83,9 +83,9 @@ def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Fold, ...], ir.Value
     def exceeds(large: ir.Value, small: ir.Value, ratio: float) -> ir.Value:
         return e.apply(ops.less, e.apply(ops.mul, small, e.constant(FLOAT32, ratio)), large)
 
-    some = ir.Fold(BOOL, ops.or_, False, operands=(exceeds(most, least, MAX_TAP_RATIO),))
-    large, small = (ir.Fold(FLOAT32, ops.add, 0, operands=(x,)) for x in (most, least))
-    return (some, large, small), e.apply(ops.or_, some, exceeds(large, small, MAX_STRIP_RATIO))
+    some = ir.Reduce(BOOL, ops.or_, False, operands=(exceeds(most, least, MAX_TAP_RATIO),))
+    large, small = (ir.Reduce(FLOAT32, ops.add, 0, operands=(x,)) for x in (most, least))
+    return (some, large, small), e.apply(ops.or_, some, exceeds(large, small, MAX_PANEL_RATIO))
 
 
 def _spread(w: Sequence[ir.Value]) -> list[ir.Value]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm_ir
 
 from graphcore.backends.numba.llvm import values
 from graphcore.backends.numba.llvm.values import (
@@ -44,12 +44,12 @@ class Function:
     """A function under construction. It takes pointers to int64s, and int64s, and returns one."""
 
     def __init__(self, module: Any, name: str, pointers: int, integers: int = 0) -> None:
-        self.raw = ir.Function(module, signature(pointers, integers), name)
+        self.raw = llvm_ir.Function(module, signature(pointers, integers), name)
         self.raw.attributes.add("nounwind")
         entry, body = self.raw.append_basic_block(), self.raw.append_basic_block()
-        self._entry = ir.IRBuilder(entry)
+        self._entry = llvm_ir.IRBuilder(entry)
         self._entry.position_before(self._entry.branch(body))
-        self.builder = ir.IRBuilder(body)
+        self.builder = llvm_ir.IRBuilder(body)
         self.pointers = [Pointer(self.builder, raw, INT64) for raw in self.raw.args[:pointers]]
         self.integers = [Value(self.builder, raw, INT64) for raw in self.raw.args[pointers:]]
 
@@ -69,7 +69,9 @@ class Function:
 
     def array(self, dtype: DType, length: int) -> Pointer:
         """Memory on the stack."""
-        return Pointer(self.builder, self.allocate(ir.ArrayType(llvm_type(dtype), length)), dtype)
+        return Pointer(
+            self.builder, self.allocate(llvm_ir.ArrayType(llvm_type(dtype), length)), dtype
+        )
 
     def call(self, callee: Function | Value, *arguments: Pointer | Integer) -> Value:
         """Calls another function of this kind, or the one at an address."""
@@ -88,7 +90,7 @@ class Function:
         """
         if self.raw.module.triple.startswith("x86_64"):
             clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
-            self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", clobbered, [], True)
+            self.builder.asm(llvm_ir.FunctionType(llvm_ir.VoidType(), []), "", clobbered, [], True)
 
     def finish(self, result: Integer = 0) -> None:
         self.builder.ret(self.integer(result).raw)
@@ -140,12 +142,12 @@ class Function:
         module = self.raw.module
         hints: Sequence[Any] = [
             module.add_metadata(["llvm.loop.unroll.disable"]),
-            module.add_metadata(["llvm.loop.isvectorized", ir.IntType(32)(1)]),
+            module.add_metadata(["llvm.loop.isvectorized", llvm_ir.IntType(32)(1)]),
         ]
-        node = ir.MDValue(module, [], name=str(len(module.metadata)))
+        node = llvm_ir.MDValue(module, [], name=str(len(module.metadata)))
         node.operands = (node, *hints)  # A loop's metadata has to start with itself.
         return node
 
 
 def signature(pointers: int, integers: int) -> Any:
-    return ir.FunctionType(WORD, [POINTER] * pointers + [WORD] * integers)
+    return llvm_ir.FunctionType(WORD, [POINTER] * pointers + [WORD] * integers)

@@ -23,7 +23,7 @@ class Run(NamedTuple):
     """The flat position of the last axis's 0."""
 
 
-class Step(NamedTuple):
+class VectorStep(NamedTuple):
     """One vector of a loop."""
 
     at: Integer
@@ -63,7 +63,7 @@ def runs(f: Function, extents: Sequence[Integer], begin: Integer, end: Integer) 
 
 def vector_steps(
     f: Function, start: Integer, stop: Integer, wide: int, narrow: int, length: int | None = None
-) -> Iterator[Step]:
+) -> Iterator[VectorStep]:
     """Yields inside a loop of `wide` lanes, and then inside one of `narrow` lanes for the rest.
 
     `length` is for a range that is cut from one of that length at multiples of `wide`.
@@ -78,10 +78,10 @@ def vector_steps(
         middle = stop - (stop - start) % wide
     if length is None or length >= wide:
         with f.loop(start, middle, wide) as at:
-            yield Step(at, wide, None)
+            yield VectorStep(at, wide, None)
     if wide > 1 and (length is None or length % wide):
         with f.loop(middle, stop, narrow) as at:
-            yield Step(at, narrow, None if length and length % narrow == 0 else stop - at)
+            yield VectorStep(at, narrow, None if length and length % narrow == 0 else stop - at)
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:

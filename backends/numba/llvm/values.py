@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any, TypeAlias, overload
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir as llvm_ir
 
 from graphcore.ir.dtypes import BOOL, INT32, INT64, DType
 
 BYTE: DType = np.dtype("uint8")
-POINTER = ir.PointerType()
+POINTER = llvm_ir.PointerType()
 
 Operand: TypeAlias = "Value | float"
 Integer: TypeAlias = "Value | int"
@@ -22,10 +22,10 @@ Integer: TypeAlias = "Value | int"
 @cache
 def llvm_type(dtype: DType, lanes: int = 1) -> Any:
     if lanes > 1:
-        return ir.VectorType(llvm_type(dtype), lanes)
+        return llvm_ir.VectorType(llvm_type(dtype), lanes)
     if dtype.kind == "f":
-        return {2: ir.HalfType, 4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
-    return ir.IntType(1 if dtype == BOOL else dtype.itemsize * 8)
+        return {2: llvm_ir.HalfType, 4: llvm_ir.FloatType, 8: llvm_ir.DoubleType}[dtype.itemsize]()
+    return llvm_ir.IntType(1 if dtype == BOOL else dtype.itemsize * 8)
 
 
 def mangled(dtype: DType, lanes: int) -> str:
@@ -35,7 +35,7 @@ def mangled(dtype: DType, lanes: int) -> str:
 
 def _literal(kind: Any, text: str) -> Any:
     """A constant as text. llvmlite itself would make an object for each lane."""
-    literal = ir.FormattedConstant(ir.IntType(1), text)
+    literal = llvm_ir.FormattedConstant(llvm_ir.IntType(1), text)
     literal.type = kind
     return literal
 
@@ -53,21 +53,21 @@ def constant(builder: Any, number: float, dtype: DType, lanes: int = 1) -> Value
 def sequence(builder: Any, numbers: Sequence[int], dtype: DType = INT32) -> Value:
     """A constant vector."""
     text = "<" + ", ".join(f"{llvm_type(dtype)} {number}" for number in numbers) + ">"
-    kind = ir.VectorType(llvm_type(dtype), len(numbers))
+    kind = llvm_ir.VectorType(llvm_type(dtype), len(numbers))
     return Value(builder, _literal(kind, text), dtype, len(numbers))
 
 
 @cache
 def _order(lanes: tuple[int, ...]) -> Any:
-    return ir.Constant(ir.VectorType(llvm_type(INT32), len(lanes)), list(lanes))
+    return llvm_ir.Constant(llvm_ir.VectorType(llvm_type(INT32), len(lanes)), list(lanes))
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Calls an external function or an intrinsic, on raw LLVM values."""
     function = builder.module.globals.get(name)
     if function is None:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = ir.Function(builder.module, signature, name)
+        signature = llvm_ir.FunctionType(result, [argument.type for argument in arguments])
+        function = llvm_ir.Function(builder.module, signature, name)
     return builder.call(function, arguments)
 
 
@@ -163,7 +163,7 @@ class Value:
         if self.number is not None:
             return constant(self.builder, self.number, self.dtype, lanes)
         kind = llvm_type(self.dtype, lanes)
-        first = self.builder.insert_element(kind(ir.Undefined), self.raw, llvm_type(INT32)(0))
+        first = self.builder.insert_element(kind(llvm_ir.Undefined), self.raw, llvm_type(INT32)(0))
         return Value(self.builder, first, self.dtype, lanes).shuffled([0] * lanes)
 
     def shuffled(self, lanes: Sequence[int], following: Value | None = None) -> Value:
@@ -323,11 +323,11 @@ class Pointer:
 
     def prefetch(self, write: bool = False) -> None:
         flags = (llvm_type(INT32)(flag) for flag in (int(write), 3, 1))
-        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.raw, *flags)
+        call(self.builder, "llvm.prefetch.p0", llvm_ir.VoidType(), self.raw, *flags)
 
     def _addresses(self, offsets: Value) -> Any:
         raw = (self + offsets).raw
-        raw.type = ir.VectorType(POINTER, offsets.lanes)
+        raw.type = llvm_ir.VectorType(POINTER, offsets.lanes)
         return raw
 
     def _masked(
@@ -339,7 +339,7 @@ class Pointer:
         place = where, llvm_type(INT32)(self.dtype.itemsize), mask.spread(lanes).raw
         if value is None:
             return zeros.holding(call(self.builder, name, zeros.raw.type, *place, zeros.raw))
-        call(self.builder, name, ir.VoidType(), value.raw, *place)
+        call(self.builder, name, llvm_ir.VoidType(), value.raw, *place)
         return value
 
 

@@ -7,21 +7,27 @@ back of the others'. There is no barrier: if no worker turns up, the caller does
 A range is one word, changed by compare-and-swap. A worker reads which kernel is current only after
 it has claimed a chunk, and the kernel cannot change until that chunk is done.
 
-A thread that has to wait fetches its part of the next weights, so that memory is never idle.
+A thread that has to wait prefetches its part of the next weights, so that memory is never idle.
 """
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
-from llvmlite import ir
+import numpy as np
+from llvmlite import ir as llvm_ir
 
-from graphcore.backends.numba.llvm import values
+from graphcore.backends.numba.llvm import jit, values
 from graphcore.backends.numba.llvm.function import WORD, Function
+from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, lesser, pointer_at, select
 from graphcore.compilers.kernels.machine import ALIGNMENT
-from graphcore.ir.dtypes import BOOL, INT32, INT64
+from graphcore.errors import BackendError
+from graphcore.ir.dtypes import BOOL, INT32, INT64, Array
 
 LINE = 16
 """Words that different threads write are this far apart: two cache lines, which load as a pair."""
@@ -32,10 +38,10 @@ IDLE_SPINS = 1 << 14
 NAP_MICROSECONDS = 20
 """How long a caller sleeps at a time, once it has waited as long for a worker that is held up."""
 
-MAX_FETCHED_BYTES = 256 << 10
-"""What a waiting thread fetches must stay in its second-level cache until it is used."""
+MAX_PREFETCHED_BYTES = 256 << 10
+"""What a waiting thread prefetches must stay in its second-level cache until it is used."""
 
-FETCHED_LINES = 4
+PREFETCHED_LINES = 4
 """It looks for work again after so many."""
 
 
@@ -53,15 +59,15 @@ class Entry(IntEnum):
 
 
 class Shared(IntEnum):
-    """The words of a pool. The seats, one for each thread, follow."""
+    """The words of a pool. The worker slots, one for each thread, follow."""
 
     THREADS, NAP_LOCK, ENTRY, BASES = range(4)
-    TAKEN, DONE, SEATS = LINE, 2 * LINE, 3 * LINE
+    TAKEN, DONE, SLOTS = LINE, 2 * LINE, 3 * LINE
 
 
-class Seat(IntEnum):
+class WorkerSlot(IntEnum):
     RANGE, ASLEEP, LOCK, POOL, THREAD = 0, LINE, LINE + 1, LINE + 2, LINE + 3
-    FETCHED, FETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
+    PREFETCHED, PREFETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
 
 
 ARENA = 1
@@ -70,6 +76,31 @@ ARENA = 1
 TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA = object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
+
+
+Drive: TypeAlias = Callable[[int, tuple[Array, ...], int], int]
+"""The function that `emit_driver` defines."""
+
+
+@cache
+def native_driver() -> Drive:
+    """Loads the driver, which runs with the GIL released."""
+    probe, word = (np.empty(1),), ctypes.c_int64.from_address
+    item = word(id(probe) + TUPLE_ITEMS).value
+    if item != id(*probe) or word(item + ARRAY_DATA).value != address(*probe):
+        raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return signature(load_permanently("driver", emit_driver).address)
+
+
+@cache
+def load_permanently(description: str, emit: jit.Emit) -> Loaded:
+    """Loads code that is never unloaded, since workers run until the process ends."""
+    return jit.load(description, emit)
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def emit_driver(module: Any, name: str) -> None:
@@ -107,22 +138,22 @@ def emit_driver(module: Any, name: str) -> None:
 
 
 def emit_worker(module: Any, name: str) -> None:
-    """Defines `name(seat)`, which never returns."""
+    """Defines `name(slot)`, which never returns."""
     claim = _emit_claim(module, name)
     f = Function(module, name, pointers=1)
-    [seat], spins = f.pointers, f.variable(0)
-    pool, thread = pointer_at(seat[Seat.POOL], INT64), seat[Seat.THREAD]
+    [slot], spins = f.pointers, f.variable(0)
+    pool, thread = pointer_at(slot[WorkerSlot.POOL], INT64), slot[WorkerSlot.THREAD]
     with f.while_(lambda: f.constant(1) > 0):
-        first, end = _halves(_peek(seat + Seat.RANGE))
+        first, end = _halves(_peek(slot + WorkerSlot.RANGE))
         for busy in f.either(first < end):
             spins.value = 0 if busy else spins.value + 1
             if busy:
                 f.call(claim, pool, thread)
             else:
-                _wait(f, seat)
+                _wait(f, slot)
         with f.when(spins.value > IDLE_SPINS):
-            _publish(seat + Seat.ASLEEP, f.constant(1))
-            _python(f, "PyThread_acquire_lock", seat[Seat.LOCK], f.constant(1, INT32))
+            _publish(slot + WorkerSlot.ASLEEP, f.constant(1))
+            _python(f, "PyThread_acquire_lock", slot[WorkerSlot.LOCK], f.constant(1, INT32))
             spins.value = 0
     f.finish()
 
@@ -136,16 +167,16 @@ def _emit_share(module: Any, prefix: str) -> Function:
     pool[Shared.ENTRY], pool[Shared.BASES], pool[Shared.DONE] = entry.address, bases.address, 0
     with f.loop(0, threads) as thread:
         first, end = ((chunks * (thread + at) + threads - 1) // threads for at in (0, 1))
-        seat = _seat(pool, thread)
-        _publish(seat + Seat.RANGE, first | end << 32)
-        with f.when((first < end) & _peek(seat + Seat.ASLEEP).equals(1)):
-            _publish(seat + Seat.ASLEEP, f.constant(0))
-            _python(f, "PyThread_release_lock", seat[Seat.LOCK])
+        slot = _slot_of(pool, thread)
+        _publish(slot + WorkerSlot.RANGE, first | end << 32)
+        with f.when((first < end) & _peek(slot + WorkerSlot.ASLEEP).equals(1)):
+            _publish(slot + WorkerSlot.ASLEEP, f.constant(0))
+            _python(f, "PyThread_release_lock", slot[WorkerSlot.LOCK])
     f.call(claim, pool, 0)
     spins = f.variable(0)
     with f.while_(lambda: _peek(pool + Shared.DONE) < chunks):
         spins.value += 1
-        _wait(f, _seat(pool, f.constant(0)))
+        _wait(f, _slot_of(pool, f.constant(0)))
         with f.when(spins.value > IDLE_SPINS):
             nap = pool[Shared.NAP_LOCK], f.constant(NAP_MICROSECONDS), f.constant(0, INT32)
             _python(f, "PyThread_acquire_lock_timed", *nap)
@@ -158,12 +189,12 @@ def _emit_claim(module: Any, prefix: str) -> Function:
     f = Function(module, f"{prefix}_claim", pointers=1, integers=1)
     [pool], [thread] = f.pointers, f.integers
     threads, finished = pool[Shared.THREADS], f.variable(0)
-    with f.loop(0, threads) as turn:
-        word = _seat(pool, (thread + turn) % threads) + Seat.RANGE
+    with f.loop(0, threads) as distance:
+        word = _slot_of(pool, (thread + distance) % threads) + WorkerSlot.RANGE
         seen = f.variable(_peek(word))
         with f.while_(lambda: Value.__lt__(*_halves(seen.value))):
             first, end = _halves(seen.value)
-            own = turn.equals(0)
+            own = distance.equals(0)
             with f.when(swapped(word, seen.value, seen.value + select(own, 1, -1 << 32))):
                 entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
                 begin = select(own, first, end - 1) * entry[Entry.GRAIN]
@@ -172,30 +203,30 @@ def _emit_claim(module: Any, prefix: str) -> Function:
                 finished.value += 1
             seen.value = _peek(word)
     with f.when(finished.value > 0):
-        _aim(f, pool, thread)
+        _set_prefetch(f, pool, thread)
         f.builder.atomic_rmw("add", (pool + Shared.DONE).raw, finished.value.raw, "acq_rel")
     f.finish()
     return f
 
 
-def _aim(f: Function, pool: Pointer, thread: Value) -> None:
+def _set_prefetch(f: Function, pool: Pointer, thread: Value) -> None:
     """Notes where a thread's part of the next weights starts, unless it is at them already."""
     entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
-    seat, part = _seat(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Shared.THREADS]
+    slot, part = _slot_of(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Shared.THREADS]
     start = bases[entry[Entry.WEIGHTS_BASE]] + entry[Entry.WEIGHTS_OFFSET] + part * thread
-    end = start + lesser(part, MAX_FETCHED_BYTES)
-    with f.when(end.differs(seat[Seat.FETCH_END])):
-        seat[Seat.FETCHED], seat[Seat.FETCH_END] = start, end
+    end = start + lesser(part, MAX_PREFETCHED_BYTES)
+    with f.when(end.differs(slot[WorkerSlot.PREFETCH_END])):
+        slot[WorkerSlot.PREFETCHED], slot[WorkerSlot.PREFETCH_END] = start, end
 
 
-def _wait(f: Function, seat: Pointer) -> None:
+def _wait(f: Function, slot: Pointer) -> None:
     """The weights may have been freed by now, but a prefetch cannot fault."""
-    fetched = seat[Seat.FETCHED]
-    for fetches in f.either(fetched < seat[Seat.FETCH_END]):
+    fetched = slot[WorkerSlot.PREFETCHED]
+    for fetches in f.either(fetched < slot[WorkerSlot.PREFETCH_END]):
         if fetches:
-            for line in range(FETCHED_LINES):
+            for line in range(PREFETCHED_LINES):
                 pointer_at(fetched + line * ALIGNMENT).prefetch()
-            seat[Seat.FETCHED] = fetched + FETCHED_LINES * ALIGNMENT
+            slot[WorkerSlot.PREFETCHED] = fetched + PREFETCHED_LINES * ALIGNMENT
         else:
             _pause(f)
 
@@ -207,8 +238,8 @@ def _run(
     f.call(entry[Entry.FUNCTION], bases, entry + Entry.WORDS, pointer_at(workspace), begin, end)
 
 
-def _seat(pool: Pointer, thread: Value) -> Pointer:
-    return pool + (thread * Seat.LENGTH + Shared.SEATS)
+def _slot_of(pool: Pointer, thread: Value) -> Pointer:
+    return pool + (thread * WorkerSlot.LENGTH + Shared.SLOTS)
 
 
 def _halves(word: Value) -> tuple[Value, Value]:
@@ -232,11 +263,11 @@ def swapped(place: Pointer, old: Value, new: Value) -> Value:
 
 def _pause(f: Function) -> None:
     if f.raw.module.triple.startswith("x86_64"):
-        values.call(f.builder, "llvm.x86.sse2.pause", ir.VoidType())
+        values.call(f.builder, "llvm.x86.sse2.pause", llvm_ir.VoidType())
     elif f.raw.module.triple.startswith(("aarch64", "arm64")):
-        values.call(f.builder, "llvm.aarch64.isb", ir.VoidType(), f.constant(15, INT32).raw)
+        values.call(f.builder, "llvm.aarch64.isb", llvm_ir.VoidType(), f.constant(15, INT32).raw)
 
 
 def _python(f: Function, name: str, *arguments: Value) -> None:
     """Calls one of CPython's lock functions, which are portable, and need no GIL."""
-    values.call(f.builder, name, ir.VoidType(), *(argument.raw for argument in arguments))
+    values.call(f.builder, name, llvm_ir.VoidType(), *(argument.raw for argument in arguments))

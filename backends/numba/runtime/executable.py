@@ -14,7 +14,7 @@ from graphcore.backends.numba.runtime.segment import Segment
 from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.schedule.hoisting import hoist
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import resolve_shape
@@ -29,12 +29,16 @@ _prepared: WeakValueDictionary[str, Array] = WeakValueDictionary()
 class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
         self._limit = SizeLimit(module)
-        plan = schedule(module)
+        schedule = build_schedule(module)
         # Held for as long as what is prepared from them, so that no others get their ids.
-        self._stored = dict(zip(plan.variables, module.variables, strict=True)) | plan.constants
+        self._stored = (
+            dict(zip(schedule.variables, module.variables, strict=True)) | schedule.constants
+        )
         names = {buffer: id(stored) for buffer, stored in self._stored.items()}
-        prologue, main, lasting, self._sources = hoist(plan, names, prepack)
-        constants = plan.constants | {b: _prepared_array(b, key) for b, key in lasting.items()}
+        prologue, main, persistent, self._sources = hoist(schedule, names, prepack)
+        constants = schedule.constants | {
+            b: _prepared_array(b, key) for b, key in persistent.items()
+        }
         self.main = Segment(replace(main, constants=constants), threads)
         self.prologue = Segment(replace(prologue, constants=constants), threads)
         self._versions: list[Hashable] | None = None
@@ -59,7 +63,7 @@ class NativeProgram:
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         self._limit.check(sizes)
-        return self.main.planner.layout(sizes).scratch_bytes
+        return self.main.planner.plan(sizes).scratch_bytes
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         self._limit.check(sizes)

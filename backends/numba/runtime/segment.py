@@ -15,8 +15,8 @@ from graphcore.backends.numba.codegen.selection import generator_for
 from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import BYTE
-from graphcore.backends.numba.runtime import hosting, launching
-from graphcore.backends.numba.runtime.layout import Choice, Code, Layout, Planner
+from graphcore.backends.numba.runtime import arenas, driver, host_calls, thread_pool
+from graphcore.backends.numba.runtime.call_plan import CallPlan, Choice, Code, Planner
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.ir import Kernel
@@ -39,20 +39,20 @@ sooner where threads share it, as the lines at the edges of their parts would pa
 
 class Segment:
     def __init__(
-        self, plan: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
+        self, schedule: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
     ) -> None:
         """`choices` has what tuning found, by the text of the kernel."""
-        self.schedule, self.threads = plan, threads
+        self.schedule, self.threads = schedule, threads
         self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
-        self.codes = list(map(self._code, plan.kernels))
-        self.kernels = list(map(_described, plan.kernels, self.codes))
-        self._drive = launching.native_driver()
-        self.planner = Planner(plan, self.codes, threads)
+        self.codes = list(map(self._code, schedule.kernels))
+        self.kernels = list(map(_described, schedule.kernels, self.codes))
+        self._drive = driver.native_driver()
+        self.planner = Planner(schedule, self.codes, threads)
 
     def _code(self, kernel: Kernel) -> Code:
         """Kernels with the same text, and the same users' functions, share it."""
         if isinstance(kernel, HostStep):
-            return hosting.idle_code(kernel)
+            return host_calls.idle_code(kernel)
         text = format_kernel(kernel)
         users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
         links = [scalar_calls.compiled(node).library for node in users]
@@ -68,33 +68,33 @@ class Segment:
         return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
-        layout = self._layout_that_fits(sizes)
-        makers = self._output_makers(sizes, layout)
-        start, nbytes = launching.address(layout.table), layout.arena_bytes
-        threads = layout.threads if layout.threads > 1 else 0
+        plan = self._plan_that_fits(sizes)
+        makers = self._output_makers(sizes, plan)
+        start, nbytes = driver.address(plan.table), plan.arena_bytes
+        threads = plan.threads if plan.threads > 1 else 0
         drive, resized = self._drive, self.schedule.resized
         small, large, spare = (
-            launching.small_arenas,
-            launching.large_arenas,
-            launching.large_arenas.spare,
+            arenas.small_arenas,
+            arenas.large_arenas,
+            arenas.large_arenas.spare,
         )
         if host:
-            drive = hosting.hosted(drive, self.schedule, layout, sizes, host)
+            drive = host_calls.hosted(drive, self.schedule, plan, sizes, host)
 
         def run(
             inputs: Sequence[Array],
             slots: Sequence[Slot],
             lent: Array | None = None,
-            table: Array = layout.table,
+            table: Array = plan.table,
         ) -> list[Array]:
             """It keeps alive `table`, which `start` points into, and the code, through `self`."""
             outputs = [make() for make in makers]
             try:
                 arena = small.pop() if lent is None else lent
             except IndexError:
-                arena = launching.small_arena()
+                arena = arenas.small_arena()
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
-            pool = threads and launching.pool(threads)
+            pool = threads and thread_pool.pool(threads)
             if resized:
                 replaced = [slots[at] for at in resized]
                 failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
@@ -115,15 +115,15 @@ class Segment:
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
-        layout = self._layout_that_fits(sizes)
-        tables = layout.split()
-        arena = paged_empty((layout.arena_bytes,), BYTE)
-        outputs = [make() for make in self._output_makers(sizes, layout)]
+        plan = self._plan_that_fits(sizes)
+        tables = plan.split()
+        arena = paged_empty((plan.arena_bytes,), BYTE)
+        outputs = [make() for make in self._output_makers(sizes, plan)]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
-            pool = launching.pool(layout.threads) if layout.threads > 1 else 0
-            starts, seconds = list(map(launching.address, tables)), list[float]()
+            pool = thread_pool.pool(plan.threads) if plan.threads > 1 else 0
+            starts, seconds = list(map(driver.address, tables)), list[float]()
             self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
             for at, start in enumerate(starts, -1):
                 began = time.perf_counter()
@@ -135,19 +135,19 @@ class Segment:
 
         return run
 
-    def _layout_that_fits(self, sizes: Mapping[str, int]) -> Layout:
-        layout = self.planner.layout(sizes)
+    def _plan_that_fits(self, sizes: Mapping[str, int]) -> CallPlan:
+        plan = self.planner.plan(sizes)
         outputs = (dims.evaluate(spec.nbytes, sizes) for spec in self.schedule.outputs.values())
-        check_memory(layout.arena_bytes + sum(outputs), "a call at these sizes")
-        return layout
+        check_memory(plan.arena_bytes + sum(outputs), "a call at these sizes")
+        return plan
 
-    def _output_makers(self, sizes: Mapping[str, int], layout: Layout) -> list[Callable[[], Array]]:
+    def _output_makers(self, sizes: Mapping[str, int], plan: CallPlan) -> list[Callable[[], Array]]:
         makers: list[Callable[[], Array]] = []
         for spec in self.schedule.outputs.values():
             shape = resolve_shape(spec.shape, sizes)
             least = MIN_ALIGNED_OUTPUT
             # Only if rows are whole lines does aligning the first align them all.
-            if layout.threads > 1 and shape and shape[-1] * spec.dtype.itemsize % ALIGNMENT == 0:
+            if plan.threads > 1 and shape and shape[-1] * spec.dtype.itemsize % ALIGNMENT == 0:
                 least = MIN_ALIGNED_SHARED_OUTPUT
             large = dims.evaluate(spec.nbytes, sizes) >= least
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))

@@ -5,9 +5,9 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import CudaBackend
+from graphcore.backends.cuda.call_plan import Generated
 from graphcore.backends.cuda.codegen import TYPICAL_PROCESSORS
 from graphcore.backends.cuda.codegen.tiling import TileShape, fastest
-from graphcore.backends.cuda.layout import Generated
 from graphcore.language.snapshot import snapshot
 from graphcore.runtime.pipelines import optimize, pipeline
 

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from graphcore.backends.numba.llvm import jit, target
-from graphcore.backends.numba.runtime import layout
+from graphcore.backends.numba.runtime import call_plan
 
 SHAPES = {
     "host": {},
@@ -31,5 +31,5 @@ def any_target(request, monkeypatch):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares out even the smallest kernel."""
-    monkeypatch.setattr(layout, "MIN_SHARED_PROGRAM", 0)
-    monkeypatch.setattr(layout, "MIN_CHUNK", 1)
+    monkeypatch.setattr(call_plan, "MIN_SHARED_PROGRAM", 0)
+    monkeypatch.setattr(call_plan, "MIN_CHUNK", 1)

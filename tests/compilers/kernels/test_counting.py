@@ -4,7 +4,7 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.compilers import pipeline
 from graphcore.compilers.kernels.counting import kernel_cost
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.language.snapshot import snapshot
 from graphcore.runtime.pipelines import optimize
 from graphcore.runtime.pipelines import pipeline as find_passes
@@ -20,7 +20,7 @@ def g():
 def lowered(*outputs):
     source = snapshot(outputs[0].graph, outputs, None)
     module = optimize(source, find_passes(None, pipeline.PASSES), pipeline.COMPOSITES)
-    return module, schedule(module).kernels
+    return module, build_schedule(module).kernels
 
 
 def costs(*outputs, n=N):

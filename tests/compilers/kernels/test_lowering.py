@@ -4,13 +4,13 @@ import pytest
 
 from graphcore.compilers.fusion import fuse
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.errors import InvalidModuleError
 from graphcore.ir.parser import parse_module
 
 
 def lowered(text):
-    return [format_kernel(kernel) for kernel in schedule(fuse(parse_module(text))).kernels]
+    return [format_kernel(kernel) for kernel in build_schedule(fuse(parse_module(text))).kernels]
 
 
 def assert_lowers(text, kernel):
@@ -69,7 +69,7 @@ def test_a_value_that_a_later_loop_reads_waits_in_a_local_buffer():
           for %k1 < 8:
             %0 = b0[8*%i0 + %k1] : f32
             %1 = exp %0 : f32
-            %2 = fold add %1 : f32
+            %2 = reduce add %1 : f32
             local0[%k1] = %1
           for %k2 < 8:
             %3 = local0[%k2] : f32
@@ -122,4 +122,4 @@ def test_a_group_written_by_hand_is_checked(kernels, complaint):
         return %y
     """)
     with pytest.raises(InvalidModuleError, match=complaint):
-        schedule(module)
+        build_schedule(module)

@@ -5,7 +5,7 @@ import graphcore as gx
 from tests.backends.numba.reference import matches
 
 
-def test_a_long_sum_is_folded_in_parts_and_then_finished():
+def test_a_long_sum_is_reductioned_in_parts_and_then_finished():
     program = matches(lambda x: (x * x).sum() + 1, (1 << 18,))
     parts, finish = (kernel.loops for kernel in program.kernels)
     assert "parallel %part < 32:" in parts
@@ -23,7 +23,7 @@ def test_one_compile_serves_lengths_below_and_above_a_part():
     assert len(program.kernels) == 3
 
 
-def test_short_folds_and_those_with_many_results_stay_whole():
+def test_short_reductions_and_those_with_many_results_stay_whole():
     g = gx.Graph()
     outputs = [g.input("x", (1000,)).sum(), g.input("y", (300, 5000)).sum(1)]
     assert len(g.compile(outputs).kernels) == 2

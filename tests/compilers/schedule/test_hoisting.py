@@ -16,7 +16,7 @@ def hoisted(program):
     return [kernel.ops for kernel in program._executable.prologue.kernels]
 
 
-def lasting(program):
+def persistent(program):
     return {id(array) for array in program._executable.main.schedule.constants.values()}
 
 
@@ -40,7 +40,7 @@ def test_programs_share_what_they_prepare():
     w, v = (g.parameter("w", numbers(128, 128)) for _ in range(2))
     x = g.input("x", (9, 128))
     first, second, third = g.compile(x @ w), g.compile(gx.tanh(x @ w)), g.compile(x @ v)
-    assert lasting(first) == lasting(second) != lasting(third)
+    assert persistent(first) == persistent(second) != persistent(third)
 
 
 def test_work_that_feeds_a_packing_is_hoisted_with_it_and_then_dropped():
@@ -51,7 +51,7 @@ def test_work_that_feeds_a_packing_is_hoisted_with_it_and_then_dropped():
     )
     program = g.compile(g.input("x", (9, 128)) @ (w / gx.sqrt(variance)))
     assert [kernel.ops for kernel in program.kernels] == [("contract",)]
-    assert len(lasting(program)) == 1
+    assert len(persistent(program)) == 1
     np.testing.assert_array_equal(program(numbers(9, 128)), numbers(9, 128) @ w.get() / 2)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import graphcore as gx
 from graphcore.compilers.schedule import memory_plan
 from graphcore.compilers.schedule.memory_plan import Lifetime, lifetimes, plan_memory
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 
 BLOCKS = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 6), st.integers(0, 1000)))
 
@@ -33,7 +33,7 @@ def test_live_blocks_never_overlap(limit, blocks):
 
 
 def planned(g, outputs):
-    plan = schedule(g.compile(outputs, backend="numpy", passes=["default", "fuse"]).module)
+    plan = build_schedule(g.compile(outputs, backend="numpy", passes=["default", "fuse"]).module)
     return plan, {buffer.spec.shape: span for buffer, span in lifetimes(plan).items()}
 
 
@@ -52,7 +52,7 @@ def test_an_activation_of_which_backward_wants_only_the_shape_is_freed_early():
     x, w, v = g.input("x", (7, 8)), g.input("w", (8, 500)), g.input("v", (7, 7))
     loss = gx.tanh(v @ (x @ w).reshape(7, 5, 100).sum(2)).sum()
     plan, _ = planned(g, [loss, gx.grad(loss, w)[w]])
-    activation = plan.homes[plan.kernels[0].stores[0].buffer]
+    activation = plan.alias_targets[plan.kernels[0].stores[0].buffer]
     assert activation.spec.shape == (7, 500)
     assert lifetimes(plan)[activation] == (0, 1)
     assert len(plan.kernels) > 4

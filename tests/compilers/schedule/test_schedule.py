@@ -4,16 +4,18 @@ import pytest
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.compilers.schedule.memory_plan import lifetimes
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 
 
 def scheduled(g, outputs=(), updates=None):
     passes = ["default", "fuse"]
-    return schedule(g.compile(outputs, updates=updates, backend="numpy", passes=passes).module)
+    return build_schedule(
+        g.compile(outputs, updates=updates, backend="numpy", passes=passes).module
+    )
 
 
 def written(plan, kernel):
-    return {plan.homes[store.buffer] for store in kernel.stores if not store.buffer.local}
+    return {plan.alias_targets[store.buffer] for store in kernel.stores if not store.buffer.local}
 
 
 def test_an_elementwise_update_is_made_in_place():

@@ -6,7 +6,7 @@ from tests.backends.numba.reference import matches
 
 
 def ordered(program):
-    buffers = program._executable.main.schedule.homes
+    buffers = program._executable.main.schedule.alias_targets
     return {buffer.spec.shape: buffer.order for buffer in buffers if buffer.order}
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.numba.codegen import bands, sharing
+from graphcore.backends.numba.codegen import row_panels, sharing
 from tests.backends.numba.reference import matches
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -19,13 +19,13 @@ def test_every_edge_of_a_tile_from_one_compile():
     assert len(program.kernels) == 2
 
 
-def test_a_depth_of_several_blocks():
+def test_a_k_of_several_blocks():
     shapes = ("m", "k"), ("k", "n"), ("n", "k")
     matches(lambda a, b, c: [a @ b + 1, a @ c.T], *shapes, m=[7, 600], k=[1024, 2051], n=[21])
 
 
 @pytest.mark.usefixtures("any_target")
-def test_blocks_of_a_fixed_depth_are_whole_unrolled_steps():
+def test_blocks_of_a_fixed_k_are_whole_unrolled_steps():
     matches(lambda a, b: a @ b, (12, 644), (644, 8), dtype="float64")
 
 
@@ -38,7 +38,7 @@ def test_fixed_sizes(m, k, n):
 def test_a_transposed_left_at_every_edge_of_its_copy():
     shapes = ("k", "m"), ("k", "n")
     program = matches(lambda a, b: a.T @ b, *shapes, k=[0, 3, 259], m=[1, 49, 50, 103], n=[5, 70])
-    assert isinstance(program._executable.main.codes[0].generator._left, bands.Turned)
+    assert isinstance(program._executable.main.codes[0].generator._left, row_panels.TransposedPack)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int16"])
@@ -71,7 +71,9 @@ def test_a_tall_product_and_a_weights_gradient_shared_by_whole_rows():
 
 def test_whole_rows_go_to_each_thread_only_where_packing_more_repays():
     plain = {"is_deep": False, "copies_left": False, "packs_right": True}
-    square = sharing.Problem(1, 516, 516, 128, band=6, strip=64, column_bytes=512, **plain)
+    square = sharing.Problem(
+        1, 516, 516, 128, tile_rows=6, tile_columns=64, column_bytes=512, **plain
+    )
     assert sharing.unit_of(square, 2) == (192, 174, False)
     for change in {"columns": 515}, {"copies_left": True}, {"packs_right": False}:
         assert sharing.unit_of(square._replace(**change), 2) == (192, 132, True)

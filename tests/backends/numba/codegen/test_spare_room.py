@@ -11,7 +11,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime import arenas
 from tests.backends.numba.codegen.test_winograd import uses
 
 SIGNALLING_NAN = np.uint32(0x7FA00000).view(np.float32)
@@ -22,7 +22,7 @@ libm = ctypes.CDLL(ctypes.util.find_library("m"))
 
 def meets_a_signalling_nan(program, **inputs):
     program(**inputs)
-    for arena in *launching.small_arenas, *(each.memory for each in launching.large_arenas.spare):
+    for arena in *arenas.small_arenas, *(each.memory for each in arenas.large_arenas.spare):
         arena[: len(arena) // 4 * 4].view(np.float32).fill(SIGNALLING_NAN)
     libm.feclearexcept(INVALID)
     program(**inputs)
@@ -41,7 +41,7 @@ def test_the_corner_of_a_ragged_matmul(shapes):
     assert meets_a_signalling_nan(product, a=ones(31, 61), b=np.full((61, 67), SIGNALLING_NAN))
 
 
-def test_the_last_band_of_a_winograd_convolution():
+def test_the_last_row_panel_of_a_winograd_convolution():
     g = gx.Graph()
     mixed = nn.conv2d(g.input("x", (1, 1, 14, 14)), ones(64, 1, 1, 1))
     y = nn.conv2d(mixed, g.parameter("w", ones(64, 64, 3, 3)), padding=1).transpose(0, 2, 3, 1)

@@ -12,7 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
-from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime import arenas, driver
 from graphcore.runtime import disk_cache
 from graphcore.runtime.arenas import SMALL_BYTES, ArenaPool
 from tests.processes import in_a_child
@@ -25,11 +25,11 @@ def allocated(monkeypatch):
     """A weak reference to each large arena that is made."""
 
     def allocate(*sizes):
-        made.append(weakref.ref(arena := launching._large_arena(*sizes)))
+        made.append(weakref.ref(arena := arenas._large_arena(*sizes)))
         return arena
 
     made = []
-    monkeypatch.setattr(launching, "large_arenas", ArenaPool(allocate))
+    monkeypatch.setattr(arenas, "large_arenas", ArenaPool(allocate))
     return made
 
 
@@ -48,7 +48,7 @@ def test_small_calls_free_the_arena_of_a_large_one(allocated):
 
 
 def test_programs_that_alternate_large_and_small_calls_share_one_arena(allocated, monkeypatch):
-    monkeypatch.setattr(launching.large_arenas, "_patience", 1000)  # However slow the machine.
+    monkeypatch.setattr(arenas.large_arenas, "_patience", 1000)  # However slow the machine.
     for offset, program in [*enumerate([last_sum(0), last_sum(1)])] * 3:
         for n in LARGE, 4, LARGE - 1000, 5:
             assert program(n=n) == sum(range(offset, n + offset))
@@ -58,7 +58,7 @@ def test_programs_that_alternate_large_and_small_calls_share_one_arena(allocated
 @pytest.fixture
 def libraries(monkeypatch):
     """Each library that is loaded for a kernel."""
-    launching.native_driver()
+    driver.native_driver()
     loaded, init = [], linker.Loaded.__init__
     monkeypatch.setattr(jit, "_loaded", weakref.WeakValueDictionary())
     monkeypatch.setattr(

@@ -1,4 +1,4 @@
-"""Has a kernel's busiest loop fetch memory for its other loops.
+"""Has a kernel's busiest loop prefetch memory for its other loops.
 
 A softmax reads its row in one quick loop and writes it in another. Between them comes a slow one
 that touches no new memory. Left alone, the arithmetic and the memory would take turns. It is the
@@ -35,8 +35,8 @@ class Stream(NamedTuple):
     is_written: bool
 
 
-class Ahead:
-    """Fetches memory in order from `start`, `pace` bytes for each step of a loop.
+class Prefetcher:
+    """Prefetches memory in order from `start`, `pace` bytes for each step of a loop.
 
     At a pace above `fastest` it skips some lines.
     """
@@ -44,7 +44,7 @@ class Ahead:
     def __init__(self, f: Function, start: Pointer, pace: Integer, fastest: int) -> None:
         self._next, self._pace, self._fastest = f.variable(start.address), pace, fastest
 
-    def fetch(self, steps: int = 1) -> None:
+    def prefetch(self, steps: int = 1) -> None:
         lines = math.ceil(steps * self._fastest / ALIGNMENT)
         for line in range(lines):
             pointer_at(self._next.value + self._pace * (steps * line) // lines).prefetch()
@@ -66,17 +66,17 @@ def streams(kernel: ir.Kernel, axes: Sequence[Axis | None], busiest: int) -> lis
     return list(filter(None, found.values()))
 
 
-def fetch(scope: Scope, stream: Stream, row: Axis, along: Axis) -> None:
-    """Fetches the part of `stream` that lies where the vector of `scope` does."""
+def along_stream(scope: Scope, stream: Stream, row: Axis, along: Axis) -> None:
+    """Prefetches the part of `stream` that lies where the vector of `scope` does."""
     places = scope.numbers[row] + stream.rows_ahead, scope.numbers[along]
     start = scope.bound([row, stream.axis], places).address(stream.buffer, stream.place)
-    _fetch_lines(start, scope.lanes, stream.is_written)
+    _prefetch_lines(start, scope.lanes, stream.is_written)
 
 
-def fetch_epilogue(
+def for_epilogue(
     scope: Scope, product: Contraction, rows: Span, column: Integer, width: int
 ) -> None:
-    """Fetches what the epilogue of a tile will read and write, while the tile is worked out."""
+    """Prefetches what the epilogue of a tile will read and write, while the tile is worked out."""
     *outer, axis = product.columns
     accesses = {
         (access.buffer, access.index): isinstance(access, ir.Store)
@@ -92,16 +92,16 @@ def fetch_epilogue(
     with scope.f.loop(*rows) as row:
         here = at_position(scope, product.rows, row).bound([axis], [column])
         for (buffer, index), is_written in accesses.items():
-            _fetch_lines(here.address(buffer, index), width, is_written)
+            _prefetch_lines(here.address(buffer, index), width, is_written)
 
 
-def _fetch_lines(start: Pointer, count: int, is_written: bool) -> None:
+def _prefetch_lines(start: Pointer, count: int, is_written: bool) -> None:
     for offset in range(0, count, ALIGNMENT // start.dtype.itemsize):
         (start + offset).prefetch(is_written)
 
 
 def _accesses(statements: Sequence[ir.Statement]) -> Iterator[ir.Load | ir.Store]:
-    values = ir.reachable(ir.needs(statements), through_folds=False)
+    values = ir.reachable(ir.needs(statements), through_reductions=False)
     yield from (value for value in values if isinstance(value, ir.Load))
     for statement in statements:
         body = statement.body if isinstance(statement, ir.Loop) else [statement]

@@ -22,12 +22,12 @@ def test_a_narrow_matrix_widens_as_it_is_read(narrow):
     def product(x, w):
         return nn.linear(x.astype("float32"), w.astype("float32"))
 
-    assert generators(matches(product, (256,), (300, 256), dtype=narrow)) == ["Dots"]
+    assert generators(matches(product, (256,), (300, 256), dtype=narrow)) == ["Gemv"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_batch_whose_depth_is_several_axes(dtype):
+def test_a_batch_whose_k_is_several_axes(dtype):
     def product(heads, w):
         return heads.swapaxes(1, 2).reshape(2, 5, 144) @ w.mT
 
-    assert generators(matches(product, (2, 6, 5, 24), (2, 460, 144), dtype=dtype)) == ["Dots"]
+    assert generators(matches(product, (2, 6, 5, 24), (2, 460, 144), dtype=dtype)) == ["Gemv"]

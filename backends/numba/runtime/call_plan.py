@@ -19,7 +19,7 @@ from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Generator, 
 from graphcore.backends.numba.codegen.scalar_calls import status_words
 from graphcore.backends.numba.codegen.selection import streamed_argument
 from graphcore.backends.numba.llvm.linker import Loaded
-from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime import driver
 from graphcore.backends.numba.runtime.driver import ARENA, Entry, Table
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.schedule import memory_plan
@@ -98,7 +98,7 @@ class Cut(NamedTuple):
 _CUT_WORDS = len(Cut(Work(0, 0), 0).words)
 
 
-class Layout(NamedTuple):
+class CallPlan(NamedTuple):
     """The arena holds a header, which is the status and then the base addresses, and scratch."""
 
     table: Array
@@ -127,24 +127,24 @@ class Layout(NamedTuple):
 class Planner:
     """Each word of a table is a fixed number, plus one of a list that it makes for each size."""
 
-    def __init__(self, plan: Schedule, codes: Sequence[Code], threads: int) -> None:
-        self._plan, self._codes, self._threads = plan, codes, threads
+    def __init__(self, schedule: Schedule, codes: Sequence[Code], threads: int) -> None:
+        self._schedule, self._codes, self._threads = schedule, codes, threads
         self._uses = Counter(codes)
-        self._lifetimes = memory_plan.lifetimes(plan)
+        self._lifetimes = memory_plan.lifetimes(schedule)
         self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in self._lifetimes))
         self._names = {code: [s.name for s in code.generator.kernel.symbols] for code in self._uses}
         self._symbols = sorted({name for names in self._names.values() for name in names})
         self._cuts = {code: lru_cache(REMEMBERED_CUTS)(partial(_cut, code)) for code in self._uses}
         self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
 
-        arrays = 1 + len(plan.inputs) + len(plan.variables) + len(plan.outputs)
-        status = max((status_words(kernel.failures) for kernel in plan.kernels), default=1)
+        arrays = 1 + len(schedule.inputs) + len(schedule.variables) + len(schedule.outputs)
+        status = max((status_words(kernel.failures) for kernel in schedule.kernels), default=1)
         self._header = aligned((status + ARENA + arrays) * INT64.itemsize)
         head = {Table.KERNELS: len(codes), Table.ARRAYS: arrays, Table.BASES_OFFSET: status}
         words = [(head[field], 0) for field in sorted(head)] + self._entries()
         self._fixed, self._picks = np.array(words, INT64).T.copy()
 
-    def layout(self, sizes: Mapping[str, int]) -> Layout:
+    def plan(self, sizes: Mapping[str, int]) -> CallPlan:
         given = {code: code.numbers(sizes) for code in self._uses}
         cuts = {code: self._cuts[code](own, 1) for code, own in given.items()}
         cycles = sum(cut.work.cycles * self._uses[code] for code, cut in cuts.items())
@@ -160,7 +160,7 @@ class Planner:
         numbers += (word for cut in cuts.values() for word in cut.words)
         table = self._fixed + np.concatenate([numbers, offsets])[self._picks]
         threads = self._threads if any(cut.is_shared for cut in cuts.values()) else 1
-        return Layout(table, threads, nbytes, self._header + nbytes, cuts)
+        return CallPlan(table, threads, nbytes, self._header + nbytes, cuts)
 
     def _planned(self, blocks: tuple[int, ...]) -> tuple[Array, int]:
         """The offset of each scratch buffer and of each kernel's workspace, and their extent."""
@@ -180,22 +180,22 @@ class Planner:
         return found
 
     def _entries(self) -> list[tuple[int, int]]:
-        """For each word, its fixed part, and where in `layout`'s numbers the rest of it is."""
-        plan, first_cut = self._plan, 1 + len(self._symbols)
+        """For each word, its fixed part, and where in `plan`'s numbers the rest of it is."""
+        schedule, first_cut = self._schedule, 1 + len(self._symbols)
         cuts = {code: first_cut + at * _CUT_WORDS for at, code in enumerate(self._uses)}
         first_block = first_cut + len(cuts) * _CUT_WORDS
         places = {b: (ARENA, self._header, at) for at, b in enumerate(self._lifetimes, first_block)}
-        arrays = enumerate([*plan.inputs, *plan.variables, *plan.outputs], ARENA + 1)
+        arrays = enumerate([*schedule.inputs, *schedule.variables, *schedule.outputs], ARENA + 1)
         places |= {buffer: (base, 0, 0) for base, buffer in arrays}
-        places |= {b: (0, launching.address(array), 0) for b, array in plan.constants.items()}
+        places |= {b: (0, driver.address(array), 0) for b, array in schedule.constants.items()}
 
         table: list[tuple[int, int]] = []
         coming = self._coming_weights()
-        for at, (kernel, code) in enumerate(zip(plan.kernels, self._codes, strict=True)):
+        for at, (kernel, code) in enumerate(zip(schedule.kernels, self._codes, strict=True)):
             words = [(ARENA, 0), (0, 0)]
             for buffer, shift in kernel.arguments.items():
-                home, start = plan.place(buffer, shift)
-                base, offset, pick = places[home]
+                target, start = schedule.place(buffer, shift)
+                base, offset, pick = places[target]
                 words += (base, 0), (offset + start, pick)
             words += ((0, 1 + self._symbols.index(name)) for name in self._names[code])
             units, grain, pitch, *settings = ((0, cuts[code] + n) for n in range(_CUT_WORDS))
@@ -217,13 +217,15 @@ class Planner:
 
     def _coming_weights(self) -> list[Buffer | None]:
         """For each kernel, the next matrix that a later one streams from a variable or constant."""
-        plan, coming = self._plan, list[Buffer | None]([None])
-        stored = {b for b in (*plan.variables, *plan.constants) if not dims.symbols(b.spec.shape)}
+        schedule, coming = self._schedule, list[Buffer | None]([None])
+        stored = {
+            b for b in (*schedule.variables, *schedule.constants) if not dims.symbols(b.spec.shape)
+        }
         streamed = {code: streamed_argument(code.generator) for code in self._uses}
-        for kernel, code in zip(plan.kernels[:0:-1], self._codes[:0:-1], strict=True):
+        for kernel, code in zip(schedule.kernels[:0:-1], self._codes[:0:-1], strict=True):
             at = streamed[code]
-            home = None if at is None else plan.homes[list(kernel.arguments)[at]]
-            coming.append(home if home in stored else coming[-1])
+            target = None if at is None else schedule.alias_targets[list(kernel.arguments)[at]]
+            coming.append(target if target in stored else coming[-1])
         return coming[::-1]
 
 

@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit
-from graphcore.backends.numba.runtime import launching
+from graphcore.backends.numba.runtime import driver, thread_pool
 from graphcore.runtime import resources
 from tests.processes import in_a_child
 
@@ -24,10 +24,10 @@ pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
 @pytest.fixture(autouse=True)
-def a_worker_for_every_seat(monkeypatch):
+def a_worker_for_every_slot(monkeypatch):
     """However few cores this machine has."""
-    monkeypatch.setattr(launching, "own_cores", lambda: range(128))
-    launching._pools.clear()
+    monkeypatch.setattr(thread_pool, "own_cores", lambda: range(128))
+    thread_pool._pools.clear()
 
 
 def row_sums(threads):
@@ -81,9 +81,9 @@ def test_many_more_threads_than_cores_give_the_bits_of_one():
 
 
 def test_a_system_that_starts_no_more_threads_leaves_the_work_to_the_caller(monkeypatch):
-    monkeypatch.setattr(launching, "_start_thread", lambda function, argument: False)
+    monkeypatch.setattr(thread_pool, "_start_thread", lambda function, argument: False)
     assert is_right(row_sums(threads=4), 100)
-    assert launching._pools.pop(4)
+    assert thread_pool._pools.pop(4)
 
 
 def workers(program):
@@ -147,7 +147,7 @@ def test_idle_workers_sleep_and_nothing_wakes_them():
 
 @on_linux
 def test_there_are_no_more_workers_than_cores(monkeypatch):
-    monkeypatch.setattr(launching, "own_cores", resources.own_cores)
+    monkeypatch.setattr(thread_pool, "own_cores", resources.own_cores)
     program, cores = row_sums(threads=64), sorted(resources.own_cores())[:2]
 
     def child():
@@ -206,12 +206,12 @@ def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
 
 @pytest.mark.parametrize("steps", [0, 1])
 def test_an_interrupt_before_or_after_the_kernels_leaves_whole_steps(steps, monkeypatch):
-    def interrupted(*arguments, drive=launching.native_driver()):  # noqa: B008
+    def interrupted(*arguments, drive=driver.native_driver()):  # noqa: B008
         for _ in range(steps):
             drive(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(launching, "native_driver", lambda: interrupted)
+    monkeypatch.setattr(driver, "native_driver", lambda: interrupted)
     g = gx.Graph()
     count, log = g.state("count", np.zeros(1)), g.state("log", np.zeros(0), ("n",))
     with pytest.raises(KeyboardInterrupt):

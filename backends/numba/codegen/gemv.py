@@ -1,7 +1,7 @@
-"""The code generator for a few rows times a matrix that lies along the depth: a layer's weight.
+"""The code generator for a few rows times a matrix that lies along K: a layer's weight.
 
-The matrix is then read once, so to pack it would cost as much as to use it. The lanes go along the
-depth instead, and the matrix streams from memory in order, widening as it is read.
+The matrix is then read once, so to pack it would cost as much as to use it. The lanes go along K
+instead, and the matrix streams from memory in order, widening as it is read.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from operator import add
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.lookahead import Ahead
 from graphcore.backends.numba.codegen.packing import at_position
+from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
-from graphcore.backends.numba.llvm.loops import Step, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import BYTE, Integer, Pointer, Value, fma, lesser, select
 from graphcore.compilers.kernels import ir
@@ -27,34 +27,34 @@ from graphcore.ir import dims
 COLUMNS = 4
 """The columns of a tile. One row takes two vectors of each, to hide a multiply-add's latency."""
 
-MIN_DEPTH, MAX_DEPTH = 128, 1 << 14
+MIN_K, MAX_K = 128, 1 << 14
 """Below this, combining the lanes would be much of the work. Above it, a lane's sum could drift."""
 
 MIN_RUN = 16
-"""The depth may be several axes, if the last fills a vector."""
+"""K may be several axes, if the last fills a vector."""
 
 MIN_ELEMENTS = 1 << 16
 """A smaller matrix is packed in a microsecond or two, which is not worth more code."""
 
 PREFETCH_BYTES = 2 << 10
-"""How far past the tile's own columns the stream is fetched: memory's latency times its rate."""
+"""How far past the tile's own columns the stream is prefetched: memory's latency times its rate."""
 
 
 def streamed(product: Contraction) -> ir.Load | None:
     """The load of the matrix, if the product is of this kind."""
-    depth = [*product.depth, *product.taps]
-    length, width = extent(depth), extent(product.columns)
+    k_axes = [*product.k_axes, *product.taps]
+    length, width = extent(k_axes), extent(product.columns)
     if len(product.columns) > 1 or not (isinstance(length, int) and isinstance(width, int)):
         return None
     loads = [x for x in ir.reachable([product.right]) if isinstance(x, ir.Load)]
-    loads = [x for x in loads if depth[-1] in x.varies]
-    dense = all(ir.stride(x.index, depth[-1]) == 1 and not x.inputs for x in loads)
-    if loads and dense and MIN_DEPTH <= length <= MAX_DEPTH and length * width >= MIN_ELEMENTS:
-        return loads[0] if dims.estimate(depth[-1].extent) >= MIN_RUN else None
+    loads = [x for x in loads if k_axes[-1] in x.varies]
+    dense = all(ir.stride(x.index, k_axes[-1]) == 1 and not x.inputs for x in loads)
+    if loads and dense and MIN_K <= length <= MAX_K and length * width >= MIN_ELEMENTS:
+        return loads[0] if dims.estimate(k_axes[-1].extent) >= MIN_RUN else None
     return None
 
 
-class Dots:
+class Gemv:
     def __init__(self, kernel: ir.Kernel, product: Contraction, target: Target, single: bool):
         """It is `single` if it is for one row alone."""
         matrix = streamed(product)
@@ -63,18 +63,18 @@ class Dots:
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
         self._wide = self._lanes * (2 if single else 1)
-        self._depth = [*product.depth, *product.taps]
+        self._k_axes = [*product.k_axes, *product.taps]
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
         product = self._product
-        batch, rows, columns, depth = (
+        batch, rows, columns, k_size = (
             dims.evaluate(extent(axes), sizes)
-            for axes in (product.batch, product.rows, product.columns, self._depth)
+            for axes in (product.batch, product.rows, product.columns, self._k_axes)
         )
         cycles = max(rows / self._lanes / 2, self.matrix.dtype.itemsize * costs.STREAMED_BYTE)
         workspace = (rows + self._rows) * self._lanes * product.dtype.itemsize
         units = batch * math.ceil(columns / self._lanes) if rows else 0
-        return Work(units, batch * columns * depth * cycles, workspace)
+        return Work(units, batch * columns * k_size * cycles, workspace)
 
     def emit(self, frame: Frame, /) -> None:
         """A unit of work is as many columns as there are lanes, for all the rows."""
@@ -82,7 +82,7 @@ class Dots:
         [axis], sums = product.columns, frame.workspace.to(product.dtype)
         rows, width = scope.index(extent(product.rows)), dims.evaluate(axis.extent, {})
         counts = [*(scope.index(each.extent) for each in product.batch), math.ceil(width / lanes)]
-        # Each group of rows fetches its share of the next tile's columns.
+        # Each group of rows prefetches its share of the next tile's columns.
         nbytes = COLUMNS * lanes * self.matrix.dtype.itemsize
         pace = nbytes // f.integer((rows + (self._rows - 1)) // self._rows)
         scope.hoist(ir.needs(self.kernel.body))
@@ -93,18 +93,18 @@ class Dots:
                 places = (first + left + at for at in range(COLUMNS))
                 columns = [lesser(at, width - 1) if width % COLUMNS else at for at in places]
                 following = scope.bound(
-                    [axis, *self._depth], [first + left + COLUMNS, *[0] * len(self._depth)]
+                    [axis, *self._k_axes], [first + left + COLUMNS, *[0] * len(self._k_axes)]
                 )
                 start = following.address(self.matrix.buffer, self.matrix.index).to(BYTE)
-                ahead = Ahead(f, start + PREFETCH_BYTES, pace, nbytes)
+                prefetcher = Prefetcher(f, start + PREFETCH_BYTES, pace, nbytes)
                 with f.loop(0, rows, self._rows) as top:
                     own = [lesser(top + at, rows - 1) for at in range(self._rows)]
-                    self._emit_tile(scope, own, columns, sums + (top * lanes + left), ahead)
+                    self._emit_tile(scope, own, columns, sums + (top * lanes + left), prefetcher)
             with f.loop(0, rows) as row:
-                step = Step(first, lanes, width - first if width % lanes else None)
+                step = VectorStep(first, lanes, width - first if width % lanes else None)
                 vector = at_position(scope, product.rows, row).along(axis, step)
                 total = (sums + row * lanes).load(lanes)
-                vector.known[product.fold] = storage.rounded(total, product.fold.dtype)
+                vector.known[product.reduction] = storage.rounded(total, product.reduction.dtype)
                 vector.run(product.epilogue)
 
     def _emit_tile(
@@ -113,9 +113,9 @@ class Dots:
         rows: Sequence[Integer],
         columns: Sequence[Integer],
         sums: Pointer,
-        ahead: Ahead,
+        prefetcher: Prefetcher,
     ) -> None:
-        f, product, lanes, (*outer, last) = scope.f, self._product, self._lanes, self._depth
+        f, product, lanes, (*outer, last) = scope.f, self._product, self._lanes, self._k_axes
         sides = [(at_position(scope, product.rows, row), product.left) for row in rows]
         sides += [(scope.bound(product.columns, [column]), product.right) for column in columns]
         totals = {
@@ -133,7 +133,7 @@ class Dots:
                     total.value = fma(
                         vectors[at // COLUMNS], vectors[len(rows) + at % COLUMNS], total.value
                     )
-                ahead.fetch(step.lanes // lanes)
+                prefetcher.prefetch(step.lanes // lanes)
         parts = ([x.value.reduced(add, lanes) for x in own] for own in totals.values())
         found = _lane_sums([reduce(add, each) for each in zip(*parts, strict=True)])
         for row in range(len(rows)):

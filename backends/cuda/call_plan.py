@@ -16,7 +16,7 @@ from graphcore.compilers.kernels.ir import Buffer
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule import memory_plan
 from graphcore.compilers.schedule.host_steps import HostStep
-from graphcore.compilers.schedule.schedule import schedule
+from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import Module, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape
@@ -36,11 +36,11 @@ class Generated:
     """A module's kernels in CUDA C, for all sizes."""
 
     def __init__(self, module: Module, processors: int = TYPICAL_PROCESSORS) -> None:
-        self.schedule = plan = schedule(module, GPU)
+        self.schedule = schedule = build_schedule(module, GPU)
         self.limit = SizeLimit(module)
-        self.lifetimes = memory_plan.lifetimes(plan)
-        texts = list(map(format_kernel, plan.kernels))
-        alike = dict(zip(texts, plan.kernels, strict=True))
+        self.lifetimes = memory_plan.lifetimes(schedule)
+        texts = list(map(format_kernel, schedule.kernels))
+        alike = dict(zip(texts, schedule.kernels, strict=True))
         codes = {text: generate(kernel, processors) for text, kernel in alike.items()}
         self.codes = [codes[text] for text in texts]
         self.sources = list(map(cache(lambda code: code.source), self.codes))
@@ -52,16 +52,16 @@ class Generated:
                 kernel.nodes,
                 partial(kernel_cost, kernel),
             )
-            for kernel, text in zip(plan.kernels, texts, strict=True)
+            for kernel, text in zip(schedule.kernels, texts, strict=True)
         ]
-        self.failures = [node for kernel in plan.kernels for node in kernel.failures]
+        self.failures = [node for kernel in schedule.kernels for node in kernel.failures]
         """The checks, which are numbered from 1."""
-        outputs = list(plan.outputs)
+        outputs = list(schedule.outputs)
         self.returned = outputs[: len(module.outputs)]
         self.replacements = outputs[len(module.outputs) :]
         """The next values of the variables that may change shape."""
-        self.constants = plan.constants | ({} if self.failures else {_CALM: np.zeros(2, INT64)})
-        self.apart = [*self.constants, *plan.variables, *self.replacements]
+        self.constants = schedule.constants | ({} if self.failures else {_CALM: np.zeros(2, INT64)})
+        self.apart = [*self.constants, *schedule.variables, *self.replacements]
         """The buffers that outlast a call, and so are not in the arena."""
 
 
@@ -77,7 +77,7 @@ class Port(NamedTuple):
         return np.ndarray(self.shape, self.dtype, staging, self.offset)
 
 
-class Step(NamedTuple):
+class PlannedLaunch(NamedTuple):
     """One launch."""
 
     kernel: int
@@ -88,7 +88,7 @@ class Step(NamedTuple):
     numbers: tuple[int, ...]
 
 
-class Layout:
+class CallPlan:
     """The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
 
     The staging memory mirrors its start. So the copy in also clears the status, and the copy out
@@ -97,7 +97,7 @@ class Layout:
 
     def __init__(self, generated: Generated, sizes: Mapping[str, int]) -> None:
         generated.limit.check(sizes)
-        self.sizes, plan = sizes, generated.schedule
+        self.sizes, schedule = sizes, generated.schedule
         works = list(map(cache(lambda code: code.work(sizes)), generated.codes))
         scratch = memory_plan.plan_scratch(
             generated.lifetimes, [work.workspace for work in works], sizes
@@ -105,13 +105,13 @@ class Layout:
         self.scratch_bytes = scratch.nbytes
 
         status = Buffer(TensorSpec((2 if generated.failures else 0,), INT64))
-        specs = {buffer: buffer.spec for buffer in (*plan.inputs, status)}
-        specs |= {buffer: plan.outputs[buffer] for buffer in generated.returned}
+        specs = {buffer: buffer.spec for buffer in (*schedule.inputs, status)}
+        specs |= {buffer: schedule.outputs[buffer] for buffer in generated.returned}
         self.arena_bytes = 0
         ports = self._place(specs.items(), staged=True)
         self.staged_bytes = self.arena_bytes
         ports |= self._place(specs.items(), staged=False)
-        self.inputs = [ports[buffer] for buffer in plan.inputs]
+        self.inputs = [ports[buffer] for buffer in schedule.inputs]
         self.outputs = [ports[buffer] for buffer in generated.returned]
         self.status = ports[status]
         start, self.arena_bytes = self.arena_bytes, self.arena_bytes + scratch.nbytes
@@ -119,21 +119,23 @@ class Layout:
         places = {buffer: (ARENA, port.offset) for buffer, port in ports.items()}
         places |= {buffer: (ARENA, start + offset) for buffer, offset in scratch.buffers.items()}
         places |= {buffer: (at, 0) for at, buffer in enumerate(generated.apart, ARENA + 1)}
-        self.steps: list[Step] = []
+        self.launches: list[PlannedLaunch] = []
         self.buckets: dict[int, tuple[int, int]] = {}
         """For each host step, the base address of its bucket and the offset from that."""
         failure = 1
-        for at, (kernel, work) in enumerate(zip(plan.kernels, works, strict=True)):
+        for at, (kernel, work) in enumerate(zip(schedule.kernels, works, strict=True)):
             pointers = [places.get(_CALM, places[status]), (ARENA, start + scratch.workspaces[at])]
             for buffer, shift in kernel.arguments.items():
-                home, within = plan.place(buffer, shift)
-                base, offset = places[home]
+                target, within = schedule.place(buffer, shift)
+                base, offset = places[target]
                 pointers.append((base, offset + within))
             if isinstance(kernel, HostStep):
                 self.buckets[at] = pointers[-1] if kernel.bucket else (ARENA, 0)
             numbers = failure, *(sizes[symbol.name] for symbol in kernel.symbols)
-            self.steps += [
-                Step(at, each.function, int(each.blocks), pointers, (*numbers, *each.settings))
+            self.launches += [
+                PlannedLaunch(
+                    at, each.function, int(each.blocks), pointers, (*numbers, *each.settings)
+                )
                 for each in work.launches
             ]
             failure += len(kernel.failures)

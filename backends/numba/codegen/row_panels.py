@@ -1,0 +1,130 @@
+"""How a product's tiles get at a row panel of `left`: where it lies, or from a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphcore.backends.numba.codegen.packing import Span, at_position, k_runs
+from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.codegen.tile import MAX_TILE_ROWS
+from graphcore.backends.numba.llvm.loops import Run, VectorStep, vector_steps
+from graphcore.backends.numba.llvm.values import Integer, Pointer, Value
+from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.ir import dims
+
+TRANSPOSED_PANELS = 8
+"""The panels of a transposed matrix that are packed together, so that its lines are read once."""
+
+TRANSPOSED_K = 256
+"""The K of such a pack: a panel of it then takes a quarter of the smallest first-level cache."""
+
+MIN_TRANSPOSED_SIDE = 65
+"""With fewer rows, the lines that they lie in do not crowd. With fewer columns, too few tiles would
+share a copy to repay it."""
+
+
+class RowPanel(NamedTuple):
+    """What the tiles of some rows work on."""
+
+    scope: Scope
+    rows: Span
+    k_span: Span
+    sums: Pointer
+
+
+class InPlace:
+    """A plain load is read where it lies."""
+
+    max_k: int | None = None
+    copied = 0
+    """The elements of workspace that it needs for each step of K."""
+
+    def __init__(self, product: Contraction, height: int, lanes: int) -> None:
+        self._product, self._height, self._lanes = product, height, lanes
+
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
+        """Comes before the row panel's tiles. `block` has the rows of all the row panels."""
+
+    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
+        """An element of a row of the row panel. `scope` is that of the row."""
+        return self._value(scope, run, k)
+
+    def _value(self, scope: Scope, run: Run, k: Integer) -> Value:
+        product = self._product
+        return scope.bound([*product.k_axes, *product.taps], [*run.outer, k]).value(product.left)
+
+
+class RowPack(InPlace):
+    """Any other expression is worked out a row at a time, as `[row, k]`."""
+
+    def __init__(self, product: Contraction, height: int, lanes: int) -> None:
+        super().__init__(product, height, lanes)
+        self.copied = height
+
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
+        """It may write up to a vector past the end of each row."""
+        self._memory, self._length = memory, length
+        f, product, lanes = panel.scope.f, self._product, self._lanes
+        *outer, _ = *product.k_axes, *product.taps
+        with f.loop(*panel.rows) as row:
+            place = memory + (row - panel.rows.start) * length
+            scope = at_position(panel.scope, product.rows, row)
+            with k_runs(scope, product, panel.k_span) as (last, run):
+                for step in vector_steps(f, run.start, run.stop, lanes, lanes):
+                    value = scope.bound(outer, run.outer).along(last, step).value(product.left)
+                    (place + (run.origin + step.at)).store(value.spread(lanes))
+
+    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
+        return self._memory[row * self._length + (run.origin + k)]
+
+
+class TransposedPack(InPlace):
+    """A transposed matrix, as in a weight's gradient, is copied as `[panel, k, row]`.
+
+    Where it lies, each step of K is another line, and those crowd a few of a cache's sets.
+    """
+
+    max_k = TRANSPOSED_K
+    copied = MAX_TILE_ROWS * TRANSPOSED_PANELS
+
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
+        f, height, [axis] = panel.scope.f, self._height, self._product.rows
+        pitch = length * MAX_TILE_ROWS
+        number = f.integer(panel.rows.start - block.start) // height % TRANSPOSED_PANELS
+        self._memory = memory + number * pitch
+        with f.when(number.equals(0)):
+            tops = [f.integer(panel.rows.start) + at * height for at in range(TRANSPOSED_PANELS)]
+            for inside in f.either(tops[-1] + MAX_TILE_ROWS <= panel.scope.index(axis.extent)):
+                steps = (
+                    VectorStep(at, MAX_TILE_ROWS, None if inside else block.stop - at)
+                    for at in tops
+                )
+                self._copy(panel, steps, memory, pitch)
+
+    def _copy(
+        self, panel: RowPanel, steps: Iterable[VectorStep], memory: Pointer, pitch: Integer
+    ) -> None:
+        f, product = panel.scope.f, self._product
+        vectors = [panel.scope.along(product.rows[0], step) for step in steps]
+        with k_runs(panel.scope, product, panel.k_span) as (_, run), f.loop(*run[1:3]) as k:
+            for at, vector in enumerate(vectors):
+                place = memory + (at * pitch + (run.origin + k) * MAX_TILE_ROWS)
+                place.store(self._value(vector, run, k))
+
+    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
+        return self._memory[(run.origin + k) * MAX_TILE_ROWS + row]
+
+
+def reader(product: Contraction, height: int, lanes: int) -> InPlace:
+    """For tiles of that height."""
+    left = product.left
+    plain = isinstance(left, ir.Load) and not left.inputs and left.dtype == product.dtype
+    if not plain or any(dims.calls(left.index)):
+        return RowPack(product, height, lanes)
+    rows, columns = (dims.estimate(extent(axes)) for axes in (product.rows, product.columns))
+    transposed = len(product.rows) == 1 and ir.stride(left.index, product.rows[0]) == 1
+    if transposed and min(rows, columns) >= MIN_TRANSPOSED_SIDE:
+        return TransposedPack(product, height, lanes)
+    return InPlace(product, height, lanes)

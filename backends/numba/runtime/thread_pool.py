@@ -1,0 +1,70 @@
+"""Starts the pools of native worker threads, one for each number of threads that is asked for."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from graphcore.backends.numba.runtime import driver
+from graphcore.backends.numba.runtime.driver import Shared, WorkerSlot
+from graphcore.errors import OutOfMemoryError
+from graphcore.runtime.interrupts import signals_blocked
+from graphcore.runtime.resources import own_cores
+
+_WORD = ctypes.c_int64
+_PAGE = 4096
+
+_pools: dict[int, int] = {}
+"""The address of the pool for each number of threads."""
+
+
+def pool(threads: int) -> int:
+    """The address of the pool with so many worker slots, the caller's among them.
+
+    Some may be empty: the threads that there are claim the chunks of those that are not.
+    """
+    return _pools.get(threads) or _started(threads)
+
+
+def _started(threads: int) -> int:
+    """A pool's memory is never freed, as its workers run until the process ends.
+
+    They are not Python's threads, which a host may join, or have gevent turn into coroutines.
+    There is at most one for each core, since a spinning worker would hold up one that has work.
+    """
+    work = driver.load_permanently("worker", driver.emit_worker).address
+    length = Shared.SLOTS + threads * WorkerSlot.LENGTH
+    start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
+    if not start:
+        raise OutOfMemoryError(f"there is not enough memory for {threads:,} threads")
+    start += -start % _PAGE
+    words = (_WORD * length).from_address(start)
+    words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
+    if _pools.setdefault(threads, start) == start:
+        with signals_blocked():
+            for thread in range(1, min(threads, len(own_cores()))):
+                slot = Shared.SLOTS + thread * WorkerSlot.LENGTH
+                words[slot + WorkerSlot.LOCK] = _held_lock()
+                words[slot + WorkerSlot.POOL], words[slot + WorkerSlot.THREAD] = start, thread
+                if not _start_thread(work, start + slot * ctypes.sizeof(_WORD)):
+                    break
+    return _pools[threads]
+
+
+def _start_thread(function: int, argument: int) -> bool:
+    return _python_call("PyThread_start_new_thread", function, argument) != -1
+
+
+def _held_lock() -> int:
+    lock = _python_call("PyThread_allocate_lock")
+    _python_call("PyThread_acquire_lock", lock, 1)
+    return lock
+
+
+def _python_call(name: str, *arguments: int) -> int:
+    signature = ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(arguments))
+    return int(signature((name, ctypes.pythonapi))(*arguments))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)  # A child has none of the threads.
