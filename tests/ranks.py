@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backend import composites_of, find_backend
+from graphcore.compilers.passes import steps
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.language.snapshot import snapshot
-from graphcore.program.lockstep import sharded
-from graphcore.runtime.pipelines import optimize, pipeline
+from graphcore.runtime.pipelines import optimize, pipeline, sharding
 
 FOLDS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -44,8 +44,9 @@ class Host:
 def compiled(g, outputs, updates=None, backend="numba", passes=None, shard="batch"):
     """The module that each rank runs, and its executable."""
     chosen = find_backend(backend)
-    module = sharded(g, snapshot(g, outputs, updates), shard)
-    module = optimize(module, pipeline(passes, chosen.passes), composites_of(chosen))
+    split = sharding([shard] if isinstance(shard, str) else shard)
+    [step] = steps(snapshot(g, outputs, updates), [split])
+    module = optimize(step.after, pipeline(passes, chosen.passes), composites_of(chosen))
     return module, chosen.compile(module, 1)
 
 

@@ -38,7 +38,8 @@ def _graphcore(weights: str) -> Step:
     program = contenders.compile_ours(logits.graph, logits)
 
     def step(ids: Array, past: int) -> Array:
-        program._prepared.clear()  # A real text never comes back to a length that it has had.
+        # A real text never comes back to a length that it has had.
+        program._calls._prepared.clear()
         return np.asarray(program(ids=ids, past=past))
 
     return step

@@ -25,6 +25,7 @@ def rebuild(document: Document, file: str) -> Graph:
     with _blaming(file):
         for node in module.inputs:
             graph._inputs[node.attrs["name"]] = graph._wrap(node)
+            graph._input_specs[node.attrs["name"]] = node.spec
         for node in dict.fromkeys([*document.holdings, *module.variables]):
             with attributed_to(node.source):
                 _add_variable(graph, node, document.holdings.get(node, Holding("state", None)))

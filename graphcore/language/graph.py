@@ -26,6 +26,8 @@ from graphcore.language.functions.advice import NoSuchAttributeError, our_spelli
 from graphcore.language.functions.naming import operation
 from graphcore.language.snapshot import Outputs, Updates, check_caches, stated_updates
 from graphcore.language.tensor import Tensor, TensorList
+from graphcore.program import tuning
+from graphcore.program.build import Options
 from graphcore.program.program import Program
 from graphcore.runtime.locks import AccessLock, building
 from graphcore.runtime.random_state import RandomState
@@ -53,7 +55,8 @@ class Graph:
         self._named: dict[str, Tensor] = {}
         """The tensors inside a loaded graph, by the names that its file gives them."""
         self._inputs: dict[str, Tensor] = {}
-        self._deleted_inputs: dict[str, TensorSpec] = {}
+        self._input_specs: dict[str, TensorSpec] = {}
+        """Deleted inputs' too, since a call that gave one in vain before may go on doing so."""
         self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
         self._variables = VariableTable()
         self._slots = self._variables.slots
@@ -100,7 +103,7 @@ class Graph:
         with building:
             if _checked_name("input", name) not in self._inputs:
                 node = ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
-                self._inputs[name] = self._wrap(node)
+                self._inputs[name], self._input_specs[name] = self._wrap(node), spec
         if (known := self._inputs[name].spec) != spec:
             raise ShapeError(f"input: {name!r} is declared as {known}, so it cannot also be {spec}")
         return self._inputs[name]
@@ -235,18 +238,9 @@ class Graph:
                 the program with its own rows, and all get what the whole batch would give.
         """
         outputs, updates = self._results_or_own(outputs, updates)
+        options = Options(passes, threads, tuning.budget(tune), check_finite)
         program = Program(
-            self,
-            outputs,
-            inputs,
-            updates,
-            backend,
-            passes,
-            threads,
-            keep=keep,
-            check_finite=check_finite,
-            tune=tune,
-            shard=shard,
+            self, outputs, backend, options, inputs=inputs, updates=updates, keep=keep, shard=shard
         )
         if updates:
             stated = [variable.node for variable, _ in stated_updates(updates)]
@@ -279,10 +273,6 @@ class Graph:
         with building:
             in_use = list(self._tensors)
         return sorted(ancestry(in_use), key=lambda node: node.id)
-
-    def _input_spec(self, name: str) -> TensorSpec | None:
-        """Deleted inputs count, since a call that gave one in vain before may go on doing so."""
-        return self._inputs[name].spec if name in self._inputs else self._deleted_inputs.get(name)
 
     def _wrap(self, node: Node) -> Tensor:
         """`node` as the result of a function."""
@@ -332,7 +322,7 @@ class Graph:
 
     def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
         check_caches(self, [tensor.node])
-        program = Program(self, tensor, backend="numpy", passes=[], read_only=True)
+        program = Program(self, tensor, "numpy", Options(passes=[]), read_only=True)
         result: Array = program(inputs)
         return result
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Collection, Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,25 +15,22 @@ from graphcore.ir.limits import MAX_INTEGER
 from graphcore.language import arrays
 from graphcore.language.functions.operands import own_node
 from graphcore.language.tensor import Tensor
+from graphcore.program.call_dims import Extras
 
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
-
-Extras: TypeAlias = tuple[tuple[str, int | tuple[int, ...]], ...]
-"""What a call gives besides the program's inputs: dims, and the shapes of the graph's others."""
 
 
 class CallArguments:
     def __init__(
         self,
-        graph: Graph,
         inputs: Mapping[str, Tensor],
+        positional: Sequence[str],
+        other_inputs: Container[str],
         dim_names: Collection[str],
-        order: Sequence[Tensor] | None,
     ) -> None:
-        """`order` is that of the inputs which a call may give by position."""
-        self._graph, self._inputs, self._dim_names = graph, inputs, dim_names
-        self._positional = self._positional_names(order)
+        self._inputs, self._positional = inputs, positional
+        self._other_inputs, self._dim_names = other_inputs, dim_names
 
     def read(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Array], Extras]:
         """An array for each input, and the rest."""
@@ -64,7 +61,7 @@ class CallArguments:
 
     def extras(self, named: Mapping[str, Any]) -> Extras:
         others = {name: value for name, value in named.items() if name not in self._inputs}
-        unused = [name for name in others if self._graph._input_spec(name)]
+        unused = [name for name in others if name in self._other_inputs]
         shapes = [(name, arrays.shape_of(others.pop(name))) for name in unused]
         return *shapes, *self.dims(others).items()
 
@@ -81,13 +78,17 @@ class CallArguments:
                 )
         return {name: operator.index(value) for name, value in named.items()}
 
-    def _positional_names(self, order: Sequence[Tensor] | None) -> list[str]:
-        if order is None:
-            return list(self._inputs) if len(self._inputs) == 1 else []
-        names = []
-        for tensor in [order] if isinstance(order, Tensor) else order:
-            node = own_node(self._graph, tensor, "inputs")
-            if node.op is not ops.input_ or tensor.name in names:
-                raise UsageError(f"inputs: {tensor} is not an input, or is listed twice")
-            names.append(node.attrs["name"])
-        return names
+
+def positional_names(
+    graph: Graph, inputs: Collection[str], order: Sequence[Tensor] | None
+) -> list[str]:
+    """The inputs that a call may give by position: those of `order`, or else a lone one."""
+    if order is None:
+        return list(inputs) if len(inputs) == 1 else []
+    names = []
+    for tensor in [order] if isinstance(order, Tensor) else order:
+        node = own_node(graph, tensor, "inputs")
+        if node.op is not ops.input_ or tensor.name in names:
+            raise UsageError(f"inputs: {tensor} is not an input, or is listed twice")
+        names.append(node.attrs["name"])
+    return names

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from graphcore.errors import InputError
-from graphcore.ir import Module, dims
+from graphcore.ir import Node, TensorSpec, dims
 from graphcore.ir.dtypes import Array
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.ir.spec import resolve_shape
-from graphcore.program.call_arguments import Extras
-from graphcore.runtime.locks import building
+from graphcore.program.build import Built
+from graphcore.runtime.variables import Slot
 
-if TYPE_CHECKING:
-    from graphcore.language.graph import Graph
+Extras: TypeAlias = tuple[tuple[str, int | tuple[int, ...]], ...]
+"""What a call gives besides the module's inputs: dims, and the shapes of other inputs."""
 
 
 class CallDims:
-    def __init__(self, graph: Graph, names: Set[str], source: Module, optimized: Module) -> None:
-        """A call has to fix `names`, and gives an array for each input of `source`."""
-        self._graph, self._names, self._inputs = graph, names, source.inputs
+    def __init__(
+        self, built: Built, slots: Mapping[Node, Slot], other_inputs: Mapping[str, TensorSpec]
+    ) -> None:
+        source, self._other_inputs = built.source, other_inputs
+        self._inputs, self.names = source.inputs, built.whole.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
-        self._constraints = tuple(dict.fromkeys(source.constraints + optimized.constraints))
+        self._constraints = tuple(dict.fromkeys(source.constraints + built.module.constraints))
         own = set(source.variables)
-        loose = names - dims.symbols(size for x in [*source.inputs, *own] for size in x.shape)
-        with building:
-            slots = list(graph._slots.items())
+        loose = self.names - dims.symbols(size for x in [*source.inputs, *own] for size in x.shape)
         self.variables = {
             node: slot
-            for node, slot in slots
+            for node, slot in slots.items()
             if (named := dims.symbols(node.shape)) and (node in own or named & loose)
         }
         """The module's variables with named dims, and any other that alone gives a dim's size."""
@@ -40,10 +40,10 @@ class CallDims:
             for node, value in zip(self._inputs, values, strict=True)
         ]
         sizes = solve_dims(extents, {name: size for name, size in extras if isinstance(size, int)})
-        if not self._names <= sizes.keys():
+        if not self.names <= sizes.keys():
             # An input that is otherwise ignored may be all that gives a dim, as in zeros(x.shape).
             for name, shape in extras:
-                if isinstance(shape, tuple) and (spec := self._graph._input_spec(name)):
+                if isinstance(shape, tuple) and (spec := self._other_inputs.get(name)):
                     extents.append(Extent(f"input {name!r}", spec, shape))
             sizes = solve_dims(extents, sizes)
             sizes = solve_dims(extents, self._noted() | sizes)
@@ -70,7 +70,7 @@ class CallDims:
         return sizes
 
     def _checked(self, sizes: dict[str, int]) -> dict[str, int]:
-        if missing := self._names - sizes.keys():
+        if missing := self.names - sizes.keys():
             for node, slot in self.variables.items():
                 if missing & dims.symbols(node.shape):
                     slot.check()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from graphcore.backend import Runner
 from graphcore.ir import Module, Node, dims, ops
@@ -16,13 +16,12 @@ from graphcore.ir.module import unread_variables
 from graphcore.ir.spec import resolve_shape
 from graphcore.runtime.variables import Slot
 
-if TYPE_CHECKING:
-    from graphcore.language.graph import Graph
-
 Result = TypeVar("Result")
 
 
-def with_keepers(graph: Graph, module: Module, count: int) -> tuple[Module, dict[Node, Slot]]:
+def with_keepers(
+    module: Module, count: int, slot_of: Callable[[Node], Slot]
+) -> tuple[Module, dict[Node, Slot]]:
     """`module` with the outputs after the first `count` kept instead, and the slots for those."""
     taken = {variable.attrs["name"] for variable in module.variables}
     updates: dict[Node, Node] = {}
@@ -36,9 +35,7 @@ def with_keepers(graph: Graph, module: Module, count: int) -> tuple[Module, dict
         # With a shape unlike its value's it gets a new array at each call, and fixes no dim.
         shape = (0,) * node.ndim if dims.symbols(node.shape) else node.shape
         keeper = ops.variable(name=name, shape=shape, dtype=node.dtype)
-        reason = f"{graph._handle(node)} has no value yet: call a program that keeps it"
-        updates[keeper] = node
-        slots[keeper] = graph._kept.setdefault(node, Slot(reason, trainable=False))
+        updates[keeper], slots[keeper] = node, slot_of(node)
     kept = replace(
         module,
         nodes=(*module.nodes, *updates),

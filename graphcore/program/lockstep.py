@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from graphcore.backend import Executable, Hosted, Runner
-from graphcore.compilers.passes import steps
-from graphcore.errors import BackendError, DTypeError, JobError, UsageError
-from graphcore.ir import Dim, Module, Node, dims, ops
+from graphcore.errors import BackendError, JobError
+from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
-from graphcore.runtime.pipelines import sharding
 from graphcore.runtime.ranks import job
 from graphcore.runtime.ranks.errands import Errand, Term, checksum, terms_of
 from graphcore.runtime.variables import Slot, aligned_empty, replace_all
-
-if TYPE_CHECKING:
-    from graphcore.language.graph import Graph
 
 Result = TypeVar("Result")
 
@@ -33,37 +28,23 @@ _alike: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
 """The version at which each variable was last known to be the same on every rank."""
 
 
-def sharded(graph: Graph, module: Module, shard: Any) -> Module:
-    """What each rank runs of `module`, given `compile`'s argument `shard`."""
-    given = list(shard) if isinstance(shard, list | tuple) else [shard]
-    names: list[Any] = [each.name if isinstance(each, Dim) else each for each in given]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise DTypeError(f'shard names a dim, as in shard="batch", or several; not {shard!r}')
-    declared = (size for tensor in graph.inputs.values() for size in tensor.shape)
-    known = module.dim_names() | dims.symbols(declared)
-    if unknown := [name for name in names if name not in known]:
-        has = ", ".join(map(repr, sorted(known))) or "none"
-        raise UsageError(
-            f"shard: there is no dim {unknown[0]!r}; the graph has {has}. Shards vary in size, so "
-            f"the inputs have to name it, as in g.input('x', ({unknown[0]!r}, 64))"
-        )
-    [step] = steps(module, [sharding(names)])
-    return step.after
-
-
 class Lockstep:
     """The `Host` of a program's runners."""
 
     def __init__(
-        self, graph: Graph, source: Module, module: Module, executable: Executable
+        self,
+        slots: Mapping[Node, Slot],
+        counters: Iterable[Node],
+        source: Module,
+        module: Module,
+        executable: Executable,
     ) -> None:
         if module.effects and not isinstance(executable, Hosted):
             raise BackendError("this backend cannot run an all-reduce: it has no `hosted` method")
         self._job, self._module, self._executable = job.join(), module, executable
-        slots = {node: graph._slots[node] for node in source.variables if node in graph._slots}
         self._slots = list(slots.items())
         """The variables that ranks hold alike, which are all but the kept tensors."""
-        self._counters = set(graph._random.counters().values())
+        self._counters = set(counters)
         # The passes may differ, as they do between backends, so long as the messages are alike.
         messages = [Term(f"all_reduce {node.attrs} of {node.spec}") for node in module.effects]
         terms = [*terms_of(source), *messages]

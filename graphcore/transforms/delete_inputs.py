@@ -98,4 +98,4 @@ def _delete(graph: Graph, node: Node) -> None:
 
 def _forget_input(graph: Graph, node: Node) -> None:
     if node.op is ops.input_:
-        graph._deleted_inputs[node.attrs["name"]] = graph._inputs.pop(node.attrs["name"]).spec
+        del graph._inputs[node.attrs["name"]]

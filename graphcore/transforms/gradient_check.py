@@ -71,9 +71,7 @@ def check_gradients(
     outputs = _differentiable(flatten(function(*inputs))[0], inputs)
     orders = _differentiate(graph, outputs, point, order, random)
     # Read-only, so that every call makes the same random draws and sees the same state.
-    program = Program(
-        graph, [(o.outputs, o.gradients) for o in orders], backend=backend, read_only=True
-    )
+    program = Program(graph, [(o.outputs, o.gradients) for o in orders], backend, read_only=True)
 
     at_point = program(point)
     failures = []

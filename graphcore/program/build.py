@@ -1,0 +1,65 @@
+"""`build`, which compiles a module: it runs the passes, and hands their result to a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphcore.backend import (
+    Backend,
+    DeviceBackend,
+    Executable,
+    composites_of,
+    find_backend,
+    thread_count,
+)
+from graphcore.compilers.passes import Pass, steps
+from graphcore.ir import Module
+from graphcore.program import finite_check
+from graphcore.runtime.pipelines import optimize, pipeline, sharding
+from graphcore.runtime.ranks import job
+
+
+class Options(NamedTuple):
+    """The arguments of `Graph.compile` that say how to compile."""
+
+    passes: Sequence[str | Pass] | None = None
+    threads: int | None = None
+    tune_seconds: float = 0
+    check_finite: bool = False
+    shard: Sequence[str] = ()
+
+
+DEFAULTS = Options()
+
+
+class Built(NamedTuple):
+    """A compiled module. It holds no variable's data: `Calls` runs it on some."""
+
+    whole: Module
+    """The module as it was given."""
+    source: Module
+    """What this rank runs of it, before the passes."""
+    module: Module
+    """The same, after the passes."""
+    executable: Executable
+    options: Options
+    on_ranks: bool
+    on_device: bool
+
+
+def build(whole: Module, backend: str | Backend | None, options: Options = DEFAULTS) -> Built:
+    """Compiles `whole`, for every value of its dims."""
+    chosen, source = find_backend(backend), whole
+    if isinstance(chosen, DeviceBackend):
+        chosen.check()
+    if options.shard:
+        [step] = steps(whole, [sharding(options.shard)])
+        source = step.after
+    checked = finite_check.with_alarm(source) if options.check_finite else source
+    module = optimize(checked, pipeline(options.passes, chosen.passes), composites_of(chosen))
+    if on_ranks := bool(options.shard or module.effects):
+        job.join()  # Before the threads are counted, as ranks share out their host's cores.
+    executable = chosen.compile(module, thread_count(options.threads))
+    on_device = isinstance(chosen, DeviceBackend)
+    return Built(whole, source, module, executable, options, on_ranks, on_device)
