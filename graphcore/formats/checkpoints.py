@@ -80,8 +80,8 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
     """Restores what `save_checkpoint` wrote, and returns its metadata.
 
     If anything does not fit, one error lists it all, and nothing changes. Programs may be built
-    before the load or after it. With no `optimizer` it loads a model to serve, which has random
-    draws of its own, or to train afresh.
+    before the load or after it. With no `optimizer` it loads a model to train afresh, or to serve,
+    which an unseeded graph does with random draws of its own.
     """
     source, optimizers = as_path(path), _by_name(optimizer)
     with open_tensors(source) as file:
@@ -118,19 +118,26 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             load.problems.append(
                 f"it has the random state of {len(header.random)} graphs, not of {len(graphs)}"
             )
+        runs = dict(zip(graphs, header.random, strict=True)) if same_graphs else {}
+        # Without the state that it trained with, the saved run cannot be what goes on here.
+        only_model = not sections and bool(unwanted or header.optimizers)
+        signs = [] if only_model else list(variables.values())
+        own = {graph: [v.node for v in signs if v.graph is graph] for graph in runs}
+        for graph, run in runs.items():
+            try:
+                graph._random.check(run, own[graph])
+            except UsageError as error:
+                load.problems.append(error.message)
         file.skip(unwanted)
         values = load.read()
     for setup in setups.values():
         values |= setup.values(setup.config)
-    # Without the state that it trained with, the saved run cannot be what goes on here.
-    only_model = not sections and bool(unwanted or header.optimizers)
 
     def adopt() -> None:
         for name, setup in setups.items():
             optimizers[name]._adopt(setup)
-        for graph, run in zip(graphs, header.random if same_graphs else [], strict=False):
-            own = [v.node for v in variables.values() if v.graph is graph and not only_model]
-            graph._random.load(run, own, resume=bool(sections))
+        for graph, run in runs.items():
+            graph._random.load(run, own[graph], resume=bool(sections))
 
     commit(values, adopt, graphs)
     return header.metadata

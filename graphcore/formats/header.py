@@ -11,7 +11,7 @@ import numpy as np
 
 from graphcore.errors import DTypeError
 from graphcore.formats.errors import FormatError
-from graphcore.runtime.random_state import SavedRun, Step
+from graphcore.runtime.random_state import SavedRun
 
 VERSION = 2
 
@@ -67,12 +67,13 @@ def read_header(path: Path, table: dict[str, str]) -> Header | None:
 def _parsed(entries: dict[str, Any]) -> Header:
     runs = []
     for run in entries["random"]:
-        if entries["version"] == 1:
-            simulates = bool(run.pop("trained", ()))  # It may have: the file does not say.
-            run |= {"entropy": run["seed"], "steps": [], "simulates": simulates}
         counters = {int(draw): count for draw, count in run["counters"].items()}
-        steps = [Step(digest, tuple(draws)) for digest, draws in run["steps"]]
-        runs.append(SavedRun(**run | {"counters": counters, "steps": steps}))
+        if entries["version"] == 1:
+            trained, made = run.get("trained", []), max(counters, default=0)
+            # Any run with steps may have been a simulation: the file does not say.
+            run |= {"entropy": run["seed"], "made": made, "trained": trained}
+            run |= {"simulates": bool(trained)}
+        runs.append(SavedRun(**run | {"counters": counters}))
     entries["random"] = runs
     return Header(**entries)
 
@@ -87,11 +88,10 @@ def _is_well_formed(header: Header) -> bool:
 
 
 def _is_in_range(run: SavedRun) -> bool:
-    draws = [*run.counters, *(draw for step in run.steps for draw in step.draws)]
-    counts = [*run.counters.values(), *(step.digest for step in run.steps)]
+    numbers = [run.seed, run.entropy, run.made, *run.trained, *run.counters, *run.counters.values()]
     return (
-        all(type(n) is int and n >= 0 for n in [run.seed, run.entropy, *draws, *counts])
-        and max(counts, default=0) < 2**64
+        all(type(n) is int and n >= 0 for n in numbers)
+        and max(run.counters.values(), default=0) < 2**64
     )
 
 

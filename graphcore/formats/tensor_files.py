@@ -6,11 +6,11 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
+from threading import Thread
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -56,7 +56,7 @@ class TensorFile(NamedTuple):
     arrays: dict[str, Stored]
     metadata: dict[str, str]
     skip: Callable[[Iterable[str]], None]
-    """Says that some arrays will not be read, so that they are checked while the others are."""
+    """Says, once, which arrays will not be read, so that they are checked while the others are."""
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
@@ -154,24 +154,36 @@ class _Reader:
         self._offsets: dict[str, list[int]] = {n: e["data_offsets"] for n, e in entries.items()}
         self._path, self._file, self._spare, self._start = path, file, spare, file.tell()
         self._hashes: dict[str, bytes] = {}
-        self._skipped: dict[str, Future[bytes]] = {}
-        self._thread = ThreadPoolExecutor(1)
+        self._skipped: list[str] = []
+        self._thread = Thread(target=self._hash_skipped)
 
     def skip(self, names: Iterable[str]) -> None:
-        if self._checksum is not None:
-            for name in self.arrays.keys() & names:
-                self._skipped[name] = self._thread.submit(self._hash, self._spare, name)
+        self._skipped = list(self.arrays.keys() & names)
+        if self._skipped and self._checksum is not None:
+            with suppress(RuntimeError):  # Python starts no thread while it exits.
+                self._thread.start()
 
     def check_arrays(self) -> None:
         """Raises if any array is damaged, whether or not it has been read."""
         if self._checksum is not None:
+            self._wait()
             with file_errors("read", self._path):
-                known = {name: x.result() for name, x in self._skipped.items()} | self._hashes
+                known = self._hashes
                 hashes = (known.get(name) or self._hash(self._file, name) for name in self.arrays)
                 checksums.check_arrays(self._path, hashes, self._checksum)
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._skipped.clear()
+        self._wait()
+
+    def _wait(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _hash_skipped(self) -> None:
+        with suppress(OSError):  # `check_arrays` hashes what is left, and reports the error.
+            for name in self._skipped:
+                self._hashes[name] = self._hash(self._spare, name)
 
     def _stored(self, name: str, entry: Mapping[str, Any]) -> Stored:
         shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])

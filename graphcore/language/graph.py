@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
@@ -244,7 +244,7 @@ class Graph:
         )
         if updates:
             stated = [variable.node for variable, _ in stated_updates(updates)]
-            self._note_training(stated, [value.node for value in program.updates.values()])
+            self._note_training(stated, {variable.node for variable in program.updates})
         return program
 
     @operation
@@ -315,10 +315,10 @@ class Graph:
         variable.set(value)
         return variable
 
-    def _note_training(self, variables: Sequence[Node], results: Sequence[Node] = ()) -> None:
+    def _note_training(self, variables: Sequence[Node], updated: Collection[Node] = ()) -> None:
         """If they came from a checkpoint, its run is being resumed, and so takes its draws."""
         if variables:
-            self._lock.writing(self._random.note_training, variables, results)
+            self._lock.writing(self._random.note_training, variables, updated)
 
     def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
         check_caches(self, [tensor.node])

@@ -1,36 +1,27 @@
 """What fixes a graph's random numbers, and what a checkpoint or a fork does to it.
 
-A run that is resumed goes on with the draws that it would have had. A replica, which only shares
-a model with other graphs, has draws of its own.
+A graph that loads a checkpoint goes on with the saved draws, unless it is a replica: one that has
+no seed, and only serves the model. That has draws of its own.
 """
 
 from __future__ import annotations
 
 import os
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from graphcore.ir import Node, ops
+from graphcore.errors import UsageError
+from graphcore.ir import Node
 from graphcore.ir.dtypes import UINT64, Array
-from graphcore.ir.node import ancestry
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
 
 _DRAW_STREAM = 1
 """Apart from the weights' stream, so that a new layer leaves the draws as they were."""
-
-
-class Step(NamedTuple):
-    """A program with updates."""
-
-    digest: int
-    """Of what it computes, which does not depend on the numbers of its draws."""
-    draws: tuple[int, ...]
 
 
 class SavedRun(NamedTuple):
@@ -39,7 +30,10 @@ class SavedRun(NamedTuple):
     seed: int
     entropy: int
     counters: dict[int, int]
-    steps: list[Step]
+    made: int
+    """How many draws had been built."""
+    trained: list[int]
+    """The draws of its programs with updates."""
     simulates: bool
     """Whether its programs update variables, but no parameter."""
 
@@ -56,8 +50,8 @@ class RandomState:
         """Where a checkpoint has left the counters, those that are yet to be made included."""
         self._from_file: set[int] = set()
         """The draws whose counters a graph file gave."""
-        self._steps: list[Step] = []
-        self._saved_steps: list[Step] = []
+        self._trained_draws: set[int] = set()
+        """Those of the programs with updates."""
         self._trained: WeakSet[Slot] = WeakSet()
         """The variables that have been differentiated for, or given as `updates`."""
         self._resumes_with: WeakSet[Slot] = WeakSet()
@@ -73,6 +67,8 @@ class RandomState:
         self._seeded = seed is not None
         self._loaded: SavedRun | None = None
         self._resumed = False
+        self._moves: dict[int, int] = {}
+        """The number here of each saved draw that has another."""
 
     def next_seed(self, stream: int) -> np.random.SeedSequence:
         """A fresh seed. Streams count apart, so using one never shifts the seeds of another."""
@@ -104,76 +100,79 @@ class RandomState:
 
     def saved(self) -> SavedRun:
         """What fixes every draw to come."""
-        if self._loaded and not self._resumed and not self._made:
+        if self._loaded and not self._made and not self._trained:
             return self._loaded  # It is only being passed on.
         live = {draw: int(self._slots[node].read()) for draw, node in self.counters().items()}
         trainable = [slot.trainable for slot in self._trained]
         simulates = (
             not any(trainable) if trainable else bool(self._loaded and self._loaded.simulates)
         )
-        steps = list(dict.fromkeys([*self._saved_steps, *self._steps]))
+        trained = set(self._trained_draws)
+        if self._loaded and self._resumed and self._resumes_with:
+            trained |= {self._moves.get(draw, draw) for draw in self._loaded.trained}
         counters = dict(sorted((self._starts | live).items()))
-        return SavedRun(self.seed, self._entropy, counters, steps, simulates)
+        return SavedRun(self.seed, self._entropy, counters, self._made, sorted(trained), simulates)
+
+    def check(self, run: SavedRun, variables: Iterable[Node]) -> None:
+        """Raises if `load` would, which is if the steps that are built do not fit `run`."""
+        if self._signs_of(run, variables) & self._trained:
+            _matched(run, self._trained_draws, self._made)
 
     def load(self, run: SavedRun, variables: Iterable[Node], resume: bool) -> None:
-        """Takes in a checkpoint. Its draws apply if `resume`, or once one of `variables` trains."""
-        self.seed, self._loaded, self._resumed = run.seed, run, False
-        slots = (self._slots[node] for node in variables)
-        self._resumes_with = WeakSet(slot for slot in slots if slot.trainable or run.simulates)
-        if resume or run.entropy == self._entropy or self._resumes_with & self._trained:
-            self._resume(run)
+        """Takes in a checkpoint. Training any of `variables` goes on with its run.
 
-    def note_training(self, variables: Iterable[Node], results: Sequence[Node] = ()) -> None:
-        """Records that `variables` are trained, by a program with these `results` if any."""
+        Its draws apply from then on, or at once if `resume` or if this graph is no replica.
+        """
+        self.seed, self._loaded, self._resumed = run.seed, run, False
+        self._resumes_with = self._signs_of(run, variables)
+        if resume or self._seeded or run.entropy == self._entropy:
+            self._resume(run)
+        self._follow(self._trained_draws)
+
+    def note_training(self, variables: Iterable[Node], updated: Collection[Node] = ()) -> None:
+        """Records that `variables` are trained, by a program that changes `updated` if any."""
         self._trained |= {self._slots[node] for node in variables}
-        if self._counters and (step := self._step(results)).draws and step not in self._steps:
-            self._steps.append(step)
-        if self._resumed:
-            self._renumber()
-        elif self._loaded and self._resumes_with & self._trained:
-            self._resume(self._loaded)
+        draws = {draw for draw, node in self.counters().items() if node in updated}
+        self._follow(self._trained_draws | draws)
+        self._trained_draws |= draws
 
     def fork(self) -> None:
         """Gives a forked child draws of its own, but for those that have to go on as they are."""
         if not self._seeded:
             # A resumed run that has no step yet is resumed again once it has.
-            self._resumed = self._resumed and bool(self._steps)
-            kept = {draw for step in self._steps for draw in step.draws if self._resumed}
-            self._entropy, self._starts, self._saved_steps = _entropy(None), {}, []
+            self._resumed = self._resumed and bool(self._trained_draws)
+            kept = self._trained_draws if self._resumed else set()
+            self._entropy = _entropy(None)
+            self._starts = {draw: self._starts[draw] for draw in kept & self._starts.keys()}
             self._restart(self.counters().keys() - kept - self._from_file)
+
+    def _signs_of(self, run: SavedRun, variables: Iterable[Node]) -> WeakSet[Slot]:
+        slots = (self._slots[node] for node in variables)
+        return WeakSet(slot for slot in slots if slot.trainable or run.simulates)
 
     def _resume(self, run: SavedRun) -> None:
         self._entropy, self._starts = run.entropy, dict(run.counters)
-        self._saved_steps, self._resumed = list(run.steps), True
+        self._resumed, self._moves = True, {}
         self._restart(self.counters())
-        self._renumber()
 
-    def _renumber(self) -> None:
-        """Gives a step the counters of the saved one that it is, if other draws have shifted it."""
-        for step in self._steps:
-            twins = [x for x in self._saved_steps if x.digest == step.digest]
-            unclaimed = [x for x in twins if x not in self._steps]
-            if step in twins or not unclaimed:
-                continue
-            moves = dict(zip(unclaimed[-1].draws, step.draws, strict=False))
-            # The draws that give way take the counters left over, so that no two share one.
-            moves |= zip(
-                sorted({*moves.values()} - {*moves}),
-                sorted({*moves} - {*moves.values()}),
-                strict=False,
-            )
+    def _follow(self, trained: Set[int]) -> None:
+        """Gives the `trained` draws the loaded run's counters, if this graph goes on with it."""
+        if not (run := self._loaded) or not self._resumes_with & self._trained:
+            return
+        if not self._resumed:
+            self._resume(run)
+        if self._moves:
+            # Had all the steps been built at once, they would have kept their numbers.
+            if trained >= set(run.trained):
+                raise _shifted(run, trained)
+        elif moves := _matched(run, trained, self._made):
+            counters = self.counters()
+            earlier = (draw for draw in moves.keys() & self._trained_draws if draw in counters)
+            if any(self._slots[counters[draw]].read() != self._start(draw) for draw in earlier):
+                raise _shifted(run, trained)  # A step has run with another's counter already.
             self._starts |= {new: int(self._start(old)) for old, new in moves.items()}
-            self._saved_steps = [
-                Step(x.digest, tuple(moves.get(draw, draw) for draw in x.draws))
-                for x in self._saved_steps
-            ]
+            self._moves = moves
             self._restart(moves)
-
-    def _step(self, results: Sequence[Node]) -> Step:
-        numbers = {node: draw for draw, node in self.counters().items()}
-        nodes = ancestry(results)
-        digest = zlib.crc32(" ".join(map(_signature, nodes)).encode(errors="replace"))
-        return Step(digest, tuple(numbers[node] for node in nodes if node in numbers))
 
     def _restart(self, draws: Collection[int]) -> None:
         for draw, node in self.counters().items():
@@ -188,9 +187,26 @@ class RandomState:
         return sequence.generate_state(1, UINT64).reshape(())
 
 
-def _signature(node: Node) -> str:
-    number = node.attrs["value"].array.tobytes().hex() if node.op is ops.full else ""
-    return f"{node.op.name}{node.shape}{number}"
+def _matched(run: SavedRun, trained: Set[int], made: int) -> dict[int, int]:
+    """The number that each of `run`'s draws has here, if other draws have shifted its steps."""
+    saved = set(run.trained)
+    if trained <= saved or trained >= saved:  # Steps may be left out, or added.
+        return {}
+    # Among just as many draws, these may as well be a later step's as the saved one's.
+    if len(trained) != len(saved) or made == run.made:
+        raise _shifted(run, trained)
+    # The draws that give way take the counters left over, so that no two share one.
+    old, new = sorted(saved) + sorted(trained - saved), sorted(trained) + sorted(saved - trained)
+    return dict(zip(old, new, strict=True))
+
+
+def _shifted(run: SavedRun, trained: Set[int]) -> UsageError:
+    return UsageError(
+        f"the checkpoint's run trained with the random draws {run.trained}, which cannot be "
+        f"matched to this one's, {sorted(trained)}; draws are numbered as they are built, unused "
+        "ones too, so build the same ones and compile the same steps, in the same order, or else "
+        "start a new run with gx.load_weights"
+    )
 
 
 def _entropy(seed: int | None) -> int:

@@ -140,18 +140,70 @@ def test_a_step_finds_its_draws_though_others_have_shifted_them(
     assert resumed.epochs(1) == run.epochs(1)
 
 
-def test_another_step_does_not_take_the_draws_of_a_saved_one(path):
-    def phases():
-        w = gx.Graph().parameter("w", 0.0)
-        return w, [{w: w + w.graph.uniform(()) * scale} for scale in (1, 2)]
+def steps_of(draws, extra=0):
+    """A weight, and the updates of steps with so many `draws` each, behind `extra` other draws."""
+    w = gx.Graph().parameter("w", 0.0)
+    for _ in range(extra):
+        w.graph.uniform(())
+    return w, [{w: w + sum(w.graph.uniform(()) for _ in range(count))} for count in draws]
 
-    (w, updates), (resumed, resumed_updates) = phases(), phases()
-    w.graph.compile(updates=updates[0], backend="numpy")()
+
+def compiled(w, *steps):
+    return [w.graph.compile(updates=updates, backend="numpy") for updates in steps]
+
+
+def test_a_shifted_step_finds_its_draws_though_its_constants_have_changed(path):
+    w, updates = steps_of([2])
+    (step,) = compiled(w, *updates)
+    step()
+    gx.save_checkpoint(path, w.graph)
+    for extra in 1, 3:  # The second resumes what the first saves.
+        resumed, (updates,) = steps_of([2], extra)
+        gx.load_checkpoint(path, resumed.graph)
+        compiled(resumed, {resumed: updates[resumed] * 2 / 2})[0]()
+        step()
+        assert resumed.get() == w.get()
+        gx.save_checkpoint(path, resumed.graph)
+
+
+@pytest.mark.parametrize(("draws", "extra"), [([1, 1], 0), ([1, 2], 0), ([2], 1)])
+def test_a_step_that_may_not_be_the_saved_one_is_refused(path, draws, extra):
+    w, (first, _) = steps_of([1, 1])
+    compiled(w, first)[0]()
+    gx.save_checkpoint(path, w.graph)
+    (early, early_steps), (late, late_steps) = steps_of(draws, extra), steps_of(draws, extra)
+    compiled(early, early_steps[-1])
+    with pytest.raises(gx.GraphError, match=r"random draws \[1\], which cannot be matched"):
+        gx.load_checkpoint(path, early.graph)
+    assert (early.get(), early.graph.seed == w.graph.seed) == (0, False)
+    gx.load_checkpoint(path, late.graph)
+    with pytest.raises(gx.GraphError, match="cannot be matched"):
+        compiled(late, late_steps[-1])
+
+
+def test_a_later_step_has_its_own_draws(path):
+    (w, updates), (resumed, resumed_updates) = steps_of([1, 1]), steps_of([1, 1])
+    compiled(w, updates[0])[0]()
     gx.save_checkpoint(path, w.graph)
     gx.load_checkpoint(path, resumed.graph)
-    for variable, (_, second) in (w, updates), (resumed, resumed_updates):
-        variable.graph.compile(updates=second, backend="numpy")()
+    for variable, steps in (w, updates), (resumed, resumed_updates):
+        compiled(variable, *steps)[1]()
     assert resumed.get() == w.get()
+
+
+def test_two_shifted_steps_resume_unless_one_has_run_with_the_draws_of_the_other(path):
+    w, updates = steps_of([1, 1])
+    steps = compiled(w, *updates)
+    gx.save_checkpoint(path, w.graph)
+    (resumed, updates), (hasty, hasty_updates) = steps_of([1, 1], 1), steps_of([1, 1], 1)
+    for variable in resumed, hasty:
+        gx.load_checkpoint(path, variable.graph)
+    for step in *steps, *compiled(resumed, *updates):
+        step()
+    assert resumed.get() == w.get()
+    compiled(hasty, hasty_updates[0])[0]()
+    with pytest.raises(gx.GraphError, match="cannot be matched"):
+        compiled(hasty, hasty_updates[1])
 
 
 def test_a_resumed_run_may_add_draws_after_the_saved_ones(path):
@@ -257,6 +309,27 @@ def test_a_model_alone_loads_with_no_random_fill(path, monkeypatch, load):
         served = Run()
         load(path, served.model)
         assert served.epochs() == run.epochs()
+
+
+LATE = """
+import atexit, sys, threading
+import graphcore as gx
+
+def load():
+    w = gx.Graph().parameter("w", 0.0)
+    gx.load_checkpoint(sys.argv[1], {"w": w})
+    gx.load_weights({"w": w}, sys.argv[1])
+    print(w.get())
+
+threading.Thread(target=lambda: (threading.main_thread().join(), load())).start()
+atexit.register(load)
+"""
+
+
+def test_loads_work_once_the_main_thread_has_ended(path):
+    w = gx.Graph().parameter("w", 2.0)
+    gx.save_checkpoint(path, {"w": w}, optim.Adam([w]))
+    assert subprocess.check_output([sys.executable, "-c", LATE, path]).split() == [b"2.0"] * 2
 
 
 def test_the_metadata_comes_back(path):

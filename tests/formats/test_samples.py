@@ -25,18 +25,19 @@ def test_graph_files(name, backend):
     assert [p.name for p in g.parameters()] == ["w"]
 
 
-def training_run(seed):
+def training_run(seed, extra_draws=0):
     """The checkpoint holds this run from seed 1, after one step, with other options and weights."""
     g = gx.Graph(seed)
     layer, norm = nn.Linear(g, 2, 2), nn.BatchNorm1d(g, 2)
     model = {"layer": layer, "norm": norm, "tied": layer.weight}
-    noise = g.uniform(())
+    *_, noise = (g.uniform(()) for _ in range(extra_draws + 1))
     loss = (norm(layer(g.constant([[1, 2], [3, -4], [0, 1.5]])), training=True) ** 3).sum() * noise
     return g, model, optim.Adam(g.parameters()), loss, noise
 
 
-def test_checkpoints_of_version_1():
-    g, model, opt, loss, noise = training_run(seed=2)
+@pytest.mark.parametrize("extra_draws", [0, 1])
+def test_checkpoints_of_version_1(extra_draws):
+    g, model, opt, loss, noise = training_run(2, extra_draws)
     assert gx.load_checkpoint(SAMPLES / "version1.safetensors", model, opt) == {"epoch": 3}
     assert g.seed == 1
     assert (opt.lr, opt.betas, opt.weight_decay) == (0.25, (0.5, 0.75), optim.Decoupled(0.125))

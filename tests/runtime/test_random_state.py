@@ -57,7 +57,9 @@ def forked(function):
 @pytest.mark.parametrize("serve", [sampler, with_a_cache])
 @pytest.mark.parametrize("built_first", [False, True])
 @pytest.mark.parametrize("with_optimizer", [False, True])
-def test_replicas_of_a_checkpoint_draw_by_their_own_seeds(path, serve, built_first, with_optimizer):
+def test_replicas_of_a_checkpoint_draw_apart_unless_seeded(
+    path, serve, built_first, with_optimizer
+):
     trained = weight()
     by_hand(trained)()
     gx.save_checkpoint(path, {"w": trained}, optim.Adam([trained]) if with_optimizer else None)
@@ -69,8 +71,18 @@ def test_replicas_of_a_checkpoint_draw_by_their_own_seeds(path, serve, built_fir
         assert w.graph.seed == trained.graph.seed
         return samples(program or serve(w))
 
-    assert len({replica(seed) for seed in (None, None, 1, 2)}) == 4
-    assert replica(1) == replica(1)
+    assert len({replica(seed) for seed in (None, None, 1)}) == 3
+    assert replica(1) == replica(2)
+
+
+@pytest.mark.parametrize("built_first", [False, True])
+def test_a_seeded_graph_goes_on_with_the_saved_draws(path, built_first):
+    samples(program := sampler(w := weight(0)))
+    gx.save_checkpoint(path, w.graph)
+    loaded = weight(1)
+    early = sampler(loaded) if built_first else None
+    gx.load_checkpoint(path, loaded.graph)
+    assert samples(early or sampler(loaded)) == samples(program)
 
 
 def chain(w):
