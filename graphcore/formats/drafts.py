@@ -1,55 +1,76 @@
 """The folders in which files are written, and the removal of those that a killed writer left.
 
+A folder's name comes from the target's, so a save finds those of earlier saves with no search.
 A writer holds a lock on a file in its folder. The system drops the lock when the process ends,
 which tells a dead writer from a live one across containers and hosts, as a process id would not.
 """
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import BinaryIO
+
+import xxhash
 
 if sys.platform != "win32":
     import fcntl
 
-_PREFIX, _SUFFIX, _LOCK = ".graphcore-", ".partial", "lock"
+_LOCK = "lock"
+"""Whoever deletes it, while holding it, is the one to remove its folder."""
 
 MAX_IDLE_SECONDS = 3600
 """A folder with no lock is a dead writer's once nothing in it has changed for this long."""
 
 
 @contextmanager
-def draft_in(parent: Path) -> Iterator[Path]:
+def draft_for(target: Path) -> Iterator[Path]:
     """Gives the path for a new file, in a folder that is removed when the block ends."""
-    for folder in parent.glob(f"{_PREFIX}*{_SUFFIX}"):
+    for folder in takewhile(os.path.lexists, _folders(target)):
         with suppress(OSError):  # It is in use, another user's, or gone already.
-            if _is_abandoned(folder):
+            if _claim_abandoned(folder):
                 shutil.rmtree(folder)
-    # `TemporaryDirectory` would also remove it at the exit of a child that is forked meanwhile.
-    folder = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, parent))
+    for folder in _folders(target):
+        with suppress(FileExistsError):
+            folder.mkdir(0o700)
+            break
     try:
         # It gets its name only once it is locked, so that nobody finds it free.
         with (unnamed := folder / "new").open("wb") as file:
             with suppress(OSError):  # Not every file system has locks.
                 _lock(file)
                 unnamed.rename(folder / _LOCK)
-            yield folder / "draft"
+            try:
+                # A writer that is wrongly taken for dead must not find its successor's draft.
+                yield folder / uuid.uuid4().hex
+            finally:
+                with suppress(OSError):
+                    (folder / _LOCK).unlink()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _is_abandoned(folder: Path) -> bool:
-    """Raises `OSError` if a writer holds the folder's lock."""
-    if (folder / _LOCK).exists():
-        with (folder / _LOCK).open("r+b") as file:
+def _folders(target: Path) -> Iterator[Path]:
+    """One for each of the writers that `target` has at once. A hash keeps the names short."""
+    digest = xxhash.xxh3_64_hexdigest(os.fsencode(target.name))
+    return (target.with_name(f".graphcore-{digest}-{number}.partial") for number in count())
+
+
+def _claim_abandoned(folder: Path) -> bool:
+    """Whether the caller is to remove `folder`. Raises `OSError` if a writer holds its lock."""
+    if (lock := folder / _LOCK).exists():
+        with lock.open("r+b") as file:
             _lock(file)
-        return True
+            if is_same := os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                lock.unlink()
+        return is_same
     changed = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
     return time.time() - changed > MAX_IDLE_SECONDS
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from graphcore.errors import DTypeError, UsageError
-from graphcore.formats.drafts import draft_in
+from graphcore.formats.drafts import draft_for
 from graphcore.formats.errors import file_errors
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
         target = Path(os.path.realpath(path))  # So that a link stays one.
         if target.exists() and not target.is_file():
             raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
-        with draft_in(target.parent) as draft:
+        with draft_for(target) as draft:
             draft.touch()
             yield draft
             # Else a power cut could leave the new name on data that never reached the disk.

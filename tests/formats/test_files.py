@@ -4,9 +4,11 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import graphcore as gx
 from graphcore.formats.files import replacing
@@ -109,19 +111,20 @@ def drafts(path):
 
 
 def test_a_save_removes_the_folder_of_a_dead_writer_and_not_of_a_live_one(path):
-    with replacing(path.with_name("slow")) as draft:
+    with replacing(path) as draft:
         draft.write_text("whole")
         subprocess.run([sys.executable, "-c", KILLED, path])
         assert len(drafts(path)) == 2
         for each in draft.parent, *draft.parent.iterdir():
             os.utime(each, (0, 0))
-        save(path.with_name("other"))
+        save(path)
         assert drafts(path) == {draft.parent}
-    assert (path.with_name("slow").read_text(), drafts(path)) == ("whole", set())
+    assert (path.read_text(), drafts(path)) == ("whole", set())
 
 
 def test_a_folder_with_no_lock_is_removed_once_it_has_long_been_idle(path):
-    folder = path.with_name(".graphcore-old.partial")
+    with replacing(path) as draft:
+        folder = draft.parent
     folder.mkdir()
     (folder / "run").touch()
     os.utime(folder, (0, 0))
@@ -130,3 +133,16 @@ def test_a_folder_with_no_lock_is_removed_once_it_has_long_been_idle(path):
     os.utime(folder / "run", (0, 0))
     save(path)
     assert not drafts(path)
+
+
+def test_a_save_does_not_list_the_folder_of_its_file(path, monkeypatch):
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    save(path)
+    assert str(path.parent) not in map(str, listed)
+
+
+def test_many_writers_of_one_path_each_write_a_whole_file(path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: save(path, 3), range(40)))
+    assert (load_file(path)["w"].tolist(), drafts(path)) == ([1, 1, 1], set())
