@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,7 +16,6 @@ from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import BUFFERS, OPTIMIZERS, RESERVED, Header, read_header
 from graphcore.formats.loading import Load, commit, with_tied_names
 from graphcore.formats.tensor_files import open_tensors, write_tensors
-from graphcore.ir import Node
 from graphcore.language.functions.naming import operation
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
@@ -27,6 +27,9 @@ from graphcore.runtime.locks import saving_all
 from graphcore.runtime.ranks import job
 
 Optimizers: TypeAlias = Optimizer | Mapping[str, Optimizer] | None
+
+_ONE_FOR_EACH_OWNER = re.compile(r"(\.lr|^accumulator\.weight)(_\d+)?$")
+"""Each optimizer, and each accumulator, has just one buffer of such a name."""
 
 
 @operation
@@ -98,17 +101,18 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             variables |= state(lacking)
             sections.append(_section(name))
         present = [each._setup for each in optimizers.values()]
-        loose = _loose_buffers(module, [*present, *setups.values()], model)
-        if loose and any(name.startswith(BUFFERS) for name in stored):
-            variables |= loose
+        loose = partial(_loose_buffers, module, [*present, *setups.values()], model)
+        saved = {name for name in stored if name.startswith(BUFFERS)}
+        if saved and set(loose()) not in (set(), saved):
+            gc.collect()  # The misfit may be a discarded optimizer's.
+        if saved and (buffers := loose()):
+            variables |= buffers
             sections.append(BUFFERS)
         unwanted = {
             n for n in stored if n.startswith(RESERVED) and not n.startswith(tuple(sections))
         }
         if header.version == 1:
-            variables = version1.as_named_then(variables, module, stored)
-            stored = version1.untied(variables, module, stored) | stored
-            stored = version1.absent_masters(variables) | stored
+            variables, stored = version1.reconciled(variables, module, stored)
         load.match(variables, stored, optional=unwanted | header.tied.keys())
 
         graphs = _graphs(module, model)
@@ -200,21 +204,25 @@ def _loose_buffers(
 ) -> dict[str, Tensor]:
     """A graph stands for all its variables, those of optimizers that are not given included."""
     known = {*model.values(), *(v for setup in setups for v in setup.variables())}
+    # Among several, a discarded one would pass for another, or be missed when the file is loaded.
+    if sum(bool(_ONE_FOR_EACH_OWNER.search(name)) for _, name, _ in _buffers(module, known)) > 1:
+        gc.collect()
     loose, uses = {}, Counter[str]()
-    for prefix, part in parts_of(module):
-        for buffer in _buffers_but(part, known) if isinstance(part, Graph) else ():
-            # Numbered afresh, since a suffix may be due to an optimizer that has been discarded.
-            name = BUFFERS + prefix + re.sub(r"_\d+$", "", buffer.name or "")
-            loose[f"{name}_{uses[name]}" if uses[name] else name] = buffer
-            uses[name] += 1
+    for prefix, own_name, buffer in _buffers(module, known):
+        # Numbered afresh, since a suffix may be due to an optimizer that has been discarded.
+        name = BUFFERS + prefix + re.sub(r"_\d+$", "", own_name)
+        loose[f"{name}_{uses[name]}" if uses[name] else name] = buffer
+        uses[name] += 1
     return loose
 
 
-def _buffers_but(graph: Graph, known: Container[Tensor]) -> list[Tensor]:
-    def is_wanted(node: Node) -> bool:
-        return is_buffer(variable := graph._handle(node)) and variable not in known
-
-    return list(map(graph._handle, graph._variables.internal(is_wanted)))
+def _buffers(module: Holder, but: Container[Tensor]) -> Iterator[tuple[str, str, Tensor]]:
+    """Those of whole graphs, each with its graph's prefix and its own name."""
+    for prefix, part in parts_of(module):
+        if isinstance(part, Graph):
+            for variable in map(part._handle, part._variables.internal()):
+                if is_buffer(variable) and variable not in but:
+                    yield prefix, variable.name or "", variable
 
 
 def _setups(

@@ -6,6 +6,7 @@ import gc
 import re
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,12 +16,21 @@ from graphcore.ir.spec import resolve_shape
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
 from graphcore.language.tensor import Tensor
-from graphcore.nn.attributes import ORIGINAL
+from graphcore.nn.attributes import ORIGINAL, was_replaced
 from graphcore.optim.buffers import MASTER, is_buffer
 from graphcore.runtime.variable_table import FormerName
+from graphcore.runtime.variables import Slot
 
 _MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
 _ORIGINAL = re.compile(rf"\.{ORIGINAL}\d*$")
+_STATE = re.compile(rf"{OPTIMIZERS}.*?:\w+/")
+
+_untied_from: WeakKeyDictionary[Slot, Slot] = WeakKeyDictionary()
+
+
+def note_untied(copy: Slot, merged: Slot) -> None:
+    """Records that ONNX's loader has split off a weight, for which `merged` used to serve too."""
+    _untied_from[copy] = _untied_from.get(merged, merged)
 
 
 def model_of(module: Holder, stored: Container[str]) -> dict[str, Tensor]:
@@ -39,34 +49,55 @@ def untrained(module: Holder, state: Iterable[str], stored: Container[str]) -> s
     return {v for name, v in state_dict(module).items() if _ORIGINAL.search(name)}
 
 
-def as_named_then(
+def reconciled(
     variables: Mapping[str, Tensor], module: Holder, stored: Mapping[str, Stored]
+) -> tuple[dict[str, Tensor], dict[str, Stored]]:
+    """The variables that the file has to fill, by its names, and an array for each that it can."""
+    former = _former_names(module)
+    named = _as_named_then(variables, former, stored)
+    arrays = _absent_masters(named) | _untied(named, stored) | dict(stored)
+    # A graph cannot tell which parameters its modules left out, so any may lack buffers.
+    own_names = {name for name, _ in former.values()}
+    untrained, unlisted = own_names - set(map(_owner, stored)), own_names & _unlisted(named)
+    absent = {key for key in named if key in unlisted or _owner(key) in untrained} - arrays.keys()
+    return {key: variable for key, variable in named.items() if key not in absent}, arrays
+
+
+def _as_named_then(
+    variables: Mapping[str, Tensor], former: Mapping[str, FormerName], stored: Container[str]
 ) -> dict[str, Tensor]:
     """`variables` by their names in the file, less those that nothing referred to and it lacks."""
-    former = _former_names(module)
     needed: dict[str, Tensor] = {}
     optional: dict[str, Tensor] = {}
     for key, variable in variables.items():
         start, owner, end = _split(key, variable)
-        name, existed, _ = former.get(owner, FormerName(owner, existed=True))
+        name, existed = former.get(owner, FormerName(owner, existed=True))
         (needed if existed else optional)[start + name + end] = variable
     return needed | {key: v for key, v in optional.items() if key in stored and key not in needed}
 
 
-def untied(
-    variables: Mapping[str, Tensor], module: Holder, stored: Mapping[str, Stored]
-) -> dict[str, Stored]:
+def _untied(variables: Mapping[str, Tensor], stored: Mapping[str, Stored]) -> dict[str, Stored]:
     """For each weight that ONNX's loader now unties, and for its buffers, what was stored once."""
-    former, arrays = _former_names(module), {}
+    slots = {name: variable._slot("load") for name, variable in variables.items()}
+    names = {slot: name for name, slot in slots.items()}
+    merged = {name: names.get(_untied_from[x]) for name, x in slots.items() if x in _untied_from}
+    arrays = {}
     for key, variable in variables.items():
         start, owner, end = _split(key, variable)
-        tied_to = former[owner].tied_to if owner in former else None
-        if tied_to and start + tied_to + end in stored:
-            arrays[key] = stored[start + tied_to + end]
+        if (name := merged.get(owner)) and start + name + end in stored:
+            arrays[key] = stored[start + name + end]
     return arrays
 
 
-def absent_masters(variables: Mapping[str, Tensor]) -> dict[str, Stored]:
+def _unlisted(variables: Mapping[str, Tensor]) -> set[str]:
+    """The parameters that `parameters()` left out: replaced, or merged with a frozen weight."""
+    pairs = list(_untied_from.items())
+    frozen = {merged for copy, merged in pairs if not (copy.trainable and merged.trainable)}
+    frozen |= {copy for copy, merged in pairs if merged in frozen}
+    return {name for name, v in variables.items() if was_replaced(v) or v._slot("load") in frozen}
+
+
+def _absent_masters(variables: Mapping[str, Tensor]) -> dict[str, Stored]:
     """Zeros for the float32 copies of 16-bit parameters, which say that there is no history."""
     masters = {
         key: v for key, v in variables.items() if is_buffer(v) and _MASTER.search(v.name or "")
@@ -80,22 +111,32 @@ def _zeros(variable: Tensor) -> Stored:
 
 
 def _former_names(module: Holder) -> dict[str, FormerName]:
-    """Only a whole graph's variables go by their own names."""
+    """Those of the variables that go by their own names, as a whole graph's do."""
     names = {}
     for prefix, part in parts_of(module):
         if isinstance(part, Graph):
-            for node in part._variables.of_model():
-                name, existed, tied_to = part._variables.former_name(node)
-                former = FormerName(prefix + name, existed, tied_to and prefix + tied_to)
-                names[prefix + node.attrs["name"]] = former
+            variables = list(state_dict(part).values())
+        elif isinstance(part, Tensor) and f".{prefix}".endswith(f".{part.name}."):
+            prefix, variables = prefix.removesuffix(f"{part.name}."), [part]
+        else:
+            continue
+        for variable in variables:
+            name, existed = variable.graph._variables.former_name(variable.node)
+            names[f"{prefix}{variable.name}"] = FormerName(prefix + name, existed)
     return names
+
+
+def _owner(key: str) -> str | None:
+    """The name of the parameter whose buffer has this key, if it is a buffer's."""
+    if key.startswith(BUFFERS):
+        return key.removeprefix(BUFFERS).rpartition(".")[0]
+    return key[start.end() :] if (start := _STATE.match(key)) else None
 
 
 def _split(key: str, variable: Tensor) -> tuple[str, str, str]:
     """The name of the model's variable that a key is about, with what comes before and after."""
+    if (owner := _owner(key)) is None:
+        return "", key, ""
     if key.startswith(BUFFERS):
-        kind = (variable.name or "").rpartition(".")[2]
-        return BUFFERS, key.removeprefix(BUFFERS).rpartition(".")[0], f".{kind}"
-    if start := re.match(rf"{OPTIMIZERS}.*?:\w+/", key):
-        return start[0], key[start.end() :], ""
-    return "", key, ""
+        return BUFFERS, owner, "." + (variable.name or "").rpartition(".")[2]
+    return key.removesuffix(owner), owner, ""

@@ -67,8 +67,8 @@ def load_weights(
             load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied, versions = _from_files(paths, files, load.problems)
         if versions == {1} and rename is None:
-            variables = version1.as_named_then(version1.model_of(module, stored), module, stored)
-            stored = version1.untied(variables, module, stored) | stored
+            model = version1.model_of(module, stored)
+            variables, stored = version1.reconciled(model, module, stored)
         else:
             variables = state_dict(module)
         everything = with_tied_names(stored, tied)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeGuard
 from weakref import WeakKeyDictionary, ref
@@ -55,6 +56,9 @@ class _Relation:
     def has(self, node: Node, holder: Holder) -> bool:
         return any(module() is holder for module in self._holders.get(node, {}).values())
 
+    def nodes_of(self, holder: Holder) -> set[Node]:
+        return {node for node in list(self._holders) if self.has(node, holder)}
+
 
 _arguments, _given_up = _Relation(), _Relation()
 """What each module has been called on, and the variables that were once its attributes."""
@@ -93,14 +97,28 @@ def variables_of(holder: Holder) -> list[Variable]:
 
 def release_replaced(holder: Holder, old: Any) -> None:
     """Lets the variables of a former attribute go once they are unused, unless another has them."""
-    if given_up := _held(old, holder):
-        for variable in given_up - _held(holder, holder):
+    if former := _held(old, holder):
+        for variable in former - {found.tensor for found in _attributes(holder, holder)}:
             _given_up.add(variable.node, holder)
+        for variable in former - _held(holder, holder):
             variable.graph._variables.release([variable.node])
 
 
+def was_replaced(variable: Tensor) -> bool:
+    """Whether it is a former attribute of some module."""
+    return variable.node in _given_up
+
+
 def _held(value: Any, holder: Holder) -> set[Tensor]:
-    return {found.tensor for found in _attributes(value, holder) if is_variable(found.tensor)}
+    """The variables in `value`, and the former attributes that its tensors are computed from."""
+    held = set()
+    for _, tensor, owner in _attributes(value, holder):
+        if is_variable(tensor):
+            held.add(tensor)
+        elif replaced := _given_up.nodes_of(owner):
+            nodes = _behind(tensor, partial(_arguments.has, holder=owner))
+            held.update(map(tensor.graph._handle, nodes & replaced))
+    return held
 
 
 def _attributes(

@@ -27,8 +27,6 @@ class FormerName(NamedTuple):
     name: str
     existed: bool
     """False once there has been a time when nothing referred to the variable."""
-    tied_to: str | None = None
-    """The variable that served for this one too, in a graph from ONNX."""
 
 
 @dataclass(eq=False)
@@ -99,18 +97,15 @@ class VariableTable:
         """The trainable variables, in the order made."""
         return self._listed(lambda entry: entry.slot.trainable)
 
-    def internal(self, is_wanted: Callable[[Node], bool]) -> list[Node]:
-        """The internal variables that `is_wanted` picks, in the order made."""
-        return self._listed(lambda entry: entry.internal and is_wanted(self._node(entry)))
+    def internal(self) -> list[Node]:
+        """The internal variables in the order made, with any that only garbage refers to."""
+        nodes = (entry.node() for entry in self._entries() if entry.internal)
+        return [node for node in nodes if node is not None]
 
     def in_order(self, nodes: Container[Node]) -> list[Node]:
         """The variables among `nodes`, in the order made."""
         in_use = (entry.node() for entry in self._entries())
         return [node for node in in_use if node is not None and node in nodes]
-
-    def note_untied(self, node: Node, original: Node) -> None:
-        entry, first = self._by_node[node], self.former_name(original)
-        entry.former = entry.former._replace(tied_to=first.tied_to or first.name)
 
     def former_name(self, node: Node) -> FormerName:
         return self._by_node[node].former

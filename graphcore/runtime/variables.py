@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import count, repeat
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +23,9 @@ MIN_PAGED_BYTES = 1 << 17
 """A smaller array would waste much of its last page, and too many mappings would be refused."""
 
 _stamps = count()
+
+_copy_on_write: WeakValueDictionary[int, Array] = WeakValueDictionary()
+"""The arrays that several slots may hold, by identity."""
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -87,7 +91,10 @@ class Lease:
         """Leaves each value on the host alone, since a copy elsewhere is about to be stale."""
         for slot in slots:
             slot._lease.holds = False
-            same = _changed(None if slot.is_empty else slot.array)
+            array = None if slot.is_empty else slot.array
+            if array is not None and id(array) in _copy_on_write:
+                array = aligned_copy(array)
+            same = _changed(array)
             vars(slot).update(same, _lease=self, lengths=slot.lengths)
         self.holds = True
 
@@ -187,6 +194,12 @@ class Slot:
             twin.resident = self.resident.copy()
         else:
             twin.assign(self.array)
+        return twin
+
+    def lazy_copy(self) -> Slot:
+        """As `copy`, but the two share memory until one is written. No program may write it yet."""
+        twin = Slot(self._initial, self.trainable)
+        twin.array = _copy_on_write[id(self.array)] = self.array
         return twin
 
     def blank(self, shape: tuple[int, ...] | None, dtype: DType) -> None:

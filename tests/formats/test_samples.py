@@ -161,3 +161,50 @@ def test_version_1_of_an_onnx_model_whose_weights_were_merged(with_optimizer):
     assert [p.get().tolist() for p in g.parameters()] == [[0, 0], [0, 0]]
     gx.load_weights(g, SAMPLES / f"{name}.safetensors")
     assert g.outputs["y"].eval([0, 1]).tolist() == [1, 2]
+
+
+def copied_onnx_run():
+    """`v` is a copy of `w`, and batch norm's weights were frozen with its statistics."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        copied (float[1, 2] x) => (float[1, 2] y)
+        <float[2] w = {1, 2}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {
+            v = Identity(w) h = Add(x, w) i = Add(h, v)
+            y = BatchNormalization<epsilon = 0.0>(i, ones, zeros, zeros, ones)
+        }
+    """)
+    g = load_onnx(model)
+    return g, g.parameters(), g.outputs["y"].sum()
+
+
+def masked_run():
+    g = gx.Graph(0)
+    nn.Linear(g, 2, 2)
+    layer = nn.Linear(g, 2, 2)
+    layer.bias.set([1, 2])
+    layer.weight = layer.weight * np.float32([[1, 0], [1, 1]])
+    return g, layer.parameters(), layer(g.input("x", (1, 2))).sum() * 2
+
+
+FORMS = {
+    "graph": lambda g, opt: (g,),
+    "with_optimizer": lambda g, opt: (g, opt),
+    "by_name": lambda g, opt: ({p.name: p for p in opt.params}, opt),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("name", "build", "expected"),
+    [
+        ("copied", copied_onnx_run, {"w": [0, 1], "v": [0, 1], "ones": [1, 1]}),
+        ("masked", masked_run, {"linear.bias_1": [0, 1]}),
+    ],
+)
+def test_version_1_of_a_run_that_now_has_more_parameters(name, build, expected, form):
+    """It was saved after one step with a gradient of 2, whose momentum now takes 0.5 more off."""
+    g, params, _loss = build()
+    opt = optim.SGD(params, lr=0.25, momentum=1.0)
+    gx.load_checkpoint(SAMPLES / f"version1.{name}.{form}.safetensors", *FORMS[form](g, opt))
+    g.compile((), updates=opt.step({p: p * 0 for p in params}), backend="numpy")()
+    assert {name: g.tensor(name).get().tolist() for name in expected} == expected

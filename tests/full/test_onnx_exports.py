@@ -132,6 +132,20 @@ def test_fresh_weights_that_were_merged_get_their_own_gradients(exporter, tmp_pa
         assert any(np.allclose(grad, weight.grad, atol=1e-4) for grad in vectors)
 
 
+@pytest.mark.parametrize("folds", [True, False])
+@pytest.mark.parametrize("copied", [True, False])
+def test_copied_layers_are_untied_and_a_reused_one_is_not(copied, folds, tmp_path):
+    layer, path = nn.TransformerEncoderLayer(4, 2, 8), tmp_path / "model.onnx"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = nn.TransformerEncoder(layer, 2) if copied else nn.Sequential(layer, layer)
+        for vector in (p for p in module.parameters() if p.ndim == 1 and not copied):
+            nn.init.normal_(vector)  # Fresh ones and zeros are untied in any case.
+        x = torch.ones(3, 2, 4)
+        torch.onnx.export(module, x, path, dynamo=False, do_constant_folding=folds)
+    assert len(gx.load(path).parameters()) == len(list(module.parameters()))
+
+
 @pytest.mark.parametrize("exporter", ["torchscript-14", "dynamo-18"])
 def test_a_float16_transformer_with_outliers_matches_onnx_runtime(exporter, tmp_path):
     _, path = exported("decoder", exporter, tmp_path)

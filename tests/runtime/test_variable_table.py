@@ -59,6 +59,29 @@ def test_a_weight_that_a_module_gives_up_goes_once_nothing_uses_it(replace):
     assert nn.Linear(g, 2, 2).weight.name == "linear.weight_2"
 
 
+def test_a_weight_that_a_module_computes_from_goes_with_the_last_attribute_that_does():
+    layer = nn.Linear(g := gx.Graph(), 2, 2, bias=False)
+    for _ in range(2):
+        layer.weight = layer.weight * 2
+    assert len(g.parameters()) == 1
+    layer.weight = None
+    assert not g.parameters()
+
+
+def test_ordinary_calls_run_no_collection(tmp_path, monkeypatch):
+    g, model = gx.Graph(), nn.Module()
+    model.masked, model.tied, model.replaced = (nn.Linear(g, 2, 2) for _ in range(3))
+    model.masked.weight = model.masked.weight * np.eye(2, dtype="float32")
+    model.tied.weight, model.replaced = model.masked.weight, nn.Linear(g, 2, 2)
+    optimizer = optim.Adam(model.parameters())
+    monkeypatch.delattr(gc, "collect")
+    assert set(g.parameters()) == set(optimizer.params)
+    assert g.tensor("linear.weight").shape == (2, 2)
+    for parts in (g,), (g, optimizer), (model, optimizer):
+        gx.save_checkpoint(tmp_path / "run", *parts)
+        gx.load_checkpoint(tmp_path / "run", *parts)
+
+
 def test_a_layer_that_is_wrapped_stays():
     g, model = gx.Graph(), nn.Module()
     model.head = nn.Linear(g, 2, 2, bias=False)

@@ -36,7 +36,7 @@ def load_onnx(
     """The graph of an ONNX model, which is a path or a `ModelProto`.
 
     `constants` fixes some inputs or initializers by name, for those that a shape depends on.
-    With `untie`, an initializer of one repeated value is a parameter for each of its readers.
+    With `untie`, equal weights that the exporter merged are parameters of their own again.
     """
     path = None if isinstance(model, onnx.ModelProto) else as_path(model)
     proto = model if path is None else _read(path)

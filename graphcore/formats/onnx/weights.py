@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import survey
 from graphcore.formats.onnx.errors import UnsupportedError, located
@@ -23,19 +25,30 @@ from graphcore.language.tensor import Tensor
 _TYPE_READERS = {("CastLike", 1), ("EyeLike", 0), ("Shape", 0), ("Size", 0)}
 """The inputs of which only the shape or the dtype is read."""
 
+_FOLDED = "onnx::"
+"""How PyTorch starts the name of what it has computed from a weight, such as its transpose."""
+
 
 class Weights:
     """The stored tensors of one model.
 
-    Exporters merge weights that are equal, as the ones and zeros of fresh layers are. With
-    `untie`, each reader of an initializer of one repeated value gets a parameter of its own again.
+    Exporters merge weights that are equal, as copied layers and fresh ones and zeros are. With
+    `untie`, each is a parameter of its own again, if an `Identity` or its value gives it away.
     """
 
     def __init__(self, graph: Graph, model: Any, path: Path | None, untie: bool) -> None:
         self._graph, self._untie, self.external = graph, untie, ExternalData(path)
         self._shared: dict[tuple[Range, bool], Tensor] = {}
-        self._uniform: dict[tuple[str, Node], Array] = {}
+        self._is_uniform: dict[tuple[str, Node], bool] = {}
+        """For each parameter that may stand for several, whether it is one repeated value."""
         self._readers: dict[tuple[str, Node], dict[tuple[str, int], Tensor]] = {}
+        results = {value.name for value in model.graph.output}
+        self._renamed = {
+            new: old
+            for node in model.graph.node
+            for old, new in zip(node.input, node.output, strict=False)
+            if node.op_type == "Identity" and new not in results
+        }
         self._read_directly = {
             name
             for node in survey.all_nodes(model.graph)
@@ -68,9 +81,10 @@ class Weights:
             x = self._graph.constant(array)
         else:
             x = self._graph.parameter(tensor.name, array)
-            if self._untie and _is_uniform(array):
-                self._uniform[tensor.name, x.node] = np.broadcast_to(array.flat[0], array.shape)
-                return x
+            if self._untie:
+                self._is_uniform[tensor.name, x.node] = _is_uniform(array)
+                if self._is_uniform[tensor.name, x.node]:
+                    return x
         if key:
             self._shared[key] = x
         return x
@@ -78,8 +92,10 @@ class Weights:
     def for_reader(self, x: Tensor, node: Any, at: int) -> Tensor:
         """`x`, which is input `at` of the ONNX `node`, or else a parameter for that input alone."""
         name, output = node.input[at], next(filter(None, node.output), "")
-        array = self._uniform.get((name, x.node))
-        if array is None or (node.op_type, at) in _TYPE_READERS:
+        is_uniform = self._is_uniform.get((name, x.node))
+        if is_uniform is None or (node.op_type, at) in _TYPE_READERS:
+            return x
+        if not (is_uniform or self._is_copy(output)):
             return x
         # PyTorch keeps the name of a weight that it merged, as the output of an Identity.
         renames = node.op_type == "Identity"
@@ -87,16 +103,28 @@ class Weights:
         if (output, at) not in readers:  # The body of a loop comes back at each trip.
             is_taken = any(own is x for own in readers.values())
             if is_taken or (renames and name in self._read_directly):
-                own_name = output if renames else f"{name}@{output}"
-                merged, x = (
-                    x,
-                    self._graph._variable(own_name, x.spec, lambda: array, trainable=True),
-                )
-                self._graph._variables.note_untied(x.node, merged.node)
+                x = self._copy(x, output if renames else f"{name}@{output}")
             if renames:
-                self._uniform[output, x.node] = array
+                self._is_uniform[output, x.node] = is_uniform
             readers[output, at] = x
         return readers[output, at]
+
+    def _is_copy(self, name: str) -> bool:
+        """Whether `name` is the output of an `Identity` that stands for another, equal weight."""
+        return name in self._renamed and (not name.startswith(_FOLDED) or self._has_copied_layers)
+
+    @cached_property
+    def _has_copied_layers(self) -> bool:
+        """Folded weights look alike in a copied layer and a reused one, so the others decide."""
+        varied = {name for (name, _), is_uniform in self._is_uniform.items() if not is_uniform}
+        named = (old for new, old in self._renamed.items() if not new.startswith(_FOLDED))
+        return not varied.isdisjoint(named)
+
+    def _copy(self, merged: Tensor, name: str) -> Tensor:
+        slot = merged._slot("load").lazy_copy()
+        slot.trainable = True  # Another reader may have frozen the original.
+        version1.note_untied(slot, merged._slot("load"))
+        return self._graph._variable_in(slot, name, merged.spec)
 
     def freeze(self, nodes: Iterable[Node]) -> None:
         """Makes the parameters among `nodes`, widened or not, state, which is not trained."""

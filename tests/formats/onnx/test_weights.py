@@ -23,10 +23,31 @@ def test_one_repeated_value_is_a_parameter_for_each_reader(text, copy):
     assert_array_equal(run(load(text, w=[2.0, 2]), x=[3, 4]), [8, 10])
 
 
-@pytest.mark.parametrize("text", [TWICE, RENAMED])
-def test_other_weights_stay_tied_and_so_do_these_if_asked(text):
-    assert gradients(load(text, w=[1.0, 2])) == {"w": [4, 4]}
-    assert gradients(load_onnx(model(text, w=[1.0, 1]), untie=False)) == {"w": [4, 4]}
+def test_other_weights_stay_tied_and_so_do_these_if_asked():
+    assert gradients(load(TWICE, w=[1.0, 2])) == {"w": [4, 4]}
+    for text, w in (TWICE, [1.0, 1]), (RENAMED, [1.0, 1]), (RENAMED, [1.0, 2]):
+        assert gradients(load_onnx(model(text, w=w), untie=False)) == {"w": [4, 4]}
+
+
+@pytest.mark.parametrize("trained", ["w", "v"])
+def test_an_identity_of_any_weight_is_a_copy_that_has_memory_once_it_is_written(backend, trained):
+    g = load(RENAMED, w=[1.0, 2])
+    assert gradients(g) == {"w": [3, 3], "v": [1, 1]}
+    assert np.shares_memory(*(p._slot("test").array for p in g.parameters()))
+    g.compile((), updates={g.tensor(trained): g.tensor(trained) * 2}, backend=backend)()
+    assert {p.name: p.get().tolist() for p in g.parameters()} == {
+        name: [2, 4] if name == trained else [1, 2] for name in "wv"
+    }
+
+
+@pytest.mark.parametrize(("bias", "count"), [("b", 2), ("c", 4)])
+def test_a_folded_weight_is_untied_if_its_layer_was_copied_and_not_reused(bias, count):
+    copy = "c = Identity(b)" if bias == "c" else ""
+    text = f"""(float[2] x) => (y) {{
+        {copy} "onnx::Mul_2" = Identity(w)
+        h = Mul(x, w) i = Add(h, b) j = Mul(i, "onnx::Mul_2") y = Add(j, {bias})
+    }}"""
+    assert len(load(text, w=[1.0, 2], b=[3.0, 4]).parameters()) == count
 
 
 def test_the_first_identity_of_a_weight_with_no_other_reader_is_that_weight():
