@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from graphcore.cli.streams import printable, report
 from graphcore.errors import InputError
 from graphcore.formats import array_files, limits
 from graphcore.formats.csv_tables import Dialect, read_csv
@@ -86,6 +87,10 @@ def _split_part(text: str) -> tuple[Path, str | None]:
     return as_path(text), None
 
 
+def _note(text: str) -> None:
+    report(f"note: {printable(text)}\n")
+
+
 def _read(
     path: Path,
     part: str | None,
@@ -104,7 +109,7 @@ def _read(
     limits.check_file(path)
     if path.suffix.lower() in TABLE_SUFFIXES:
         columns = [column.strip() for column in part.split(",")] if part else []
-        return {target(): read_csv(path, specs[target()], dialect, columns)}
+        return {target(): read_csv(path, specs[target()], dialect, columns, _note)}
     if path.suffix.lower() not in array_files.SUFFIXES:
         kinds = ", ".join([*array_files.SUFFIXES, *TABLE_SUFFIXES])
         raise FormatError(f"{path} is of no known kind: its name must end in one of {kinds}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -40,8 +40,17 @@ class Dialect(NamedTuple):
     """`"nan"` makes NaN of empty cells, and `"skip"` leaves out empty rows."""
 
 
-def read_csv(path: Path, spec: TensorSpec, dialect: Dialect, columns: Sequence[str] = ()) -> Array:
-    """The table, or its `columns` by name, in the dtype and the rank of `spec`."""
+def read_csv(
+    path: Path,
+    spec: TensorSpec,
+    dialect: Dialect,
+    columns: Sequence[str] = (),
+    tell: Callable[[str], None] = warnings.warn,
+) -> Array:
+    """Reads the table, or its `columns` by name, in the dtype and the rank of `spec`.
+
+    `tell` gets a line for each ambiguity that is too common to refuse, with how it was read.
+    """
     try:
         with open_text(path) as file:
             reader = _Reader(file, spec, dialect, columns)
@@ -49,6 +58,8 @@ def read_csv(path: Path, spec: TensorSpec, dialect: Dialect, columns: Sequence[s
                 table = reader.read_cells()
     except TableError as error:
         raise FormatError("{}:{}: {}".format(path, *error.args)) from None
+    for line, assumption in reader.assumptions.items():
+        tell(f"{path}:{line}: {assumption}")
     if (shape := _shape(spec, *table.shape)) is None:
         hint = "; if spaces mark thousands, give --delimiter ';'" * (reader.delimiter == " ")
         raise FormatError(f"{path}: a table of the shape {table.shape} does not fit {spec}{hint}")
@@ -72,9 +83,11 @@ class _Reader:
         cells = [row.cell(at) for row in body for at in self.columns]
         shown = (marks[0] for marks in map(decimal_marks, cells) if len(marks) == 1)
         self.decimal = said.decimal or next(shown, None)
-        # A spreadsheet leaves empty rows below its table. pandas means them as missing values,
-        # but then it writes every number with a point.
-        self.may_be_padded = any(cell.lstrip("-").isdigit() for cell in cells)
+        self.assumptions: dict[int, str] = {}
+        """By line."""
+        if said.header is None and not self.above and len(body) > 1 and lines[0].strip('"') == "0":
+            advice = "give --header if pandas wrote it as the column's name, or else --no-header"
+            self.assumptions[1] = f"read this 0 as a value; {advice}"
 
     def is_comment(self, line: str) -> bool:
         return self.said.comments is not False and bool(_COMMENT.match(line))
@@ -82,7 +95,7 @@ class _Reader:
     def lines(self) -> Iterator[str]:
         """The lines below the header, with "" for each that is no row. Counts the others."""
         self.file.seek(0)
-        count, gap, end, last = 0, 0, 0, ""
+        count, gap, padding, end, last = 0, 0, 0, 0, ""
         blanks = f'{self.delimiter}" \t\n'
         for line, text in islice(enumerate(self.file, 1), self.above, None):
             if text[0] == "#" and self.is_comment(text):
@@ -99,13 +112,19 @@ class _Reader:
                     text = self.delimiter.join(['""'] * self.size)
                 else:
                     gap = gap or line
-                    text = "" if is_blank or (self.may_be_padded and '"' not in text) else text
+                    # A spreadsheet may pad its table with rows of `,,`, but never with `""`.
+                    padding += not is_blank
+                    text = "" if is_blank or self.delimiter in text else text
             if text:
                 if gap:
                     advice = "give --empty nan if its values are missing, or else --empty skip"
                     raise TableError(gap, f"the row is empty; {advice}")
                 count, end, last = count + 1, line, text
             yield text
+        if padding:
+            skipped = f"skipped {padding} empty row{'s' * (padding > 1)} at the end"
+            advice = "give --empty nan to read missing values, or else --empty skip"
+            self.assumptions[gap] = f"{skipped}; {advice}"
         if _TOTAL.match(last):
             raise TableError(end, "this row is a total, and not data; delete it")
         self.row_count = None if last.count('"') % 2 else count  # NumPy closes a quote left open.

@@ -68,6 +68,13 @@ def test_flags_settle_an_empty_row_and_a_comment(run):
     assert run(*arguments, "--comments", "--empty", "skip").out.endswith("[0.0]\n")
 
 
+def test_says_that_it_skips_empty_rows_at_the_end(run):
+    Path("padded.csv").write_text("id,x\na,-inf\n,\n")
+    code, out, err = run("model.py:build", "-i", "padded.csv:x")
+    assert (code, out) == (0, "output: f32[1]\n[0.0]\n")
+    assert err.startswith("note: padded.csv:3: skipped 1 empty row at the end; give --empty nan")
+
+
 def test_takes_dims(run, write):
     write("def build(): return g.arange(g.dim('a=b'))")
     assert run("model.py:build", "--dim", "a=b=3").out == "output: i64[3]\n[0, 1, 2]\n"

@@ -10,11 +10,17 @@ from graphcore.formats.errors import FormatError
 
 
 @pytest.fixture
-def read(tmp_path):
+def told():
+    return []
+
+
+@pytest.fixture
+def read(tmp_path, told):
     def read(text, shape=("n", "m"), dtype="float64", columns=(), **dialect):
         path = tmp_path / "t.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_csv(path, TensorSpec(shape, dtype), Dialect(**dialect), columns).tolist()
+        spec = TensorSpec(shape, dtype)
+        return read_csv(path, spec, Dialect(**dialect), columns, told.append).tolist()
 
     return read
 
@@ -129,7 +135,6 @@ GAP = "the row is empty; give --empty nan if its values are missing, or else --e
         ("a\tb\n1.5\t2.5\n\t\n3.5\t4.5\n", 1, 3),
         ("a,b\n,\n1.5,2.5\n3.5,4.5\n", 0, 2),
         (",\n1.5,2.5\n3.5,4.5\n", 0, 1),
-        ("a,b\n1.5,2.5\n3.5,4.5\n,\n", 2, 4),
         ("a\n1.5\n\n3.5\n", 1, 3),
         ("a\n\n1.5\n3.5\n", 0, 2),
     ],
@@ -140,6 +145,36 @@ def test_an_empty_row_is_not_dropped_unasked(read, text, at, line):
     rows = read(text, empty="skip")
     assert [row[0] for row in rows] == [1.5, 3.5]
     np.testing.assert_equal(read(text, empty="nan"), np.insert(rows, at, np.nan, axis=0).tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "empty", "said"),
+    [
+        ("id,b\n1,2.5\n2,3.5\n,\n", 1, "t.csv:4: skipped 1 empty row at the end; give --empty nan"),
+        ("id,b\n1.0,2.5\n2.0,3.5\n,\n", 1, "t.csv:4: skipped 1 empty row "),
+        ("1;2,5\r\n2;3,5\r\n;\r\n;\r\n\r\n", 2, "t.csv:3: skipped 2 empty rows "),
+        ('"1","2.5"\n"2","3.5"\n"",""\n', 1, "t.csv:3: skipped 1 empty row "),
+    ],
+)
+def test_empty_rows_at_the_end_are_skipped_aloud(read, told, text, empty, said):
+    rows = [[1, 2.5], [2, 3.5]]
+    assert read(text, empty="skip") == rows
+    np.testing.assert_equal(read(text, empty="nan"), rows + [[np.nan, np.nan]] * empty)
+    assert not told
+    assert read(text) == rows
+    [line] = told
+    assert said in line
+
+
+def test_a_zero_above_integers_is_read_aloud(read, told):
+    """It may be the first label, or the name that pandas gives a Series."""
+    assert read("0\n3\n1\n", ("n",), header=True) == [3, 1]
+    assert read("0\n3\n1\n", ("n",), header=False) == read("y\n0\n3\n1\n\n", ("n",)) == [0, 3, 1]
+    assert read("0\n", ()) == 0
+    assert not told
+    assert read("0\r\n3\r\n1\r\n", ("n",)) == [0, 3, 1]
+    [line] = told
+    assert "t.csv:1: read this 0 as a value; give --header" in line
 
 
 @pytest.mark.parametrize(
