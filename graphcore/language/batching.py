@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,10 +15,14 @@ from graphcore.language import arrays
 from graphcore.language.functions.naming import operation
 from graphcore.language.scalars import flag, whole
 from graphcore.runtime.ranks import job
-from graphcore.runtime.ranks.errands import Errand, Term, sampled_checksum
+from graphcore.runtime.ranks.deferred import is_main_thread
+from graphcore.runtime.ranks.errands import Errand, Term, digest, sampled_checksum
 
 _SHUFFLE_STREAM = 2
 """Apart from the streams of weights and of draws, so that the graph's seed can serve here too."""
+
+_MAX_TYPED_SEED = 2**64
+"""A larger seed was drawn, as an unseeded graph's 128 bits are, so each rank has its own."""
 
 _DIFFERENT_BATCHES = (
     "the ranks would miss some rows and repeat others: each has to cut the same data in the same "
@@ -69,7 +72,8 @@ def batches(
         epoch: Gives each pass over the data an order of its own.
         drop_last: Whether to leave out a last batch that is short.
         shard: Whether to give only this rank's rows of each batch, in an MPI job. Every rank
-            makes the call, with the same data and arguments. The seed is rank 0's.
+            makes the call, with the same data and arguments. The seed of an unseeded graph is
+            rank 0's.
     """
     size, epoch = whole("batch_size", batch_size, low=1), whole("epoch", epoch)
     seed = None if seed is None else whole("seed", seed, high=math.inf)
@@ -80,11 +84,7 @@ def batches(
     if ranks and ranks.size > 1:
         cuts: dict[str, Any] = {"batch_size": size, "drop_last": drop_last, "shuffle": shuffle}
         cuts |= {"epoch": epoch} if shuffle else {}
-        errand = partial(_cutting, "calling gx.batches", columns)
-        if ranks.is_own_thread() or (shuffle and seed is None):
-            seed = ranks.alone(partial(_common_seed, ranks, errand(cuts), seed))
-        else:
-            ranks.deferred.add(errand(cuts | {"seed": seed} if shuffle else cuts))
+        seed = _common_seed(ranks, columns, cuts, seed if shuffle else 0)
     order = _shuffled(count, seed, epoch) if shuffle else np.arange(count)
 
     def cut(start: int) -> Any:
@@ -100,8 +100,9 @@ def own_rows(batch: Any) -> Any:
     columns, pack = _columns(batch)
     ranks = job.join()
     rows = ranks.share(_length(columns))
-    if ranks.size > 1 and ranks.is_own_thread():
-        ranks.alone(partial(ranks.meet, _cutting("calling gx.distributed.shard", columns, {})))
+    # A pool of loaders takes batches in any order, so only the main thread's can be compared.
+    if ranks.size > 1 and is_main_thread() and not ranks.is_forked():
+        ranks.deferred.add(_cutting("calling gx.distributed.shard", columns, {}))
     return pack([column[rows] for column in columns.values()])
 
 
@@ -124,10 +125,26 @@ def _cutting(doing: str, columns: Mapping[Any, Array], cuts: Mapping[str, Any]) 
     return Errand.of(doing, _DIFFERENT_BATCHES, map(Term, [*arguments, *arrays]))
 
 
-def _common_seed(ranks: job.Job, errand: Errand, seed: int | None) -> int:
-    """Rank 0's seed, or a fresh one, since the shards have to be cut from one order."""
+def _common_seed(
+    ranks: job.Job, columns: Mapping[Any, Array], cuts: Mapping[str, Any], seed: int | None
+) -> int:
+    """Returns the seed that all ranks shuffle by, and has their calls of `batches` compared."""
+    cutting = partial(_cutting, "calling gx.batches", columns)
+    if seed is None:
+        ranks.check_not_forked()  # Each epoch's fork would start from the same position.
+        position = ranks.deferred.add(cutting({**cuts, "seed": seed}))
+        return ranks.seed + digest(map(str, position))
+    if ranks.is_forked():
+        return seed
+    if seed > _MAX_TYPED_SEED and is_main_thread():
+        return ranks.alone(partial(_seed_of_rank_0, ranks, cutting(cuts), seed))
+    ranks.deferred.add(cutting({**cuts, "seed": seed}))
+    return seed
+
+
+def _seed_of_rank_0(ranks: job.Job, errand: Errand, seed: int) -> int:
     ranks.meet(errand)
-    return ranks.gather(secrets.randbits(128) if seed is None else seed)[0]
+    return ranks.gather(seed)[0]
 
 
 def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]:

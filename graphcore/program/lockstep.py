@@ -66,9 +66,10 @@ class Lockstep:
     def run(self, function: Callable[[], Result]) -> Result:
         """Runs `function` on like variables: any that was set since a call takes rank 0's value."""
         stale = [at for at, (_, slot) in enumerate(self._slots) if _alike.get(slot) != slot.version]
-        deferred = self._job.deferred
-        if self._meet(self._opening, news=bool(stale or deferred.unsent)) and self._job.size > 1:
-            deferred.compare(self._job.gather)
+        self._undecided = False  # If the meeting raises, it does on every rank.
+        has_news = self._job.compare_batches(self._opening, news=bool(stale))
+        self._undecided = True
+        if has_news and self._job.size > 1:
             anywhere = sorted(set().union(*self._job.gather(stale)))
             self._broadcast([self._slots[at] for at in anywhere])
         result = function()
@@ -116,11 +117,10 @@ class Lockstep:
                 self._job.meet(self._opening, error=error)
             raise
 
-    def _meet(self, errand: Errand, news: bool = False) -> bool:
-        self._undecided = False  # If the meeting raises, it does on every rank.
-        news = self._job.meet(errand, news)
+    def _meet(self, errand: Errand) -> None:
+        self._undecided = False
+        self._job.meet(errand)
         self._undecided = True
-        return news
 
     def _broadcast(self, variables: Sequence[tuple[Node, Slot]]) -> None:
         """All that can fail on one rank comes before a meeting, and no transfer is left waiting."""

@@ -5,8 +5,10 @@ A case asserts on every rank. `cases` runs them all in one job, to save on start
 
 import json
 import os
+import queue
 import signal
 import sys
+import threading
 import time
 import traceback
 import warnings
@@ -141,6 +143,8 @@ def an_unseeded_shuffle_is_cut_from_one_order(folder):
     rows = np.concatenate(WORLD.allgather(np.concatenate(own)))
     assert sorted(rows) == list(range(50))
     assert WORLD.allgather(len(own[0])) == {2: [4, 3], 3: [3, 2, 2]}[SIZE]
+    again = gx.batches(np.arange(50), 7, shuffle=True, shard=True)
+    assert np.concatenate(own).tolist() != np.concatenate(list(again)).tolist()
 
 
 @case
@@ -154,20 +158,31 @@ def a_shuffle_by_the_seeds_of_unseeded_graphs_has_each_row_once(folder):
 
 @case
 def ranks_that_would_cut_apart_are_refused(folder):
-    rows = np.arange(5000)
+    run, rows = Run(), np.arange(5000)
+    before = run.weights()
     same = {"data": rows, "batch_size": 7, "shuffle": True, "seed": 0, "shard": True}
     for differing, said in [
         ({"epoch": 1}, "epoch=1"),
+        ({"seed": 1}, "seed=1"),
+        ({"seed": None}, "seed=None"),
         ({"batch_size": 8}, "batch_size=8"),
         ({"shuffle": False}, "shuffle=False"),
         ({"drop_last": True}, "drop_last=True"),
         ({"data": rows[1:]}, r"'data' of the shape \(4999,\)"),
         ({"data": rows[::-1]}, "'data' .* checksum"),
     ]:
+        if LAST:  # On a line of its own.
+            gx.batches(**same | differing)
+        else:
+            gx.batches(**same)
         with pytest.raises(distributed.JobError, match=f"(?s)miss some.*{SIZE - 1} has {said}"):
-            gx.batches(**same | differing if LAST else same)
+            run.step(DATA)
+    distributed.shard({"x": rows, "y": np.roll(rows, LAST)})
+    with pytest.raises(gx.InputError):  # A call that fails for another reason forgets nothing.
+        run.step({} if LAST else DATA)
     with pytest.raises(distributed.JobError, match="miss some rows"):
-        distributed.shard({"x": rows, "y": np.roll(rows, LAST)})
+        run.step(DATA)
+    assert_array_equal(run.weights(), before)
     names = np.array([f"row {at}" for at in range(SIZE)], object)
     assert distributed.shard(names) == [f"row {RANK}"]
 
@@ -348,7 +363,7 @@ def a_long_wait_does_not_stand_for_the_next_file(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "LONG_WAIT_SECONDS", 0)
         time.sleep(0.05 * LAST)
-        gx.batches(DATA, 7, shuffle=True, shard=True)  # One meeting.
+        gx.batches(DATA, 7, shuffle=True, seed=gx.Graph().seed, shard=True)  # One meeting.
     run.save(folder / "late.safetensors")
     assert (folder / "late.safetensors").exists()
 
@@ -385,6 +400,34 @@ def resume(folder):
     run.save(path)
 
 
+def prefetch(folder, loader):
+    """The thread that loads is the first to join. `loader` says whether it is the main one."""
+    batches, runs = queue.Queue(2), []
+
+    def load():
+        for epoch in range(10):
+            batches.put(distributed.shard(DATA))
+            for seed in 0, None:  # Each is one batch of all rows, so the order does not matter.
+                batches.put(*gx.batches(DATA, 22, shuffle=True, seed=seed, epoch=epoch, shard=True))
+                time.sleep(0.005 * RANK)
+
+    def train():
+        batch = batches.get()
+        runs.append(run := Run())
+        run.step(batch)
+        for _ in range(29):
+            run.step(batches.get())
+
+    main, other = (load, train) if loader == "main" else (train, load)
+    (thread := threading.Thread(target=other, daemon=True)).start()
+    main()
+    thread.join()
+    alone = Run(shard=None)
+    for _ in range(30):
+        alone.step(DATA)
+    assert_allclose(runs[0].weights(), alone.weights(), atol=1e-4)
+
+
 def die_with_half_written(path, access):
     os.truncate(path, path.stat().st_size // 2)
     os.kill(os.getpid(), signal.SIGKILL)
@@ -406,6 +449,11 @@ def end(folder, how):
         sys.exit(0)
     elif how == "vanishes" and LAST:
         os._exit(0)
+    elif how == "times out":
+        if LAST:
+            threading.Timer(0.2, os._exit, [0]).start()
+        else:
+            signal.pause()
     elif how == "interrupted" and LAST:
         signal.raise_signal(signal.SIGINT)
     while True:

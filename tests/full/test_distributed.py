@@ -59,6 +59,18 @@ def test_every_case_passes_on_every_rank(ranks, tmp_path):
         assert passed == [case.__name__ for case in jobs.CASES]
 
 
+@pytest.mark.parametrize("loader", ["other", "main"])
+def test_a_loader_thread_may_join_first(loader, tmp_path):
+    assert run_job(2, "prefetch", tmp_path, loader) == (0, "")
+
+
+def test_batches_that_no_sharded_call_follows_are_compared_at_the_end():
+    script = "import graphcore as gx; gx.distributed.shard(range(2 + gx.distributed.rank()))"
+    status, output = launch(2, "-c", script)
+    assert status != 0
+    assert "would miss some rows" in output
+
+
 def test_a_run_resumes_on_another_number_of_ranks(tmp_path):
     for ranks in 3, 2:
         status, output = run_job(ranks, "resume", tmp_path)
@@ -73,8 +85,9 @@ def test_a_run_resumes_on_another_number_of_ranks(tmp_path):
     ("ranks", "how", "said"),
     [
         (3, "raises", "OSError: the data is unreadable\nThis ends the job, from rank 2 of 3"),
-        (2, "exits", "rank 0 is calling gx.batches, but rank 1 is ending"),
-        (2, "vanishes", "rank 1 is ending"),
+        (2, "exits", "rank 0 is calling a program, but rank 1 is ending"),
+        (2, "vanishes", "has ended without finalizing MPI"),
+        (2, "times out", "has ended without finalizing MPI"),
         (2, "interrupted", "KeyboardInterrupt\nThis ends the job, from rank 1 of 2"),
         (3, "killed", "signal 9"),
         (2, "mid-save", "signal 9"),

@@ -1,38 +1,81 @@
-"""Compares what the ranks' loader threads have done, at the next call of a program.
+"""Records how this rank cuts batches, to compare with the others at the next sharded call.
 
-Such a thread cannot go to a meeting itself: it would arrive at no fixed place among the calls.
+Any thread may cut batches, and run ahead of the calls, so it cannot wait for the other ranks.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from graphcore.runtime.ranks.errands import Errand, disagreement
-from graphcore.source import Source, current_source
+from graphcore.runtime.ranks.errands import Errand, digest, disagreement
+from graphcore.source import current_source
 
-Sent = list[tuple[Source | None, Errand]]
+MAX_PENDING = 1 << 14
+"""The oldest are forgotten, so that a job which makes no sharded call does not fill its memory."""
+
+
+class Position(NamedTuple):
+    """What tells the same call on every rank."""
+
+    stream: str
+    """The main thread's calls have one order. Loaders may interleave, so each line has its own."""
+    sequence_number: int
+
+
+Record = tuple[Position, Errand]
 
 
 class Deferred:
-    def __init__(self, ranks: int) -> None:
-        self.unsent: deque[tuple[Source | None, Errand]] = deque()
-        self._unmatched: defaultdict[Source | None, list[deque[Errand]]] = defaultdict(
-            lambda: [deque() for _ in range(ranks)]
-        )
-        """Each rank's, by the user's line, since two loaders may take turns in any order."""
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._new: deque[Record] = deque(maxlen=MAX_PENDING)
+        self._pending: deque[Record] = deque(maxlen=MAX_PENDING)
+        self._unmatched: defaultdict[Position, dict[int, Errand]] = defaultdict(dict)
+        """By rank, the calls that some ranks have yet to make."""
 
-    def add(self, errand: Errand) -> None:
-        self.unsent.append((current_source(), errand))
+    def add(self, errand: Errand) -> Position:
+        """Records a call, and returns its position."""
+        stream = "main" if is_main_thread() else str(current_source())
+        with self._lock:
+            self._counts[stream] += 1
+            position = Position(stream, self._counts[stream])
+            self._new.append((position, errand))
+        return position
 
-    def compare(self, gather: Callable[[Sent], list[Sent]]) -> None:
-        """Raises, on every rank, if errands that all have got to differ."""
-        own = [self.unsent.popleft() for _ in range(len(self.unsent))]
-        for rank, sent in enumerate(gather(own)):
-            for source, errand in sent:
-                self._unmatched[source][rank].append(errand)
-        for queues in self._unmatched.values():
-            while all(queues):
-                errands = [queue.popleft() for queue in queues]
-                if len({errand.token for errand in errands}) > 1:
-                    raise disagreement(errands)
+    def pending(self) -> list[Record]:
+        """Returns the records that are yet to be compared."""
+        while self._new:
+            self._pending.append(self._new.popleft())
+        return list(self._pending)
+
+    def compare(self, everyone: Sequence[Sequence[Record]]) -> None:
+        """Raises if a call that all have now made differs, given each rank's pending records.
+
+        None need be given if they are known to be equal.
+        """
+        self._pending.clear()
+        if not everyone:
+            return
+        for rank, records in enumerate(everyone):
+            for position, errand in records:
+                self._unmatched[position][rank] = errand
+        complete = [at for at, ranks in self._unmatched.items() if len(ranks) == len(everyone)]
+        matched = [self._unmatched.pop(position) for position in complete]
+        for position in list(self._unmatched)[:-MAX_PENDING]:
+            del self._unmatched[position]
+        for errands in matched:
+            if len({errand.token for errand in errands.values()}) > 1:
+                raise disagreement([errands[rank] for rank in sorted(errands)])
+
+
+def digest_of(records: Sequence[Record]) -> int:
+    """Returns a number that is equal on ranks whose records are."""
+    return digest(f"{position} {errand.token}" for position, errand in records)
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -47,9 +47,13 @@ class Errand(NamedTuple):
     @classmethod
     def of(cls, doing: str, complaint: str = "", terms: Iterable[Term] = ()) -> Errand:
         terms = tuple(terms)
-        text = "\n".join([doing, *(term.text for term in terms)])
-        digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest()
-        return cls(doing, complaint, terms, int.from_bytes(digest))
+        return cls(doing, complaint, terms, digest([doing, *(term.text for term in terms)]))
+
+
+def digest(lines: Iterable[str]) -> int:
+    """Returns a hash that is the same in every process, and fits in a signed 64-bit word."""
+    text = "\n".join(lines).encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
 
 
 LEAVING = Errand.of("ending")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import secrets
 import sys
 import threading
 import time
@@ -17,7 +18,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from types import TracebackType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from graphcore.errors import GraphError, JobError
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.ranks import launch, watchdog
-from graphcore.runtime.ranks.deferred import Deferred
+from graphcore.runtime.ranks.deferred import Deferred, digest_of
 from graphcore.runtime.ranks.errands import LEAVING, Errand, Failure, disagreement
 from graphcore.runtime.ranks.notices import NAP_SECONDS, Notices
 from graphcore.runtime.resources import core_quota, own_cores, usable_cores
@@ -59,7 +60,7 @@ def join() -> Job:
 
 def joined() -> Job | None:
     """The job, if this process has joined one with others in it."""
-    return _job if _job and _job.size > 1 and _job.process == os.getpid() else None
+    return _job if _job and _job.size > 1 and not _job.is_forked() else None
 
 
 def core_share() -> int:
@@ -75,26 +76,27 @@ def shared_out(own: set[int], everyone: list[set[int]]) -> int:
 
 class Job:
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self.process = mpi, os.getpid()
-        self._thread = threading.current_thread()
+        self._mpi, self._process = mpi, os.getpid()
         self._ranks = mpi.COMM_WORLD.Dup()  # So that no message of the user's matches one of ours.
         self.rank: int = self._ranks.Get_rank()
         self.size: int = self._ranks.Get_size()
+        self.seed: int = self._ranks.bcast(secrets.randbits(128))
+        """A random number that all ranks have, for shuffles that are given no seed."""
         host = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
         quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.
         self.cores = min(shared_out(own_cores(), host.allgather(own_cores())), quota)
         host.Free()
         # All have mapped them by now, and MPICH would remove them only at an orderly end.
-        watchdog.unlink(watchdog.segments(self.process))
+        watchdog.unlink(watchdog.segments(self._process))
         self._lock = threading.RLock()
         self._over: str | None = None
         """Why there can be no more meetings."""
         self._notices = Notices(self._ranks)
-        self.deferred = Deferred(self.size)
+        self.deferred = Deferred()
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
-            os._exit = partial(self._exit, os._exit)
+            launch.fail_unless_finalized()
 
     def share(self, count: int) -> slice:
         """This rank's part of `count` rows. The first ranks take what is left over."""
@@ -103,17 +105,21 @@ class Job:
 
     def alone(self, function: Callable[[], Value]) -> Value:
         """Runs `function`, whose messages no thread and no signal's handler may come between."""
-        if self.process != os.getpid():
-            raise JobError("a forked process is no rank of its parent's job")
+        self.check_not_forked()
         with self._lock:
             return shielded(function)
 
-    def is_own_thread(self) -> bool:
-        """Whether this is the thread that joined, and not one, or a fork, that loads data."""
-        return (self.process, self._thread) == (os.getpid(), threading.current_thread())
+    def is_forked(self) -> bool:
+        return self._process != os.getpid()
 
-    def meet(self, errand: Errand, news: bool = False, error: BaseException | None = None) -> bool:
-        """Waits for every rank, and gives whether any has `news`.
+    def check_not_forked(self) -> None:
+        if self.is_forked():
+            raise JobError("a forked process is no rank of its parent's job")
+
+    def meet(
+        self, errand: Errand, news: bool = False, error: BaseException | None = None, cuts: int = 0
+    ) -> bool:
+        """Waits for every rank, and returns whether any has `news`, or another digest of `cuts`.
 
         A rank that has failed brings its `error`, and is left to raise it. The others raise here,
         as all do if their errands differ.
@@ -124,14 +130,21 @@ class Job:
             raise JobError(self._over)
         if self.size == 1:
             return news
-        own = errand.token, -errand.token, bool(error), news, self._notices.count
-        words = np.array(own, INT64)
+        own = errand.token, -errand.token, cuts, -cuts, bool(error), news, self._notices.count
+        words = np.array(own, INT64)  # The maximum of a negated word tells its minimum.
         self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX))
-        highest, negated_lowest, failed, any_news, notices = words.tolist()
+        token, negated_token, cuts, negated_cuts, failed, any_news, notices = words.tolist()
         self._notices.met(notices)
-        if failed or highest != -negated_lowest:
+        if failed or token != -negated_token:
             self._settle(errand, error)
-        return bool(any_news)
+        return bool(any_news or cuts != -negated_cuts)
+
+    def compare_batches(self, errand: Errand, news: bool = False) -> bool:
+        """A meeting that also raises if the ranks have cut different batches since the last."""
+        records = self.deferred.pending()
+        news = self.meet(errand, news, cuts=digest_of(records))
+        self.deferred.compare(self.gather(records) if news else [])
+        return news
 
     def all_reduce(self, array: Array, combine: str) -> None:
         """In place. The ranks have just met."""
@@ -222,24 +235,17 @@ class Job:
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
-            if self.process == os.getpid():
+            if not self.is_forked():
                 launch.abort(self._mpi)
 
-    def _leave(self) -> bool:
-        """Gives whether all ranks are ending. One that is still calling programs raises."""
-        if self.process == os.getpid() and not self._mpi.Is_finalized():
+    def _leave(self) -> None:
+        """Tells the others that this rank is ending. One that is still calling programs raises."""
+        if not self.is_forked() and not self._mpi.Is_finalized():
             try:
-                self.alone(lambda: self.meet(LEAVING))
-            except GraphError:
-                return False
-        return True
-
-    def _exit(self, exit_now: Callable[[int], NoReturn], status: int) -> NoReturn:
-        """Stands for `os._exit`: after a status of 0, MPICH kills the rest and reports success."""
-        if status == 0 and not self._leave():
-            time.sleep(launch.LAST_WORDS_SECONDS)
-            exit_now(1)
-        exit_now(status)
+                self.alone(partial(self.compare_batches, LEAVING))
+            except GraphError as error:
+                if not self._over:  # All are ending, but their last batches differed.
+                    self._abort(type(error), error, None)
 
 
 def _end_if_failed_early(process: int) -> None:

@@ -48,6 +48,15 @@ def watched() -> AbstractContextManager[None]:
     return nullcontext()
 
 
+def fail_unless_finalized() -> None:
+    """Has the job fail if this rank ends without finalizing MPI, as `os._exit(0)` does.
+
+    Open MPI does so itself. MPICH would kill the other ranks, and report success.
+    """
+    if is_mpich_rank() and (place := placement()) and place.launcher:
+        watchdog.watch_exit(int(os.environ["PMI_FD"]))
+
+
 def abort(mpi: Any) -> None:
     """Ends every rank."""
     if not mpi.Is_finalized():

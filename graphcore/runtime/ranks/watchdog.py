@@ -1,8 +1,8 @@
-"""Watches over a rank while it waits in `MPI_Init`, which neither MPICH nor Open MPI gives up.
+"""A process that watches a rank, and ends the job where MPI would hang or report success.
 
-If another rank has ended without joining, that wait is for ever, so the watchdog ends the job. If
-the rank is killed meanwhile, it removes the shared memory that MPI has made. `MPI_Init` holds the
-GIL, so this runs as a process of its own. It imports only the standard library, to start quickly.
+If another rank has ended without joining, the wait in `MPI_Init` is for ever, and it holds the GIL.
+If the rank is killed meanwhile, MPI's shared memory stays behind. And a rank that has joined runs
+no code of ours at `os._exit`. This imports only the standard library, to start quickly.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ from typing import NamedTuple
 POLL_SECONDS = 0.02
 """A rank that is killed sooner than this after MPI has made a file may leave it behind."""
 
+EXIT_POLL_SECONDS = 0.2
+"""Between two looks at a rank that has joined, for as long as the job runs."""
+
 COUNT_SECONDS = 0.5
 """Between two counts of the ranks. A launcher that is still starting them starts one in less."""
 
@@ -29,6 +32,11 @@ _ENDED = (
     "graphcore: another rank has ended without joining the job, so this ends it. Every rank has to "
     "make the same calls; to let one leave early, call gx.distributed.rank() on all of them first\n"
 )
+_UNFINALIZED = (
+    "graphcore: a rank has ended without finalizing MPI, so this ends the job. "
+    "Call sys.exit, not os._exit\n"
+)
+_COMMAND = sys.executable, "-I", "-S", __file__
 
 
 class Process(NamedTuple):
@@ -65,7 +73,7 @@ def unlink(paths: Iterable[str]) -> None:
 @contextmanager
 def watching(launcher: int, ranks: int) -> Iterator[None]:
     """Runs the watchdog during the block. The process `launcher` has started so many `ranks`."""
-    command = [sys.executable, "-I", "-S", __file__, *map(str, (os.getpid(), launcher, ranks))]
+    command = [*_COMMAND, "join", *map(str, (os.getpid(), launcher, ranks))]
     # Its own session keeps it alive when `mpiexec` kills the rank's process group.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
         try:
@@ -74,12 +82,18 @@ def watching(launcher: int, ranks: int) -> Iterator[None]:
             watchdog.kill()
 
 
+def watch_exit(channel: int) -> None:
+    """Starts a watchdog for the rest of this rank's life. `channel` is its socket to `mpiexec`."""
+    command = [*_COMMAND, "exit", str(os.getpid())]
+    subprocess.run(command, stdin=channel, start_new_session=True, check=True)
+
+
 def _children(parent: int) -> int:
     everyone = (process(int(path.name)) for path in Path("/proc").glob("[0-9]*"))
     return sum(each.parent == parent for each in everyone if each)
 
 
-def _watch(rank: int, launcher: int, ranks: int) -> None:
+def _watch_join(rank: int, launcher: int, ranks: int) -> None:
     """Returns when the rank has died, which closes the standard input."""
     mapped: set[str] = set()
     alive, counted = 0, 0.0
@@ -97,5 +111,26 @@ def _watch(rank: int, launcher: int, ranks: int) -> None:
     unlink(mapped)
 
 
+def _watch_exit(rank: int) -> None:
+    """Aborts the job if the rank ends with the status 0, and its socket to `mpiexec` still open.
+
+    The standard input is that socket. While it is held here, `mpiexec` leaves the others running.
+    """
+    if os.fork():  # The rank waits for the parent, and is then left with no child of ours.
+        return
+    finalized = select.poll()
+    finalized.register(sys.stdin, select.POLLHUP)
+    while process(rank):
+        if finalized.poll(1000 * EXIT_POLL_SECONDS):
+            return
+    status = proc_text(rank, "stat").split()[-1:]  # `mpiexec` reports any other by itself.
+    if status in ([], ["0"]) and not finalized.poll(1000 * EXIT_POLL_SECONDS):
+        sys.stderr.write(_UNFINALIZED)
+        time.sleep(EXIT_POLL_SECONDS)  # For `mpiexec` to pass that on.
+        with suppress(BrokenPipeError):  # Another rank's watchdog may be first.
+            os.write(sys.stdin.fileno(), b"cmd=abort exitcode=1\n")
+
+
 if __name__ == "__main__":
-    _watch(*map(int, sys.argv[1:]))
+    watch = _watch_join if sys.argv[1] == "join" else _watch_exit
+    watch(*map(int, sys.argv[2:]))
