@@ -12,6 +12,7 @@ from graphcore.source import GradientSource, attributed_to
 
 def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node]:
     """The gradient of each node between `wrt` and the keys of `seeds`, whose own are the values."""
+    # This only saves time: a node is made after its operands, so no older one depends on `wrt`.
     oldest = min((node.id for node in wrt), default=0)
     order = ancestry(seeds, lambda node: node.operands if node.id > oldest else ())
     active = set(wrt)

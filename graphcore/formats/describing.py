@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphcore.errors import UsageError
-from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir import Module, Node, dims, state_updates
 from graphcore.ir.document import Document, Holding, default_names
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
@@ -36,12 +36,13 @@ def _paths(item: Any, *keys: str) -> Iterator[str]:
 
 
 def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
-    """The module in which riding updates still ride, and so depend on the order of its nodes."""
+    """The module with its state updates left on their results, and its nodes in the order built."""
     whole = snapshot(graph, outputs, updates)
     stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
     module = Module.of(whole.outputs, stated)
+    nodes = state_updates.in_text_order(sorted(module.nodes, key=lambda node: node.id))
     # Each node gives its own constraints again when it is read.
-    module = replace(module, nodes=tuple(sorted(module.nodes, key=_age)), constraints=())
+    module = replace(module, nodes=tuple(nodes), constraints=())
     return weak_types.resolved(module)
 
 
@@ -58,9 +59,9 @@ def describe(
     for node in [*graph._slots, *(tensor.node for tensor in graph.inputs.values())]:
         if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
             leaves.add(node)
-    declared = sorted((node for node in leaves if node.op is ops.input_), key=_age)
+    declared = [tensor.node for tensor in graph.inputs.values() if tensor.node in leaves]
     variables = graph._variables.in_order(leaves)
-    # Unread ones go first too. The others keep their places, on which riding updates depend.
+    # Unread ones go first too. The others keep their places, on which state updates depend.
     unread = leaves.difference(module.nodes)
     nodes = dict.fromkeys([*declared, *(x for x in variables if x in unread), *module.nodes])
     return Document(
@@ -92,7 +93,3 @@ def _holding(graph: Graph, variable: Node, draw: int) -> Holding:
     role = "buffer" if is_buffer(graph._handle(variable)) else "state"
     role = "draw" if draw else "parameter" if slot.trainable else role
     return Holding(role, None if slot.is_empty else slot.array, draw, slot.dims)
-
-
-def _age(node: Node) -> int:
-    return node.id

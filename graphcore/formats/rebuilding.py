@@ -30,7 +30,7 @@ def rebuild(document: Document, file: str) -> Graph:
             with attributed_to(node.source):
                 _add_variable(graph, node, document.holdings.get(node, Holding("state", None)))
 
-        new = _without_stated_riders(module)
+        new = _without_overridden(module)
         outputs = [new[node] for node in module.outputs]
         updates = {variable: new[value] for variable, value in module.updates.items()}
         reached = Module.of(outputs, updates)
@@ -80,8 +80,8 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
         graph._random.add_counter(node, holding.draw)
 
 
-def _without_stated_riders(module: Module) -> dict[Node, Node]:
-    """What each node becomes. An `update` line includes the updates that rode on its variable."""
+def _without_overridden(module: Module) -> dict[Node, Node]:
+    """What each node becomes. An `update` line overrides the state updates of its variable."""
 
     def is_stated(node: Node) -> bool:
         return node.op is ops.with_update and node.operands[1] in module.updates

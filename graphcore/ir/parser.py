@@ -21,6 +21,7 @@ from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
 from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
 from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
+from graphcore.ir.state_updates import TextReader
 from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
 from graphcore.ir.verifier import verify, verify_operands
 from graphcore.source import Source, attributed_to
@@ -80,6 +81,7 @@ class _Parser:
         self.names: dict[Node, str] = {}
         self.outputs: dict[str, Node] | None = None
         self.updates: dict[Node, Node] = {}
+        self.state_updates = TextReader()
         self.holdings: dict[Node, Holding] = {}
         self.constraints: list[Constraint] = []
         self.groups: list[Group] = []
@@ -152,7 +154,7 @@ class _Parser:
             tokens.seek(column)
             tokens.fail("a statement, or a new %name")
         tokens.expect("=")
-        node = self.nodes[key] = self.definition()
+        node = self.nodes[key] = self.state_updates.read(self.definition())
         if name is not None:
             self.names[node] = name
 

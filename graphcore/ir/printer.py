@@ -117,6 +117,8 @@ def _is_inline(node: Node, at: int) -> bool:
 
 
 def _definition(node: Node, names: dict[Node, str], write: _Writer) -> str:
+    if node.op is ops.with_update:  # The order of the lines says the rest.
+        return f"with_update {', '.join(names[x] for x in node.operands[:3])}"
     built_in = ops.BY_NAME.get(node.op.name) is node.op
     words = [node.op.name if built_in else _python_function(node.op.name)]
     operands = (

@@ -62,6 +62,8 @@ def _verify_turns(module: Module) -> None:
 def verify_operands(node: Node) -> None:
     """What a composite's decomposition lets pass, but a program or a tiled kernel relies on."""
     if node.op is ops.with_update:
+        if len(node.operands) > 3:
+            raise InvalidModuleError("with_update: takes three operands", node.source)
         _, variable, value = node.operands
         sizes = zip(variable.shape, value.shape, strict=False)
         fits = all(has == gets for has, gets in sizes if isinstance(has, int))

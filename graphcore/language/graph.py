@@ -271,8 +271,8 @@ class Graph:
     def _nodes(self) -> list[Node]:
         """The nodes of the tensors in use, and those that they depend on, in the order built."""
         with building:
-            in_use = list(self._tensors)
-        return sorted(ancestry(in_use), key=lambda node: node.id)
+            in_use = dict(self._tensors.items())
+        return ancestry(sorted(ancestry(in_use), key=lambda node: in_use.get(node, node).id))
 
     def _wrap(self, node: Node) -> Tensor:
         """`node` as the result of a function."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir import Dim, Module, Node, ops
+from graphcore.ir import Dim, Module, Node, ops, state_updates
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.operands import node_of, own_node
 from graphcore.language.grad_store import GradStore
@@ -45,14 +45,13 @@ def _collect(item: Any, tensors: list[Tensor]) -> Rebuild:
 
 
 def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
-    """The module for `outputs` and `updates`, with the updates that ride on what they compute."""
+    """The module for `outputs` and `updates`, with the state updates of what they compute."""
     results = [own_node(graph, tensor, "compile") for tensor in outputs]
     pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
     roots = [*results, *(value for _, value in pairs)]
     check_caches(graph, roots)
-    riding = _riding_updates(roots)
     merged: dict[Node, Node] = {}
-    for variable, value in [*pairs, *riding.items()]:
+    for variable, value in [*pairs, *_state_updates(roots).items()]:
         if variable in merged:
             raise _updated_twice(variable)
         merged[variable] = value
@@ -75,37 +74,20 @@ def _updated_twice(variable: Node) -> UsageError:
     return UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
 
 
-def _riding_updates(roots: Sequence[Node]) -> dict[Node, Node]:
-    """The updates that layers put on their results. Several of one variable apply in turn."""
-    carriers = sorted((n for n in ancestry(roots) if n.op is ops.with_update), key=lambda n: n.id)
-    updates: dict[Node, Node] = {}
-    previous: dict[Node, Node] = {}
-    for carrier in carriers:
-        _, variable, value = carrier.operands
-        if variable in updates:
-            if updates[variable].spec != variable.spec:
-                raise _updated_twice(variable)
-            if value is previous[variable].operands[2]:
-                continue
-            value = _continued(carrier, previous[variable], updates[variable])
-        updates[variable], previous[variable] = value, carrier
-    return updates
-
-
-def _continued(carrier: Node, previous: Node, start: Node) -> Node:
-    """The value that `carrier` gives its variable, if `previous` has left that at `start`."""
-
-    def built_since(node: Node) -> Sequence[Node]:
-        return node.operands if node.id > previous.id else ()
-
-    result, variable, value = carrier.operands
-    # What the result is computed from still sees the value from before the call.
-    shared = set(ancestry([result], built_since))
-    new = {variable: start}
-    for node in ancestry([value], built_since):
-        if node.id > previous.id and node not in shared:
-            new[node] = node.with_operands(new.get(x, x) for x in node.operands)
-    return new.get(value, value)
+def _state_updates(roots: Sequence[Node]) -> dict[Node, Node]:
+    """The value that the state updates behind `roots` leave in each of their variables."""
+    held: dict[Node, Node] = {}
+    last: dict[Node, Node] = {}
+    for update in state_updates.among(ancestry(roots)):
+        _, variable, value, *_ = update.operands
+        if variable not in held:
+            held[variable] = value
+        elif held[variable].spec != variable.spec:
+            raise _updated_twice(variable)
+        elif value is not last[variable]:
+            held[variable] = state_updates.applied(update, held[variable])
+        last[variable] = value
+    return held
 
 
 def stated_updates(updates: Updates) -> list[tuple[Tensor, Any]]:

@@ -98,4 +98,4 @@ def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
 
     written = ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4)
     held = ops.sliced(ops.sliced(written, 0, 0, batch), 2, 0, end)
-    return g._wrap(ops.with_update(ops.converted(held, new.dtype), store.node, written))
+    return g._wrap(ops.with_update(ops.converted(held, new.dtype), store.node, written, written))

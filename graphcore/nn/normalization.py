@@ -187,9 +187,9 @@ def _statistic(op: str, x: Tensor, given: Operand) -> Node:
 
 
 def _tracked(x: Node, channels: _Channels, variables: Sequence[Node], momentum: float) -> Node:
-    """`x`, carrying the updates of the running mean and of the running unbiased variance.
+    """`x`, with the state updates of the running mean and of the running unbiased variance.
 
-    They ride on the input, which the gradients read too, so a step need not return its loss. The
+    They are on the input, which the gradients read too, so a step need not return its loss. The
     sums are written as `standardize` writes them, and so are computed once.
     """
     axes = channels.other_axes
@@ -198,5 +198,5 @@ def _tracked(x: Node, channels: _Channels, variables: Sequence[Node], momentum: 
     for variable, seen in zip(variables, (mean, variance), strict=True):
         old = channels.checked(ops.converted(variable, x.dtype))
         new = ops.converted(old * (1 - momentum) + seen * momentum, variable.dtype)
-        x = ops.with_update(x, variable, ops.conformed(new, variable.shape, channels.op))
+        x = ops.with_update(x, variable, ops.conformed(new, variable.shape, channels.op), seen)
     return x

@@ -24,11 +24,11 @@ class CacheLengths:
     """Checks and advances `Slot.lengths` for the caches that one program updates."""
 
     def __init__(self, module: Module, caches: Container[Node], slots: Mapping[Node, Slot]) -> None:
-        riding = {node.operands[1] for node in module.nodes if node.op is ops.with_update}
+        appended = {node.operands[1] for node in module.nodes if node.op is ops.with_update}
         updated = [variable for variable in module.updates if variable in caches]
-        self._appends = [(slots[x], module.updates[x]) for x in updated if x in riding]
+        self._appends = [(slots[x], module.updates[x]) for x in updated if x in appended]
         # A user's own update, such as one that reorders beams, may have put anything anywhere.
-        self._rewritten = [slots[x] for x in updated if x not in riding]
+        self._rewritten = [slots[x] for x in updated if x not in appended]
 
     def guarding(self, runner: Runner, sizes: Mapping[str, int]) -> Runner:
         """`runner`, which first refuses a `past` beyond what the caches hold."""

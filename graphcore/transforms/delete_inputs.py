@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry
@@ -33,8 +32,8 @@ def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
     cuts = {tensor.node for tensor in tensors}
     behind = set(ancestry(cuts)) - cuts
     unused = behind - _needed(graph, cuts, behind)
-    # A user that only garbage refers to does not count, whenever Python gets round to it.
-    if unused != behind and gc.collect():
+    if unused != behind:
+        gc.collect()  # A user that only garbage refers to does not count.
         unused = behind - _needed(graph, cuts, behind)
 
     new: dict[Node, Node] = {}
@@ -44,8 +43,7 @@ def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
         elif node in cuts and node.op is not ops.variable:
             new[node] = _as_variable(graph, node)
         elif not new.keys().isdisjoint(node.operands):
-            # With its old id, which orders the updates that ride on results.
-            new[node] = replace(node, operands=tuple(new.get(x, x) for x in node.operands))
+            new[node] = node.with_operands(new.get(x, x) for x in node.operands)
     for old, node in new.items():
         _rebind(graph, old, node)
 
@@ -62,7 +60,7 @@ def _as_variable(graph: Graph, node: Node) -> Node:
     _forget_input(graph, node)
     wanted = node.attrs["name"] if node.op is ops.input_ else "kept"
     name = graph._variables.free_name(wanted)
-    variable = replace(ops.variable(name=name, shape=node.shape, dtype=node.dtype), id=node.id)
+    variable = ops.variable(name=name, shape=node.shape, dtype=node.dtype)
     graph._variables.add(variable, graph._kept.pop(node), wanted)
     return variable
 

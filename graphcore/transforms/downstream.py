@@ -23,15 +23,11 @@ def downstream(tensors: Tensor | Iterable[Tensor]) -> TensorList:
         return given
     graph = given[0].graph
     starts = [own_node(graph, tensor, "downstream") for tensor in given]
-    ends, forked = _chain_ends(graph, starts)
-    # A consumer that only garbage refers to does not count, whenever Python gets round to it.
-    if forked and gc.collect():
-        ends, _ = _chain_ends(graph, starts)
-    return TensorList(map(graph._handle, dict.fromkeys(ends)))
+    gc.collect()  # A consumer that only garbage refers to does not count.
+    return TensorList(map(graph._handle, dict.fromkeys(_chain_ends(graph, starts))))
 
 
-def _chain_ends(graph: Graph, starts: Sequence[Node]) -> tuple[list[Node], bool]:
-    """The end of each chain, and whether any stops at a node with several consumers."""
+def _chain_ends(graph: Graph, starts: Sequence[Node]) -> list[Node]:
     nodes = graph._nodes()
     fixed, fixed_dims = set(starts), dims.symbols(size for node in starts for size in node.shape)
     consumers: defaultdict[Node, set[Node]] = defaultdict(set)
@@ -42,14 +38,11 @@ def _chain_ends(graph: Graph, starts: Sequence[Node]) -> tuple[list[Node], bool]
         if not fed and fixed.issuperset(node.operands) and dims.symbols(node.sizes()) <= fixed_dims:
             fixed.add(node)
 
-    last: dict[Node, Node] = {}
     # A step inside a function, such as the broadcast of a bias, is no tensor of the user's.
     last_result: dict[Node, Node | None] = {}
     for node in reversed(nodes):
-        last[node], last_result[node] = node, node if node in graph._results else None
+        last_result[node] = node if node in graph._results else None
         if len(consumers[node]) == 1 and consumers[node] <= fixed:
             [consumer] = consumers[node]
-            last[node] = last[consumer]
             last_result[node] = last_result[consumer] or last_result[node]
-    forked = any(len(consumers[last[node]]) > 1 for node in starts)
-    return [last_result[node] or node for node in starts], forked
+    return [last_result[node] or node for node in starts]

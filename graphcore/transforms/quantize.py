@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from graphcore.backend import Backend
 from graphcore.compilers.quantize import Rounded, round_weight, stored_size, weight_uses, weights_of
-from graphcore.ir import Node
+from graphcore.ir import Node, state_updates
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.naming import operation
 from graphcore.language.snapshot import Outputs, flatten, snapshot
@@ -39,9 +39,9 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
         held[weight] = Rounded(*(graph.state(*each).node for each in named))
         graph._variables.release([*ancestry([weight.node]), *held[weight]])
 
-    # All are built again, in their order, since that orders the updates which ride on results.
+    # Each copy of a state update takes the next sequence number, so they are made in sequence.
     new: dict[Node, Node] = {}
-    for old in sorted(ancestry(module.outputs), key=lambda node: node.id):
+    for old in state_updates.in_text_order(ancestry(module.outputs)):
         with attributed_to(old.source):
             node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
             new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from graphcore.errors import DTypeError, ShapeError
-from graphcore.ir import Dim, Node, Size, dims, ops
+from graphcore.ir import Dim, Node, Size, dims, ops, state_updates
 from graphcore.ir.dims import Symbol, Unknown
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.operands import Operand, node_of, own_node
@@ -37,12 +36,13 @@ def substitute(outputs: Structure, replacements: Mapping[Tensor, Operand]) -> St
     roots = [own_node(graph, tensor, _OP) for tensor in tensors]
     given = dict(_checked_pair(graph, *pair) for pair in replacements.items())
     nodes = ancestry(roots, lambda node: () if node in given else node.operands)
-    nodes.sort(key=lambda node: node.id)
-    given = {node: given[node] for node in nodes if node in given}
+    used = given.keys() & nodes
+    given = {old: node for old, node in given.items() if old in used}
 
     sizes = _bindings(given)
     new = {old: _fitted(node, old, sizes) for old, node in given.items()}
-    for node in _to_rebuild(nodes, given, sizes):
+    # Each copy of a state update takes the next sequence number, so they are made in sequence.
+    for node in _to_rebuild(state_updates.in_text_order(nodes), given, sizes):
         with attributed_to(node.source):
             new[node] = _rebuilt(node, new, sizes)
     result: Structure = rebuild(graph._wrap(new.get(root, root)) for root in roots)
@@ -79,12 +79,9 @@ def _to_rebuild(nodes: Sequence[Node], given: Collection[Node], sizes: Bindings)
     resized: set[Node] = set()
     # What comes from an input or a variable that stays has to stay at the old size.
     anchored: set[Node] = set()
-    consumers: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
         if node in given:
             continue
-        for operand in node.operands:
-            consumers[operand].append(node)
         sized = any(not dims.unknowns(size).isdisjoint(sizes) for size in node.sizes())
         fed = node.op in (ops.input_, ops.variable)
         if not changed.isdisjoint(node.operands):
@@ -93,20 +90,12 @@ def _to_rebuild(nodes: Sequence[Node], given: Collection[Node], sizes: Bindings)
             anchored.add(node)
         elif sized or not resized.isdisjoint(node.operands):
             resized.add(node)
-    own = [x for node in changed - set(given) for x in _steps_of_update(node, consumers)]
+    # With the original's body, the copy of a state update would be that same update.
+    own = [
+        x for each in state_updates.among(changed - set(given)) for x in state_updates.body(each)
+    ]
     chosen = changed.union(resized, own).difference(given)
     return [node for node in nodes if node in chosen]
-
-
-def _steps_of_update(carrier: Node, consumers: Mapping[Node, Sequence[Node]]) -> list[Node]:
-    """A copy of a riding update needs its own steps from the variable, to follow the original."""
-    if carrier.op is not ops.with_update:
-        return []
-
-    def later(node: Node) -> list[Node]:
-        return [x for x in consumers[node] if x.id < carrier.id and x.op is not ops.with_update]
-
-    return ancestry(later(carrier.operands[1]), later)
 
 
 def _rebuilt(node: Node, new: Mapping[Node, Node], sizes: Bindings) -> Node:

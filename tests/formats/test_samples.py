@@ -25,6 +25,17 @@ def test_graph_files(name, backend):
     assert [p.name for p in g.parameters()] == ["w"]
 
 
+def test_several_state_updates_of_a_variable_apply_in_the_order_of_the_file(tmp_path):
+    """It holds three uses of one batch norm, which a walk from the output meets in another order."""
+    gx.load(SAMPLES / "version1.batch_norms.gx").save(tmp_path / "again.gxb")
+    for path in SAMPLES / "version1.batch_norms.gx", tmp_path / "again.gxb":
+        g = gx.load(path)
+        g.compile(backend="numpy")(x=[[1, 2], [3, 8]])
+        assert g.tensor("batch_norm.batches").get() == 3
+        assert g.tensor("batch_norm.running_mean").get().tolist() == [4.5, 7.125]
+        np.testing.assert_allclose(g.tensor("batch_norm.running_var").get(), [8.875, 46.875], 1e-5)
+
+
 def training_run(seed, extra_draws=0):
     """The checkpoint holds this run from seed 1, after one step, with other options and weights."""
     g = gx.Graph(seed)

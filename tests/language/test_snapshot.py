@@ -1,4 +1,4 @@
-"""Updates that ride on a result, as a layer's statistics do."""
+"""State updates, such as those of a layer's statistics."""
 
 import pytest
 
@@ -6,14 +6,14 @@ import graphcore as gx
 from graphcore.ir import ops
 
 
-def riding(result, variable, value):
+def updating(result, variable, value):
     return result.graph._wrap(ops.with_update(result.node, variable.node, value.node))
 
 
 def test_only_a_program_that_computes_the_result_applies_it(backend):
     g = gx.Graph()
     x, total = g.input("x", ()), g.state("total", 0.0)
-    y = riding(x * 2, total, total + x)
+    y = updating(x * 2, total, total + x)
     assert (y.eval(x=1), g.compile(x * 2, backend=backend)(1), total.get()) == (2, 2, 0)
     program = g.compile(y + 1, backend=backend)
     assert (program(3), total.get()) == (7, 3)
@@ -25,7 +25,7 @@ def test_several_of_one_variable_apply_in_the_order_built(backend):
     y, digits = g.input("x", ()), g.state("digits", 9.0)
     for _ in range(3):
         y = y + digits / 9
-        y = riding(y, digits, digits * 10 + y)
+        y = updating(y, digits, digits * 10 + y)
     assert (y.eval(x=0), g.compile(y, backend=backend)(0), digits.get()) == (3, 3, 9123)
 
 
@@ -33,7 +33,7 @@ def test_one_update_on_two_results_applies_once():
     g = gx.Graph()
     x, count = g.input("x", ()), g.state("count", 0)
     following = count + 1
-    g.compile([riding(x, count, following), riding(-x, count, following)], backend="numpy")(0)
+    g.compile([updating(x, count, following), updating(-x, count, following)], backend="numpy")(0)
     assert count.get() == 1
 
 
@@ -41,7 +41,7 @@ def test_the_callers_own_update_of_that_variable_is_an_error():
     g = gx.Graph()
     count = g.state("count", 0)
     with pytest.raises(gx.GraphError, match="'count' is updated twice"):
-        g.compile(riding(count * 2, count, count + 1), updates={count: 0}, backend="numpy")
+        g.compile(updating(count * 2, count, count + 1), updates={count: 0}, backend="numpy")
 
 
 def test_gradients_are_not_updates():

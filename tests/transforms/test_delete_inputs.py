@@ -153,7 +153,7 @@ def test_nested_cuts_inputs_and_variables():
     assert w in g.parameters()
 
 
-def test_riding_updates_keep_their_order():
+def test_state_updates_keep_their_order(tmp_path):
     g = gx.Graph()
     v, end = g.state("v", 1.0), g.constant(1.0) + 2
     first = g._wrap(ops.with_update(end.node, v.node, (v + end).node))
@@ -161,6 +161,11 @@ def test_riding_updates_keep_their_order():
     cut(end)
     g.compile([first, second], backend="numpy")()
     assert v.get() == 40
+    g.save(tmp_path / "cut.gx", [first, second])
+    loaded = gx.load(tmp_path / "cut.gx")
+    loaded.compile(backend="numpy")()
+    assert loaded.tensor("v").get() == 430
+    assert next(t for t in g.toposort() if t in {first, second}) is first
 
 
 def test_nothing_is_deleted_unless_every_tensor_has_a_value():

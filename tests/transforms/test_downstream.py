@@ -43,6 +43,15 @@ def test_stops_at_a_fork_unless_a_branch_is_garbage(g):
     assert ids(gx.downstream(w)) == [end.id]
 
 
+def test_does_not_follow_a_chain_into_garbage(g, no_automatic_collection):
+    [w] = weights(g, 1)
+    end = w + 1
+    cycle = [end * 3]
+    cycle.append(cycle)
+    del cycle
+    assert ids(gx.downstream(w)) == [end.id]
+
+
 @pytest.mark.parametrize("rows", [32, "batch"])
 def test_does_not_end_on_a_broadcast_inside_a_function(g, rows):
     bias = g.parameter("bias", np.ones(2, "float16"))

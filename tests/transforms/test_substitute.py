@@ -59,13 +59,21 @@ def test_an_input_that_stays_has_to_match_only_where_they_meet():
         met.eval(z=[1, 2, 3], stays=[10])
 
 
-def test_a_copied_riding_update_follows_the_original():
+def test_a_copied_state_update_follows_the_original():
     g = gx.Graph()
     x, z, average = g.input("x", ()), g.input("z", ()), g.state("average", 8.0)
     y = g._wrap(ops.with_update(x.node, average.node, (average * 0.5 + x).node))
     g.compile([y, gx.substitute(y, {x: z})], backend="numpy")(x=2, z=1)
     assert average.get() == (8 * 0.5 + 2) * 0.5 + 1
     assert not g.compile(gx.substitute(y, {average: z}), backend="numpy").updates
+
+
+def test_copies_of_state_updates_keep_their_sequence():
+    g = gx.Graph()
+    x, z, norm = g.input("x", (2, 1)), g.input("z", (2, 1)), nn.BatchNorm1d(g, 1, momentum=0.5)
+    first, second = norm(x, training=True), norm(x * 3, training=True)
+    g.compile(gx.substitute([second, first], {x: z}), backend="numpy")(z=[[3], [5]])
+    assert norm.running_mean.get() == (0 + 4) / 2 / 2 + 12 / 2
 
 
 def test_stacked_diamonds_are_built_once_with_their_lines():

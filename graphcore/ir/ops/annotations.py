@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -58,13 +59,25 @@ def _(g: Node, y: Node, x: Node) -> Node:
     )
 
 
-@Annotation
-def with_update(x: Node, variable: Node, value: Node) -> Node:
-    """`x`. A program that computes it also sets `variable` to `value`."""
+class Sequenced(Annotation):
+    """An annotation that numbers its nodes, from 1. `Node.with_operands` keeps a node's number."""
+
+    _numbers = itertools.count(1)
+
+    def __call__(self, *operands: Any, **attrs: Any) -> Node:
+        return super().__call__(*operands, **attrs | {"sequence": next(self._numbers)})
+
+
+@Sequenced
+def with_update(x: Node, variable: Node, value: Node, *captured: Node, **sequence: int) -> Node:
+    """`x`. A program that computes it also sets `variable` to `value`: see `state_updates`.
+
+    `value` is a function of `variable`, in which `x` and `captured` are given from outside.
+    """
     return x
 
 
-with_update.derivative(lambda g, y, x, variable, value: g)
+with_update.derivative(lambda g, y, *operands, sequence: g)
 
 
 @Annotation
