@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.scope import BaseScope
 from graphcore.ir import Op, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Axis, Unknown
 from graphcore.ir.dtypes import BOOL, SHORT_NAMES, DType
@@ -48,14 +48,14 @@ def literal(number: float, dtype: DType) -> str:
     return f"bit_cast<{kind}>({bits:#x}u{'ll' * (dtype.itemsize == 8)})"
 
 
-class Scope:
-    """The axes that are bound so far, and the values that have been worked out from them."""
+class Scope(BaseScope[str, str]):
+    """A place in a kernel's loops, at which values and statements are written as CUDA C."""
 
     def __init__(self, out: Writer, kernel: ir.Kernel) -> None:
+        super().__init__()
         self.out, self._kernel = out, kernel
         self.pointers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
-        self.numbers: dict[Unknown, str] = {s: f"d{at}" for at, s in enumerate(kernel.symbols)}
-        self.known: dict[ir.Value, str] = {}
+        self.numbers = {s: f"d{at}" for at, s in enumerate(kernel.symbols)}
 
     @classmethod
     @contextmanager
@@ -98,13 +98,6 @@ class Scope:
         with cls.function(out, kernel, name, [*settings, "first_task"], declared) as scope:
             yield scope, scope.unflatten(out.let("i64", "first_task + blockIdx.x", "task"), counts)
 
-    def bound(self, axes: Iterable[Unknown], numbers: Iterable[str]) -> Scope:
-        """The scope inside loops over `axes`."""
-        inner = copy.copy(self)
-        inner.numbers = self.numbers | dict(zip(axes, numbers, strict=True))
-        inner.known = dict(self.known)
-        return inner
-
     def at(self, axes: Sequence[Axis], position: str) -> Scope:
         """The scope at a flat position among `axes`."""
         return self.bound(axes, self.unflatten(position, [axis.extent for axis in axes]))
@@ -124,20 +117,6 @@ class Scope:
             position = above
         return [position, *reversed(index)] if extents else []
 
-    def hoist(self, values: Iterable[ir.Value]) -> None:
-        """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_reductions=False, known=self.known):
-            if value.varies <= self.numbers.keys():
-                self.value(value)
-
-    def value(self, value: ir.Value) -> str:
-        for each in ir.reachable([value], through_reductions=False, known=self.known):
-            if isinstance(each, ir.Constant):
-                self.known[each] = literal(each.number, each.dtype)
-            else:
-                self.known[each] = self.out.let(register_type(each.dtype), self._computed(each))
-        return self.known[value]
-
     def index(self, index: Size) -> str:
         """An expression of 64 bits that needs no brackets. A wild index wraps around."""
         terms = []
@@ -152,17 +131,6 @@ class Scope:
         offset = self._kernel.arguments.get(buffer, 0)
         return f"{self.pointers[buffer]} + {self.index(index - offset)}"
 
-    def run(self, statements: Sequence[ir.Store | ir.Check]) -> None:
-        for value in ir.needs(statements):
-            self.value(value)
-        for statement in statements:
-            if isinstance(statement, ir.Store):
-                self._store(statement)
-            else:
-                holds, shown = self.known[statement.holds], self.known[statement.value]
-                number = self._kernel.failures.index(statement.origin)
-                self.out.line(f"if (!{holds}) fail(status, failure + {number}, i64({shown}));")
-
     def encoded(self, store: ir.Store) -> str:
         return f"encode<{stored_type(store.buffer.spec.dtype)}>({self.value(store.value)})"
 
@@ -176,7 +144,17 @@ class Scope:
         else:
             self.out.line(f"{guard}*({address}) = {self.encoded(store)};")
 
+    def _check(self, check: ir.Check) -> None:
+        holds, shown = self.known[check.holds], self.known[check.value]
+        number = self._kernel.failures.index(check.origin)
+        self.out.line(f"if (!{holds}) fail(status, failure + {number}, i64({shown}));")
+
     def _computed(self, value: ir.Value) -> str:
+        if isinstance(value, ir.Constant):
+            return literal(value.number, value.dtype)
+        return self.out.let(register_type(value.dtype), self._expression(value))
+
+    def _expression(self, value: ir.Value) -> str:
         operands = ", ".join(self.known[x] for x in value.operands)
         match value:
             case ir.Position():

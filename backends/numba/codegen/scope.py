@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
@@ -21,6 +20,7 @@ from graphcore.backends.numba.llvm.values import (
     sequence,
 )
 from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels.scope import BaseScope
 from graphcore.compilers.kernels.signs import never_positive
 from graphcore.ir import Node, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Axis, Unknown
@@ -52,18 +52,17 @@ class _Span(NamedTuple):
         )
 
 
-class Scope:
-    """The axes that are bound so far, and the values that have been worked out from them.
+class Scope(BaseScope[Integer, Value]):
+    """A place in a kernel's loops, at which values and statements are emitted as LLVM IR.
 
     One axis may run along the lanes of a vector. What does not vary with it stays a scalar.
     """
 
     def __init__(self, f: Function, status: Pointer, failures: Sequence[Node], zero: Value) -> None:
         """`zero` is a 0 that LLVM cannot see to be one."""
+        super().__init__()
         self.f, self._zero = f, zero
         self.pointers: dict[ir.Buffer, Pointer] = {}
-        self.numbers: dict[Unknown, Integer] = {}
-        self.known: dict[ir.Value, Value] = {}
         self.below_peaks: frozenset[ir.Value] = frozenset()
         self.lanes = 1
         self.mask: Value | None = None
@@ -71,13 +70,6 @@ class Scope:
         self._count: Integer | None = None
         self._row_lanes = 1
         self._status, self._failures = status, failures
-
-    def bound(self, axes: Iterable[Unknown], numbers: Iterable[Integer]) -> Scope:
-        """The scope inside loops over `axes`."""
-        inner = copy.copy(self)
-        inner.numbers = self.numbers | dict(zip(axes, numbers, strict=True))
-        inner.known = dict(self.known)
-        return inner
 
     def along(self, axis: Axis, step: VectorStep, skipped: Integer | None = None) -> Scope:
         """The scope of one vector, whose first lanes may be `skipped`."""
@@ -96,18 +88,6 @@ class Scope:
         inner._row_lanes = self.lanes
         return inner
 
-    def hoist(self, values: Iterable[ir.Value]) -> None:
-        """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_reductions=False, known=self.known):
-            if value.varies <= self.numbers.keys():
-                self.known[value] = self._computed(value)
-
-    def value(self, value: ir.Value) -> Value:
-        if value not in self.known:
-            for each in ir.reachable([value], through_reductions=False, known=self.known):
-                self.known[each] = self._computed(each)
-        return self.known[value]
-
     def index(self, index: Size, lanewise: bool = False) -> Integer:
         """An index for the first lane, or for each."""
         total: Integer = 0
@@ -117,16 +97,6 @@ class Scope:
                 term = self._atom(atom, lanewise) * term
             total = term + total
         return total
-
-    def run(self, statements: Sequence[ir.Store | ir.Check]) -> None:
-        for value in ir.needs(statements):
-            self.value(value)
-        for statement in statements:
-            if isinstance(statement, ir.Store):
-                self._store(statement)
-            else:
-                failed = self._both(~self.value(statement.holds), self.mask)
-                self._fail(statement.origin, failed, self.value(statement.value))
 
     def address(self, buffer: ir.Buffer, index: Size) -> Pointer:
         """Where the first lane's element is."""
@@ -261,11 +231,12 @@ class Scope:
         zero[0] = 0
         return pointer_at(select(guard, address.address, zero.address), address.dtype)
 
-    def _fail(self, origin: Node, failed: Value, shown: Value) -> None:
-        """Each failure has a word of its own for its value, so threads cannot mix up two."""
+    def _check(self, check: ir.Check) -> None:
+        """Reports the first lane that fails, in the check's own word, so threads mix up none."""
+        failed, shown = self._both(~self.value(check.holds), self.mask), self.value(check.value)
         with self.f.when(failed.any(), likely=False):
             lanes = sequence(self.f.builder, range(failed.lanes))
             first = select(failed, lanes, failed.lanes).reduced(lesser) if failed.lanes > 1 else 0
-            number = self._failures.index(origin) + 1
+            number = self._failures.index(check.origin) + 1
             self._status[number] = shown.lane(first).astype(INT64)
             self._status[0] = number
