@@ -1,22 +1,21 @@
-"""Generates a module's kernels, and lays out a call of them at some sizes. It needs no GPU."""
+"""Generates a module's kernels, and plans a call of them at some sizes. It needs no GPU."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from graphcore.backend import KernelInfo
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
-from graphcore.compilers.kernels.counting import kernel_cost
+from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule import memory_plan
-from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.compilers.schedule.schedule import build_schedule
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape
@@ -38,22 +37,14 @@ class Generated:
     def __init__(self, module: Module, processors: int = TYPICAL_PROCESSORS) -> None:
         self.schedule = schedule = build_schedule(module, GPU)
         self.limit = SizeLimit(module)
-        self.lifetimes = memory_plan.lifetimes(schedule)
-        texts = list(map(format_kernel, schedule.kernels))
-        alike = dict(zip(texts, schedule.kernels, strict=True))
+        self.blocks = memory_plan.scratch_blocks(schedule)
+        texts = {kernel: format_kernel(kernel) for kernel in schedule.kernels}
+        alike = {text: kernel for kernel, text in texts.items()}
         codes = {text: generate(kernel, processors) for text, kernel in alike.items()}
-        self.codes = [codes[text] for text in texts]
-        self.sources = list(map(cache(lambda code: code.source), self.codes))
-        self.kernels = [
-            KernelInfo(
-                kernel.ops,
-                partial(str, text),
-                partial(str, codes[text].listing),
-                kernel.nodes,
-                partial(kernel_cost, kernel),
-            )
-            for kernel, text in zip(schedule.kernels, texts, strict=True)
-        ]
+        self.codes = {kernel: codes[text] for kernel, text in texts.items()}
+        self.sources = {code: code.source for code in codes.values()}
+        listings = {k: (text, partial(str, codes[text].listing)) for k, text in texts.items()}
+        self.kernels = [describe(step, listings, comment="// ") for step in schedule.steps]
         self.failures = [node for kernel in schedule.kernels for node in kernel.failures]
         """The checks, which are numbered from 1."""
         outputs = list(schedule.outputs)
@@ -78,9 +69,10 @@ class Port(NamedTuple):
 
 
 class PlannedLaunch(NamedTuple):
-    """One launch."""
+    """A launch with its arguments."""
 
-    kernel: int
+    step: int
+    kernel: Kernel
     function: str
     blocks: int
     pointers: list[tuple[int, int]]
@@ -89,8 +81,9 @@ class PlannedLaunch(NamedTuple):
 
 
 class CallPlan:
-    """The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
+    """A call at some sizes: where its memory is, and its launches.
 
+    The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
     The staging memory mirrors its start. So the copy in also clears the status, and the copy out
     also reads it.
     """
@@ -98,11 +91,14 @@ class CallPlan:
     def __init__(self, generated: Generated, sizes: Mapping[str, int]) -> None:
         generated.limit.check(sizes)
         self.sizes, schedule = sizes, generated.schedule
-        works = list(map(cache(lambda code: code.work(sizes)), generated.codes))
-        scratch = memory_plan.plan_scratch(
-            generated.lifetimes, [work.workspace for work in works], sizes
-        )
-        self.scratch_bytes = scratch.nbytes
+        works = {code: code.work(sizes) for code in generated.sources}
+        nbytes = [
+            dims.evaluate(block.spec.nbytes, sizes)
+            if isinstance(block, Buffer)
+            else works[generated.codes[block]].workspace
+            for block in generated.blocks
+        ]
+        offsets, self.scratch_bytes = memory_plan.plan_memory([*generated.blocks.values()], nbytes)
 
         status = Buffer(TensorSpec((2 if generated.failures else 0,), INT64))
         specs = {buffer: buffer.spec for buffer in (*schedule.inputs, status)}
@@ -114,31 +110,29 @@ class CallPlan:
         self.inputs = [ports[buffer] for buffer in schedule.inputs]
         self.outputs = [ports[buffer] for buffer in generated.returned]
         self.status = ports[status]
-        start, self.arena_bytes = self.arena_bytes, self.arena_bytes + scratch.nbytes
+        start, self.arena_bytes = self.arena_bytes, self.arena_bytes + self.scratch_bytes
 
-        places = {buffer: (ARENA, port.offset) for buffer, port in ports.items()}
-        places |= {buffer: (ARENA, start + offset) for buffer, offset in scratch.buffers.items()}
+        scratch = zip(generated.blocks, offsets, strict=True)
+        places = {block: (ARENA, start + offset) for block, offset in scratch}
+        places |= {buffer: (ARENA, port.offset) for buffer, port in ports.items()}
         places |= {buffer: (at, 0) for at, buffer in enumerate(generated.apart, ARENA + 1)}
         self.launches: list[PlannedLaunch] = []
         self.buckets: dict[int, tuple[int, int]] = {}
-        """For each host step, the base address of its bucket and the offset from that."""
+        """For each host call, the base address of its bucket and the offset from that."""
         failure = 1
-        for at, (kernel, work) in enumerate(zip(schedule.kernels, works, strict=True)):
-            pointers = [places.get(_CALM, places[status]), (ARENA, start + scratch.workspaces[at])]
-            for buffer, shift in kernel.arguments.items():
-                target, within = schedule.place(buffer, shift)
-                base, offset = places[target]
-                pointers.append((base, offset + within))
-            if isinstance(kernel, HostStep):
-                self.buckets[at] = pointers[-1] if kernel.bucket else (ARENA, 0)
-            numbers = failure, *(sizes[symbol.name] for symbol in kernel.symbols)
+        for at, step in enumerate(schedule.steps):
+            found = ((places[target], within) for target, within in schedule.places(step))
+            pointers = [(base, offset + within) for (base, offset), within in found]
+            if isinstance(step, HostCall):
+                self.buckets[at] = pointers[0] if pointers else (ARENA, 0)
+                continue
+            pointers = [places.get(_CALM, places[status]), places[step], *pointers]
+            numbers = failure, *(sizes[symbol.name] for symbol in step.symbols)
             self.launches += [
-                PlannedLaunch(
-                    at, each.function, int(each.blocks), pointers, (*numbers, *each.settings)
-                )
-                for each in work.launches
+                PlannedLaunch(at, step, function, int(blocks), pointers, (*numbers, *settings))
+                for function, blocks, settings in works[generated.codes[step]].launches
             ]
-            failure += len(kernel.failures)
+            failure += len(step.failures)
 
     def _place(
         self, specs: Iterable[tuple[Buffer, TensorSpec]], staged: bool

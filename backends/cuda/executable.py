@@ -1,6 +1,6 @@
 """A module loaded on the GPU. A call queues its copies and launches, and then waits once.
 
-A host step makes it wait sooner: its bucket is staged through page-locked memory and back.
+A host call makes it wait sooner: its bucket is staged through page-locked memory and back.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from graphcore.backends.cuda.call_plan import ARENA, CallPlan, Generated, Planne
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.memory import Block
-from graphcore.backends.host_calls import HostCall
+from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.schedule.host_steps import HostStep
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.module import unread_variables
@@ -35,7 +35,7 @@ MAX_BINDINGS = 4
 _HALF_UPDATED = "The call had begun to update its variables, so load them from a checkpoint."
 
 Launches: TypeAlias = list[tuple[int, Callable[[], None]]]
-"""Each has the number of its kernel."""
+"""Each has the number of its step."""
 
 
 class DeviceProgram:
@@ -47,16 +47,12 @@ class DeviceProgram:
         """The variables whose old values are not needed on the device."""
         place = {buffer: at for at, buffer in enumerate(schedule.variables)}
         self.first_writers: dict[int, int] = {}
-        """For each variable that is written in place, the first kernel that does so."""
-        for at, kernel in enumerate(schedule.kernels):
-            for target in place.keys() & {
-                schedule.alias_targets[buffer] for buffer in kernel.written
-            }:
+        """For each variable that is written in place, the first step that does so."""
+        for at, step in enumerate(schedule.steps):
+            for target in place.keys() & schedule.targets(step.written):
                 self.first_writers.setdefault(place[target], at)
 
-        pairs = zip(self.generated.sources, schedule.kernels, strict=True)
-        sources = dict.fromkeys(source for source, k in pairs if not isinstance(k, HostStep))
-        missing = device.modules.claim(self, sources)
+        missing = device.modules.claim(self, dict.fromkeys(self.generated.sources.values()))
         with ThreadPoolExecutor(threads) as pool:
             cubins = list(pool.map(partial(nvrtc.cubin, architecture=device.architecture), missing))
         self.constants = device.run(self._load, dict(zip(missing, cubins, strict=True)))
@@ -104,9 +100,9 @@ class PreparedCall:
         ]
         self._written = [*{*program.first_writers, *self._unread}]
         self._host_calls = {
-            at: HostCall(kernel, plan.sizes, host)
-            for at, kernel in enumerate(schedule.kernels)
-            if host and isinstance(kernel, HostStep)
+            at: HostRunner(step, plan.sizes, host)
+            for at, step in enumerate(schedule.steps)
+            if host and isinstance(step, HostCall)
         }
         self._pinned_bytes = plan.staged_bytes
         self._pinned_bytes += max((call.nbytes for call in self._host_calls.values()), default=0)
@@ -137,15 +133,15 @@ class PreparedCall:
         bases = arena, *[array.address if array else 0 for array in apart]
         launches = self._launches(*bases)
         if self._host_calls:
-            stops = [(at, partial(self._host_step, at, bases, staging)) for at in self._host_calls]
+            stops = [(at, partial(self._call_host, at, bases, staging)) for at in self._host_calls]
             launches = sorted([*launches, *stops], key=lambda each: each[0])
 
         self._send(inputs, arena, staging)
         reached = -1
         try:
-            for kernel, launch in _marked(launches, events, device.stream) if events else launches:
+            for step, launch in _marked(launches, events, device.stream) if events else launches:
                 launch()
-                reached = kernel
+                reached = step
             self._receive(outputs, arena, staging)
         except BaseException as error:
             self._abandon(slots, reached, error)
@@ -160,7 +156,7 @@ class PreparedCall:
 
     def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
         """Each kernel's seconds on the GPU, which include any wait for Python to launch it."""
-        with self._device.events(len(self._schedule.kernels) + 1) as events:
+        with self._device.events(len(self._schedule.steps) + 1) as events:
             self.run(inputs, slots, events)
             return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
 
@@ -168,7 +164,7 @@ class PreparedCall:
         if number:
             raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
 
-    def _host_step(self, at: int, bases: Sequence[int], staging: Array) -> None:
+    def _call_host(self, at: int, bases: Sequence[int], staging: Array) -> None:
         """The status comes with the bucket, as a check may have failed on the way."""
         device, plan, call = self._device, self._plan, self._host_calls[at]
         base, offset = plan.buckets[at]
@@ -182,7 +178,8 @@ class PreparedCall:
 
     def _launcher(self, planned: PlannedLaunch) -> Callable[..., None]:
         formats = "P" * len(planned.pointers) + "q" * len(planned.numbers)
-        source = self._program.generated.sources[planned.kernel]
+        generated = self._program.generated
+        source = generated.sources[generated.codes[planned.kernel]]
         return self._device.launcher(source, planned.function, formats)
 
     def _value(self, at: int, slot: Slot) -> DeviceArray | None:
@@ -234,7 +231,7 @@ def _bound(
         pointers = [(bases[base] + offset) % (1 << 64) for base, offset in planned.pointers]
         grid, block = (planned.blocks, 1, 1), (THREADS, 1, 1)
         launches.append(
-            (planned.kernel, partial(launch, grid, block, stream, *pointers, *planned.numbers))
+            (planned.step, partial(launch, grid, block, stream, *pointers, *planned.numbers))
         )
     return launches
 

@@ -308,6 +308,12 @@ class Kernel:
         return [statement for statement in self.statements if isinstance(statement, Store)]
 
     @cached_property
+    def read(self) -> set[Buffer]:
+        """The arguments whose elements it uses."""
+        used = [x.buffer for x in self.loads] + [x.buffer for x in self.stores if x.combine]
+        return {buffer for buffer in (*used, *self.prepared) if not buffer.local}
+
+    @cached_property
     def written(self) -> set[Buffer]:
         """The arguments that it stores to."""
         return {store.buffer for store in self.stores if not store.buffer.local}

@@ -8,14 +8,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.kernels import ir
-from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.ir import Node, Size
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import SHORT_NAMES
 
 
 def format_kernel(kernel: ir.Kernel) -> str:
-    return kernel.text if isinstance(kernel, HostStep) else _Writer(kernel).text
+    return _Writer(kernel).text
 
 
 class _Writer:

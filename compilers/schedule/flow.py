@@ -1,4 +1,4 @@
-"""A module's kernels, with what each must run after, and whose memory each buffer uses."""
+"""A module's steps, with what each must run after, and whose memory each buffer uses."""
 
 from __future__ import annotations
 
@@ -8,33 +8,34 @@ from collections.abc import Hashable, Iterable, Set
 import networkx as nx
 
 from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.schedule.steps import Step
 
 CHECKED = "every check has passed"
-"""A step in the order that runs nothing."""
+"""A point in the order, which runs nothing."""
 
 
 class Flow:
     def __init__(self) -> None:
         self.order: nx.DiGraph[Hashable] = nx.DiGraph()
         self.order.add_node(CHECKED)
-        self.readers: dict[Buffer, list[Kernel]] = defaultdict(list)
-        self.writers: dict[Buffer, list[Kernel]] = defaultdict(list)
-        self.dropped: set[Kernel] = set()
+        self.readers: dict[Buffer, list[Step]] = defaultdict(list)
+        self.writers: dict[Buffer, list[Step]] = defaultdict(list)
+        self.dropped: set[Step] = set()
         """Copies that have become needless. They stay in the order, for their edges."""
         self._aliases: dict[Buffer, tuple[Buffer, int]] = {}
 
-    def add(self, kernel: Kernel) -> Kernel:
-        """Adds a kernel after those that write what it uses."""
-        self.order.add_node(kernel)
-        for buffer in kernel.arguments:
-            self.run_after(self.writers[buffer][-1:], kernel)
-            (self.writers if buffer in kernel.written else self.readers)[buffer].append(kernel)
-        if kernel.failures:
-            self.order.add_edge(kernel, CHECKED)
-        return kernel
+    def add(self, step: Step) -> Step:
+        """Adds a step after those that write what it uses."""
+        self.order.add_node(step)
+        for buffer in step.arguments:
+            self.run_after(self.writers[buffer][-1:], step)
+            (self.writers if buffer in step.written else self.readers)[buffer].append(step)
+        if step.failures:
+            self.order.add_edge(step, CHECKED)
+        return step
 
-    def run_after(self, earlier: Iterable[Hashable], kernel: Kernel) -> None:
-        self.order.add_edges_from((step, kernel) for step in earlier if step is not kernel)
+    def run_after(self, earlier: Iterable[Hashable], step: Step) -> None:
+        self.order.add_edges_from((other, step) for other in earlier if other is not step)
 
     def alias(self, buffer: Buffer, target: Buffer, offset: int = 0) -> None:
         """Makes `buffer` use the memory of `target`, from `offset` bytes into it."""
@@ -44,7 +45,7 @@ class Flow:
         return self.place(buffer)[0]
 
     def place(self, buffer: Buffer) -> tuple[Buffer, int]:
-        """The buffer whose memory `buffer` uses, and how many bytes into that it starts."""
+        """Returns the buffer whose memory `buffer` uses, and how many bytes into that it starts."""
         path, offset = [], 0
         while buffer in self._aliases:
             path.append(buffer)
@@ -54,12 +55,19 @@ class Flow:
             self._aliases[moved] = buffer, offset
         return buffer, offset
 
-    def sorted(self, persistent: Set[Buffer]) -> tuple[Kernel, ...]:
-        """A kernel that takes no new scratch memory runs as soon as it can, as it may free some."""
+    def sorted(self, persistent: Set[Buffer]) -> tuple[Step, ...]:
+        """Returns the steps that have work to do, in the order to run them.
+
+        One that takes no new scratch memory runs as soon as it can, as it may free some.
+        """
         priorities: dict[Hashable, tuple[bool, int]] = {CHECKED: (False, 0)}
         for at, step in enumerate(self.order):
-            if isinstance(step, Kernel):
+            if isinstance(step, Step):
                 priorities[step] = not set(map(self.alias_target, step.written)) <= persistent, at
         order = nx.lexicographical_topological_sort(self.order, key=priorities.__getitem__)
-        kernels = (step for step in order if isinstance(step, Kernel) and step not in self.dropped)
-        return tuple(k for k in kernels if all(axis.extent != 0 for axis in k.rows))
+        steps = (step for step in order if isinstance(step, Step) and step not in self.dropped)
+        return tuple(step for step in steps if not _is_empty(step))
+
+
+def _is_empty(step: Step) -> bool:
+    return isinstance(step, Kernel) and any(axis.extent == 0 for axis in step.rows)

@@ -1,11 +1,9 @@
-"""Lowers all-reduces to host steps, which part a call's kernels into native segments."""
+"""Lowers all-reduces to host calls, which part a call's kernels into native segments."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 from graphcore.compilers.fusion.accesses import reads
@@ -13,35 +11,9 @@ from graphcore.compilers.fusion.roots import in_memory_order
 from graphcore.compilers.kernels import pieces
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module, Node, Size, ops
 from graphcore.ir.ops.collectives import bucket_starts
-
-
-@dataclass(frozen=True, eq=False)
-class HostStep(Kernel):
-    """A step with no statements, at which the backend hands over to Python.
-
-    With a `bucket` it is an all-reduce, in place. Without, it is the last of a call: the ranks
-    learn that every check has passed on all of them, before any writes a variable.
-    """
-
-    bucket: Buffer | None = None
-
-    @cached_property
-    def arguments(self) -> dict[Buffer, int]:
-        return {self.bucket: 0} if self.bucket else {}
-
-    @cached_property
-    def written(self) -> set[Buffer]:
-        return set(self.arguments)
-
-    @property
-    def text(self) -> str:
-        if self.bucket is None:
-            return "host: every rank has passed its checks\n"
-        [node] = self.nodes
-        parts = f"{len(node.operands)} part{'s' * (len(node.operands) > 1)}"
-        return f"host: all_reduce {node.attrs['combine']} of {node.spec}, {parts}, in place\n"
 
 
 def part_starts(node: Node) -> list[Size]:
@@ -49,7 +21,7 @@ def part_starts(node: Node) -> list[Size]:
 
 
 def placed_parts(module: Module, roots: Collection[Node]) -> set[Node]:
-    """The roots that only a bucket reads. Their kernels write them straight into it."""
+    """Finds the nodes that only a bucket reads. Their kernels write them straight into it."""
     if not module.effects:
         return set()
     readers = Counter(source for node in roots for source, _ in reads(node, roots))
@@ -77,18 +49,18 @@ def fill_bucket(
             yield pieces.copy(flat, buffers[node], buffers, (start,))
 
 
-def add_reduction(node: Node, buffers: Mapping[Node, Buffer], flow: Flow) -> HostStep:
+def add_reduction(node: Node, buffers: Mapping[Node, Buffer], flow: Flow) -> HostCall:
     """Adds the step that combines a bucket, after all that fills it."""
-    step = HostStep((), (), (node.op.name,), (node,), bucket=buffers[node])
+    step = HostCall(node, buffers[node])
     flow.add(step)
     for part in map(in_memory_order, node.operands):
         flow.run_after(flow.writers[buffers[part]] if part in buffers else (), step)
     return step
 
 
-def order_steps(steps: Sequence[HostStep], flow: Flow) -> None:
-    """Makes the steps run in turn, and closes them with the one that lets variables be written."""
+def order_steps(steps: Sequence[HostCall], flow: Flow) -> None:
+    """Makes the steps run in order, and adds the last, which lets variables be written."""
     if steps:
-        commit = flow.add(HostStep((), (), ("commit",)))
+        commit = flow.add(HostCall())
         flow.run_after(list(flow.order.predecessors(CHECKED)), commit)
         flow.order.add_edges_from(pairwise([*steps, commit, CHECKED]))

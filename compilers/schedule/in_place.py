@@ -9,10 +9,11 @@ import networkx as nx
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
+from graphcore.compilers.schedule.steps import Step
 
 
 def forward_copies(flow: Flow, kept: Set[Buffer]) -> None:
-    """Where a scratch buffer is only copied, its writers write to the copy instead."""
+    """Has the writers of a scratch buffer that is only copied write to the copy instead."""
     for source, readers in list(flow.readers.items()):
         if source not in kept and len(readers) == 1 and _copies(readers[0], source):
             [target] = readers[0].written
@@ -31,7 +32,7 @@ def overwrite(flow: Flow, updates: Mapping[Buffer, Buffer]) -> list[Buffer]:
     unchecked = nx.ancestors(flow.order, CHECKED)
     refused = []
     for variable, value in updates.items():
-        writers = [kernel for kernel in flow.writers[value] if kernel not in flow.dropped]
+        writers = [step for step in flow.writers[value] if step not in flow.dropped]
         idle = writers[:1] if _copies(writers[0], variable) else []
         if busy := writers[len(idle) :]:
             if busy[0] in unchecked or not _reads_come_first(flow, busy[0], variable, value):
@@ -43,11 +44,13 @@ def overwrite(flow: Flow, updates: Mapping[Buffer, Buffer]) -> list[Buffer]:
     return refused
 
 
-def after_readers(flow: Flow, variable: Buffer, writer: Kernel) -> None:
+def after_readers(flow: Flow, variable: Buffer, writer: Step) -> None:
     flow.run_after([CHECKED, *flow.readers[variable]], writer)
 
 
-def _reads_come_first(flow: Flow, writer: Kernel, variable: Buffer, value: Buffer) -> bool:
+def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer) -> bool:
+    if not isinstance(writer, Kernel):
+        return False
     others = {reader for reader in flow.readers[variable] if reader not in flow.dropped} - {writer}
     if others and not others.isdisjoint(nx.descendants(flow.order, writer)):
         return False
@@ -71,13 +74,11 @@ def _is_read_after(kernel: Kernel, store: ir.Store, variable: Buffer) -> bool:
     return False
 
 
-def _copies(kernel: Kernel, source: Buffer) -> bool:
-    """Whether all that the kernel does is to fill a buffer with the whole of `source`."""
-    match kernel.body, kernel.rows:
-        case [
-            ir.Store(target, index, ir.Load(buffer=buffer, operands=()) as load, None, None)
-        ], rows:
+def _copies(step: Step, source: Buffer) -> bool:
+    """Whether all that the step does is to fill a buffer with the whole of `source`."""
+    match step:
+        case Kernel(rows, [ir.Store(target, index, ir.Load(operands=()) as load, None, None)]):
             whole = len(rows) <= 1 and index == (rows[0].dim if rows else 0)
             sizes = {source.spec.size, target.spec.size, rows[0].extent if rows else 1}
-            return buffer is source and whole and load.index == index and len(sizes) == 1
+            return load.buffer is source and whole and load.index == index and len(sizes) == 1
     return False

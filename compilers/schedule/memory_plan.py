@@ -7,25 +7,24 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.ir import dims
 
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""
 
 ERA = 16
-"""Blocks are filed by the runs of so many kernels that they live in, so few are compared."""
+"""Blocks are filed by the runs of so many steps that they live in, so few are compared."""
 
 _ENDLESS = 1 << 128
 
 
 class Lifetime(NamedTuple):
-    """The first kernel and the last that use some memory."""
+    """The first step and the last that use some memory."""
 
     first: int
     last: int
@@ -36,41 +35,30 @@ class Plan(NamedTuple):
     nbytes: int
 
 
-class Scratch(NamedTuple):
-    """Where a call's scratch buffers are, and each kernel's workspace."""
-
-    buffers: dict[Buffer, int]
-    workspaces: list[int]
-    nbytes: int
-
-
 def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
-    """When each scratch buffer is live."""
+    """Returns when each scratch buffer is live."""
     given = set(schedule.given)
     spans: dict[Buffer, Lifetime] = {}
-    for at, kernel in enumerate(schedule.kernels):
-        for target in map(schedule.alias_targets.__getitem__, kernel.arguments):
+    for at, step in enumerate(schedule.steps):
+        for target in map(schedule.alias_targets.__getitem__, step.arguments):
             if target not in given:
                 spans[target] = Lifetime(spans[target].first if target in spans else at, at)
     return spans
+
+
+def scratch_blocks(schedule: Schedule) -> dict[Buffer | Kernel, Lifetime]:
+    """Returns when each block of the arena is live: scratch buffers, then kernels' workspaces."""
+    steps = enumerate(schedule.steps)
+    workspaces = ((step, Lifetime(at, at)) for at, step in steps if isinstance(step, Kernel))
+    return dict([*lifetimes(schedule).items(), *workspaces])
 
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def plan_scratch(
-    lives: Mapping[Buffer, Lifetime], workspaces: Sequence[int], sizes: Mapping[str, int]
-) -> Scratch:
-    """`workspaces` has the bytes that each kernel needs while it runs."""
-    spans = [*lives.values(), *(Lifetime(at, at) for at in range(len(workspaces)))]
-    nbytes = [dims.evaluate(buffer.spec.nbytes, sizes) for buffer in lives]
-    offsets, total = plan_memory(spans, [*nbytes, *workspaces])
-    return Scratch(dict(zip(lives, offsets, strict=False)), offsets[len(lives) :], total)
-
-
 def plan_memory(spans: Sequence[Lifetime], nbytes: Sequence[int]) -> Plan:
-    """An aligned offset for each block, such that two that are live together never overlap."""
+    """Gives each block an aligned offset, such that two that are live together never overlap."""
     blocks = [block for block, size in enumerate(nbytes) if size]
     spans, sizes = [spans[block] for block in blocks], [aligned(nbytes[block]) for block in blocks]
     ways = [_in_order, _largest_first] if len(sizes) <= MAX_BLOCKS_BY_SIZE else [_in_order]
@@ -84,7 +72,7 @@ def plan_memory(spans: Sequence[Lifetime], nbytes: Sequence[int]) -> Plan:
 
 
 def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]:
-    """Each block takes the lowest gap that the larger ones live with it have left."""
+    """Gives each block the lowest gap that the larger ones live with it have left."""
     offsets = [0] * len(sizes)
     placed: defaultdict[int, set[tuple[int, int, Lifetime]]] = defaultdict(set)
     for block in sorted(range(len(sizes)), key=lambda block: -sizes[block]):
@@ -102,7 +90,7 @@ def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]
 
 
 def _in_order(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]:
-    """Each block, as it is born, takes the smallest gap that it fits."""
+    """Gives each block, as it is born, the smallest gap that it fits."""
     offsets, gaps = [0] * len(sizes), _Gaps()
     births = [(span.first, False, block) for block, span in enumerate(spans)]
     deaths = [(span.last, True, block) for block, span in enumerate(spans)]

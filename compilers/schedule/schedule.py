@@ -1,4 +1,4 @@
-"""Lowers a whole module: its kernels in order, and where each buffer lives.
+"""Lowers a whole module: its steps in order, and where each buffer lives.
 
 A variable is overwritten in place where that is safe. Otherwise its next value waits in scratch
 memory, and is copied at the end.
@@ -6,8 +6,9 @@ memory, and is copied at the end.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import networkx as nx
 
@@ -24,6 +25,7 @@ from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.flow import Flow
+from graphcore.compilers.schedule.steps import Step
 from graphcore.ir import Group, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
 
@@ -32,8 +34,7 @@ from graphcore.ir.dtypes import Array
 class Schedule:
     """What a backend runs. A buffer that is named nowhere here is scratch memory."""
 
-    kernels: tuple[Kernel, ...]
-    """In order. Some may be host steps."""
+    steps: tuple[Step, ...]
     inputs: tuple[Buffer, ...]
     variables: tuple[Buffer, ...]
     constants: dict[Buffer, Array]
@@ -42,7 +43,7 @@ class Schedule:
     resized: tuple[int, ...]
     """The variables whose shape may change, which are replaced after the call."""
     alias_targets: dict[Buffer, Buffer]
-    """For each buffer of each kernel, the one whose memory it uses: often itself."""
+    """For each buffer of each step, the one whose memory it uses: often itself."""
     offsets: dict[Buffer, int]
     """For the parts of a bucket, how many bytes into their alias target they start."""
 
@@ -50,11 +51,19 @@ class Schedule:
     def given(self) -> tuple[Buffer, ...]:
         return *self.constants, *self.inputs, *self.variables, *self.outputs
 
-    def place(self, buffer: Buffer, shift: int) -> tuple[Buffer, int]:
-        """Returns an argument's alias target, and the byte of it that the kernel is pointed at."""
-        return self.alias_targets[buffer], self.offsets.get(
-            buffer, 0
-        ) + shift * buffer.spec.dtype.itemsize
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in self.steps if isinstance(step, Kernel)]
+
+    def places(self, step: Step) -> Iterator[tuple[Buffer, int]]:
+        """Yields each argument's alias target, and the byte of it that the step is pointed at."""
+        for buffer, shift in step.arguments.items():
+            start = self.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
+            yield self.alias_targets[buffer], start
+
+    def targets(self, buffers: Iterable[Buffer]) -> set[Buffer]:
+        """Returns the buffers whose memory these use."""
+        return {self.alias_targets[buffer] for buffer in buffers}
 
 
 def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
@@ -78,10 +87,10 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
         commit = _add(flow, pieces.copy(value, variable, {value: updates[variable]}))
         in_place.after_readers(flow, variable, commit)
 
-    kernels = flow.sorted(persistent=stored | outputs.keys())
-    places = {buffer: flow.place(buffer) for kernel in kernels for buffer in kernel.arguments}
+    steps = flow.sorted(persistent=stored | outputs.keys())
+    places = {buffer: flow.place(buffer) for step in steps for buffer in step.arguments}
     return Schedule(
-        kernels,
+        steps,
         inputs=tuple(buffers[node] for node in module.inputs),
         variables=tuple(buffers[node] for node in module.variables),
         constants={b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant},
@@ -92,7 +101,7 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
     )
 
 
-def _add(flow: Flow, kernel: Kernel) -> Kernel:
+def _add(flow: Flow, kernel: Kernel) -> Step:
     return flow.add(simplify_axes(kernel))
 
 

@@ -37,11 +37,10 @@ def install():
     PreparedCall._launcher = launcher
 
 
-def _extents(generated, at, sizes):
+def _extents(generated, kernel, sizes):
     """For each pointer: how far into its buffer it is, the buffer's bytes, and their use."""
-    kernel = generated.schedule.kernels[at]
     yield 0, STATUS_BYTES, WRITABLE
-    yield 0, generated.codes[at].work(sizes).workspace, WRITABLE
+    yield 0, generated.codes[kernel].work(sizes).workspace, WRITABLE
     uses = dict.fromkeys(kernel.written, WRITABLE)
     added_to = {store.buffer for store in kernel.stores if store.combine}
     for buffer, shift in kernel.arguments.items():

@@ -41,7 +41,7 @@ def refresh():
 def launches(program, **sizes):
     """The functions that a call launches, each with the most blocks that it has."""
     found = {}
-    for code in program._executable.generated.codes:
+    for code in program._executable.generated.codes.values():
         for name, blocks, settings in code.work(sizes).launches:
             kind = "rows in stages" if name == "rows" and settings[1] != WHOLE else name
             found[kind] = max(found.get(kind, 0), blocks)

@@ -27,7 +27,7 @@ HUNGRY = """TIGHT_KERNEL hungry(float* x, int n) {
 def tiled_sources(function, *shapes, dtype="float32"):
     g = gx.Graph()
     result = function(*(g.input(f"x{at}", shape, dtype) for at, shape in enumerate(shapes)))
-    sources = Generated(g.compile(result, backend="cuda").module).sources
+    sources = Generated(g.compile(result, backend="cuda").module).sources.values()
     tiled = [each for each in sources if header(TILED) in each]
     assert tiled
     return tiled

@@ -291,7 +291,7 @@ def test_the_modules_of_dropped_programs_are_unloaded_by_a_later_compile(monkeyp
         g = gx.Graph()
         program = g.compile(g.input("x", (2,)) * factor, backend="cuda")
         assert program([1, 2])[1] == 2 * factor
-        [source] = program._executable.generated.sources
+        [source] = program._executable.generated.sources.values()
         return program, weakref.ref(device.current().modules[source])
 
     monkeypatch.setattr(modules, "MAX_UNUSED", 0)

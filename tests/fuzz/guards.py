@@ -62,7 +62,7 @@ class Guards:
 
     def _drive(self, drive, table, arrays, pool):
         planner, plan, sizes = self._calls[table]
-        schedule, (arena, *others) = planner._schedule, arrays
+        schedule, (arena, *others) = planner.schedule, arrays
         given = dict(
             zip([*schedule.inputs, *schedule.variables, *schedule.outputs], others, strict=True)
         )
@@ -95,7 +95,7 @@ class Guards:
                 -(-cut.work.workspace // WORD_BYTES) * WORD_BYTES,
                 count=plan.threads if cut.is_shared else 1,
             )
-            for cut in map(plan.cuts.get, planner._codes)
+            for cut in map(plan.cuts.get, planner._codes.values())
         ]
         moved = _pointed_at(plan.table, schedule, header, blocks, workspaces)
         failed = drive(driver.address(moved), (header.bytes, *others), pool)

@@ -21,7 +21,6 @@ from graphcore.backends.cuda.codegen.writer import Writer
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.contraction import as_contraction
 from graphcore.compilers.kernels.machine import Machine
-from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.errors import BackendError
 from graphcore.ir import ops
 
@@ -56,8 +55,6 @@ def header(name: str) -> str:
 
 def generate(kernel: ir.Kernel, processors: int) -> Code:
     """Its work is shared out for a GPU with so many multiprocessors."""
-    if isinstance(kernel, HostStep):
-        return Code((), f"// {kernel.text}", lambda sizes: Work(()))
     for node in kernel.failures:
         if isinstance(node.op, ops.UserOp):
             message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"

@@ -1,4 +1,4 @@
-"""Lays out a call at some sizes: how each kernel is shared out, where its memory is, its table.
+"""Plans a call at some sizes: how each kernel is shared out, where its memory is, its table.
 
 Generating text meets a new size at every token. So what does not depend on the sizes is worked out
 once, and the rest is remembered for the few numbers that it does depend on.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -21,10 +21,11 @@ from graphcore.backends.numba.codegen.selection import streamed_argument
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.runtime import driver
 from graphcore.backends.numba.runtime.driver import ARENA, Entry, Table
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.schedule import memory_plan
-from graphcore.compilers.schedule.memory_plan import Lifetime, aligned
+from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import Schedule
+from graphcore.compilers.schedule.steps import HostCall, Step
 from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.limits import MAX_INTEGER
@@ -63,8 +64,7 @@ class Code:
     """A compiled kernel."""
 
     generator: Generator
-    loaded: Loaded | None
-    """A host step has no machine code."""
+    loaded: Loaded
     text: str
     choice: Choice
 
@@ -98,17 +98,37 @@ class Cut(NamedTuple):
 _CUT_WORDS = len(Cut(Work(0, 0), 0).words)
 
 
+class _Word(NamedTuple):
+    """A word of a table, for all sizes."""
+
+    fixed: int = 0
+    pick: int = 0
+    """Which of `CallPlan.numbers` is added to that. The first of them is 0."""
+
+
+class _Place(NamedTuple):
+    """Where some memory is, as a kernel's words give it."""
+
+    base: _Word
+    offset: _Word
+
+
+_STATUS, _NOWHERE = _Place(_Word(ARENA), _Word()), _Place(_Word(), _Word())
+
+
 class CallPlan(NamedTuple):
-    """The arena holds a header, which is the status and then the base addresses, and scratch."""
+    """A call at some sizes. Its arena holds the status, the base addresses, and then scratch."""
 
     table: Array
     threads: int
     scratch_bytes: int
     arena_bytes: int
     cuts: Mapping[Code, Cut]
+    numbers: Array
+    """All that depends on the sizes: 0, the dims, each cut's words, each block's offset."""
 
     def entries(self) -> list[Array]:
-        """The words of each kernel."""
+        """Returns the words of each kernel."""
         entries, rest = [], self.table[Table.ENTRIES :]
         while len(rest):
             entries.append(rest[: rest[Entry.LENGTH]])
@@ -116,33 +136,39 @@ class CallPlan(NamedTuple):
         return entries
 
     def table_of(self, entries: Sequence[Array]) -> Array:
-        """A table that runs just those kernels."""
+        """Returns a table that runs just those kernels."""
         return np.concatenate([[len(entries)], self.table[1 : Table.ENTRIES], *entries])
 
     def split(self) -> list[Array]:
-        """A table that runs nothing, and then one for each kernel alone."""
+        """Returns a table that runs nothing, and then one for each kernel alone."""
         return [self.table_of([]), *(self.table_of([entry]) for entry in self.entries())]
 
 
 class Planner:
-    """Each word of a table is a fixed number, plus one of a list that it makes for each size."""
+    """Plans a schedule's calls. `codes` has the code of each of its kernels, in order."""
 
     def __init__(self, schedule: Schedule, codes: Sequence[Code], threads: int) -> None:
-        self._schedule, self._codes, self._threads = schedule, codes, threads
-        self._uses = Counter(codes)
-        self._lifetimes = memory_plan.lifetimes(schedule)
-        self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in self._lifetimes))
+        self.schedule, self._threads = schedule, threads
+        self._codes, self._uses = dict(zip(schedule.kernels, codes, strict=True)), Counter(codes)
+        self._blocks = memory_plan.scratch_blocks(schedule)
+        self._nbytes = list({b.spec.nbytes: b for b in self._blocks if isinstance(b, Buffer)})
         self._names = {code: [s.name for s in code.generator.kernel.symbols] for code in self._uses}
         self._symbols = sorted({name for names in self._names.values() for name in names})
+        self._first_cut = 1 + len(self._symbols)
         self._cuts = {code: lru_cache(REMEMBERED_CUTS)(partial(_cut, code)) for code in self._uses}
         self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
 
-        arrays = 1 + len(schedule.inputs) + len(schedule.variables) + len(schedule.outputs)
+        arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs]
         status = max((status_words(kernel.failures) for kernel in schedule.kernels), default=1)
-        self._header = aligned((status + ARENA + arrays) * INT64.itemsize)
-        head = {Table.KERNELS: len(codes), Table.ARRAYS: arrays, Table.BASES_OFFSET: status}
-        words = [(head[field], 0) for field in sorted(head)] + self._entries()
-        self._fixed, self._picks = np.array(words, INT64).T.copy()
+        self._header = aligned((status + ARENA + 1 + len(arrays)) * INT64.itemsize)
+        self._places = self._locate(arrays)
+        head = {
+            Table.KERNELS: len(codes),
+            Table.ARRAYS: 1 + len(arrays),
+            Table.BASES_OFFSET: status,
+        }
+        words = [*(_Word(head[field]) for field in sorted(head)), *self._entries()]
+        self._fixed, self._picks = (np.array(each, INT64) for each in zip(*words, strict=True))
 
     def plan(self, sizes: Mapping[str, int]) -> CallPlan:
         given = {code: code.numbers(sizes) for code in self._uses}
@@ -158,19 +184,24 @@ class Planner:
         offsets, nbytes = self._planned(tuple(blocks))
         numbers = [0, *(sizes[name] for name in self._symbols)]
         numbers += (word for cut in cuts.values() for word in cut.words)
-        table = self._fixed + np.concatenate([numbers, offsets])[self._picks]
+        varying = np.concatenate([numbers, offsets])
+        table = self._fixed + varying[self._picks]
         threads = self._threads if any(cut.is_shared for cut in cuts.values()) else 1
-        return CallPlan(table, threads, nbytes, self._header + nbytes, cuts)
+        return CallPlan(table, threads, nbytes, self._header + nbytes, cuts, varying)
+
+    def bucket(self, call: HostCall, plan: CallPlan) -> tuple[int, int]:
+        """Returns the number of the base address of a host call's bucket, and its offset."""
+        base, offset = next(self._arguments(call), _STATUS)
+        return base.fixed, offset.fixed + int(plan.numbers[offset.pick])
 
     def _planned(self, blocks: tuple[int, ...]) -> tuple[Array, int]:
-        """The offset of each scratch buffer and of each kernel's workspace, and their extent."""
+        """Returns the offset of each block of the arena, and their extent."""
         if (found := self._offsets.get(blocks)) is None:
             sized = dict(zip([*self._nbytes, *self._uses], blocks, strict=True))
-            spans = [
-                *self._lifetimes.values(),
-                *(Lifetime(at, at) for at in range(len(self._codes))),
-            ]
-            keys = [*(buffer.spec.nbytes for buffer in self._lifetimes), *self._codes]
+            keys = (
+                b.spec.nbytes if isinstance(b, Buffer) else self._codes[b] for b in self._blocks
+            )
+            spans = list(self._blocks.values())
             offsets, nbytes = memory_plan.plan_memory(spans, [sized[key] for key in keys])
             if nbytes > MAX_INTEGER:  # No table could hold the offsets.
                 check_memory(nbytes, "a call at these sizes")
@@ -179,54 +210,54 @@ class Planner:
             found = self._offsets[blocks] = np.array(offsets, INT64), nbytes
         return found
 
-    def _entries(self) -> list[tuple[int, int]]:
-        """For each word, its fixed part, and where in `plan`'s numbers the rest of it is."""
-        schedule, first_cut = self._schedule, 1 + len(self._symbols)
-        cuts = {code: first_cut + at * _CUT_WORDS for at, code in enumerate(self._uses)}
-        first_block = first_cut + len(cuts) * _CUT_WORDS
-        places = {b: (ARENA, self._header, at) for at, b in enumerate(self._lifetimes, first_block)}
-        arrays = enumerate([*schedule.inputs, *schedule.variables, *schedule.outputs], ARENA + 1)
-        places |= {buffer: (base, 0, 0) for base, buffer in arrays}
-        places |= {b: (0, driver.address(array), 0) for b, array in schedule.constants.items()}
+    def _locate(self, arrays: Sequence[Buffer]) -> dict[Buffer | Kernel, _Place]:
+        """Returns the place of each alias target, and of each kernel's workspace."""
+        blocks = enumerate(self._blocks, self._first_cut + len(self._uses) * _CUT_WORDS)
+        places = {block: _Place(_Word(ARENA), _Word(self._header, at)) for at, block in blocks}
+        places |= {b: _Place(_Word(base), _Word()) for base, b in enumerate(arrays, ARENA + 1)}
+        constants = self.schedule.constants.items()
+        return places | {b: _Place(_Word(), _Word(driver.address(x))) for b, x in constants}
 
-        table: list[tuple[int, int]] = []
+    def _arguments(self, step: Step) -> Iterator[_Place]:
+        for target, start in self.schedule.places(step):
+            base, offset = self._places[target]
+            yield _Place(base, _Word(offset.fixed + start, offset.pick))
+
+    def _entries(self) -> Iterator[_Word]:
+        """Yields the words of each kernel's entry."""
+        cuts = {code: self._first_cut + at * _CUT_WORDS for at, code in enumerate(self._uses)}
         coming = self._coming_weights()
-        for at, (kernel, code) in enumerate(zip(schedule.kernels, self._codes, strict=True)):
-            words = [(ARENA, 0), (0, 0)]
-            for buffer, shift in kernel.arguments.items():
-                target, start = schedule.place(buffer, shift)
-                base, offset, pick = places[target]
-                words += (base, 0), (offset + start, pick)
-            words += ((0, 1 + self._symbols.index(name)) for name in self._names[code])
-            units, grain, pitch, *settings = ((0, cuts[code] + n) for n in range(_CUT_WORDS))
-            weights = coming[at]
-            base, offset, _ = places[weights] if weights else (0, 0, 0)
+        for kernel, code in self._codes.items():
+            words = [word for place in (_STATUS, *self._arguments(kernel)) for word in place]
+            words += (_Word(pick=1 + self._symbols.index(name)) for name in self._names[code])
+            units, grain, pitch, *settings = (_Word(pick=cuts[code] + n) for n in range(_CUT_WORDS))
+            weights = coming[kernel]
+            base, offset = self._places[weights] if weights else _NOWHERE
             entry = {
-                Entry.LENGTH: (Entry.WORDS + len(words) + len(settings), 0),
-                Entry.FUNCTION: (code.loaded.address if code.loaded else 0, 0),
+                Entry.LENGTH: _Word(Entry.WORDS + len(words) + len(settings)),
+                Entry.FUNCTION: _Word(code.loaded.address),
                 Entry.UNITS: units,
                 Entry.GRAIN: grain,
-                Entry.WORKSPACE: (self._header, first_block + len(self._lifetimes) + at),
+                Entry.WORKSPACE: self._places[kernel].offset,
                 Entry.WORKSPACE_PITCH: pitch,
-                Entry.WEIGHTS_BASE: (base, 0),
-                Entry.WEIGHTS_OFFSET: (offset, 0),
-                Entry.WEIGHTS_BYTES: (dims.evaluate(weights.spec.nbytes, {}) if weights else 0, 0),
+                Entry.WEIGHTS_BASE: base,
+                Entry.WEIGHTS_OFFSET: offset,
+                Entry.WEIGHTS_BYTES: _Word(int(weights.spec.nbytes) if weights else 0),
             }
-            table += *(entry[field] for field in sorted(entry)), *words, *settings
-        return table
+            yield from (*(entry[field] for field in sorted(entry)), *words, *settings)
 
-    def _coming_weights(self) -> list[Buffer | None]:
-        """For each kernel, the next matrix that a later one streams from a variable or constant."""
-        schedule, coming = self._schedule, list[Buffer | None]([None])
-        stored = {
-            b for b in (*schedule.variables, *schedule.constants) if not dims.symbols(b.spec.shape)
-        }
+    def _coming_weights(self) -> dict[Kernel, Buffer | None]:
+        """Finds for each kernel the next variable or constant that a later one streams."""
+        schedule, coming, following = self.schedule, dict[Kernel, Buffer | None](), None
+        stored = {*schedule.variables, *schedule.constants}
         streamed = {code: streamed_argument(code.generator) for code in self._uses}
-        for kernel, code in zip(schedule.kernels[:0:-1], self._codes[:0:-1], strict=True):
-            at = streamed[code]
-            target = None if at is None else schedule.alias_targets[list(kernel.arguments)[at]]
-            coming.append(target if target in stored else coming[-1])
-        return coming[::-1]
+        for kernel, code in reversed(self._codes.items()):
+            coming[kernel] = following
+            if (at := streamed[code]) is not None:
+                target = schedule.alias_targets[list(kernel.arguments)[at]]
+                if target in stored and not dims.symbols(target.spec.shape):
+                    following = target
+        return coming
 
 
 def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:

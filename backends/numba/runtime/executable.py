@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -12,7 +11,7 @@ from graphcore.backends.numba.codegen.prepacking import prepack
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.segment import Segment
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.schedule.hoisting import hoist
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import Module
@@ -35,12 +34,8 @@ class NativeProgram:
             dict(zip(schedule.variables, module.variables, strict=True)) | schedule.constants
         )
         names = {buffer: id(stored) for buffer, stored in self._stored.items()}
-        prologue, main, persistent, self._sources = hoist(schedule, names, prepack)
-        constants = schedule.constants | {
-            b: _prepared_array(b, key) for b, key in persistent.items()
-        }
-        self.main = Segment(replace(main, constants=constants), threads)
-        self.prologue = Segment(replace(prologue, constants=constants), threads)
+        prologue, main, self._sources = hoist(schedule, names, prepack, _prepared_array)
+        self.main, self.prologue = Segment(main, threads), Segment(prologue, threads)
         self._versions: list[Hashable] | None = None
 
     @property
@@ -75,7 +70,13 @@ class NativeProgram:
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         self._limit.check(sizes)
-        return self._after_prologue(self.main.timer(sizes))
+        timer, schedule = self._after_prologue(self.main.timer(sizes)), self.main.schedule
+
+        def by_step(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
+            seconds = iter(timer(inputs, slots))
+            return [next(seconds) if isinstance(step, Kernel) else 0.0 for step in schedule.steps]
+
+        return by_step
 
     def _after_prologue(
         self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
@@ -91,7 +92,10 @@ class NativeProgram:
 
 
 def _prepared_array(buffer: Buffer, key: str) -> Array:
-    """Another call may fill it while this one reads it, but only ever with the same bytes."""
+    """Finds or allocates the array of some prepared weights.
+
+    Another call may fill it while this one reads it, but only ever with the same bytes.
+    """
     if (array := _prepared.get(key)) is None:
         array = _prepared[key] = aligned_empty(
             resolve_shape(buffer.spec.shape, {}), buffer.spec.dtype

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from graphcore.backend import Host, KernelInfo, Runner, Timer
+from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.numba.codegen import scalar_calls
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.selection import generator_for
@@ -17,12 +17,11 @@ from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import BYTE
 from graphcore.backends.numba.runtime import arenas, driver, host_calls, thread_pool
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Choice, Code, Planner
-from graphcore.compilers.kernels.counting import kernel_cost
+from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.ir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.compilers.schedule.schedule import Schedule
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
@@ -45,14 +44,14 @@ class Segment:
         self.schedule, self.threads = schedule, threads
         self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
         self.codes = list(map(self._code, schedule.kernels))
-        self.kernels = list(map(_described, schedule.kernels, self.codes))
+        pairs = zip(schedule.kernels, self.codes, strict=True)
+        listings = {kernel: (code.text, partial(_source, code)) for kernel, code in pairs}
+        self.kernels = [describe(step, listings) for step in schedule.steps]
         self._drive = driver.native_driver()
         self.planner = Planner(schedule, self.codes, threads)
 
     def _code(self, kernel: Kernel) -> Code:
         """Kernels with the same text, and the same users' functions, share it."""
-        if isinstance(kernel, HostStep):
-            return host_calls.idle_code(kernel)
         text = format_kernel(kernel)
         users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
         links = [scalar_calls.compiled(node).library for node in users]
@@ -79,7 +78,7 @@ class Segment:
             arenas.large_arenas.spare,
         )
         if host:
-            drive = host_calls.hosted(drive, self.schedule, plan, sizes, host)
+            drive = host_calls.hosted(drive, self.planner, plan, sizes, host)
 
         def run(
             inputs: Sequence[Array],
@@ -154,11 +153,8 @@ class Segment:
         return makers
 
 
-def _described(kernel: Kernel, code: Code) -> KernelInfo:
-    loops = source = partial(str, code.text)
-    if not isinstance(kernel, HostStep):
-        source = partial(jit.source_of, code.text, partial(emit_kernel, code.generator))
-    return KernelInfo(kernel.ops, loops, source, kernel.nodes, partial(kernel_cost, kernel))
+def _source(code: Code) -> str:
+    return jit.source_of(code.text, partial(emit_kernel, code.generator))
 
 
 def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:

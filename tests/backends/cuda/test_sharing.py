@@ -38,7 +38,8 @@ def codes(function, *shapes):
     g = gx.Graph()
     result = function(*(g.input(f"x{at}", shape) for at, shape in enumerate(shapes)))
     passes = pipeline(None, CudaBackend.passes)
-    return Generated(optimize(snapshot(g, [result], {}), passes, CudaBackend.composites)).codes
+    module = optimize(snapshot(g, [result], {}), passes, CudaBackend.composites)
+    return list(Generated(module).codes.values())
 
 
 @pytest.mark.parametrize("symbolic", [False, True])

@@ -6,8 +6,8 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn, optim
-from graphcore.compilers.schedule.host_steps import HostStep
 from graphcore.compilers.schedule.schedule import build_schedule
+from graphcore.compilers.schedule.steps import HostCall
 from tests.ranks import compiled, cut, on_ranks
 
 BATCH = {"x": np.ones((4, 3), np.float32), "y": np.array([0, 1, 1, 0])}
@@ -22,14 +22,14 @@ def step():
 
 def test_kernels_write_gradients_straight_into_the_bucket():
     plan = build_schedule(compiled(*step())[0])
-    *_, last, commit = (kernel for kernel in plan.kernels if isinstance(kernel, HostStep))
-    writers = [k for k in plan.kernels if last.bucket in map(plan.alias_targets.get, k.written)]
+    *_, last, commit = (each for each in plan.steps if isinstance(each, HostCall))
+    writers = [k for k in plan.steps if last.bucket in map(plan.alias_targets.get, k.written)]
     assert sorted(kernel.ops[-1] for kernel in writers) == ["all_reduce", "contract", "sum", "sum"]
     assert last.bucket not in plan.given
     updates = [
-        k for k in plan.kernels if {*map(plan.alias_targets.get, k.written)} & {*plan.variables}
+        k for k in plan.steps if {*map(plan.alias_targets.get, k.written)} & {*plan.variables}
     ]
-    assert min(map(plan.kernels.index, updates)) > plan.kernels.index(commit)
+    assert min(map(plan.steps.index, updates)) > plan.steps.index(commit)
 
 
 def test_the_host_is_given_the_arena_itself_with_zeros_between_the_parts():

@@ -1,0 +1,55 @@
+"""What the backends that compile kernels both do with steps: describe them, and run host calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from graphcore.backend import Host, KernelInfo
+from graphcore.compilers.cost import Cost
+from graphcore.compilers.kernels.counting import kernel_cost
+from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.schedule.host_steps import part_starts
+from graphcore.compilers.schedule.steps import HostCall, Step
+from graphcore.ir import Node, dims
+from graphcore.ir.dtypes import INT64, Array
+
+Listing = tuple[str, Callable[[], str]]
+"""A kernel's text, and what gives its generated code."""
+
+
+def describe(step: Step, listings: Mapping[Kernel, Listing], comment: str = "") -> KernelInfo:
+    """Describes a step for users. A host call's code is its text, after `comment`."""
+    if isinstance(step, HostCall):
+        texts = partial(str, step.text), partial(str, comment + step.text)
+        return KernelInfo(step.ops, *texts, step.nodes, lambda sizes: Cost(0, 0))
+    text, generate = listings[step]
+    cost = partial(kernel_cost, step)
+    return KernelInfo(step.ops, partial(str, text), generate, step.nodes, cost)
+
+
+class HostRunner:
+    """Runs a host call at some sizes."""
+
+    def __init__(self, call: HostCall, sizes: Mapping[str, int], host: Host) -> None:
+        self._node, self._host = call.node, host
+        self.nbytes = dims.evaluate(call.node.spec.nbytes, sizes) if call.node else 0
+        gaps = [np.arange(*gap) for node in call.nodes for gap in _gaps(node, sizes)]
+        self._gaps = np.concatenate([np.empty(0, INT64), *gaps])
+
+    def __call__(self, memory: Array) -> None:
+        """Hands the host the bucket, with which the bytes of `memory` start."""
+        if self._node is None:
+            self._host.commit()
+            return
+        bucket = memory[: self.nbytes].view(self._node.dtype)
+        bucket[self._gaps] = 0  # No kernel writes them, and stale memory is not for sending.
+        self._host.all_reduce(self._node, bucket)
+
+
+def _gaps(node: Node, sizes: Mapping[str, int]) -> Iterator[tuple[int, int]]:
+    for part, (start, end) in zip(node.operands, pairwise(part_starts(node)), strict=True):
+        yield dims.evaluate(start + part.spec.size, sizes), dims.evaluate(end, sizes)
