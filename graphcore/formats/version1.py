@@ -17,6 +17,7 @@ from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
 from graphcore.language.tensor import Tensor
 from graphcore.nn.attributes import ORIGINAL, was_replaced
+from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.buffers import MASTER, is_buffer
 from graphcore.runtime.variable_table import FormerName
 from graphcore.runtime.variables import Slot
@@ -38,8 +39,15 @@ def model_of(module: Holder, stored: Container[str]) -> dict[str, Tensor]:
     # It has to be settled which variables only garbage refers to.
     if any(isinstance(part, Graph) for _, part in parts_of(module)):
         gc.collect()
-    named = state_dict(module).items()
-    return {name: v for name, v in named if name in stored or not _ORIGINAL.search(name)}
+    named = state_dict(module)
+    for prefix, part in parts_of(module):
+        if isinstance(part, Accumulator):
+            sums = {f"{prefix}sums.{at}": param for at, param in enumerate(part._sums)}
+            if not all(name in stored for name in sums):  # They go by position, and it had fewer.
+                new = _unlisted(sums) | _merged(sums).keys()
+                totals = {name: named.pop(name) for name in sums}
+                named.update(zip(sums, (totals[x] for x in sums if x not in new), strict=False))
+    return {name: v for name, v in named.items() if name in stored or not _ORIGINAL.search(name)}
 
 
 def untrained(module: Holder, state: Iterable[str], stored: Container[str]) -> set[Tensor]:
@@ -78,15 +86,19 @@ def _as_named_then(
 
 def _untied(variables: Mapping[str, Tensor], stored: Mapping[str, Stored]) -> dict[str, Stored]:
     """For each weight that ONNX's loader now unties, and for its buffers, what was stored once."""
-    slots = {name: variable._slot("load") for name, variable in variables.items()}
-    names = {slot: name for name, slot in slots.items()}
-    merged = {name: names.get(_untied_from[x]) for name, x in slots.items() if x in _untied_from}
-    arrays = {}
+    merged, arrays = _merged(variables), {}
     for key, variable in variables.items():
         start, owner, end = _split(key, variable)
         if (name := merged.get(owner)) and start + name + end in stored:
             arrays[key] = stored[start + name + end]
     return arrays
+
+
+def _merged(variables: Mapping[str, Tensor]) -> dict[str, str | None]:
+    """For each untied weight, the name of the one that served for it, if that is among them."""
+    slots = {name: variable._slot("load") for name, variable in variables.items()}
+    names = {slot: name for name, slot in slots.items()}
+    return {name: names.get(_untied_from[x]) for name, x in slots.items() if x in _untied_from}
 
 
 def _unlisted(variables: Mapping[str, Tensor]) -> set[str]:

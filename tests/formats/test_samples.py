@@ -201,6 +201,7 @@ FORMS = {
     "graph": lambda g, opt: (g,),
     "with_optimizer": lambda g, opt: (g, opt),
     "by_name": lambda g, opt: ({p.name: p for p in opt.params}, opt),
+    "accumulated": lambda g, opt: ({"g": g, "sum": optim.Accumulator(opt.params)}, opt),
 }
 
 
