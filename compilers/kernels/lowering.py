@@ -72,6 +72,7 @@ class _Lowering:
         body = [statement for stage in self._stages for statement in stage.statements()]
         body += [*self._row.checks, *self._row.stores]
         self.kernel = self._values.kernel(rows, *body)
+        del self._values  # It refers back here, and the cycle would keep dropped weights alive.
 
     def _add(self, node: Node, rows: tuple[int, ...]) -> None:
         shape, swept = accesses.loop_shape(node), accesses.swept_loops(node, rows)

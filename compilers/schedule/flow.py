@@ -64,7 +64,8 @@ class Flow:
         for at, step in enumerate(self.order):
             if isinstance(step, Step):
                 priorities[step] = not set(map(self.alias_target, step.written)) <= persistent, at
-        order = nx.lexicographical_topological_sort(self.order, key=priorities.__getitem__)
+        order = list(nx.lexicographical_topological_sort(self.order, key=priorities.__getitem__))
+        self.order.clear()  # It is in a cycle with its views, and would keep dropped weights alive.
         steps = (step for step in order if isinstance(step, Step) and step not in self.dropped)
         return tuple(step for step in steps if not _is_empty(step))
 

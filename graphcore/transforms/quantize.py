@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from typing import TypeVar
 
 from graphcore.backend import Backend
@@ -32,7 +31,6 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
         weight: [*map(graph._handle, round_weight(weight))] for weight in weights_of(uses.values())
     }
     values, held = graph.compile(parts, backend=backend)(), {}
-    gc.collect()  # What compiling leaves behind would keep the originals until Python came to it.
     for weight in parts:
         name = max(ancestry([weight.node]), key=stored_size).attrs.get("name", "constant")
         named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)

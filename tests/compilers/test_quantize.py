@@ -136,7 +136,7 @@ def test_float16_sums_do_not_overflow_before_they_are_scaled():
     assert (found == 6400).all()
 
 
-def test_tied_weights_share_their_integers_and_the_originals_are_freed():
+def test_tied_weights_share_their_integers_and_the_originals_are_freed(no_automatic_collection):
     g = gx.Graph(seed=0)
     table = nn.Embedding(g, 80, 64, dtype="bfloat16")
     logits = nn.linear(table(g.input("ids", ("n",), "int64")).astype("float32"), table.weight)
@@ -153,7 +153,7 @@ def test_tied_weights_share_their_integers_and_the_originals_are_freed():
         program([80])
 
 
-def test_riding_updates_keep_their_order():
+def test_state_updates_keep_their_order():
     def statistics(prepare):
         g = gx.Graph(seed=0)
         norm, x = nn.BatchNorm1d(g, 64, momentum=0.5), g.input("x", (4, 64))

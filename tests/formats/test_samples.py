@@ -26,7 +26,7 @@ def test_graph_files(name, backend):
 
 
 def test_several_state_updates_of_a_variable_apply_in_the_order_of_the_file(tmp_path):
-    """It holds three uses of one batch norm, which a walk from the output meets in another order."""
+    """It holds three uses of one batch norm, which its output reads in another order."""
     gx.load(SAMPLES / "version1.batch_norms.gx").save(tmp_path / "again.gxb")
     for path in SAMPLES / "version1.batch_norms.gx", tmp_path / "again.gxb":
         g = gx.load(path)
