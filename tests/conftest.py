@@ -1,4 +1,4 @@
-"""What every test shares: the backends, a private kernel cache, and a seeded Hypothesis."""
+"""What every test shares: the backends, a private kernel cache, verifiers, a seeded Hypothesis."""
 
 import gc
 import os
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import verifying
 
 pytest.register_assert_rewrite("tests.processes", "tests.rewriting")
 
@@ -18,6 +20,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+verifying.install()
 
 
 def pytest_addoption(parser):

@@ -22,6 +22,7 @@ from graphcore.backends.numba.runtime import call_plan, tuning
 from graphcore.compilers.kernels import partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
+from tests import verifying
 from tests.fuzz import awkward, guards, hits, mirror
 from tests.fuzz.case import array, is_float, names_in
 from tests.fuzz.finite_differences import slope
@@ -105,6 +106,7 @@ def _tune_at_random(program, case):
 
 
 def check(case):
+    verifying.install()
     backend = subject(case.backend)
     with backend.session(), contextlib.ExitStack() as patches:
         for module, constants in backend.small_blocks.items() if case.small_blocks else ():
