@@ -10,12 +10,12 @@ from graphcore.runtime.variables import Slot, aligned_empty
 
 
 class DeviceArray:
-    """C-ordered. Make one inside `Device.run`; its methods work anywhere."""
+    """A C-ordered array on the GPU. Make one inside `Device.run`; its methods work anywhere."""
 
     def __init__(
         self, device: Device, shape: tuple[int, ...], dtype: DType, grows: bool = False
     ) -> None:
-        """One that `grows` is of a series, whose members can reuse each other's memory."""
+        """Allocates it. One that `grows` is of a series, which can reuse each other's memory."""
         self._device, self.shape, self.dtype = device, shape, dtype
         self._nbytes = math.prod(shape) * dtype.itemsize
         self._block = device.allocate(self._nbytes, grows)

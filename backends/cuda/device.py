@@ -67,7 +67,7 @@ def current() -> Device:
 
 
 class Device:
-    """Its methods need the context, so they are for the functions that `run` runs."""
+    """The GPU's context, stream and memory. Use its methods inside `run`, for the context."""
 
     def __init__(self, cuda: Any, gpu: Any, architecture: str) -> None:
         # PyCUDA's destructors call the driver, and abort if that fails, as it does after a fork or
@@ -250,7 +250,7 @@ class Device:
 
 
 def _full(error: Exception, notes: str = "") -> OutOfMemoryError:
-    """The driver needs memory of its own: for the context, and to load and launch kernels."""
+    """Makes the error for a driver that lacks memory for its context, modules or launches."""
     return OutOfMemoryError(
         f"the GPU is out of memory ({error}).{notes} See with nvidia-smi what holds it, and free "
         f"some, {_USE_CPU}"
@@ -258,7 +258,7 @@ def _full(error: Exception, notes: str = "") -> OutOfMemoryError:
 
 
 def _bytes(array: Array) -> Array:
-    """Python's buffers have no format for bfloat16."""
+    """Views an array as bytes, since Python's buffers have no format for bfloat16."""
     return array.reshape(-1).view(np.uint8)
 
 

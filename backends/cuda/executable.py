@@ -112,7 +112,7 @@ class PreparedCall:
     def run(
         self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
     ) -> list[Array]:
-        """All memory is found before the first launch, so running out of it changes nothing."""
+        """Runs the call. All memory is found before any launch, so running out changes nothing."""
         run = partial(self._run_in, inputs, slots, events)
         return self._device.lend(self._plan.arena_bytes, self._pinned_bytes, run)
 
@@ -165,7 +165,7 @@ class PreparedCall:
             raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
 
     def _call_host(self, at: int, bases: Sequence[int], staging: Array) -> None:
-        """The status comes with the bucket, as a check may have failed on the way."""
+        """Stages a bucket to the host and back, after the status, as a check may have failed."""
         device, plan, call = self._device, self._plan, self._host_calls[at]
         base, offset = plan.buckets[at]
         status, bucket = plan.status.view(staging), staging[plan.staged_bytes :][: call.nbytes]
@@ -211,7 +211,7 @@ class PreparedCall:
                 array[...] = port.view(staging)
 
     def _abandon(self, slots: Sequence[Slot], reached: int, error: BaseException) -> None:
-        """After the driver fails, a variable that was written goes back to its copy on the host."""
+        """Puts each variable that a failed call has written back to its copy on the host."""
         touched = [slots[at] for at, by in self._program.first_writers.items() if by <= reached]
         saved = [slot for slot in touched if slot.on_host]
         replace_all(saved, [slot.array for slot in saved])

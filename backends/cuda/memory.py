@@ -19,7 +19,7 @@ MIN_SPARE = 64 << 20
 
 
 def roomy(nbytes: int) -> int:
-    """Up to a quarter more, so that something which keeps growing seldom needs a new size."""
+    """Rounds a size up by at most a quarter, so that what keeps growing seldom needs a new one."""
     step = 1 << max(nbytes.bit_length() - 3, 0)
     return -(-nbytes // step) * step
 
@@ -37,7 +37,7 @@ class Block:
 
 
 class Pool:
-    """Call its methods with the context current."""
+    """Hands out blocks, and keeps dropped ones for reuse. Its methods need the context."""
 
     def __init__(self, allocate: Callable[[int], Any], free: Callable[[Any], None]) -> None:
         self._allocate, self._free = allocate, free

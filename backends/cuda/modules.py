@@ -12,7 +12,7 @@ MAX_UNUSED = 64
 
 
 class Modules:
-    """Dropping a program unloads nothing: PyCUDA needs the context for that. The next load does."""
+    """The loaded modules. Unloading needs the context, so the next load does it, and not a drop."""
 
     def __init__(self, cuda: Any) -> None:
         self._cuda, self._lock = cuda, threading.Lock()

@@ -26,7 +26,7 @@ def version() -> tuple[int, int]:
 
 
 def architectures() -> list[str]:
-    """Those that it compiles for, oldest first."""
+    """Lists the architectures that NVRTC compiles for, oldest first."""
     return [f"sm_{number}" for number in _library().nvrtcGetSupportedArchs()[1]]
 
 

@@ -12,7 +12,7 @@ from graphcore.ir.dims import Axis
 
 
 def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) -> ir.Kernel:
-    """The nodes have the same operands. The heads of a group count as so many more queries."""
+    """Lowers nodes with the same operands to one kernel. A group's heads count as more queries."""
     first, values = nodes[0], e.reading(buffers)
     backward = first.operands[:2] if first.op is ops.attention_gradient else ()
     q, k, v, scale, *masks = first.operands[len(backward) :]

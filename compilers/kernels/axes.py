@@ -24,7 +24,7 @@ def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
 
 
 def _reorder(kernel: ir.Kernel) -> Change | None:
-    """Where buffers are not row-major, loops that may run in any order follow their memory."""
+    """Makes loops that may run in any order follow the memory of buffers that are not row-major."""
     accesses: list[ir.Store | ir.Load] = [*kernel.stores, *kernel.loads]
     indices = [access.index for access in accesses if access.buffer.order]
 
@@ -44,7 +44,7 @@ def _nests(kernel: ir.Kernel) -> list[tuple[Axis, ...]]:
 
 
 def _split(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
-    """With `i` written as `4*a + b`, `i // 4` is `a`."""
+    """Splits an axis to remove a division: with `i` written as `4*a + b`, `i // 4` is `a`."""
     divisions = _divisions(kernel.indices)
     for call, axis in itertools.product(divisions, itertools.chain(*_nests(kernel))):
         scale = ir.stride(call.left, axis)
@@ -74,7 +74,7 @@ def _divisions(indices: Sequence[Size]) -> list[dims.Call]:
 
 
 def _merge(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
-    """Neighbouring loops become one where every index steps through both as through one."""
+    """Merges neighbouring loops where every index steps through both as through one."""
     for nest in _nests(kernel):
         for outer, inner in itertools.pairwise(nest):
             if all(_is_dense(index, outer, inner) for index in kernel.indices):

@@ -41,7 +41,7 @@ class Contraction:
 
 
 def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | None:
-    """The columns are on the side along which the result is stored.
+    """Recognises a product of matrices. Its columns are the side along which the result is stored.
 
     With `vectors`, one side may be a vector. There are then no rows.
     """

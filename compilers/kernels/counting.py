@@ -81,7 +81,7 @@ class _Counter:
         return self._points([*dims.unknowns(store.index), *chosen])
 
     def _attention(self, attention: ir.Attention) -> int:
-        """Its products of matrices, without the scores that a causal mask hides."""
+        """Counts its products of matrices, without the scores that a causal mask hides."""
         head_dim, width = self._extent(attention.head_dim), self._extent(attention.width)
         terms = head_dim + sum(
             head_dim if name in ("q", "k") else width for name in attention.stores

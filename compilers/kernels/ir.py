@@ -70,7 +70,7 @@ class Value:
         return axes.union(self._marks(), *(x.varies for x in self.inputs))
 
     def carried_dtype(self, widen: bool) -> DType:
-        """That in which a loop carries it. Floats are widened where errors would pile up."""
+        """The dtype in which a loop carries it. Floats are widened where errors would pile up."""
         return FLOAT64 if widen and is_float(self.dtype) else compute_dtype(self.dtype)
 
     def _marks(self) -> Iterable[Unknown]:

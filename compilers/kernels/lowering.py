@@ -102,7 +102,7 @@ class _Lowering:
             (stage or self._row).stores.append(e.store(self._buffers[node], index, value))
 
     def _earliest_stage(self, node: Node, swept: tuple[int, ...]) -> int:
-        """The stage of an operand will do if the two go through their elements in step."""
+        """Finds the first stage that may compute `node`: an operand's own, if they go in step."""
         earliest = 0
         for source, pattern in accesses.reads(node, self._roots) if self._results else ():
             if result := self._results.get(source):
@@ -175,7 +175,7 @@ class _Lowering:
         return ir.Reduce(node.dtype, ops.add, 0, operands=operands)
 
     def _sorted(self, node: Node, index: Index, ready: int) -> tuple[Value, int, _Stage, Index]:
-        """One stage gathers the keys, and a later one goes through their order."""
+        """Lowers a sort: one stage gathers the keys, and a later one goes through their order."""
         [x], axis = node.operands, node.attrs["axis"]
         keys, order = _local([x.shape[axis]], x), _local([node.shape[axis]], node)
         filling = self._stages[ready - 1]

@@ -33,7 +33,7 @@ MIN_PART = 1 << 10
 
 
 def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
-    """The kernel itself; or else those for the whole parts, for the rest, and to combine them."""
+    """Yields the kernel, or else those for the whole parts, for the rest, and to combine them."""
     if not _is_worth_splitting(kernel):
         yield kernel
         return
@@ -69,7 +69,7 @@ def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
 
 
 def _is_worth_splitting(kernel: ir.Kernel) -> bool:
-    """Not a product of elements, whose parts could overflow where the whole does not."""
+    """Whether parts would repay. Never for a product, whose parts could overflow by themselves."""
     match kernel.loops:
         case [ir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
             if not all(isinstance(x, ir.Reduce) and x.combine is not ops.mul for x in carried):

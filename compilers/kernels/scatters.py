@@ -56,7 +56,7 @@ class _Scatter:
         yield self._kernel(self._node, self._updates)
 
     def by_last(self) -> Iterator[ir.Kernel]:
-        """For updates that run at once: only the last one of each place is written."""
+        """Writes only the last update of each place, for updates that run at once."""
         yield self._claims(ops.filled(self._numbers.spec, 0))
         yield self._kernel(self._owners, self._numbers, combine=ops.maximum)
         yield copy(self._base, self._buffers[self._node], self._buffers)
@@ -88,7 +88,7 @@ class _Scatter:
         yield self._kernel(self._node, ops.reshaped(sums, self._updates.shape))
 
     def _claims(self, numbers: Node) -> ir.Kernel:
-        """Each update writes its number as its place's owner, and any one of them may stay."""
+        """Has each update write its number as its place's owner. Any one of them may stay."""
         combine = ops.copy if self._machine.atomics else None
         return self._kernel(self._owners, numbers, combine=combine)
 

@@ -17,7 +17,7 @@ def substituted(
     axes: Mapping[Axis, Sequence[Axis]],
     values: Mapping[ir.Value, ir.Value] | None = None,
 ) -> ir.Kernel:
-    """Each mapping says what its keys become: in the indices, in the nests, and as operands."""
+    """Rebuilds a kernel with each mapping applied: to the indices, the nests, and the operands."""
     new: dict[ir.Value, Any] = dict(values or {})
     new |= {value: value for value in new.values()}
 

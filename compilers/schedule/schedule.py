@@ -146,7 +146,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
 
 
 def _piece_of(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:
-    """`kernel`, which names `node`, and none of the nodes that were made up to lower it."""
+    """Has `kernel` name `node`, and none of the nodes that were made up to lower it."""
     others = (each for each in kernel.nodes if each in known and each is not node)
     return replace(kernel, nodes=(*others, node))
 

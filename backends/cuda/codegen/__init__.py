@@ -39,7 +39,7 @@ class Code(NamedTuple):
 
     @property
     def listing(self) -> str:
-        """For people: the headers are only named."""
+        """The code for people to read, in which the headers are only named."""
         return "".join(f'#include "{name}"\n' for name in self.headers) + self.functions
 
     @property
@@ -54,7 +54,7 @@ def header(name: str) -> str:
 
 
 def generate(kernel: ir.Kernel, processors: int) -> Code:
-    """Its work is shared out for a GPU with so many multiprocessors."""
+    """Generates a kernel's code, for a GPU with so many multiprocessors."""
     for node in kernel.failures:
         if isinstance(node.op, ops.UserOp):
             message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"

@@ -98,7 +98,7 @@ class _Heads:
 
 
 class Attention(_Heads):
-    """If its tiles of queries would leave the GPU idle, as in decoding, the keys are cut too."""
+    """Generates attention, and cuts the keys too if its queries would leave the GPU idle."""
 
     def __init__(self, kernel: ir.Kernel, statement: ir.Attention, processors: int) -> None:
         super().__init__(kernel, statement)
@@ -136,7 +136,7 @@ class Attention(_Heads):
 
 
 class AttentionGradients(_Heads):
-    """The normalizers of the queries are found again first, and wait in the workspace."""
+    """Generates the gradients, which first put the queries' normalizers in the workspace."""
 
     def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
         super().__init__(kernel, statement)

@@ -63,8 +63,11 @@ class Cuts:
 
 
 def is_divisible(loop: ir.Loop) -> bool:
-    """If not, the first part takes it all. A part of a product could overflow where the whole does
-    not, and a scan of a scan has no totals until the first has run."""
+    """Whether a loop can be cut into parts. If not, the first part takes it all.
+
+    A part of a product could overflow where the whole does not, and a scan of a scan has no totals
+    until the first has run.
+    """
     if any(x.combine is ops.mul for x in loop.carried):
         return False
     terms = [x.operands for x in loop.carried]
@@ -72,7 +75,7 @@ def is_divisible(loop: ir.Loop) -> bool:
 
 
 def _can_be_a_stage(statement: ir.Statement) -> bool:
-    """A loop with no axes may store where the other parts would be reading."""
+    """Whether a loop can be a launch. One with no axes may store where other parts would read."""
     if isinstance(statement, ir.Loop):
         return bool(statement.axes) or not (statement.ordered or statement.body)
     return not isinstance(statement, ir.Sort)

@@ -121,7 +121,7 @@ class Matmul:
     def _emit_operand(
         self, scope: Scope, name: str, value: ir.Value, side: Sequence[Axis], first: str
     ) -> int:
-        """Gives whether its neighbours in memory are along K."""
+        """Writes an operand's reader, and returns whether its neighbours in memory are along K."""
         out, k_axes = scope.out, [*self._product.k_axes, *self._product.taps]
         with out.block(f"const auto {name} = [&](int at)", end=";"):
             line = scope.at(side, f"({first} + at)")

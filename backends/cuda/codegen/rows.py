@@ -109,7 +109,7 @@ class Rows:
             reduction.finish(row, stage, self._cuts.slot[x])
 
     def _emit_scan(self, row: Scope, loop: ir.Loop, stage: int) -> None:
-        """Members past the end repeat the last element, which only those after them would see."""
+        """Writes a loop of scans. Members past its end repeat the last element, harmlessly."""
         out, carried = row.out, [x for x in loop.carried if isinstance(x, ir.Scan)]
         if not loop.axes:  # With one step there is no loop, and later statements use its values.
             for x in carried:
@@ -133,7 +133,7 @@ class Rows:
     def _emit_totals(
         self, row: Scope, loop: ir.Loop, scans: Sequence[ScanAccumulator], stage: int
     ) -> None:
-        """A part that others follow is of whole rounds, so each member has a first element."""
+        """Writes a part's totals. If others follow, it is of whole rounds, so no member is idle."""
         out = row.out
         with out.block(f"if (stage == {stage})"):
             own = _share(out, loop, stage, row.index(extent(loop.axes)))

@@ -32,7 +32,7 @@ def setting(name: str) -> Unknown:
 
 
 def function_of(op: Op) -> str:
-    """The prelude has a function for each elementwise primitive, under its name."""
+    """Names the prelude's function for an elementwise primitive."""
     return f"op::{op.name}{'_' * (op in _KEYWORDS)}"
 
 

@@ -46,7 +46,7 @@ class LongSort:
 
     @classmethod
     def of(cls, kernel: ir.Kernel, processors: int) -> LongSort | None:
-        """For a kernel that only gathers keys, sorts them and goes through their order."""
+        """Recognises a kernel that only gathers keys, sorts them and goes through their order."""
         match kernel.body:
             case [ir.Loop(_, (), [ir.Store() as fill]), ir.Sort() as sort, ir.Loop(_, ())]:
                 length = sort.keys.spec.size
@@ -55,7 +55,7 @@ class LongSort:
         return None
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        """As many rows are sorted at once as have room, twice over, in the workspace."""
+        """Plans to sort as many rows at once as have room, twice over, in the workspace."""
         known = self._length, self._wanted, extent(self._kernel.rows)
         length, wanted, count = (dims.evaluate(size, sizes) for size in known)
         if length <= MAX_SHORT:

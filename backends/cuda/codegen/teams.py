@@ -76,7 +76,7 @@ class Teams:
         return math.ceil(dims.evaluate(self.count, sizes) * self.size(sizes) / THREADS)
 
     def place_locals(self, scope: Scope, row: str) -> None:
-        """They are the team's own; or the row's, if it is cut and they have to outlast a launch."""
+        """Places the local buffers: with the team, or with the row if they outlast a launch."""
         if not self._locals:
             return
         out, each, room = scope.out, scope.index(self.local_bytes), self.shared_bytes

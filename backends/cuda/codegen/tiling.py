@@ -41,11 +41,11 @@ class TileShape(NamedTuple):
 
     @property
     def step_cycles(self) -> int:
-        """Eight warps issue, four at a time, their multiply-adds, their loads and a few others."""
+        """The cycles in which eight warps, four at a time, issue a step's instructions."""
         return 2 * (self.down * self.across + self.down + self.across + 5)
 
     def may_suit(self, shape: Sequence[Size]) -> bool:
-        """Not if a matrix of that shape is known to leave half of a side empty."""
+        """Whether it may fit a matrix of that shape without leaving half of a side empty."""
         pairs = zip(shape, self.sides, strict=True)
         return not any(isinstance(size, int) and 2 * size <= side for size, side in pairs)
 

@@ -17,7 +17,7 @@ MAX_FLOAT32_TERMS = 128
 
 
 class ReduceAccumulator:
-    """A reduction in the making. It has a register for each width at which its loop is emitted."""
+    """Accumulates a reduction, in a register for each width at which its loop is emitted."""
 
     def __init__(
         self, scope: Scope, reduction: ir.Reduce, widths: Iterable[int], steps: int | None
@@ -70,7 +70,7 @@ class ReduceAccumulator:
 
 
 class ScanAccumulator:
-    """A scan in the making."""
+    """Accumulates a scan, one step at a time."""
 
     def __init__(self, scope: Scope, scan: ir.Scan) -> None:
         self._f, self._scan = scope.f, scan

@@ -43,7 +43,7 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
 
 
 def _extreme(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
-    """`pick` passes on a NaN in its second operand, so a constant had best be the first."""
+    """Takes a maximum or minimum. `pick` passes on a NaN in `b`, so a constant had best be `a`."""
     a, b = (b, a) if b.number is not None else (a, b)
     picked = pick(a, b)
     if a.dtype.kind != "f" or (a.number is not None and not math.isnan(a.number)):
@@ -70,7 +70,7 @@ def _shifts_out(by: Value) -> Value:
 
 
 def _divmod(f: Function, a: Value, b: Value) -> tuple[Value, Value]:
-    """The quotient rounds down, and the remainder has the sign of the divisor."""
+    """Returns the quotient, rounded down, and the remainder, which has the divisor's sign."""
     if a.dtype.kind == "f":
         return _float_divmod(f, a, b)
     zero = b.equals(0)

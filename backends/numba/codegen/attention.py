@@ -68,7 +68,7 @@ class Attention:
             self._wide = min(self._wide, 1 << (max(count, lanes) - 1).bit_length())
 
     def _tile(self, columns: Size) -> Tile:
-        """As few tiles across `columns` as the registers allow, all of one width."""
+        """Chooses the tile: as few across `columns` as the registers allow, all of one width."""
         vectors = self._target.tile_vectors
         if isinstance(columns, int):
             needed = max(math.ceil(columns / self._lanes), 1)
@@ -133,7 +133,7 @@ class Attention:
                 self._emit_forward(scope, block * self._wide)
 
     def _emit_forward(self, scope: Scope, first: Integer) -> None:
-        """A few queries, as in decoding, take one vector at a time rather than a whole tile."""
+        """Emits attention. A few queries, as in decoding, take a vector at a time, not a tile."""
         f, count, half = scope.f, scope.index(self._of.query.extent), self._wide // 2
         always = self._wide == self._lanes or (
             isinstance(count, int) and -count % self._wide < half
@@ -170,7 +170,7 @@ class Attention:
         blocks.drain(memory["g"], scope, of.stores["result"], axes, queries.span, attempt.checked)
 
     def _emit_gradients(self, scope: Scope, attempt: Attempt) -> None:
-        """Every block of queries adds to the keys' gradients, so a head is one unit of work."""
+        """Emits the gradients, a head to a unit, as every block of queries adds to the keys'."""
         of, blocks, memory = self._of, self._blocks, self._memory
         keys = scope.index(of.key.extent)
         sums = {
@@ -292,8 +292,8 @@ class Attention:
         with self._key_blocks(queries) as (keys, count, scores):
             blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
             sizes, tile = (count, head_dim, lanes), self._tile(lanes)
-            fetch = self._fetcher(scope, keys, tile)
-            blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=fetch)
+            each_step = self._prefetcher(scope, keys, tile)
+            blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=each_step)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
                 scores.at(key).store(score)
@@ -312,8 +312,8 @@ class Attention:
             total.value += part.value
         return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
 
-    def _fetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
-        """Fetches these keys' values, and the next keys, a step of the scores' tiles at a time.
+    def _prefetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
+        """Returns what prefetches these keys' values, and the next keys, a step at a time.
 
         It matters most to a few queries, which do little with each key of a cache in memory.
         """
@@ -325,11 +325,11 @@ class Attention:
                     pace = tile.rows * load.dtype.itemsize
                     streams.append(prefetch.Prefetcher(scope.f, start, pace, pace))
 
-        def fetch(steps: int) -> None:
+        def each_step(steps: int) -> None:
             for prefetcher in streams:
                 prefetcher.prefetch(steps)
 
-        return fetch
+        return each_step
 
     def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
         of, scope = self._of, queries.scope.bound([self._of.key], [key])

@@ -56,7 +56,7 @@ def streamed(product: Contraction) -> ir.Load | None:
 
 class Gemv:
     def __init__(self, kernel: ir.Kernel, product: Contraction, target: Target, single: bool):
-        """It is `single` if it is for one row alone."""
+        """Makes the generator, which with `single` is for one row alone."""
         matrix = streamed(product)
         assert matrix
         self.kernel, self._product, self.matrix = kernel, product, matrix
@@ -77,7 +77,7 @@ class Gemv:
         return Work(units, batch * columns * k_size * cycles, workspace)
 
     def emit(self, frame: Frame, /) -> None:
-        """A unit of work is as many columns as there are lanes, for all the rows."""
+        """Emits the product. A unit of work is a vector of columns, for all the rows."""
         scope, f, product, lanes = frame.scope, frame.scope.f, self._product, self._lanes
         [axis], sums = product.columns, frame.workspace.to(product.dtype)
         rows, width = scope.index(extent(product.rows)), dims.evaluate(axis.extent, {})

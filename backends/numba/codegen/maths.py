@@ -72,7 +72,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def clamped(x: Value, low: float, high: float) -> Value:
-    """NaN stays NaN."""
+    """Limits a value to a range. NaN stays NaN."""
     return lesser(high, greater(low, x))
 
 
@@ -133,7 +133,7 @@ def _near_expm1(r: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    """Half of the result is worked out first, as 2^128 is out of range."""
+    """`exp(x) - 1`. Half of it is worked out first, as 2^128 is out of range."""
     r, bits = _reduced(clamped(x, -20, 89), _BIAS - 1)
     scale = _power_of_two(bits)
     return select(abs(x) < 2.0**-25, x, fma(scale, _near_expm1(r), scale - 0.5) * 2)
@@ -183,7 +183,7 @@ def log2(x: Value) -> Value:
 
 
 def log10(x: Value) -> Value:
-    """The last step is in float64, so that powers of ten come out whole."""
+    """The logarithm to base 10. Its last step is in float64, so powers of ten come out whole."""
 
     def combine(n: Value, rest: Value) -> Value:
         wide = fma(n.astype(FLOAT64), _LN2, rest.astype(FLOAT64)) * (1 / math.log(10))
@@ -193,7 +193,7 @@ def log10(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """The second term is for what rounding `1 + x` lost."""
+    """`log(1 + x)`, with a second term for what rounding `1 + x` lost."""
     near = x + 1
     lost = select((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
     return select(near.equals(1), x, log(near) + lost)

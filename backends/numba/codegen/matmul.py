@@ -274,6 +274,6 @@ class Matmul:
 
 
 def _distant_matrix(product: Contraction) -> ir.Load | None:
-    """One that lies along K, as a layer's weight does, and is too large to be cached."""
+    """Finds a matrix that lies along K, as a layer's weight does, and is too large to be cached."""
     load = streamed(product)
     return load if load and dims.estimate(load.buffer.spec.size) >= MIN_DISTANT_ELEMENTS else None

@@ -78,7 +78,7 @@ class Nest:
         return {self.kernel.loops[busiest]: prefetch.streams(self.kernel, axes, busiest)}
 
     def _schedule(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
-        """With lanes along the rows of `axis`, or with none, along the best axis of each loop."""
+        """Vectorises the rows along `axis`, or with none, each loop along its best axis."""
         loops = []
         for loop in self.kernel.loops:
             free = axis is None and not loop.ordered

@@ -56,7 +56,7 @@ def k_runs(scope: Scope, product: Contraction, span: Span) -> Iterator[tuple[Axi
 
 
 class Packer:
-    """A block of `right` as column panels, each as wide as a tile: `[panel, k, column]`."""
+    """Packs a block of `right` as column panels, each as wide as a tile: `[panel, k, column]`."""
 
     def __init__(self, product: Contraction, lanes: int, width: int) -> None:
         self._product, self._lanes, self.width = product, lanes, width
@@ -100,7 +100,7 @@ class Packer:
     def _pack_runs(
         self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
-        """A vector that starts a run is stored over the spare lanes of the one before it."""
+        """Packs columns of several axes. A run's first vector covers the last one's spare lanes."""
         f, (*outer, axis), lanes = scope.f, self._product.columns, self._lanes
         extents = [scope.index(each.extent) for each in self._product.columns]
         with (

@@ -62,7 +62,7 @@ def _is_large(convolution: Convolution, frozen: Container[ir.Buffer]) -> bool:
 
 
 def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
-    """A matrix that can be streamed as it lies, or is narrow, is never held a second time."""
+    """Whether to pack `right` beforehand. One that can be streamed, or is narrow, never is."""
     values, last = ir.reachable([product.right]), [*product.k_axes, *product.taps][-1]
     loads = [value for value in values if isinstance(value, ir.Load)]
     size = extent([*product.columns, *product.k_axes, *product.taps])

@@ -35,7 +35,7 @@ class RowPanel(NamedTuple):
 
 
 class InPlace:
-    """A plain load is read where it lies."""
+    """Reads a `left` that is a plain load where it lies."""
 
     max_k: int | None = None
     copied = 0
@@ -45,7 +45,7 @@ class InPlace:
         self._product, self._height, self._lanes = product, height, lanes
 
     def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
-        """Comes before the row panel's tiles. `block` has the rows of all the row panels."""
+        """Readies a row panel, before its tiles. `block` has the rows of all the panels."""
 
     def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
         """An element of a row of the row panel. `scope` is that of the row."""
@@ -57,14 +57,14 @@ class InPlace:
 
 
 class RowPack(InPlace):
-    """Any other expression is worked out a row at a time, as `[row, k]`."""
+    """Packs a `left` that is any other expression a row at a time, as `[row, k]`."""
 
     def __init__(self, product: Contraction, height: int, lanes: int) -> None:
         super().__init__(product, height, lanes)
         self.copied = height
 
     def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
-        """It may write up to a vector past the end of each row."""
+        """Packs a row panel. It may write up to a vector past the end of each row."""
         self._memory, self._length = memory, length
         f, product, lanes = panel.scope.f, self._product, self._lanes
         *outer, _ = *product.k_axes, *product.taps
@@ -81,7 +81,7 @@ class RowPack(InPlace):
 
 
 class TransposedPack(InPlace):
-    """A transposed matrix, as in a weight's gradient, is copied as `[panel, k, row]`.
+    """Packs a transposed matrix, as in a weight's gradient, as `[panel, k, row]`.
 
     Where it lies, each step of K is another line, and those crowd a few of a cache's sets.
     """
@@ -118,7 +118,7 @@ class TransposedPack(InPlace):
 
 
 def reader(product: Contraction, height: int, lanes: int) -> InPlace:
-    """For tiles of that height."""
+    """Chooses how tiles of that height read `left`."""
     left = product.left
     plain = isinstance(left, ir.Load) and not left.inputs and left.dtype == product.dtype
     if not plain or any(dims.calls(left.index)):

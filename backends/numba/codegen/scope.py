@@ -59,7 +59,7 @@ class Scope(BaseScope[Integer, Value]):
     """
 
     def __init__(self, f: Function, status: Pointer, failures: Sequence[Node], zero: Value) -> None:
-        """`zero` is a 0 that LLVM cannot see to be one."""
+        """Makes a function's outermost scope. `zero` is a 0 that LLVM cannot see to be one."""
         super().__init__()
         self.f, self._zero = f, zero
         self.pointers: dict[ir.Buffer, Pointer] = {}
@@ -206,11 +206,11 @@ class Scope(BaseScope[Integer, Value]):
             self.address(buffer, index).store(value, mask and self._opaque(mask))
 
     def _may_overrun(self, buffer: ir.Buffer) -> bool:
-        """A local buffer has room for a last vector to be whole, which is faster than a mask."""
+        """Whether the buffer has room for a last vector to be whole, which beats a mask."""
         return buffer.local and (self._row_lanes > 1 or buffer.spec.ndim == 1)
 
     def _opaque(self, mask: Value) -> Value:
-        """LLVM 22 can turn an x86 masked load into a plain one if it knows some of the lanes."""
+        """Hides a mask's lanes from LLVM 22, which could else make an x86 masked load plain."""
         return mask ^ self._zero.differs(0)
 
     def _lane_stride(self, buffer: ir.Buffer, index: Size) -> Size | None:

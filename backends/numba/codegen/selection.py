@@ -20,7 +20,7 @@ MAX_GEMV_ROWS = 48
 
 
 def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None) -> Generator:
-    """`vectors` is one of its `tilings`, in place of the cost model's."""
+    """Chooses a kernel's generator. `vectors`, one of its `tilings`, overrides the cost model."""
     if isinstance(statement := kernel.body[0], ir.Attention):
         return Attention(kernel, statement, target)
     if (product := as_contraction(kernel)) is None:

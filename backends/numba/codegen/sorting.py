@@ -29,7 +29,7 @@ class _Entries(NamedTuple):
 
 
 def workspace_bytes(sort: ir.Sort) -> Size:
-    """Two sets of entries, as each pass goes from one to the other."""
+    """The bytes of two sets of entries, as each pass goes from one to the other."""
     return sort.keys.spec.size * (4 * INT64.itemsize)
 
 
@@ -80,7 +80,7 @@ def _insert(f: Function, ranks: Pointer, count: Integer, best: _Entries, wanted:
 
 
 def _radix_sort(f: Function, entries: _Entries, spare: _Entries, count: Integer) -> None:
-    """Takes the least significant digit first, and two a round, so as to end where it began."""
+    """Sorts from the least significant digit, two a round, so as to end where it began."""
     with f.loop(0, count, tunable=True) as at:
         entries.positions[at] = at
     starts = f.array(INT64, 1 << DIGIT_BITS)

@@ -30,7 +30,7 @@ class Tile(NamedTuple):
 
 
 def choose_tile(product: Contraction, target: Target, vectors: int | None = None) -> Tile:
-    """The most multiply-adds for each load, of the tiles that fit the registers and the sizes.
+    """Chooses, of the tiles that fit, the one with the most multiply-adds for each load.
 
     Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
     """

@@ -21,7 +21,7 @@ _BIAS, _MANTISSA_BITS = 1023, 52
 
 
 def _log2(x: Value) -> Value:
-    """No float32 is a subnormal float64."""
+    """The logarithm to base 2 of a widened float32, which is never a subnormal float64."""
     n = (x.view(INT64) - x.full(math.sqrt(0.5)).view(INT64)) >> _MANTISSA_BITS
     near = (x.view(INT64) - (n << _MANTISSA_BITS)).view(FLOAT64)
     s = (near - 1) / (near + 1)
@@ -51,7 +51,7 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _atan2(y: Value, x: Value) -> Value:
-    """The angle is folded into the first eighth of a turn, and then halfway again."""
+    """`atan2`, with the angle reduced to the first eighth of a turn, and then halved again."""
     steep = abs(y) > abs(x)
     low, high = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
     slope = select(low.equals(high), select(low > 0, 1, low), low / high)

@@ -64,7 +64,7 @@ class Convolution(NamedTuple):
 
 
 def as_convolution(product: Contraction) -> Convolution | None:
-    """If it is one of this kind, with its channels last."""
+    """Recognises a 3x3 convolution at a stride of 1, with enough channels, and those last."""
     left, k_axes = product.left, [*product.k_axes, *product.taps]
     if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
         return None
@@ -99,7 +99,7 @@ class _Channels(NamedTuple):
 
 
 class Winograd:
-    """A unit of work is a block of tiles, and some column panels."""
+    """Generates a convolution. A unit of work is a block of tiles, and some column panels."""
 
     def __init__(self, kernel: ir.Kernel, convolution: Convolution, target: Target) -> None:
         self.kernel, self._of, self._product = kernel, convolution, convolution.product

@@ -84,7 +84,7 @@ def _emitted(name: str, emit: Emit) -> str:
 
 
 def _compiled(name: str, emit: Emit, links: Sequence[Any]) -> ObjectCode:
-    """In an LLVM context of its own, since a context keeps every constant that it has met."""
+    """Compiles in an LLVM context of its own, as a context keeps every constant that it meets."""
     source = _emitted(name, emit)
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         for library in dict.fromkeys(links):

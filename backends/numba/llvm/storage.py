@@ -36,7 +36,7 @@ def decoded(stored: Value, dtype: DType) -> Value:
 
 
 def encoded(value: Value, dtype: DType) -> Value:
-    """Halves round to the nearest, and ties to the even one."""
+    """Converts a value to its form in memory. Halves round to the nearest, and ties to even."""
     if not dtypes.is_half(dtype):
         return value.astype(stored_dtype(dtype))
     if dtype == FLOAT16 and host().converts_halves:
@@ -63,7 +63,7 @@ def rounded(value: Value, dtype: DType) -> Value:
 
 
 def cast(value: Value, dtype: DType) -> Value:
-    """As `dtypes.convert` does."""
+    """Converts a value as `dtypes.convert` does."""
     if value.dtype.kind == "f" and dtypes.is_integer(dtype):
         low, high = dtypes.extremes(dtype)
         above, below = value >= float(high + 1), value <= float(low)

@@ -38,7 +38,7 @@ def codegen() -> Any:
 
 @cache
 def host() -> Target:
-    """Asks Numba rather than LLVM, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES count."""
+    """Describes this CPU. It asks Numba, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES count."""
     triple, cpu, listed = codegen().magic_tuple()
     features = {name[1:] for name in listed.split(",") if name.startswith("+")}
     arm = triple.startswith(("aarch64", "arm64"))

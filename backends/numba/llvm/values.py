@@ -198,7 +198,7 @@ class Value:
         return self.holding(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
 
     def astype(self, dtype: Any) -> Value:
-        """As C converts: a float must be in the range of the integer that it becomes."""
+        """Converts as C does: a float must be in the range of the integer that it becomes."""
         dtype, old = np.dtype(dtype), self.dtype
         if dtype == old:
             return self

@@ -13,7 +13,7 @@ def small_arena() -> Array:
 
 
 def _large_arena(nbytes: int, outgrown: int) -> Array:
-    """Arenas grow by doubling, so that a size which keeps growing seldom needs a new one."""
+    """Makes an arena up to twice the one outgrown, so that a growing size seldom needs another."""
     return paged_empty((max(nbytes, min(2 * outgrown, memory_bytes())),), BYTE)
 
 

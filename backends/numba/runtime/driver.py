@@ -220,13 +220,13 @@ def _set_prefetch(f: Function, pool: Pointer, thread: Value) -> None:
 
 
 def _wait(f: Function, slot: Pointer) -> None:
-    """The weights may have been freed by now, but a prefetch cannot fault."""
-    fetched = slot[WorkerSlot.PREFETCHED]
-    for fetches in f.either(fetched < slot[WorkerSlot.PREFETCH_END]):
-        if fetches:
+    """Prefetches weights, or pauses. They may have been freed, but a prefetch cannot fault."""
+    start = slot[WorkerSlot.PREFETCHED]
+    for prefetches in f.either(start < slot[WorkerSlot.PREFETCH_END]):
+        if prefetches:
             for line in range(PREFETCHED_LINES):
-                pointer_at(fetched + line * ALIGNMENT).prefetch()
-            slot[WorkerSlot.PREFETCHED] = fetched + PREFETCHED_LINES * ALIGNMENT
+                pointer_at(start + line * ALIGNMENT).prefetch()
+            slot[WorkerSlot.PREFETCHED] = start + PREFETCHED_LINES * ALIGNMENT
         else:
             _pause(f)
 

@@ -40,7 +40,7 @@ class Segment:
     def __init__(
         self, schedule: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
     ) -> None:
-        """`choices` has what tuning found, by the text of the kernel."""
+        """Compiles the kernels. `choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = schedule, threads
         self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
         self.codes = list(map(self._code, schedule.kernels))
@@ -51,7 +51,7 @@ class Segment:
         self.planner = Planner(schedule, self.codes, threads)
 
     def _code(self, kernel: Kernel) -> Code:
-        """Kernels with the same text, and the same users' functions, share it."""
+        """Compiles a kernel, unless one with the same text and users' functions has been."""
         text = format_kernel(kernel)
         users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
         links = [scalar_calls.compiled(node).library for node in users]
@@ -86,7 +86,7 @@ class Segment:
             lent: Array | None = None,
             table: Array = plan.table,
         ) -> list[Array]:
-            """It keeps alive `table`, which `start` points into, and the code, through `self`."""
+            """Runs a call. It keeps alive `table`, which `start` points into, and the code."""
             outputs = [make() for make in makers]
             try:
                 arena = small.pop() if lent is None else lent
@@ -113,7 +113,7 @@ class Segment:
         return lambda inputs, slots: large.lend(nbytes, partial(run, inputs, slots))
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
-        """Each kernel gets a native call of its own. What an empty one takes is subtracted."""
+        """Returns what times each kernel by a native call of its own, less an empty call."""
         plan = self._plan_that_fits(sizes)
         tables = plan.split()
         arena = paged_empty((plan.arena_bytes,), BYTE)
@@ -158,7 +158,7 @@ def _source(code: Code) -> str:
 
 
 def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
-    """The last of `arrays` go into `slots` if the kernels succeed, even if Ctrl-C comes meanwhile.
+    """Runs the kernels, and if they succeed puts the last of `arrays` in `slots`, despite Ctrl-C.
 
     Else the variables that the kernels wrote in place would be a step ahead of these.
     """

@@ -27,7 +27,7 @@ def pool(threads: int) -> int:
 
 
 def _started(threads: int) -> int:
-    """A pool's memory is never freed, as its workers run until the process ends.
+    """Starts a pool. Its memory is never freed, as its workers run until the process ends.
 
     They are not Python's threads, which a host may join, or have gevent turn into coroutines.
     There is at most one for each core, since a spinning worker would hold up one that has work.

@@ -51,7 +51,7 @@ def tune(
     seconds: float,
     progress: Callable[[float], None],
 ) -> Segment:
-    """The segment with the winners. `run` gives a timer a call's inputs and variables."""
+    """Searches, and returns the segment with the winners. `run` gives a timer a call's arrays."""
     deadline, codes = time.perf_counter() + seconds, {code.text: code for code in segment.codes}
     keys = {t: _key(f"{code.numbers(sizes)} {segment.threads} {t}") for t, code in codes.items()}
     standings = {t: _recalled(keys[t], code.numbers(sizes)) for t, code in codes.items()}
@@ -84,7 +84,7 @@ def tune(
 
 
 def _trials(code: Code, threads: int) -> list[dict[str, Any]]:
-    """What each changes of the best choice so far: the tilings come first, and then the splits."""
+    """Lists the changes to try to the best choice so far: the tilings, and then the splits."""
     splits = SPLITS if threads > 1 else ()
     return [*({"vectors": n} for n in tilings(code.generator)), *({"split": n} for n in splits)]
 
