@@ -20,6 +20,7 @@ from graphcore.formats.weights import load_weights
 from graphcore.ir import Dim, TensorSpec
 from graphcore.language import functions
 from graphcore.language.batching import batches
+from graphcore.language.core import Core as _Core
 from graphcore.language.custom_ops import custom_gradient, scalar_op, stop_gradient
 from graphcore.language.functions import *  # noqa: F403
 from graphcore.language.functions.advice import advise_on_missing_names
@@ -76,5 +77,5 @@ __all__ = [
 ]
 __all__ += functions.__all__
 
-Graph._write = _save
+_Core.write = _save
 advise_on_missing_names(__name__, {"nn": "from graphcore import nn"})

@@ -54,7 +54,7 @@ def on_ranks(g, outputs, updates, shards, **options):
     """One call on each of `shards`, a dict of inputs for each rank. The graph is left as it was."""
     module, executable = compiled(g, outputs, updates, **options)
     buckets, barrier = [None] * len(shards), threading.Barrier(len(shards))
-    copies = [[g._slots[node].copy() for node in module.variables] for _ in shards]
+    copies = [[g.core.variables.slots[node].copy() for node in module.variables] for _ in shards]
 
     def run(rank):
         host, fed = Host(rank, buckets, barrier), shards[rank]
@@ -68,7 +68,7 @@ def on_ranks(g, outputs, updates, shards, **options):
             barrier.abort()
             found = error
         pairs = zip(module.variables, copies[rank], strict=True)
-        return Outcome(found, {g._wrap(node): slot.read() for node, slot in pairs}, host.steps)
+        return Outcome(found, {g.core.wrap(node): slot.read() for node, slot in pairs}, host.steps)
 
     with ThreadPoolExecutor(len(shards)) as pool:
         return list(pool.map(run, range(len(shards))))

@@ -122,7 +122,10 @@ def run(
 
     # What is wrong with the command is found before the compiler takes its time.
     check_dim_names(sizes, module)
-    held = [*(specs[name] for name in arrays), *(node.spec for node in model.graph._slots)]
+    held = [
+        *(specs[name] for name in arrays),
+        *(node.spec for node in model.graph.core.variables.slots),
+    ]
     fixed = dims.symbols(size for spec in held for size in spec.shape)
     if loose := module.dim_names() - fixed - sizes.keys():
         raise InputError(f"no input fixes the dim {min(loose)!r}; give it as --dim NAME=SIZE")

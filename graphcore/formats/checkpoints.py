@@ -65,13 +65,13 @@ def save_checkpoint(
 
     def write() -> None:
         configs = {name: each.config() for name, each in optimizers.items()}
-        random = [graph._random.saved() for graph in graphs]
+        random = [graph.core.random.saved() for graph in graphs]
         header = Header(tied, configs, random, dict(metadata or {}))
         arrays = {name: variable._slot("save").array for variable, name in kept.items()}
         write_tensors(file, arrays, header.to_table())
 
     # A step in another thread must not fall between two variables.
-    locks = [graph._lock for graph in [*graphs, *(v.graph for v in kept)]]
+    locks = [graph.core.lock for graph in [*graphs, *(v.graph for v in kept)]]
     if ranks := job.joined():
         ranks.write_once(str(file), lambda: saving_all(locks, write))
     else:
@@ -129,7 +129,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         own = {graph: [v.node for v in signs if v.graph is graph] for graph in runs}
         for graph, run in runs.items():
             try:
-                graph._random.check(run, own[graph])
+                graph.core.random.check(run, own[graph])
             except UsageError as error:
                 load.problems.append(error.message)
         file.skip(unwanted)
@@ -141,7 +141,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         for name, setup in setups.items():
             optimizers[name]._adopt(setup)
         for graph, run in runs.items():
-            graph._random.load(run, own[graph], resume=bool(sections))
+            graph.core.random.load(run, own[graph], resume=bool(sections))
 
     commit(values, adopt, graphs)
     return header.metadata
@@ -220,7 +220,7 @@ def _buffers(module: Holder, but: Container[Tensor]) -> Iterator[tuple[str, str,
     """Those of whole graphs, each with its graph's prefix and its own name."""
     for prefix, part in parts_of(module):
         if isinstance(part, Graph):
-            for variable in map(part._handle, part._variables.internal()):
+            for variable in map(part.core.tensors.handle, part.core.variables.internal()):
                 if is_buffer(variable) and variable not in but:
                     yield prefix, variable.name or "", variable
 

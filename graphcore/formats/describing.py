@@ -56,11 +56,11 @@ def describe(
     leaves = {*module.inputs, *module.variables, *inputs}
     fixed = dims.symbols(size for node in leaves for size in node.shape)
     # As in `zeros(x.shape)`, an input or a variable may be there only to give a dim.
-    for node in [*graph._slots, *(tensor.node for tensor in graph.inputs.values())]:
+    for node in [*graph.core.variables.slots, *(tensor.node for tensor in graph.inputs.values())]:
         if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
             leaves.add(node)
     declared = [tensor.node for tensor in graph.inputs.values() if tensor.node in leaves]
-    variables = graph._variables.in_order(leaves)
+    variables = graph.core.variables.in_order(leaves)
     # Unread ones go first too. The others keep their places, on which state updates depend.
     unread = leaves.difference(module.nodes)
     nodes = dict.fromkeys([*declared, *(x for x in variables if x in unread), *module.nodes])
@@ -68,7 +68,7 @@ def describe(
         replace(module, nodes=tuple(nodes), inputs=tuple(declared)),
         output_names,
         _holdings(graph, variables, module.updates),
-        {tensor.node: name for name, tensor in reversed(graph._named.items())},
+        {tensor.node: name for name, tensor in reversed(graph.core.tensors.named.items())},
     )
 
 
@@ -76,20 +76,20 @@ def _holdings(
     graph: Graph, variables: Sequence[Node], updated: Iterable[Node]
 ) -> dict[Node, Holding]:
     """A counter is left without its value where each graph that loads it is to draw its own."""
-    numbers = {node: draw for draw, node in graph._random.counters().items()}
+    numbers = {node: draw for draw, node in graph.core.random.counters().items()}
     holdings = {node: _holding(graph, node, numbers.get(node, 0)) for node in variables}
     changed = {holdings[node].role for node in updated if node in holdings}
     serves = any(holding.role == "parameter" for holding in holdings.values())
     # What updates only state is a simulation's step, unless that state is a model's cache.
     if not (changed & {"parameter", "buffer"} or ("state" in changed and not serves)):
         for node, draw in numbers.items():
-            if node in holdings and not graph._random.is_fixed(draw):
+            if node in holdings and not graph.core.random.is_fixed(draw):
                 holdings[node] = holdings[node]._replace(array=None)
     return holdings
 
 
 def _holding(graph: Graph, variable: Node, draw: int) -> Holding:
-    slot = graph._slots[variable]
-    role = "buffer" if is_buffer(graph._handle(variable)) else "state"
+    slot = graph.core.variables.slots[variable]
+    role = "buffer" if is_buffer(graph.core.tensors.handle(variable)) else "state"
     role = "draw" if draw else "parameter" if slot.trainable else role
     return Holding(role, None if slot.is_empty else slot.array, draw, slot.dims)

@@ -96,7 +96,7 @@ def save(graph: Graph, path: PathLike, outputs: Outputs, updates: Updates) -> No
         raise UsageError("there are no outputs and no updates")
     inputs = [tensor.node for tensor in graph.inputs.values()] if outputs is graph.outputs else []
     # A step in another thread must not fall between two variables.
-    graph._lock.saving(lambda: write(file, describe(graph, module, list(named), inputs)))
+    graph.core.lock.saving(lambda: write(file, describe(graph, module, list(named), inputs)))
 
 
 def write(path: Path, document: Document) -> None:

@@ -140,7 +140,7 @@ def commit(
         replace_all(slots, list(values.values()))
         then()
 
-    locks = [graph._lock for graph in [*graphs, *(variable.graph for variable in values)]]
+    locks = [graph.core.lock for graph in [*graphs, *(variable.graph for variable in values)]]
     writing_all(locks, partial(uninterrupted, change))
 
 

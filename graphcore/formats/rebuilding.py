@@ -22,10 +22,10 @@ from graphcore.source import attributed_to
 
 def rebuild(document: Document, file: str) -> Graph:
     graph, module = Graph(), document.module
+    tensors, wrap = graph.core.tensors, graph.core.wrap
     with _blaming(file):
         for node in module.inputs:
-            graph._inputs[node.attrs["name"]] = graph._wrap(node)
-            graph._input_specs[node.attrs["name"]] = node.spec
+            tensors.add_input(wrap(node))
         for node in dict.fromkeys([*document.holdings, *module.variables]):
             with attributed_to(node.source):
                 _add_variable(graph, node, document.holdings.get(node, Holding("state", None)))
@@ -36,13 +36,13 @@ def rebuild(document: Document, file: str) -> Graph:
         reached = Module.of(outputs, updates)
         guarded = _guarded(outputs or [*updates.values()][:1], module, reached, new)
         if outputs:
-            graph.outputs = dict(zip(document.output_names, map(graph._wrap, guarded), strict=True))
+            graph.outputs = dict(zip(document.output_names, map(wrap, guarded), strict=True))
         else:
             updates.update(zip(list(updates), guarded, strict=False))
-        graph.updates = {graph._wrap(old): graph._wrap(value) for old, value in updates.items()}
-        graph._named = {name: graph._wrap(new[node]) for node, name in document.names.items()}
+        graph.updates = {wrap(old): wrap(value) for old, value in updates.items()}
+        tensors.named = {name: wrap(new[node]) for node, name in document.names.items()}
         # A variable may be there only to give a dim, which it does while it is in use.
-        graph._named |= {node.attrs["name"]: graph._wrap(node) for node in module.variables}
+        tensors.named |= {node.attrs["name"]: wrap(node) for node in module.variables}
         snapshot(graph, list(graph.outputs.values()), graph.updates)
     return graph
 
@@ -61,23 +61,23 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
     if trainable and (not dtypes.is_float(node.dtype) or dims.symbols(node.shape)):
         raise DTypeError(f"the parameter {name!r} must hold floats in a fixed shape")
     slot = Slot(f"the variable {name!r} has no value: set it", trainable)
-    graph._variables.add(node, slot, name)
+    graph.core.variables.add(node, slot, name)
     if holding.array is not None:
         if holding.array.dtype != node.dtype:
             raise DTypeError(f"the value of {name!r} must be {node.spec}")
-        graph._wrap(node).set(holding.array)
+        graph.core.wrap(node).set(holding.array)
     if holding.dims:
         if dims.symbols(node.shape) - dict(holding.dims).keys():
             raise UsageError(f"the value of {name!r} must come with each dim of {node.spec}")
         slot.dims = holding.dims
     if holding.role == "buffer":
-        buffers.mark_buffer(graph._wrap(node))
+        buffers.mark_buffer(graph.core.wrap(node))
     if holding.role == "draw":
-        taken = 0, *graph._random.counters()
+        taken = 0, *graph.core.random.counters()
         if node.spec != TensorSpec((), dtypes.UINT64) or holding.draw in taken:
             raise UsageError(f"the draw {name!r} must be a u64[], with a number of its own from 1")
-        graph._variables.make_internal(node)
-        graph._random.add_counter(node, holding.draw)
+        graph.core.variables.make_internal(node)
+        graph.core.random.add_counter(node, holding.draw)
 
 
 def _without_overridden(module: Module) -> dict[Node, Node]:

@@ -133,7 +133,7 @@ def _former_names(module: Holder) -> dict[str, FormerName]:
         else:
             continue
         for variable in variables:
-            name, existed = variable.graph._variables.former_name(variable.node)
+            name, existed = variable.graph.core.variables.former_name(variable.node)
             names[f"{prefix}{variable.name}"] = FormerName(prefix + name, existed)
     return names
 

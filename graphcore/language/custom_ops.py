@@ -34,7 +34,7 @@ Gradient: TypeAlias = Callable[..., Any]
 def stop_gradient(x: Tensor) -> Tensor:
     """`x`, which `grad` treats as a constant."""
     node = ops.stop_gradient(unwrap("stop_gradient", x))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 def custom_gradient(gradient: Gradient) -> Callable[[TensorFunction], TensorFunction]:
@@ -99,7 +99,7 @@ def scalar_op(
         )
         graph = graph_of(op.name, operands)
         if gradient is None:
-            return graph._wrap(op(*nodes))
+            return graph.core.wrap(op(*nodes))
         return _attach(op.name, graph, op(*map(ops.stop_gradient, nodes)), nodes, gradient)
 
     if gradient is not None:
@@ -118,7 +118,7 @@ def _attach(
     """`result`, computed from stopped copies of `operands`, with `gradient` as its derivative."""
 
     def backward(g: Node, y: Node, inner: Node, *nodes: Node) -> list[Node | None]:
-        returned = gradient(*map(graph._wrap, (g, y, *nodes)))
+        returned = gradient(*map(graph.core.wrap, (g, y, *nodes)))
         parts = returned if isinstance(returned, tuple | list) else [returned]
         if len(parts) != len(nodes):
             raise DTypeError(
@@ -129,7 +129,7 @@ def _attach(
 
     backward.__name__ = name
     # `result` is an operand too: through it, whatever the function captured gets its gradient.
-    return graph._wrap(ops.custom_gradient(result, result, *operands, backward=backward))
+    return graph.core.wrap(ops.custom_gradient(result, result, *operands, backward=backward))
 
 
 def _fitted(name: str, graph: Graph, part: Operand, operand: Node) -> Node | None:

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from graphcore.backend import Backend
-from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.passes import Pass
 from graphcore.errors import DTypeError, MissingError, ShapeError, UsageError
-from graphcore.ir import Dim, Node, Shape, TensorSpec, dtypes, ops
+from graphcore.ir import Dim, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
-from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.node import ancestry
-from graphcore.ir.spec import as_shape, format_shape, resolve_shape
+from graphcore.ir.dtypes import Array
+from graphcore.ir.spec import as_shape, format_shape
 from graphcore.language import arrays
+from graphcore.language.core import Core, checked_name
 from graphcore.language.functions import creation, draws
 from graphcore.language.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.language.functions.naming import operation
-from graphcore.language.snapshot import Outputs, Updates, check_caches, stated_updates
+from graphcore.language.snapshot import Outputs, Updates, stated_updates
 from graphcore.language.tensor import Tensor, TensorList
 from graphcore.program import tuning
 from graphcore.program.build import Options
 from graphcore.program.program import Program
-from graphcore.runtime.locks import AccessLock, building
-from graphcore.runtime.random_state import RandomState
-from graphcore.runtime.variable_table import VariableTable
-from graphcore.runtime.variables import Slot, aligned_copy
+from graphcore.runtime.locks import building
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -44,33 +38,16 @@ class Graph:
     `seed` fixes the initial weights and every random draw. Without one, they differ at each run.
     """
 
-    _write: ClassVar[Callable[[Graph, str | os.PathLike[str], Outputs, Updates], None]]
-    """Writes a graph file. The formats are built on graphs, so the package's root supplies it."""
-
     def __init__(self, seed: int | None = None) -> None:
         self.outputs: dict[str, Tensor] = {}
         """What a loaded graph computes, by name."""
         self.updates: dict[Tensor, Tensor] = {}
         """The next value of each variable that a loaded graph changes."""
-        self._named: dict[str, Tensor] = {}
-        """The tensors inside a loaded graph, by the names that its file gives them."""
-        self._inputs: dict[str, Tensor] = {}
-        self._input_specs: dict[str, TensorSpec] = {}
-        """Deleted inputs' too, since a call that gave one in vain before may go on doing so."""
-        self._tensors: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
-        self._variables = VariableTable()
-        self._slots = self._variables.slots
-        self._random = RandomState(_checked_seed(seed), self._slots)
-        self._kept: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
-        self._caches: WeakSet[Node] = WeakSet()
-        """The variables of key-value caches, each of which a program may use only once."""
-        self._results: WeakSet[Node] = WeakSet()
-        """The nodes that some function has returned, unlike those that it made on the way."""
-        self._programs: WeakSet[Program] = WeakSet()
-        self._lock = AccessLock()
+        self.core = Core(self, _checked_seed(seed))
+        """For the library's own use."""
 
     def __repr__(self) -> str:
-        return f"<Graph: {len(self._inputs)} inputs, {len(self._variables)} variables>"
+        return f"<Graph: {len(self.inputs)} inputs, {len(self.core.variables)} variables>"
 
     if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
 
@@ -80,33 +57,34 @@ class Graph:
     @property
     def seed(self) -> int:
         """The seed that was given or chosen, or that of the checkpoint which was last loaded."""
-        return self._random.seed
+        return self.core.random.seed
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._random.reseed(_checked_seed(seed))
+        self.core.random.reseed(_checked_seed(seed))
 
     @property
     def inputs(self) -> dict[str, Tensor]:
         """The inputs by name, in the order declared."""
-        return dict(self._inputs)
+        return dict(self.core.tensors.inputs)
 
     @operation
     def dim(self, name: str) -> Dim:
         """The symbolic dim called `name`."""
-        return Symbol(_checked_name("dim", name)).dim
+        return Symbol(checked_name("dim", name)).dim
 
     @operation
     def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
         """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
         spec = TensorSpec(_input_shape(shape), _not_a_size("input", dtype))
+        declared = self.core.tensors.inputs
         with building:
-            if _checked_name("input", name) not in self._inputs:
+            if checked_name("input", name) not in declared:
                 node = ops.input_(name=name, shape=spec.shape, dtype=spec.dtype)
-                self._inputs[name], self._input_specs[name] = self._wrap(node), spec
-        if (known := self._inputs[name].spec) != spec:
+                self.core.tensors.add_input(self.core.wrap(node))
+        if (known := declared[name].spec) != spec:
             raise ShapeError(f"input: {name!r} is declared as {known}, so it cannot also be {spec}")
-        return self._inputs[name]
+        return declared[name]
 
     @operation
     def parameter(self, name: str, array: Any) -> Tensor:
@@ -114,7 +92,7 @@ class Graph:
         value = arrays.as_array(array, None, f"parameter {name!r}")
         if not dtypes.is_float(value.dtype):
             raise DTypeError(f"parameter {name!r} must hold floats, not {value.dtype}; see `state`")
-        return self._holding(name, value, value.shape, trainable=True)
+        return _holding(self, name, value, value.shape, trainable=True)
 
     @operation
     def state(self, name: str, array: Any, shape: Any = None) -> Tensor:
@@ -123,17 +101,17 @@ class Graph:
         shape = value.shape if shape is None else as_shape(shape)
         if any(isinstance(size, Dim) and not size.name for size in shape):
             raise ShapeError(f"state {name!r}: {format_shape(shape)} must hold ints and dim names")
-        return self._holding(name, value, shape, trainable=False)
+        return _holding(self, name, value, shape, trainable=False)
 
     @operation
     def constant(self, array: Any, dtype: Any = None) -> Tensor:
         """A tensor that holds a copy of `array` for good, or the value of a dim."""
-        return self._wrap(creation.constant(array, dtype))
+        return self.core.wrap(creation.constant(array, dtype))
 
     @operation
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
         """A tensor with the number `value` everywhere."""
-        return self._wrap(creation.full(shape, value, dtype))
+        return self.core.wrap(creation.full(shape, value, dtype))
 
     @operation
     def zeros(self, shape: Any, dtype: Any = "float32") -> Tensor:
@@ -146,7 +124,7 @@ class Graph:
     @operation
     def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
         """As `numpy.arange`. Integer bounds may be dims."""
-        return self._wrap(creation.arange(start, stop, step, dtype))
+        return self.core.wrap(creation.arange(start, stop, step, dtype))
 
     @operation
     def linspace(
@@ -158,42 +136,42 @@ class Graph:
         dtype: Any = "float32",
     ) -> Tensor:
         """`num` evenly spaced numbers, as `numpy.linspace`. `num` may be a dim."""
-        return self._wrap(creation.linspace(start, stop, num, endpoint, dtype))
+        return self.core.wrap(creation.linspace(start, stop, num, endpoint, dtype))
 
     @operation
     def eye(self, rows: Any, columns: Any = None, *, dtype: Any = "float32") -> Tensor:
         """A matrix with ones on its diagonal, by default a square one. The sizes may be dims."""
-        return self._wrap(creation.eye(rows, columns, dtype))
+        return self.core.wrap(creation.eye(rows, columns, dtype))
 
     @operation
     def uniform(self, shape: Any, dtype: Any = "float32") -> Tensor:
         """Random numbers from 0 to below 1, drawn anew at each call of a program."""
         spec = TensorSpec(shape, _not_a_size("uniform", dtype))
-        return self._wrap(draws.uniform(self, "uniform", spec))
+        return self.core.wrap(draws.uniform(self, "uniform", spec))
 
     @operation
     def normal(self, shape: Any, dtype: Any = "float32") -> Tensor:
         """Random numbers of mean 0 and variance 1, drawn anew at each call of a program."""
         spec = TensorSpec(shape, _not_a_size("normal", dtype))
-        return self._wrap(draws.normal(self, "normal", spec))
+        return self.core.wrap(draws.normal(self, "normal", spec))
 
     def parameters(self) -> TensorList:
         """The trainable variables, in the order made."""
-        return TensorList(map(self._wrap, self._variables.parameters()))
+        return TensorList(map(self.core.wrap, self.core.variables.parameters()))
 
     def tensor(self, name: str) -> Tensor:
         """The input or variable called `name`, or what a loaded graph's file calls so."""
-        if name in self._inputs:
-            return self._inputs[name]
-        if node := self._variables.get(name):
-            return self._wrap(node)
-        if (found := self.outputs.get(name, self._named.get(name))) is not None:
+        if name in self.core.tensors.inputs:
+            return self.core.tensors.inputs[name]
+        if node := self.core.variables.get(name):
+            return self.core.wrap(node)
+        if (found := self.outputs.get(name, self.core.tensors.named.get(name))) is not None:
             return found
         raise MissingError(f"the graph has no tensor named {name!r}")
 
     def toposort(self) -> TensorList:
         """The tensors in use and those that they depend on, in the order built."""
-        return TensorList(map(self._handle, self._nodes()))
+        return TensorList(map(self.core.tensors.handle, self.core.tensors.nodes()))
 
     def to_networkx(self) -> nx.DiGraph[int]:
         """The graph of tensor ids, with an edge from each operand. Nodes have `op` and `tensor`."""
@@ -237,14 +215,14 @@ class Graph:
             shard: A dim, or several, to split over the ranks of an MPI job. Each rank then calls
                 the program with its own rows, and all get what the whole batch would give.
         """
-        outputs, updates = self._results_or_own(outputs, updates)
+        outputs, updates = _results_or_own(self, outputs, updates)
         options = Options(passes, threads, tuning.budget(tune), check_finite)
         program = Program(
             self, outputs, backend, options, inputs=inputs, updates=updates, keep=keep, shard=shard
         )
         if updates:
             stated = [variable.node for variable, _ in stated_updates(updates)]
-            self._note_training(stated, {variable.node for variable in program.updates})
+            self.core.note_training(stated, {variable.node for variable in program.updates})
         return program
 
     @operation
@@ -259,81 +237,22 @@ class Graph:
         A `.gx` file is text, and a `.gxb` file has its arrays in binary. The arguments are as for
         `compile`, and a dict's keys name the outputs.
         """
-        self._write(path, *self._results_or_own(outputs, updates))
-
-    def _results_or_own(
-        self, outputs: Outputs | EllipsisType, updates: Updates
-    ) -> tuple[Outputs, Updates]:
-        if outputs is ...:
-            return self.outputs or (), self.updates if updates is None else updates
-        return outputs, updates
-
-    def _nodes(self) -> list[Node]:
-        """The nodes of the tensors in use, and those that they depend on, in the order built."""
-        with building:
-            in_use = dict(self._tensors.items())
-        return ancestry(sorted(ancestry(in_use), key=lambda node: in_use.get(node, node).id))
-
-    def _wrap(self, node: Node) -> Tensor:
-        """`node` as the result of a function."""
-        self._results.add(node)
-        return self._handle(node)
-
-    def _handle(self, node: Node) -> Tensor:
-        """The one tensor that stands for `node`."""
-        with building:
-            if (tensor := self._tensors.get(node)) is None:
-                tensor = self._tensors[node] = Tensor(self, node)
-        return tensor
-
-    def _variable(
-        self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
-    ) -> Tensor:
-        """A variable whose first value is made when something first needs it."""
-        slot = Slot(lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable)
-        return self._variable_in(slot, name, spec)
-
-    def _filled_variable(
-        self, name: str, spec: TensorSpec, value: Callable[[], float], trainable: bool
-    ) -> Tensor:
-        """As `_variable`, for one that starts as one number everywhere."""
-        shape = resolve_shape(spec.shape, {})
-        slot = Slot(lambda: _aligned_full(shape, value(), spec.dtype), trainable)
-        return self._variable_in(slot, name, spec)
-
-    def _variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
-        with building:
-            unique = self._variables.free_name(_checked_name("variable", name))
-            node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
-            self._variables.add(node, slot, name)
-        return self._wrap(node)
-
-    def _holding(self, name: str, value: Array, shape: Shape, trainable: bool) -> Tensor:
-        variable = self._variable(
-            name, TensorSpec(shape, value.dtype), lambda: np.empty(0), trainable
-        )
-        variable.set(value)
-        return variable
-
-    def _note_training(self, variables: Sequence[Node], updated: Collection[Node] = ()) -> None:
-        """If they came from a checkpoint, its run is being resumed, and so takes its draws."""
-        if variables:
-            self._lock.writing(self._random.note_training, variables, updated)
-
-    def _evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
-        check_caches(self, [tensor.node])
-        program = Program(self, tensor, "numpy", Options(passes=[]), read_only=True)
-        result: Array = program(inputs)
-        return result
+        Core.write(self, path, *_results_or_own(self, outputs, updates))
 
 
-def _aligned_full(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-    """Zeros are left to the system, whose pages take up no memory until they are written."""
-    memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
-    if value:
-        array[...] = dtypes.convert(np.array(value), dtype)
-    return array
+def _results_or_own(
+    graph: Graph, outputs: Outputs | EllipsisType, updates: Updates
+) -> tuple[Outputs, Updates]:
+    if outputs is ...:
+        return graph.outputs or (), graph.updates if updates is None else updates
+    return outputs, updates
+
+
+def _holding(graph: Graph, name: str, value: Array, shape: Shape, trainable: bool) -> Tensor:
+    spec = TensorSpec(shape, value.dtype)
+    variable = graph.core.variable(name, spec, lambda: np.empty(0), trainable)
+    variable.set(value)
+    return variable
 
 
 def _not_a_size(op: str, dtype: Any) -> Any:
@@ -355,9 +274,3 @@ def _checked_seed(seed: Any) -> int | None:
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise UsageError(f"Graph: the seed must be an integer from 0 up, not {seed!r}")
     return None if seed is None else int(seed)
-
-
-def _checked_name(what: str, name: Any) -> str:
-    if not isinstance(name, str) or not name:
-        raise DTypeError(f"{what}: the name must be a string with something in it, not {name!r}")
-    return name

@@ -60,9 +60,9 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
 
 def check_caches(graph: Graph, roots: Sequence[Node]) -> None:
     """Refuses two uses of a cache, since the second would not see what the first one writes."""
-    nodes = ancestry(roots) if graph._caches else []
+    nodes = ancestry(roots) if graph.core.variables.caches else []
     for variable, uses in Counter(n.operands[1] for n in nodes if n.op is ops.with_update).items():
-        if uses > 1 and variable in graph._caches:
+        if uses > 1 and variable in graph.core.variables.caches:
             raise UsageError(
                 f"the cache {variable.attrs['name']!r} is used {uses} times in one program, but "
                 "only the next call sees what a use writes; compile each use apart, or call one "
@@ -109,7 +109,7 @@ def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Nod
     variable = own_node(graph, target, "updates")
     if variable.op is not ops.variable:
         raise UsageError(f"updates: {target} is not a variable")
-    graph._slots[variable].check_change()
+    graph.core.variables.slots[variable].check_change()
     what = f"the update of {target.name!r}"
     new = node_of(graph, value, what, like=variable.dtype)
     misfit = f"{what} must be {variable.spec}, but is {new.spec}"

@@ -61,5 +61,7 @@ def _named(prefix: str, part: Part) -> list[tuple[str, Tensor]]:
     if isinstance(part, Tensor):
         return [(prefix.removesuffix("."), part)]
     if isinstance(part, Graph):
-        return [(prefix + x.attrs["name"], part._wrap(x)) for x in part._variables.of_model()]
+        return [
+            (prefix + x.attrs["name"], part.core.wrap(x)) for x in part.core.variables.of_model()
+        ]
     return [(prefix + name, variable) for name, variable in part.named_variables()]

@@ -144,11 +144,11 @@ class Tensor:
             inputs = {**(inputs or {}), **named}
         elif named:
             raise InputError("eval: give a lone input by position, or else all of them by name")
-        return self.graph._evaluate(self, inputs)
+        return self.graph.core.evaluate(self, inputs)
 
     def get(self) -> Array:
         """A copy of the value of this variable, or of this kept tensor."""
-        return self.graph._lock.reading(self._held("get").read)
+        return self.graph.core.lock.reading(self._held("get").read)
 
     def set(self, array: Any) -> None:
         """Replaces this variable's value by a copy of `array`."""
@@ -156,16 +156,17 @@ class Tensor:
         value = arrays.fit(array, self.dtype, what)
         solve_dims([Extent(what, self.spec, value.shape)], {})
         slot.check_change(value)
-        self.graph._lock.writing(slot.assign, value)
+        self.graph.core.lock.writing(slot.assign, value)
 
     def _slot(self, method: str) -> Slot:
-        if (slot := self.graph._slots.get(self.node)) is None:
+        if (slot := self.graph.core.variables.slots.get(self.node)) is None:
             raise UsageError(f"{method}: {self} is not a variable")
         return slot
 
     def _held(self, method: str) -> Slot:
         """Where the value of a variable, or of a kept tensor, is."""
-        slot = self.graph._slots.get(self.node) or self.graph._kept.get(self.node)
+        variables = self.graph.core.variables
+        slot = variables.slots.get(self.node) or variables.kept.get(self.node)
         if slot is None:
             raise UsageError(
                 f"{method}: {self} is not a variable, and no program keeps it; "

@@ -23,14 +23,14 @@ def _wide(op: str, x: Tensor) -> Node:
 
 
 def _rounded(result: Node, like: Tensor) -> Tensor:
-    return like.graph._wrap(ops.converted(result, floating(like.dtype)))
+    return like.graph.core.wrap(ops.converted(result, floating(like.dtype)))
 
 
 @operation
 def relu(x: Tensor) -> Tensor:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     node = ops.relu(unwrap("relu", x))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 def _between(x: Node, low: float, high: float) -> Node:
@@ -64,21 +64,21 @@ def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
     node, beta = _wide("softplus", x), number("softplus", "beta", beta)
     if beta == 0:
         raise UsageError("softplus: beta cannot be 0")
-    return _rounded(logaddexp(x.graph._wrap(node * beta), 0).node / beta, x)
+    return _rounded(logaddexp(x.graph.core.wrap(node * beta), 0).node / beta, x)
 
 
 @operation
 def mish(x: Tensor) -> Tensor:
     """`x * tanh(softplus(x))`."""
     node = _wide("mish", x)
-    return _rounded(node * ops.tanh(softplus(x.graph._wrap(node)).node), x)
+    return _rounded(node * ops.tanh(softplus(x.graph.core.wrap(node)).node), x)
 
 
 @operation
 def sigmoid(x: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     node = ops.sigmoid(_floats("sigmoid", x))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -86,28 +86,30 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution's cumulative function, or its `"tanh"` approximation."""
     kind = choice("gelu", "approximate", approximate, ["none", "tanh"])
     node = ops.gelu(_floats("gelu", x), tanh=kind == "tanh")
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     node = ops.silu(_floats("silu", x))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
     node = ops.elu(_floats("elu", x), alpha=number("elu", "alpha", alpha))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 over `axis`."""
     node = _floats("softmax", x)
-    return x.graph._wrap(ops.softmax(node, axes=tuple(sorted(many_axes("softmax", node, axis)))))
+    return x.graph.core.wrap(
+        ops.softmax(node, axes=tuple(sorted(many_axes("softmax", node, axis))))
+    )
 
 
 @operation
@@ -115,4 +117,4 @@ def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     """`log(softmax(x))`, without its underflow."""
     node = _floats("log_softmax", x)
     axes = tuple(sorted(many_axes("log_softmax", node, axis)))
-    return x.graph._wrap(ops.log_softmax(node, axes=axes))
+    return x.graph.core.wrap(ops.log_softmax(node, axes=axes))

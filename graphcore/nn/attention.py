@@ -82,7 +82,7 @@ def attended(
     result = ops.attention(queries, keys, values, factor, *masks, **options)
     weights = ops.attention_weights(queries, keys, factor, *masks, **options)
     result, weights = (ops.reshaped(x, lead + x.shape[-2:]) for x in (result, weights))
-    return graph._wrap(result), graph._wrap(weights)
+    return graph.core.wrap(result), graph.core.wrap(weights)
 
 
 def _aligned(q: Node, k: Node, v: Node) -> tuple[list[Node], Shape]:

@@ -101,7 +101,7 @@ def release_replaced(holder: Holder, old: Any) -> None:
         for variable in former - {found.tensor for found in _attributes(holder, holder)}:
             _given_up.add(variable.node, holder)
         for variable in former - _held(holder, holder):
-            variable.graph._variables.release([variable.node])
+            variable.graph.core.variables.release([variable.node])
 
 
 def was_replaced(variable: Tensor) -> bool:
@@ -117,7 +117,7 @@ def _held(value: Any, holder: Holder) -> set[Tensor]:
             held.add(tensor)
         elif replaced := _given_up.nodes_of(owner):
             nodes = _behind(tensor, partial(_arguments.has, holder=owner))
-            held.update(map(tensor.graph._handle, nodes & replaced))
+            held.update(map(tensor.graph.core.tensors.handle, nodes & replaced))
     return held
 
 
@@ -153,9 +153,11 @@ def _originals(attribute: _Attribute, listed: Set[Tensor]) -> list[Tensor]:
     if tensor.node.op is deleted:
         return []
     graph = tensor.graph
-    no_weights = {*graph._random.counters().values(), *graph._caches}
+    no_weights = {*graph.core.random.counters().values(), *graph.core.variables.caches}
     nodes = _behind(tensor, lambda node: _arguments.has(node, holder))
-    variables = (graph._handle(n) for n in nodes if n.op is ops.variable and n not in no_weights)
+    variables = (
+        graph.core.tensors.handle(n) for n in nodes if n.op is ops.variable and n not in no_weights
+    )
     originals = [variable for variable in variables if variable not in listed]
     is_called_on = any(_arguments.has(node, holder) for node in nodes)
     if not is_called_on and not any(node.op is ops.input_ for node in nodes):

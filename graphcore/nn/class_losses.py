@@ -120,7 +120,7 @@ def _class_weights(op: str, scores: Tensor, weight: Operand) -> Tensor | None:
         raise ShapeError(
             f"{op}: needs a weight for each of {scores.shape[-1]} classes, but got {node.spec}"
         )
-    return scores.graph._wrap(ops.conformed(node, scores.shape[-1:], op))
+    return scores.graph.core.wrap(ops.conformed(node, scores.shape[-1:], op))
 
 
 class _Labels:
@@ -135,7 +135,7 @@ class _Labels:
         weights: Tensor | None,
         ignore_index: int | None,
     ) -> None:
-        self.op, self.logits, wrap = op, logits, logits.graph._wrap
+        self.op, self.logits, wrap = op, logits, logits.graph.core.wrap
         wanted = node_of(logits.graph, labels, op, like=INT64)
         given = f"the scores {logits.spec} and the labels {wanted.spec}"
         if not dtypes.is_integer(wanted.dtype):
@@ -163,7 +163,7 @@ class _Labels:
         self.weights = None if weights is None else wrap(taken(weights.node, self.index, 0))
 
     def weighted(self, losses: Node) -> Tensor:
-        tensor = self.logits.graph._wrap(losses)
+        tensor = self.logits.graph.core.wrap(losses)
         return tensor if self.weights is None else tensor * self.weights
 
     def reduced(self, losses: Tensor, reduction: Reduction) -> Tensor:

@@ -105,7 +105,7 @@ def _convolution(rank: int) -> Convolution:
         data = fitting(op, data, widths, spans(sizes, gaps))
         data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
         y = ops.convolve(zero_padded(data, widths), kernel, steps=steps, dilations=gaps)
-        return graph_of(op, [x, weight, bias])._wrap(_finished(op, y, batch, rank, offset))
+        return graph_of(op, [x, weight, bias]).core.wrap(_finished(op, y, batch, rank, offset))
 
     return named(op, conv)
 
@@ -165,7 +165,7 @@ def _transposed_convolution(rank: int) -> TransposedConvolution:
         for axis, crop in enumerate(zip(margins, extras, strict=True), y.ndim - rank):
             y = _cropped(op, y, axis, *crop)
         y = ops.converted(_finished(op, y, batch, rank, offset), dtype)
-        return graph_of(op, [x, weight, bias])._wrap(y)
+        return graph_of(op, [x, weight, bias]).core.wrap(y)
 
     return named(op, conv_transpose)
 

@@ -28,7 +28,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
         return x
     kept = draws.uniform(x.graph, "dropout", TensorSpec(x.shape, FLOAT32)) >= p
     scaled = ops.converted(node, dtypes.compute_dtype(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
-    return x.graph._wrap(ops.where(kept, ops.converted(scaled, x.dtype), 0))
+    return x.graph.core.wrap(ops.where(kept, ops.converted(scaled, x.dtype), 0))
 
 
 def dropped(layer: Module, x: Tensor, p: float) -> Tensor:

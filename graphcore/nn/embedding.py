@@ -52,7 +52,7 @@ def embedding(indices: Operand, weight: Operand, padding_idx: int | None = None)
         pads = ops.equal(index, size_filled(index.shape, _padding_row(padding_idx, table.shape[0])))
         pads = ops.spread(pads, rows, tuple(range(index.ndim, rows.ndim)))
         rows = ops.where(pads, ops.stop_gradient(rows), rows)
-    return graph._wrap(rows)
+    return graph.core.wrap(rows)
 
 
 class Embedding(Module):

@@ -29,8 +29,8 @@ def drawn(
     g: Graph, name: str, shape: Sizes, dtype: Any, draw: Callable[[np.random.Generator], Array]
 ) -> Tensor:
     """A parameter with a seed of its own, so the order in which they are read changes nothing."""
-    spec, seed = _floats(shape, dtype), g._random.next_seed(_WEIGHT_STREAM)
-    return g._variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
+    spec, seed = _floats(shape, dtype), g.core.random.next_seed(_WEIGHT_STREAM)
+    return g.core.variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
 
 
 def uniform(g: Graph, name: str, shape: Sizes, bound: float, dtype: Any) -> Tensor:
@@ -48,9 +48,9 @@ def xavier(g: Graph, name: str, shape: tuple[int, int], dtype: Any) -> Tensor:
 
 def filled(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
     """A parameter that starts as one number everywhere."""
-    return g._filled_variable(name, _floats(shape, dtype), lambda: value, trainable=True)
+    return g.core.filled_variable(name, _floats(shape, dtype), lambda: value, trainable=True)
 
 
 def state(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
     """A variable that is not trained, and starts as one number everywhere."""
-    return g._filled_variable(name, TensorSpec(shape, dtype), lambda: value, trainable=False)
+    return g.core.filled_variable(name, TensorSpec(shape, dtype), lambda: value, trainable=False)

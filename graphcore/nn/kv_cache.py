@@ -50,9 +50,9 @@ class KVCache(Module):
         def store(name: str) -> Tensor:
             slot = Slot(lambda: _zero_pages(shape, spec.dtype), trainable=False)
             slot.lengths = (0,) * shape[0]
-            variable = g._variable_in(slot, name, spec)
-            g._caches.add(variable.node)
-            g._variables.release([variable.node])  # It is of no use without its programs.
+            variable = g.core.variable_in(slot, name, spec)
+            g.core.variables.caches.add(variable.node)
+            g.core.variables.release([variable.node])  # It is of no use without its programs.
             return variable
 
         self.keys, self.values = store("cache.keys"), store("cache.values")
@@ -98,4 +98,6 @@ def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
 
     written = ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4)
     held = ops.sliced(ops.sliced(written, 0, 0, batch), 2, 0, end)
-    return g._wrap(ops.with_update(ops.converted(held, new.dtype), store.node, written, written))
+    return g.core.wrap(
+        ops.with_update(ops.converted(held, new.dtype), store.node, written, written)
+    )

@@ -38,7 +38,7 @@ def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
     result = ops.contracted(data, batch + "a", matrix, "ba", batch + "b")
     for offset in offsets:
         result = result + stretched("linear", offset, result.shape)
-    return graph_of("linear", operands)._wrap(result)
+    return graph_of("linear", operands).core.wrap(result)
 
 
 class Linear(Module):

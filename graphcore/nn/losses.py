@@ -36,7 +36,7 @@ def paired(op: str, x: Tensor, target: Operand) -> tuple[Tensor, Tensor]:
             f"but is {theirs.spec}"
         )
     theirs = ops.conformed(theirs, x.shape, op) if theirs.ndim else stretched(op, theirs, x.shape)
-    return x.graph._wrap(ours), x.graph._wrap(theirs)
+    return x.graph.core.wrap(ours), x.graph.core.wrap(theirs)
 
 
 def weighted_log(chance: Tensor, log: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ def binary_cross_entropy_with_logits(
         if factor is None:
             return losses
         _, node = promoted(op, [losses, factor], losses.dtype)
-        return losses * losses.graph._wrap(stretched(op, node, losses.shape))
+        return losses * losses.graph.core.wrap(stretched(op, node, losses.shape))
 
     yes = scaled(weighted_log(chance, -f.logaddexp(-scores, 0)), pos_weight)
     no = weighted_log(1 - chance, -f.logaddexp(scores, 0))

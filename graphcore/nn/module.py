@@ -88,7 +88,9 @@ class Module(Holder):
         for name, variable, is_frozen in variables_of(self):
             if not is_frozen:
                 first.setdefault(variable, name)
-        return [(name, t) for t, name in first.items() if t.graph._slots[t.node].trainable]
+        return [
+            (name, t) for t, name in first.items() if t.graph.core.variables.slots[t.node].trainable
+        ]
 
     def named_variables(self) -> list[tuple[str, Tensor]]:
         """Every variable, trainable or not, by dotted path. A tied one comes under each path."""

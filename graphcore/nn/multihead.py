@@ -184,6 +184,6 @@ def _checked_mask(q: Tensor, name: str, mask: Operand, shapes: list[Shape]) -> T
     for shape in shapes:
         pairs = zip(node.shape, shape, strict=False)
         if node.ndim == len(shape) and None not in map(common_size, pairs):
-            return q.graph._wrap(ops.conformed(node, shape, _OP))
+            return q.graph.core.wrap(ops.conformed(node, shape, _OP))
     wanted = " or ".join(map(format_shape, shapes))
     raise ShapeError(f"{_OP}: {name} must have the shape {wanted}, but is {node.spec}")

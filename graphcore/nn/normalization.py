@@ -74,7 +74,7 @@ def over_last_axes(
         node = ops.standardize(node, axes=axes, eps=eps)
     else:
         node = node * ops.spread(1 / ops.sqrt(averaged(node * node, axes) + eps), node, axes)
-    return x.graph._wrap(ops.converted(_affine(node, scale, shift, fitted), dtype))
+    return x.graph.core.wrap(ops.converted(_affine(node, scale, shift, fitted), dtype))
 
 
 @operation
@@ -131,7 +131,7 @@ def group_norm(
     node = ops.reshaped(node, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     node = ops.standardize(node, axes=tuple(range(2, node.ndim)), eps=number(op, "eps", eps, 0))
     node = _affine(ops.reshaped(node, x.shape), scale, shift, channels.spread)
-    return x.graph._wrap(ops.converted(node, dtype))
+    return x.graph.core.wrap(ops.converted(node, dtype))
 
 
 @operation
@@ -168,7 +168,7 @@ def batch_norm(
             variables = [_statistic(op, x, given) for given in (running_mean, running_var)]
             node = _tracked(node, channels, variables, momentum)
         node = ops.standardize(node, axes=channels.other_axes, eps=eps)
-    return x.graph._wrap(ops.converted(_affine(node, scale, shift, channels.spread), dtype))
+    return x.graph.core.wrap(ops.converted(_affine(node, scale, shift, channels.spread), dtype))
 
 
 def _statistic(op: str, x: Tensor, given: Operand) -> Node:

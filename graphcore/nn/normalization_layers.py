@@ -41,7 +41,7 @@ def _sized(layer: Module, x: Tensor, start: int, sizes: initial.Sizes) -> Tensor
         where = "as its last axes" if start < 0 else "as its channels, on axis 1"
         raise ShapeError(f"{op}: needs {format_shape(sizes)} {where}, but got {x.spec}")
     shape = (*x.shape[:start], *sizes, *x.shape[start:][len(sizes) :])
-    return x.graph._wrap(ops.conformed(node, shape, op))
+    return x.graph.core.wrap(ops.conformed(node, shape, op))
 
 
 class LayerNorm(Module):
@@ -160,7 +160,7 @@ class _BatchNorm(Module):
         x = _sized(self, x, 1, (self.num_features,))
         if training and self.num_batches_tracked is not None:
             count = own_node(x.graph, self.num_batches_tracked, op)
-            x = x.graph._wrap(ops.with_update(x.node, count, count + 1))
+            x = x.graph.core.wrap(ops.with_update(x.node, count, count + 1))
         statistics = self.running_mean, self.running_var
         return batch_norm(x, *statistics, self.weight, self.bias, training, self.momentum, self.eps)
 

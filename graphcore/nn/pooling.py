@@ -113,7 +113,7 @@ def _max_pool(rank: int) -> Pooling:
     ) -> Tensor:
         """The greatest element of each window. Of tied ones, the first gets the gradient."""
         windows = _sliding(op, x, rank, kernel_size, stride, padding, dilation, ceil_mode)
-        return x.graph._wrap(windows.greatest())
+        return x.graph.core.wrap(windows.greatest())
 
     return named(op, max_pool)
 
@@ -135,7 +135,7 @@ def _avg_pool(rank: int) -> Pooling:
         windows = _sliding(op, x, rank, kernel_size, stride, padding, 1, ceil_mode, with_padding)
         if divisor_override is not None:
             divisor_override = integer(op, "divisor_override", divisor_override, 1)
-        return x.graph._wrap(windows.average(divisor_override))
+        return x.graph.core.wrap(windows.average(divisor_override))
 
     return named(op, avg_pool)
 
@@ -177,7 +177,7 @@ def _adaptive_pool(kind: str, rank: int) -> Pooling:
     def adaptive_pool(x: Tensor, output_size: Any) -> Tensor:
         """Pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
         windows = _adaptive(op, x, rank, output_size)
-        return x.graph._wrap(windows.greatest() if kind == "max" else windows.average())
+        return x.graph.core.wrap(windows.greatest() if kind == "max" else windows.average())
 
     return named(op, adaptive_pool)
 

@@ -130,7 +130,7 @@ class _Recurrent(Module):
                     f"{op}: for {x.spec}, the first state must have the shape "
                     f"{format_shape(shape)}, but is {node.spec}"
                 )
-            states.append(x.graph._wrap(ops.conformed(node, shape, op)))
+            states.append(x.graph.core.wrap(ops.conformed(node, shape, op)))
         return tuple(states)
 
 

@@ -64,7 +64,7 @@ def interpolate(
             node = _blended(node, axis, count, factor, aligned)
         else:
             node = _nearest(node, axis, count, factor, centred=mode == "nearest-exact")
-    return x.graph._wrap(ops.converted(node, dtype))
+    return x.graph.core.wrap(ops.converted(node, dtype))
 
 
 def _places(count: Size, dtype: DType) -> Node:

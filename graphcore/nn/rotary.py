@@ -63,7 +63,7 @@ class RotaryEmbedding(Module):
                 f"{self.size}, but got {x.spec}"
             )
         g, wide = x.graph, dtypes.compute_dtype(x.dtype)
-        places = g._wrap(promoted(_OP, [x, positions], wide)[1])
+        places = g.core.wrap(promoted(_OP, [x, positions], wide)[1])
         if not places.ndim:
             places = places + g.arange(x.shape[-2], dtype=wide)
         stretched(_OP, places.node, x.shape[:-1])  # Or they could make the result larger than x.
@@ -75,7 +75,7 @@ class RotaryEmbedding(Module):
         cos, sin = (f.expand_dims(wave(angles), axis) for wave in (f.cos, f.sin))
         signs = g.constant([-1, 1] if self.interleaved else [[-1], [1]], wide)
         turned = turning * cos + f.flip(turning, axis) * (sin * signs)
-        turned = g._wrap(ops.reshaped(turned.astype(x.dtype).node, (*x.shape[:-1], self.size)))
+        turned = g.core.wrap(ops.reshaped(turned.astype(x.dtype).node, (*x.shape[:-1], self.size)))
         return turned if features == self.size else f.concatenate([turned, x[..., self.size :]], -1)
 
 

@@ -23,7 +23,7 @@ def buffer(
     graph: Graph, name: str, spec: TensorSpec, initial: Callable[[], float] = lambda: 0
 ) -> Tensor:
     """A variable that is filled with `initial()` when it is first read."""
-    variable = graph._filled_variable(name, spec, initial, trainable=False)
+    variable = graph.core.filled_variable(name, spec, initial, trainable=False)
     mark_buffer(variable)
     return variable
 
@@ -38,7 +38,7 @@ def master_of(param: Tensor) -> Tensor:
     """The float32 copy of a 16-bit parameter, which all its optimizers share."""
     if (master := _masters.get(param.id)) is None:
         master = _masters[param.id] = buffer_for(param, MASTER).node
-    return param.graph._wrap(master)
+    return param.graph.core.wrap(master)
 
 
 def unrounded(variable: Tensor, master: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def unrounded(variable: Tensor, master: Tensor) -> Tensor:
 
 def mark_buffer(variable: Tensor) -> None:
     _buffers.add(variable.node)
-    variable.graph._variables.make_internal(variable.node)
+    variable.graph.core.variables.make_internal(variable.node)
 
 
 def is_buffer(variable: Tensor) -> bool:

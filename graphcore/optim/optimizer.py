@@ -110,7 +110,7 @@ class Optimizer:
         values = setup.values(ALIASES.get(key, key) for key in config if key != "type")
         # In one step, so that a call on another thread sees all of them or none.
         slots = [variable._slot("configure") for variable in values]
-        self.graph._lock.writing(replace_all, slots, list(values.values()))
+        self.graph.core.lock.writing(replace_all, slots, list(values.values()))
         self._adopt(setup)
 
     @inner_steps()

@@ -52,20 +52,20 @@ class Program:
             whole = Module.of(own_node(graph, tensor, "eval") for tensor in tensors)
         else:
             whole = snapshot(graph, [*tensors, *kept], updates)
-        self.graph = graph
-        self.inputs: dict[str, Tensor] = {n.attrs["name"]: graph._wrap(n) for n in whole.inputs}
+        self.graph, core = graph, graph.core
+        self.inputs: dict[str, Tensor] = {n.attrs["name"]: core.wrap(n) for n in whole.inputs}
         """The inputs that a call needs, by name."""
-        self.updates = {graph._wrap(old): graph._wrap(new) for old, new in whole.updates.items()}
+        self.updates = {core.wrap(old): core.wrap(new) for old, new in whole.updates.items()}
         """The next value of each variable that a call changes."""
         stated = [variable for variable, _ in stated_updates(updates)]
-        self._asked_for = [*tensors, *kept, *stated, *map(self.updates.__getitem__, stated)]
+        self.asked_for = [*tensors, *kept, *stated, *map(self.updates.__getitem__, stated)]
         """What `delete_inputs` has to leave computable."""
         by_position = positional_names(graph, self.inputs, inputs)
         if shard is not None:
             options = options._replace(shard=_sharded_dims(graph, whole, shard))
 
         with building:
-            slots = dict(graph._slots.items())
+            slots = dict(core.variables.slots.items())
         whole, keepers = keeping.with_keepers(whole, len(tensors), partial(_kept_slot, graph))
         built = build(weak_types.resolved(whole), backend, options)
         self.module = built.module
@@ -74,18 +74,18 @@ class Program:
         self._calls = calls = Calls(
             built,
             slots | keepers,
-            other_inputs=graph._input_specs,
+            other_inputs=core.tensors.input_specs,
             kept=keepers,
-            caches=graph._caches,
-            counters=graph._random.counters().values(),
+            caches=core.variables.caches,
+            counters=core.random.counters().values(),
         )
         self._arguments = CallArguments(
-            self.inputs, by_position, graph._input_specs, calls.dims.names
+            self.inputs, by_position, core.tensors.input_specs, calls.dims.names
         )
         self._run, self._lockstep = calls.run, calls.lockstep
         self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
-        self._guarded = graph._lock.writing if calls.writes else graph._lock.reading
-        graph._programs.add(self)
+        self._guarded = core.lock.writing if calls.writes else core.lock.reading
+        core.programs.add(self)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {tensor.spec}" for name, tensor in self.inputs.items())
@@ -99,13 +99,13 @@ class Program:
 
     def scratch_bytes(self, /, **dims: int) -> int:
         """The memory that a call needs at these dims, beyond its inputs, outputs and variables."""
-        return self._executable.scratch_bytes(
-            self._calls.dims.completed(self._arguments.dims(dims))
-        )
+        sizes = self._calls.dims.completed(self._arguments.dims(dims))
+        return self._executable.scratch_bytes(sizes)
 
     def profile(self, /, *positional: Any, **named: Any) -> Profile:
         """Times each kernel on these inputs, given as for a call. No variable changes."""
-        guarded = self.graph._lock.writing if self._calls.overwritten else self.graph._lock.reading
+        lock = self.graph.core.lock
+        guarded = lock.writing if self._calls.overwritten else lock.reading
         return guarded(self._calls.profile, *self._arguments.read(positional, named))
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -130,8 +130,8 @@ class Program:
 
 
 def _kept_slot(graph: Graph, node: Node) -> Slot:
-    reason = f"{graph._handle(node)} has no value yet: call a program that keeps it"
-    return graph._kept.setdefault(node, Slot(reason, trainable=False))
+    reason = f"{graph.core.tensors.handle(node)} has no value yet: call a program that keeps it"
+    return graph.core.variables.kept.setdefault(node, Slot(reason, trainable=False))
 
 
 def _sharded_dims(graph: Graph, module: Module, shard: Any) -> list[str]:

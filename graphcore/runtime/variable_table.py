@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakValueDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 from graphcore.ir import Node
 from graphcore.runtime.locks import building
@@ -43,6 +43,10 @@ class VariableTable:
     def __init__(self) -> None:
         self.slots: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
         """The storage of each variable that is in use."""
+        self.kept: WeakKeyDictionary[Node, Slot] = WeakKeyDictionary()
+        """The storage of each tensor that a program keeps."""
+        self.caches: WeakSet[Node] = WeakSet()
+        """The variables of key-value caches, each of which a program may use only once."""
         self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
         self._by_node: WeakKeyDictionary[Node, _Entry] = WeakKeyDictionary()
         self._held: set[_Entry] = set()

@@ -22,7 +22,7 @@ def delete_inputs(tensors: Tensor | Iterable[Tensor]) -> None:
     """
     given = listed(_OP, tensors)
     if given:
-        given[0].graph._lock.writing(_cut, given[0].graph, given)
+        given[0].graph.core.lock.writing(_cut, given[0].graph, given)
 
 
 def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
@@ -37,7 +37,7 @@ def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
         unused = behind - _needed(graph, cuts, behind)
 
     new: dict[Node, Node] = {}
-    for node in graph._nodes():
+    for node in graph.core.tensors.nodes():
         if node in unused:
             _delete(graph, node)
         elif node in cuts and node.op is not ops.variable:
@@ -50,8 +50,8 @@ def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
 
 def _needed(graph: Graph, cuts: Collection[Node], behind: Collection[Node]) -> set[Node]:
     """What the tensors beside and beyond the cuts, and the programs' results, will depend on."""
-    users = [node for node in list(graph._tensors) if node not in behind]
-    users += [tensor.node for program in list(graph._programs) for tensor in program._asked_for]
+    users = [node for node in list(graph.core.tensors.handles) if node not in behind]
+    users += [tensor.node for program in list(graph.core.programs) for tensor in program.asked_for]
     return set(ancestry(users, lambda node: () if node in cuts else node.operands))
 
 
@@ -59,28 +59,28 @@ def _as_variable(graph: Graph, node: Node) -> Node:
     """It takes over the kept value's slot, which a program that keeps `node` goes on writing."""
     _forget_input(graph, node)
     wanted = node.attrs["name"] if node.op is ops.input_ else "kept"
-    name = graph._variables.free_name(wanted)
+    name = graph.core.variables.free_name(wanted)
     variable = ops.variable(name=name, shape=node.shape, dtype=node.dtype)
-    graph._variables.add(variable, graph._kept.pop(node), wanted)
+    graph.core.variables.add(variable, graph.core.variables.kept.pop(node), wanted)
     return variable
 
 
 def _rebind(graph: Graph, old: Node, new: Node) -> None:
-    if (tensor := graph._tensors.pop(old, None)) is not None:
+    if (tensor := graph.core.tensors.handles.pop(old, None)) is not None:
         tensor.node = new
-        graph._tensors[new] = tensor
-    if old in graph._kept:
-        graph._kept[new] = graph._kept.pop(old)
-    if old in graph._results:
-        graph._results.add(new)
+        graph.core.tensors.handles[new] = tensor
+    if old in graph.core.variables.kept:
+        graph.core.variables.kept[new] = graph.core.variables.kept.pop(old)
+    if old in graph.core.tensors.results:
+        graph.core.tensors.results.add(new)
 
 
 def _delete(graph: Graph, node: Node) -> None:
     """Programs and handles may outlive the node, so they are told why it is gone."""
-    slot = graph._slots.get(node) or graph._kept.pop(node, None)
-    if slot is None and node not in graph._tensors:
+    slot = graph.core.variables.slots.get(node) or graph.core.variables.kept.pop(node, None)
+    if slot is None and node not in graph.core.tensors.handles:
         return
-    tensor = graph._handle(node)
+    tensor = graph.core.tensors.handle(node)
     reason = (
         f"{tensor} was deleted by {_OP} at {current_source()}, since it only served to compute "
         "tensors that are now variables"
@@ -88,12 +88,12 @@ def _delete(graph: Graph, node: Node) -> None:
     if slot:
         slot.clear(f"{reason}; this program still reads it, so compile it again")
     if node.op is ops.variable:
-        graph._variables.remove(node)
+        graph.core.variables.remove(node)
     _forget_input(graph, node)
-    del graph._tensors[node]
+    del graph.core.tensors.handles[node]
     tensor._delete(reason)
 
 
 def _forget_input(graph: Graph, node: Node) -> None:
     if node.op is ops.input_:
-        del graph._inputs[node.attrs["name"]]
+        del graph.core.tensors.inputs[node.attrs["name"]]

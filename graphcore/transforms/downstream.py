@@ -24,11 +24,11 @@ def downstream(tensors: Tensor | Iterable[Tensor]) -> TensorList:
     graph = given[0].graph
     starts = [own_node(graph, tensor, "downstream") for tensor in given]
     gc.collect()  # A consumer that only garbage refers to does not count.
-    return TensorList(map(graph._handle, dict.fromkeys(_chain_ends(graph, starts))))
+    return TensorList(map(graph.core.tensors.handle, dict.fromkeys(_chain_ends(graph, starts))))
 
 
 def _chain_ends(graph: Graph, starts: Sequence[Node]) -> list[Node]:
-    nodes = graph._nodes()
+    nodes = graph.core.tensors.nodes()
     fixed, fixed_dims = set(starts), dims.symbols(size for node in starts for size in node.shape)
     consumers: defaultdict[Node, set[Node]] = defaultdict(set)
     for node in nodes:
@@ -41,7 +41,7 @@ def _chain_ends(graph: Graph, starts: Sequence[Node]) -> list[Node]:
     # A step inside a function, such as the broadcast of a bias, is no tensor of the user's.
     last_result: dict[Node, Node | None] = {}
     for node in reversed(nodes):
-        last_result[node] = node if node in graph._results else None
+        last_result[node] = node if node in graph.core.tensors.results else None
         if len(consumers[node]) == 1 and consumers[node] <= fixed:
             [consumer] = consumers[node]
             last_result[node] = last_result[consumer] or last_result[node]

@@ -72,12 +72,12 @@ def _gradients(
     for tensor in [*seeds, *targets]:
         _check_float(op, graph, tensor)
 
-    graph._note_training([t.node for t in targets if t.node in graph._slots])
+    graph.core.note_training([t.node for t in targets if t.node in graph.core.variables.slots])
     found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])
     store = GradStore()
     for tensor in targets:
         if tensor.node in found:
-            store[tensor] = graph._wrap(found[tensor.node])
+            store[tensor] = graph.core.wrap(found[tensor.node])
         elif missing == "zeros":
             store.or_insert(tensor)
         elif missing == "error":

@@ -28,14 +28,15 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
     module = snapshot(graph, tensors, None)
     uses = weight_uses(module)
     parts = {
-        weight: [*map(graph._handle, round_weight(weight))] for weight in weights_of(uses.values())
+        weight: [*map(graph.core.tensors.handle, round_weight(weight))]
+        for weight in weights_of(uses.values())
     }
     values, held = graph.compile(parts, backend=backend)(), {}
     for weight in parts:
         name = max(ancestry([weight.node]), key=stored_size).attrs.get("name", "constant")
         named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
         held[weight] = Rounded(*(graph.state(*each).node for each in named))
-        graph._variables.release([*ancestry([weight.node]), *held[weight]])
+        graph.core.variables.release([*ancestry([weight.node]), *held[weight]])
 
     # Each copy of a state update takes the next sequence number, so they are made in sequence.
     new: dict[Node, Node] = {}
@@ -43,5 +44,5 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
         with attributed_to(old.source):
             node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
             new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node
-    result: Structure = rebuild(graph._wrap(new[output]) for output in module.outputs)
+    result: Structure = rebuild(graph.core.wrap(new[output]) for output in module.outputs)
     return result

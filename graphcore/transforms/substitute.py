@@ -45,7 +45,7 @@ def substitute(outputs: Structure, replacements: Mapping[Tensor, Operand]) -> St
     for node in _to_rebuild(state_updates.in_text_order(nodes), given, sizes):
         with attributed_to(node.source):
             new[node] = _rebuilt(node, new, sizes)
-    result: Structure = rebuild(graph._wrap(new.get(root, root)) for root in roots)
+    result: Structure = rebuild(graph.core.wrap(new.get(root, root)) for root in roots)
     return result
 
 

@@ -81,4 +81,4 @@ def _transfer(op: str, pairs: Sequence[tuple[Tensor, Tensor]], copy: bool) -> No
         }
         Slot.move(sources, vacated)
 
-    writing_all((tensor.graph._lock for pair in pairs for tensor in pair), move)
+    writing_all((tensor.graph.core.lock for pair in pairs for tensor in pair), move)

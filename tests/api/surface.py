@@ -41,6 +41,9 @@ ONLY = {
 }
 """The members of some classes whose others serve the compiler."""
 
+INTERNAL = {"Graph.core"}
+"""Members that are there for the library's own use."""
+
 MADE_FOR_USERS = {"Dim", "Program", "Slot", "Tensor", "Optimizer", "Node"}
 """Classes whose constructors users never call."""
 
@@ -76,7 +79,8 @@ def _class(name, kind, only):
     yield f"class {name}{made}"
     public = [key for key, value in members.items() if key[0] != "_" or _is_operator(key, value)]
     for key in sorted(only.split() if only else public):
-        yield f"    {_member(key, members[key])}"
+        if f"{name}.{key}" not in INTERNAL:
+            yield f"    {_member(key, members[key])}"
 
 
 def _constructor(kind):

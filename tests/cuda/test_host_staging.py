@@ -38,7 +38,10 @@ def test_a_step_stages_each_bucket_once_each_way_and_allocates_nothing(stand_in)
     g, outputs, updates, batch = step(16, 4)
     module, executable = compiled(g, outputs, updates, backend="cuda")
     run = executable.hosted({"batch": 5}, Doubling())
-    arguments = [batch["x"], batch["y"]], [g._slots[node] for node in module.variables]
+    arguments = (
+        [batch["x"], batch["y"]],
+        [g.core.variables.slots[node] for node in module.variables],
+    )
     wanted = outputs[0].eval(**batch)
     np.testing.assert_allclose(run(*arguments)[0], wanted, rtol=1e-6)
 

@@ -61,7 +61,7 @@ def test_a_resumed_run_is_bit_identical(tmp_path, kind):
 
 def test_the_weights_and_the_optimizers_numbers_change_in_one_step(path, monkeypatch):
     w = gx.Graph().parameter("w", 1.0)
-    optimizer, seen, writing = optim.SGD([w], 1, 1), set(), w.graph._lock.writing
+    optimizer, seen, writing = optim.SGD([w], 1, 1), set(), w.graph.core.lock.writing
     gx.save_checkpoint(path, w.graph, optimizer)
     w.set(2)
     optimizer.configure({"lr": 2, "momentum": 2})
@@ -70,7 +70,7 @@ def test_the_weights_and_the_optimizers_numbers_change_in_one_step(path, monkeyp
         writing(*arguments)
         seen.add((w.get().item(), optimizer.lr, optimizer.momentum))
 
-    monkeypatch.setattr(w.graph._lock, "writing", watched)
+    monkeypatch.setattr(w.graph.core.lock, "writing", watched)
     gx.load_checkpoint(path, w.graph, optimizer)
     optimizer.configure({"lr": 3, "momentum": 3})
     assert seen == {(1, 1, 1), (1, 3, 3)}
@@ -106,10 +106,10 @@ def test_saving_again_before_building_keeps_the_random_state(path):
 
 def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
     run, seen = Run(seed=1).build(), []
-    g, writing = run.g, run.g._lock.writing
+    g, writing = run.g, run.g.core.lock.writing
 
     def state():
-        return run.model.out.bias._slot("test").read().tolist(), g._random.saved()
+        return run.model.out.bias._slot("test").read().tolist(), g.core.random.saved()
 
     def watched(*arguments):
         writing(*arguments)
@@ -119,7 +119,7 @@ def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
     saved = state()
     run.epochs(0)
     g.seed = 2
-    monkeypatch.setattr(g._lock, "writing", watched)
+    monkeypatch.setattr(g.core.lock, "writing", watched)
     gx.load_checkpoint(path, run.model, run.optimizer)
     assert seen == [saved]
 

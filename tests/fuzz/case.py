@@ -25,13 +25,13 @@ def idle(x, op):
     """A node that changes nothing. No function makes one, but a file or a user's pass may."""
     op = ops.BY_NAME[op]
     attrs = {"shape": x.shape, "dtype": x.dtype}
-    return x.graph._wrap(op(x.node, **{name: attrs[name] for name in op.attr_names}))
+    return x.graph.core.wrap(op(x.node, **{name: attrs[name] for name in op.attr_names}))
 
 
 def unrounded(x):
     """`x`, by way of a rounding to 16 bits that programs skip, as between the ops of ONNX."""
     marked = ops.provisional(ops.cast(x.node, dtype="float16"))
-    return x.graph._wrap(ops.cast(marked, dtype=x.dtype))
+    return x.graph.core.wrap(ops.cast(marked, dtype=x.dtype))
 
 
 def array(shape, dtype, seed, smooth=False):

@@ -7,7 +7,7 @@ from graphcore.ir import ops
 
 
 def updating(result, variable, value):
-    return result.graph._wrap(ops.with_update(result.node, variable.node, value.node))
+    return result.graph.core.wrap(ops.with_update(result.node, variable.node, value.node))
 
 
 def test_only_a_program_that_computes_the_result_applies_it(backend):

@@ -64,7 +64,7 @@ def test_a_signal_handler_that_uses_the_graph_in_a_call_gets_an_error_and_no_han
         handler = {"get": lambda *_: count.get(), "set": lambda *_: count.set([5])}[use]
         signal.signal(signal.SIGUSR1, handler)
         with pytest.raises(gx.UsageError, match="signal handler"):
-            getattr(count.graph._lock, call)(signal.raise_signal, signal.SIGUSR1)
+            getattr(count.graph.core.lock, call)(signal.raise_signal, signal.SIGUSR1)
         count.set(count.get() + 1)
         assert count.get() == 1
 
@@ -72,7 +72,7 @@ def test_a_signal_handler_that_uses_the_graph_in_a_call_gets_an_error_and_no_han
 
 
 def test_a_signal_handler_may_read_in_a_call_that_reads_and_writers_still_wait(count):
-    lock = count.graph._lock
+    lock = count.graph.core.lock
     with ThreadPoolExecutor(1) as writer:
 
         def call():
@@ -87,8 +87,8 @@ def test_a_signal_handler_may_read_in_a_call_that_reads_and_writers_still_wait(c
 
 
 def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
-    lock, inside = count.graph._lock, Event()
-    value = count.graph._slots[count.node].array
+    lock, inside = count.graph.core.lock, Event()
+    value = count.graph.core.variables.slots[count.node].array
 
     def step():
         value[0] = 0.5
@@ -114,7 +114,7 @@ def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
 def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
     inside, leave = Event(), Event()
     with ThreadPoolExecutor(1) as caller:
-        caller.submit(count.graph._lock.reading, lambda: (inside.set(), leave.wait()))
+        caller.submit(count.graph.core.lock.reading, lambda: (inside.set(), leave.wait()))
         inside.wait()
         code = in_a_child(lambda: count.set([7]) or int(count.get()[0]))
         leave.set()
@@ -123,7 +123,7 @@ def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
 
 @pytest.mark.parametrize("access", ["reading", "writing", "saving"])
 def test_a_fork_from_within_a_call_does_not_wait_for_itself(count, access):
-    call = getattr(count.graph._lock, access)
+    call = getattr(count.graph.core.lock, access)
     assert in_a_child(lambda: call(in_a_child, lambda: 7)) == 7
 
 
@@ -189,7 +189,7 @@ def test_readers_go_on_during_a_save_though_a_writer_waits(tmp_path, monkeypatch
 
 
 def lock_order(graph):
-    return id(graph._lock)
+    return id(graph.core.lock)
 
 
 def test_no_step_falls_between_the_variables_of_a_save(tmp_path):

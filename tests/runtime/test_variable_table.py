@@ -103,7 +103,9 @@ def test_buffers_counters_caches_and_rounded_weights_are_freed():
     y = g.input("x", (1, 64)) @ w
     updates = optim.Adam([w]).step(gx.grad((y * g.normal(())).sum(), w))
     users = [updates, nn.KVCache(g, 1, 1, 1, 1), gx.quantize_weights(y, "numpy")]
-    slots = [weakref.ref(slot) for node, slot in g._slots.items() if node is not w.node]
+    slots = [
+        weakref.ref(slot) for node, slot in g.core.variables.slots.items() if node is not w.node
+    ]
     assert len(slots) > 8
     del updates, users
     gc.collect()

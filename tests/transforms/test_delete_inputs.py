@@ -20,7 +20,7 @@ def test_weights_are_prepared_once_and_the_originals_freed(backend):
     y = g.input("x", ("n", 2)) @ (w * 2).T
     prepare = g.compile(keep=gx.downstream([w]), backend=backend)
     prepare()
-    memory, y_id = weakref.ref(g._slots[w.node].array.base), y.id
+    memory, y_id = weakref.ref(g.core.variables.slots[w.node].array.base), y.id
     gx.delete_inputs(gx.downstream([w]))
     assert memory() is None
     assert g.compile(y, backend=backend)(x=[[1, 1]]).tolist() == [[6, 14]]
@@ -37,7 +37,10 @@ def test_constants_and_kept_values_behind_the_cut_are_freed_though_handles_live(
     end = middle + 1
     y = end * g.input("x", (), "float64")
     g.compile(keep=[middle, end], backend="numpy")()
-    memories = [weakref.ref(table.node.attrs["value"]), weakref.ref(g._kept[middle.node].array)]
+    memories = [
+        weakref.ref(table.node.attrs["value"]),
+        weakref.ref(g.core.variables.kept[middle.node].array),
+    ]
     gx.delete_inputs(end)
     assert [memory() for memory in memories] == [None, None]
     assert y.eval(x=2).tolist() == [2, 6, 10, 14]
@@ -156,8 +159,8 @@ def test_nested_cuts_inputs_and_variables():
 def test_state_updates_keep_their_order(tmp_path):
     g = gx.Graph()
     v, end = g.state("v", 1.0), g.constant(1.0) + 2
-    first = g._wrap(ops.with_update(end.node, v.node, (v + end).node))
-    second = g._wrap(ops.with_update(g.zeros(()).node, v.node, (v * 10).node))
+    first = g.core.wrap(ops.with_update(end.node, v.node, (v + end).node))
+    second = g.core.wrap(ops.with_update(g.zeros(()).node, v.node, (v * 10).node))
     cut(end)
     g.compile([first, second], backend="numpy")()
     assert v.get() == 40

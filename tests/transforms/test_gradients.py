@@ -107,7 +107,7 @@ def test_a_composite_with_no_derivative_is_differentiated_through():
         return a * a / b
 
     def function(x):
-        return x.graph._wrap(ratio(x.node, x.node) + ratio(x.node, ops.exp(x.node)))
+        return x.graph.core.wrap(ratio(x.node, x.node) + ratio(x.node, ops.exp(x.node)))
 
     gx.check_gradients(function, [0.5, 2.0], order=2, backend="numpy")
 

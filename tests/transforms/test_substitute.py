@@ -62,7 +62,7 @@ def test_an_input_that_stays_has_to_match_only_where_they_meet():
 def test_a_copied_state_update_follows_the_original():
     g = gx.Graph()
     x, z, average = g.input("x", ()), g.input("z", ()), g.state("average", 8.0)
-    y = g._wrap(ops.with_update(x.node, average.node, (average * 0.5 + x).node))
+    y = g.core.wrap(ops.with_update(x.node, average.node, (average * 0.5 + x).node))
     g.compile([y, gx.substitute(y, {x: z})], backend="numpy")(x=2, z=1)
     assert average.get() == (8 * 0.5 + 2) * 0.5 + 1
     assert not g.compile(gx.substitute(y, {average: z}), backend="numpy").updates

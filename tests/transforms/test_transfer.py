@@ -161,10 +161,10 @@ def test_a_transfer_waits_for_running_calls():
         return storage(b).item()
 
     with ThreadPoolExecutor(2) as pool:
-        seen = pool.submit(b.graph._lock.reading, call)
+        seen = pool.submit(b.graph.core.lock.reading, call)
         inside.wait()
         moving = pool.submit(gx.transfer_data, a, b)
-        while not (moving.done() or b.graph._lock._writing):
+        while not (moving.done() or b.graph.core.lock._writing):
             leave.wait(0.001)
         leave.set()
     assert (seen.result(), b.get()) == (2, 1)
@@ -198,7 +198,7 @@ def test_opposite_transfers_neither_deadlock_nor_show_half_done(backend):
 def test_locks_are_taken_in_one_order_whichever_way_data_goes(monkeypatch):
     a, b = gx.Graph().state("a", 1.0), gx.Graph().state("b", 2.0)
     taken = []
-    for lock in (a.graph._lock, b.graph._lock):
+    for lock in (a.graph.core.lock, b.graph.core.lock):
         monkeypatch.setattr(lock, "writing", lambda run, lock=lock: (taken.append(lock), run()))
     gx.transfer_data(a, b)
     gx.transfer_data(b, a)

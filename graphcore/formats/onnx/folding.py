@@ -75,7 +75,7 @@ class Folder:
             with attributed_to(source):
                 node = ops.requiring(node, int(low), size, complaint)
                 node = ops.requiring(node, size, int(high), complaint)
-        return tensor if node is tensor.node else self._graph._wrap(node)
+        return tensor if node is tensor.node else self._graph.core.wrap(node)
 
     def _computed(self, node: Node) -> Array | None:
         if node.op is ops.dim:
@@ -85,7 +85,7 @@ class Folder:
         if not _small(node) or node.op is ops.input_ or list(node.sizes()):
             return None
         if node.op is ops.variable:
-            return self._graph._handle(node).get() if self._read_variables else None
+            return self._graph.core.tensors.handle(node).get() if self._read_variables else None
         if unrounded := ops.before_rounding(node):
             return self._values[unrounded]
         operands = [value for x in node.operands if (value := self._values[x]) is not None]

@@ -50,6 +50,6 @@ class Halves:
         x = self._fold(x)
         narrow = x.astype(dtype)
         # The way leads through `narrow`, so that it can be substituted, and has a gradient.
-        wide = x.graph._wrap(ops.cast(ops.provisional(narrow.node), dtype=FLOAT32))
+        wide = x.graph.core.wrap(ops.cast(ops.provisional(narrow.node), dtype=FLOAT32))
         self._wide[narrow.node] = self._fold(wide)
         return narrow

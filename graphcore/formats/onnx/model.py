@@ -58,7 +58,7 @@ def load_onnx(
 
     graph = builder.graph
     graph.outputs.update(outputs)
-    graph._named.update({name: x for name, x in scope.values.items() if x is not None})
+    graph.core.tensors.named.update({name: x for name, x in scope.values.items() if x is not None})
     used = set(ancestry(x.node for x in outputs.values()))
     builder.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
     return graph

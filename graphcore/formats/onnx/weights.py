@@ -124,19 +124,19 @@ class Weights:
         slot = merged._slot("load").lazy_copy()
         slot.trainable = True  # Another reader may have frozen the original.
         version1.note_untied(slot, merged._slot("load"))
-        return self._graph._variable_in(slot, name, merged.spec)
+        return self._graph.core.variable_in(slot, name, merged.spec)
 
     def freeze(self, nodes: Iterable[Node]) -> None:
         """Makes the parameters among `nodes`, widened or not, state, which is not trained."""
         for node in nodes:
             stored = node.operands[0] if node.op is ops.cast else node
             if stored.op is ops.variable:
-                self._graph._slots[stored].trainable = False
+                self._graph.core.variables.slots[stored].trainable = False
 
     def pin(self, nodes: Iterable[Node]) -> None:
         """Forbids any change to the variables among `nodes`, whose values shape the graph."""
         for node in (node for node in nodes if node.op is ops.variable):
-            name, slot = node.attrs["name"], self._graph._slots[node]
+            name, slot = node.attrs["name"], self._graph.core.variables.slots[node]
             slot.trainable = False
             slot.pinned = (
                 f"{name!r} cannot change, since the graph was built for its value; load the model "

@@ -51,7 +51,7 @@ def matmul(a: Operand, b: Operand) -> Tensor:
         _Term(y, (labels + "j" + columns)[-y.ndim :]),
     ]
     product = _sum_of_products("matmul", terms, sizes, labels + rows + columns)
-    return graph_of("matmul", [a, b])._wrap(product)
+    return graph_of("matmul", [a, b]).core.wrap(product)
 
 
 @operation
@@ -68,7 +68,7 @@ def einsum(subscripts: str, *operands: Operand) -> Tensor:
             specs = ", ".join(str(node.spec) for node in nodes)
             raise ShapeError(f"einsum: {subscripts!r} on {specs} gives {what} the sizes {found}")
         [sizes[label]] = shape
-    return graph_of("einsum", operands)._wrap(_sum_of_products("einsum", terms, sizes, out))
+    return graph_of("einsum", operands).core.wrap(_sum_of_products("einsum", terms, sizes, out))
 
 
 @operation
@@ -81,7 +81,7 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Tensor:
     if len(axes) != 2:
         raise UsageError(f"tensordot: needs a number of axes, or the axes of each, not {axes}")
     product = _paired("tensordot", x, axes[0], y, axes[1])
-    return graph_of("tensordot", [a, b])._wrap(product)
+    return graph_of("tensordot", [a, b]).core.wrap(product)
 
 
 @operation
@@ -89,14 +89,14 @@ def dot(a: Operand, b: Operand) -> Tensor:
     """As `numpy.dot`: sums over the last axis of `a` and the last but one of `b`."""
     x, y = promoted("dot", [a, b])
     left, right = ([-1], [max(y.ndim - 2, 0)]) if x.ndim and y.ndim else ([], [])
-    return graph_of("dot", [a, b])._wrap(_paired("dot", x, left, y, right))
+    return graph_of("dot", [a, b]).core.wrap(_paired("dot", x, left, y, right))
 
 
 @operation
 def outer(a: Operand, b: Operand) -> Tensor:
     """The matrix of every element of `a` times every element of `b`."""
     x, y = (ops.reshaped(node, (node.spec.size,)) for node in promoted("outer", [a, b]))
-    return graph_of("outer", [a, b])._wrap(_paired("outer", x, [], y, []))
+    return graph_of("outer", [a, b]).core.wrap(_paired("outer", x, [], y, []))
 
 
 def _paired(op: str, x: Node, x_axes: Sequence[int], y: Node, y_axes: Sequence[int]) -> Node:

@@ -83,8 +83,8 @@ def full_like(x: Tensor, value: Any, dtype: Any = None) -> Tensor:
     """The number `value` everywhere, in the shape of `x` and by default its dtype."""
     node = unwrap("full_like", x)
     if dtype is None and node.dtype == FLOAT32 and type(value) is float:
-        return x.graph._wrap(full(node.shape, value, None))  # It is as weak as `x`.
-    return x.graph._wrap(full(node.shape, value, node.dtype if dtype is None else dtype))
+        return x.graph.core.wrap(full(node.shape, value, None))  # It is as weak as `x`.
+    return x.graph.core.wrap(full(node.shape, value, node.dtype if dtype is None else dtype))
 
 
 @operation

@@ -48,9 +48,9 @@ def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, No
         raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
     slot = Slot("the counter has not been started", trainable=False)
     with building:
-        counter = graph._variable_in(slot, f"{op}.counter", TensorSpec((), UINT64)).node
-        graph._variables.make_internal(counter)
-        graph._random.add_counter(counter)
+        counter = graph.core.variable_in(slot, f"{op}.counter", TensorSpec((), UINT64)).node
+        graph.core.variables.make_internal(counter)
+        graph.core.random.add_counter(counter)
     key = ops.with_update(counter, counter, counter + 1)
     for size in spec.shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")

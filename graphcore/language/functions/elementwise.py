@@ -74,7 +74,7 @@ def _apply(name: str, build: Callable[..., Node], widen: Widen, *operands: Opera
     nodes = broadcast(name, promoted(name, operands, working))
     try:
         node = build(*nodes)
-        return graph_of(name, operands)._wrap(
+        return graph_of(name, operands).core.wrap(
             ops.converted(node, dtype) if node.dtype == working else node
         )
     except DTypeError:
@@ -104,7 +104,7 @@ def _compare_across_signs(
     """uint64 against a signed integer. They promote to float64, which alone would round them."""
     x, y = broadcast(name, promoted(name, [a, b]))
     exact = build(*broadcast(name, promoted(name, [a, b], UINT64)))
-    return graph_of(name, [a, b])._wrap(ops.where(ops.equal(x, y), exact, build(x, y)))
+    return graph_of(name, [a, b]).core.wrap(ops.where(ops.equal(x, y), exact, build(x, y)))
 
 
 def _comparison(name: str, build: Callable[[Node, Node], Node]) -> Binary:
@@ -233,7 +233,7 @@ right_shift = _binary("right_shift", ops.shift_right, _numeric)
 def astype(x: Tensor, dtype: Any) -> Tensor:
     """`x` in another dtype. A float that an integer cannot hold saturates, and NaN becomes 0."""
     [node] = promoted("astype", [x], dtypes.as_dtype(dtype))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -242,7 +242,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     graph, dtype = graph_of("where", [condition, a, b]), result_dtype("where", [a, b])
     test = node_of(graph, condition, "where", like=FLOAT64)
     choices = (ops.converted(node_of(graph, x, "where", dtype), dtype) for x in (a, b))
-    return graph._wrap(ops.where(*broadcast("where", [ops.converted(test, BOOL), *choices])))
+    return graph.core.wrap(ops.where(*broadcast("where", [ops.converted(test, BOOL), *choices])))
 
 
 @operation
@@ -278,4 +278,4 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
         return ops.rint(x * scale) / scale if decimals >= 0 else ops.rint(x / scale) * scale
 
     wide = node if dtypes.is_float(x.dtype) else ops.converted(node, FLOAT64)
-    return x.graph._wrap(ops.converted(nearest(wide), x.dtype))
+    return x.graph.core.wrap(ops.converted(nearest(wide), x.dtype))

@@ -46,7 +46,7 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Tensor:
     graph = graph_of("take", [x, indices])
     node, axis = or_flattened("take", node_of(graph, x, "take", result_dtype("take", [x])), axis)
     index = checked("take", index_node("take", graph, indices), node.shape[axis])
-    return graph._wrap(taken(node, index, axis))
+    return graph.core.wrap(taken(node, index, axis))
 
 
 @operation
@@ -65,7 +65,7 @@ def take_along_axis(x: Operand, indices: Operand, axis: int | None = -1) -> Tens
     own = [has if has == 1 else needs for has, needs in zip(node.shape, shape, strict=True)]
     node = ops.conformed(node, replaced(own, axis, node.shape[axis]), op)
     index = stretched(op, checked(op, index, node.shape[axis]), shape)
-    return graph._wrap(taken_along(node, index, axis))
+    return graph.core.wrap(taken_along(node, index, axis))
 
 
 @operation
@@ -76,4 +76,4 @@ def one_hot(indices: Tensor, num_classes: Any, dtype: Any = "int64", axis: int =
     axis = one_axis("one_hot", index, axis, index.ndim + 1)
     places = ops.iota(shape=(*index.shape[:axis], classes, *index.shape[axis:]), axis=axis)
     hot = ops.equal(places, ops.spread(index, places, (axis,)))
-    return graph._wrap(ops.converted(hot, dtypes.as_dtype(dtype)))
+    return graph.core.wrap(ops.converted(hot, dtypes.as_dtype(dtype)))

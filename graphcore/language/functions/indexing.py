@@ -148,7 +148,7 @@ def read(x: Tensor, index: Any) -> Tensor:
     """`x[index]`."""
     selection = _select("index", x, index)
     values = ops.reshaped(selection.picked(selection.region()), selection.shape)
-    return finished(x.graph._wrap(ops.permuted(values, selection.order)), read, (x, index), {})
+    return finished(x.graph.core.wrap(ops.permuted(values, selection.order)), read, (x, index), {})
 
 
 class At:
@@ -190,7 +190,7 @@ class Place:
             new = region + new
         if region is not selection.x or not (indices or add):
             new = ops.update_slice(selection.x, new, **selection.place)
-        return finished(self._x.graph._wrap(new), Place.set, (self._x, values), {})
+        return finished(self._x.graph.core.wrap(new), Place.set, (self._x, values), {})
 
     def _fitted(self, op: str, values: Operand, shape: Shape) -> Node:
         dtype = self._x.dtype

@@ -54,7 +54,7 @@ def concatenate(tensors: Iterable[Operand], axis: int | None = 0) -> Tensor:
     if axis is None:
         parts, axis = [ops.reshaped(part, (part.spec.size,)) for part in parts], 0
     axis = one_axis("concatenate", parts[0], axis)
-    return graph._wrap(joined(_alike("concatenate", parts, but=axis), axis))
+    return graph.core.wrap(joined(_alike("concatenate", parts, but=axis), axis))
 
 
 @operation
@@ -64,7 +64,7 @@ def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     axis = one_axis("stack", parts[0], axis, parts[0].ndim + 1)
     parts = _alike("stack", parts, but=None)
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    return graph._wrap(joined([ops.reshaped(part, shape) for part in parts], axis))
+    return graph.core.wrap(joined([ops.reshaped(part, shape) for part in parts], axis))
 
 
 @operation
@@ -75,9 +75,11 @@ def split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     if is_sequence(indices_or_sections):
         bounds = pairwise([None, *indices_or_sections, None])
         cuts = [span("split", node, axis, slice(start, stop)) for start, stop in bounds]
-        return [x.graph._wrap(ops.sliced(whole, axis, *part)) for whole, part in cuts]
+        return [x.graph.core.wrap(ops.sliced(whole, axis, *part)) for whole, part in cuts]
 
     sections, size = integer("split", "the number of parts", indices_or_sections, 1), x.shape[axis]
     complaint = f"split: axis {axis} of {x.spec} does not divide into {sections} equal parts"
     node, length = ops.requiring(node, size % sections, 0, complaint), size // sections
-    return [x.graph._wrap(ops.sliced(node, axis, at * length, length)) for at in range(sections)]
+    return [
+        x.graph.core.wrap(ops.sliced(node, axis, at * length, length)) for at in range(sections)
+    ]

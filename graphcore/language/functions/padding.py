@@ -63,7 +63,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Oper
                 for value, width in zip(values, widths[axis], strict=True)
             )
             node = joined([head, node, tail], axis)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 def _pairs(what: str, given: Any, x: Node) -> list[tuple[Any, Any]]:

@@ -32,7 +32,7 @@ def flip(x: Tensor, axis: Axes = None) -> Tensor:
     node = unwrap("flip", x)
     for at in many_axes("flip", node, axis):
         node = ops.flipped(node, at)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -55,7 +55,7 @@ def roll(x: Tensor, shift: Any, axis: Axes = None) -> Tensor:
             kept = size - wrapped
             end, start = ops.sliced(node, at, kept, wrapped), ops.sliced(node, at, 0, kept)
             node = ops.concatenate(end, start, axis=at)
-    return x.graph._wrap(ops.reshaped(node, x.shape))
+    return x.graph.core.wrap(ops.reshaped(node, x.shape))
 
 
 def repeated(x: Node, axis: int, times: Size, whole: bool = False) -> Node:
@@ -81,7 +81,7 @@ def tile(x: Tensor, reps: Any) -> Tensor:
     for axis, count in enumerate(counts, node.ndim - len(counts)):
         node, times = _times("tile", node, count)
         node = repeated(node, axis, times, whole=True)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -93,11 +93,11 @@ def repeat(x: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
     node, axis = or_flattened("repeat", unwrap("repeat", x), axis)
     if len(each := as_list(repeats)) == 1:
         node, times = _times("repeat", node, each[0])
-        return x.graph._wrap(repeated(node, axis, times))
+        return x.graph.core.wrap(repeated(node, axis, times))
     counts = np.array([integer("repeat", "a number of copies", n, 0) for n in each], INT64)
     node = ops.conformed(node, replaced(node.shape, axis, len(counts)), "repeat")
     index = ops.constant(value=Literal(np.arange(len(counts), dtype=INT64).repeat(counts)))
-    return x.graph._wrap(taken(node, index, axis))
+    return x.graph.core.wrap(taken(node, index, axis))
 
 
 def _triangle(op: str, x: Tensor, k: Any, lower: bool) -> Tensor:
@@ -106,7 +106,9 @@ def _triangle(op: str, x: Tensor, k: Any, lower: bool) -> Tensor:
         raise ShapeError(f"{op}: needs a matrix or a batch of them, but got {x.spec}")
     row, column = (ops.iota(shape=x.shape, axis=axis) for axis in (x.ndim - 2, x.ndim - 1))
     diagonal = row + size_filled(x.shape, size_of(op, "k", k))
-    return x.graph._wrap(ops.where(column <= diagonal if lower else column >= diagonal, node, 0))
+    return x.graph.core.wrap(
+        ops.where(column <= diagonal if lower else column >= diagonal, node, 0)
+    )
 
 
 @operation
@@ -131,7 +133,7 @@ def diagonal(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Tens
     shape = (dims.maximum(dims.minimum(rows, columns), 0),)
     positions = (ops.iota(shape=shape, axis=0) + size_filled(shape, start) for start in starts)
     node = ops.gather(node, *positions, axes=axes)
-    return x.graph._wrap(ops.permuted(node, [*range(1, node.ndim), 0]))
+    return x.graph.core.wrap(ops.permuted(node, [*range(1, node.ndim), 0]))
 
 
 @operation
@@ -150,4 +152,4 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Axes = None) -> Tens
         order = [*range(at), *range(at + 1, node.ndim), at]
         node = ops.windows(ops.permuted(node, order), sizes=(size,), steps=(1,), dilations=(1,))
         node = ops.permuted(node, [*inverse(order), len(order)])
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)

@@ -29,7 +29,7 @@ def _reduce(op: str, x: Tensor, axis: Axes, keepdims: bool, reducer: Reducer) ->
     result = reducer(node, axes)
     if flag(op, "keepdims", keepdims):
         result = ops.reshaped(result, tuple(1 if a in axes else n for a, n in enumerate(x.shape)))
-    return x.graph._wrap(result)
+    return x.graph.core.wrap(result)
 
 
 def _in_floats(reducer: Reducer) -> Reducer:

@@ -53,7 +53,7 @@ def _finished(
         operands += argument if several else [argument]
     # A view that changes nothing is still another tensor to `grad`, `substitute` and `keep`.
     if not is_inner.get() and any(operand is result for operand in operands):
-        result = result.graph._wrap(ops.copy(result.node))
+        result = result.graph.core.wrap(ops.copy(result.node))
     weak_types.infer(result, operands, function, arguments, keywords)
     return result
 

@@ -22,28 +22,28 @@ def _scan(scan: ops.Scan, node: Node, axis: int | None) -> Node:
 def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The sum of each element and those before it."""
     node = _scan(ops.cumsum, accumulated(unwrap("cumsum", x), dtype), axis)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The product of each element and those before it."""
     node = _scan(ops.cumprod, accumulated(unwrap("cumprod", x), dtype), axis)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def cummax(x: Tensor, axis: int | None = None) -> Tensor:
     """The greatest element so far; NaN from the first NaN on."""
     node = _scan(ops.cummax, unwrap("cummax", x), axis)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
 def cummin(x: Tensor, axis: int | None = None) -> Tensor:
     """The least element so far; NaN from the first NaN on."""
     node = _scan(ops.cummin, unwrap("cummin", x), axis)
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -58,4 +58,4 @@ def diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
         node = ops.xor(later, earlier) if x.dtype == BOOL else later - earlier
         if length == 0:
             break
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)

@@ -32,7 +32,7 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
         if need == 0 or (isinstance(have, int) and isinstance(need, int) and have % need):
             raise misfit
         sizes = tuple(have // need if size == -1 else size for size in sizes)
-    return x.graph._wrap(ops.reshaped(node, sizes))
+    return x.graph.core.wrap(ops.reshaped(node, sizes))
 
 
 @operation
@@ -58,7 +58,7 @@ def transpose(x: Tensor, axes: Axes = None) -> Tensor:
     """`x` with its axes in the order `axes`, or else reversed."""
     node = unwrap("transpose", x)
     order = many_axes("transpose", node, axes)
-    return x.graph._wrap(ops.permuted(node, order[::-1] if axes is None else order))
+    return x.graph.core.wrap(ops.permuted(node, order[::-1] if axes is None else order))
 
 
 @operation
@@ -84,7 +84,7 @@ def moveaxis(x: Tensor, source: Axes, destination: Axes) -> Tensor:
 def broadcast_to(x: Tensor, shape: Any) -> Tensor:
     """`x` repeated along new leading axes, and along those whose size is the integer 1."""
     node = stretched("broadcast_to", unwrap("broadcast_to", x), as_shape(shape))
-    return x.graph._wrap(node)
+    return x.graph.core.wrap(node)
 
 
 @operation
@@ -104,6 +104,6 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     node = ops.conformed(
         node, tuple(1 if a in axes else n for a, n in enumerate(x.shape)), "squeeze"
     )
-    return x.graph._wrap(
+    return x.graph.core.wrap(
         ops.reshaped(node, tuple(n for a, n in enumerate(x.shape) if a not in axes))
     )

@@ -26,14 +26,14 @@ def _order(op: str, x: Node, axis: int, descending: bool) -> Node:
 def argsort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
     """The positions that put `axis` in order."""
     node, axis = or_flattened("argsort", unwrap("argsort", x), axis)
-    return x.graph._wrap(_order("argsort", node, axis, descending))
+    return x.graph.core.wrap(_order("argsort", node, axis, descending))
 
 
 @operation
 def sort(x: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
     """`x` in order along `axis`."""
     node, axis = or_flattened("sort", unwrap("sort", x), axis)
-    return x.graph._wrap(taken_along(node, _order("sort", node, axis, descending), axis))
+    return x.graph.core.wrap(taken_along(node, _order("sort", node, axis, descending), axis))
 
 
 @operation
@@ -42,4 +42,4 @@ def top_k(x: Tensor, k: Any, axis: int = -1, largest: bool = True) -> TopK:
     node, count = unwrap("top_k", x), count_of("top_k", "k", k)
     axis = one_axis("top_k", node, axis)
     best = ops.argsort(node, axis=axis, descending=flag("top_k", "largest", largest), count=count)
-    return TopK(x.graph._wrap(taken_along(node, best, axis)), x.graph._wrap(best))
+    return TopK(x.graph.core.wrap(taken_along(node, best, axis)), x.graph.core.wrap(best))

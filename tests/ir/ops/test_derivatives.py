@@ -95,7 +95,7 @@ NEEDS_COLUMNS = {ops.overlap_add}
 @pytest.mark.parametrize("op", CASES, ids=str)
 def test_matches_finite_differences(op):
     def function(x, y):
-        return x.graph._wrap(CASES[op](x.node, y.node))
+        return x.graph.core.wrap(CASES[op](x.node, y.node))
 
     random = np.random.default_rng(0)
     for rows, columns in SIZES:
@@ -109,7 +109,7 @@ def test_matches_finite_differences(op):
 def test_products_divide_by_no_zero(op):
     x = [[4.0, 0.0, 5.0], [0.0, 3.0, 0.0]]
     gx.check_gradients(
-        lambda x: x.graph._wrap(CASES[op](x.node, None)), x, order=3, backend="numpy"
+        lambda x: x.graph.core.wrap(CASES[op](x.node, None)), x, order=3, backend="numpy"
     )
 
 

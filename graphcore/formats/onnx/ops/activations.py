@@ -52,7 +52,7 @@ def log(call: Call, x: Tensor) -> Tensor:
     if total.op is ops.sum_ and (powers := total.operands[0]).op is ops.exp:
         shifted, axes = powers.operands[0], total.attrs["axes"]
         if shifted.op is ops.sub and _is_peak(shifted.operands[0], shifted.operands[1], axes):
-            chances = nn.log_softmax(call.graph._wrap(shifted.operands[0]), axes)
+            chances = nn.log_softmax(call.graph.core.wrap(shifted.operands[0]), axes)
             return (0 - chances.max(axes)).reshape(x.shape)
     return fn.log(x)
 

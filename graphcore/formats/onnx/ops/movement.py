@@ -51,7 +51,7 @@ def squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
     for size in (size for size in x.shape if isinstance(size, Dim)):
         complaint = f"Squeeze: with no axes given, {size} in {x.spec} cannot be 1"
         node = ops.requiring(node, 1, dims.maximum(size - 1, 1 - size), complaint)
-    return fn.squeeze(call.graph._wrap(node))
+    return fn.squeeze(call.graph.core.wrap(node))
 
 
 @RULES.op("Unsqueeze")

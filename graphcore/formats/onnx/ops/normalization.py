@@ -45,7 +45,7 @@ def batch_norm(
         return [y.astype(x.dtype).reshape(x.shape)]
 
     axes, kept = (0, *range(2, batch.ndim)), call["momentum"]
-    y = call.graph._wrap(ops.standardize(batch.node, axes=axes, eps=eps))
+    y = call.graph.core.wrap(ops.standardize(batch.node, axes=axes, eps=eps))
     y = y * along(scale, 1, y.ndim) + along(bias, 1, y.ndim)
     return [
         y.astype(x.dtype).reshape(x.shape),

@@ -16,12 +16,12 @@ def along(x: Tensor, axis: int, ndim: int) -> Tensor:
 def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
     if (start, length, step) == (0, x.shape[axis], 1):
         return x
-    return x.graph._wrap(ops.sliced(x.node, axis, start, length, step))
+    return x.graph.core.wrap(ops.sliced(x.node, axis, start, length, step))
 
 
 def conformed(op: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
     """`x`, whose sizes have to equal `shape`, though they may be written another way."""
-    return x.graph._wrap(ops.conformed(x.node, tuple(shape), op))
+    return x.graph.core.wrap(ops.conformed(x.node, tuple(shape), op))
 
 
 def flattened(x: Tensor, axis: int) -> Tensor:

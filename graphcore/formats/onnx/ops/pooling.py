@@ -39,7 +39,7 @@ class _Pool:
         """The windows of `x`, with zeros outside it."""
         widths, w = widths or self._widths, self._windows
         node = fitting(self._call.op, x.node, widths, w.spans)
-        return x.graph._wrap(windowed(node, widths, w.sizes, w.steps, w.dilations))
+        return x.graph.core.wrap(windowed(node, widths, w.sizes, w.steps, w.dilations))
 
     def counted(self, with_pads: bool = False) -> Tensor | None:
         """Which elements of the windows count, unless all do."""
@@ -72,7 +72,7 @@ def max_pool(call: Call, x: Tensor) -> list[Tensor]:
     values, counted = pool.over(x), pool.counted()
     masks = [] if counted is None else [fn.broadcast_to(counted, values.shape).node]
     axes = tuple(range(x.ndim, values.ndim))
-    y = call.graph._wrap(ops.first_max(values.node, *masks, axes=axes))
+    y = call.graph.core.wrap(ops.first_max(values.node, *masks, axes=axes))
     if not call.wants(1):
         return [y]
 

@@ -58,7 +58,7 @@ def _axes(call: Call, x: Tensor) -> tuple[Tensor, list[_Axis]]:
                 raise FormatError(f"a scale must be above 0, not {scale}")
             node, new = scaled_size(call.op, node, axis, scale, dtypes.FLOAT32)
             scaled.append(_Axis(axis, x.shape[axis], new, scale))
-        return call.graph._wrap(node), scaled
+        return call.graph.core.wrap(node), scaled
     counted("sizes", sizes, len(axes))
     policy = call.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
     if policy in (None, "stretch"):

@@ -1,0 +1,96 @@
+"""`Core`, the side of a graph that the library works with, and that users do not see."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakSet
+
+import numpy as np
+
+from graphcore.compilers.kernels.machine import ALIGNMENT
+from graphcore.errors import DTypeError
+from graphcore.ir import Node, TensorSpec, dtypes, ops
+from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.spec import resolve_shape
+from graphcore.language.snapshot import Outputs, Updates, check_caches
+from graphcore.language.tensor import Tensor
+from graphcore.language.tensor_table import TensorTable
+from graphcore.program.build import Options
+from graphcore.program.program import Program
+from graphcore.runtime.locks import AccessLock, building
+from graphcore.runtime.random_state import RandomState
+from graphcore.runtime.variable_table import VariableTable
+from graphcore.runtime.variables import Slot, aligned_copy
+
+if TYPE_CHECKING:
+    from graphcore.language.graph import Graph
+
+
+class Core:
+    """The parts of a graph, and the steps that take more than one of them."""
+
+    write: ClassVar[Callable[[Graph, str | os.PathLike[str], Outputs, Updates], None]]
+    """Writes a graph file. The formats are built on graphs, so the package's root supplies it."""
+
+    def __init__(self, graph: Graph, seed: int | None) -> None:
+        self.tensors = TensorTable(graph)
+        self.variables = VariableTable()
+        self.random = RandomState(seed, self.variables.slots)
+        self.programs: WeakSet[Program] = WeakSet()
+        self.lock = AccessLock()
+
+    def wrap(self, node: Node) -> Tensor:
+        """`node` as the result of a function."""
+        self.tensors.results.add(node)
+        return self.tensors.handle(node)
+
+    def variable(
+        self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
+    ) -> Tensor:
+        """A variable whose first value is made when something first needs it."""
+        slot = Slot(lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable)
+        return self.variable_in(slot, name, spec)
+
+    def filled_variable(
+        self, name: str, spec: TensorSpec, value: Callable[[], float], trainable: bool
+    ) -> Tensor:
+        """As `variable`, for one that starts as one number everywhere."""
+        shape = resolve_shape(spec.shape, {})
+        slot = Slot(lambda: _aligned_full(shape, value(), spec.dtype), trainable)
+        return self.variable_in(slot, name, spec)
+
+    def variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
+        with building:
+            unique = self.variables.free_name(checked_name("variable", name))
+            node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
+            self.variables.add(node, slot, name)
+        return self.wrap(node)
+
+    def note_training(self, variables: Sequence[Node], updated: Collection[Node] = ()) -> None:
+        """If they came from a checkpoint, its run is being resumed, and so takes its draws."""
+        if variables:
+            self.lock.writing(self.random.note_training, variables, updated)
+
+    def evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
+        check_caches(tensor.graph, [tensor.node])
+        program = Program(tensor.graph, tensor, "numpy", Options(passes=[]), read_only=True)
+        result: Array = program(inputs)
+        return result
+
+
+def _aligned_full(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
+    """Zeros are left to the system, whose pages take up no memory until they are written."""
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    if value:
+        array[...] = dtypes.convert(np.array(value), dtype)
+    return array
+
+
+def checked_name(what: str, name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise DTypeError(f"{what}: the name must be a string with something in it, not {name!r}")
+    return name
