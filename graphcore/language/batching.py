@@ -15,8 +15,8 @@ from graphcore.language import arrays
 from graphcore.language.functions.naming import operation
 from graphcore.language.scalars import flag, whole
 from graphcore.runtime.ranks import job
+from graphcore.runtime.ranks.collectives import Collective, Term, digest, sampled_checksum
 from graphcore.runtime.ranks.deferred import is_main_thread
-from graphcore.runtime.ranks.errands import Errand, Term, digest, sampled_checksum
 
 _SHUFFLE_STREAM = 2
 """Apart from the streams of weights and of draws, so that the graph's seed can serve here too."""
@@ -115,14 +115,14 @@ def _length(columns: Mapping[Any, Array]) -> int:
     return count
 
 
-def _cutting(doing: str, columns: Mapping[Any, Array], cuts: Mapping[str, Any]) -> Errand:
+def _cutting(activity: str, columns: Mapping[Any, Array], cuts: Mapping[str, Any]) -> Collective:
     """What the ranks need alike for their shards to hold each row once."""
     arrays = sorted(
         f"{name!r} of the shape {column.shape}, with the checksum {sampled_checksum(column)}"
         for name, column in columns.items()
     )
     arguments = [f"{name}={value}" for name, value in cuts.items()]
-    return Errand.of(doing, _DIFFERENT_BATCHES, map(Term, [*arguments, *arrays]))
+    return Collective.of(activity, _DIFFERENT_BATCHES, map(Term, [*arguments, *arrays]))
 
 
 def _common_seed(
@@ -137,13 +137,13 @@ def _common_seed(
     if ranks.is_forked():
         return seed
     if seed > _MAX_TYPED_SEED and is_main_thread():
-        return ranks.alone(partial(_seed_of_rank_0, ranks, cutting(cuts), seed))
+        return ranks.exclusively(partial(_seed_of_rank_0, ranks, cutting(cuts), seed))
     ranks.deferred.add(cutting({**cuts, "seed": seed}))
     return seed
 
 
-def _seed_of_rank_0(ranks: job.Job, errand: Errand, seed: int) -> int:
-    ranks.meet(errand)
+def _seed_of_rank_0(ranks: job.Job, collective: Collective, seed: int) -> int:
+    ranks.rendezvous(collective)
     return ranks.gather(seed)[0]
 
 

@@ -13,7 +13,7 @@ from graphcore.ir import Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
 from graphcore.runtime.ranks import job
-from graphcore.runtime.ranks.errands import Errand, Term, checksum, terms_of
+from graphcore.runtime.ranks.collectives import Collective, Term, checksum, terms_of
 from graphcore.runtime.variables import Slot, aligned_empty, replace_all
 
 Result = TypeVar("Result")
@@ -24,7 +24,7 @@ _DIFFERENT_VALUES = (
     "has to be the same on all of them"
 )
 
-_alike: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
+_synced_versions: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
 """The version at which each variable was last known to be the same on every rank."""
 
 
@@ -48,9 +48,9 @@ class Lockstep:
         # The passes may differ, as they do between backends, so long as the messages are alike.
         messages = [Term(f"all_reduce {node.attrs} of {node.spec}") for node in module.effects]
         terms = [*terms_of(source), *messages]
-        self._opening = Errand.of("calling a program", _DIFFERENT_GRAPHS, terms)
-        self._midway = self._opening
-        self._undecided = False
+        self._call_start = Collective.of("calling a program", _DIFFERENT_GRAPHS, terms)
+        self._within_call = self._call_start
+        self._owes_outcome = False
         """Whether the other ranks are yet to learn how this one's call has gone."""
 
         updates = [value for variable, value in module.updates.items() if variable in slots]
@@ -61,19 +61,23 @@ class Lockstep:
 
     def call(self, function: Callable[[], Result]) -> Result:
         """Runs `function`, which is the whole of a call, and has the others raise if it does."""
-        return self._job.alone(partial(self._call, function))
+        return self._job.exclusively(partial(self._call, function))
 
     def run(self, function: Callable[[], Result]) -> Result:
         """Runs `function` on like variables: any that was set since a call takes rank 0's value."""
-        stale = [at for at, (_, slot) in enumerate(self._slots) if _alike.get(slot) != slot.version]
-        self._undecided = False  # If the meeting raises, it does on every rank.
-        has_news = self._job.compare_batches(self._opening, news=bool(stale))
-        self._undecided = True
-        if has_news and self._job.size > 1:
+        stale = [
+            at
+            for at, (_, slot) in enumerate(self._slots)
+            if _synced_versions.get(slot) != slot.version
+        ]
+        self._owes_outcome = False  # If the rendezvous raises, it does on every rank.
+        needs_sync = self._job.compare_batches(self._call_start, needs_sync=bool(stale))
+        self._owes_outcome = True
+        if needs_sync and self._job.size > 1:
             anywhere = sorted(set().union(*self._job.gather(stale)))
             self._broadcast([self._slots[at] for at in anywhere])
         result = function()
-        _alike.update((slot, slot.version) for _, slot in self._slots)
+        _synced_versions.update((slot, slot.version) for _, slot in self._slots)
         return result
 
     def prepare(self, sizes: Mapping[str, int]) -> Runner:
@@ -89,11 +93,13 @@ class Lockstep:
                 Term(f"the input {x.attrs['name']!r}, with the checksum {checksum(inputs[at])}")
                 for at, x in self._common_inputs
             )
-            self._midway = Errand.of("within a call", _DIFFERENT_VALUES, [*common, *values])
+            self._within_call = Collective.of(
+                "within a call", _DIFFERENT_VALUES, [*common, *values]
+            )
             if has_effects:
                 return runner(inputs, slots)
             # With no host step to stop at, a rank can learn of a failure only after its own call.
-            self._meet(self._midway)
+            self._rendezvous(self._within_call)
             outputs = runner(inputs, slots)
             self.commit()
             return outputs
@@ -101,38 +107,41 @@ class Lockstep:
         return run
 
     def all_reduce(self, node: Node, bucket: Array, /) -> None:
-        self._meet(self._midway)
+        self._rendezvous(self._within_call)
         self._job.all_reduce(bucket, node.attrs["combine"])
 
     def commit(self) -> None:
-        self._meet(self._midway)
-        self._undecided = False
+        self._rendezvous(self._within_call)
+        self._owes_outcome = False
 
     def _call(self, function: Callable[[], Result]) -> Result:
-        self._undecided = True
+        self._owes_outcome = True
         try:
             return function()
         except Exception as error:
-            if self._undecided:
-                self._job.meet(self._opening, error=error)
+            if self._owes_outcome:
+                self._job.rendezvous(self._call_start, error=error)
             raise
 
-    def _meet(self, errand: Errand) -> None:
-        self._undecided = False
-        self._job.meet(errand)
-        self._undecided = True
+    def _rendezvous(self, collective: Collective) -> None:
+        self._owes_outcome = False
+        self._job.rendezvous(collective)
+        self._owes_outcome = True
 
     def _broadcast(self, variables: Sequence[tuple[Node, Slot]]) -> None:
-        """All that can fail on one rank comes before a meeting, and no transfer is left waiting."""
+        """Gives every rank the values that rank 0 has of `variables`.
+
+        All that can fail on one rank comes before a rendezvous, so no transfer is left waiting.
+        """
         first = self._job.rank == 0
         arrays = [slot.array for _, slot in variables] if first else []
-        self._meet(self._opening)
+        self._rendezvous(self._call_start)
         shapes = self._job.gather([array.shape for array in arrays])[0]
         if not first:
             arrays = [
                 aligned_empty(s, x.dtype) for (x, _), s in zip(variables, shapes, strict=True)
             ]
-        self._meet(self._opening)
+        self._rendezvous(self._call_start)
         for array in arrays:
             self._job.broadcast(array)
         if not first:
@@ -143,7 +152,7 @@ class Lockstep:
     def _check_nothing_lost(self, variable: Node, slot: Slot, array: Array) -> None:
         """Raises if rank 0's value, `array`, would undo a change that this rank has made."""
         name = variable.attrs["name"]
-        is_changed = _alike.get(slot, slot.version) != slot.version
+        is_changed = _synced_versions.get(slot, slot.version) != slot.version
         if (
             is_changed
             and variable not in self._counters

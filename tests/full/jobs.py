@@ -363,7 +363,7 @@ def a_long_wait_does_not_stand_for_the_next_file(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "LONG_WAIT_SECONDS", 0)
         time.sleep(0.05 * LAST)
-        gx.batches(DATA, 7, shuffle=True, seed=gx.Graph().seed, shard=True)  # One meeting.
+        gx.batches(DATA, 7, shuffle=True, seed=gx.Graph().seed, shard=True)  # One rendezvous.
     run.save(folder / "late.safetensors")
     assert (folder / "late.safetensors").exists()
 

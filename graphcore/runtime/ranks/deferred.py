@@ -10,7 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphcore.runtime.ranks.errands import Errand, digest, disagreement
+from graphcore.runtime.ranks.collectives import Collective, digest, disagreement
 from graphcore.source import current_source
 
 MAX_PENDING = 1 << 14
@@ -25,7 +25,7 @@ class Position(NamedTuple):
     sequence_number: int
 
 
-Record = tuple[Position, Errand]
+Record = tuple[Position, Collective]
 
 
 class Deferred:
@@ -34,16 +34,16 @@ class Deferred:
         self._counts: Counter[str] = Counter()
         self._new: deque[Record] = deque(maxlen=MAX_PENDING)
         self._pending: deque[Record] = deque(maxlen=MAX_PENDING)
-        self._unmatched: defaultdict[Position, dict[int, Errand]] = defaultdict(dict)
+        self._unmatched: defaultdict[Position, dict[int, Collective]] = defaultdict(dict)
         """By rank, the calls that some ranks have yet to make."""
 
-    def add(self, errand: Errand) -> Position:
+    def add(self, collective: Collective) -> Position:
         """Records a call, and returns its position."""
         stream = "main" if is_main_thread() else str(current_source())
         with self._lock:
             self._counts[stream] += 1
             position = Position(stream, self._counts[stream])
-            self._new.append((position, errand))
+            self._new.append((position, collective))
         return position
 
     def pending(self) -> list[Record]:
@@ -61,20 +61,20 @@ class Deferred:
         if not everyone:
             return
         for rank, records in enumerate(everyone):
-            for position, errand in records:
-                self._unmatched[position][rank] = errand
+            for position, collective in records:
+                self._unmatched[position][rank] = collective
         complete = [at for at, ranks in self._unmatched.items() if len(ranks) == len(everyone)]
         matched = [self._unmatched.pop(position) for position in complete]
         for position in list(self._unmatched)[:-MAX_PENDING]:
             del self._unmatched[position]
-        for errands in matched:
-            if len({errand.token for errand in errands.values()}) > 1:
-                raise disagreement([errands[rank] for rank in sorted(errands)])
+        for collectives in matched:
+            if len({collective.digest for collective in collectives.values()}) > 1:
+                raise disagreement([collectives[rank] for rank in sorted(collectives)])
 
 
 def digest_of(records: Sequence[Record]) -> int:
     """Returns a number that is equal on ranks whose records are."""
-    return digest(f"{position} {errand.token}" for position, errand in records)
+    return digest(f"{position} {collective.digest}" for position, collective in records)
 
 
 def is_main_thread() -> bool:

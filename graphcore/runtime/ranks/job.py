@@ -1,8 +1,8 @@
 """This process's MPI job.
 
-Ranks *meet* before they exchange any data: one all-reduce of a few words, which tells each whether
-all are there for the same errand, and whether any has failed. So whatever one rank does next, be it
-to fail, to call another program or to end, its next message matches what the others wait for.
+Every exchange of data starts with a rendezvous: one all-reduce of a few words, which tells each
+rank whether all are in the same collective, and whether any has failed. So whether a rank next
+fails, calls another program or ends, its next message matches what the others wait for.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from graphcore.errors import GraphError, JobError
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.ranks import launch, watchdog
+from graphcore.runtime.ranks.collectives import LEAVING, Collective, Failure, disagreement
 from graphcore.runtime.ranks.deferred import Deferred, digest_of
-from graphcore.runtime.ranks.errands import LEAVING, Errand, Failure, disagreement
 from graphcore.runtime.ranks.notices import NAP_SECONDS, Notices
 from graphcore.runtime.resources import core_quota, own_cores, usable_cores
 
@@ -37,7 +37,7 @@ SPIN_SECONDS = 0.02
 """Ranks of one step arrive within about this. One that waits longer sleeps, and frees its core."""
 
 LONG_WAIT_SECONDS = 1.0
-"""After so long at a meeting, rank 0 tells any rank that waits for a file that none is coming."""
+"""After so long at a rendezvous, rank 0 tells ranks that wait for a file that none is coming."""
 
 MAX_MESSAGE_BYTES = 1 << 30
 """Before version 4, MPI counts elements in 32 bits."""
@@ -89,8 +89,8 @@ class Job:
         # All have mapped them by now, and MPICH would remove them only at an orderly end.
         watchdog.unlink(watchdog.segments(self._process))
         self._lock = threading.RLock()
-        self._over: str | None = None
-        """Why there can be no more meetings."""
+        self._end_reason: str | None = None
+        """Why there can be no more rendezvous."""
         self._notices = Notices(self._ranks)
         self.deferred = Deferred()
         if self.size > 1:
@@ -103,7 +103,7 @@ class Job:
         each, more = divmod(count, self.size)
         return slice(*(at * each + min(at, more) for at in (self.rank, self.rank + 1)))
 
-    def alone(self, function: Callable[[], Value]) -> Value:
+    def exclusively(self, function: Callable[[], Value]) -> Value:
         """Runs `function`, whose messages no thread and no signal's handler may come between."""
         self.check_not_forked()
         with self._lock:
@@ -116,38 +116,42 @@ class Job:
         if self.is_forked():
             raise JobError("a forked process is no rank of its parent's job")
 
-    def meet(
-        self, errand: Errand, news: bool = False, error: BaseException | None = None, cuts: int = 0
+    def rendezvous(
+        self,
+        collective: Collective,
+        needs_sync: bool = False,
+        error: BaseException | None = None,
+        cuts: int = 0,
     ) -> bool:
-        """Waits for every rank, and returns whether any has `news`, or another digest of `cuts`.
+        """Waits for every rank, and returns whether any `needs_sync` or has other `cuts`.
 
         A rank that has failed brings its `error`, and is left to raise it. The others raise here,
-        as all do if their errands differ.
+        as all do if their collectives differ.
         """
-        if self._over:
+        if self._end_reason:
             if error:
                 return False
-            raise JobError(self._over)
+            raise JobError(self._end_reason)
         if self.size == 1:
-            return news
-        own = errand.token, -errand.token, cuts, -cuts, bool(error), news, self._notices.count
-        words = np.array(own, INT64)  # The maximum of a negated word tells its minimum.
+            return needs_sync
+        compared = collective.digest, -collective.digest, cuts, -cuts  # Their maxima and minima.
+        words = np.array([*compared, bool(error), needs_sync, self._notices.count], INT64)
         self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX))
-        token, negated_token, cuts, negated_cuts, failed, any_news, notices = words.tolist()
-        self._notices.met(notices)
-        if failed or token != -negated_token:
-            self._settle(errand, error)
-        return bool(any_news or cuts != -negated_cuts)
+        digest, negated_digest, cuts, negated_cuts, failed, needs_sync, notices = words.tolist()
+        self._notices.advance(notices)
+        if failed or digest != -negated_digest:
+            self._diagnose(collective, error)
+        return bool(needs_sync or cuts != -negated_cuts)
 
-    def compare_batches(self, errand: Errand, news: bool = False) -> bool:
-        """A meeting that also raises if the ranks have cut different batches since the last."""
+    def compare_batches(self, collective: Collective, needs_sync: bool = False) -> bool:
+        """A rendezvous that also raises if the ranks have cut different batches since the last."""
         records = self.deferred.pending()
-        news = self.meet(errand, news, cuts=digest_of(records))
-        self.deferred.compare(self.gather(records) if news else [])
-        return news
+        needs_sync = self.rendezvous(collective, needs_sync, cuts=digest_of(records))
+        self.deferred.compare(self.gather(records) if needs_sync else [])
+        return needs_sync
 
     def all_reduce(self, array: Array, combine: str) -> None:
-        """In place. The ranks have just met."""
+        """In place. The ranks have just left a rendezvous."""
         if combine == "sum":
             for piece in self._pieces(array):
                 self._ranks.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
@@ -162,18 +166,18 @@ class Job:
                 array[...] = _FOLDS[combine].reduce(each)
 
     def broadcast(self, array: Array) -> None:
-        """Fills a C-ordered array with rank 0's. The ranks have just met."""
+        """Fills a C-ordered array with rank 0's. The ranks have just left a rendezvous."""
         for piece in self._pieces(array.reshape(-1).view(np.uint8)):
             self._ranks.Bcast(piece, root=0)
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's `value`. The ranks have just met."""
+        """Every rank's `value`. The ranks have just left a rendezvous."""
         return list(self._ranks.allgather(value))
 
     def write_once(self, name: str, write: Callable[[], None]) -> None:
         """Rank 0 writes a file, and any other rank that comes here waits until that is done.
 
-        It is no meeting, so a script may just as well call it on rank 0 alone. If rank 0 goes on
+        It is no rendezvous, so a script may just as well call it on rank 0 alone. If rank 0 goes on
         without writing that file, the rank that asked for it writes it.
         """
         with self._lock:
@@ -184,7 +188,7 @@ class Job:
                     self._notify(name, Failure.of(error))
                     raise
                 self._notify(name, None)
-            elif self._over or not (notice := self._notices.about(name)):
+            elif self._end_reason or not (notice := self._notices.about(name)):
                 write()
             elif notice.failure:
                 raise notice.failure.on(0)
@@ -207,14 +211,16 @@ class Job:
                 told = True
 
     def _notify(self, name: str, failure: Failure | None) -> None:
-        if not self._over:
+        if not self._end_reason:
             self._notices.send(name, failure)
 
-    def _settle(self, errand: Errand, error: BaseException | None) -> None:
-        """Finds out what has gone wrong at a meeting."""
-        errands, failures = zip(*self.gather((errand, error and Failure.of(error))), strict=True)
-        if LEAVING in errands:
-            self._over = f"the job is over: rank {errands.index(LEAVING)} has ended"
+    def _diagnose(self, collective: Collective, error: BaseException | None) -> None:
+        """Finds out what has gone wrong at a rendezvous."""
+        collectives, failures = zip(
+            *self.gather((collective, error and Failure.of(error))), strict=True
+        )
+        if LEAVING in collectives:
+            self._end_reason = f"the job is over: rank {collectives.index(LEAVING)} has ended"
         failed = [(rank, failure) for rank, failure in enumerate(failures) if failure]
         if error:
             for rank, failure in failed:
@@ -223,7 +229,7 @@ class Job:
         elif failed:
             raise failed[0][1].on(failed[0][0])
         else:
-            raise disagreement(errands)
+            raise disagreement(collectives)
 
     def _abort(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
@@ -242,9 +248,9 @@ class Job:
         """Tells the others that this rank is ending. One that is still calling programs raises."""
         if not self.is_forked() and not self._mpi.Is_finalized():
             try:
-                self.alone(partial(self.compare_batches, LEAVING))
+                self.exclusively(partial(self.compare_batches, LEAVING))
             except GraphError as error:
-                if not self._over:  # All are ending, but their last batches differed.
+                if not self._end_reason:  # All are ending, but their last batches differed.
                     self._abort(type(error), error, None)
 
 

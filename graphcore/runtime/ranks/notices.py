@@ -5,16 +5,16 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple
 
-from graphcore.runtime.ranks.errands import Failure
+from graphcore.runtime.ranks.collectives import Failure
 
 NAP_SECONDS = 2e-4
 
 
 class Notice(NamedTuple):
-    meetings: int
-    """How many were over when it was sent. It is for those who ask before the next."""
+    sequence_number: int
+    """How many rendezvous came before it. It is for those who ask before the next."""
     name: str | None
-    """The file. None says that rank 0 is at the next meeting, so no other file is coming."""
+    """The file. None says that rank 0 is at the next rendezvous, so no other file is coming."""
     failure: Failure | None = None
 
 
@@ -23,26 +23,29 @@ class Notices:
         self._ranks = ranks
         self.count = 0
         """How many rank 0 has sent, or this rank has received."""
-        self._meetings = 0
+        self._sequence_number = 0
         self._last: Notice | None = None
         self._sending: list[Any] = []
 
     def send(self, name: str | None, failure: Failure | None = None) -> None:
-        notice, others = Notice(self._meetings, name, failure), range(1, self._ranks.Get_size())
+        notice, others = (
+            Notice(self._sequence_number, name, failure),
+            range(1, self._ranks.Get_size()),
+        )
         self._sending = [request for request in self._sending if not request.Test()]
         self._sending += [self._ranks.isend(notice, to) for to in others]
         self.count += 1
 
     def about(self, name: str) -> Notice | None:
         """Waits for it, past those of files that rank 0 writes alone. None if it cannot come."""
-        while self._last != Notice(self._meetings, None):
-            if (notice := self._receive())[:2] == (self._meetings, name):
+        while self._last != Notice(self._sequence_number, None):
+            if (notice := self._receive())[:2] == (self._sequence_number, name):
                 return notice
         return None
 
-    def met(self, count: int) -> None:
-        """Drops those of rank 0's `count` that this rank had not asked for before the meeting."""
-        self._meetings += 1
+    def advance(self, count: int) -> None:
+        """Counts a rendezvous, and drops those of rank 0's `count` notices that are unread."""
+        self._sequence_number += 1
         while self.count < count:
             self._receive()
 

@@ -1,4 +1,4 @@
-"""What a rank comes to a meeting for, and the error for ranks that come for different things."""
+"""Describes the collective that a rank is in, and words the error for ranks that disagree."""
 
 from __future__ import annotations
 
@@ -35,19 +35,19 @@ class Term(NamedTuple):
     source: Source | None = None
 
 
-class Errand(NamedTuple):
-    doing: str
+class Collective(NamedTuple):
+    activity: str
     """It completes "rank 1 is"."""
     complaint: str
     """What to say if ranks are doing the same on different terms."""
     terms: Sequence[Term]
-    token: int
-    """A digest, which is all that is sent while the ranks agree."""
+    digest: int
+    """It is all that is sent while the ranks agree."""
 
     @classmethod
-    def of(cls, doing: str, complaint: str = "", terms: Iterable[Term] = ()) -> Errand:
+    def of(cls, activity: str, complaint: str = "", terms: Iterable[Term] = ()) -> Collective:
         terms = tuple(terms)
-        return cls(doing, complaint, terms, digest([doing, *(term.text for term in terms)]))
+        return cls(activity, complaint, terms, digest([activity, *(term.text for term in terms)]))
 
 
 def digest(lines: Iterable[str]) -> int:
@@ -56,7 +56,7 @@ def digest(lines: Iterable[str]) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
 
 
-LEAVING = Errand.of("ending")
+LEAVING = Collective.of("ending")
 
 
 class Failure(NamedTuple):
@@ -99,14 +99,15 @@ def terms_of(module: Module) -> list[Term]:
     return terms
 
 
-def disagreement(errands: Sequence[Errand]) -> JobError:
-    """Compares rank 0's errand with the first that differs from it."""
-    first = errands[0]
-    rank, other = next(pair for pair in enumerate(errands) if pair[1].token != first.token)
-    if other.doing != first.doing:
+def disagreement(collectives: Sequence[Collective]) -> JobError:
+    """Compares rank 0's collective with the first that differs from it."""
+    first = collectives[0]
+    rank, other = next(pair for pair in enumerate(collectives) if pair[1].digest != first.digest)
+    if other.activity != first.activity:
         return JobError(
-            f"the ranks are out of step: rank 0 is {first.doing}, but rank {rank} is "
-            f"{other.doing}. Every rank has to make the same calls, with an empty shard if need be"
+            f"the ranks are out of step: rank 0 is {first.activity}, but rank {rank} is "
+            f"{other.activity}. Every rank has to make the same calls, with an empty shard if "
+            "need be"
         )
     pairs = zip_longest(first.terms, other.terms, fillvalue=Term("nothing more"))
     ours, theirs = next((a, b) for a, b in pairs if a.text != b.text)
