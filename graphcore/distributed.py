@@ -16,18 +16,18 @@ __all__ = ["JobError", "rank", "shard", "size"]
 
 
 def rank() -> int:
-    """This process's number in the job, from 0."""
+    """Returns this process's number in the job, from 0."""
     return job.join().rank
 
 
 def size() -> int:
-    """How many ranks the job has."""
+    """Returns how many ranks the job has."""
     return job.join().size
 
 
 @operation
 def shard(batch: Any) -> Any:
-    """This rank's rows of an array, or of a tuple or a dict of them. There may be none.
+    """Returns this rank's rows of an array, or of a tuple or a dict of them. There may be none.
 
     Every rank makes the call, with the same batch.
     """

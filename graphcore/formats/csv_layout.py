@@ -21,7 +21,7 @@ _FAULTY = re.compile(r"[-+(]?[$€£]?[.,]?\d\S*|#\S*|[-?.]|n/?a|null|none|missi
 
 
 class TableError(Exception):
-    """Its arguments are a line of the file, and what is wrong there."""
+    """A fault in a table. Its arguments are the line of the file, and what is wrong there."""
 
 
 class Row(NamedTuple):
@@ -40,13 +40,13 @@ Table: TypeAlias = tuple[int, int, Sequence[int]]
 
 
 def spelled(cell: str, decimal: str) -> str | None:
-    """The number as Python spells it, if `cell` is one with this decimal mark."""
+    """Returns the number as Python spells it, if `cell` is one with this decimal mark."""
     number = cell.translate(_TO_PYTHON[decimal]).lower()
     return number if _NUMBER.fullmatch(number) else {"true": "1", "false": "0"}.get(number)
 
 
 def decimal_marks(cell: str) -> list[str]:
-    """The marks with which `cell` is a number: none, one, or both, as for `1,234`."""
+    """Lists the marks with which `cell` is a number: none, one, or both, as for `1,234`."""
     return [mark for mark in ".," if spelled(cell, mark)]
 
 
@@ -93,7 +93,7 @@ def _named_columns(rows: list[Row], names: Sequence[str]) -> Table:
 
 
 def _all_columns(rows: list[Row], header: bool | None) -> Table | None:
-    """Leaves out the empty columns at the sides, and pandas' index."""
+    """Finds the data below titles and headers, less empty side columns and pandas' index."""
     untitled = body = rows
     if header is not False:
         untitled = [*dropwhile(lambda row: _is_title(row.cells, rows[-1].cells, header), rows)]
@@ -134,7 +134,7 @@ def _is_data(cells: list[str], header: bool | None = None) -> bool:
 
 
 def _doubtful(headers: list[Row], body: list[Row]) -> Row | None:
-    """A row that may be either the columns' names or the first values."""
+    """Finds a row that may be either the columns' names or the first values."""
     top, *rest = body
     is_lone = len(top.cells) == 1
     if headers:  # In a lone column, `about 1.5` looks like `Sales 2024`.

@@ -93,7 +93,7 @@ class _Reader:
         return self.said.comments is not False and bool(_COMMENT.match(line))
 
     def lines(self) -> Iterator[str]:
-        """The lines below the header, with "" for each that is no row. Counts the others."""
+        """Yields the lines below the header, with "" for each that is no row, and counts rows."""
         self.file.seek(0)
         count, gap, padding, end, last = 0, 0, 0, 0, ""
         blanks = f'{self.delimiter}" \t\n'
@@ -130,7 +130,7 @@ class _Reader:
         self.row_count = None if last.count('"') % 2 else count  # NumPy closes a quote left open.
 
     def read_plain(self) -> Array | None:
-        """The table by `np.loadtxt`, if that reads every cell as `read_cells` would."""
+        """Parses the table with `np.loadtxt`, if that reads every cell as `read_cells` would."""
         lines, delimiter = self.lines(), self.delimiter.strip(" ")
         if self.decimal == "," or (self.decimal is None and delimiter == ";"):
             comma = "." if self.decimal else ","  # A point may mark thousands, so it must fail.
@@ -159,7 +159,7 @@ class _Reader:
         return values.take(self.columns, axis=1) if converters else values
 
     def read_cells(self) -> Array:
-        """The table cell by cell, which takes any spelling of a number, and finds any fault."""
+        """Parses the table cell by cell, which takes any spelling and finds any fault."""
         rows = csv_layout.rows(self.lines(), self.delimiter, self.above)
         values = (self.value(row, at) for row in rows if row.size for at in self.columns)
         wide = dtypes.FLOAT64 if self.is_float else self.dtype
@@ -191,7 +191,7 @@ class _Reader:
 
 
 def _fitted(number: str, dtype: DType) -> float | None:
-    """The value, if `dtype` holds it. An integer never goes through a float, which would round."""
+    """Parses `number`, if `dtype` holds it. An integer never goes through a float."""
     if dtypes.is_float(dtype):
         value = float(number)
         fits = abs(value) < 2**15 or not np.isinf(dtypes.convert(np.array(value), dtype))
@@ -202,7 +202,7 @@ def _fitted(number: str, dtype: DType) -> float | None:
 
 
 def _delimiter(lines: list[str], spec: TensorSpec, said: Dialect) -> str:
-    """The comma comes last, as it may be a decimal mark."""
+    """Works out the delimiter. The comma is tried last, as it may be a decimal mark."""
     lines = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines if line.strip()] or [""]
     last = [*lines[-20:], lines[-1]]  # A title may hold anything, so the last line counts twice.
     for delimiter in ";|\t":
@@ -224,7 +224,7 @@ def _delimiter(lines: list[str], spec: TensorSpec, said: Dialect) -> str:
 
 
 def _shape(spec: TensorSpec, rows: int, width: int) -> tuple[int, ...] | None:
-    """What a table becomes, if it fits. A row holds all the axes after the first."""
+    """Returns the table's shape as `spec`, if it fits. A row holds all the axes after the first."""
     count, rest = rows * width, [size for size in spec.shape[1:] if isinstance(size, int)]
     if spec.ndim < 2:
         shape = (count,) * spec.ndim

@@ -14,7 +14,7 @@ _WINDOWS = *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))), 
 
 
 def encoding_of(content: bytes) -> str | None:
-    """The name of the codec that reads `content`, or None if it is binary data."""
+    """Returns the name of the codec that reads `content`, or None if it is binary data."""
     import chardet  # Most programs read no text, and should not wait for it.
 
     found = chardet.detect(
@@ -41,6 +41,6 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def read_text(path: Path) -> str:
-    """The whole of a text file."""
+    """Reads the whole of a text file."""
     with open_text(path) as file:
         return file.read()

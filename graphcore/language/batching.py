@@ -1,4 +1,4 @@
-"""`batches`, which cuts arrays into the batches of one epoch."""
+"""Cuts arrays into the batches of one epoch, and batches into the ranks' shards."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def batches(
     drop_last: bool = False,
     shard: bool = False,
 ) -> Batches:
-    """A sequence of batches, cut along the first axis. Each is a copy.
+    """Cuts arrays along the first axis into a sequence of batches. Each is a copy.
 
     Args:
         data: An array, or a tuple or a dict of arrays of one length. A batch is the same.
@@ -96,7 +96,7 @@ def batches(
 
 
 def own_rows(batch: Any) -> Any:
-    """This rank's part of each of a batch's arrays."""
+    """Returns this rank's part of each of a batch's arrays."""
     columns, pack = _columns(batch)
     ranks = job.join()
     rows = ranks.share(_length(columns))
@@ -116,7 +116,7 @@ def _length(columns: Mapping[Any, Array]) -> int:
 
 
 def _cutting(activity: str, columns: Mapping[Any, Array], cuts: Mapping[str, Any]) -> Collective:
-    """What the ranks need alike for their shards to hold each row once."""
+    """Describes what the ranks need alike for their shards to hold each row once."""
     arrays = sorted(
         f"{name!r} of the shape {column.shape}, with the checksum {sampled_checksum(column)}"
         for name, column in columns.items()
@@ -148,7 +148,7 @@ def _seed_of_rank_0(ranks: job.Job, collective: Collective, seed: int) -> int:
 
 
 def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]:
-    """The arrays in `data`, and the way to put others in their places."""
+    """Returns the arrays in `data`, and a function that puts others in their places."""
     if isinstance(data, list):
         raise DTypeError("a list may be one array or several; give np.asarray(data), or a tuple")
     pack: Callable[[list[Array]], Any]

@@ -29,7 +29,7 @@ _synced_versions: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
 
 
 class Lockstep:
-    """The `Host` of a program's runners."""
+    """Keeps a program's calls in step across the ranks, as the `Host` of its runners."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Lockstep:
         return self._job.exclusively(partial(self._call, function))
 
     def run(self, function: Callable[[], Result]) -> Result:
-        """Runs `function` on like variables: any that was set since a call takes rank 0's value."""
+        """Broadcasts rank 0's value of each variable that has been set, then runs `function`."""
         stale = [
             at
             for at, (_, slot) in enumerate(self._slots)

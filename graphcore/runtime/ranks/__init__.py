@@ -1,1 +1,1 @@
-"""What keeps the ranks of an MPI job in step. `graphcore.distributed` is its public face."""
+"""Keeps the ranks of an MPI job in step. `graphcore.distributed` is its public API."""

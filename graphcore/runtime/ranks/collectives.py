@@ -36,6 +36,8 @@ class Term(NamedTuple):
 
 
 class Collective(NamedTuple):
+    """An operation that all ranks have to take part in, on the same terms."""
+
     activity: str
     """It completes "rank 1 is"."""
     complaint: str
@@ -73,7 +75,7 @@ class Failure(NamedTuple):
         return cls(JobError, f"{type(error).__name__}: {error}", None)
 
     def on(self, rank: int) -> GraphError:
-        """It keeps its class, so that an `except` takes every rank down the same path."""
+        """Rebuilds the error of `rank`, in its own class, so that every rank's `except` matches."""
         return self.kind(f"on rank {rank}: {self.message}", self.source)
 
 
@@ -82,7 +84,7 @@ def checksum(array: Array) -> str:
 
 
 def sampled_checksum(array: Array) -> str:
-    """The checksum of elements from all over `array`."""
+    """Returns the checksum of elements from all over `array`."""
     if array.dtype.hasobject or array.dtype.names:  # Addresses and padding differ between ranks.
         return "none"
     count = min(array.size, SAMPLED_ELEMENTS)
@@ -90,7 +92,7 @@ def sampled_checksum(array: Array) -> str:
 
 
 def terms_of(module: Module) -> list[Term]:
-    """The lines of its text form, each with the user's line that it comes from."""
+    """Returns the module's lines of text, each with the user's line that it comes from."""
     lines, terms = format_module(module, MAX_SHOWN_ELEMENTS).splitlines(), []
     for line, node in zip_longest(lines, node_names(module)):
         if node and node.op is ops.constant:
@@ -100,7 +102,7 @@ def terms_of(module: Module) -> list[Term]:
 
 
 def disagreement(collectives: Sequence[Collective]) -> JobError:
-    """Compares rank 0's collective with the first that differs from it."""
+    """Returns the error that sets rank 0's collective beside the first that differs from it."""
     first = collectives[0]
     rank, other = next(pair for pair in enumerate(collectives) if pair[1].digest != first.digest)
     if other.activity != first.activity:

@@ -18,7 +18,7 @@ MAX_PENDING = 1 << 14
 
 
 class Position(NamedTuple):
-    """What tells the same call on every rank."""
+    """Identifies the same call on every rank."""
 
     stream: str
     """The main thread's calls have one order. Loaders may interleave, so each line has its own."""

@@ -1,4 +1,4 @@
-"""This process's MPI job.
+"""Joins this process to its MPI job, and exchanges data with the other ranks.
 
 Every exchange of data starts with a rendezvous: one all-reduce of a few words, which tells each
 rank whether all are in the same collective, and whether any has failed. So whether a rank next
@@ -49,7 +49,7 @@ _job: Job | None = None
 
 
 def join() -> Job:
-    """The job. The first call waits for every other rank to make its own."""
+    """Returns the job. The first call waits for every other rank to make its own."""
     global _job
     with _joining:
         if _job is None:
@@ -59,17 +59,17 @@ def join() -> Job:
 
 
 def joined() -> Job | None:
-    """The job, if this process has joined one with others in it."""
+    """Returns the job, if this process has joined one with others in it."""
     return _job if _job and _job.size > 1 and not _job.is_forked() else None
 
 
 def core_share() -> int:
-    """The cores that this process may use, less those that are for other ranks on its host."""
+    """Returns how many cores this process may use, less those for other ranks on its host."""
     return _job.cores if _job and _job.size > 1 else usable_cores()
 
 
 def shared_out(own: set[int], everyone: list[set[int]]) -> int:
-    """Each core counts in equal parts for the ranks that may run on it."""
+    """Counts this rank's cores, with each divided equally among the ranks that may run on it."""
     users = Counter(core for cores in everyone for core in cores)
     return max(int(sum(Fraction(1, users[core]) for core in own)), 1)
 
@@ -99,12 +99,12 @@ class Job:
             launch.fail_unless_finalized()
 
     def share(self, count: int) -> slice:
-        """This rank's part of `count` rows. The first ranks take what is left over."""
+        """Returns this rank's part of `count` rows. The first ranks take what is left over."""
         each, more = divmod(count, self.size)
         return slice(*(at * each + min(at, more) for at in (self.rank, self.rank + 1)))
 
     def exclusively(self, function: Callable[[], Value]) -> Value:
-        """Runs `function`, whose messages no thread and no signal's handler may come between."""
+        """Runs `function` so that no other thread or signal handler comes between its messages."""
         self.check_not_forked()
         with self._lock:
             return shielded(function)
@@ -144,14 +144,14 @@ class Job:
         return bool(needs_sync or cuts != -negated_cuts)
 
     def compare_batches(self, collective: Collective, needs_sync: bool = False) -> bool:
-        """A rendezvous that also raises if the ranks have cut different batches since the last."""
+        """Holds a rendezvous, and raises if the ranks have cut different batches."""
         records = self.deferred.pending()
         needs_sync = self.rendezvous(collective, needs_sync, cuts=digest_of(records))
         self.deferred.compare(self.gather(records) if needs_sync else [])
         return needs_sync
 
     def all_reduce(self, array: Array, combine: str) -> None:
-        """In place. The ranks have just left a rendezvous."""
+        """Combines the ranks' arrays in place. It has to follow a rendezvous."""
         if combine == "sum":
             for piece in self._pieces(array):
                 self._ranks.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
@@ -166,16 +166,16 @@ class Job:
                 array[...] = _FOLDS[combine].reduce(each)
 
     def broadcast(self, array: Array) -> None:
-        """Fills a C-ordered array with rank 0's. The ranks have just left a rendezvous."""
+        """Fills a C-ordered array with rank 0's. It has to follow a rendezvous."""
         for piece in self._pieces(array.reshape(-1).view(np.uint8)):
             self._ranks.Bcast(piece, root=0)
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's `value`. The ranks have just left a rendezvous."""
+        """Returns every rank's `value`. It has to follow a rendezvous."""
         return list(self._ranks.allgather(value))
 
     def write_once(self, name: str, write: Callable[[], None]) -> None:
-        """Rank 0 writes a file, and any other rank that comes here waits until that is done.
+        """Writes a file on rank 0. Any other rank that calls this waits until that is done.
 
         It is no rendezvous, so a script may just as well call it on rank 0 alone. If rank 0 goes on
         without writing that file, the rank that asked for it writes it.
@@ -198,7 +198,7 @@ class Job:
         return [array[at : at + step] for at in range(0, array.size, step)]
 
     def _wait(self, request: Any) -> None:
-        """MPI's own wait would spin for as long as it takes, on a core that a rank may need."""
+        """Waits for `request`, and soon sleeps. MPI would spin, on a core that a rank may need."""
         began, told = time.monotonic(), self.rank != 0
         while not request.Test():
             waited = time.monotonic() - began
@@ -215,7 +215,7 @@ class Job:
             self._notices.send(name, failure)
 
     def _diagnose(self, collective: Collective, error: BaseException | None) -> None:
-        """Finds out what has gone wrong at a rendezvous."""
+        """Raises the cause of a failed rendezvous, or adds the others' failures to `error`."""
         collectives, failures = zip(
             *self.gather((collective, error and Failure.of(error))), strict=True
         )
@@ -234,7 +234,10 @@ class Job:
     def _abort(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        """Left to itself, mpi4py would wait at exit for ranks that are waiting for this one."""
+        """Prints an uncaught exception, and aborts the job.
+
+        Left to itself, mpi4py would wait at exit for ranks that are waiting for this one.
+        """
         try:
             error.add_note(f"This ends the job, from rank {self.rank} of {self.size}.")
             self._report(kind, error, trace)
@@ -255,7 +258,7 @@ class Job:
 
 
 def _end_if_failed_early(process: int) -> None:
-    """Python leaves an exception that nothing has caught in `sys.last_value`."""
+    """Aborts the job if this rank has died of an exception before it could join."""
     if _job is None and process == os.getpid() and hasattr(sys, "last_value"):
         launch.abort_unjoined()
 

@@ -66,7 +66,10 @@ def abort(mpi: Any) -> None:
 
 
 def is_mpich_rank() -> bool:
-    """Whether this is one of several. A rank's subprocess has its variables, but not its socket."""
+    """Whether MPICH has started this process as one of several ranks.
+
+    A rank's subprocess has its environment variables, but not its socket.
+    """
     try:
         channel = os.fstat(int(os.environ["PMI_FD"]))
         return stat.S_ISSOCK(channel.st_mode) and int(os.environ["PMI_SIZE"]) > 1

@@ -1,4 +1,4 @@
-"""How rank 0 tells the others that it has written a file, with no need for them to listen."""
+"""Tells the other ranks that rank 0 has written a file, with no need for them to listen."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Notices:
         self.count += 1
 
     def about(self, name: str) -> Notice | None:
-        """Waits for it, past those of files that rank 0 writes alone. None if it cannot come."""
+        """Waits for the notice of the file `name`. Returns None if rank 0 goes on without it."""
         while self._last != Notice(self._sequence_number, None):
             if (notice := self._receive())[:2] == (self._sequence_number, name):
                 return notice

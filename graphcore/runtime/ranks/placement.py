@@ -1,4 +1,4 @@
-"""Where the launcher has put this rank: its place on its host, its cores and its GPU."""
+"""Finds where the launcher has put this rank: its place on its host, its cores and its GPU."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Placement(NamedTuple):
 
 
 def placement() -> Placement | None:
-    """This process's, if `mpiexec` or `srun` has started it. MPI need not be loaded."""
+    """Returns this process's placement, if `mpiexec` or `srun` started it. It needs no MPI."""
     given = {name: int(value) for name, value in os.environ.items() if value.isdecimal()}
     match given:
         case {"OMPI_COMM_WORLD_LOCAL_RANK": rank, "OMPI_COMM_WORLD_LOCAL_SIZE": ranks}:
@@ -69,7 +69,7 @@ def warn_if_bound(threads: int | None) -> None:
 
 
 def own_gpu(count: int) -> int:
-    """Which of `count` visible GPUs to use: the ranks of a host take them in turn.
+    """Picks one of `count` visible GPUs, round-robin among the ranks of a host.
 
     A rank that was given a `CUDA_VISIBLE_DEVICES` of its own takes the first.
     """
@@ -82,7 +82,7 @@ def own_gpu(count: int) -> int:
 
 
 def _launcher() -> int | None:
-    """The nearest among this process's ancestors, since a shell script may come between."""
+    """Finds the launcher among this process's ancestors, since a shell script may come between."""
     pid = os.getppid()
     while ancestor := process(pid):
         if ancestor.name.startswith(_LAUNCHERS):

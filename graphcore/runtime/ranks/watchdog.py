@@ -45,13 +45,13 @@ class Process(NamedTuple):
 
 
 def process(pid: int) -> Process | None:
-    """The process with this id, unless it has ended or the system has no /proc."""
+    """Returns the process with this id, unless it has ended or the system has no /proc."""
     found = re.match(r"\d+ \((.*)\) [^ZX] (\d+) ", proc_text(pid, "stat"), re.DOTALL)
     return Process(found[1], int(found[2])) if found else None
 
 
 def proc_text(pid: int, name: str) -> str:
-    """One of a process's files in /proc. It is empty if it cannot be read."""
+    """Reads one of a process's files in /proc, as empty if it cannot be read."""
     try:
         return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
     except OSError:
@@ -59,7 +59,7 @@ def proc_text(pid: int, name: str) -> str:
 
 
 def segments(pid: int) -> set[str]:
-    """The shared memory files that MPICH has mapped into a process. Open MPI removes its own."""
+    """Lists MPICH's shared memory files in a process. Open MPI removes its own."""
     return set(re.findall(r" (/dev/shm/mpich_\S+)$", proc_text(pid, "maps"), re.MULTILINE))
 
 
@@ -94,7 +94,10 @@ def _children(parent: int) -> int:
 
 
 def _watch_join(rank: int, launcher: int, ranks: int) -> None:
-    """Returns when the rank has died, which closes the standard input."""
+    """Kills the rank if another has ended without joining, and removes its shared memory.
+
+    The rank's death closes the standard input.
+    """
     mapped: set[str] = set()
     alive, counted = 0, 0.0
     while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
