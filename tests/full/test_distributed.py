@@ -71,6 +71,11 @@ def test_batches_that_no_sharded_call_follows_are_compared_at_the_end():
     assert "would miss some rows" in output
 
 
+def test_the_job_ends_with_the_status_that_a_rank_gives_os_exit():
+    leave = "os._exit(3) if gx.distributed.rank() else signal.pause()"
+    assert launch(2, "-c", f"import os, signal, graphcore as gx; {leave}").status == 3
+
+
 def test_a_run_resumes_on_another_number_of_ranks(tmp_path):
     for ranks in 3, 2:
         status, output = run_job(ranks, "resume", tmp_path)

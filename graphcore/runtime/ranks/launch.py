@@ -54,7 +54,7 @@ def fail_unless_finalized() -> None:
     Open MPI does so itself. MPICH would kill the other ranks, and report success.
     """
     if is_mpich_rank() and (place := placement()) and place.launcher:
-        watchdog.watch_exit(int(os.environ["PMI_FD"]))
+        watchdog.watch_exit(place.launcher, int(os.environ["PMI_FD"]))
 
 
 def abort(mpi: Any) -> None:

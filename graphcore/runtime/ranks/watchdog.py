@@ -33,8 +33,8 @@ _ENDED = (
     "make the same calls; to let one leave early, call gx.distributed.rank() on all of them first\n"
 )
 _UNFINALIZED = (
-    "graphcore: a rank has ended without finalizing MPI, so this ends the job. "
-    "Call sys.exit, not os._exit\n"
+    "graphcore: a rank has ended without finalizing MPI, as at os._exit, so this ends the job. "
+    "To end in order, call sys.exit\n"
 )
 _COMMAND = sys.executable, "-I", "-S", __file__
 
@@ -82,9 +82,9 @@ def watching(launcher: int, ranks: int) -> Iterator[None]:
             watchdog.kill()
 
 
-def watch_exit(channel: int) -> None:
+def watch_exit(launcher: int, channel: int) -> None:
     """Starts a watchdog for the rest of this rank's life. `channel` is its socket to `mpiexec`."""
-    command = [*_COMMAND, "exit", str(os.getpid())]
+    command = [*_COMMAND, "exit", str(os.getpid()), str(launcher)]
     subprocess.run(command, stdin=channel, start_new_session=True, check=True)
 
 
@@ -114,8 +114,8 @@ def _watch_join(rank: int, launcher: int, ranks: int) -> None:
     unlink(mapped)
 
 
-def _watch_exit(rank: int) -> None:
-    """Aborts the job if the rank ends with the status 0, and its socket to `mpiexec` still open.
+def _watch_exit(rank: int, launcher: int) -> None:
+    """Aborts the job if the rank exits with its socket to `mpiexec` still open.
 
     The standard input is that socket. While it is held here, `mpiexec` leaves the others running.
     """
@@ -126,12 +126,16 @@ def _watch_exit(rank: int) -> None:
     while process(rank):
         if finalized.poll(1000 * EXIT_POLL_SECONDS):
             return
-    status = proc_text(rank, "stat").split()[-1:]  # `mpiexec` reports any other by itself.
-    if status in ([], ["0"]) and not finalized.poll(1000 * EXIT_POLL_SECONDS):
+    stat = proc_text(rank, "stat")  # It is empty once the rank has been reaped.
+    status = int(stat.split()[-1]) if stat else 0
+    if finalized.poll(1000 * EXIT_POLL_SECONDS):
+        return
+    # `mpiexec` reports a signal itself, and kills the other ranks as it reaps this one.
+    if not os.WIFSIGNALED(status) and (stat or _children(launcher)):
         sys.stderr.write(_UNFINALIZED)
         time.sleep(EXIT_POLL_SECONDS)  # For `mpiexec` to pass that on.
         with suppress(BrokenPipeError):  # Another rank's watchdog may be first.
-            os.write(sys.stdin.fileno(), b"cmd=abort exitcode=1\n")
+            os.write(sys.stdin.fileno(), b"cmd=abort exitcode=%d\n" % (os.WEXITSTATUS(status) or 1))
 
 
 if __name__ == "__main__":
