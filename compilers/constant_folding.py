@@ -5,9 +5,9 @@ import numpy as np
 from graphcore.compilers.passes import Pass
 from graphcore.compilers.simplify import arithmetic_of_fulls
 from graphcore.errors import GraphError
-from graphcore.ir import Literal, Module, Node, ops
+from graphcore.ir import Kind, Literal, Module, Node, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.op import Effect, evaluate
+from graphcore.ir.op import evaluate
 
 MAX_FOLDED_BYTES = 1 << 20
 """Past this, a stored constant would cost more in memory and bandwidth than computing it does."""
@@ -23,7 +23,7 @@ def _folded(node: Node) -> Node:
     # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
     if node.op in (ops.full, ops.iota, ops.broadcast):
         return node
-    if not node.op.evaluator or isinstance(node.op, Effect) or not _is_known(node):
+    if not node.op.evaluator or node.op.kind is Kind.EFFECT or not _is_known(node):
         return node
     if splat := arithmetic_of_fulls.apply(node):
         return splat

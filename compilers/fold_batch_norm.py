@@ -14,7 +14,6 @@ from graphcore.compilers.passes import Pass
 from graphcore.ir import Module, Node, Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
-from graphcore.ir.ops.contraction import split_subscripts
 
 SCALINGS = ops.mul, ops.div
 SHIFTS = ops.add, ops.sub
@@ -72,7 +71,7 @@ def _product(node: Node, fixed: Container[Node]) -> _Product | None:
         axes = tuple(range(weight.ndim - rank - 1))
         return _Product(node, weight, axes, node.ndim - rank - len(axes), rank)
     if node.op is ops.contract:
-        *sides, out = split_subscripts(node.attrs["subscripts"])
+        *sides, out = node.attrs["subscripts"].labels
         for weight, labels in zip(node.operands, sides, strict=True):
             kept = "".join(label for label in labels if label in out)
             if weight in fixed and kept and (before := out.find(kept)) >= 0:

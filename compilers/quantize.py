@@ -13,7 +13,6 @@ from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
-from graphcore.ir.ops.contraction import split_subscripts
 from graphcore.source import attributed_to
 
 LEVELS = 127
@@ -93,7 +92,7 @@ def _use(node: Node, at: int) -> Use | None:
     """A scale can move from the operand `at` to the result if it is the same throughout a sum."""
     operand = node.operands[at]
     if node.op is ops.contract:
-        *sides, out = split_subscripts(node.attrs["subscripts"])
+        *sides, out = node.attrs["subscripts"].labels
         return _scaling(at, operand, {a: out.index(x) for a, x in enumerate(sides[at]) if x in out})
     if node.op is ops.convolve and at == 1:
         # Both end in the channels and the spatial axes; the weight has one more, for the input's.

@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
+from graphcore.ir import Kind, Module, Node, Op, TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
-from graphcore.ir.ops.contraction import split_subscripts
 
 Axes: TypeAlias = tuple[int, ...]
 Finder: TypeAlias = Callable[[Node], "Node | None"]
@@ -168,7 +167,7 @@ def _unmasked(scores: Node, depth: int = 2) -> Iterator[tuple[Node, list[Node]]]
 def _is_matmul(node: Node) -> bool:
     if node.op is not ops.contract or node.ndim < 2:
         return False
-    left, right, out = split_subscripts(node.attrs["subscripts"])
+    left, right, out = node.attrs["subscripts"].labels
     return left[:-1] == out[:-1] and right == out[:-2] + left[-1] + out[-1] and left[-1] not in out
 
 
@@ -210,7 +209,7 @@ def _is_near(number: float, exact: float, like: Node) -> bool:
 
 def _number(node: Node) -> float | None:
     """The one value of all the elements of a constant."""
-    while node.op in (ops.broadcast, ops.reshape, ops.conform):
+    while node.op.kind is Kind.VIEW:
         node = node.operands[0]
     if node.op is ops.full or (node.op is ops.constant and node.spec.size == 1):
         return float(node.attrs["value"].array.item())

@@ -23,8 +23,6 @@ Bindings: TypeAlias = dict[str, Node]
 Pattern: TypeAlias = "Match | Var | float"
 """A number matches a `full` of that value, rounded to its dtype. 0.0 does not match -0.0."""
 
-COMMUTATIVE = frozenset({ops.add, ops.mul, ops.and_, ops.or_, ops.xor, ops.equal, ops.not_equal})
-
 MAX_REWRITE_DEPTH = 64
 """Rewrites of rewrites that nest deeper than this are taken to be rules that undo each other."""
 
@@ -78,7 +76,7 @@ def _may_match(pattern: Match, op: Op, operand_ops: tuple[Op, ...]) -> bool:
             return found in operand.ops
         return isinstance(operand, Var) or found is ops.full
 
-    orders = [operand_ops, operand_ops[::-1]] if op in COMMUTATIVE else [operand_ops]
+    orders = [operand_ops, operand_ops[::-1]] if op.commutative else [operand_ops]
     return op in pattern.ops and any(all(map(admits, pattern.operands, each)) for each in orders)
 
 
@@ -95,7 +93,7 @@ def _matches(pattern: Pattern, node: Node, bound: Bindings) -> Iterator[Bindings
         yield bound
     elif node.op in pattern.ops and len(node.operands) == len(pattern.operands):
         yield from _all_match(pattern.operands, node.operands, bound)
-        if node.op in COMMUTATIVE:
+        if node.op.commutative:
             yield from _all_match(pattern.operands, node.operands[::-1], bound)
 
 

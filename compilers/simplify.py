@@ -7,16 +7,13 @@ import math
 
 from graphcore.compilers.passes import Pass
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
-from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
+from graphcore.ir import Kind, Literal, Module, Node, dims, dtypes, ops
 from graphcore.ir.module import reader_counts
 from graphcore.ir.op import evaluate
-from graphcore.ir.ops.contraction import split_subscripts
 
 x, y, condition = Var("x"), Var("y"), Var("condition")
 FULL = Match(ops.full, name="fill")
 ANY_FULL = Match(ops.full)
-REDUCTIONS = ops.sum_, ops.prod, ops.max_, ops.min_
-ELEMENTWISE = [op for op in ops.BY_NAME.values() if isinstance(op, ops.Elementwise)]
 
 MAX_START_TERMS = 4
 """A merged slice's start gains a term from each symbolic one, and its bounds get slow to prove."""
@@ -93,7 +90,7 @@ def view_of_full(node: Node, fill: Node) -> Node:
     return ops.full(value=fill.attrs["value"], shape=node.shape)
 
 
-@rule(*(Match(ELEMENTWISE, *[ANY_FULL] * count) for count in (1, 2, 3)))
+@rule(*(Match(ops.of_kind(Kind.ELEMENTWISE), *[ANY_FULL] * count) for count in (1, 2, 3)))
 def arithmetic_of_fulls(node: Node) -> Node | None:
     """Folded here too, since it uncovers other rules: a derivative's `x ** (2 - 1)` is `x`."""
     value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
@@ -151,7 +148,7 @@ def merge_slices(node: Node, inner: Node, x: Node) -> Node | None:
     return ops.slice_(x, starts=starts, steps=steps, shape=node.shape)
 
 
-@rule(Match(REDUCTIONS, x))
+@rule(Match(ops.of_kind(Kind.REDUCTION), x))
 def reduce_single_elements(node: Node, x: Node) -> Node | None:
     """Not a float sum, which starts from 0.0 and so turns -0.0 into it."""
     if node.op is ops.sum_ and dtypes.is_float(x.dtype):
@@ -162,14 +159,14 @@ def reduce_single_elements(node: Node, x: Node) -> Node | None:
 @rule(Match(ops.permute, Match(ops.contract, x, y, name="inner")))
 def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     """A transposed product is another product. A weight's gradient, say, then has an epilogue."""
-    left, right, out = split_subscripts(inner.attrs["subscripts"])
+    left, right, out = inner.attrs["subscripts"].labels
     return ops.contracted(x, left, y, right, "".join(out[axis] for axis in node.attrs["order"]))
 
 
 @rule(Match(ops.slice_, Match(ops.contract, x, y, name="inner")))
 def slice_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     """Only the part that is wanted is computed: not the padding of a convolution's gradient."""
-    *labels, out = split_subscripts(inner.attrs["subscripts"])
+    *labels, out = inner.attrs["subscripts"].labels
     operands = [x, y]
     for label, start, count, step in zip(
         out, node.attrs["starts"], node.shape, node.attrs["steps"], strict=True

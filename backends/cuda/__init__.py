@@ -5,13 +5,14 @@ from graphcore.backends.cuda import device
 from graphcore.backends.cuda.call_plan import Generated
 from graphcore.backends.cuda.executable import DeviceProgram
 from graphcore.compilers import pipeline
+from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.ir import Module
 
 
 class CudaBackend:
     """Fused kernels for the first GPU that CUDA shows. Variables stay on it between calls."""
 
-    composites = pipeline.COMPOSITES
+    composites = KEPT_COMPOSITES
     passes = pipeline.PASSES
 
     def check(self) -> None:

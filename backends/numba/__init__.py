@@ -2,13 +2,14 @@
 
 from graphcore.backends.numba.runtime.executable import NativeProgram
 from graphcore.compilers import pipeline
+from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.ir import Module
 
 
 class NumbaBackend:
     """Fused, vectorised, multi-threaded kernels for this CPU."""
 
-    composites = pipeline.COMPOSITES
+    composites = KEPT_COMPOSITES
     passes = pipeline.PASSES
 
     def compile(self, module: Module, threads: int) -> NativeProgram:

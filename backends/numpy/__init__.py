@@ -10,14 +10,13 @@ import numpy as np
 
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numpy.counting import node_cost
-from graphcore.compilers.fusion.accesses import VIEWS
-from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir import Kind, Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.op import evaluate
 from graphcore.runtime.resources import check_memory
 from graphcore.runtime.variables import Slot, aligned_copy, replace_all
 
-_MAY_BE_VIEWS = VIEWS | {ops.full}
+_MAY_BE_VIEWS = {*ops.of_kind(Kind.VIEW), ops.full}
 """However large their results, they may take no memory."""
 
 

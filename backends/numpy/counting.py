@@ -6,15 +6,13 @@ import math
 from collections.abc import Mapping
 
 from graphcore.compilers.cost import Cost
-from graphcore.compilers.fusion.accesses import VIEWS
 from graphcore.compilers.kernels.counting import is_arithmetic
-from graphcore.ir import Node, dims, ops
-from graphcore.ir.ops.contraction import split_subscripts
+from graphcore.ir import Kind, Node, dims, ops
 from graphcore.ir.spec import resolve_shape
 
 
 def node_cost(node: Node, sizes: Mapping[str, int]) -> Cost:
-    if node.op in VIEWS:
+    if node.op.kind is Kind.VIEW:
         return Cost(0, 0)
     written = dims.evaluate(node.spec.nbytes, sizes)
     read = {x: _held(x, sizes) for x in node.operands}
@@ -27,21 +25,21 @@ def node_cost(node: Node, sizes: Mapping[str, int]) -> Cost:
 def _operations(node: Node, sizes: Mapping[str, int]) -> int:
     shapes = [resolve_shape(x.shape, sizes) for x in node.operands]
     if node.op is ops.contract:
-        left, right, _ = split_subscripts(node.attrs["subscripts"])
+        left, right, _ = node.attrs["subscripts"].labels
         extents = dict(zip([*left, *right], shapes[0] + shapes[1], strict=True))
         return 2 * math.prod(extents.values())
     if node.op is ops.recurrence:
         return 2 * math.prod(shapes[0])
     if node.op is ops.scatter_add:
         return math.prod(shapes[1])
-    counted = isinstance(node.op, ops.Elementwise | ops.Reduction | ops.Scan)
-    return math.prod(shapes[0]) if counted or node.op is ops.overlap_add else 0
+    counted = node.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN, Kind.CONTRACTION)
+    return math.prod(shapes[0]) if counted else 0
 
 
 def _held(node: Node, sizes: Mapping[str, int]) -> int:
     """The bytes behind an operand, which are few if it is a broadcast or a repeated number."""
     least = dims.evaluate(node.spec.nbytes, sizes)
-    while node.op in VIEWS:
+    while node.op.kind is Kind.VIEW:
         node = node.operands[0]
         least = min(least, dims.evaluate(node.spec.nbytes, sizes))
     return 0 if node.op is ops.full else least

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from graphcore.ir import Module, Node, Op, TensorSpec, dims, ops
+from graphcore.ir import Kind, Module, Node, TensorSpec, dims, ops
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
+from graphcore.ir.op import primitive
 from graphcore.source import attributed_to
 
 BUCKET_BYTES = 32 << 20
@@ -16,7 +17,7 @@ BUCKET_BYTES = 32 << 20
 a bucket stay small beside a model that needs several."""
 
 
-@Op
+@primitive(Kind.PLACEHOLDER)
 def combined(x: TensorSpec, *, combine: str) -> TensorSpec:
     """Stands for `x` over all ranks, until it has its place in a bucket."""
     return x

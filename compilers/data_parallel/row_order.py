@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from graphcore.compilers.data_parallel.laps import Laps, joined
 from graphcore.compilers.data_parallel.shards import Shards
-from graphcore.ir import Module, Node, Size, ops
+from graphcore.ir import Kind, Module, Node, Size, ops
 
 
 def numbered_by_laps(module: Module, shards: Shards) -> Module:
@@ -167,7 +167,7 @@ class _RowOrder:
     def _moves_rows(self, node: Node) -> bool:
         if not self._shards.holds_rows(node) or not self._sources[node]:
             return False
-        if node.op in (ops.slice_, ops.concatenate, ops.pad, ops.update_slice):
+        if node.op is ops.slice_ or node.op.kind in (Kind.PAD, Kind.ASSEMBLY):
             return any(x.shape[self._axis(node)] != self.length(node) for x in node.operands)
         return node.op is ops.reshape
 

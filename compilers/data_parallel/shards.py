@@ -9,15 +9,9 @@ from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.fusion.accesses import is_sequential
 from graphcore.errors import UsageError
-from graphcore.ir import Node, Size, dims, ops
+from graphcore.ir import Kind, Node, Size, dims, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Symbol
-
-INDEXING = {ops.gather: 1, ops.scatter_add: 2, ops.scatter_set: 2}
-"""Where the indices start among each op's operands."""
-
-_KEEP_VALUES = {ops.check_index, ops.cast, ops.copy}
-_KEEP_VALUES |= {ops.broadcast, ops.reshape, ops.conform, ops.permute}
 
 
 class Shards:
@@ -64,14 +58,15 @@ class Shards:
         """The operands that pick rows. They count from the shard's start, not the batch's."""
         if node.op is ops.check_index and self.mentioned(node.attrs["size"]):
             return [node.operands[0]]
-        if node.op not in INDEXING:
+        if node.op.kind not in (Kind.GATHER, Kind.SCATTER):
             return []
-        pairs = zip(node.operands[INDEXING[node.op] :], node.attrs["axes"], strict=True)
+        axes = node.attrs["axes"]
+        pairs = zip(node.operands[-len(axes) :], axes, strict=True)
         return [index for index, axis in pairs if axis == self.axis(node.operands[0])]
 
     def origin(self, index: Node) -> Node:
         """The node whose values `index` has, past any casts, checks and changes of shape."""
-        while index.op in _KEEP_VALUES:
+        while index.op.keeps_values:
             index = index.operands[0]
         return index
 
@@ -100,7 +95,7 @@ class Shards:
         if not all(map(self._is_own_row, self.row_indices(node))):
             return "picks rows by an index other than arange"
         if self.folds_rows(node):
-            folds = isinstance(op, ops.Reduction) or op in (ops.contract, ops.scatter_add)
+            folds = op.kind is Kind.REDUCTION or op in (ops.contract, ops.scatter_add)
             return None if folds else f"makes {node.spec} of particular rows"
         if axis is None:
             placed = op is not ops.dim and any(map(self.mentioned, node.sizes()))
@@ -113,9 +108,8 @@ class Shards:
             return f"makes rows of {node.operands[0].spec}, whose sizes name no sharded dim"
         if is_sequential(node) and attrs["axis"] == axis:
             return "runs from row to row"
-        if op in (ops.slice_, ops.pad, ops.update_slice):
+        if starts := attrs.get("starts"):
             # Whole multiples of the rows are what a concatenation along them, and back, gives.
-            starts = attrs["starts"]
             moved = any(self.mentioned(start) for at, start in enumerate(starts) if at != axis)
             fixed = not all(map(self.holds_rows, node.operands))
             if moved or fixed or attrs["steps"][axis] != 1 or not self.adds_up(starts[axis]):

@@ -17,15 +17,11 @@ from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Rewriter
 from graphcore.errors import UsageError
-from graphcore.ir import Composite, Module, Node, Size, dims, dtypes, ops
+from graphcore.ir import Composite, Kind, Module, Node, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Call
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
 from graphcore.source import attributed_to
-
-_LINEAR = {ops.add, ops.sub, ops.neg, ops.copy, ops.sum_}
-_LINEAR |= {ops.reshape, ops.conform, ops.permute, ops.pad, ops.scatter_add}
-"""A part of a sum stays one through these, so a weight that is used often is still sent once."""
 
 _CALLS = {"//": ops.floor_div, "%": ops.mod, "min": ops.minimum, "max": ops.maximum}
 
@@ -161,15 +157,18 @@ class _Splitter:
         elif node.op is ops.scatter_add and not _is_zero(base := new.operands[0]):
             added = new.with_operands([ops.filled(base.spec, 0), *new.operands[1:]])
             self._wholes[node] = base + _over_ranks(added, "sum")
-        elif node.op in (ops.prod, ops.max_, ops.min_):
+        elif node.op.kind is Kind.REDUCTION and not node.op.linear:
             self._wholes[node] = _over_ranks(new, node.op.name)
         else:
             self._parts[node] = new
 
     def _stays_a_part(self, node: Node) -> bool:
-        """Not if an operand has another reader, for which it would be sent as well."""
+        """Whether a linear op is applied to this rank's terms, so that their sum is sent once.
+
+        Not if an operand has another reader, for which it would be sent as well.
+        """
         terms = node.operands[:2]
-        if node.op not in _LINEAR or not any(x in self._parts for x in terms):
+        if not node.op.linear or not any(x in self._parts for x in terms):
             return False
         indices = node.operands[2:]
         return not any(x in self._parts for x in indices) and all(

@@ -7,19 +7,24 @@ they are read. `grouping` then puts roots that can share a loop nest into one gr
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphcore.compilers.fusion.accesses import TILED, is_sequential, natural_rows
+from graphcore.compilers.fusion.accesses import is_sequential, natural_rows
 from graphcore.compilers.fusion.grouping import group_roots
 from graphcore.compilers.fusion.roots import choose_roots
 from graphcore.compilers.inline import inline_except
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Composite, Group, Member, Module, Node, ops
+from graphcore.ir import Composite, Group, Kind, Member, Module, Node, ops
+
+KEPT_COMPOSITES = frozenset(
+    op for op in ops.BY_NAME.values() if isinstance(op, Composite) and op.kind is not Kind.COMPOSITE
+)
+"""The kernel IR has statements for these, so they are not inlined."""
 
 
 @Pass
 def fuse(module: Module) -> Module:
     """Groups nodes into kernels: chains, producers with reductions, and matmuls with epilogues."""
-    if any(isinstance(node.op, Composite) and node.op not in TILED for node in module.nodes):
-        module = inline_except(TILED)(module)
+    if any(node.op.kind is Kind.COMPOSITE for node in module.nodes):
+        module = inline_except(KEPT_COMPOSITES)(module)
     return replace(module, groups=group_roots(choose_roots(module, fusing=True)))
 
 
@@ -37,8 +42,8 @@ def with_long_rows_apart(groups: Iterable[Group], longest: int) -> list[Group]:
 
     found: list[Group] = []
     for group in groups:
-        long = [node.op for node, _ in group if is_sequential(node) and is_long(node)]
-        apart = ops.argsort in long or len(long) > 1
+        long = [node.op.kind for node, _ in group if is_sequential(node) and is_long(node)]
+        apart = Kind.SORT in long or len(long) > 1
         found += [_alone(node) for node, _ in group] if apart else [group]
     return found
 

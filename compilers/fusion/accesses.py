@@ -6,33 +6,47 @@ A root's loops are its own axes, followed by those that it reduces.
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from typing import TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
-from graphcore.ir import Node, Shape, ops
+from graphcore.ir import Kind, Node, Shape, Size, ops
+from graphcore.ir.dims import Unknown
 from graphcore.ir.ops.movement import inverse
 
 Pattern: TypeAlias = tuple[int | None, ...]
 """For each axis of a node, the consumer's loop that indexes it plainly, if any does."""
 
-STORED = frozenset({ops.input_, ops.variable, ops.constant})
-GENERATED = frozenset({ops.full, ops.iota, ops.dim})
-VIEWS = frozenset({ops.reshape, ops.conform, ops.permute, ops.broadcast, ops.slice_, ops.windows})
-OVERWRITES = frozenset({ops.update_slice, ops.scatter_add, ops.scatter_set})
-PIECEWISE = OVERWRITES | {ops.concatenate, ops.all_reduce}
-"""Ops whose result several kernels write, a piece each."""
-TILED = frozenset({ops.attention, ops.attention_gradient})
-"""Composites that are not inlined, as they have a kind of kernel to themselves."""
-
-
-def is_sequential(node: Node) -> bool:
-    """Whether each element depends on others along the node's `axis`."""
-    return isinstance(node.op, ops.Scan) or node.op in (ops.recurrence, ops.argsort)
+_POINTWISE = (
+    *(Kind.STORED, Kind.GENERATED, Kind.ELEMENTWISE, Kind.CHECK),
+    *(Kind.VIEW, Kind.PAD, Kind.GATHER),
+)
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether one element can be computed alone, with no loop."""
-    folds = isinstance(node.op, ops.Reduction) or node.op in (ops.contract, ops.overlap_add)
-    return not (folds or is_sequential(node) or node.op in PIECEWISE or node.op in TILED)
+    return node.op.kind in _POINTWISE
+
+
+def is_sequential(node: Node) -> bool:
+    """Whether each element depends on others along the node's `axis`."""
+    return node.op.kind in (Kind.SCAN, Kind.SORT)
+
+
+def has_own_kernels(node: Node) -> bool:
+    """Whether the node is written to memory by kernels that no other node can join."""
+    return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION)
+
+
+def only_indexes(node: Node) -> bool:
+    """Whether the node costs nothing but arithmetic on an index."""
+    return node.op.kind in (Kind.VIEW, Kind.GENERATED)
+
+
+def in_memory_order(node: Node) -> Node:
+    """The node under any reshapes, whose buffer is also a buffer of `node`."""
+    while node.op.keeps_order:
+        node = node.operands[0]
+    return node
 
 
 def natural_rows(node: Node) -> tuple[int, ...]:
@@ -42,9 +56,9 @@ def natural_rows(node: Node) -> tuple[int, ...]:
 
 
 def loop_shape(node: Node) -> Shape:
-    if isinstance(node.op, ops.Reduction):
+    if node.op.kind is Kind.REDUCTION:
         return *node.shape, *(node.operands[0].shape[axis] for axis in node.attrs["axes"])
-    return node.operands[0].shape if node.op is ops.argsort else node.shape
+    return node.operands[0].shape if node.op.kind is Kind.SORT else node.shape
 
 
 def swept_loops(node: Node, rows: Sequence[int]) -> tuple[int, ...]:
@@ -55,16 +69,6 @@ def swept_loops(node: Node, rows: Sequence[int]) -> tuple[int, ...]:
 def sweep(node: Node, rows: Sequence[int]) -> Shape:
     shape = loop_shape(node)
     return tuple(shape[at] for at in swept_loops(node, rows))
-
-
-def kept_axes(old: Shape, new: Shape) -> dict[int, int]:
-    """The axes at either end that a reshape leaves whole: their places in `old`, and in `new`."""
-    olds, news = ([at for at, size in enumerate(shape) if size != 1] for shape in (old, new))
-    kept = {}
-    for end in 0, -1:
-        while olds and news and old[olds[end]] == new[news[end]]:
-            kept[olds.pop(end)] = news.pop(end)
-    return kept
 
 
 def reads(root: Node, roots: Container[Node]) -> list[tuple[Node, Pattern]]:
@@ -81,34 +85,35 @@ def reads(root: Node, roots: Container[Node]) -> list[tuple[Node, Pattern]]:
 
 
 def _operand_patterns(node: Node, pattern: Pattern) -> Iterator[tuple[Node, Pattern]]:
-    for x in dict.fromkeys(node.operands[1:] if node.op is ops.gather else node.operands):
+    gathers = node.op.kind is Kind.GATHER
+    for x in dict.fromkeys(node.operands[1:] if gathers else node.operands):
         sources = _axis_sources(node, x)
         yield x, tuple(pattern[sources[at]] if at in sources else None for at in range(x.ndim))
-    if node.op is ops.gather:
+    if gathers:
         yield node.operands[0], (None,) * node.operands[0].ndim
 
 
 def _axis_sources(node: Node, x: Node) -> dict[int, int]:
     """For the axes of `x` that one of `node`'s loops indexes plainly, that loop."""
     op, attrs, axes = node.op, node.attrs, range(x.ndim)
-    if isinstance(op, ops.Elementwise) or is_sequential(node) or op is ops.concatenate:
+    in_step = op.kind in (Kind.ELEMENTWISE, Kind.CHECK, Kind.GATHER)
+    if in_step or is_sequential(node) or op is ops.concatenate:
         return {at: at for at in axes}
-    if op in (ops.check_index, ops.gather, ops.conform):
-        return {at: at for at in axes if x.shape[at] == node.shape[at]}
-    if isinstance(op, ops.Reduction):
+    if isinstance(op, ops.View):
+        return _view_sources(op, x.shape, node.shape, **attrs)
+    if op.kind is Kind.PAD:
+        return _view_sources(ops.slice_, x.shape, node.shape, **attrs)
+    if op.kind is Kind.REDUCTION:
         order = [*(at for at in axes if at not in attrs["axes"]), *attrs["axes"]]
         return dict(enumerate(inverse(order)))
-    if op is ops.reshape:
-        return kept_axes(x.shape, node.shape)
-    if op is ops.permute:
-        return dict(enumerate(inverse(attrs["order"])))
-    if op is ops.broadcast:
-        return {at: at + node.ndim - x.ndim for at in axes if x.shape[at] != 1}
-    if op in (ops.slice_, ops.pad):
-        places = zip(axes, attrs["starts"], attrs["steps"], node.shape, strict=True)
-        return {at: at for at, *place in places if place == [0, 1, x.shape[at]]}
-    if op is ops.windows:
-        return {at: at for at in axes[: x.ndim - len(attrs["sizes"])]}
     if op is ops.overlap_add:
         return {at: at for at in axes[: node.ndim - len(attrs["steps"])]}
     return {}
+
+
+@lru_cache(maxsize=1024)
+def _view_sources(view: ops.View, old: Shape, new: Shape, /, **attrs: Any) -> dict[int, int]:
+    """The axes that a view's index map passes on whole: their places in `old`, and in `new`."""
+    loops: dict[Size, int] = {Unknown(f"%loop{at}").dim: at for at in range(len(new))}
+    index = view.operand_index(tuple(loops), old, **attrs)
+    return {at: loops[i] for at, i in enumerate(index) if i in loops and old[at] == new[loops[i]]}

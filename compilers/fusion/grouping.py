@@ -12,15 +12,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphcore.compilers.fusion import accesses
-from graphcore.compilers.fusion.accesses import (
-    PIECEWISE,
-    TILED,
-    Pattern,
-    is_pointwise,
-    natural_rows,
-)
-from graphcore.ir import Group, Member, Node, Shape, dims, ops
-from graphcore.ir.op import Effect
+from graphcore.compilers.fusion.accesses import Pattern, is_pointwise, natural_rows
+from graphcore.ir import Group, Kind, Member, Node, Shape, dims, ops
 
 MAX_KERNEL_WEIGHT = 200
 """The most nodes in a kernel. LLVM's time grows faster than linearly with a function's size."""
@@ -60,7 +53,7 @@ def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
         hosts, rows = _choose_hosts(node, weight, producers)
         if node.op is ops.attention_gradient:
             hosts = _siblings(node, gradients, drafts)
-        if isinstance(node.op, Effect):
+        if node.op.kind is Kind.EFFECT:
             # It follows the one before as if it read it, so no group can span them backwards.
             if last_effect:
                 producers.setdefault(drafts[last_effect], [])
@@ -130,9 +123,9 @@ def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
     anchors = [anchor for host in hosts for anchor in host.anchors]
     anchors += [] if is_pointwise(node) else [node]
     sweeps = _sweeps(node, rows, hosts)
-    if any(anchor.op in PIECEWISE or anchor.op in TILED for anchor in anchors):
+    if any(map(accesses.has_own_kernels, anchors)):
         return False
-    if any(anchor.op in (ops.contract, ops.overlap_add) for anchor in anchors):
+    if any(anchor.op.kind is Kind.CONTRACTION for anchor in anchors):
         return len(anchors) == 1 and is_pointwise(node) and not sweeps
     if not rows and any(dims.estimate(dims.product(sweep)) > MAX_LONE_ROW for sweep in sweeps):
         return False

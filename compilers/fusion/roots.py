@@ -6,17 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from graphcore.compilers.fusion.accesses import (
-    GENERATED,
-    OVERWRITES,
-    STORED,
-    TILED,
-    VIEWS,
-    is_pointwise,
-    kept_axes,
-)
-from graphcore.ir import Module, Node, dims, ops
+from graphcore.compilers.fusion.accesses import in_memory_order, is_pointwise, only_indexes
+from graphcore.ir import Kind, Module, Node, ops
 from graphcore.ir.node import ancestry
+from graphcore.ir.ops.views import kept_axes
 
 MAX_RECOMPUTED_OPS = 4
 """So few simple ops on stored data cost less to repeat than their result costs to store."""
@@ -27,40 +20,23 @@ MAX_EXPRESSION = 64
 MAX_NESTED_RESHAPES = 3
 """Each reshape that regroups axes can multiply the length of an index expression."""
 
-_SIMPLE = frozenset(
-    {ops.copy, ops.cast, ops.neg, ops.abs_, ops.add, ops.sub, ops.mul, ops.maximum, ops.minimum}
-    | {ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.not_, ops.and_, ops.or_, ops.where}
-)
-
-
-def in_memory_order(node: Node) -> Node:
-    """The node under any reshapes, whose buffer is also a buffer of `node`."""
-    while node.op in (ops.reshape, ops.conform):
-        node = node.operands[0]
-    return node
-
-
-def can_fail(node: Node) -> bool:
-    """Such a node must see each of its elements, and no others."""
-    return node.op is ops.check_index or isinstance(node.op, ops.UserOp)
-
 
 def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
     """The roots in order, each with the number of nodes that it takes in."""
-    nodes = [node for node in module.live_nodes() if node.op not in STORED]
+    nodes = [node for node in module.live_nodes() if node.op.kind is not Kind.STORED]
     cheap = _cheap_nodes(nodes)
     roots = {in_memory_order(node) for node in module.results}
     # As roots, a bucket's parts can be the epilogues of what makes them.
     roots |= {in_memory_order(part) for node in module.effects for part in node.operands}
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
-        computes = node.op not in VIEWS and node.op not in GENERATED
+        computes = not only_indexes(node)
         repeated = demand[node] > 1 and node not in cheap and not _widens(node)
-        if can_fail(node) or not is_pointwise(node) or (computes and (repeated or not fusing)):
+        if node.op.can_fail or not is_pointwise(node) or (computes and (repeated or not fusing)):
             roots.add(node)
         times = 1 if node in roots else min(demand[node], 2)
         # Attention's dropout is drawn again by each kernel: it is as large as the scores.
-        redrawn = node.op in TILED and node.attrs["dropout"]
+        redrawn = node.op.kind is Kind.ATTENTION and node.attrs["dropout"]
         for x in set(node.operands[:-1] if redrawn else node.operands):
             demand[x] += 2 if _rereads(node, x) else times
     return _capped(nodes, roots | _parts_that_read_their_whole(nodes, roots))
@@ -71,12 +47,12 @@ def _parts_that_read_their_whole(nodes: Sequence[Node], roots: set[Node]) -> set
     found: set[Node] = set()
     origins: dict[Node, Node] = {}
     for node in nodes:
-        if node.op in OVERWRITES:
+        if node.op.overwrites:
             whole, *parts = node.operands
             origins[node] = origins.get(whole, whole)
             for part in map(in_memory_order, parts):
                 read = ancestry([part], lambda x: () if x in roots else x.operands)
-                if whole.op not in GENERATED and {whole, origins[node]} & set(read[:-1]):
+                if whole.op.kind is not Kind.GENERATED and {whole, origins[node]} & set(read[:-1]):
                     found.add(part)
     return found
 
@@ -86,8 +62,8 @@ def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
     for node in nodes:
         if node.op is ops.broadcast and node.operands[0].spec.size == 1:
             costs[node] = 0  # One number, which is worked out outside the loops.
-        elif node.op in VIEWS or node.op in GENERATED or node.op in _SIMPLE:
-            costs[node] = (node.op in _SIMPLE) + sum(costs.get(x, 0) for x in set(node.operands))
+        elif only_indexes(node) or node.op.cheap:
+            costs[node] = node.op.cheap + sum(costs.get(x, 0) for x in set(node.operands))
         else:
             costs[node] = math.inf
     return {node for node, cost in costs.items() if cost <= MAX_RECOMPUTED_OPS}
@@ -100,14 +76,11 @@ def _widens(node: Node) -> bool:
 
 def _rereads(node: Node, x: Node) -> bool:
     """Whether `node` may read an element of its operand more than once."""
-    if node.op is ops.windows:
-        pairs = zip(node.attrs["sizes"], node.attrs["steps"], strict=True)
-        return not all(dims.is_nonnegative(step - size) for size, step in pairs)
-    if node.op is ops.broadcast:
-        return node.spec.size != x.spec.size
-    if node.op in TILED:
-        return True
-    return node.op is ops.contract or (node.op is ops.gather and x is node.operands[0])
+    if isinstance(node.op, ops.View):
+        return bool(node.op.repeats and node.op.repeats(x.spec, **node.attrs))
+    if node.op.kind is Kind.GATHER:
+        return x is node.operands[0]
+    return node.op.kind is Kind.ATTENTION or node.op is ops.contract
 
 
 def _capped(nodes: Sequence[Node], roots: set[Node]) -> dict[Node, int]:
@@ -117,7 +90,7 @@ def _capped(nodes: Sequence[Node], roots: set[Node]) -> dict[Node, int]:
     depths: dict[Node, int] = {}
     for node in nodes:
         inlined = [x for x in set(node.operands) if x in weights]
-        weight = (node.op not in GENERATED) + sum(weights[x] for x in inlined)
+        weight = (node.op.kind is not Kind.GENERATED) + sum(weights[x] for x in inlined)
         depth = _regroups(node) + max((depths[x] for x in inlined), default=0)
         if node in roots or weight >= MAX_EXPRESSION or depth > MAX_NESTED_RESHAPES:
             chosen[node] = weight

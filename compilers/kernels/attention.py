@@ -9,6 +9,7 @@ from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
 from graphcore.ir import Node, dims, dtypes, ops
 from graphcore.ir.dims import Axis
+from graphcore.ir.ops.views import reshaped_index
 
 
 def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) -> ir.Kernel:
@@ -20,7 +21,7 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     queries = q.shape[len(batch) : -1]
     query, key = Axis("query", dims.product(queries)), Axis("key", k.shape[-2])
     head_dim, width = Axis("head_dim", k.shape[-1]), Axis("width", v.shape[-1])
-    asking = *batch, *e.reshaped_index((query.dim,), (query.extent,), queries)
+    asking = *batch, *reshaped_index((query.dim,), (query.extent,), queries)
     places = {
         "q": (*asking, head_dim.dim),
         "k": (*batch, key.dim, head_dim.dim),

@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.compilers.fusion.accesses import GENERATED, VIEWS, kept_axes
+from graphcore.compilers.fusion.accesses import only_indexes
 from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.ir import Value
 from graphcore.errors import BackendError
-from graphcore.ir import Node, Op, Shape, Size, dims, dtypes, ops
+from graphcore.ir import Node, Op, Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import BOOL, INT64, DType
+from graphcore.ir.ops.views import Index, flat
 
-Index: TypeAlias = tuple[Size, ...]
 Guard: TypeAlias = Value | None
 """Where an element exists. Elsewhere its value is never used, and no memory may be touched."""
 
@@ -35,8 +35,7 @@ class Expressions:
 
     def kernel(self, rows: tuple[Axis, ...], *body: ir.Statement) -> ir.Kernel:
         """The kernel of these statements, which are made of the values built so far."""
-        moves = VIEWS | GENERATED
-        names = tuple(node.op.name for node in self.computed if node.op not in moves)
+        names = tuple(node.op.name for node in self.computed if not only_indexes(node))
         return ir.Kernel(rows, body, names or ("copy",), tuple(self.computed))
 
     def axes(self, prefix: str, extents: Iterable[Size]) -> tuple[tuple[Axis, ...], Index]:
@@ -66,10 +65,11 @@ class Expressions:
             return position(index[attrs["axis"]] if op is ops.iota else attrs["size"])
         if isinstance(op, ops.Elementwise):
             operands = tuple(self.read(x, index, guard) for x in node.operands)
-            origin = node if isinstance(op, ops.UserOp) else None
+            origin = node if op.can_fail else None
             return ir.Apply(node.dtype, op, origin, operands=operands)
-        if op in VIEWS:
-            return self.read(node.operands[0], _viewed(node, index), guard)
+        if isinstance(op, ops.View):
+            [x] = node.operands
+            return self.read(x, op.operand_index(index, x.shape, **attrs), guard)
         if op is ops.pad:
             places = zip(index, attrs["starts"], attrs["steps"], strict=True)
             return self.strided(node.operands[0], [(i - a, k) for i, a, k in places], guard)
@@ -112,44 +112,6 @@ def reading(buffers: Mapping[Node, ir.Buffer]) -> Expressions:
     return Expressions(
         lambda node, index, guard: load(buffers[node], index, guard) if node in buffers else None
     )
-
-
-def _viewed(view: Node, index: Index) -> Index:
-    """The element of its operand that a view shows at `index`."""
-    op, attrs, x = view.op, view.attrs, view.operands[0]
-    if op is ops.reshape:
-        return reshaped_index(index, view.shape, x.shape)
-    if op is ops.permute:
-        return tuple(index[attrs["order"].index(axis)] for axis in range(x.ndim))
-    if op is ops.slice_:
-        places = zip(index, attrs["starts"], attrs["steps"], strict=True)
-        return tuple(start + i * step for i, start, step in places)
-    if op is ops.windows:
-        lead = x.ndim - len(attrs["sizes"])
-        taps = index[lead : x.ndim], attrs["steps"], index[x.ndim :], attrs["dilations"]
-        return *index[:lead], *(i * step + k * d for i, step, k, d in zip(*taps, strict=True))
-    return index[view.ndim - x.ndim :]
-
-
-def reshaped_index(index: Index, shape: Shape, source: Shape) -> Index:
-    """Remainders are written with `//`, so that they cancel when the index is flattened again."""
-    kept = kept_axes(source, shape)
-    regrouped = [at for at in range(len(shape)) if at not in kept.values()]
-    offset = flat([index[at] for at in regrouped], [shape[at] for at in regrouped])
-    result = {old: index[new] for old, new in kept.items()}
-    rest = [at for at, size in enumerate(source) if at not in kept and size != 1]
-    for at in reversed(rest):
-        above = 0 if at == rest[0] else offset // source[at]
-        result[at], offset = offset - above * source[at], above
-    return tuple(result.get(at, 0) for at in range(len(source)))
-
-
-def flat(index: Sequence[Size], shape: Sequence[Size]) -> Size:
-    """The row-major offset of an element."""
-    offset: Size = 0
-    for i, size in zip(index, shape, strict=True):
-        offset = offset * size + i
-    return offset
 
 
 def offset_in(buffer: ir.Buffer, index: Sequence[Size]) -> Size:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from graphcore.compilers.fusion import accesses
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.expressions import Guard, Index
+from graphcore.compilers.kernels.expressions import Guard
 from graphcore.compilers.kernels.ir import Buffer, Value
 from graphcore.errors import InvalidModuleError
-from graphcore.ir import Group, Node, Shape, Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir import Group, Kind, Node, Shape, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import INT64
-from graphcore.ir.ops.contraction import split_subscripts
+from graphcore.ir.ops.views import Index
 
 
 @dataclass
@@ -80,7 +80,7 @@ class _Lowering:
         ready = self._earliest_stage(node, swept)
         stage = None
         if swept or not accesses.is_pointwise(node):
-            ordered = accesses.is_sequential(node) and node.op is not ops.argsort
+            ordered = node.op.kind is Kind.SCAN
             ready, stage = self._stage(ready, extents or _hidden_loops(node), ordered)
         inner = tuple(axis.dim for axis in stage.axes) if stage else ()
         placed = dict(zip((*rows, *swept), (*self._row_index, *inner), strict=False))
@@ -88,7 +88,7 @@ class _Lowering:
 
         if accesses.is_pointwise(node):
             value = self._pointwise(node, index, stage or self._row)
-        elif stage and node.op is ops.argsort:
+        elif stage and node.op.kind is Kind.SORT:
             value, ready, stage, index = self._sorted(node, index, ready)
         else:
             assert stage
@@ -166,7 +166,7 @@ class _Lowering:
         counters = iter(inner)
         hidden = tuple(0 if size == 1 else next(counters) for size in _hidden_loops(node))
         if op is ops.contract:
-            *labels, out = split_subscripts(node.attrs["subscripts"])
+            *labels, out = node.attrs["subscripts"].labels
             at = dict(zip([*out, *_summed_labels(node)], index + hidden, strict=True))
             pairs = zip(node.operands, labels, strict=True)
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
@@ -191,7 +191,7 @@ def _local(shape: list[Size], like: Node) -> Buffer:
 
 
 def _summed_labels(node: Node) -> dict[str, Size]:
-    left, _, out = split_subscripts(node.attrs["subscripts"])
+    left, _, out = node.attrs["subscripts"].labels
     sizes = zip(left, node.operands[0].shape, strict=True)
     return {label: size for label, size in sizes if label not in out}
 

@@ -15,6 +15,7 @@ from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
+from graphcore.ir.ops.views import Index
 
 PARTS = 32
 
@@ -43,7 +44,7 @@ def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     shape = whole + int(rest != 0), *(row.extent for row in rows)
     partials = [ir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
 
-    def index(part: Size) -> e.Index:
+    def index(part: Size) -> Index:
         return part, *(row.dim for row in rows)
 
     def reducing(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:

@@ -9,6 +9,7 @@ from graphcore.compilers.kernels import ir
 from graphcore.compilers.kernels.ir import Buffer
 from graphcore.ir import Node, Size, ops
 from graphcore.ir.ops.movement import offsets, replaced
+from graphcore.ir.ops.views import flat
 
 
 def lower_pieces(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[ir.Kernel]:
@@ -34,7 +35,7 @@ def copy(
     values = e.reading(buffers)
     rows, index = values.axes("i", node.shape)
     value = e.converted(values.read(node, index), target.spec.dtype)
-    offset = e.flat(index, node.shape)
+    offset = flat(index, node.shape)
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
         offset = e.offset_in(target, [start + i * step for i, start, step in places])

@@ -12,6 +12,7 @@ from graphcore.compilers.kernels.machine import Machine
 from graphcore.compilers.kernels.pieces import copy
 from graphcore.ir import Node, Op, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64
+from graphcore.ir.ops.views import flat
 
 MAX_NARROW_TERMS = 256
 """A float32 scatter-add of up to this many updates cannot drift far. More are summed in float64."""
@@ -111,7 +112,7 @@ class _Scatter:
         if node.op is ops.scatter_add:
             value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
         guard = e.both(inside, values.read(only, update) if only else None)
-        write = ir.Store(target, e.flat(place, node.shape), value, guard, combine)
+        write = ir.Store(target, flat(place, node.shape), value, guard, combine)
         values.computed[node] = None
         if self._machine.atomics:
             return values.kernel((*indexed, *rows), write)

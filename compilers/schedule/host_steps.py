@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from graphcore.compilers.fusion.accesses import reads
-from graphcore.compilers.fusion.roots import in_memory_order
+from graphcore.compilers.fusion.accesses import in_memory_order, reads
 from graphcore.compilers.kernels import pieces
 from graphcore.compilers.kernels.ir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow

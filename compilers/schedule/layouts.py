@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from graphcore.compilers.fusion.accesses import TILED, reads
-from graphcore.ir import Node, ops
-from graphcore.ir.ops.contraction import split_subscripts
+from graphcore.compilers.fusion.accesses import reads
+from graphcore.ir import Kind, Node, ops
 
 MIN_CHANNELS = 12
 """Fewer would leave most of a vector empty."""
@@ -23,7 +22,7 @@ def as_permuted(nodes: Iterable[Node]) -> dict[Node, tuple[int, ...]]:
         node.operands[0]: node.attrs["order"]
         for node in nodes
         if node.op is ops.permute
-        and node.operands[0].op in TILED
+        and node.operands[0].op.kind is Kind.ATTENTION
         and node.attrs["order"][-1] == node.ndim - 1
     }
 
@@ -55,7 +54,7 @@ def channels_last(roots: Collection[Node]) -> dict[Node, tuple[int, ...]]:
 def _windows_summed(node: Node) -> tuple[str, str] | None:
     """The labels of the windows and of the result, if `node` is a convolution."""
     if node.op is ops.contract:
-        *labels, out = split_subscripts(node.attrs["subscripts"])
+        *labels, out = node.attrs["subscripts"].labels
         for x, own in zip(node.operands, labels, strict=True):
             while x.op is ops.slice_:
                 x = x.operands[0]

@@ -13,8 +13,7 @@ from functools import cached_property
 import networkx as nx
 
 from graphcore.compilers.fusion import unfused, with_long_rows_apart
-from graphcore.compilers.fusion.accesses import PIECEWISE, STORED, TILED, reads
-from graphcore.compilers.fusion.roots import in_memory_order
+from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads
 from graphcore.compilers.kernels import pieces
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -26,7 +25,7 @@ from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.flow import Flow
 from graphcore.compilers.schedule.steps import Step
-from graphcore.ir import Group, Module, Node, TensorSpec, ops
+from graphcore.ir import Group, Kind, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
 
 
@@ -69,7 +68,7 @@ class Schedule:
 def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
     flow = Flow()
     buffers = _lower(module, flow, machine)
-    stored = {buffer for node, buffer in buffers.items() if node.op in STORED}
+    stored = {buffer for node, buffer in buffers.items() if node.op.kind is Kind.STORED}
     results = _own_buffers(module.results, buffers, flow, taken=set(stored))
     in_place.forward_copies(flow, kept=stored | set(results))
 
@@ -111,11 +110,11 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     if machine.longest_fused_row:
         groups = with_long_rows_apart(groups, machine.longest_fused_row)
     group_of = {member.node: at for at, group in enumerate(groups) for member in group}
-    stored = [node for node in module.nodes if node.op in STORED]
+    stored = [node for node in module.nodes if node.op.kind is Kind.STORED]
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
-        stored += [node] if node.op in PIECEWISE | TILED else []
+        stored += [node] if has_own_kernels(node) else []
     orders = layouts.channels_last(group_of) if machine.channels_last else {}
     orders |= layouts.as_permuted(module.live_nodes())
     placed = host_steps.placed_parts(module, group_of)
@@ -129,13 +128,13 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
                 _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
             steps[node] = host_steps.add_reduction(node, buffers, flow)
-        elif group[0].node.op in (ops.scatter_add, ops.scatter_set):
+        elif group[0].node.op.kind is Kind.SCATTER:
             for kernel in lower_scatter(group[0].node, buffers, machine):
                 _add(flow, _piece_of(group[0].node, kernel, known))
-        elif group[0].node.op in PIECEWISE:
+        elif group[0].node.op.kind is Kind.ASSEMBLY:
             for kernel in pieces.lower_pieces(group[0].node, buffers):
                 _add(flow, _piece_of(group[0].node, kernel, known))
-        elif group[0].node.op in TILED:
+        elif group[0].node.op.kind is Kind.ATTENTION:
             flow.add(lower_attention([member.node for member in group], buffers))
         else:
             whole = simplify_axes(lower_group(group, buffers, group_of))

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
-from graphcore.compilers.fusion.accesses import TILED, reads
+from graphcore.compilers.fusion import KEPT_COMPOSITES
+from graphcore.compilers.fusion.accesses import reads
 from graphcore.compilers.inline import inline_except
 from graphcore.compilers.schedule.schedule import live_groups
 from graphcore.ir import Module, Node, dims
@@ -22,7 +23,7 @@ class Footprint(NamedTuple):
 def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
     """It lowers nothing, which would take longer than the passes that it reports on."""
     # As the backends do, which keep attention whole even while other composites are taken apart.
-    module = optimize(module, [inline_except(TILED)], TILED)
+    module = optimize(module, [inline_except(KEPT_COMPOSITES)], KEPT_COMPOSITES)
     groups = live_groups(module)
     made = {member.node: at for at, group in enumerate(groups) for member in group}
     last_read: dict[Node, int] = {}

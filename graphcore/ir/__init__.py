@@ -4,13 +4,14 @@ from graphcore.ir import ops
 from graphcore.ir.dims import Dim, Size
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node
-from graphcore.ir.op import Composite, Op
+from graphcore.ir.op import Composite, Kind, Op
 from graphcore.ir.spec import Literal, Shape, TensorSpec
 
 __all__ = [
     "Composite",
     "Dim",
     "Group",
+    "Kind",
     "Literal",
     "Member",
     "Module",

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from graphcore.ir import dims, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import Node, ancestry
-from graphcore.ir.op import Effect
+from graphcore.ir.op import Kind
 from graphcore.source import attributed_to
 
 
@@ -70,7 +70,7 @@ class Module:
     @property
     def effects(self) -> tuple[Node, ...]:
         """The nodes that run on the host, in turn."""
-        return tuple(node for node in self.checks if isinstance(node.op, Effect))
+        return tuple(node for node in self.checks if node.op.kind is Kind.EFFECT)
 
     def live_nodes(self) -> list[Node]:
         """The nodes that a call needs, depth first from the checks and the results."""
@@ -131,7 +131,7 @@ def unread_variables(module: Module) -> set[Node]:
 
 
 def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """The effects come first, so that a walk from the checks meets them in turn."""
-    effects = [node for node in nodes if isinstance(node.op, Effect)]
+    """The effects and the checks. Effects come first, so that a walk meets them in turn."""
+    effects = [node for node in nodes if node.op.kind is Kind.EFFECT]
     effects.sort(key=lambda node: node.attrs["turn"])
-    return *effects, *(node for node in nodes if node.op is ops.check_index)
+    return *effects, *(node for node in nodes if node.op.kind is Kind.CHECK)

@@ -1,9 +1,10 @@
-"""What an op is: a type rule, a reference evaluation and a derivative, kept together."""
+"""What an op is: a kind, a type rule, a reference evaluation and a derivative, kept together."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array, as_dtype
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.spec import Literal, TensorSpec
+from graphcore.ir.subscripts import Subscripts
 from graphcore.source import current_source
 
 Cotangents: TypeAlias = "Node | Sequence[Node | None]"
@@ -22,11 +24,81 @@ Cotangents: TypeAlias = "Node | Sequence[Node | None]"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Op:
-    """A primitive. Decorate its type rule, `(*specs, **attrs) -> TensorSpec`, to define one."""
+class Kind(Enum):
+    """How an op's result depends on its operands, which decides how it is fused and lowered."""
 
-    def __init__(self, type_rule: Callable[..., Any], name: str | None = None) -> None:
+    STORED = auto()
+    """An array that is in memory before the call starts."""
+    GENERATED = auto()
+    """Has no operands and takes no memory: each element follows from its index."""
+    ELEMENTWISE = auto()
+    """Each element comes from the same element of each operand."""
+    CHECK = auto()
+    """Tests each element, and runs even if nothing reads it."""
+    VIEW = auto()
+    """Each element is one of the operand's, found by arithmetic on the index."""
+    PAD = auto()
+    """Each element is one of the operand's, or zero."""
+    GATHER = auto()
+    """Each element is one of the first operand's, at a position that the others hold."""
+    REDUCTION = auto()
+    """Combines the elements along `axes` into one."""
+    CONTRACTION = auto()
+    """Each element is a sum over loops of the op's own, which may read an element many times."""
+    SCAN = auto()
+    """Each element depends on those before it along `axis`."""
+    SORT = auto()
+    """Each element depends on all those along `axis`."""
+    SCATTER = auto()
+    """The first operand, with the second written at the positions that the others hold."""
+    ASSEMBLY = auto()
+    """Each operand is copied to a region of the result."""
+    EFFECT = auto()
+    """Reaches outside the call, and so runs on the host, between kernels.
+
+    A module's effects each run once, in the order of their attribute `turn`, whether or not
+    anything reads them. None is merged, folded or hoisted.
+    """
+    ATTENTION = auto()
+    """A composite for which the kernel IR has a statement."""
+    COMPOSITE = auto()
+    """Inlined before fusion, so its decomposition decides."""
+    PLACEHOLDER = auto()
+    """Stands in for another node, and never reaches a backend."""
+
+
+class Op:
+    """An operation, defined by its type rule, `(*specs, **attrs) -> TensorSpec`, and its kind.
+
+    The flags say what else passes may rely on:
+
+    - `can_fail`: it may raise, so it must see each of its elements, and no others.
+    - `cheap`: it costs about one instruction, so fusion may repeat it rather than store it.
+    - `commutative`: swapping its operands changes no bit.
+    - `linear`: it may be applied to each rank's term of a sum, before the terms are added.
+    - `keeps_values`: its result holds all of its operand's values, and no others.
+    - `keeps_order`: its operand's buffer is also a buffer of its result.
+    - `overwrites`: its result is its first operand with a part changed, and may take its buffer.
+    """
+
+    def __init__(
+        self,
+        type_rule: Callable[..., Any],
+        kind: Kind,
+        name: str | None = None,
+        *,
+        can_fail: bool = False,
+        cheap: bool = False,
+        commutative: bool = False,
+        linear: bool = False,
+        keeps_values: bool = False,
+        keeps_order: bool = False,
+        overwrites: bool = False,
+    ) -> None:
         self.name = name or type_rule.__name__.rstrip("_")
+        self.kind, self.can_fail = kind, can_fail or kind is Kind.CHECK
+        self.cheap, self.commutative, self.linear = cheap, commutative, linear
+        self.keeps_values, self.keeps_order, self.overwrites = keeps_values, keeps_order, overwrites
         self.__doc__ = type_rule.__doc__
         self.type_rule = type_rule
         parameters = inspect.signature(type_rule).parameters.values()
@@ -74,15 +146,14 @@ def _canonical(name: str, value: Any) -> Any:
     """An attribute in the one form that passes hash and backends read."""
     if name == "dtype":
         return as_dtype(value)
+    if name == "subscripts":
+        return Subscripts(value)
     return tuple(value) if isinstance(value, list) else value
 
 
-class Effect(Op):
-    """A primitive that reaches outside the call, and so runs on the host, between kernels.
-
-    A module's effects each run once, in the order of their attribute `turn`, whether or not
-    anything reads them. None is merged, folded or hoisted.
-    """
+def primitive(kind: Kind, **flags: bool) -> Callable[[Callable[..., TensorSpec]], Op]:
+    """Decorates a type rule, to define an op of this kind."""
+    return lambda type_rule: Op(type_rule, kind, None, **flags)
 
 
 class Composite(Op):
@@ -92,8 +163,8 @@ class Composite(Op):
     before a backend sees it.
     """
 
-    def __init__(self, expand: Callable[..., Node]) -> None:
-        super().__init__(expand)
+    def __init__(self, expand: Callable[..., Node], kind: Kind = Kind.COMPOSITE) -> None:
+        super().__init__(expand, kind)
         self.expand = expand
 
     def infer(
@@ -103,10 +174,15 @@ class Composite(Op):
         return result.spec, tuple(need for node in ancestry([result]) for need in node.constraints)
 
 
-@Op
+@primitive(Kind.PLACEHOLDER)
 def _placeholder() -> TensorSpec:
     """Stands for an operand while a composite's type is worked out."""
     raise NotImplementedError
+
+
+def composite(kind: Kind) -> Callable[[Callable[..., Node]], Composite]:
+    """Decorates a decomposition, to define a composite that kernels can also run whole."""
+    return lambda expand: Composite(expand, kind)
 
 
 def evaluate(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> Array:

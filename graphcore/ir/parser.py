@@ -22,6 +22,7 @@ from graphcore.ir.op import Op
 from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
 from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
 from graphcore.ir.state_updates import TextReader
+from graphcore.ir.subscripts import Subscripts
 from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
 from graphcore.ir.verifier import verify, verify_operands
 from graphcore.source import Source, attributed_to
@@ -69,8 +70,8 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
     if get_origin(annotation) is tuple:
         item = get_args(annotation)[0]
         return isinstance(value, tuple) and all(_is_of_type(each, item) for each in value)
-    allowed = {Size: (int, Dim), float: (int, float)}.get(annotation, (annotation,))
-    return type(value) in allowed
+    written_as = {Size: (int, Dim), float: (int, float), Subscripts: (str,)}
+    return type(value) in written_as.get(annotation, (annotation,))
 
 
 class _Parser:

@@ -8,7 +8,7 @@ from graphcore.errors import GraphError, InvalidModuleError
 from graphcore.ir import dtypes, ops
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node, ancestry
-from graphcore.ir.op import Effect
+from graphcore.ir.op import Kind
 
 
 def verify(module: Module, trusted: Container[Node] = ()) -> None:
@@ -54,7 +54,7 @@ def _verify_turns(module: Module) -> None:
     """Effects have turns of their own, and none needs the result of a later one."""
     if effects := module.effects:
         turns = [node.attrs["turn"] for node in effects]
-        met = [node for node in ancestry(effects) if isinstance(node.op, Effect)]
+        met = [node for node in ancestry(effects) if node.op.kind is Kind.EFFECT]
         if turns != sorted(set(turns)) or met != list(effects):
             raise InvalidModuleError(f"the effects cannot run in the order of their turns, {turns}")
 
@@ -72,7 +72,7 @@ def verify_operands(node: Node) -> None:
         if not fits or (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
             message = f"with_update: {variable.spec} cannot be updated to {value.spec}"
             raise InvalidModuleError(message, node.source)
-    elif node.op in (ops.attention, ops.attention_gradient) and not _is_attention(node):
+    elif node.op.kind is Kind.ATTENTION and not _is_attention(node):
         specs = ", ".join(str(x.spec) for x in node.operands[:8])
         raise InvalidModuleError(f"{node.op}: the operands do not fit: {specs}", node.source)
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 import numpy as np
 
 from graphcore.errors import DTypeError, InputError, UsageError
-from graphcore.ir import Node, Op, Shape, Size, TensorSpec, ops
+from graphcore.ir import Kind, Node, Op, Shape, Size, TensorSpec, ops
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.op import primitive
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.language import arrays
 from graphcore.runtime.variables import Slot
@@ -41,7 +42,7 @@ def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
 
     def method(self: Tensor, other: Any) -> Tensor:
         viewed = self.node
-        while viewed.op in _VIEWS or viewed.op is ops.stop_gradient:
+        while _writes_through(viewed.op) or viewed.op is ops.stop_gradient:
             viewed = viewed.operands[0]
         if viewed.op is ops.variable:
             raise DTypeError(
@@ -54,8 +55,10 @@ def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
     return method
 
 
-_VIEWS = ops.copy, ops.reshape, ops.permute, ops.slice_, ops.conform, ops.require
-"""The ops through which, in NumPy and PyTorch, a write would reach the operand."""
+def _writes_through(op: Op) -> bool:
+    """Whether, in NumPy and PyTorch, a write to the result would reach the operand."""
+    return op.repeats is None if isinstance(op, ops.View) else op in (ops.copy, ops.require)
+
 
 _REFLECTED = {
     np.add: "__radd__",
@@ -90,7 +93,7 @@ def _not_for_numpy(name: str) -> DTypeError:
     )
 
 
-@Op
+@primitive(Kind.PLACEHOLDER)
 def deleted(*, spec: TensorSpec, name: str | None, reason: str) -> TensorSpec:
     """What a handle is left with once its tensor is deleted. It is in no graph."""
     return spec

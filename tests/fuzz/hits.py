@@ -25,7 +25,7 @@ from graphcore.compilers.kernels import ir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
-from graphcore.ir.op import Effect
+from graphcore.ir.op import Kind
 from tests.fuzz.builder import DTYPES
 from tests.fuzz.case import names_in
 
@@ -90,7 +90,8 @@ UPDATES = {
 def required():
     rules = vars(import_module("graphcore.compilers.simplify")).values()
     # No tensor function makes an effect: only the pass that splits a program over ranks does.
-    primitives = [n for n, op in ops.BY_NAME.items() if not isinstance(op, Composite | Effect)]
+    made = [op for op in ops.BY_NAME.values() if op.kind is not Kind.EFFECT]
+    primitives = [op.name for op in made if not isinstance(op, Composite)]
     groups = {
         "primitives": [*primitives, *(op.name for op in NumbaBackend.composites), "a user's op"],
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],

@@ -17,6 +17,7 @@ from graphcore.compilers.kernels.contraction import Contraction, as_contraction,
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32
+from graphcore.ir.ops.views import flat
 
 MIN_ELEMENTS = 1 << 14
 """A smaller matrix in plain order is packed in next to no time."""
@@ -42,7 +43,7 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     width = choose_tile(product, host()).vectors * host().lanes(product.dtype)
     batch = [axis for axis in product.batch if axis in product.right.varies]
     nests = batch, product.columns, [*product.k_axes, *product.taps]
-    group, column, k = (e.flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
+    group, column, k = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
     groups, columns, k_size = map(extent, nests)
     shape = groups, dims.ceil_divide(columns, width), k_size, width
     panels = ir.Panels(TensorSpec(shape, product.dtype))

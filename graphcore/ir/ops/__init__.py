@@ -4,7 +4,7 @@ The functions named by a participle (`reshaped`, `converted`) make a node only i
 something.
 """
 
-from graphcore.ir.op import Op
+from graphcore.ir.op import Kind, Op
 from graphcore.ir.ops.annotations import (
     Annotation,
     before_rounding,
@@ -112,5 +112,11 @@ from graphcore.ir.ops.scans import Scan, argsort, cummax, cummin, cumprod, cumsu
 from graphcore.ir.ops.sliding import overlap_add, windows
 from graphcore.ir.ops.sources import constant, dim, fill_value, filled, full, input_, iota, variable
 from graphcore.ir.ops.user import UserOp
+from graphcore.ir.ops.views import View
 
 BY_NAME: dict[str, Op] = {op.name: op for op in list(globals().values()) if isinstance(op, Op)}
+
+
+def of_kind(*kinds: Kind) -> tuple[Op, ...]:
+    """The built-in ops of these kinds."""
+    return tuple(op for op in BY_NAME.values() if op.kind in kinds)

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphcore.ir import dtypes
 from graphcore.ir.node import Node
-from graphcore.ir.op import Composite, Cotangents
+from graphcore.ir.op import Composite, Cotangents, Kind, composite
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops.composites import Axes, rounded_once, softmax
 from graphcore.ir.ops.contraction import LETTERS, contracted
@@ -96,7 +96,7 @@ class _Scores:
         return self._softmax * (shares - spread(mean, shares, (shares.ndim - 1,)))
 
 
-@Composite
+@composite(Kind.ATTENTION)
 @rounded_once
 def attention(
     q: Node, k: Node, v: Node, scale: Node, *masks: Node, causal: bool, dropout: bool, empty: float
@@ -123,7 +123,7 @@ def attention_weights(
     return _Scores(q, k, scale, *masks, causal=causal, dropout=dropout, empty=empty).weights
 
 
-@Composite
+@composite(Kind.ATTENTION)
 @rounded_once
 def attention_gradient(
     g: Node,

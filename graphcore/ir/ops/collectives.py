@@ -11,7 +11,7 @@ from graphcore.ir import dims, dtypes
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import BOOL, Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Effect
+from graphcore.ir.op import Kind, primitive
 from graphcore.ir.ops.movement import reshaped, sliced
 from graphcore.ir.spec import TensorSpec
 
@@ -30,7 +30,7 @@ def bucket_starts(parts: Sequence[TensorSpec]) -> list[Size]:
     return [*starts, starts[-1] + parts[-1].size]
 
 
-@Effect
+@primitive(Kind.EFFECT)
 def all_reduce(*parts: TensorSpec, combine: str, turn: int) -> TensorSpec:
     """One bucket: the `parts` flattened end to end, each element combined over all the ranks."""
     if not parts:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import string
 
 import numpy as np
@@ -11,29 +10,22 @@ from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.op import Cotangents, Kind, primitive
 from graphcore.ir.ops.elementwise import NUMBERS, check_kind
 from graphcore.ir.ops.reductions import widened
 from graphcore.ir.spec import TensorSpec
+from graphcore.ir.subscripts import Subscripts
 
 LETTERS = string.ascii_letters
 
 
-def split_subscripts(subscripts: str) -> tuple[str, str, str]:
-    """The labels of the left operand, of the right one, and of the result."""
-    match = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", subscripts)
-    if not match:
-        raise ShapeError(f"contract: malformed subscripts {subscripts!r}")
-    return match[1], match[2], match[3]
-
-
-@Op
-def contract(a: TensorSpec, b: TensorSpec, *, subscripts: str) -> TensorSpec:
+@primitive(Kind.CONTRACTION)
+def contract(a: TensorSpec, b: TensorSpec, *, subscripts: Subscripts) -> TensorSpec:
     """An einsum of two operands, in which each label is in at least two places, once in each."""
     check_kind("contract", a, NUMBERS)
     if a.dtype != b.dtype:
         raise DTypeError(f"contract: the dtypes of {a} and {b} differ")
-    left, right, out = parts = split_subscripts(subscripts)
+    left, right, out = parts = subscripts.labels
     fits = (len(left), len(right)) == (a.ndim, b.ndim)
     fits &= all(len(set(part)) == len(part) for part in parts)
     fits &= all(subscripts.count(label) > 1 for label in left + right + out)
@@ -46,14 +38,14 @@ def contract(a: TensorSpec, b: TensorSpec, *, subscripts: str) -> TensorSpec:
 
 
 @contract.evaluation
-def _(a: Array, b: Array, *, subscripts: str) -> Array:
+def _(a: Array, b: Array, *, subscripts: Subscripts) -> Array:
     total = np.einsum(subscripts, widened(a), widened(b), optimize=a.size * b.size > 0)
     return np.asarray(total + 0)  # A sum starts from 0.0, but einsum may hand on a lone -0.0.
 
 
 @contract.derivative
-def _(g: Node, y: Node, a: Node, b: Node, *, subscripts: str) -> Cotangents:
-    left, right, out = split_subscripts(subscripts)
+def _(g: Node, y: Node, a: Node, b: Node, *, subscripts: Subscripts) -> Cotangents:
+    left, right, out = subscripts.labels
     return contracted(g, out, b, right, left), contracted(g, out, a, left, right)
 
 

@@ -17,7 +17,7 @@ from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BOOL, UINT32, UINT64, Array, DType
 from graphcore.ir.node import Node
-from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.op import Cotangents, Kind, Op
 from graphcore.ir.ops.sources import filled
 from graphcore.ir.spec import TensorSpec
 
@@ -33,8 +33,10 @@ _KIND_NAMES = {
 class Elementwise(Op):
     """An op on operands of one shape. A Python number stands for a `full` like its neighbour."""
 
-    def __init__(self, type_rule: Callable[..., TensorSpec], name: str | None = None) -> None:
-        super().__init__(type_rule, name)
+    def __init__(
+        self, type_rule: Callable[..., TensorSpec], name: str | None, **flags: bool
+    ) -> None:
+        super().__init__(type_rule, Kind.ELEMENTWISE, name, **flags)
         self.kinds = ANY
         """The kinds of dtype that it takes."""
 
@@ -45,6 +47,10 @@ class Elementwise(Op):
                 raise DTypeError(f"{self.name}: needs an operand that is more than a number")
             nodes = [x if isinstance(x, Node) else filled(nodes[-1].spec, x) for x in operands]
         return super().__call__(*nodes, **attrs)
+
+
+def _elementwise(**flags: bool) -> Callable[[Callable[..., TensorSpec]], Elementwise]:
+    return lambda type_rule: Elementwise(type_rule, None, **flags)
 
 
 def _check_alike(name: str, first: TensorSpec, *others: TensorSpec) -> None:
@@ -81,8 +87,9 @@ def _define(
     function: Callable[..., Any],
     derivative: Callable[..., Cotangents] | None = None,
     result: DType | None = None,
+    **flags: bool,
 ) -> Elementwise:
-    op = Elementwise(uniform_type_rule(name, arity, kinds, result), name)
+    op = Elementwise(uniform_type_rule(name, arity, kinds, result), name, **flags)
     op.kinds, op.differentiate = kinds, derivative
     op.evaluation(
         lambda *arrays: function(
@@ -149,18 +156,24 @@ equal: Elementwise
 cos: Elementwise
 cosh: Elementwise
 
-copy = _define("copy", 1, ANY, np.copy, lambda g, y, x: g)
-neg = _define("neg", 1, NUMBERS, np.negative, lambda g, y, x: -g)
-abs_ = _define("abs", 1, NUMBERS, np.abs, lambda g, y, x: g * sign(x))
+copy = _define(
+    "copy", 1, ANY, np.copy, lambda g, y, x: g, cheap=True, linear=True, keeps_values=True
+)
+neg = _define("neg", 1, NUMBERS, np.negative, lambda g, y, x: -g, cheap=True, linear=True)
+abs_ = _define("abs", 1, NUMBERS, np.abs, lambda g, y, x: g * sign(x), cheap=True)
 sign = _define("sign", 1, NUMBERS, np.sign, _flat)
 floor = _define("floor", 1, FLOATS, np.floor, _flat)
 ceil = _define("ceil", 1, FLOATS, np.ceil, _flat)
 rint = _define("rint", 1, FLOATS, np.rint, _flat)
 trunc = _define("trunc", 1, FLOATS, np.trunc, _flat)
 
-add = _define("add", 2, NUMBERS, np.add, lambda g, y, a, b: (g, g))
-sub = _define("sub", 2, NUMBERS, np.subtract, lambda g, y, a, b: (g, -g))
-mul = _define("mul", 2, NUMBERS, np.multiply, lambda g, y, a, b: (g * b, g * a))
+add = _define(
+    "add", 2, NUMBERS, np.add, lambda g, y, a, b: (g, g), cheap=True, commutative=True, linear=True
+)
+sub = _define("sub", 2, NUMBERS, np.subtract, lambda g, y, a, b: (g, -g), cheap=True, linear=True)
+mul = _define(
+    "mul", 2, NUMBERS, np.multiply, lambda g, y, a, b: (g * b, g * a), cheap=True, commutative=True
+)
 div = _define("div", 2, FLOATS, np.divide, lambda g, y, a, b: (g / b, -(g * (y / b))))
 floor_div = _define("floor_div", 2, NUMBERS, np.floor_divide, _flat)
 mod = _define("mod", 2, NUMBERS, np.mod, lambda g, y, a, b: (g, -(g * floor_div(a, b))))
@@ -171,6 +184,7 @@ maximum = _define(
     ANY,
     np.maximum,
     lambda g, y, a, b: (_share(g, a < b, equal(a, b)), _share(g, b < a, equal(a, b))),
+    cheap=True,
 )
 minimum = _define(
     "minimum",
@@ -178,6 +192,7 @@ minimum = _define(
     ANY,
     np.minimum,
     lambda g, y, a, b: (_share(g, a > b, equal(a, b)), _share(g, b > a, equal(a, b))),
+    cheap=True,
 )
 
 sqrt = _define("sqrt", 1, FLOATS, np.sqrt, lambda g, y, x: g / (y * 2))
@@ -209,20 +224,20 @@ erf = _define(
     lambda g, y, x: g * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
 )
 
-equal = _define("equal", 2, ANY, np.equal, result=BOOL)
-not_equal = _define("not_equal", 2, ANY, np.not_equal, result=BOOL)
-less = _define("less", 2, ANY, np.less, result=BOOL)
-less_equal = _define("less_equal", 2, ANY, np.less_equal, result=BOOL)
+equal = _define("equal", 2, ANY, np.equal, result=BOOL, cheap=True, commutative=True)
+not_equal = _define("not_equal", 2, ANY, np.not_equal, result=BOOL, cheap=True, commutative=True)
+less = _define("less", 2, ANY, np.less, result=BOOL, cheap=True)
+less_equal = _define("less_equal", 2, ANY, np.less_equal, result=BOOL, cheap=True)
 
-not_ = _define("not", 1, BITS, np.invert)
-and_ = _define("and", 2, BITS, np.bitwise_and)
-or_ = _define("or", 2, BITS, np.bitwise_or)
-xor = _define("xor", 2, BITS, np.bitwise_xor)
+not_ = _define("not", 1, BITS, np.invert, cheap=True)
+and_ = _define("and", 2, BITS, np.bitwise_and, cheap=True, commutative=True)
+or_ = _define("or", 2, BITS, np.bitwise_or, cheap=True, commutative=True)
+xor = _define("xor", 2, BITS, np.bitwise_xor, commutative=True)
 shift_left = _define("shift_left", 2, INTEGERS, np.left_shift)
 shift_right = _define("shift_right", 2, INTEGERS, np.right_shift)
 
 
-@Elementwise
+@_elementwise()
 def threefry(key: TensorSpec, counter: TensorSpec) -> TensorSpec:
     """64 random bits for each pair of a key and a counter."""
     _check_alike("threefry", TensorSpec(key.shape, UINT64), key, counter)
@@ -232,7 +247,7 @@ def threefry(key: TensorSpec, counter: TensorSpec) -> TensorSpec:
 threefry.evaluation(_threefry)
 
 
-@Elementwise
+@_elementwise(cheap=True)
 def where(condition: TensorSpec, a: TensorSpec, b: TensorSpec) -> TensorSpec:
     """`a` where the condition holds, else `b`."""
     _check_alike("where", a, b)
@@ -246,7 +261,7 @@ where.derivative(
 )
 
 
-@Elementwise
+@_elementwise(cheap=True, keeps_values=True)
 def cast(x: TensorSpec, *, dtype: DType) -> TensorSpec:
     """`x` in another dtype, converted as `dtypes.convert` describes."""
     return TensorSpec(x.shape, dtype)

@@ -17,7 +17,7 @@ from graphcore.ir import dims
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.op import Cotangents, Kind, Op, primitive
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import movement
 from graphcore.ir.ops.reductions import widened
@@ -27,7 +27,7 @@ from graphcore.ir.spec import TensorSpec
 Axes = tuple[int, ...]
 
 
-@Op
+@primitive(Kind.CHECK, keeps_values=True)
 def check_index(index: TensorSpec, *, size: Size, wrap: bool, what: str) -> TensorSpec:
     """`index` as int64, failing the call unless it is within `size`.
 
@@ -60,7 +60,7 @@ def _selection(op: str, x: TensorSpec, indices: Sequence[TensorSpec], axes: Axes
     return TensorSpec((*indices[0].shape, *rest), x.dtype)
 
 
-@Op
+@primitive(Kind.GATHER)
 def gather(x: TensorSpec, *indices: TensorSpec, axes: Axes) -> TensorSpec:
     """The parts of `x` at `indices`."""
     return _selection("gather", x, indices, axes)
@@ -84,10 +84,10 @@ def _scatter_rule(
     return x
 
 
-scatter_add = Op(_scatter_rule, "scatter_add")
+scatter_add = Op(_scatter_rule, Kind.SCATTER, "scatter_add", linear=True, overwrites=True)
 """`x` with `updates` added at `indices`, in order."""
 
-scatter_set = Op(_scatter_rule, "scatter_set")
+scatter_set = Op(_scatter_rule, Kind.SCATTER, "scatter_set", overwrites=True)
 """`x` with `updates` written at `indices`. Of a repeated index, the last one stays."""
 
 

@@ -14,8 +14,9 @@ from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.op import Cotangents, Kind, primitive
 from graphcore.ir.ops.sources import filled
+from graphcore.ir.ops.views import Index, reshaped_index, view
 from graphcore.ir.spec import Shape, TensorSpec, format_shape
 
 Item = TypeVar("Item")
@@ -25,7 +26,7 @@ def replaced(items: Sequence[Item], at: int, item: Item) -> tuple[Item, ...]:
     return *items[:at], item, *items[at + 1 :]
 
 
-@Op
+@view(linear=True, keeps_values=True, keeps_order=True)
 def reshape(x: TensorSpec, *, shape: Shape) -> TensorSpec:
     """The same elements in row-major order, in another shape."""
     return TensorSpec(shape, x.dtype)
@@ -39,6 +40,7 @@ def _(x: TensorSpec, *, shape: Shape) -> Iterator[Constraint]:
         yield Constraint(x.size, "==", size, complaint)
 
 
+reshape.index_map(lambda index, x, shape: reshaped_index(index, shape, x))
 reshape.evaluation(lambda x, shape: x.reshape(shape))
 reshape.derivative(lambda g, y, x, shape: reshaped(g, x.shape))
 
@@ -47,7 +49,7 @@ def reshaped(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else reshape(x, shape=shape)
 
 
-@Op
+@view(linear=True, keeps_values=True, keeps_order=True)
 def conform(x: TensorSpec, *, shape: Shape, op: str) -> TensorSpec:
     """`x` with its sizes written another way, because `op` needs them to be equal to those."""
     if len(shape) != x.ndim:
@@ -61,6 +63,7 @@ def _(x: TensorSpec, *, shape: Shape, op: str) -> Iterator[Constraint]:
         yield Constraint(has, "==", needs, f"{op}: {x} does not fit {format_shape(shape)}")
 
 
+conform.index_map(lambda index, x, shape, op: index)
 conform.evaluation(lambda x, shape, op: x)
 conform.derivative(lambda g, y, x, shape, op: conform(g, shape=x.shape, op=op))
 
@@ -69,7 +72,7 @@ def conformed(x: Node, shape: Shape, op: str) -> Node:
     return x if x.shape == shape else conform(x, shape=shape, op=op)
 
 
-@Op
+@view(linear=True, keeps_values=True)
 def permute(x: TensorSpec, *, order: tuple[int, ...]) -> TensorSpec:
     """Axis `i` of the result is axis `order[i]` of `x`."""
     if sorted(order) != list(range(x.ndim)):
@@ -77,6 +80,7 @@ def permute(x: TensorSpec, *, order: tuple[int, ...]) -> TensorSpec:
     return TensorSpec([x.shape[axis] for axis in order], x.dtype)
 
 
+permute.index_map(lambda index, x, order: tuple(index[at] for at in inverse(order)))
 permute.evaluation(lambda x, order: x.transpose(order))
 permute.derivative(lambda g, y, x, order: permute(g, order=inverse(order)))
 
@@ -89,7 +93,7 @@ def permuted(x: Node, order: Sequence[int]) -> Node:
     return x if list(order) == list(range(x.ndim)) else permute(x, order=tuple(order))
 
 
-@Op
+@view(keeps_values=True)
 def broadcast(x: TensorSpec, *, shape: Shape) -> TensorSpec:
     """`x` repeated along new leading axes, and along those whose size is the integer 1."""
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
@@ -98,6 +102,8 @@ def broadcast(x: TensorSpec, *, shape: Shape) -> TensorSpec:
     return TensorSpec(shape, x.dtype)
 
 
+broadcast.index_map(lambda index, x, shape: index[len(shape) - len(x) :])
+broadcast.repeats = lambda x, shape: dims.product(shape) != x.size
 broadcast.evaluation(lambda x, shape: np.broadcast_to(x, shape))
 broadcast.requires(lambda x, shape: valid_shape("broadcast", shape))
 
@@ -135,7 +141,7 @@ def _region(starts: Sequence[int], steps: Sequence[int], counts: Sequence[int]) 
     return np.ix_(*(a + np.arange(n) * k for a, k, n in zip(starts, steps, counts, strict=True)))
 
 
-@Op
+@view()
 def slice_(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> TensorSpec:
     """Element `i` of the result is element `starts + i * steps` of `x`."""
     return TensorSpec(shape, x.dtype)
@@ -143,6 +149,11 @@ def slice_(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape
 
 slice_.requires(lambda x, starts, steps, shape: _within("slice", x.shape, shape, starts, steps))
 slice_.evaluation(lambda x, starts, steps, shape: x[_region(starts, steps, shape)])
+
+
+@slice_.index_map
+def _(index: Index, x: Shape, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Index:
+    return tuple(start + i * step for i, start, step in zip(index, starts, steps, strict=True))
 
 
 @slice_.derivative
@@ -162,7 +173,7 @@ def flipped(x: Node, axis: int) -> Node:
     return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], step=-1)
 
 
-@Op
+@primitive(Kind.PAD, linear=True)
 def pad(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> TensorSpec:
     """Zeros, with `x` in the place from which the same `slice` would take it."""
     return TensorSpec(shape, x.dtype)
@@ -194,7 +205,7 @@ def padded(x: Node, axis: int, start: Size, size: Size, step: int = 1) -> Node:
     return pad(x, starts=starts, steps=steps, shape=replaced(x.shape, axis, size))
 
 
-@Op
+@primitive(Kind.ASSEMBLY, overwrites=True)
 def update_slice(
     x: TensorSpec, part: TensorSpec, *, starts: Shape, steps: tuple[int, ...]
 ) -> TensorSpec:
@@ -221,7 +232,7 @@ def _(g: Node, y: Node, x: Node, part: Node, **place: Any) -> Cotangents:
     return update_slice(g, filled(part.spec, 0), **place), slice_(g, shape=part.shape, **place)
 
 
-@Op
+@primitive(Kind.ASSEMBLY)
 def concatenate(*parts: TensorSpec, axis: int) -> TensorSpec:
     """The operands end to end along `axis`."""
     if not parts:

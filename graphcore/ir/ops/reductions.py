@@ -11,7 +11,7 @@ from graphcore.errors import ShapeError
 from graphcore.ir import dims, dtypes
 from graphcore.ir.dtypes import FLOAT64, Array, DType
 from graphcore.ir.node import Node
-from graphcore.ir.op import Op
+from graphcore.ir.op import Kind, Op
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import movement
 from graphcore.ir.spec import TensorSpec
@@ -33,7 +33,7 @@ class Reduction(Op):
             wide = widened(x)
             return ufunc.reduce(wide, axes, wide.dtype, initial=identity(x.dtype))
 
-        super().__init__(type_rule, name)
+        super().__init__(type_rule, Kind.REDUCTION, name, linear=combine.linear)
         self.combine, self.identity = combine, identity
         self.evaluation(reference)
 

@@ -12,7 +12,7 @@ from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Cotangents, Op
+from graphcore.ir.op import Cotangents, Kind, Op, primitive
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import indexing, movement, reductions
 from graphcore.ir.ops.movement import flipped, replaced
@@ -35,7 +35,7 @@ class Scan(Op):
             _check_axis(name, x, axis)
             return x
 
-        super().__init__(type_rule, name)
+        super().__init__(type_rule, Kind.SCAN, name)
         self.reduction = reduction
         self.evaluation(lambda x, axis: ufunc.accumulate(widened(x), axis, widened(x).dtype))
 
@@ -46,7 +46,7 @@ cummax = Scan("cummax", reductions.max_, np.maximum)
 cummin = Scan("cummin", reductions.min_, np.minimum)
 
 
-@Op
+@primitive(Kind.SCAN)
 def recurrence(a: TensorSpec, b: TensorSpec, *, axis: int) -> TensorSpec:
     """`h[i] = a[i] * h[i - 1] + b[i]` along `axis`, with `h[0] = b[0]`."""
     _check_axis("recurrence", a, axis)
@@ -100,7 +100,7 @@ def _(g: Node, y: Node, x: Node, *, axis: int) -> Node:
     return indexing.scatter_add(filled(x.spec, 0), g, *indices, axes=tuple(range(x.ndim)))
 
 
-@Op
+@primitive(Kind.SORT)
 def argsort(x: TensorSpec, *, axis: int, descending: bool, count: Size) -> TensorSpec:
     """The first `count` positions of those that put `axis` in order.
 

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import ShapeError
+from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Op
+from graphcore.ir.op import Kind, primitive
 from graphcore.ir.ops.elementwise import NUMBERS, check_kind
 from graphcore.ir.ops.reductions import widened
+from graphcore.ir.ops.views import Index, view
 from graphcore.ir.spec import Shape, TensorSpec, format_shape
 
 Steps = tuple[int, ...]
 
 
-@Op
+@view()
 def windows(x: TensorSpec, *, sizes: Shape, steps: Steps, dilations: Steps) -> TensorSpec:
     """`y[..., *i, *k] = x[..., *(i * steps + k * dilations)]`, for each window that fits."""
     lead = x.ndim - len(sizes)
@@ -44,6 +46,18 @@ def _(x: TensorSpec, *, sizes: Shape, steps: Steps, dilations: Steps) -> Iterato
         yield Constraint((size - 1) * dilation + 1, "<=", length, complaint)
 
 
+@windows.index_map
+def _(index: Index, x: Shape, *, sizes: Shape, steps: Steps, dilations: Steps) -> Index:
+    lead = len(x) - len(sizes)
+    taps = zip(index[lead : len(x)], steps, index[len(x) :], dilations, strict=True)
+    return *index[:lead], *(i * step + k * dilation for i, step, k, dilation in taps)
+
+
+windows.repeats = lambda x, sizes, steps, dilations: (
+    not all(dims.is_nonnegative(step - size) for size, step in zip(sizes, steps, strict=True))
+)
+
+
 def _taps(counts: Sequence[int], tap: Sequence[int], steps: Steps, dilations: Steps) -> Any:
     """The slices that take element `tap` of every window."""
     axes = zip(counts, tap, steps, dilations, strict=True)
@@ -65,7 +79,7 @@ def _(g: Node, y: Node, x: Node, *, sizes: Shape, steps: Steps, dilations: Steps
     return overlap_add(g, steps=steps, dilations=dilations, shape=x.shape)
 
 
-@Op
+@primitive(Kind.CONTRACTION)
 def overlap_add(x: TensorSpec, *, steps: Steps, dilations: Steps, shape: Shape) -> TensorSpec:
     """Adds each element of some `windows` back to the place that it was taken from."""
     check_kind("overlap_add", x, NUMBERS)

@@ -12,23 +12,23 @@ from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.node import Node
-from graphcore.ir.op import Op
+from graphcore.ir.op import Kind, primitive
 from graphcore.ir.spec import Literal, Shape, TensorSpec
 
 
-@Op
+@primitive(Kind.STORED)
 def input_(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
     """A value fed at each call."""
     return TensorSpec(shape, dtype)
 
 
-@Op
+@primitive(Kind.STORED)
 def variable(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
     """A value that the graph holds between calls."""
     return TensorSpec(shape, dtype)
 
 
-@Op
+@primitive(Kind.STORED)
 def constant(*, value: Literal) -> TensorSpec:
     """A fixed array."""
     return value.spec
@@ -37,7 +37,7 @@ def constant(*, value: Literal) -> TensorSpec:
 constant.evaluation(lambda value: value)
 
 
-@Op
+@primitive(Kind.GENERATED)
 def full(*, value: Literal, shape: Shape) -> TensorSpec:
     """One number everywhere. It takes no memory."""
     if value.spec.ndim:
@@ -49,7 +49,7 @@ full.evaluation(lambda value, shape: np.broadcast_to(value, shape))
 full.requires(lambda value, shape: valid_shape("full", shape))
 
 
-@Op
+@primitive(Kind.GENERATED)
 def iota(*, shape: Shape, axis: int) -> TensorSpec:
     """Each element's position along `axis`."""
     if not 0 <= axis < len(shape):
@@ -67,7 +67,7 @@ def _(*, shape: Shape, axis: int) -> Iterator[Constraint]:
     return valid_shape("iota", shape)
 
 
-@Op
+@primitive(Kind.GENERATED)
 def dim(*, size: Size) -> TensorSpec:
     """The value of a dim expression."""
     return TensorSpec((), INT64)

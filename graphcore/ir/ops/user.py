@@ -32,7 +32,7 @@ class UserOp(Elementwise):
             raise DTypeError(
                 f"scalar_op: {name} must take one number or more, by position and with no defaults"
             )
-        super().__init__(uniform_type_rule(name, len(parameters), NUMBERS), name)
+        super().__init__(uniform_type_rule(name, len(parameters), NUMBERS), name, can_fail=True)
         self.function: Callable[..., Any] = function
         self.arity = len(parameters)
         self.kinds = NUMBERS

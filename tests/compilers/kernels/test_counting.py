@@ -3,6 +3,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.compilers import pipeline
+from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.language.snapshot import snapshot
@@ -19,7 +20,7 @@ def g():
 
 def lowered(*outputs):
     source = snapshot(outputs[0].graph, outputs, None)
-    module = optimize(source, find_passes(None, pipeline.PASSES), pipeline.COMPOSITES)
+    module = optimize(source, find_passes(None, pipeline.PASSES), KEPT_COMPOSITES)
     return module, build_schedule(module).kernels
 
 
