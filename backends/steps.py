@@ -11,7 +11,7 @@ import numpy as np
 from graphcore.backend import Host, KernelInfo
 from graphcore.compilers.cost import Cost
 from graphcore.compilers.kernels.counting import kernel_cost
-from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.schedule.host_steps import part_starts
 from graphcore.compilers.schedule.steps import HostCall, Step
 from graphcore.ir import Node, dims

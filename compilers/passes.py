@@ -26,7 +26,7 @@ class Pass:
         return f"<Pass {self.name}>"
 
 
-class Step(NamedTuple):
+class PassRun(NamedTuple):
     """What one pass of a pipeline did."""
 
     name: str
@@ -35,7 +35,7 @@ class Step(NamedTuple):
     seconds: float
 
 
-def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
+def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[PassRun]:
     """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
     module = (_without_copies(module) if passes else module).unrounded()
     for current in passes:
@@ -48,7 +48,7 @@ def steps(module: Module, passes: Sequence[Pass]) -> Iterator[Step]:
         except InvalidModuleError as error:
             message = f"after the pass {current.name!r}: {error.message}"
             raise InvalidModuleError(message, error.source) from None
-        yield Step(current.name, module, result, seconds)
+        yield PassRun(current.name, module, result, seconds)
         module = result
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backend import composites_of, find_backend
-from graphcore.compilers.passes import steps
+from graphcore.compilers.passes import run_passes
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.language.snapshot import snapshot
 from graphcore.runtime.pipelines import optimize, pipeline, sharding
@@ -45,7 +45,7 @@ def compiled(g, outputs, updates=None, backend="numba", passes=None, shard="batc
     """The module that each rank runs, and its executable."""
     chosen = find_backend(backend)
     split = sharding([shard] if isinstance(shard, str) else shard)
-    [step] = steps(snapshot(g, outputs, updates), [split])
+    [step] = run_passes(snapshot(g, outputs, updates), [split])
     module = optimize(step.after, pipeline(passes, chosen.passes), composites_of(chosen))
     return module, chosen.compile(module, 1)
 

@@ -1,6 +1,6 @@
 """Tests of passes, written as the text form before and after."""
 
-from graphcore.compilers.passes import steps
+from graphcore.compilers.passes import run_passes
 from graphcore.ir.parser import parse_module
 from graphcore.ir.printer import format_module
 from graphcore.runtime.pipelines import pipeline
@@ -9,7 +9,7 @@ from graphcore.runtime.pipelines import pipeline
 def assert_rewrites(passes, *, before, after):
     """Checks that a pass, or a list of them, turns `before` into `after`, whatever the names."""
     module = parse_module(before)
-    for step in steps(module, pipeline(passes, default=())):
+    for step in run_passes(module, pipeline(passes, default=())):
         module = step.after
     assert format_module(module) == format_module(parse_module(after))
 

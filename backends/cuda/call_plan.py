@@ -11,7 +11,7 @@ import numpy as np
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
 from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule import memory_plan
 from graphcore.compilers.schedule.schedule import build_schedule

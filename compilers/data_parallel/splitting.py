@@ -18,7 +18,7 @@ from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Rewriter
 from graphcore.errors import UsageError
 from graphcore.ir import Composite, Kind, Module, Node, Size, dims, dtypes, ops
-from graphcore.ir.dims import Atom, Call
+from graphcore.ir.dims import Atom, BinaryOp
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
 from graphcore.source import attributed_to
@@ -129,7 +129,7 @@ class _Splitter:
         return reduce(ops.add, terms)
 
     def _total_of(self, atom: Atom) -> Node:
-        if isinstance(atom, Call):
+        if isinstance(atom, BinaryOp):
             return _CALLS[atom.function](self.total(atom.left), self.total(atom.right))
         return self.total(atom.dim)
 

@@ -1,15 +1,15 @@
 """Fusion: chooses which nodes are computed together, in one kernel.
 
-`roots` picks the nodes that are computed once for each element; the rest are recomputed wherever
-they are read. `grouping` then puts roots that can share a loop nest into one group.
+`materialization` picks the nodes that are computed once for each element; the rest are recomputed
+wherever they are read. `grouping` then puts those that can share a loop nest into one group.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from graphcore.compilers.fusion.accesses import is_sequential, natural_rows
-from graphcore.compilers.fusion.grouping import group_roots
-from graphcore.compilers.fusion.roots import choose_roots
+from graphcore.compilers.fusion.grouping import group_nodes
+from graphcore.compilers.fusion.materialization import choose_materialized
 from graphcore.compilers.inline import inline_except
 from graphcore.compilers.passes import Pass
 from graphcore.ir import Composite, Group, Kind, Member, Module, Node, ops
@@ -25,12 +25,12 @@ def fuse(module: Module) -> Module:
     """Groups nodes into kernels: chains, producers with reductions, and matmuls with epilogues."""
     if any(node.op.kind is Kind.COMPOSITE for node in module.nodes):
         module = inline_except(KEPT_COMPOSITES)(module)
-    return replace(module, groups=group_roots(choose_roots(module, fusing=True)))
+    return replace(module, groups=group_nodes(choose_materialized(module, fusing=True)))
 
 
 def unfused(module: Module) -> tuple[Group, ...]:
     """A kernel for each node that computes something."""
-    return tuple(map(_alone, choose_roots(module, fusing=False)))
+    return tuple(map(_alone, choose_materialized(module, fusing=False)))
 
 
 def with_long_rows_apart(groups: Iterable[Group], longest: int) -> list[Group]:

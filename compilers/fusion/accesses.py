@@ -1,6 +1,6 @@
 """Which loop of a consumer runs along which axis of each node that it reads.
 
-A root's loops are its own axes, followed by those that it reduces.
+A node's loops are its own axes, followed by those that it reduces.
 """
 
 from __future__ import annotations
@@ -71,13 +71,13 @@ def sweep(node: Node, rows: Sequence[int]) -> Shape:
     return tuple(shape[at] for at in swept_loops(node, rows))
 
 
-def reads(root: Node, roots: Container[Node]) -> list[tuple[Node, Pattern]]:
-    """The other roots that `root` reads, through whatever is recomputed on the way."""
+def reads(reader: Node, materialized: Container[Node]) -> list[tuple[Node, Pattern]]:
+    """The materialised nodes that `reader` reads, through whatever is recomputed on the way."""
     found: dict[tuple[Node, Pattern], None] = {}
-    pending = list(_operand_patterns(root, tuple(range(len(loop_shape(root))))))
+    pending = list(_operand_patterns(reader, tuple(range(len(loop_shape(reader))))))
     while pending:
         node, pattern = read = pending.pop()
-        if node in roots:
+        if node in materialized:
             found[read] = None
         else:
             pending += _operand_patterns(node, pattern)

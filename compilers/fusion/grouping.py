@@ -1,6 +1,6 @@
-"""Puts roots into groups that each become one kernel.
+"""Puts materialised nodes into groups that each become one kernel.
 
-A group's members share its parallel loops, the rows. A root joins the groups of its operands when
+A group's members share its parallel loops, the rows. A node joins the groups of its operands when
 it reads them only within its own row. Every group has a level, above those of all the groups that
 it reads, so merging within a level cannot make a cycle, and no search for one is needed.
 """
@@ -33,22 +33,22 @@ class _Draft:
     level: int = 0
     ceiling: float = math.inf
     """The lowest level of a group that reads this one."""
-    anchors: list[Node] = field(default_factory=list)
-    """The members with a loop of their own, which fixes their rows."""
+    reductions: list[Node] = field(default_factory=list)
+    """The members that are not pointwise, scans and sorts too. Their own loops fix their rows."""
 
     @property
     def rank(self) -> int:
         return len(next(iter(self.rows.values())))
 
 
-def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
-    """Groups the roots, given in order with their weights. Each group follows those it reads."""
+def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
+    """Groups the nodes, given in order with their weights. Each group follows those it reads."""
     drafts: dict[Node, _Draft] = {}
     gradients: dict[Hashable, list[Node]] = {}
     last_effect: Node | None = None
-    for node, weight in roots.items():
+    for node, weight in materialized.items():
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
-        for source, pattern in accesses.reads(node, roots):
+        for source, pattern in accesses.reads(node, materialized):
             producers.setdefault(drafts[source], []).append((source, pattern))
         hosts, rows = _choose_hosts(node, weight, producers)
         if node.op is ops.attention_gradient:
@@ -65,7 +65,7 @@ def group_roots(roots: Mapping[Node, int]) -> tuple[Group, ...]:
         drafts.update(dict.fromkeys(draft.rows, draft))
 
     groups: dict[_Draft, list[Member]] = {}
-    for node in roots:
+    for node in materialized:
         groups.setdefault(drafts[node], []).append(Member(node, drafts[node].rows[node]))
     return tuple(tuple(groups[draft]) for draft in sorted(groups, key=lambda draft: draft.level))
 
@@ -110,9 +110,9 @@ def _aligned_rows(
 ) -> Rows | None:
     """The reader's loops that run along the draft's rows, if they are the same for every read.
 
-    A draft with no anchor may give up its trailing rows, to match those `wanted`.
+    A draft with no reduction may give up its trailing rows, to match those `wanted`.
     """
-    rank = draft.rank if wanted is None or draft.anchors else len(wanted)
+    rank = draft.rank if wanted is None or draft.reductions else len(wanted)
     found = {tuple(pattern[at] for at in draft.rows[source][:rank]) for source, pattern in reads}
     loops = tuple(sorted({loop for loop in next(iter(found)) if loop is not None}))
     return loops if found == {loops} and wanted in (None, loops) else None
@@ -120,17 +120,17 @@ def _aligned_rows(
 
 def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
     """Whether the merged group would be a kind of kernel that runs well."""
-    anchors = [anchor for host in hosts for anchor in host.anchors]
-    anchors += [] if is_pointwise(node) else [node]
+    reductions = [x for host in hosts for x in host.reductions]
+    reductions += [] if is_pointwise(node) else [node]
     sweeps = _sweeps(node, rows, hosts)
-    if any(map(accesses.has_own_kernels, anchors)):
+    if any(map(accesses.has_own_kernels, reductions)):
         return False
-    if any(anchor.op.kind is Kind.CONTRACTION for anchor in anchors):
-        return len(anchors) == 1 and is_pointwise(node) and not sweeps
+    if any(x.op.kind is Kind.CONTRACTION for x in reductions):
+        return len(reductions) == 1 and is_pointwise(node) and not sweeps
     if not rows and any(dims.estimate(dims.product(sweep)) > MAX_LONE_ROW for sweep in sweeps):
         return False
     # Only a reduction or a scan is reason enough for a loop to stop being parallel.
-    return sweeps <= {accesses.sweep(anchor, natural_rows(anchor)) for anchor in anchors}
+    return sweeps <= {accesses.sweep(x, natural_rows(x)) for x in reductions}
 
 
 def _sweeps(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> set[Shape]:
@@ -143,10 +143,10 @@ def _sweeps(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> set[Shape]:
 
 
 def _merged(node: Node, rows: Rows, weight: int, hosts: Sequence[_Draft]) -> _Draft:
-    draft = _Draft({node: rows}, weight, anchors=[] if is_pointwise(node) else [node])
+    draft = _Draft({node: rows}, weight, reductions=[] if is_pointwise(node) else [node])
     for host in hosts:
         draft.rows.update((member, own[: len(rows)]) for member, own in host.rows.items())
         draft.weight += host.weight
         draft.ceiling = min(draft.ceiling, host.ceiling)
-        draft.anchors += host.anchors
+        draft.reductions += host.reductions
     return draft

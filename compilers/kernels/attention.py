@@ -6,13 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Node, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.ops.views import reshaped_index
 
 
-def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) -> ir.Kernel:
+def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]) -> kir.Kernel:
     """Lowers nodes with the same operands to one kernel. A group's heads count as more queries."""
     first, values = nodes[0], e.reading(buffers)
     backward = first.operands[:2] if first.op is ops.attention_gradient else ()
@@ -29,7 +29,7 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
         "result": (*asking, width.dim),
     }
 
-    product, factor = ir.Tiled(scale.dtype, "product"), values.read(scale, ())
+    product, factor = kir.Tiled(scale.dtype, "product"), values.read(scale, ())
     score = e.apply(ops.mul, product, factor)
     dropout = masks.pop() if first.attrs["dropout"] else None
     omits_hidden, hidden = first.attrs["empty"] == 0, e.constant(scale.dtype, -math.inf)
@@ -48,7 +48,7 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     stores = {}
     for node in nodes:
         name = node.attrs.get("of", "result")
-        stores[name] = e.store(buffers[node], places[name], ir.Tiled(scale.dtype, name))
+        stores[name] = e.store(buffers[node], places[name], kir.Tiled(scale.dtype, name))
         values.computed[node] = None
     operands = {
         name: values.read(x, places[name]) for name, x in zip("qkv", (q, k, v), strict=True)
@@ -64,5 +64,5 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, ir.Buffer]) ->
     if backward:
         operands["g"] = values.read(backward[0], places["result"])
         operands["mean"] = values.read(backward[1], asking)
-    statement = ir.Attention(query, key, head_dim, width, product, operands, stores)
+    statement = kir.Attention(query, key, head_dim, width, product, operands, stores)
     return values.kernel(rows, statement)

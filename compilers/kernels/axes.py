@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis, Unknown
@@ -15,7 +15,7 @@ Change = tuple[Mapping[Unknown, Size], Mapping[Axis, Sequence[Axis]]]
 """What some axes become in the indices, and in the lists of loops."""
 
 
-def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
+def simplify_axes(kernel: kir.Kernel) -> kir.Kernel:
     taken = set(itertools.chain(*_nests(kernel)))
     names = (f"j{number}" for number in itertools.count() if Axis(f"j{number}", 0) not in taken)
     while change := _split(kernel, names) or _reorder(kernel) or _merge(kernel, names):
@@ -23,14 +23,14 @@ def simplify_axes(kernel: ir.Kernel) -> ir.Kernel:
     return kernel
 
 
-def _reorder(kernel: ir.Kernel) -> Change | None:
+def _reorder(kernel: kir.Kernel) -> Change | None:
     """Makes loops that may run in any order follow the memory of buffers that are not row-major."""
-    accesses: list[ir.Store | ir.Load] = [*kernel.stores, *kernel.loads]
+    accesses: list[kir.Store | kir.Load] = [*kernel.stores, *kernel.loads]
     indices = [access.index for access in accesses if access.buffer.order]
 
     def distance(axis: Axis) -> float:
         index = next((index for index in indices if axis in dims.unknowns(index)), 0)
-        stride = ir.stride(index, axis)
+        stride = kir.stride(index, axis)
         return math.inf if stride is None or stride == 0 else abs(dims.estimate(stride))
 
     for nest in [kernel.rows, *(x.axes for x in kernel.loops if not x.ordered)] if indices else []:
@@ -39,19 +39,19 @@ def _reorder(kernel: ir.Kernel) -> Change | None:
     return None
 
 
-def _nests(kernel: ir.Kernel) -> list[tuple[Axis, ...]]:
+def _nests(kernel: kir.Kernel) -> list[tuple[Axis, ...]]:
     return [kernel.rows, *(loop.axes for loop in kernel.loops)]
 
 
-def _split(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
+def _split(kernel: kir.Kernel, names: Iterator[str]) -> Change | None:
     """Splits an axis to remove a division: with `i` written as `4*a + b`, `i // 4` is `a`."""
     divisions = _divisions(kernel.indices)
-    for call, axis in itertools.product(divisions, itertools.chain(*_nests(kernel))):
-        scale = ir.stride(call.left, axis)
+    for division, axis in itertools.product(divisions, itertools.chain(*_nests(kernel))):
+        scale = kir.stride(division.left, axis)
         if scale is None or scale == 0 or axis.extent == 0:
             continue
         size, rest = dims.split_multiple(
-            call.right, abs(scale) if isinstance(scale, int) else scale
+            division.right, abs(scale) if isinstance(scale, int) else scale
         )
         if rest != 0 or size in (1, axis.extent) or not dims.is_nonnegative(size):
             continue
@@ -67,13 +67,11 @@ def _split(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
     return None
 
 
-def _divisions(indices: Sequence[Size]) -> list[dims.Call]:
-    return sorted(
-        {call for index in indices for call in dims.calls(index) if call.function == "//"}
-    )
+def _divisions(indices: Sequence[Size]) -> list[dims.BinaryOp]:
+    return sorted({x for index in indices for x in dims.binary_ops(index) if x.function == "//"})
 
 
-def _merge(kernel: ir.Kernel, names: Iterator[str]) -> Change | None:
+def _merge(kernel: kir.Kernel, names: Iterator[str]) -> Change | None:
     """Merges neighbouring loops where every index steps through both as through one."""
     for nest in _nests(kernel):
         for outer, inner in itertools.pairwise(nest):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, dtypes
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import DType
@@ -25,29 +25,29 @@ class Contraction:
     Each of those may be several axes. K is `k_axes`, and then `taps`.
     """
 
-    reduction: ir.Reduce
-    left: ir.Value
-    right: ir.Value
+    reduction: kir.Reduce
+    left: kir.Value
+    right: kir.Value
     batch: Sequence[Axis]
     rows: Sequence[Axis]
     columns: Sequence[Axis]
     k_axes: Sequence[Axis]
     taps: Sequence[Axis]
-    epilogue: Sequence[ir.Store | ir.Check]
+    epilogue: Sequence[kir.Store | kir.Check]
 
     @property
     def dtype(self) -> DType:
         return dtypes.compute_dtype(self.reduction.dtype)
 
 
-def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | None:
+def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | None:
     """Recognises a product of matrices. Its columns are the side along which the result is stored.
 
     With `vectors`, one side may be a vector. There are then no rows.
     """
     match kernel.body:
-        case [ir.Loop(axes, [ir.Reduce(operands=[left, right]) as reduction], ()), *rest]:
-            epilogue = [each for each in rest if isinstance(each, ir.Store | ir.Check)]
+        case [kir.Loop(axes, [kir.Reduce(operands=[left, right]) as reduction], ()), *rest]:
+            epilogue = [each for each in rest if isinstance(each, kir.Store | kir.Check)]
         case _:
             return None
     if not (axes and kernel.stores and dtypes.is_float(reduction.dtype)) or extent(axes) == 0:
@@ -56,7 +56,7 @@ def as_contraction(kernel: ir.Kernel, vectors: bool = False) -> Contraction | No
     columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
     if not (any if vectors else all)([rows, columns]) or len(epilogue) < len(rest):
         return None
-    if not columns or (rows and any(ir.stride(kernel.stores[0].index, a) == 1 for a in rows)):
+    if not columns or (rows and any(kir.stride(kernel.stores[0].index, a) == 1 for a in rows)):
         left, right, rows, columns = right, left, columns, rows
     batch = [axis for axis in kernel.rows if axis not in rows + columns]
     cut = len(axes)

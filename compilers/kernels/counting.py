@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from graphcore.compilers.cost import Cost
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Op, dims, dtypes, ops
 from graphcore.ir.dims import Axis, Unknown
 from graphcore.ir.dtypes import DType
@@ -18,35 +18,35 @@ def is_arithmetic(op: Op, dtype: DType) -> bool:
     return dtypes.is_float(dtype) and op not in (ops.cast, ops.where)
 
 
-def kernel_cost(kernel: ir.Kernel, sizes: Mapping[str, int]) -> Cost:
+def kernel_cost(kernel: kir.Kernel, sizes: Mapping[str, int]) -> Cost:
     """The least that `kernel` has to do: a value counts once, however often tiles repeat it."""
     counter = _Counter(kernel, sizes)
     return Cost(counter.flops(), counter.bytes())
 
 
 class _Counter:
-    def __init__(self, kernel: ir.Kernel, sizes: Mapping[str, int]) -> None:
+    def __init__(self, kernel: kir.Kernel, sizes: Mapping[str, int]) -> None:
         self._kernel, self._sizes = kernel, sizes
 
     def flops(self) -> int:
         total = sum(
             self._points(value.varies)
             for value in self._kernel.values
-            if isinstance(value, ir.Apply) and is_arithmetic(value.op, value.dtype)
+            if isinstance(value, kir.Apply) and is_arithmetic(value.op, value.dtype)
         )
         for nest in self._kernel.nests:
-            if isinstance(nest, ir.Attention):
+            if isinstance(nest, kir.Attention):
                 total += self._attention(nest)
             else:
                 each = sum(len(x.operands) for x in nest.carried if dtypes.is_float(x.dtype))
-                total += each * self._points([ir.ROW, *nest.axes])
+                total += each * self._points([kir.ROW, *nest.axes])
         for store in self._kernel.stores:
             if store.combine and is_arithmetic(store.combine, store.value.dtype):
                 total += self._stored(store)
         return total
 
     def bytes(self) -> int:
-        read, written = Counter[ir.Buffer](), Counter[ir.Buffer]()
+        read, written = Counter[kir.Buffer](), Counter[kir.Buffer]()
         for load in self._kernel.loads:
             read[load.buffer] += 0 if load.rereads else self._points(load.varies)
         for store in self._kernel.stores:
@@ -61,14 +61,14 @@ class _Counter:
     def _points(self, varies: Iterable[Unknown]) -> int:
         """How many different values something takes, which varies with these."""
         axes = set(varies)
-        if not axes.isdisjoint([ir.ROW, ir.STEP]):
+        if not axes.isdisjoint([kir.ROW, kir.STEP]):
             axes.update(self._kernel.rows)
-        if ir.STEP in axes:
+        if kir.STEP in axes:
             # Of the loops that carry a value from step to step, or else of attention's scores.
             for nest in self._kernel.nests:
-                if isinstance(nest, ir.Attention):
+                if isinstance(nest, kir.Attention):
                     axes.update([nest.query, nest.key])
-                elif any(isinstance(value, ir.Scan) for value in nest.carried):
+                elif any(isinstance(value, kir.Scan) for value in nest.carried):
                     axes.update(nest.axes)
                     break
         return math.prod(self._extent(axis) for axis in axes if isinstance(axis, Axis))
@@ -76,11 +76,11 @@ class _Counter:
     def _extent(self, axis: Axis) -> int:
         return dims.evaluate(axis.extent, self._sizes)
 
-    def _stored(self, store: ir.Store) -> int:
-        chosen = (axis for at in ir.indirections(store.index) for axis in at.value.varies)
+    def _stored(self, store: kir.Store) -> int:
+        chosen = (axis for at in kir.indirections(store.index) for axis in at.value.varies)
         return self._points([*dims.unknowns(store.index), *chosen])
 
-    def _attention(self, attention: ir.Attention) -> int:
+    def _attention(self, attention: kir.Attention) -> int:
         """Counts its products of matrices, without the scores that a causal mask hides."""
         head_dim, width = self._extent(attention.head_dim), self._extent(attention.width)
         terms = head_dim + sum(
@@ -90,7 +90,7 @@ class _Counter:
             terms += width  # The gradient of the weights, which those two share.
         return 2 * terms * self._points(self._kernel.rows) * self._scores(attention)
 
-    def _scores(self, attention: ir.Attention) -> int:
+    def _scores(self, attention: kir.Attention) -> int:
         queries, keys = self._extent(attention.query), self._extent(attention.key)
         if (visible := attention.operands.get("visible")) is None or not queries:
             return queries * keys

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.compilers.fusion.accesses import only_indexes
-from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.ir import Value
+from graphcore.compilers.kernels import kir
+from graphcore.compilers.kernels.kir import Value
 from graphcore.errors import BackendError
 from graphcore.ir import Node, Op, Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
@@ -33,10 +33,10 @@ class Expressions:
         self._numbers = itertools.count()
         self.computed: dict[Node, None] = {}
 
-    def kernel(self, rows: tuple[Axis, ...], *body: ir.Statement) -> ir.Kernel:
+    def kernel(self, rows: tuple[Axis, ...], *body: kir.Statement) -> kir.Kernel:
         """The kernel of these statements, which are made of the values built so far."""
         names = tuple(node.op.name for node in self.computed if not only_indexes(node))
-        return ir.Kernel(rows, body, names or ("copy",), tuple(self.computed))
+        return kir.Kernel(rows, body, names or ("copy",), tuple(self.computed))
 
     def axes(self, prefix: str, extents: Iterable[Size]) -> tuple[tuple[Axis, ...], Index]:
         """New axes over `extents`, and their index. An extent of 1 needs no axis."""
@@ -66,7 +66,7 @@ class Expressions:
         if isinstance(op, ops.Elementwise):
             operands = tuple(self.read(x, index, guard) for x in node.operands)
             origin = node if op.can_fail else None
-            return ir.Apply(node.dtype, op, origin, operands=operands)
+            return kir.Apply(node.dtype, op, origin, operands=operands)
         if isinstance(op, ops.View):
             [x] = node.operands
             return self.read(x, op.operand_index(index, x.shape, **attrs), guard)
@@ -97,59 +97,59 @@ class Expressions:
         inside = None
         for axis, node in zip(axes, indices, strict=True):
             value, size = self.read(node, index[: node.ndim], guard), x.shape[axis]
-            if isinstance(value, ir.Position):
+            if isinstance(value, kir.Position):
                 picked[axis], test = value.index, within(value.index, size)
             else:
-                picked[axis] = ir.Indirect(next(self._numbers), value, size).dim
-                test = ir.Within(BOOL, size, index=picked[axis])
+                picked[axis] = kir.Indirect(next(self._numbers), value, size).dim
+                test = kir.Within(BOOL, size, index=picked[axis])
             inside = both(inside, test)
         rest = iter(index[indices[0].ndim :])
         return tuple(picked[at] if at in picked else next(rest) for at in range(x.ndim)), inside
 
 
-def reading(buffers: Mapping[Node, ir.Buffer]) -> Expressions:
+def reading(buffers: Mapping[Node, kir.Buffer]) -> Expressions:
     """Expressions that load whatever has a buffer, and recompute the rest."""
     return Expressions(
         lambda node, index, guard: load(buffers[node], index, guard) if node in buffers else None
     )
 
 
-def offset_in(buffer: ir.Buffer, index: Sequence[Size]) -> Size:
+def offset_in(buffer: kir.Buffer, index: Sequence[Size]) -> Size:
     order = buffer.order or range(buffer.spec.ndim)
     return flat([index[at] for at in order], [buffer.spec.shape[at] for at in order])
 
 
-def load(buffer: ir.Buffer, index: Index, guard: Guard = None, rereads: bool = False) -> Value:
+def load(buffer: kir.Buffer, index: Index, guard: Guard = None, rereads: bool = False) -> Value:
     offset, operands = offset_in(buffer, index), (guard,) if guard else ()
-    return ir.Load(buffer.spec.dtype, buffer, rereads, index=offset, operands=operands)
+    return kir.Load(buffer.spec.dtype, buffer, rereads, index=offset, operands=operands)
 
 
-def store(buffer: ir.Buffer, index: Index, value: Value) -> ir.Store:
-    return ir.Store(buffer, offset_in(buffer, index), converted(value, buffer.spec.dtype))
+def store(buffer: kir.Buffer, index: Index, value: Value) -> kir.Store:
+    return kir.Store(buffer, offset_in(buffer, index), converted(value, buffer.spec.dtype))
 
 
 def constant(dtype: DType, number: Any) -> Value:
     exact = np.asarray(number, dtype).astype(dtypes.compute_dtype(dtype))
-    return ir.Constant(dtype, exact.item())
+    return kir.Constant(dtype, exact.item())
 
 
 def position(index: Size) -> Value:
-    return ir.Position(INT64, index=index)
+    return kir.Position(INT64, index=index)
 
 
 def apply(op: Op, *operands: Value) -> Value:
     dtype = BOOL if op in (ops.less, ops.less_equal) else operands[-1].dtype
-    return ir.Apply(dtype, op, operands=operands)
+    return kir.Apply(dtype, op, operands=operands)
 
 
 def converted(value: Value, dtype: DType) -> Value:
-    return value if value.dtype == dtype else ir.Apply(dtype, ops.cast, operands=(value,))
+    return value if value.dtype == dtype else kir.Apply(dtype, ops.cast, operands=(value,))
 
 
 def within(index: Size, extent: Size) -> Guard:
     """The test `0 <= index < extent`, unless it is sure to hold."""
     sure = dims.is_nonnegative(index) and dims.is_nonnegative(extent - 1 - index)
-    return None if sure else ir.Within(BOOL, extent, index=index)
+    return None if sure else kir.Within(BOOL, extent, index=index)
 
 
 def both(first: Guard, *others: Guard) -> Guard:

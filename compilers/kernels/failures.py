@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from graphcore.errors import BoundsError, GraphError, ShapeError
 from graphcore.ir import Module, Node, dims
-from graphcore.ir.dims import Call, Size
+from graphcore.ir.dims import BinaryOp, Size
 from graphcore.ir.dtypes import UINT64
 from graphcore.ir.limits import MAX_INTEGER
 from graphcore.ir.ops.indexing import out_of_range
@@ -38,7 +38,7 @@ def _magnitude(size: Size, sizes: Mapping[str, int]) -> int:
     for monomial, factor in dims.terms(size).items():
         for atom in monomial:
             factor *= dims.evaluate(atom.dim, sizes) or 1
-            if isinstance(atom, Call):
+            if isinstance(atom, BinaryOp):
                 inner = max(inner, _magnitude(atom.left, sizes), _magnitude(atom.right, sizes))
         total += abs(factor)
     return max(total, inner)

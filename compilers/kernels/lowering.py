@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from graphcore.compilers.fusion import accesses
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.expressions import Guard
-from graphcore.compilers.kernels.ir import Buffer, Value
+from graphcore.compilers.kernels.kir import Buffer, Value
 from graphcore.errors import InvalidModuleError
 from graphcore.ir import Group, Kind, Node, Shape, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
@@ -24,15 +24,15 @@ class _Stage:
 
     axes: tuple[Axis, ...]
     ordered: bool
-    carried: list[ir.Reduce | ir.Scan] = field(default_factory=list)
-    checks: list[ir.Check] = field(default_factory=list)
-    stores: list[ir.Store] = field(default_factory=list)
-    sorts: list[ir.Sort] = field(default_factory=list)
+    carried: list[kir.Reduce | kir.Scan] = field(default_factory=list)
+    checks: list[kir.Check] = field(default_factory=list)
+    stores: list[kir.Store] = field(default_factory=list)
+    sorts: list[kir.Sort] = field(default_factory=list)
     """What follows the loop."""
 
-    def statements(self) -> list[ir.Statement]:
-        body: tuple[ir.Check | ir.Store, ...] = (*self.checks, *self.stores)
-        return [ir.Loop(self.axes, tuple(self.carried), body, self.ordered), *self.sorts]
+    def statements(self) -> list[kir.Statement]:
+        body: tuple[kir.Check | kir.Store, ...] = (*self.checks, *self.stores)
+        return [kir.Loop(self.axes, tuple(self.carried), body, self.ordered), *self.sorts]
 
 
 @dataclass
@@ -49,14 +49,16 @@ class _Result:
     spill: Buffer | None = None
 
 
-def lower_group(group: Group, buffers: Mapping[Node, Buffer], roots: Container[Node]) -> ir.Kernel:
+def lower_group(
+    group: Group, buffers: Mapping[Node, Buffer], materialized: Container[Node]
+) -> kir.Kernel:
     """The kernel that computes `group`, and stores the members that have a buffer."""
-    return _Lowering(group, buffers, roots).kernel
+    return _Lowering(group, buffers, materialized).kernel
 
 
 class _Lowering:
-    def __init__(self, group: Group, buffers: Mapping[Node, Buffer], roots: Container[Node]):
-        self._buffers, self._roots = buffers, roots
+    def __init__(self, group: Group, buffers: Mapping[Node, Buffer], materialized: Container[Node]):
+        self._buffers, self._materialized = buffers, materialized
         self._values = e.Expressions(self._existing)
         self._results: dict[Node, _Result] = {}
         self._stages: list[_Stage] = []
@@ -94,7 +96,7 @@ class _Lowering:
             assert stage
             value = self._carried(node, index, inner)
             stage.carried.append(value)
-            stage = stage if isinstance(value, ir.Scan) else None
+            stage = stage if isinstance(value, kir.Scan) else None
         self._values.computed[node] = None
         index = index[: node.ndim]
         self._results[node] = _Result(rows, index, value, ready, stage)
@@ -104,7 +106,7 @@ class _Lowering:
     def _earliest_stage(self, node: Node, swept: tuple[int, ...]) -> int:
         """Finds the first stage that may compute `node`: an operand's own, if they go in step."""
         earliest = 0
-        for source, pattern in accesses.reads(node, self._roots) if self._results else ():
+        for source, pattern in accesses.reads(node, self._materialized) if self._results else ():
             if result := self._results.get(source):
                 loops = accesses.swept_loops(source, result.rows) if result.stage else ()
                 in_step = bool(loops) and tuple(pattern[at] for at in loops) == swept
@@ -147,22 +149,22 @@ class _Lowering:
             negative = e.apply(ops.less, value, zero)
             value = e.apply(ops.where, negative, e.apply(ops.add, value, size), value)
         bounds = e.apply(ops.less_equal, zero, value), e.apply(ops.less, value, size)
-        stage.checks.append(ir.Check(e.apply(ops.and_, *bounds), given, node))
+        stage.checks.append(kir.Check(e.apply(ops.and_, *bounds), given, node))
         return value
 
-    def _carried(self, node: Node, index: Index, inner: Index) -> ir.Reduce | ir.Scan:
+    def _carried(self, node: Node, index: Index, inner: Index) -> kir.Reduce | kir.Scan:
         op, read = node.op, self._values.read
         if accesses.is_sequential(node):
             combine = op.reduction.combine if isinstance(op, ops.Scan) else ops.add
             operands = tuple(read(x, index) for x in node.operands)
-            return ir.Scan(node.dtype, combine, operands=operands)
+            return kir.Scan(node.dtype, combine, operands=operands)
         if isinstance(op, ops.Reduction):
             [x], axes = node.operands, node.attrs["axes"]
             kept, reduced = iter(index), iter(index[node.ndim :])
             operands = (
                 read(x, tuple(next(reduced if a in axes else kept) for a in range(x.ndim))),
             )
-            return ir.Reduce(node.dtype, op.combine, op.identity(node.dtype), operands=operands)
+            return kir.Reduce(node.dtype, op.combine, op.identity(node.dtype), operands=operands)
         counters = iter(inner)
         hidden = tuple(0 if size == 1 else next(counters) for size in _hidden_loops(node))
         if op is ops.contract:
@@ -172,7 +174,7 @@ class _Lowering:
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
         else:
             operands = (self._values.strided(node.operands[0], _overlaps(node, index, hidden)),)
-        return ir.Reduce(node.dtype, ops.add, 0, operands=operands)
+        return kir.Reduce(node.dtype, ops.add, 0, operands=operands)
 
     def _sorted(self, node: Node, index: Index, ready: int) -> tuple[Value, int, _Stage, Index]:
         """Lowers a sort: one stage gathers the keys, and a later one goes through their order."""
@@ -180,7 +182,7 @@ class _Lowering:
         keys, order = _local([x.shape[axis]], x), _local([node.shape[axis]], node)
         filling = self._stages[ready - 1]
         filling.stores.append(e.store(keys, (index[axis],), self._values.read(x, index)))
-        filling.sorts.append(ir.Sort(keys, order, node.attrs["descending"]))
+        filling.sorts.append(kir.Sort(keys, order, node.attrs["descending"]))
         ready, stage = self._stage(ready, (node.shape[axis],), ordered=False)
         at = stage.axes[0].dim if stage.axes else 0
         return e.load(order, (at,)), ready, stage, (*index[:axis], at, *index[axis + 1 :])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, TensorSpec, dims, dtypes, ops
@@ -33,7 +33,7 @@ MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
 
-def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
+def split_reductions(kernel: kir.Kernel) -> Iterator[kir.Kernel]:
     """Yields the kernel, or else those for the whole parts, for the rest, and to combine them."""
     if not _is_worth_splitting(kernel):
         yield kernel
@@ -42,12 +42,12 @@ def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     axis, length = loop.axes[0], _part_length(kernel)
     whole, rest = axis.extent // length, axis.extent % length
     shape = whole + int(rest != 0), *(row.extent for row in rows)
-    partials = [ir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
+    partials = [kir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
 
     def index(part: Size) -> Index:
         return part, *(row.dim for row in rows)
 
-    def reducing(parts: tuple[Axis, ...], part: Size, steps: Size) -> ir.Kernel:
+    def reducing(parts: tuple[Axis, ...], part: Size, steps: Size) -> kir.Kernel:
         reductions = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
         stores = (e.store(b, index(part), x) for b, x in zip(partials, reductions, strict=True))
         plain = replace(
@@ -61,19 +61,19 @@ def split_reductions(kernel: ir.Kernel) -> Iterator[ir.Kernel]:
     if rest != 0:
         yield reducing((), whole, rest)
     part = Axis("part", shape[0])
-    totals: dict[ir.Value, ir.Reduce | ir.Scan] = {
+    totals: dict[kir.Value, kir.Reduce | kir.Scan] = {
         reduction: replace(reduction, operands=(e.load(buffer, index(part.dim)),))
         for reduction, buffer in zip(loop.carried, partials, strict=True)
     }
-    body = ir.Loop((part,), tuple(totals.values()), ()), *kernel.body[1:]
+    body = kir.Loop((part,), tuple(totals.values()), ()), *kernel.body[1:]
     yield substituted(replace(kernel, body=body), {}, {}, totals)
 
 
-def _is_worth_splitting(kernel: ir.Kernel) -> bool:
+def _is_worth_splitting(kernel: kir.Kernel) -> bool:
     """Whether parts would repay. Never for a product, whose parts could overflow by themselves."""
     match kernel.loops:
-        case [ir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
-            if not all(isinstance(x, ir.Reduce) and x.combine is not ops.mul for x in carried):
+        case [kir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
+            if not all(isinstance(x, kir.Reduce) and x.combine is not ops.mul for x in carried):
                 return False
             terms, results = _terms(kernel), dims.estimate(extent(kernel.rows))
             most = MAX_RESULTS
@@ -83,11 +83,11 @@ def _is_worth_splitting(kernel: ir.Kernel) -> bool:
     return False
 
 
-def _terms(kernel: ir.Kernel) -> int:
+def _terms(kernel: kir.Kernel) -> int:
     return dims.estimate(extent(kernel.loops[0].axes))
 
 
-def _part_length(kernel: ir.Kernel) -> int:
+def _part_length(kernel: kir.Kernel) -> int:
     """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
     outer, *inner = kernel.loops[0].axes
     wanted = max(_terms(kernel) / PARTS, MIN_PART)

@@ -6,10 +6,10 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels import kir
+from graphcore.compilers.kernels.copies import copy
+from graphcore.compilers.kernels.kir import Buffer
 from graphcore.compilers.kernels.machine import Machine
-from graphcore.compilers.kernels.pieces import copy
 from graphcore.ir import Node, Op, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphcore.ir.ops.views import flat
@@ -23,7 +23,7 @@ MAX_WIDENED_BINS = 1 << 16
 
 def lower_scatter(
     node: Node, buffers: Mapping[Node, Buffer], machine: Machine
-) -> Iterator[ir.Kernel]:
+) -> Iterator[kir.Kernel]:
     """The kernels that write `node`'s buffer, in the order that they must run."""
     scatter = _Scatter(node, buffers, machine)
     if node.op is ops.scatter_set:
@@ -52,24 +52,24 @@ class _Scatter:
         self._owner = ops.gather(self._owners, *indices, axes=every)
         self._buffers[self._owners] = Buffer(places)
 
-    def directly(self) -> Iterator[ir.Kernel]:
+    def directly(self) -> Iterator[kir.Kernel]:
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, self._updates)
 
-    def by_last(self) -> Iterator[ir.Kernel]:
+    def by_last(self) -> Iterator[kir.Kernel]:
         """Writes only the last update of each place, for updates that run at once."""
         yield self._claims(ops.filled(self._numbers.spec, 0))
         yield self._kernel(self._owners, self._numbers, combine=ops.maximum)
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._numbers))
 
-    def widened(self) -> Iterator[ir.Kernel]:
+    def widened(self) -> Iterator[kir.Kernel]:
         sums = Buffer(TensorSpec(self._node.shape, FLOAT64))
         yield copy(self._base, sums, self._buffers)
         yield self._kernel(self._node, self._updates, target=sums)
         yield copy(self._node, self._buffers[self._node], {self._node: sums})
 
-    def by_owners(self) -> Iterator[ir.Kernel]:
+    def by_owners(self) -> Iterator[kir.Kernel]:
         """A sum in float64 whose cost is that of the updates, however large the target.
 
         Updates are summed into their owners' rows, and the rows are then added to the target: all
@@ -88,7 +88,7 @@ class _Scatter:
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, ops.reshaped(sums, self._updates.shape))
 
-    def _claims(self, numbers: Node) -> ir.Kernel:
+    def _claims(self, numbers: Node) -> kir.Kernel:
         """Has each update write its number as its place's owner. Any one of them may stay."""
         combine = ops.copy if self._machine.atomics else None
         return self._kernel(self._owners, numbers, combine=combine)
@@ -100,7 +100,7 @@ class _Scatter:
         target: Buffer | None = None,
         combine: Op | None = None,
         only: Node | None = None,
-    ) -> ir.Kernel:
+    ) -> kir.Kernel:
         """Writes `updates` where `node` does. The axes that are not indexed are always parallel."""
         values, target = e.reading(self._buffers), target or self._buffers[node]
         rows, rest = values.axes("i", updates.shape[len(self._shape) :])
@@ -112,8 +112,8 @@ class _Scatter:
         if node.op is ops.scatter_add:
             value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
         guard = e.both(inside, values.read(only, update) if only else None)
-        write = ir.Store(target, flat(place, node.shape), value, guard, combine)
+        write = kir.Store(target, flat(place, node.shape), value, guard, combine)
         values.computed[node] = None
         if self._machine.atomics:
             return values.kernel((*indexed, *rows), write)
-        return values.kernel(rows, ir.Loop(indexed, (), (write,), ordered=True))
+        return values.kernel(rows, kir.Loop(indexed, (), (write,), ordered=True))

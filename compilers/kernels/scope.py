@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, Self, TypeVar
 
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Unknown
 
 Number = TypeVar("Number")
@@ -22,7 +22,7 @@ class BaseScope(ABC, Generic[Number, Result]):
 
     def __init__(self) -> None:
         self.numbers: dict[Unknown, Number] = {}
-        self.known: dict[ir.Value, Result] = {}
+        self.known: dict[kir.Value, Result] = {}
 
     def bound(self, axes: Iterable[Unknown], numbers: Iterable[Number]) -> Self:
         """Returns the scope inside loops over `axes`."""
@@ -31,33 +31,33 @@ class BaseScope(ABC, Generic[Number, Result]):
         inner.known = dict(self.known)
         return inner
 
-    def hoist(self, values: Iterable[ir.Value]) -> None:
+    def hoist(self, values: Iterable[kir.Value]) -> None:
         """Works out now whatever part of `values` can be, so that inner loops need not."""
-        for value in ir.reachable(values, through_reductions=False, known=self.known):
+        for value in kir.reachable(values, through_reductions=False, known=self.known):
             if value.varies <= self.numbers.keys():
                 self.known[value] = self._computed(value)
 
-    def value(self, value: ir.Value) -> Result:
+    def value(self, value: kir.Value) -> Result:
         if value not in self.known:
-            for each in ir.reachable([value], through_reductions=False, known=self.known):
+            for each in kir.reachable([value], through_reductions=False, known=self.known):
                 self.known[each] = self._computed(each)
         return self.known[value]
 
-    def run(self, statements: Sequence[ir.Store | ir.Check]) -> None:
+    def run(self, statements: Sequence[kir.Store | kir.Check]) -> None:
         """Emits neighbouring statements, with all their loads before the first store."""
-        for value in ir.needs(statements):
+        for value in kir.needs(statements):
             self.value(value)
         for statement in statements:
-            if isinstance(statement, ir.Store):
+            if isinstance(statement, kir.Store):
                 self._store(statement)
             else:
                 self._check(statement)
 
     @abstractmethod
-    def _computed(self, value: ir.Value) -> Result: ...
+    def _computed(self, value: kir.Value) -> Result: ...
 
     @abstractmethod
-    def _store(self, store: ir.Store) -> None: ...
+    def _store(self, store: kir.Store) -> None: ...
 
     @abstractmethod
-    def _check(self, check: ir.Check) -> None: ...
+    def _check(self, check: kir.Check) -> None: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, ops
 from graphcore.ir.dims import Unknown
 
@@ -10,22 +10,22 @@ MAX_COMPARED_DEPTH = 4
 """How far two expressions are compared. A costlier one is stored, and not worked out twice."""
 
 
-def never_positive(value: ir.Value) -> bool:
+def never_positive(value: kir.Value) -> bool:
     match value:
-        case ir.Apply(op=ops.neg, operands=[x]):
+        case kir.Apply(op=ops.neg, operands=[x]):
             return _never_negative(x)
-        case ir.Apply(op=ops.mul, operands=[a, b]):
+        case kir.Apply(op=ops.mul, operands=[a, b]):
             return any(_is_minus_square(x, y) for x, y in ((a, b), (b, a)))
     return False
 
 
-def below_peaks(kernel: ir.Kernel) -> Iterator[ir.Value]:
+def below_peaks(kernel: kir.Kernel) -> Iterator[kir.Value]:
     """Each `x - max(x)`, as a softmax has, where both are over the same elements."""
     loops = {reduction: loop for loop in kernel.loops for reduction in loop.carried}
     for loop in kernel.loops:
-        for value in ir.reachable(ir.needs([loop]), through_reductions=False):
+        for value in kir.reachable(kir.needs([loop]), through_reductions=False):
             match value:
-                case ir.Apply(op=ops.sub, operands=[x, ir.Reduce(combine=ops.maximum) as peak]):
+                case kir.Apply(op=ops.sub, operands=[x, kir.Reduce(combine=ops.maximum) as peak]):
                     before = loops[peak].axes
                     if [axis.extent for axis in before] == [axis.extent for axis in loop.axes]:
                         pairs = zip(before, loop.axes, strict=True)
@@ -34,24 +34,24 @@ def below_peaks(kernel: ir.Kernel) -> Iterator[ir.Value]:
                             yield value
 
 
-def _is_same(a: ir.Value, b: ir.Value, moved: Mapping[Unknown, Size], depth: int) -> bool:
+def _is_same(a: kir.Value, b: kir.Value, moved: Mapping[Unknown, Size], depth: int) -> bool:
     """Whether `a` becomes `b` when its axes are moved."""
-    if a is b and a.varies.isdisjoint([*moved, ir.STEP]):
+    if a is b and a.varies.isdisjoint([*moved, kir.STEP]):
         return True
     if not depth or a.dtype != b.dtype or dims.substitute(a.index, moved) != b.index:
         return False
     match a, b:
-        case ir.Load(), ir.Load():
+        case kir.Load(), kir.Load():
             alike = a.buffer is b.buffer and not (a.rereads or b.rereads)
-        case ir.Apply(), ir.Apply():
+        case kir.Apply(), kir.Apply():
             alike = a.op is b.op and not isinstance(a.op, ops.UserOp)
-        case ir.Constant(), ir.Constant():
+        case kir.Constant(), kir.Constant():
             alike = repr(a.number) == repr(b.number)  # 0.0 is not -0.0.
         case _:
             return False
     return (
         alike
-        and not ir.indirections(a.index)
+        and not kir.indirections(a.index)
         and len(a.operands) == len(b.operands)
         and all(
             _is_same(x, y, moved, depth - 1) for x, y in zip(a.operands, b.operands, strict=True)
@@ -59,16 +59,16 @@ def _is_same(a: ir.Value, b: ir.Value, moved: Mapping[Unknown, Size], depth: int
     )
 
 
-def _never_negative(value: ir.Value) -> bool:
+def _never_negative(value: kir.Value) -> bool:
     match value:
-        case ir.Apply(op=ops.mul, operands=[a, b]):
+        case kir.Apply(op=ops.mul, operands=[a, b]):
             return a is b
-    return isinstance(value, ir.Apply) and value.op is ops.abs_
+    return isinstance(value, kir.Apply) and value.op is ops.abs_
 
 
-def _is_minus_square(x: ir.Value, y: ir.Value) -> bool:
+def _is_minus_square(x: kir.Value, y: kir.Value) -> bool:
     """Whether `x * y` is a square, or a multiple of one, with a minus sign."""
     match x:
-        case ir.Apply(op=ops.neg, operands=[inner]):
+        case kir.Apply(op=ops.neg, operands=[inner]):
             return inner is y
-    return isinstance(x, ir.Constant) and x.number <= 0 and _never_negative(y)
+    return isinstance(x, kir.Constant) and x.number <= 0 and _never_negative(y)

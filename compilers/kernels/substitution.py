@@ -6,24 +6,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis, Unknown
 
 
 def substituted(
-    kernel: ir.Kernel,
+    kernel: kir.Kernel,
     sizes: Mapping[Unknown, Size],
     axes: Mapping[Axis, Sequence[Axis]],
-    values: Mapping[ir.Value, ir.Value] | None = None,
-) -> ir.Kernel:
+    values: Mapping[kir.Value, kir.Value] | None = None,
+) -> kir.Kernel:
     """Rebuilds a kernel with each mapping applied: to the indices, the nests, and the operands."""
-    new: dict[ir.Value, Any] = dict(values or {})
+    new: dict[kir.Value, Any] = dict(values or {})
     new |= {value: value for value in new.values()}
 
     def index(old: Size) -> Size:
         moved: dict[Unknown, Size] = {
-            at: ir.Indirect(at.number, new[at.value], at.extent).dim for at in ir.indirections(old)
+            at: kir.Indirect(at.number, new[at.value], at.extent).dim
+            for at in kir.indirections(old)
         }
         return dims.substitute(old, {**sizes, **moved})
 
@@ -32,13 +33,13 @@ def substituted(
 
     def statement(old: Any) -> Any:
         match old:
-            case ir.Store(buffer, place, value, guard, combine):
-                return ir.Store(buffer, index(place), new[value], guard and new[guard], combine)
-            case ir.Check(holds, value, origin):
-                return ir.Check(new[holds], new[value], origin)
-            case ir.Loop(own, carried, body, ordered):
+            case kir.Store(buffer, place, value, guard, combine):
+                return kir.Store(buffer, index(place), new[value], guard and new[guard], combine)
+            case kir.Check(holds, value, origin):
+                return kir.Check(new[holds], new[value], origin)
+            case kir.Loop(own, carried, body, ordered):
                 body = tuple(map(statement, body))
-                return ir.Loop(nest(own), tuple(new[x] for x in carried), body, ordered)
+                return kir.Loop(nest(own), tuple(new[x] for x in carried), body, ordered)
         return old
 
     for value in kernel.values:

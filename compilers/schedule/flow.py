@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Set
 
 import networkx as nx
 
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.steps import Step
 
 CHECKED = "every check has passed"

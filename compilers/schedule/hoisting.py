@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphcore.compilers.kernels.ir import Buffer, Kernel, Panels
+from graphcore.compilers.kernels.kir import Buffer, Kernel, Panels
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.schedule import Schedule
 from graphcore.compilers.schedule.steps import Step

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from graphcore.compilers.fusion.accesses import in_memory_order, reads
-from graphcore.compilers.kernels import pieces
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels import copies
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
 from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module, Node, Size, ops
@@ -19,11 +19,11 @@ def part_starts(node: Node) -> list[Size]:
     return bucket_starts([part.spec for part in node.operands])
 
 
-def placed_parts(module: Module, roots: Collection[Node]) -> set[Node]:
+def placed_parts(module: Module, materialized: Collection[Node]) -> set[Node]:
     """Finds the nodes that only a bucket reads. Their kernels write them straight into it."""
     if not module.effects:
         return set()
-    readers = Counter(source for node in roots for source, _ in reads(node, roots))
+    readers = Counter(source for node in materialized for source, _ in reads(node, materialized))
     readers.update(map(in_memory_order, module.results))
     parts = [
         (in_memory_order(part), start)
@@ -45,7 +45,7 @@ def fill_bucket(
             flow.alias(buffers[part], buffers[node], int(start) * node.dtype.itemsize)
         else:
             flat = ops.reshaped(part, (part.spec.size,))
-            yield pieces.copy(flat, buffers[node], buffers, (start,))
+            yield copies.copy(flat, buffers[node], buffers, (start,))
 
 
 def add_reduction(node: Node, buffers: Mapping[Node, Buffer], flow: Flow) -> HostCall:

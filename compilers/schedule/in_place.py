@@ -6,8 +6,8 @@ from collections.abc import Mapping, Set
 
 import networkx as nx
 
-from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels import kir
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
 from graphcore.compilers.schedule.steps import Step
 
@@ -57,7 +57,7 @@ def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer)
     # The writer itself may read just the element that it is about to replace.
     read = {load.index for load in writer.loads if load.buffer is variable}
     stores = [store for store in writer.stores if flow.alias_target(store.buffer) is value]
-    if read and isinstance(writer.body[0], ir.Attention):
+    if read and isinstance(writer.body[0], kir.Attention):
         return False  # Its rows are read by many tiles.
     return not read or all(
         read == {store.index} and not store.guard and not _is_read_after(writer, store, variable)
@@ -65,19 +65,19 @@ def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer)
     )
 
 
-def _is_read_after(kernel: Kernel, store: ir.Store, variable: Buffer) -> bool:
+def _is_read_after(kernel: Kernel, store: kir.Store, variable: Buffer) -> bool:
     """Whether `store` is in a loop, and a statement after that loop reads `variable`."""
     for at, statement in enumerate(kernel.body, 1):
-        if isinstance(statement, ir.Loop) and store in statement.body:
-            later = ir.reachable(ir.needs(kernel.body[at:]), through_reductions=False)
-            return any(isinstance(x, ir.Load) and x.buffer is variable for x in later)
+        if isinstance(statement, kir.Loop) and store in statement.body:
+            later = kir.reachable(kir.needs(kernel.body[at:]), through_reductions=False)
+            return any(isinstance(x, kir.Load) and x.buffer is variable for x in later)
     return False
 
 
 def _copies(step: Step, source: Buffer) -> bool:
     """Whether all that the step does is to fill a buffer with the whole of `source`."""
     match step:
-        case Kernel(rows, [ir.Store(target, index, ir.Load(operands=()) as load, None, None)]):
+        case Kernel(rows, [kir.Store(target, index, kir.Load(operands=()) as load, None, None)]):
             whole = len(rows) <= 1 and index == (rows[0].dim if rows else 0)
             sizes = {source.spec.size, target.spec.size, rows[0].extent if rows else 1}
             return load.buffer is source and whole and load.index == index and len(sizes) == 1

@@ -27,20 +27,22 @@ def as_permuted(nodes: Iterable[Node]) -> dict[Node, tuple[int, ...]]:
     }
 
 
-def channels_last(roots: Collection[Node]) -> dict[Node, tuple[int, ...]]:
-    """The order of the axes of those roots, given in order, that follow from a convolution."""
+def channels_last(materialized: Collection[Node]) -> dict[Node, tuple[int, ...]]:
+    """The order of the axes of those nodes, given in order, that follow from a convolution."""
     channels: dict[Node, int] = {}
     plain: set[Node] = set()
-    patches = {node.operands[0]: node for node in roots if node.op is ops.overlap_add}
-    for node in roots:
+    patches = {node.operands[0]: node for node in materialized if node.op is ops.overlap_add}
+    for node in materialized:
         if node in patches and node.op is ops.contract:
             axis: int | None = patches[node].ndim - len(patches[node].attrs["steps"]) - 1
         elif sliding := _windows_summed(node):
             axis = _own_channels(node, *sliding)
             if axis is None:  # As a depthwise convolution, whose lanes run along the rows.
-                plain.update(x for x, _ in reads(node, roots) if x.op is ops.pad)
+                plain.update(x for x, _ in reads(node, materialized) if x.op is ops.pad)
         else:
-            found = (pattern[channels[x]] for x, pattern in reads(node, roots) if x in channels)
+            found = (
+                pattern[channels[x]] for x, pattern in reads(node, materialized) if x in channels
+            )
             axis = next((loop for loop in found if loop is not None and loop < node.ndim), None)
         if axis is not None and axis >= 0 and _is_wide(node, axis):
             channels[node] = axis

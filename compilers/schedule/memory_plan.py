@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
 

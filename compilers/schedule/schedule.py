@@ -14,10 +14,10 @@ import networkx as nx
 
 from graphcore.compilers.fusion import unfused, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads
-from graphcore.compilers.kernels import pieces
+from graphcore.compilers.kernels import copies
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_reductions
@@ -83,7 +83,7 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
             resized.append(place[old])
     for variable in in_place.overwrite(flow, updates):
         value = sources[variable]
-        commit = _add(flow, pieces.copy(value, variable, {value: updates[variable]}))
+        commit = _add(flow, copies.copy(value, variable, {value: updates[variable]}))
         in_place.after_readers(flow, variable, commit)
 
     steps = flow.sorted(persistent=stored | outputs.keys())
@@ -132,7 +132,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             for kernel in lower_scatter(group[0].node, buffers, machine):
                 _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op.kind is Kind.ASSEMBLY:
-            for kernel in pieces.lower_pieces(group[0].node, buffers):
+            for kernel in copies.lower_assembly(group[0].node, buffers):
                 _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op.kind is Kind.ATTENTION:
             flow.add(lower_attention([member.node for member in group], buffers))
@@ -159,7 +159,7 @@ def _own_buffers(
         buffer = buffers[node]
         if buffer in taken:
             buffer = Buffer(node.spec)
-            _add(flow, pieces.copy(node, buffer, buffers))
+            _add(flow, copies.copy(node, buffer, buffers))
         taken.add(buffer)
         found.append(buffer)
     return found

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.ir import Node
 
 

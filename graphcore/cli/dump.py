@@ -32,7 +32,7 @@ from graphcore.cli.options import (
     find_passes,
 )
 from graphcore.cli.streams import is_terminal, printable, write_result
-from graphcore.compilers.passes import Pass, steps
+from graphcore.compilers.passes import Pass, run_passes
 from graphcore.ir import Module
 from graphcore.ir.printer import format_module
 from graphcore.runtime.pipelines import optimize
@@ -104,7 +104,7 @@ def dump(
 
 def _after_each(module: Module, passes: list[Pass], backend: Backend) -> list[tuple[str, Module]]:
     """The module after each pass. The last is what the backend receives."""
-    history = [(step.name, step.after) for step in steps(module, passes)]
+    history = [(step.name, step.after) for step in run_passes(module, passes)]
     last = history[-1][1] if history else module
     ready = optimize(last, [], composites_of(backend))
     return history if ready is last else [*history, ("inline", ready)]

@@ -34,7 +34,7 @@ from graphcore.cli.streams import (
     report,
     write_result,
 )
-from graphcore.compilers.passes import Step, steps
+from graphcore.compilers.passes import PassRun, run_passes
 from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.describing import describe, named_outputs
@@ -73,7 +73,7 @@ def optimize(
 
     counts = _counts(module, sizes)
     rows, trainable = [["(source)", *counts, "", ""]], True
-    for step in steps(module, find_passes(passes, backend)):
+    for step in run_passes(module, find_passes(passes, backend)):
         module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else _counts(module, sizes)
         rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
@@ -90,7 +90,7 @@ def optimize(
         report(printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
 
 
-def _keeps_gradients(step: Step) -> bool:
+def _keeps_gradients(step: PassRun) -> bool:
     """Inlining loses a composite's own derivative, as of `stop_gradient`, and rounding has none."""
     if step.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
@@ -136,7 +136,7 @@ def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
     return [*counts, str(kernels), filesize.decimal(nbytes)]
 
 
-def changes(step: Step) -> str:
+def changes(step: PassRun) -> str:
     """What a pass did, in a few words: mostly, how many of each op it added or removed."""
     before, after = step.before, step.after
     gains = Counter(node.op.name for node in after.nodes)

@@ -103,7 +103,7 @@ class Axis(Unknown):
         return (self.extent - 1 if upper else 0,)
 
 
-class Call(Atom):
+class BinaryOp(Atom):
     """`//`, `%`, `min` or `max` of two expressions."""
 
     __slots__ = ("function", "left", "right")
@@ -273,13 +273,13 @@ def symbols(sizes: Iterable[Size]) -> set[str]:
     return {u.name for size in sizes for u in unknowns(size) if isinstance(u, Symbol)}
 
 
-def calls(size: Size) -> Iterator[Call]:
+def binary_ops(size: Size) -> Iterator[BinaryOp]:
     """Each `//`, `%`, `min` and `max` inside `size`, the innermost first."""
     for monomial in terms(size):
         for atom in monomial:
-            if isinstance(atom, Call):
-                yield from calls(atom.left)
-                yield from calls(atom.right)
+            if isinstance(atom, BinaryOp):
+                yield from binary_ops(atom.left)
+                yield from binary_ops(atom.right)
                 yield atom
 
 
@@ -323,14 +323,14 @@ def _extreme(function: str, a: Size, b: Size) -> Size:
                     return _extreme(function, rest, other)
                 if wins(loser, other):
                     return nested
-    return Call(function, *sorted((a, b), key=str)).dim
+    return BinaryOp(function, *sorted((a, b), key=str)).dim
 
 
-def _shifted(size: Size, function: str) -> Call | None:
-    """The call of `function`, if `size` is one plus an integer."""
+def _shifted(size: Size, function: str) -> BinaryOp | None:
+    """The `function` of two sizes, if `size` is one plus an integer."""
     rest = size - terms(size).get((), 0)
     atom = rest.atom if isinstance(rest, Dim) else None
-    return atom if isinstance(atom, Call) and atom.function == function else None
+    return atom if isinstance(atom, BinaryOp) and atom.function == function else None
 
 
 def is_nonnegative(size: Size, effort: int = 8) -> bool:
@@ -417,18 +417,18 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
                 return whole + (inner.left + rest.terms.get((), 0) * inner.right) // merged
         # (6a + b) // 12 is (a + b // 6) // 2, which is simpler when b // 6 is.
         shared = sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True)
-        is_costly = len(shared) > MAX_SHARED_FACTORS and any(calls(rest))
+        is_costly = len(shared) > MAX_SHARED_FACTORS and any(binary_ops(rest))
         for common in () if is_costly else shared:
-            if not any(calls(reduced := rest // common)):
+            if not any(binary_ops(reduced := rest // common)):
                 return whole + reduced // (divisor // common)
-    return whole + Call("//", rest, divisor).dim
+    return whole + BinaryOp("//", rest, divisor).dim
 
 
 def _modulo(size: Size, divisor: Size) -> Size:
     quotient = _floor_divide(size, divisor)
-    if set(calls(quotient)) <= set(calls(size)):
+    if set(binary_ops(quotient)) <= set(binary_ops(size)):
         return size - quotient * divisor
-    return Call("%", split_multiple(size, divisor)[1], divisor).dim
+    return BinaryOp("%", split_multiple(size, divisor)[1], divisor).dim
 
 
 def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
@@ -457,7 +457,7 @@ def substitute(size: Size, values: Mapping[Unknown, Size]) -> Size:
     def replaced(atom: Atom) -> Size:
         if atom.unknowns.isdisjoint(values):
             return atom.dim
-        if isinstance(atom, Call):
+        if isinstance(atom, BinaryOp):
             left, right = substitute(atom.left, values), substitute(atom.right, values)
             return FUNCTIONS[atom.function](left, right)
         assert isinstance(atom, Unknown)
@@ -475,7 +475,7 @@ def evaluate(size: Size, dims: Mapping[str, int]) -> int:
     result = 0
     for monomial, factor in size.terms.items():
         for atom in monomial:
-            if isinstance(atom, Call):
+            if isinstance(atom, BinaryOp):
                 left, right = evaluate(atom.left, dims), evaluate(atom.right, dims)
                 if right == 0 and atom.function in ("//", "%"):
                     raise ShapeError(f"the dim expression {atom} is divided by zero")

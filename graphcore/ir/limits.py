@@ -6,7 +6,7 @@ import math
 
 from graphcore.errors import UsageError
 from graphcore.ir import dims
-from graphcore.ir.dims import Call, Size
+from graphcore.ir.dims import BinaryOp, Size
 from graphcore.ir.spec import TensorSpec
 
 MAX_NODES = 500_000
@@ -55,7 +55,11 @@ def checked_size(size: Size) -> Size:
         check("the number of terms in a size", len(size.terms), MAX_DIM_TERMS)
         check("the number of factors in a size", max(map(len, size.terms)), MAX_RANK)
         check("the length of a size", len(str(size)), MAX_DIM_TEXT)
-        check("the number of //, %, min and max in a size", len({*dims.calls(size)}), MAX_DIM_CALLS)
+        check(
+            "the number of //, %, min and max in a size",
+            len({*dims.binary_ops(size)}),
+            MAX_DIM_CALLS,
+        )
     if _largest_integer(size) > MAX_INTEGER:
         raise UsageError("an integer does not fit in 64 bits")
     return size
@@ -64,7 +68,7 @@ def checked_size(size: Size) -> Size:
 def _largest_integer(size: Size) -> int:
     if isinstance(size, int):
         return abs(size)
-    calls = (atom for monomial in size.terms for atom in monomial if isinstance(atom, Call))
+    calls = (atom for monomial in size.terms for atom in monomial if isinstance(atom, BinaryOp))
     sides = (side for call in calls for side in (call.left, call.right))
     return max(map(_largest_integer, [*size.terms.values(), *sides]))
 

@@ -13,7 +13,7 @@ from graphcore.backend import (
     find_backend,
     thread_count,
 )
-from graphcore.compilers.passes import Pass, steps
+from graphcore.compilers.passes import Pass, run_passes
 from graphcore.ir import Module
 from graphcore.program import finite_check
 from graphcore.runtime.pipelines import optimize, pipeline, sharding
@@ -54,7 +54,7 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     if isinstance(chosen, DeviceBackend):
         chosen.check()
     if options.shard:
-        [step] = steps(whole, [sharding(options.shard)])
+        [step] = run_passes(whole, [sharding(options.shard)])
         source = step.after
     checked = finite_check.with_alarm(source) if options.check_finite else source
     module = optimize(checked, pipeline(options.passes, chosen.passes), composites_of(chosen))

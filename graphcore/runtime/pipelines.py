@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 from graphcore.compilers.inline import inline
-from graphcore.compilers.passes import Pass, steps
+from graphcore.compilers.passes import Pass, run_passes
 from graphcore.errors import DTypeError
 from graphcore.ir import Composite, Module, Op
 from graphcore.runtime import plugins
@@ -43,9 +43,9 @@ def _installed(name: str) -> Pass:
 
 def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -> Module:
     """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`."""
-    for step in steps(module, passes):
+    for step in run_passes(module, passes):
         module = step.after
     if any(isinstance(node.op, Composite) and node.op not in kept for node in module.nodes):
-        [step] = steps(module, [inline])
+        [step] = run_passes(module, [inline])
         return step.after
     return module

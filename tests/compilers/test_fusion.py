@@ -1,6 +1,6 @@
 import pytest
 
-from graphcore.compilers.fusion import fuse, grouping, roots
+from graphcore.compilers.fusion import fuse, grouping, materialization
 from graphcore.ir import Module, ops
 from graphcore.ir.dtypes import FLOAT32
 from tests.rewriting import assert_rewrites
@@ -121,7 +121,7 @@ def test_kernels_are_capped():
     for _ in range(5000):
         node = ops.tanh(node)
     module = fuse(Module.of([node]))
-    weights = roots.choose_roots(module, fusing=True)
+    weights = materialization.choose_materialized(module, fusing=True)
     sizes = [sum(weights[member.node] for member in group) for group in module.groups]
     assert sum(sizes) == 5000
     assert grouping.MAX_KERNEL_WEIGHT / 2 < max(sizes) <= grouping.MAX_KERNEL_WEIGHT

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import graphcore as gx
-from graphcore.compilers.passes import steps
+from graphcore.compilers.passes import run_passes
 from graphcore.errors import InvalidModuleError
 from graphcore.ir import Module, dtypes, ops
 from graphcore.ir.parser import parse_module
@@ -52,7 +52,7 @@ def test_a_pipeline_refuses(passes, message):
 
 
 def test_steps_report_what_each_pass_did():
-    first, second = steps(MODULE, pipeline(["dead_code", mine], ()))
+    first, second = run_passes(MODULE, pipeline(["dead_code", mine], ()))
     assert (first.name, first.before, len(first.after.nodes)) == ("dead_code", MODULE, 3)
     assert second.before is second.after is first.after
 

@@ -14,7 +14,7 @@ from graphcore.backends.cuda.codegen import (
     teams,
     tiling,
 )
-from graphcore.compilers.kernels import ir, scatters
+from graphcore.compilers.kernels import kir, scatters
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
 
@@ -81,7 +81,7 @@ class Cuda:
         found |= hits.matching("updates", hits.UPDATES, generated.schedule)
         for kernel in generated.schedule.kernels:
             found |= hits.matching("kernels", hits.KERNELS, kernel)
-            found |= {("kernels", "sort") for each in kernel.body if isinstance(each, ir.Sort)}
+            found |= {("kernels", "sort") for each in kernel.body if isinstance(each, kir.Sort)}
         for sizes in calls:
             found |= {("launches", name) for name in harness.launches(program, **sizes)}
         return found

@@ -21,7 +21,7 @@ from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
-from graphcore.compilers.kernels import ir, partials, signs
+from graphcore.compilers.kernels import kir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
@@ -40,7 +40,7 @@ def _loops(nest):
 
 
 def _scatters(kernel):
-    return [store for store in kernel.stores if ir.indirections(store.index)]
+    return [store for store in kernel.stores if kir.indirections(store.index)]
 
 
 def _has(items, kind):
@@ -56,26 +56,26 @@ NESTS = {
     "unrolled": lambda nest: any(v.wide > nest._lanes for v in [nest._rows, *nest._loops]),
 }
 KERNELS = {
-    "reduction": lambda k: _has(k.values, ir.Reduce),
+    "reduction": lambda k: _has(k.values, kir.Reduce),
     "less its peak": lambda k: any(signs.below_peaks(k)),
-    "scan": lambda k: _has(k.values, ir.Scan),
-    "gather": lambda k: any(ir.indirections(load.index) for load in k.loads),
+    "scan": lambda k: _has(k.values, kir.Scan),
+    "gather": lambda k: any(kir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
     "scatter that adds": lambda k: any(store.combine for store in _scatters(k)),
-    "index check": lambda k: _has(k.statements, ir.Check),
+    "index check": lambda k: _has(k.statements, kir.Check),
     "guarded load": lambda k: any(load.operands for load in k.loads),
-    "row kept between loops": lambda k: k.locals and not _has(k.body, ir.Sort),
+    "row kept between loops": lambda k: k.locals and not _has(k.body, kir.Sort),
     "several loops": lambda k: len(k.loops) > 1,
     "several results": lambda k: sum(not store.buffer.local for store in k.stores) > 1,
     "channels last": lambda k: any(buffer.order for buffer in k.arguments),
-    "matrix packed beforehand": lambda k: _has(k.arguments, ir.Panels),
+    "matrix packed beforehand": lambda k: _has(k.arguments, kir.Panels),
     "symbolic size": lambda k: k.symbols,
 }
 PRODUCTS = {
     "16-bit operands": lambda p: dtypes.is_half(p.reduction.dtype),
     "batched": lambda p: p.batch,
     "taps": lambda p: p.taps,
-    "epilogue": lambda p: any(isinstance(each.value, ir.Apply) for each in p.epilogue),
+    "epilogue": lambda p: any(isinstance(each.value, kir.Apply) for each in p.epilogue),
 }
 UPDATES = {
     "in place": lambda plan: any(b != at in plan.variables for b, at in plan.alias_targets.items()),
@@ -220,10 +220,10 @@ def _at_sizes(generator, sizes):
         if dims.evaluate(extent(generator._product.k_axes), sizes) > generator._step:
             yield "Matmul", "several blocks of K"
     for statement in generator.kernel.body:
-        if isinstance(statement, ir.Sort):
+        if isinstance(statement, kir.Sort):
             few = dims.evaluate(statement.order.spec.size, sizes) <= MAX_INSERTED
             yield "kernels", "sort by insertion" if few else "sort by radix"
-        elif isinstance(statement, ir.Attention):
+        elif isinstance(statement, kir.Attention):
             few = dims.evaluate(statement.key.extent, sizes) <= KEYS
             yield "Attention", "one block of keys" if few else "several blocks of keys"
 

@@ -53,7 +53,7 @@ def _simpler(case):
         return
     for name, line in reversed(case.lines.items()):
         tensor = scope[name]
-        plain = not any(any(dims.calls(size)) for size in tensor.shape)
+        plain = not any(any(dims.binary_ops(size)) for size in tensor.shape)
         if plain and name != "loss" and not line.startswith("g."):
             shape = f"[{', '.join(map(str, tensor.shape))}]"
             fed = f'g.input("{name}", {shape}, "{tensor.dtype}")'

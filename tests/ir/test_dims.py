@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dims
-from graphcore.ir.dims import Axis, Call, Symbol
+from graphcore.ir.dims import Axis, BinaryOp, Symbol
 from graphcore.ir.parser import parse_module
 
 N, M = Symbol("n"), Symbol("m")
@@ -85,7 +85,7 @@ def value_of(size, point):
     result = 0
     for monomial, factor in dims.terms(size).items():
         for atom in monomial:
-            if isinstance(atom, Call):
+            if isinstance(atom, BinaryOp):
                 sides = value_of(atom.left, point), value_of(atom.right, point)
                 factor *= PLAIN[atom.function](*sides)
             else:

@@ -18,7 +18,7 @@ from graphcore.backends.cuda.codegen.pointwise import Pointwise
 from graphcore.backends.cuda.codegen.rows import Rows
 from graphcore.backends.cuda.codegen.sorts import MAX_SHORT, LongSort
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import as_contraction
 from graphcore.compilers.kernels.machine import Machine
 from graphcore.errors import BackendError
@@ -53,7 +53,7 @@ def header(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text("utf-8")
 
 
-def generate(kernel: ir.Kernel, processors: int) -> Code:
+def generate(kernel: kir.Kernel, processors: int) -> Code:
     """Generates a kernel's code, for a GPU with so many multiprocessors."""
     for node in kernel.failures:
         if isinstance(node.op, ops.UserOp):
@@ -64,8 +64,8 @@ def generate(kernel: ir.Kernel, processors: int) -> Code:
     return Code(("prelude.cuh", *generator.headers), out.text, generator.work)
 
 
-def _generator(kernel: ir.Kernel, processors: int) -> Generator:
-    if isinstance(statement := kernel.body[0], ir.Attention):
+def _generator(kernel: kir.Kernel, processors: int) -> Generator:
+    if isinstance(statement := kernel.body[0], kir.Attention):
         if "result" in statement.stores:
             return Attention(kernel, statement, processors)
         return AttentionGradients(kernel, statement)

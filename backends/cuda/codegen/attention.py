@@ -9,7 +9,7 @@ from graphcore.backends.cuda.codegen.generator import TIGHT, Work, one_each
 from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting
 from graphcore.backends.cuda.codegen.tiling import THREADS_ACROSS
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
@@ -32,7 +32,7 @@ class _Heads:
 
     headers: tuple[str, ...] = "tiles.cuh", "attention.cuh"
 
-    def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
+    def __init__(self, kernel: kir.Kernel, statement: kir.Attention) -> None:
         self._kernel, self._of = kernel, (of := statement)
         self._kind = register_type(of.product.dtype)
         self._side = 4 if of.product.dtype == FLOAT32 else 2  # What fits in shared memory.
@@ -92,7 +92,7 @@ class _Heads:
         with scope.out.block(f"const auto store_{name} = [&](i64 i, i64 j, {self._kind} sum)", ";"):
             if store := self._of.stores.get(name):
                 inner = scope.bound(self._axes[name], ["i", "j"])
-                inner.known[ir.reachable([store.value])[0]] = "sum"
+                inner.known[kir.reachable([store.value])[0]] = "sum"
                 inner.run([store])
         return f"store_{name}"
 
@@ -100,7 +100,7 @@ class _Heads:
 class Attention(_Heads):
     """Generates attention, and cuts the keys too if its queries would leave the GPU idle."""
 
-    def __init__(self, kernel: ir.Kernel, statement: ir.Attention, processors: int) -> None:
+    def __init__(self, kernel: kir.Kernel, statement: kir.Attention, processors: int) -> None:
         super().__init__(kernel, statement)
         self._processors = processors
         shape = statement.query.extent, statement.width.extent
@@ -138,7 +138,7 @@ class Attention(_Heads):
 class AttentionGradients(_Heads):
     """Generates the gradients, which first put the queries' normalizers in the workspace."""
 
-    def __init__(self, kernel: ir.Kernel, statement: ir.Attention) -> None:
+    def __init__(self, kernel: kir.Kernel, statement: kir.Attention) -> None:
         super().__init__(kernel, statement)
         queries, keys, head_dim, width = (axis.extent for axis in statement.axes)
         functions = (

@@ -10,7 +10,7 @@ from graphcore.backends.cuda.codegen.scope import (
     stored_type,
 )
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import ops
 from graphcore.ir.dtypes import FLOAT32, DType
 
@@ -18,7 +18,7 @@ from graphcore.ir.dtypes import FLOAT32, DType
 class ReduceAccumulator:
     """A member's part of a reduction."""
 
-    def __init__(self, out: Writer, reduction: ir.Reduce, long: bool) -> None:
+    def __init__(self, out: Writer, reduction: kir.Reduce, long: bool) -> None:
         self._reduction, self._name = reduction, out.fresh("reduction")
         dtype = reduction.carried_dtype(widen=reduction.combine is ops.mul)
         self._kind = register_type(dtype)
@@ -48,7 +48,7 @@ class ReduceAccumulator:
 class ScanAccumulator:
     """A scan, of which each member of a team takes one element in a round."""
 
-    def __init__(self, out: Writer, scan: ir.Scan, slot: int) -> None:
+    def __init__(self, out: Writer, scan: kir.Scan, slot: int) -> None:
         self._scan, self._slot, self._affine = scan, slot, len(scan.operands) == 2
         widen = scan.combine in (ops.add, ops.mul)
         self._number = register_type(scan.carried_dtype(widen))

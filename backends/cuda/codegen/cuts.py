@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Mapping
 
 from graphcore.backends.cuda.codegen.teams import Teams
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import dims, ops
 
@@ -28,7 +28,7 @@ SLOT_BYTES = 8
 
 
 class Cuts:
-    def __init__(self, kernel: ir.Kernel, teams: Teams, processors: int) -> None:
+    def __init__(self, kernel: kir.Kernel, teams: Teams, processors: int) -> None:
         self._teams, self._processors = teams, processors
         counts = (2 if loop.ordered and is_divisible(loop) else 1 for loop in kernel.loops)
         ends = list(itertools.accumulate(counts))
@@ -62,7 +62,7 @@ class Cuts:
         return self._longest({}) >= (teams.fixed_size or 1) * MIN_ELEMENTS * MIN_PARTS
 
 
-def is_divisible(loop: ir.Loop) -> bool:
+def is_divisible(loop: kir.Loop) -> bool:
     """Whether a loop can be cut into parts. If not, the first part takes it all.
 
     A part of a product could overflow where the whole does not, and a scan of a scan has no totals
@@ -71,11 +71,11 @@ def is_divisible(loop: ir.Loop) -> bool:
     if any(x.combine is ops.mul for x in loop.carried):
         return False
     terms = [x.operands for x in loop.carried]
-    return not loop.ordered or all(len(x) == 1 and ir.STEP not in x[0].varies for x in terms)
+    return not loop.ordered or all(len(x) == 1 and kir.STEP not in x[0].varies for x in terms)
 
 
-def _can_be_a_stage(statement: ir.Statement) -> bool:
+def _can_be_a_stage(statement: kir.Statement) -> bool:
     """Whether a loop can be a launch. One with no axes may store where other parts would read."""
-    if isinstance(statement, ir.Loop):
+    if isinstance(statement, kir.Loop):
         return bool(statement.axes) or not (statement.ordered or statement.body)
-    return not isinstance(statement, ir.Sort)
+    return not isinstance(statement, kir.Sort)

@@ -15,7 +15,7 @@ from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting,
 from graphcore.backends.cuda.codegen.sweep import coalescing
 from graphcore.backends.cuda.codegen.tiling import MIN_PART, TileShape, Tiling, fastest
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
@@ -34,7 +34,7 @@ def is_thin(product: Contraction) -> bool:
 
 
 class Matmul:
-    def __init__(self, kernel: ir.Kernel, product: Contraction, processors: int) -> None:
+    def __init__(self, kernel: kir.Kernel, product: Contraction, processors: int) -> None:
         self._kernel, self._product, self._processors = kernel, product, processors
         self._batch, self._k_size = extent(product.batch), extent([*product.k_axes, *product.taps])
         self._shape = rows, columns = extent(product.rows), extent(product.columns)
@@ -119,7 +119,7 @@ class Matmul:
             )
 
     def _emit_operand(
-        self, scope: Scope, name: str, value: ir.Value, side: Sequence[Axis], first: str
+        self, scope: Scope, name: str, value: kir.Value, side: Sequence[Axis], first: str
     ) -> int:
         """Writes an operand's reader, and returns whether its neighbours in memory are along K."""
         out, k_axes = scope.out, [*self._product.k_axes, *self._product.taps]
@@ -127,7 +127,7 @@ class Matmul:
             line = scope.at(side, f"({first} + at)")
             with out.block("return [=](i64 k)", end=";"):
                 out.line(f"return {line.at(k_axes, '(begin + k)').value(value)};")
-        loads = [each for each in ir.reachable([value]) if isinstance(each, ir.Load)]
+        loads = [each for each in kir.reachable([value]) if isinstance(each, kir.Load)]
         return int(coalescing(loads, k_axes[-1]) > coalescing(loads, side[-1]))
 
     def _emit_merge(self, out: Writer) -> None:

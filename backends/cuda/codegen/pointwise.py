@@ -9,14 +9,14 @@ from graphcore.backends.cuda.codegen.generator import THREADS, Work, looping
 from graphcore.backends.cuda.codegen.scope import Scope
 from graphcore.backends.cuda.codegen.sweep import Sweep
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import dims
 
 
 class Pointwise:
     headers: tuple[str, ...] = ()
 
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: kir.Kernel) -> None:
         self._kernel = kernel
         self._body = kernel.plain
         self._sweep = Sweep(kernel.rows, self._body, packs=True)
@@ -31,7 +31,7 @@ class Pointwise:
             steps = scope.index(self._sweep.steps)
             # An idle thread must not read a scalar that a busy one is replacing.
             out.line(f"if ({first} >= {steps}) return;")
-            scope.hoist(ir.needs(self._body))
+            scope.hoist(kir.needs(self._body))
             # It seldom goes round twice, and to unroll it costs each thread a 64-bit division.
             out.line("#pragma unroll 1")
             with out.loop("step", first, steps, "i64(gridDim.x) * THREADS") as step:

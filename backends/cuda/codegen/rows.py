@@ -11,7 +11,7 @@ from graphcore.backends.cuda.codegen.scope import Scope
 from graphcore.backends.cuda.codegen.sweep import MIN_LANES, Sweep
 from graphcore.backends.cuda.codegen.teams import Teams
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import dims
 
@@ -22,7 +22,7 @@ MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS = 1 << 10, 128
 class Rows:
     headers: tuple[str, ...] = "team.cuh", "carried.cuh"
 
-    def __init__(self, kernel: ir.Kernel, processors: int) -> None:
+    def __init__(self, kernel: kir.Kernel, processors: int) -> None:
         self._kernel, self._teams = kernel, Teams(kernel)
         self._cuts, self._processors = Cuts(kernel, self._teams, processors), processors
 
@@ -66,26 +66,26 @@ class Rows:
         if cuts.is_possible:
             out.line(f"if (stage == {cuts.last_stage} && cut.part) continue;")
         teams.place_locals(scope, row)
-        return scope.at(teams.rows, row).bound([ir.ROW], ["0"])
+        return scope.at(teams.rows, row).bound([kir.ROW], ["0"])
 
     def _emit_row(self, row: Scope) -> None:
         out = row.out
         for statement in self._kernel.body:
-            if isinstance(statement, ir.Loop):
-                row.hoist(ir.needs([statement]))
+            if isinstance(statement, kir.Loop):
+                row.hoist(kir.needs([statement]))
                 stage = self._cuts.stage[statement]
                 (self._emit_scan if statement.ordered else self._emit_loop)(row, statement, stage)
                 out.line("team.sync();")
                 if self._cuts.is_possible:
                     out.line(f"if (stage == {stage}) continue;")
-            elif isinstance(statement, ir.Sort):
+            elif isinstance(statement, kir.Sort):
                 self._emit_sort(row, statement)
         if self._kernel.plain:
             with out.block("if (live && team.member == 0)"):
                 row.run(self._kernel.plain)
             out.line("team.sync();")
 
-    def _emit_loop(self, row: Scope, loop: ir.Loop, stage: int) -> None:
+    def _emit_loop(self, row: Scope, loop: kir.Loop, stage: int) -> None:
         out, teams, points = row.out, self._teams, extent(loop.axes)
         # Most rows of an odd length start out of line, where a pack is slower than its elements.
         odd = bool(teams.rows) and isinstance(points, int) and points % MIN_LANES != 0
@@ -93,7 +93,7 @@ class Rows:
         short = max(MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS * (teams.fixed_size or 1))
         long = not isinstance(points, int) or points > short
         reductions = {
-            x: ReduceAccumulator(out, x, long) for x in loop.carried if isinstance(x, ir.Reduce)
+            x: ReduceAccumulator(out, x, long) for x in loop.carried if isinstance(x, kir.Reduce)
         }
 
         def advance(scope: Scope) -> None:
@@ -108,9 +108,9 @@ class Rows:
         for x, reduction in reductions.items():
             reduction.finish(row, stage, self._cuts.slot[x])
 
-    def _emit_scan(self, row: Scope, loop: ir.Loop, stage: int) -> None:
+    def _emit_scan(self, row: Scope, loop: kir.Loop, stage: int) -> None:
         """Writes a loop of scans. Members past its end repeat the last element, harmlessly."""
-        out, carried = row.out, [x for x in loop.carried if isinstance(x, ir.Scan)]
+        out, carried = row.out, [x for x in loop.carried if isinstance(x, kir.Scan)]
         if not loop.axes:  # With one step there is no loop, and later statements use its values.
             for x in carried:
                 row.known[x] = converted(out, row.value(x.operands[-1]), x.dtype)
@@ -131,7 +131,7 @@ class Rows:
                 scope.run(loop.body)
 
     def _emit_totals(
-        self, row: Scope, loop: ir.Loop, scans: Sequence[ScanAccumulator], stage: int
+        self, row: Scope, loop: kir.Loop, scans: Sequence[ScanAccumulator], stage: int
     ) -> None:
         """Writes a part's totals. If others follow, it is of whole rounds, so no member is idle."""
         out = row.out
@@ -148,7 +148,7 @@ class Rows:
             for scan in scans:
                 scan.resume(out)
 
-    def _emit_sort(self, row: Scope, sort: ir.Sort) -> None:
+    def _emit_sort(self, row: Scope, sort: kir.Sort) -> None:
         buffers = sort.keys, self._teams.orders[sort], sort.order
         keys, whole, order = (row.pointers[buffer] for buffer in buffers)
         count, wanted = (row.index(buffer.spec.size) for buffer in (sort.keys, sort.order))
@@ -158,7 +158,7 @@ class Rows:
         row.out.line("team.sync();")
 
 
-def _share(out: Writer, loop: ir.Loop, stage: int, steps: str) -> str:
+def _share(out: Writer, loop: kir.Loop, stage: int, steps: str) -> str:
     """Names the range of a loop's steps that this part takes."""
     parts = "parts" if is_divisible(loop) else "1"
     return out.let("Range", f"cut.share({stage}, {steps}, {parts})", "steps")

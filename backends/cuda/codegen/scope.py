@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.scope import BaseScope
 from graphcore.ir import Op, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Axis, Unknown
@@ -51,7 +51,7 @@ def literal(number: float, dtype: DType) -> str:
 class Scope(BaseScope[str, str]):
     """A place in a kernel's loops, at which values and statements are written as CUDA C."""
 
-    def __init__(self, out: Writer, kernel: ir.Kernel) -> None:
+    def __init__(self, out: Writer, kernel: kir.Kernel) -> None:
         super().__init__()
         self.out, self._kernel = out, kernel
         self.pointers = {buffer: f"b{at}" for at, buffer in enumerate(kernel.arguments)}
@@ -62,7 +62,7 @@ class Scope(BaseScope[str, str]):
     def function(
         cls,
         out: Writer,
-        kernel: ir.Kernel,
+        kernel: kir.Kernel,
         name: str,
         settings: Sequence[str] = (),
         declared: str = "KERNEL",
@@ -85,7 +85,7 @@ class Scope(BaseScope[str, str]):
     def task(
         cls,
         out: Writer,
-        kernel: ir.Kernel,
+        kernel: kir.Kernel,
         name: str,
         counts: Sequence[Size],
         settings: Sequence[str] = (),
@@ -124,17 +124,17 @@ class Scope(BaseScope[str, str]):
             factors = [f"{factor}ll"] * (factor != 1 or not monomial)
             terms.append(" * ".join([*factors, *map(self._atom, monomial)]))
         text = " + ".join(terms) or "0ll"
-        text = f"i64({text})" if ir.indirections(index) else text
+        text = f"i64({text})" if kir.indirections(index) else text
         return f"({text})" if " " in text else text
 
-    def address(self, buffer: ir.Buffer, index: Size) -> str:
+    def address(self, buffer: kir.Buffer, index: Size) -> str:
         offset = self._kernel.arguments.get(buffer, 0)
         return f"{self.pointers[buffer]} + {self.index(index - offset)}"
 
-    def encoded(self, store: ir.Store) -> str:
+    def encoded(self, store: kir.Store) -> str:
         return f"encode<{stored_type(store.buffer.spec.dtype)}>({self.value(store.value)})"
 
-    def _store(self, store: ir.Store) -> None:
+    def _store(self, store: kir.Store) -> None:
         guard = f"if ({self.known[store.guard]}) " if store.guard else ""
         address = self.address(store.buffer, store.index)
         if store.combine:
@@ -144,41 +144,41 @@ class Scope(BaseScope[str, str]):
         else:
             self.out.line(f"{guard}*({address}) = {self.encoded(store)};")
 
-    def _check(self, check: ir.Check) -> None:
+    def _check(self, check: kir.Check) -> None:
         holds, shown = self.known[check.holds], self.known[check.value]
         number = self._kernel.failures.index(check.origin)
         self.out.line(f"if (!{holds}) fail(status, failure + {number}, i64({shown}));")
 
-    def _computed(self, value: ir.Value) -> str:
-        if isinstance(value, ir.Constant):
+    def _computed(self, value: kir.Value) -> str:
+        if isinstance(value, kir.Constant):
             return literal(value.number, value.dtype)
         return self.out.let(register_type(value.dtype), self._expression(value))
 
-    def _expression(self, value: ir.Value) -> str:
+    def _expression(self, value: kir.Value) -> str:
         operands = ", ".join(self.known[x] for x in value.operands)
         match value:
-            case ir.Position():
+            case kir.Position():
                 return self.index(value.index)
-            case ir.Within(extent=extent):
+            case kir.Within(extent=extent):
                 return f"u64({self.index(value.index)}) < u64({self.index(extent)})"
-            case ir.Load(buffer=buffer):
+            case kir.Load(buffer=buffer):
                 element = f"decode(*({self.address(buffer, value.index)}))"
                 return (
                     f"{operands} ? {element} : {literal(0, value.dtype)}" if operands else element
                 )
-            case ir.Apply(op=ops.cast):
+            case kir.Apply(op=ops.cast):
                 return f"convert<{stored_type(value.dtype)}>({operands})"
-        assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
+        assert isinstance(value, kir.Apply), f"{value} is used outside its loop"
         result = f"{function_of(value.op)}({operands})"
         halves = dtypes.is_half(value.dtype)
         return f"convert<{stored_type(value.dtype)}>({result})" if halves else result
 
     def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, ir.Indirect):
+        if isinstance(atom, kir.Indirect):
             return f"u64({self.value(atom.value)})"
         if isinstance(atom, Unknown):
             return self.numbers[atom]
-        assert isinstance(atom, dims.Call)
+        assert isinstance(atom, dims.BinaryOp)
         left, right = self.index(atom.left), self.index(atom.right)
         if atom.function in ("min", "max"):
             return f"{'lesser' if atom.function == 'min' else 'greater'}({left}, {right})"

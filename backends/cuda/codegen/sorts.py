@@ -19,7 +19,7 @@ from graphcore.backends.cuda.codegen.generator import (
 from graphcore.backends.cuda.codegen.rows import Rows
 from graphcore.backends.cuda.codegen.scope import Scope, register_type, setting
 from graphcore.backends.cuda.codegen.writer import Writer
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import dims
 
@@ -39,16 +39,18 @@ MAX_TURNS = 1024
 class LongSort:
     headers: tuple[str, ...] = (*Rows.headers, "runs.cuh")
 
-    def __init__(self, kernel: ir.Kernel, fill: ir.Store, sort: ir.Sort, processors: int) -> None:
+    def __init__(
+        self, kernel: kir.Kernel, fill: kir.Store, sort: kir.Sort, processors: int
+    ) -> None:
         self._kernel, self._fill, self._sort = kernel, fill, sort
         self._short = Rows(kernel, processors)
         self._length, self._wanted = sort.keys.spec.size, sort.order.spec.size
 
     @classmethod
-    def of(cls, kernel: ir.Kernel, processors: int) -> LongSort | None:
+    def of(cls, kernel: kir.Kernel, processors: int) -> LongSort | None:
         """Recognises a kernel that only gathers keys, sorts them and goes through their order."""
         match kernel.body:
-            case [ir.Loop(_, (), [ir.Store() as fill]), ir.Sort() as sort, ir.Loop(_, ())]:
+            case [kir.Loop(_, (), [kir.Store() as fill]), kir.Sort() as sort, kir.Loop(_, ())]:
                 length = sort.keys.spec.size
                 if len(kernel.locals) == 2 and (not isinstance(length, int) or length > MAX_SHORT):
                     return cls(kernel, fill, sort, processors)

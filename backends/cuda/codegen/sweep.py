@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphcore.backends.cuda.codegen.scope import Scope, stored_type
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 
@@ -19,30 +19,30 @@ PATCH = 16
 take neighbours along that. Each access of a warp then fills whole sectors of memory."""
 
 
-def accesses_of(statements: Sequence[ir.Statement]) -> list[ir.Load | ir.Store]:
+def accesses_of(statements: Sequence[kir.Statement]) -> list[kir.Load | kir.Store]:
     """The loads and the stores of some statements, with those inside their loops."""
-    used = ir.reachable(ir.needs(statements), through_reductions=False)
-    inner = [each for loop in statements if isinstance(loop, ir.Loop) for each in loop.body]
-    return [x for x in (*used, *statements, *inner) if isinstance(x, ir.Load | ir.Store)]
+    used = kir.reachable(kir.needs(statements), through_reductions=False)
+    inner = [each for loop in statements if isinstance(loop, kir.Loop) for each in loop.body]
+    return [x for x in (*used, *statements, *inner) if isinstance(x, kir.Load | kir.Store)]
 
 
-def coalescing(accesses: Sequence[ir.Load | ir.Store], axis: Axis) -> int:
+def coalescing(accesses: Sequence[kir.Load | kir.Store], axis: Axis) -> int:
     """How many of the accesses neighbours along `axis` would make to neighbouring elements."""
-    return sum(ir.stride(each.index, axis) in (1, -1) for each in accesses)
+    return sum(kir.stride(each.index, axis) in (1, -1) for each in accesses)
 
 
-def densest_last(axes: Sequence[Axis], accesses: Sequence[ir.Load | ir.Store]) -> list[Axis]:
+def densest_last(axes: Sequence[Axis], accesses: Sequence[kir.Load | kir.Store]) -> list[Axis]:
     best = max(reversed(axes), key=lambda axis: coalescing(accesses, axis), default=None)
     return sorted(axes, key=lambda axis: axis is best)
 
 
 class Sweep:
-    def __init__(self, axes: Sequence[Axis], statements: Sequence[ir.Statement], packs: bool):
+    def __init__(self, axes: Sequence[Axis], statements: Sequence[kir.Statement], packs: bool):
         accesses = accesses_of(statements)
         self._axes = densest_last(axes, accesses)
-        self._packed, self.lanes = list[ir.Load | ir.Store](), 1
+        self._packed, self.lanes = list[kir.Load | kir.Store](), 1
         if packs and axes and dims.estimate((last := self._axes[-1]).extent) >= MIN_LANES:
-            self._packed = [x for x in accesses if _is_plain(x) and ir.stride(x.index, last) == 1]
+            self._packed = [x for x in accesses if _is_plain(x) and kir.stride(x.index, last) == 1]
         if self._packed:
             widest = max(each.buffer.spec.dtype.itemsize for each in self._packed)
             self.lanes = min(max(PACK_BYTES // widest, MIN_LANES), MAX_LANES)
@@ -63,7 +63,7 @@ class Sweep:
         self,
         scope: Scope,
         step: str,
-        body: Sequence[ir.Store | ir.Check],
+        body: Sequence[kir.Store | kir.Check],
         advance: Callable[[Scope], None] = lambda scope: None,
     ) -> None:
         """Calls `advance` for each element of the step, and runs `body` for it."""
@@ -77,16 +77,18 @@ class Sweep:
         for access in self._packed:
             packs[access] = name = out.fresh("pack")
             out.line(f"Pack<{stored_type(access.buffer.spec.dtype)}, {lanes}> {name};")
-            if isinstance(access, ir.Load):
+            if isinstance(access, kir.Load):
                 out.line(f"{name}.load({start.address(access.buffer, access.index)}, {count});")
         out.line("#pragma unroll")
         with out.block(f"for (int lane = 0; lane < {lanes}; ++lane) if (lane < {count})"):
             inner = scope.bound(self._axes, [*index, f"({first} + lane)"])
             inner.known |= {
-                x: f"decode({name}.at[lane])" for x, name in packs.items() if isinstance(x, ir.Load)
+                x: f"decode({name}.at[lane])"
+                for x, name in packs.items()
+                if isinstance(x, kir.Load)
             }
             advance(inner)
-            stores = [x for x in packs if isinstance(x, ir.Store)]
+            stores = [x for x in packs if isinstance(x, kir.Store)]
             for store in stores:
                 out.line(f"{packs[store]}.at[lane] = {inner.encoded(store)};")
             inner.run([statement for statement in body if statement not in packs])
@@ -108,13 +110,13 @@ class Sweep:
         return index, first, count if count.isdigit() else out.let("int", count, "count")
 
 
-def _cross_axis(axes: Sequence[Axis], accesses: Sequence[ir.Load | ir.Store]) -> int | None:
-    scattered = [x for x in accesses if ir.stride(x.index, axes[-1]) not in (None, -1, 0, 1)]
+def _cross_axis(axes: Sequence[Axis], accesses: Sequence[kir.Load | kir.Store]) -> int | None:
+    scattered = [x for x in accesses if kir.stride(x.index, axes[-1]) not in (None, -1, 0, 1)]
     long = (at for at, axis in enumerate(axes) if 2 * dims.estimate(axis.extent) > PATCH)
     return next((at for at in long if coalescing(scattered, axes[at])), None)
 
 
-def _is_plain(access: ir.Load | ir.Store) -> bool:
-    if isinstance(access, ir.Load):
+def _is_plain(access: kir.Load | kir.Store) -> bool:
+    if isinstance(access, kir.Load):
         return not access.inputs
-    return not (access.guard or access.combine or ir.indirections(access.index))
+    return not (access.guard or access.combine or kir.indirections(access.index))

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.codegen.scope import Scope, stored_type
 from graphcore.backends.cuda.codegen.sweep import PACK_BYTES, accesses_of, coalescing, densest_last
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, TensorSpec, dims
 from graphcore.ir.dtypes import INT64
@@ -34,7 +34,7 @@ MAX_SHARED_BYTES = 32 << 10
 
 
 class Teams:
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: kir.Kernel) -> None:
         accesses = [x for x in accesses_of(kernel.loops) if not x.buffer.local]
         self.rows, self.count = densest_last(kernel.rows, accesses), extent(kernel.rows)
         along = sum(
@@ -43,9 +43,9 @@ class Teams:
         self.across = bool(kernel.rows) and coalescing(accesses, self.rows[-1]) > along
         self._lengths = [extent(loop.axes) for loop in kernel.loops]
 
-        sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
+        sorts = [each for each in kernel.body if isinstance(each, kir.Sort)]
         self.orders = {
-            sort: ir.Buffer(TensorSpec(sort.keys.spec.shape, INT64), local=True) for sort in sorts
+            sort: kir.Buffer(TensorSpec(sort.keys.spec.shape, INT64), local=True) for sort in sorts
         }
         """Where each sort puts all of its positions in order."""
         self._locals = [*kernel.locals, *self.orders.values()]
@@ -91,7 +91,7 @@ class Teams:
             scope.pointers[buffer], memory = name, f"(char*){name} + {scope.index(_room(buffer))}"
 
 
-def _room(buffer: ir.Buffer) -> Size:
+def _room(buffer: kir.Buffer) -> Size:
     return dims.ceil_divide(buffer.spec.nbytes, PACK_BYTES) * PACK_BYTES
 
 

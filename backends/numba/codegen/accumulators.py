@@ -8,7 +8,7 @@ from graphcore.backends.numba.codegen import arithmetic
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.values import Value, fma, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import ops
 from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64
 
@@ -20,7 +20,7 @@ class ReduceAccumulator:
     """Accumulates a reduction, in a register for each width at which its loop is emitted."""
 
     def __init__(
-        self, scope: Scope, reduction: ir.Reduce, widths: Iterable[int], steps: int | None
+        self, scope: Scope, reduction: kir.Reduce, widths: Iterable[int], steps: int | None
     ):
         self._f, self._reduction, self._lanes = scope.f, reduction, scope.lanes
         self._dtype = reduction.carried_dtype(widen=reduction.combine is ops.mul)
@@ -72,7 +72,7 @@ class ReduceAccumulator:
 class ScanAccumulator:
     """Accumulates a scan, one step at a time."""
 
-    def __init__(self, scope: Scope, scan: ir.Scan) -> None:
+    def __init__(self, scope: Scope, scan: kir.Scan) -> None:
         self._f, self._scan = scope.f, scan
         self._dtype = scan.carried_dtype(widen=scan.combine in (ops.add, ops.mul))
         self._state = self._f.variable(self._f.constant(0, self._dtype, scope.lanes))

@@ -26,7 +26,7 @@ from graphcore.backends.numba.codegen.tile import Tile
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
 from graphcore.ir.dtypes import FLOAT32, INT32
@@ -57,7 +57,7 @@ class _Queries(NamedTuple):
 
 
 class Attention:
-    def __init__(self, kernel: ir.Kernel, statement: ir.Attention, target: Target) -> None:
+    def __init__(self, kernel: kir.Kernel, statement: kir.Attention, target: Target) -> None:
         self.kernel, self._of, self._target = kernel, statement, target
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
@@ -319,8 +319,8 @@ class Attention:
         """
         of, streams = self._of, []
         for name, axis, first in ("k", of.head_dim, keys.stop), ("v", of.width, keys.start):
-            for load in (x for x in ir.reachable([of.operands[name]]) if isinstance(x, ir.Load)):
-                if not load.inputs and ir.stride(load.index, of.key) == axis.extent:
+            for load in (x for x in kir.reachable([of.operands[name]]) if isinstance(x, kir.Load)):
+                if not load.inputs and kir.stride(load.index, of.key) == axis.extent:
                     start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
                     pace = tile.rows * load.dtype.itemsize
                     streams.append(prefetch.Prefetcher(scope.f, start, pace, pace))

@@ -15,7 +15,7 @@ from graphcore.backends.numba.codegen.tile import Tile, k_steps
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import transposed, vector_steps
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Axis
 
 
@@ -42,7 +42,7 @@ class Blocks:
         self._f, self._lanes = f, lanes
 
     def fill(
-        self, block: Block, scope: Scope, value: ir.Value, axes: tuple[Axis, Axis], rows: Span
+        self, block: Block, scope: Scope, value: kir.Value, axes: tuple[Axis, Axis], rows: Span
     ) -> None:
         """Takes some rows of a value that varies along two axes."""
         f, lanes, (down, across) = self._f, self._lanes, axes
@@ -55,7 +55,7 @@ class Blocks:
         self,
         block: Block,
         scope: Scope,
-        store: ir.Store,
+        store: kir.Store,
         axes: tuple[Axis, Axis],
         rows: Span,
         finish: Callable[[Value, Value | None], Value],
@@ -65,7 +65,7 @@ class Blocks:
         with f.loop(*rows) as row:
             for step in vector_steps(f, 0, scope.index(across.extent), lanes, lanes):
                 vector = scope.bound([down], [row]).along(across, step)
-                tiled, *_ = ir.reachable([store.value])
+                tiled, *_ = kir.reachable([store.value])
                 found = block.at(row - rows.start, step.at).load(lanes)
                 vector.known[tiled] = finish(found, vector.mask)
                 vector.run([store])

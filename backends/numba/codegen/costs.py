@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from graphcore.backends.numba.codegen import arithmetic, maths
 from graphcore.backends.numba.codegen.scope import MAX_SHUFFLED_STRIDE
 from graphcore.backends.numba.codegen.wide_maths import WIDE
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
@@ -27,22 +27,22 @@ ACROSS_LANES = 10.0
 
 
 def step_cost(
-    values: Iterable[ir.Value], stores: Sequence[ir.Store], axis: Axis | None, lanes: int
+    values: Iterable[kir.Value], stores: Sequence[kir.Store], axis: Axis | None, lanes: int
 ) -> float:
     """One step that works out `values` and makes `stores`, with `lanes` along `axis`."""
     cost = 1 + sum(_access(store.index, axis, lanes, SCATTERED_LANE) for store in stores)
     for value in values:
-        if isinstance(value, ir.Load):
+        if isinstance(value, kir.Load):
             cost += _access(value.index, axis, lanes, GATHERED_LANE)
-        elif isinstance(value, ir.Apply):
+        elif isinstance(value, kir.Apply):
             cost += _operation(value, lanes if axis else 1)
-        elif not isinstance(value, ir.Constant):
+        elif not isinstance(value, kir.Constant):
             cost += SIMPLE + _divisions(value.index, axis, lanes)
     return cost
 
 
 def _access(index: Size, axis: Axis | None, lanes: int, lane_cost: float) -> float:
-    stride = ir.stride(index, axis) if axis else 0
+    stride = kir.stride(index, axis) if axis else 0
     if stride in (0, 1):
         return ACCESS
     if isinstance(stride, int) and abs(stride) <= MAX_SHUFFLED_STRIDE:
@@ -51,10 +51,10 @@ def _access(index: Size, axis: Axis | None, lanes: int, lane_cost: float) -> flo
 
 
 def _divisions(index: Size, axis: Axis | None, lanes: int) -> float:
-    return sum(lanes * DIVISION for call in dims.calls(index) if axis in call.unknowns)
+    return sum(lanes * DIVISION for call in dims.binary_ops(index) if axis in call.unknowns)
 
 
-def _operation(value: ir.Apply, lanes: int) -> float:
+def _operation(value: kir.Apply, lanes: int) -> float:
     op = value.op
     if op in (ops.div, ops.sqrt):
         return DIVISION

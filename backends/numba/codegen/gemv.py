@@ -20,7 +20,7 @@ from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import BYTE, Integer, Pointer, Value, fma, lesser, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
@@ -40,22 +40,22 @@ PREFETCH_BYTES = 2 << 10
 """How far past the tile's own columns the stream is prefetched: memory's latency times its rate."""
 
 
-def streamed(product: Contraction) -> ir.Load | None:
+def streamed(product: Contraction) -> kir.Load | None:
     """The load of the matrix, if the product is of this kind."""
     k_axes = [*product.k_axes, *product.taps]
     length, width = extent(k_axes), extent(product.columns)
     if len(product.columns) > 1 or not (isinstance(length, int) and isinstance(width, int)):
         return None
-    loads = [x for x in ir.reachable([product.right]) if isinstance(x, ir.Load)]
+    loads = [x for x in kir.reachable([product.right]) if isinstance(x, kir.Load)]
     loads = [x for x in loads if k_axes[-1] in x.varies]
-    dense = all(ir.stride(x.index, k_axes[-1]) == 1 and not x.inputs for x in loads)
+    dense = all(kir.stride(x.index, k_axes[-1]) == 1 and not x.inputs for x in loads)
     if loads and dense and MIN_K <= length <= MAX_K and length * width >= MIN_ELEMENTS:
         return loads[0] if dims.estimate(k_axes[-1].extent) >= MIN_RUN else None
     return None
 
 
 class Gemv:
-    def __init__(self, kernel: ir.Kernel, product: Contraction, target: Target, single: bool):
+    def __init__(self, kernel: kir.Kernel, product: Contraction, target: Target, single: bool):
         """Makes the generator, which with `single` is for one row alone."""
         matrix = streamed(product)
         assert matrix
@@ -85,7 +85,7 @@ class Gemv:
         # Each group of rows prefetches its share of the next tile's columns.
         nbytes = COLUMNS * lanes * self.matrix.dtype.itemsize
         pace = nbytes // f.integer((rows + (self._rows - 1)) // self._rows)
-        scope.hoist(ir.needs(self.kernel.body))
+        scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             *index, block = unflatten(unit, counts)
             scope, first = scope.bound(product.batch, index), block * lanes

@@ -13,7 +13,7 @@ from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.storage import stored_dtype
 from graphcore.backends.numba.llvm.values import Pointer, Value, pointer_at
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir.dtypes import INT64
 
 MAX_SETTINGS = 6
@@ -42,7 +42,7 @@ class Frame(NamedTuple):
 
 
 class Generator(Protocol):
-    kernel: ir.Kernel
+    kernel: kir.Kernel
 
     def emit(self, frame: Frame, /) -> None: ...
 

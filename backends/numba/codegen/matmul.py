@@ -29,7 +29,7 @@ from graphcore.backends.numba.llvm.values import (
     lesser,
     select,
 )
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
@@ -55,7 +55,7 @@ SHORT_TILE_ROWS = 2
 
 class Matmul:
     def __init__(
-        self, kernel: ir.Kernel, product: Contraction, target: Target, vectors: int | None
+        self, kernel: kir.Kernel, product: Contraction, target: Target, vectors: int | None
     ) -> None:
         self.kernel, self._product = kernel, product
         self._lanes = lanes = target.lanes(product.dtype)
@@ -65,7 +65,7 @@ class Matmul:
 
         right = product.right
         self._prepacked = (
-            right if isinstance(right, ir.Load) and isinstance(right.buffer, ir.Panels) else None
+            right if isinstance(right, kir.Load) and isinstance(right.buffer, kir.Panels) else None
         )
 
         self._source = None if self._prepacked else _distant_matrix(product)
@@ -114,8 +114,8 @@ class Matmul:
             units, cycles, elements * itemsize, (width, height, length, width * splits_k, by_rows)
         )
 
-    def _epilogue_values(self) -> list[ir.Value]:
-        used = ir.reachable(ir.needs(self._product.epilogue), through_reductions=False)
+    def _epilogue_values(self) -> list[kir.Value]:
+        used = kir.reachable(kir.needs(self._product.epilogue), through_reductions=False)
         return [value for value in used if value.varies]
 
     def emit(self, frame: Frame, /) -> None:
@@ -128,7 +128,7 @@ class Matmul:
         wide, tall = (columns + self._width - 1) // self._width, (rows + height - 1) // height
         by_rows = by_rows.differs(0)
         counts = [select(by_rows, tall, wide), select(by_rows, wide, tall)]
-        scope.hoist(ir.needs(self.kernel.body))
+        scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             batch = [scope.index(axis.extent) for axis in product.batch]
             *index, major, minor = unflatten(unit, batch + counts)
@@ -262,7 +262,7 @@ class Matmul:
         wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
         with runs(f, extents, *across) as run, f.loop(*panel.rows) as row:
             scope = at_position(panel.scope, product.rows, row).bound(outer, run.outer)
-            scope.hoist(ir.needs(product.epilogue))
+            scope.hoist(kir.needs(product.epilogue))
             sums = panel.sums + (
                 (row - panel.rows.start) * self._width + (run.origin - across.start)
             )
@@ -273,7 +273,7 @@ class Matmul:
                 vector.run(product.epilogue)
 
 
-def _distant_matrix(product: Contraction) -> ir.Load | None:
+def _distant_matrix(product: Contraction) -> kir.Load | None:
     """Finds a matrix that lies along K, as a layer's weight does, and is too large to be cached."""
     load = streamed(product)
     return load if load and dims.estimate(load.buffer.spec.size) >= MIN_DISTANT_ELEMENTS else None

@@ -20,7 +20,7 @@ from graphcore.backends.numba.llvm.loops import runs, vector_steps
 from graphcore.backends.numba.llvm.storage import stored_dtype
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import BYTE, Integer, lesser
-from graphcore.compilers.kernels import ir, signs
+from graphcore.compilers.kernels import kir, signs
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir import Size, dims
@@ -50,11 +50,11 @@ class _Vectors(NamedTuple):
 
 
 class Nest:
-    def __init__(self, kernel: ir.Kernel, target: Target, registers: int | None) -> None:
+    def __init__(self, kernel: kir.Kernel, target: Target, registers: int | None) -> None:
         self.kernel, self._registers = kernel, registers
         self._lanes = target.lanes(FLOAT32)
         self._plain = kernel.plain
-        self._sorts = [each for each in kernel.body if isinstance(each, ir.Sort)]
+        self._sorts = [each for each in kernel.body if isinstance(each, kir.Sort)]
         self._points = [extent(loop.axes) for loop in kernel.loops]
         options = [None] if self._sorts else [None, *reversed(kernel.rows)]
         self._rows, self._loops = min(
@@ -69,7 +69,7 @@ class Nest:
         )
 
     @cached_property
-    def _streams(self) -> dict[ir.Loop, list[prefetch.Stream]]:
+    def _streams(self) -> dict[kir.Loop, list[prefetch.Stream]]:
         """What the busiest loop prefetches for the others."""
         if self._rows.axis or not self._loops:
             return {}
@@ -83,19 +83,19 @@ class Nest:
         for loop in self.kernel.loops:
             free = axis is None and not loop.ordered
             options = [None, *reversed(loop.axes)] if free else [axis]
-            choices = (self._vectors(own, [loop], {*loop.axes, ir.STEP}) for own in options)
+            choices = (self._vectors(own, [loop], {*loop.axes, kir.STEP}) for own in options)
             loops.append(min(choices, key=lambda choice: choice.cost))
-        rows = self._vectors(axis, self._plain, {*self.kernel.rows, ir.ROW})
+        rows = self._vectors(axis, self._plain, {*self.kernel.rows, kir.ROW})
         return rows._replace(wide=min(each.wide for each in (rows, *loops))), loops
 
     def _vectors(
-        self, axis: Axis | None, statements: Sequence[ir.Statement], varying: set[dims.Unknown]
+        self, axis: Axis | None, statements: Sequence[kir.Statement], varying: set[dims.Unknown]
     ) -> _Vectors:
-        used = ir.reachable(ir.needs(statements), through_reductions=False)
+        used = kir.reachable(kir.needs(statements), through_reductions=False)
         values = [value for value in used if not varying.isdisjoint(value.varies)]
-        loops = [each for each in statements if isinstance(each, ir.Loop)]
+        loops = [each for each in statements if isinstance(each, kir.Loop)]
         body = [*statements, *(statement for loop in loops for statement in loop.body)]
-        stores = [statement for statement in body if isinstance(statement, ir.Store)]
+        stores = [statement for statement in body if isinstance(statement, kir.Store)]
         step = costs.step_cost(values, stores, axis, self._lanes)
         if axis is None:
             return _Vectors(None, 1, step)
@@ -142,7 +142,7 @@ class Nest:
             extents.append(dims.ceil_divide(self._rows.axis.extent, self._rows.wide))
         return extents
 
-    def _local_bytes(self, buffer: ir.Buffer) -> Size:
+    def _local_bytes(self, buffer: kir.Buffer) -> Size:
         nbytes = buffer.spec.nbytes * self._rows.wide
         overrun = self._lanes * buffer.spec.dtype.itemsize
         return dims.ceil_divide(nbytes + overrun, ALIGNMENT) * ALIGNMENT
@@ -153,14 +153,14 @@ class Nest:
         for buffer in self.kernel.locals:
             scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))
             memory += scope.index(self._local_bytes(buffer))
-        scope.hoist(ir.needs(self.kernel.body))
+        scope.hoist(kir.needs(self.kernel.body))
         for row in self._each_row(frame):
             row = row.row()
             vectors = iter(self._loops)
             for statement in self.kernel.body:
-                if isinstance(statement, ir.Loop):
+                if isinstance(statement, kir.Loop):
                     self._emit_loop(row, statement, next(vectors))
-                elif isinstance(statement, ir.Sort):
+                elif isinstance(statement, kir.Sort):
                     sorting.emit_sort(row, statement, memory)
             row.run(self._plain)
 
@@ -179,20 +179,20 @@ class Nest:
     def _across(self, scope: Scope, start: Integer, stop: Integer) -> Iterator[Scope]:
         axis, wide, _ = self._rows
         assert axis
-        scope.hoist(ir.needs(self.kernel.body))
+        scope.hoist(kir.needs(self.kernel.body))
         length = axis.extent if isinstance(axis.extent, int) else None
         for step in vector_steps(scope.f, start, stop, wide, self._lanes, length):
             yield scope.along(axis, step)
 
-    def _emit_loop(self, row: Scope, loop: ir.Loop, vectors: _Vectors) -> None:
+    def _emit_loop(self, row: Scope, loop: kir.Loop, vectors: _Vectors) -> None:
         f, axis = row.f, vectors.axis if vectors.axis in loop.axes else None
-        row.hoist(ir.needs([loop]))
+        row.hoist(kir.needs([loop]))
         points = extent(loop.axes)
         steps = points // (self._lanes if axis else 1) if isinstance(points, int) else None
         widths = {vectors.wide, self._lanes} if axis else {row.lanes}
         states = {
             value: ReduceAccumulator(row, value, widths, steps)
-            if isinstance(value, ir.Reduce)
+            if isinstance(value, kir.Reduce)
             else ScanAccumulator(row, value)
             for value in loop.carried
         }

@@ -20,7 +20,7 @@ from graphcore.backends.numba.llvm.loops import (
     vector_steps,
 )
 from graphcore.backends.numba.llvm.values import Integer, Pointer, lesser, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 from graphcore.ir.dims import Axis
@@ -61,12 +61,12 @@ class Packer:
     def __init__(self, product: Contraction, lanes: int, width: int) -> None:
         self._product, self._lanes, self.width = product, lanes, width
         *self._outer, last = *product.k_axes, *product.taps
-        values = ir.reachable([product.right])
+        values = kir.reachable([product.right])
         self._transposes = self._cost(values, last) + TRANSPOSE_CYCLES / lanes < self._cost(
             values, product.columns[-1]
         )
 
-    def _cost(self, values: Sequence[ir.Value], axis: Axis) -> float:
+    def _cost(self, values: Sequence[kir.Value], axis: Axis) -> float:
         used = min(dims.estimate(axis.extent), self._lanes)
         return costs.step_cost(values, (), axis, self._lanes) / max(used, 1)
 

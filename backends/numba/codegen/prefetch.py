@@ -15,7 +15,7 @@ from graphcore.backends.numba.codegen.packing import Span, at_position
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.values import Integer, Pointer, pointer_at
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir import Size, dims
@@ -28,7 +28,7 @@ MIN_BYTES = 256 << 10
 class Stream(NamedTuple):
     """Memory that one loop goes through in order, in this row or in the next."""
 
-    buffer: ir.Buffer
+    buffer: kir.Buffer
     place: Size
     axis: Axis
     rows_ahead: int
@@ -51,16 +51,16 @@ class Prefetcher:
         self._next.value += self._pace * steps
 
 
-def streams(kernel: ir.Kernel, axes: Sequence[Axis | None], busiest: int) -> list[Stream]:
+def streams(kernel: kir.Kernel, axes: Sequence[Axis | None], busiest: int) -> list[Stream]:
     """What the other loops touch first. `axes` has the one along each loop's lanes."""
-    found: dict[ir.Buffer, Stream | None] = {}
+    found: dict[kir.Buffer, Stream | None] = {}
     own = kernel.loops[busiest].axes
     for at, (loop, axis) in enumerate(zip(kernel.loops, axes, strict=True)):
         alike = at != busiest and axis and [each.extent for each in own] == [axis.extent]
         for access in _accesses([loop]):
             stream = None
             if axis and alike and loop.axes == (axis,) and _is_streamed(kernel, access, axis):
-                is_written = isinstance(access, ir.Store)
+                is_written = isinstance(access, kir.Store)
                 stream = Stream(access.buffer, access.index, axis, int(at < busiest), is_written)
             found.setdefault(access.buffer, stream)
     return list(filter(None, found.values()))
@@ -79,7 +79,7 @@ def for_epilogue(
     """Prefetches what the epilogue of a tile will read and write, while the tile is worked out."""
     *outer, axis = product.columns
     accesses = {
-        (access.buffer, access.index): isinstance(access, ir.Store)
+        (access.buffer, access.index): isinstance(access, kir.Store)
         for access in _accesses(product.epilogue)
         if _is_dense(access, axis) and product.rows[-1] in dims.unknowns(access.index)
     }
@@ -100,21 +100,21 @@ def _prefetch_lines(start: Pointer, count: int, is_written: bool) -> None:
         (start + offset).prefetch(is_written)
 
 
-def _accesses(statements: Sequence[ir.Statement]) -> Iterator[ir.Load | ir.Store]:
-    values = ir.reachable(ir.needs(statements), through_reductions=False)
-    yield from (value for value in values if isinstance(value, ir.Load))
+def _accesses(statements: Sequence[kir.Statement]) -> Iterator[kir.Load | kir.Store]:
+    values = kir.reachable(kir.needs(statements), through_reductions=False)
+    yield from (value for value in values if isinstance(value, kir.Load))
     for statement in statements:
-        body = statement.body if isinstance(statement, ir.Loop) else [statement]
-        yield from (each for each in body if isinstance(each, ir.Store))
+        body = statement.body if isinstance(statement, kir.Loop) else [statement]
+        yield from (each for each in body if isinstance(each, kir.Store))
 
 
-def _is_dense(access: ir.Load | ir.Store, axis: Axis) -> bool:
-    if access.buffer.local or ir.indirections(access.index):
+def _is_dense(access: kir.Load | kir.Store, axis: Axis) -> bool:
+    if access.buffer.local or kir.indirections(access.index):
         return False
-    return ir.stride(access.index, axis) == 1
+    return kir.stride(access.index, axis) == 1
 
 
-def _is_streamed(kernel: ir.Kernel, access: ir.Load | ir.Store, axis: Axis) -> bool:
+def _is_streamed(kernel: kir.Kernel, access: kir.Load | kir.Store, axis: Axis) -> bool:
     if not _is_dense(access, axis) or not kernel.rows:
         return False
     nbytes = extent([*kernel.rows, axis]) * access.buffer.spec.dtype.itemsize

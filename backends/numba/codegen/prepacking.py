@@ -11,7 +11,7 @@ from graphcore.backends.numba.codegen.winograd import Convolution, as_convolutio
 from graphcore.backends.numba.codegen.winograd_weights import weight_transform
 from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
@@ -29,7 +29,7 @@ MIN_TILES = {True: 9, False: 128}
 """The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
 
 
-def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kernel]:
+def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.Kernel]:
     product = as_contraction(kernel)
     served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
@@ -46,26 +46,26 @@ def prepack(kernel: ir.Kernel, frozen: Container[ir.Buffer]) -> Iterator[ir.Kern
     group, column, k = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
     groups, columns, k_size = map(extent, nests)
     shape = groups, dims.ceil_divide(columns, width), k_size, width
-    panels = ir.Panels(TensorSpec(shape, product.dtype))
+    panels = kir.Panels(TensorSpec(shape, product.dtype))
     place = group, column // width, k, column - column // width * width
     rows = *batch, *nests[2], *product.columns
-    packing = ir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
+    packing = kir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
     yield simplify_axes(packing)
     yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
 
 
-def _is_large(convolution: Convolution, frozen: Container[ir.Buffer]) -> bool:
-    values = ir.reachable([convolution.product.right])
+def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
+    values = kir.reachable([convolution.product.right])
     invariant = all(
-        x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, ir.Load)
+        x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, kir.Load)
     )
     return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[invariant]
 
 
-def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
+def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer]) -> bool:
     """Whether to pack `right` beforehand. One that can be streamed, or is narrow, never is."""
-    values, last = ir.reachable([product.right]), [*product.k_axes, *product.taps][-1]
-    loads = [value for value in values if isinstance(value, ir.Load)]
+    values, last = kir.reachable([product.right]), [*product.k_axes, *product.taps][-1]
+    loads = [value for value in values if isinstance(value, kir.Load)]
     size = extent([*product.columns, *product.k_axes, *product.taps])
     size *= extent([axis for axis in product.batch if axis in product.right.varies])
     if not (loads and isinstance(size, int) and size) or streamed(product):
@@ -75,7 +75,7 @@ def _is_worthwhile(product: Contraction, frozen: Container[ir.Buffer]) -> bool:
     if product.right.varies.isdisjoint([*product.k_axes, *product.taps]):
         return False  # It is one row repeated, which the epilogue may read too.
     dense = (
-        all(ir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
+        all(kir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
     )
     gathered = not any(dense) and not any(load.buffer.order for load in loads)
     if gathered and dims.estimate(extent(product.rows)) >= MIN_GATHERED_ROWS:

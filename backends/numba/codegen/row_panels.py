@@ -10,7 +10,7 @@ from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import MAX_TILE_ROWS
 from graphcore.backends.numba.llvm.loops import Run, VectorStep, vector_steps
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
@@ -120,11 +120,11 @@ class TransposedPack(InPlace):
 def reader(product: Contraction, height: int, lanes: int) -> InPlace:
     """Chooses how tiles of that height read `left`."""
     left = product.left
-    plain = isinstance(left, ir.Load) and not left.inputs and left.dtype == product.dtype
-    if not plain or any(dims.calls(left.index)):
+    plain = isinstance(left, kir.Load) and not left.inputs and left.dtype == product.dtype
+    if not plain or any(dims.binary_ops(left.index)):
         return RowPack(product, height, lanes)
     rows, columns = (dims.estimate(extent(axes)) for axes in (product.rows, product.columns))
-    transposed = len(product.rows) == 1 and ir.stride(left.index, product.rows[0]) == 1
+    transposed = len(product.rows) == 1 and kir.stride(left.index, product.rows[0]) == 1
     if transposed and min(rows, columns) >= MIN_TRANSPOSED_SIDE:
         return TransposedPack(product, height, lanes)
     return InPlace(product, height, lanes)

@@ -19,7 +19,7 @@ from graphcore.backends.numba.llvm.values import (
     select,
     sequence,
 )
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.scope import BaseScope
 from graphcore.compilers.kernels.signs import never_positive
 from graphcore.ir import Node, Size, dims, dtypes, ops
@@ -62,8 +62,8 @@ class Scope(BaseScope[Integer, Value]):
         """Makes a function's outermost scope. `zero` is a 0 that LLVM cannot see to be one."""
         super().__init__()
         self.f, self._zero = f, zero
-        self.pointers: dict[ir.Buffer, Pointer] = {}
-        self.below_peaks: frozenset[ir.Value] = frozenset()
+        self.pointers: dict[kir.Buffer, Pointer] = {}
+        self.below_peaks: frozenset[kir.Value] = frozenset()
         self.lanes = 1
         self.mask: Value | None = None
         self._axis: Axis | None = None
@@ -84,7 +84,7 @@ class Scope(BaseScope[Integer, Value]):
 
     def row(self) -> Scope:
         """The scope of a kernel's body. If the lanes are rows, local buffers interleave them."""
-        inner = self.bound([ir.ROW], [0])
+        inner = self.bound([kir.ROW], [0])
         inner._row_lanes = self.lanes
         return inner
 
@@ -98,40 +98,40 @@ class Scope(BaseScope[Integer, Value]):
             total = term + total
         return total
 
-    def address(self, buffer: ir.Buffer, index: Size) -> Pointer:
+    def address(self, buffer: kir.Buffer, index: Size) -> Pointer:
         """Where the first lane's element is."""
         scale = self._row_lanes if buffer.local else 1
         return self.pointers[buffer] + self.index(index * scale)
 
-    def _computed(self, value: ir.Value) -> Value:
+    def _computed(self, value: kir.Value) -> Value:
         operands = [self.value(x) for x in value.operands]
         match value:
-            case ir.Constant(number=number):
+            case kir.Constant(number=number):
                 return self.f.constant(number, dtypes.compute_dtype(value.dtype))
-            case ir.Position():
+            case kir.Position():
                 return self.f.integer(self.index(value.index, lanewise=True))
-            case ir.Within(extent=extent):
+            case kir.Within(extent=extent):
                 return self._within(value.index, self.index(extent))
-            case ir.Load(buffer=buffer):
+            case kir.Load(buffer=buffer):
                 return storage.decoded(self._load(buffer, value.index, *operands), value.dtype)
-            case ir.Apply(origin=Node() as origin):
+            case kir.Apply(origin=Node() as origin):
                 return scalar_calls.user_function(
                     self.f, origin, operands, self._count, self._status, self._failures
                 )
-            case ir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
+            case kir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
                 if x in self.below_peaks or never_positive(x):
                     return maths.exp_of_negative(operands[0])
-        assert isinstance(value, ir.Apply), f"{value} is used outside its loop"
+        assert isinstance(value, kir.Apply), f"{value} is used outside its loop"
         return arithmetic.apply(self.f, value.op, operands, value.dtype)
 
     def _atom(self, atom: Atom, lanewise: bool) -> Any:
-        if isinstance(atom, ir.Indirect):
+        if isinstance(atom, kir.Indirect):
             return self.value(atom.value)
         if isinstance(atom, Unknown):
             if lanewise and atom == self._axis:
                 return sequence(self.f.builder, range(self.lanes), INT64) + self.numbers[atom]
             return self.numbers[atom]
-        assert isinstance(atom, dims.Call)
+        assert isinstance(atom, dims.BinaryOp)
         left = self.f.integer(self.index(atom.left, lanewise))
         right = self.index(atom.right, lanewise)
         if atom.function in ("min", "max"):
@@ -146,9 +146,9 @@ class Scope(BaseScope[Integer, Value]):
 
     def _stride(self, index: Size) -> Size | None:
         """How far apart the lanes' indices are, if they are evenly spaced."""
-        if any(self.value(at.value).lanes > 1 for at in ir.indirections(index)):
+        if any(self.value(at.value).lanes > 1 for at in kir.indirections(index)):
             return None
-        return ir.stride(index, self._axis) if self._axis else 0
+        return kir.stride(index, self._axis) if self._axis else 0
 
     def _lanes_below(self, count: Integer) -> Value:
         limit = self.f.integer(greater(lesser(count, self.lanes), 0)).astype(INT32)
@@ -164,7 +164,7 @@ class Scope(BaseScope[Integer, Value]):
     def _both(self, first: Any, second: Value | None) -> Any:
         return second if first is None else first if second is None else first & second
 
-    def _load(self, buffer: ir.Buffer, index: Size, guard: Value | None = None) -> Value:
+    def _load(self, buffer: kir.Buffer, index: Size, guard: Value | None = None) -> Value:
         stride, lanes = self._lane_stride(buffer, index), self.lanes
         if stride == 0 and (guard is None or guard.lanes == 1):
             address = self.address(buffer, index)
@@ -180,7 +180,7 @@ class Scope(BaseScope[Integer, Value]):
             return start.load(span.length, wanted).shuffled(span.places)
         return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
 
-    def _store(self, store: ir.Store) -> None:
+    def _store(self, store: kir.Store) -> None:
         buffer, index, value = store.buffer, store.index, self.value(store.value)
         guard = self.value(store.guard) if store.guard else None
         if store.combine:
@@ -205,7 +205,7 @@ class Scope(BaseScope[Integer, Value]):
         else:
             self.address(buffer, index).store(value, mask and self._opaque(mask))
 
-    def _may_overrun(self, buffer: ir.Buffer) -> bool:
+    def _may_overrun(self, buffer: kir.Buffer) -> bool:
         """Whether the buffer has room for a last vector to be whole, which beats a mask."""
         return buffer.local and (self._row_lanes > 1 or buffer.spec.ndim == 1)
 
@@ -213,13 +213,13 @@ class Scope(BaseScope[Integer, Value]):
         """Hides a mask's lanes from LLVM 22, which could else make an x86 masked load plain."""
         return mask ^ self._zero.differs(0)
 
-    def _lane_stride(self, buffer: ir.Buffer, index: Size) -> Size | None:
+    def _lane_stride(self, buffer: kir.Buffer, index: Size) -> Size | None:
         stride = self._stride(index)
         if buffer.local and self._row_lanes > 1:
             return 1 if stride == 0 else None
         return stride
 
-    def _offsets(self, buffer: ir.Buffer, index: Size) -> Value:
+    def _offsets(self, buffer: kir.Buffer, index: Size) -> Value:
         offsets = self.f.integer(self.index(index, lanewise=True)).spread(self.lanes)
         if buffer.local and self._row_lanes > 1:
             return offsets * self.lanes + sequence(self.f.builder, range(self.lanes), INT64)
@@ -231,7 +231,7 @@ class Scope(BaseScope[Integer, Value]):
         zero[0] = 0
         return pointer_at(select(guard, address.address, zero.address), address.dtype)
 
-    def _check(self, check: ir.Check) -> None:
+    def _check(self, check: kir.Check) -> None:
         """Reports the first lane that fails, in the check's own word, so threads mix up none."""
         failed, shown = self._both(~self.value(check.holds), self.mask), self.value(check.value)
         with self.f.when(failed.any(), likely=False):

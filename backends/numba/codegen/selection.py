@@ -11,7 +11,7 @@ from graphcore.backends.numba.codegen.matmul import Matmul
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.winograd import Winograd, as_convolution
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.ir import Size, dims
 
@@ -19,9 +19,9 @@ MAX_GEMV_ROWS = 48
 """With more rows, packing the matrix costs less than combining the lanes of every sum."""
 
 
-def generator_for(kernel: ir.Kernel, target: Target, vectors: int | None = None) -> Generator:
+def generator_for(kernel: kir.Kernel, target: Target, vectors: int | None = None) -> Generator:
     """Chooses a kernel's generator. `vectors`, one of its `tilings`, overrides the cost model."""
-    if isinstance(statement := kernel.body[0], ir.Attention):
+    if isinstance(statement := kernel.body[0], kir.Attention):
         return Attention(kernel, statement, target)
     if (product := as_contraction(kernel)) is None:
         product = as_contraction(kernel, vectors=True)
@@ -53,14 +53,14 @@ def streamed_argument(generator: Generator) -> int | None:
         generator = generator.generators[0]
     matrix = generator.matrix.buffer if isinstance(generator, Gemv) else None
     arguments = enumerate(generator.kernel.arguments)
-    return next((at for at, b in arguments if b is matrix or isinstance(b, ir.Panels)), None)
+    return next((at for at, b in arguments if b is matrix or isinstance(b, kir.Panels)), None)
 
 
 def tilings(generator: Generator) -> Sequence[int]:
     """The numbers of vectors side by side that are worth timing. Packed panels fix theirs."""
     if isinstance(generator, Nest):
         return 1, 2, 4
-    packed = any(isinstance(buffer, ir.Panels) for buffer in generator.kernel.arguments)
+    packed = any(isinstance(buffer, kir.Panels) for buffer in generator.kernel.arguments)
     return (2, 3) if isinstance(generator, Matmul | Variants) and not packed else ()
 
 

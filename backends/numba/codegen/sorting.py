@@ -10,7 +10,7 @@ from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, greater, lesser, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dtypes
 from graphcore.ir.dtypes import INT64, DType
 
@@ -28,12 +28,12 @@ class _Entries(NamedTuple):
         self.ranks[at], self.positions[at] = rank, position
 
 
-def workspace_bytes(sort: ir.Sort) -> Size:
+def workspace_bytes(sort: kir.Sort) -> Size:
     """The bytes of two sets of entries, as each pass goes from one to the other."""
     return sort.keys.spec.size * (4 * INT64.itemsize)
 
 
-def emit_sort(scope: Scope, sort: ir.Sort, workspace: Pointer) -> None:
+def emit_sort(scope: Scope, sort: kir.Sort, workspace: Pointer) -> None:
     f, keys, order = scope.f, scope.pointers[sort.keys], scope.pointers[sort.order]
     count, wanted = (scope.index(buffer.spec.size) for buffer in (sort.keys, sort.order))
     dtype, words = sort.keys.spec.dtype, workspace.to(INT64)

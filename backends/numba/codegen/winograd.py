@@ -21,7 +21,7 @@ from graphcore.backends.numba.codegen.tile import Tile, choose_tile
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma, lesser, select
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
@@ -68,17 +68,17 @@ def as_convolution(product: Contraction) -> Convolution | None:
     left, k_axes = product.left, [*product.k_axes, *product.taps]
     if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
         return None
-    if not isinstance(left, ir.Load) or left.inputs or left.dtype != FLOAT32:
+    if not isinstance(left, kir.Load) or left.inputs or left.dtype != FLOAT32:
         return None
     (*taps, channel), places = k_axes, product.rows[-2:]
     slides = all(
         tap.extent == 3
-        and ir.stride(left.index, tap) == ir.stride(left.index, place) not in (0, None)
+        and kir.stride(left.index, tap) == kir.stride(left.index, place) not in (0, None)
         for tap, place in zip(taps, places, strict=True)
     )
     sizes = channel.extent, product.columns[0].extent
     wide = all(isinstance(size, int) and size >= MIN_CHANNELS for size in sizes)
-    if slides and wide and ir.stride(left.index, channel) == 1:
+    if slides and wide and kir.stride(left.index, channel) == 1:
         return Convolution(product, (places[0], places[1]), (taps[0], taps[1]), channel)
     return None
 
@@ -101,7 +101,7 @@ class _Channels(NamedTuple):
 class Winograd:
     """Generates a convolution. A unit of work is a block of tiles, and some column panels."""
 
-    def __init__(self, kernel: ir.Kernel, convolution: Convolution, target: Target) -> None:
+    def __init__(self, kernel: kir.Kernel, convolution: Convolution, target: Target) -> None:
         self.kernel, self._of, self._product = kernel, convolution, convolution.product
         self._lanes = lanes = target.lanes(FLOAT32)
         self._tile = choose_tile(self._product, target)
@@ -144,7 +144,7 @@ class Winograd:
         filters = Block(products.at(POINTS), TAPS * width, width)
         direct = filters.at(DIRECT_CHANNELS).to(INT64)
         tiles = scope.index(dims.product(self._of.tile_counts))
-        scope.hoist(ir.needs(self.kernel.body))
+        scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             block, group = unflatten(unit, [0, (self._panels - 1) // panels + 1])
             first, count = block * height, lesser(tiles - block * height, height)
@@ -305,7 +305,7 @@ class Winograd:
                 start + column, lanes, count - start - column if count % lanes else None
             )
             vector = scope.along(axis, step)
-            vector.hoist(ir.needs(self._product.epilogue))
+            vector.hoist(kir.needs(self._product.epilogue))
             with f.loop(0, heights[0]) as i, f.loop(0, heights[1]) as j:
                 here = vector.bound(of.places, [corner[0] + i, corner[1] + j])
                 found = (results + (i * 2 + j) * lanes).load(lanes)

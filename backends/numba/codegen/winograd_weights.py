@@ -13,7 +13,7 @@ from graphcore.backends.numba.codegen.tile import choose_tile
 from graphcore.backends.numba.codegen.winograd import POINTS, TAPS, Convolution, both_ways
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
+from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Size, TensorSpec, dims, ops
 from graphcore.ir.dims import Axis, Unknown
@@ -28,7 +28,7 @@ MAX_PANEL_RATIO = 2.0**8
 
 def weight_transform(
     convolution: Convolution, target: Target
-) -> tuple[ir.Kernel, ir.Panels, ir.Buffer]:
+) -> tuple[kir.Kernel, kir.Panels, kir.Buffer]:
     """The kernel that writes `G w G^T`, and its two results.
 
     The first is `[panel, point, channel, column]`. The second, `[panel, channel]`, flags the
@@ -38,9 +38,9 @@ def weight_transform(
     width = choose_tile(product, target).vectors * target.lanes(FLOAT32)
     columns = product.columns[0].extent
     panel, lane = Axis("panel", dims.ceil_divide(columns, width)), Axis("lane", width)
-    panels = ir.Panels(TensorSpec((panel.extent, POINTS, channel.extent, width), FLOAT32))
-    flags = ir.Buffer(TensorSpec((panel.extent, channel.extent), BOOL))
-    kept = ir.Buffer(TensorSpec((TAPS, width), FLOAT32), local=True)
+    panels = kir.Panels(TensorSpec((panel.extent, POINTS, channel.extent, width), FLOAT32))
+    flags = kir.Buffer(TensorSpec((panel.extent, channel.extent), BOOL))
+    kept = kir.Buffer(TensorSpec((TAPS, width), FLOAT32), local=True)
 
     column = panel.dim * width + lane.dim
     if columns % width != 0:
@@ -56,21 +56,21 @@ def weight_transform(
         for at, point in enumerate(both_ways(_spread, [left[:3], left[3:6], left[6:]]))
     )
     body = (
-        ir.Loop((lane,), reductions, keep),
-        ir.Loop((lane,), (), points),
+        kir.Loop((lane,), reductions, keep),
+        kir.Loop((lane,), (), points),
         e.store(flags, (panel.dim, channel.dim), is_direct),
     )
-    return ir.Kernel((panel, channel), body, ("pack",)), panels, flags
+    return kir.Kernel((panel, channel), body, ("pack",)), panels, flags
 
 
-def _weight(convolution: Convolution, column: Size, tap: int) -> ir.Value:
+def _weight(convolution: Convolution, column: Size, tap: int) -> kir.Value:
     product, (down, across) = convolution.product, convolution.taps
-    holder = ir.Kernel((), (ir.Store(ir.Buffer(TensorSpec((), FLOAT32)), 0, product.right),), ())
+    holder = kir.Kernel((), (kir.Store(kir.Buffer(TensorSpec((), FLOAT32)), 0, product.right),), ())
     place: dict[Unknown, Size] = {product.columns[0]: column, down: tap // 3, across: tap % 3}
     return substituted(holder, place, {}).stores[0].value
 
 
-def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Reduce, ...], ir.Value]:
+def _unevenness(taps: Sequence[kir.Value]) -> tuple[tuple[kir.Reduce, ...], kir.Value]:
     """Reductions over a panel's filters, and from those, whether some taps are too small.
 
     A filter of nothing but zeros is even: its transform is zeros too.
@@ -80,15 +80,15 @@ def _unevenness(taps: Sequence[ir.Value]) -> tuple[tuple[ir.Reduce, ...], ir.Val
     least = reduce(lambda a, b: e.apply(ops.where, e.apply(ops.less, a, b), a, b), sizes)
     most = reduce(lambda a, b: e.apply(ops.where, e.apply(ops.less, b, a), a, b), sizes)
 
-    def exceeds(large: ir.Value, small: ir.Value, ratio: float) -> ir.Value:
+    def exceeds(large: kir.Value, small: kir.Value, ratio: float) -> kir.Value:
         return e.apply(ops.less, e.apply(ops.mul, small, e.constant(FLOAT32, ratio)), large)
 
-    some = ir.Reduce(BOOL, ops.or_, False, operands=(exceeds(most, least, MAX_TAP_RATIO),))
-    large, small = (ir.Reduce(FLOAT32, ops.add, 0, operands=(x,)) for x in (most, least))
+    some = kir.Reduce(BOOL, ops.or_, False, operands=(exceeds(most, least, MAX_TAP_RATIO),))
+    large, small = (kir.Reduce(FLOAT32, ops.add, 0, operands=(x,)) for x in (most, least))
     return (some, large, small), e.apply(ops.or_, some, exceeds(large, small, MAX_PANEL_RATIO))
 
 
-def _spread(w: Sequence[ir.Value]) -> list[ir.Value]:
+def _spread(w: Sequence[kir.Value]) -> list[kir.Value]:
     ends, half = e.apply(ops.add, w[0], w[2]), e.constant(FLOAT32, 0.5)
     middle = (e.apply(ops.mul, e.apply(op, ends, w[1]), half) for op in (ops.add, ops.sub))
     return [w[0], *middle, w[2]]

@@ -19,7 +19,7 @@ import numba
 from llvmlite.binding.newpassmanagers import NewPassManager
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphcore import ir as graph_ir
+from graphcore import ir
 from graphcore.backends import numba as backend
 from graphcore.backends.numba.llvm.linker import Loaded, ObjectCode, link
 from graphcore.backends.numba.llvm.target import codegen, host
@@ -122,9 +122,7 @@ def environment() -> bytes:
 
     Python's ABI counts too, as the driver reads its objects.
     """
-    folders = (
-        Path(inspect.getfile(each)).parent for each in (backend, kernels, schedule, graph_ir)
-    )
+    folders = (Path(inspect.getfile(each)).parent for each in (backend, kernels, schedule, ir))
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     if not sources:  # In a zip file, or as bytecode alone, one version cannot be told from another.
         return os.urandom(hashlib.sha256().digest_size)

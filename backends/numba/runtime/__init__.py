@@ -1,1 +1,1 @@
-"""Runs compiled kernels: the driver, the thread pool, and the layout of a call."""
+"""Runs compiled kernels: the driver, the thread pool, and the plan of a call."""

@@ -21,7 +21,7 @@ from graphcore.backends.numba.codegen.selection import streamed_argument
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.runtime import driver
 from graphcore.backends.numba.runtime.driver import ARENA, Entry, Table
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule import memory_plan
 from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import Schedule

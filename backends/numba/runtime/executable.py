@@ -11,7 +11,7 @@ from graphcore.backends.numba.codegen.prepacking import prepack
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.segment import Segment
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.ir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.hoisting import hoist
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import Module

@@ -19,7 +19,7 @@ from graphcore.backends.numba.runtime import arenas, driver, host_calls, thread_
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Choice, Code, Planner
 from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.kernels.ir import Kernel
+from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.schedule import Schedule

@@ -1,4 +1,4 @@
-"""Chooses the roots: the nodes that are computed once, rather than wherever they are read."""
+"""Chooses the nodes to materialise: to compute once, rather than wherever they are read."""
 
 from __future__ import annotations
 
@@ -15,34 +15,34 @@ MAX_RECOMPUTED_OPS = 4
 """So few simple ops on stored data cost less to repeat than their result costs to store."""
 
 MAX_EXPRESSION = 64
-"""The most nodes under one root. It also bounds how deep the lowering recurses."""
+"""The most nodes in one expression. It also bounds how deep the lowering recurses."""
 
 MAX_NESTED_RESHAPES = 3
 """Each reshape that regroups axes can multiply the length of an index expression."""
 
 
-def choose_roots(module: Module, fusing: bool) -> dict[Node, int]:
-    """The roots in order, each with the number of nodes that it takes in."""
+def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
+    """The materialised nodes in order, each with the number of nodes that it takes in."""
     nodes = [node for node in module.live_nodes() if node.op.kind is not Kind.STORED]
     cheap = _cheap_nodes(nodes)
-    roots = {in_memory_order(node) for node in module.results}
-    # As roots, a bucket's parts can be the epilogues of what makes them.
-    roots |= {in_memory_order(part) for node in module.effects for part in node.operands}
+    materialized = {in_memory_order(node) for node in module.results}
+    # Materialised, a bucket's parts can be the epilogues of what makes them.
+    materialized |= {in_memory_order(part) for node in module.effects for part in node.operands}
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
         computes = not only_indexes(node)
         repeated = demand[node] > 1 and node not in cheap and not _widens(node)
         if node.op.can_fail or not is_pointwise(node) or (computes and (repeated or not fusing)):
-            roots.add(node)
-        times = 1 if node in roots else min(demand[node], 2)
+            materialized.add(node)
+        times = 1 if node in materialized else min(demand[node], 2)
         # Attention's dropout is drawn again by each kernel: it is as large as the scores.
         redrawn = node.op.kind is Kind.ATTENTION and node.attrs["dropout"]
         for x in set(node.operands[:-1] if redrawn else node.operands):
             demand[x] += 2 if _rereads(node, x) else times
-    return _capped(nodes, roots | _parts_that_read_their_whole(nodes, roots))
+    return _capped(nodes, materialized | _parts_that_read_their_whole(nodes, materialized))
 
 
-def _parts_that_read_their_whole(nodes: Sequence[Node], roots: set[Node]) -> set[Node]:
+def _parts_that_read_their_whole(nodes: Sequence[Node], materialized: set[Node]) -> set[Node]:
     """In `x.at[i].set(f(x))`, `f(x)` is stored first, so that `x` can be written in place."""
     found: set[Node] = set()
     origins: dict[Node, Node] = {}
@@ -51,7 +51,7 @@ def _parts_that_read_their_whole(nodes: Sequence[Node], roots: set[Node]) -> set
             whole, *parts = node.operands
             origins[node] = origins.get(whole, whole)
             for part in map(in_memory_order, parts):
-                read = ancestry([part], lambda x: () if x in roots else x.operands)
+                read = ancestry([part], lambda x: () if x in materialized else x.operands)
                 if whole.op.kind is not Kind.GENERATED and {whole, origins[node]} & set(read[:-1]):
                     found.add(part)
     return found
@@ -83,8 +83,8 @@ def _rereads(node: Node, x: Node) -> bool:
     return node.op.kind is Kind.ATTENTION or node.op is ops.contract
 
 
-def _capped(nodes: Sequence[Node], roots: set[Node]) -> dict[Node, int]:
-    """`roots`, and more wherever an expression would grow too large."""
+def _capped(nodes: Sequence[Node], materialized: set[Node]) -> dict[Node, int]:
+    """`materialized`, and more wherever an expression would grow too large."""
     chosen: dict[Node, int] = {}
     weights: dict[Node, int] = {}
     depths: dict[Node, int] = {}
@@ -92,7 +92,7 @@ def _capped(nodes: Sequence[Node], roots: set[Node]) -> dict[Node, int]:
         inlined = [x for x in set(node.operands) if x in weights]
         weight = (node.op.kind is not Kind.GENERATED) + sum(weights[x] for x in inlined)
         depth = _regroups(node) + max((depths[x] for x in inlined), default=0)
-        if node in roots or weight >= MAX_EXPRESSION or depth > MAX_NESTED_RESHAPES:
+        if node in materialized or weight >= MAX_EXPRESSION or depth > MAX_NESTED_RESHAPES:
             chosen[node] = weight
         else:
             weights[node], depths[node] = weight, depth

@@ -1,4 +1,4 @@
-"""Kernels: statements that run once for each row, on values that are pure expressions.
+"""The kernel IR: statements that run once for each row, on values that are pure expressions.
 
 A value has no place in the loops. A backend works it out wherever it likes, once all that it
 `varies` with is known, and so is free to hoist it, to vectorise it or to pack it into a panel.

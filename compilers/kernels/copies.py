@@ -1,18 +1,18 @@
-"""Lowers the ops whose result is written piece by piece: concatenations, and updates of slices."""
+"""Lowers copies, and the ops that are made of them: concatenations, and updates of slices."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import ir
-from graphcore.compilers.kernels.ir import Buffer
+from graphcore.compilers.kernels import kir
+from graphcore.compilers.kernels.kir import Buffer
 from graphcore.ir import Node, Size, ops
 from graphcore.ir.ops.movement import offsets, replaced
 from graphcore.ir.ops.views import flat
 
 
-def lower_pieces(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[ir.Kernel]:
+def lower_assembly(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[kir.Kernel]:
     """The kernels that write `node`'s buffer, in the order that they must run."""
     target, (first, *others) = buffers[node], node.operands
     if node.op is ops.concatenate:
@@ -30,7 +30,7 @@ def copy(
     buffers: Mapping[Node, Buffer],
     starts: Sequence[Size] | None = None,
     steps: Sequence[int] | None = None,
-) -> ir.Kernel:
+) -> kir.Kernel:
     """The kernel that writes `node` to all of `target`, or to a slice of it."""
     values = e.reading(buffers)
     rows, index = values.axes("i", node.shape)
@@ -39,4 +39,4 @@ def copy(
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
         offset = e.offset_in(target, [start + i * step for i, start, step in places])
-    return values.kernel(rows, ir.Store(target, offset, value))
+    return values.kernel(rows, kir.Store(target, offset, value))
