@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from graphcore.backend import Host, KernelInfo
+from graphcore.backends.arguments import ARENA, ArgumentTable, Place
 from graphcore.compilers.cost import Cost
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.kir import Kernel
+from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.host_steps import part_starts
 from graphcore.compilers.schedule.steps import HostCall, Step
 from graphcore.ir import Node, dims
 from graphcore.ir.dtypes import INT64, Array
 
-Listing = tuple[str, Callable[[], str]]
-"""A kernel's text, and what gives its generated code."""
 
-
-def describe(step: Step, listings: Mapping[Kernel, Listing], comment: str = "") -> KernelInfo:
-    """Describes a step for users. A host call's code is its text, after `comment`."""
-    if isinstance(step, HostCall):
-        texts = partial(str, step.text), partial(str, comment + step.text)
-        return KernelInfo(step.ops, *texts, step.nodes, lambda sizes: Cost(0, 0))
-    text, generate = listings[step]
-    cost = partial(kernel_cost, step)
-    return KernelInfo(step.ops, partial(str, text), generate, step.nodes, cost)
+def describe(
+    steps: Iterable[Step], generate: Callable[[Kernel], str], comment: str = ""
+) -> Iterator[KernelInfo]:
+    """Describes each step for users. A host call's code is its text, after `comment`."""
+    for step in steps:
+        if isinstance(step, HostCall):
+            text, code = partial(str, step.text), partial(str, comment + step.text)
+            yield KernelInfo(step.ops, text, code, step.nodes, lambda sizes: Cost(0, 0))
+        else:
+            text, code = partial(format_kernel, step), partial(generate, step)
+            yield KernelInfo(step.ops, text, code, step.nodes, partial(kernel_cost, step))
 
 
 class HostRunner:
     """Runs a host call at some sizes."""
 
-    def __init__(self, call: HostCall, sizes: Mapping[str, int], host: Host) -> None:
+    def __init__(
+        self, call: HostCall, table: ArgumentTable, sizes: Mapping[str, int], host: Host
+    ) -> None:
         self._node, self._host = call.node, host
+        [self.bucket] = table.arguments(call) or [Place(ARENA)]
         self.nbytes = dims.evaluate(call.node.spec.nbytes, sizes) if call.node else 0
         gaps = [np.arange(*gap) for node in call.nodes for gap in _gaps(node, sizes)]
         self._gaps = np.concatenate([np.empty(0, INT64), *gaps])

@@ -40,7 +40,7 @@ def planned_and_live(name: str) -> tuple[int, int]:
         for buffer, span in lifetimes(segment.schedule).items():
             for at in range(span.first, span.last + 1):
                 live[at] += dims.evaluate(buffer.spec.nbytes, sizes)
-        return plan.scratch_bytes, max(live, default=0)
+        return plan.scratch.nbytes, max(live, default=0)
 
     workload = all_workloads()[name]
     with mock.patch.object(Segment, "runner", autospec=True, side_effect=Segment.runner) as spy:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from graphcore.backends.arguments import ArgumentTable, Place
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
 from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.schedule import memory_plan
+from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import build_schedule
-from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape
@@ -24,10 +23,7 @@ MAX_STAGED = 256 << 10
 """Inputs and outputs up to this size share one copy each way, through page-locked memory. Larger
 ones go by themselves: the driver then overlaps its own staging with the transfer."""
 
-ARENA = 0
-"""The number of the base address that is the arena's. Those of `Generated.apart` follow."""
-
-_CALM = Buffer(TensorSpec((2,), INT64))
+_NO_FAILURE = Buffer(TensorSpec((2,), INT64))
 """The status of a program that has no checks. It stays 0, so no call has to copy it."""
 
 
@@ -37,26 +33,28 @@ class Generated:
     def __init__(self, module: Module, processors: int = TYPICAL_PROCESSORS) -> None:
         self.schedule = schedule = build_schedule(module, GPU)
         self.limit = SizeLimit(module)
-        self.blocks = memory_plan.scratch_blocks(schedule)
         texts = {kernel: format_kernel(kernel) for kernel in schedule.kernels}
         alike = {text: kernel for kernel, text in texts.items()}
         codes = {text: generate(kernel, processors) for text, kernel in alike.items()}
         self.codes = {kernel: codes[text] for kernel, text in texts.items()}
         self.sources = {code: code.source for code in codes.values()}
-        listings = {k: (text, partial(str, codes[text].listing)) for k, text in texts.items()}
-        self.kernels = [describe(step, listings, comment="// ") for step in schedule.steps]
+        self.kernels = list(describe(schedule.steps, lambda k: codes[texts[k]].listing, "// "))
         self.failures = [node for kernel in schedule.kernels for node in kernel.failures]
         """The checks, which are numbered from 1."""
-        outputs = list(schedule.outputs)
-        self.returned = outputs[: len(module.outputs)]
-        self.replacements = outputs[len(module.outputs) :]
+        outputs, count = list(schedule.outputs.items()), len(module.outputs)
+        self.replacements = dict(outputs[count:])
         """The next values of the variables that may change shape."""
-        self.constants = schedule.constants | ({} if self.failures else {_CALM: np.zeros(2, INT64)})
-        self.apart = [*self.constants, *schedule.variables, *self.replacements]
-        """The buffers that outlast a call, and so are not in the arena."""
+        zeros = {} if self.failures else {_NO_FAILURE: np.zeros(2, INT64)}
+        self.constants = schedule.constants | zeros
+        status = Buffer(TensorSpec((2 if self.failures else 0,), INT64))
+        self.copied = {b: b.spec for b in (*schedule.inputs, status)} | dict(outputs[:count])
+        """What a call copies to the arena or from it, in order."""
+        persistent = *self.constants, *schedule.variables, *self.replacements
+        self.table = ArgumentTable(schedule, self.codes, [*self.copied, *persistent])
+        self.status = self.table.places[status if self.failures else _NO_FAILURE]
 
 
-class Port(NamedTuple):
+class Transfer(NamedTuple):
     """An array that a call copies to the arena or from it."""
 
     offset: int
@@ -75,8 +73,7 @@ class PlannedLaunch(NamedTuple):
     kernel: Kernel
     function: str
     blocks: int
-    pointers: list[tuple[int, int]]
-    """The number of a base address, and an offset from it."""
+    pointers: list[Place]
     numbers: tuple[int, ...]
 
 
@@ -92,57 +89,35 @@ class CallPlan:
         generated.limit.check(sizes)
         self.sizes, schedule = sizes, generated.schedule
         works = {code: code.work(sizes) for code in generated.sources}
-        nbytes = [
-            dims.evaluate(block.spec.nbytes, sizes)
-            if isinstance(block, Buffer)
-            else works[generated.codes[block]].workspace
-            for block in generated.blocks
-        ]
-        offsets, self.scratch_bytes = memory_plan.plan_memory([*generated.blocks.values()], nbytes)
+        self.scratch = generated.table.plan(sizes, (work.workspace for work in works.values()))
 
-        status = Buffer(TensorSpec((2 if generated.failures else 0,), INT64))
-        specs = {buffer: buffer.spec for buffer in (*schedule.inputs, status)}
-        specs |= {buffer: schedule.outputs[buffer] for buffer in generated.returned}
-        self.arena_bytes = 0
-        ports = self._place(specs.items(), staged=True)
-        self.staged_bytes = self.arena_bytes
-        ports |= self._place(specs.items(), staged=False)
-        self.inputs = [ports[buffer] for buffer in schedule.inputs]
-        self.outputs = [ports[buffer] for buffer in generated.returned]
-        self.status = ports[status]
-        start, self.arena_bytes = self.arena_bytes, self.arena_bytes + self.scratch_bytes
+        nbytes = {b: dims.evaluate(spec.nbytes, sizes) for b, spec in generated.copied.items()}
+        transfers, end, self.staged_bytes = {}, 0, 0
+        for buffer in sorted(nbytes, key=lambda buffer: nbytes[buffer] > MAX_STAGED):
+            spec, staged = generated.copied[buffer], nbytes[buffer] <= MAX_STAGED
+            transfers[buffer] = Transfer(end, resolve_shape(spec.shape, sizes), spec.dtype, staged)
+            end += aligned(nbytes[buffer])
+            self.staged_bytes = end if staged else self.staged_bytes
+        copied = [transfers[buffer] for buffer in generated.copied]
+        self.inputs = copied[: len(schedule.inputs)]
+        self.status, *self.outputs = copied[len(schedule.inputs) :]
+        self._starts = end, *(transfer.offset for transfer in copied)
+        self.arena_bytes = end + self.scratch.nbytes
 
-        scratch = zip(generated.blocks, offsets, strict=True)
-        places = {block: (ARENA, start + offset) for block, offset in scratch}
-        places |= {buffer: (ARENA, port.offset) for buffer, port in ports.items()}
-        places |= {buffer: (at, 0) for at, buffer in enumerate(generated.apart, ARENA + 1)}
         self.launches: list[PlannedLaunch] = []
-        self.buckets: dict[int, tuple[int, int]] = {}
-        """For each host call, the base address of its bucket and the offset from that."""
-        failure = 1
+        failure, table = 1, generated.table
         for at, step in enumerate(schedule.steps):
-            found = ((places[target], within) for target, within in schedule.places(step))
-            pointers = [(base, offset + within) for (base, offset), within in found]
-            if isinstance(step, HostCall):
-                self.buckets[at] = pointers[0] if pointers else (ARENA, 0)
-                continue
-            pointers = [places.get(_CALM, places[status]), places[step], *pointers]
-            numbers = failure, *(sizes[symbol.name] for symbol in step.symbols)
-            self.launches += [
-                PlannedLaunch(at, step, function, int(blocks), pointers, (*numbers, *settings))
-                for function, blocks, settings in works[generated.codes[step]].launches
-            ]
-            failure += len(step.failures)
+            if isinstance(step, Kernel):
+                pointers = [generated.status, table.places[step], *table.arguments(step)]
+                numbers = failure, *(sizes[symbol.name] for symbol in step.symbols)
+                self.launches += [
+                    PlannedLaunch(at, step, function, int(blocks), pointers, (*numbers, *settings))
+                    for function, blocks, settings in works[generated.codes[step]].launches
+                ]
+                failure += len(step.failures)
 
-    def _place(
-        self, specs: Iterable[tuple[Buffer, TensorSpec]], staged: bool
-    ) -> dict[Buffer, Port]:
-        """Adds the small ones, or else the large ones, to the end of the arena."""
-        ports = {}
-        for buffer, spec in specs:
-            nbytes = dims.evaluate(spec.nbytes, self.sizes)
-            if (nbytes <= MAX_STAGED) == staged:
-                shape = resolve_shape(spec.shape, self.sizes)
-                ports[buffer] = Port(self.arena_bytes, shape, spec.dtype, staged)
-                self.arena_bytes += memory_plan.aligned(nbytes)
-        return ports
+    def addresses(self, arena: int, *persistent: int) -> Callable[[Place], int]:
+        """Returns what resolves places, given the addresses of the arena and the other arrays."""
+        bases = [0, *(arena + start for start in self._starts), *persistent]
+        # An offset can be negative where a kernel guards its accesses.
+        return lambda place: (bases[place.base] + self.scratch.offset_of(place)) % (1 << 64)

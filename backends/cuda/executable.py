@@ -14,17 +14,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcore.backend import Host, Runner, Timer
+from graphcore.backends.arguments import Place
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
-from graphcore.backends.cuda.call_plan import ARENA, CallPlan, Generated, PlannedLaunch
+from graphcore.backends.cuda.call_plan import CallPlan, Generated, PlannedLaunch
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.memory import Block
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.schedule.steps import HostCall
-from graphcore.ir import Module
-from graphcore.ir.dtypes import Array
+from graphcore.ir import Module, TensorSpec
+from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.module import unread_variables
 from graphcore.ir.spec import resolve_shape
 from graphcore.runtime.variables import Slot, replace_all
@@ -58,22 +59,18 @@ class DeviceProgram:
         self.constants = device.run(self._load, dict(zip(missing, cubins, strict=True)))
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
-        return CallPlan(self.generated, sizes).scratch_bytes
+        return CallPlan(self.generated, sizes).scratch.nbytes
 
-    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        return partial(self.device.run, self._call(sizes).run)
-
-    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+    def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
         return partial(self.device.run, self._call(sizes, host).run)
+
+    hosted = prepare
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         return partial(self.device.run, self._call(sizes).time)
 
     def _call(self, sizes: Mapping[str, int], host: Host | None = None) -> PreparedCall:
-        call: PreparedCall = self.device.run(
-            PreparedCall, self, CallPlan(self.generated, sizes), host
-        )
-        return call
+        return self.device.run(PreparedCall, self, CallPlan(self.generated, sizes), host)
 
     def _load(self, cubins: Mapping[str, bytes]) -> list[DeviceArray]:
         self.device.modules.load(cubins)
@@ -90,24 +87,24 @@ class PreparedCall:
         self._program, self._plan, self._device = program, plan, program.device
         generated = program.generated
         self._schedule = schedule = generated.schedule
-        specs = {at: schedule.variables[at].spec for at in program.unread - set(schedule.resized)}
-        self._unread = {
-            at: (resolve_shape(x.shape, plan.sizes), x.dtype) for at, x in specs.items()
-        }
-        self._replacements = [
-            (resolve_shape(spec.shape, plan.sizes), spec.dtype)
-            for spec in map(schedule.outputs.__getitem__, generated.replacements)
-        ]
+
+        def sized(spec: TensorSpec) -> tuple[tuple[int, ...], DType]:
+            return resolve_shape(spec.shape, plan.sizes), spec.dtype
+
+        unread = program.unread - set(schedule.resized)
+        self._unread = {at: sized(schedule.variables[at].spec) for at in unread}
+        self._replacements = list(map(sized, generated.replacements.values()))
         self._written = [*{*program.first_writers, *self._unread}]
         self._host_calls = {
-            at: HostRunner(step, plan.sizes, host)
+            at: HostRunner(step, generated.table, plan.sizes, host)
             for at, step in enumerate(schedule.steps)
             if host and isinstance(step, HostCall)
         }
         self._pinned_bytes = plan.staged_bytes
         self._pinned_bytes += max((call.nbytes for call in self._host_calls.values()), default=0)
-        launchers = [(planned, self._launcher(planned)) for planned in plan.launches]
-        self._launches = lru_cache(MAX_BINDINGS)(partial(_bound, launchers, self._device.stream))
+        launchers = list(map(self._launcher, plan.launches))
+        bind = partial(_bound, plan, launchers, self._device.stream)
+        self._launches = lru_cache(MAX_BINDINGS)(bind)
 
     def run(
         self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
@@ -125,26 +122,29 @@ class PreparedCall:
         pinned: Block,
     ) -> list[Array]:
         device, plan = self._device, self._plan
-        outputs = [np.empty(port.shape, port.dtype) for port in plan.outputs]
+        outputs = [np.empty(transfer.shape, transfer.dtype) for transfer in plan.outputs]
         values = [self._value(at, slot) for at, slot in enumerate(slots)]
         replacements = [DeviceArray(device, *each, grows=True) for each in self._replacements]
         arena, staging = int(on_device.handle), pinned.handle
-        apart = *self._program.constants, *values, *replacements
-        bases = arena, *[array.address if array else 0 for array in apart]
-        launches = self._launches(*bases)
+        persistent = *self._program.constants, *values, *replacements
+        addresses = [array.address if array else 0 for array in persistent]
+        launches = self._launches(arena, *addresses)
         if self._host_calls:
-            stops = [(at, partial(self._call_host, at, bases, staging)) for at in self._host_calls]
+            call_host = partial(self._call_host, plan.addresses(arena, *addresses), arena, staging)
+            stops = [(at, partial(call_host, call)) for at, call in self._host_calls.items()]
             launches = sorted([*launches, *stops], key=lambda each: each[0])
 
         self._send(inputs, arena, staging)
         reached = -1
         try:
-            for step, launch in _marked(launches, events, device.stream) if events else launches:
+            for step, launch in (
+                _with_events(launches, events, device.stream) if events else launches
+            ):
                 launch()
                 reached = step
             self._receive(outputs, arena, staging)
         except BaseException as error:
-            self._abandon(slots, reached, error)
+            self._roll_back(slots, reached, error)
             raise
         self._check(*plan.status.view(staging).tolist())
         for at in self._written:
@@ -155,7 +155,7 @@ class PreparedCall:
         return outputs
 
     def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
-        """Each kernel's seconds on the GPU, which include any wait for Python to launch it."""
+        """Times each kernel on the GPU, with any wait for Python to launch it."""
         with self._device.events(len(self._schedule.steps) + 1) as events:
             self.run(inputs, slots, events)
             return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
@@ -164,17 +164,18 @@ class PreparedCall:
         if number:
             raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
 
-    def _call_host(self, at: int, bases: Sequence[int], staging: Array) -> None:
+    def _call_host(
+        self, address: Callable[[Place], int], arena: int, staging: Array, call: HostRunner
+    ) -> None:
         """Stages a bucket to the host and back, after the status, as a check may have failed."""
-        device, plan, call = self._device, self._plan, self._host_calls[at]
-        base, offset = plan.buckets[at]
+        device, plan = self._device, self._plan
         status, bucket = plan.status.view(staging), staging[plan.staged_bytes :][: call.nbytes]
-        device.download(status, bases[ARENA] + plan.status.offset)
-        device.download(bucket, bases[base] + offset)
+        device.download(status, arena + plan.status.offset)
+        device.download(bucket, address(call.bucket))
         device.stream.synchronize()
         self._check(*status.tolist())
         call(bucket)
-        device.upload(bases[base] + offset, bucket)
+        device.upload(address(call.bucket), bucket)
 
     def _launcher(self, planned: PlannedLaunch) -> Callable[..., None]:
         formats = "P" * len(planned.pointers) + "q" * len(planned.numbers)
@@ -183,17 +184,17 @@ class PreparedCall:
         return self._device.launcher(source, planned.function, formats)
 
     def _value(self, at: int, slot: Slot) -> DeviceArray | None:
-        """A variable's memory. An unread one needs no upload, and if it is replaced, no memory."""
+        """Finds a variable's memory. An unread one needs no upload, and if replaced, no memory."""
         if at not in self._program.unread or slot.resident:
             return DeviceArray.in_slot(self._device, slot)
         return DeviceArray(self._device, *self._unread[at]) if at in self._unread else None
 
     def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:
-        for port, array in zip(self._plan.inputs, inputs, strict=True):
-            if port.staged:
-                port.view(staging)[...] = array
+        for transfer, array in zip(self._plan.inputs, inputs, strict=True):
+            if transfer.staged:
+                transfer.view(staging)[...] = array
             else:
-                self._device.upload(arena + port.offset, array)
+                self._device.upload(arena + transfer.offset, array)
         status = self._plan.status.view(staging)
         status.fill(0)
         self._device.upload(arena, staging[: self._plan.status.offset + status.nbytes])
@@ -202,15 +203,15 @@ class PreparedCall:
         device, plan = self._device, self._plan
         start = plan.status.offset
         device.download(staging[start : plan.staged_bytes], arena + start)
-        for port, array in zip(plan.outputs, outputs, strict=True):
-            if not port.staged:
-                device.download(array, arena + port.offset)
+        for transfer, array in zip(plan.outputs, outputs, strict=True):
+            if not transfer.staged:
+                device.download(array, arena + transfer.offset)
         device.stream.synchronize()
-        for port, array in zip(plan.outputs, outputs, strict=True):
-            if port.staged:
-                array[...] = port.view(staging)
+        for transfer, array in zip(plan.outputs, outputs, strict=True):
+            if transfer.staged:
+                array[...] = transfer.view(staging)
 
-    def _abandon(self, slots: Sequence[Slot], reached: int, error: BaseException) -> None:
+    def _roll_back(self, slots: Sequence[Slot], reached: int, error: BaseException) -> None:
         """Puts each variable that a failed call has written back to its copy on the host."""
         touched = [slots[at] for at, by in self._program.first_writers.items() if by <= reached]
         saved = [slot for slot in touched if slot.on_host]
@@ -223,20 +224,18 @@ class PreparedCall:
 
 
 def _bound(
-    launchers: Sequence[tuple[PlannedLaunch, Callable[..., None]]], stream: Any, *bases: int
+    plan: CallPlan, launchers: Sequence[Callable[..., None]], stream: Any, *arrays: int
 ) -> Launches:
-    launches: Launches = []
-    for planned, launch in launchers:
-        # An offset can be negative where a kernel guards its accesses.
-        pointers = [(bases[base] + offset) % (1 << 64) for base, offset in planned.pointers]
+    """Binds each launch to its arguments, given the addresses of a call's arrays."""
+    address, launches = plan.addresses(*arrays), Launches()
+    for planned, launch in zip(plan.launches, launchers, strict=True):
         grid, block = (planned.blocks, 1, 1), (THREADS, 1, 1)
-        launches.append(
-            (planned.step, partial(launch, grid, block, stream, *pointers, *planned.numbers))
-        )
+        arguments = *map(address, planned.pointers), *planned.numbers
+        launches.append((planned.step, partial(launch, grid, block, stream, *arguments)))
     return launches
 
 
-def _marked(launches: Launches, events: Sequence[Any], stream: Any) -> Launches:
-    """`launches`, with an event recorded before each kernel and after the last."""
+def _with_events(launches: Launches, events: Sequence[Any], stream: Any) -> Launches:
+    """Returns `launches` with an event recorded before each kernel and after the last."""
     marks: Launches = [(at - 1, partial(event.record, stream)) for at, event in enumerate(events)]
     return sorted([*launches, *marks], key=lambda each: each[0])

@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from graphcore.backends.arguments import rounded
+
 WORD = 4
 """Sizes are whole words: the driver refuses 0, and atomics on bytes touch the word around them."""
 
@@ -20,8 +22,7 @@ MIN_SPARE = 64 << 20
 
 def roomy(nbytes: int) -> int:
     """Rounds a size up by at most a quarter, so that what keeps growing seldom needs a new one."""
-    step = 1 << max(nbytes.bit_length() - 3, 0)
-    return -(-nbytes // step) * step
+    return rounded(nbytes, bits=3)
 
 
 class Block:

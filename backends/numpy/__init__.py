@@ -50,13 +50,12 @@ class Interpreter:
             if n.operands
         ]
 
-    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        self._check_memory(sizes)
-        return partial(self._run, sizes)
-
-    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
-        self._check_memory(sizes)
+    def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
+        largest = max((dims.evaluate(nbytes, sizes) for nbytes in self._held), default=0)
+        check_memory(largest, "a call at these sizes")
         return partial(self._run, sizes, host=host)
+
+    hosted = prepare
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
@@ -74,10 +73,6 @@ class Interpreter:
             peak = max(peak, live)
             live -= sum(dims.evaluate(freed.spec.nbytes, sizes) for freed in self._freed[node])
         return peak
-
-    def _check_memory(self, sizes: Mapping[str, int]) -> None:
-        largest = max((dims.evaluate(nbytes, sizes) for nbytes in self._held), default=0)
-        check_memory(largest, "a call at these sizes")
 
     def _run(
         self,

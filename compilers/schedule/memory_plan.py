@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphcore.compilers.kernels.kir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Buffer
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
 
@@ -44,13 +44,6 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
             if target not in given:
                 spans[target] = Lifetime(spans[target].first if target in spans else at, at)
     return spans
-
-
-def scratch_blocks(schedule: Schedule) -> dict[Buffer | Kernel, Lifetime]:
-    """Returns when each block of the arena is live: scratch buffers, then kernels' workspaces."""
-    steps = enumerate(schedule.steps)
-    workspaces = ((step, Lifetime(at, at)) for at, step in steps if isinstance(step, Kernel))
-    return dict([*lifetimes(schedule).items(), *workspaces])
 
 
 def aligned(nbytes: int) -> int:

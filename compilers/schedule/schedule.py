@@ -6,7 +6,7 @@ memory, and is copied at the end.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,12 +53,6 @@ class Schedule:
     @cached_property
     def kernels(self) -> list[Kernel]:
         return [step for step in self.steps if isinstance(step, Kernel)]
-
-    def places(self, step: Step) -> Iterator[tuple[Buffer, int]]:
-        """Yields each argument's alias target, and the byte of it that the step is pointed at."""
-        for buffer, shift in step.arguments.items():
-            start = self.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
-            yield self.alias_targets[buffer], start
 
     def targets(self, buffers: Iterable[Buffer]) -> set[Buffer]:
         """Returns the buffers whose memory these use."""

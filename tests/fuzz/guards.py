@@ -79,7 +79,7 @@ class Guards:
             return drive(table, arrays, pool)
 
         fenced = partial(Fenced, at_end=self._mode.at_end, fill=self._mode.poison)
-        header, blocks = fenced(plan.arena_bytes - plan.scratch_bytes), {}
+        header, blocks = fenced(plan.arena_bytes - plan.scratch.nbytes), {}
         for target in {
             schedule.alias_targets[buffer]
             for kernel in schedule.kernels

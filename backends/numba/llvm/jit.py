@@ -21,6 +21,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from graphcore import ir
 from graphcore.backends import numba as backend
+from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm.linker import Loaded, ObjectCode, link
 from graphcore.backends.numba.llvm.target import codegen, host
 from graphcore.compilers import kernels, schedule
@@ -127,6 +128,6 @@ def environment() -> bytes:
     if not sources:  # In a zip file, or as bytecode alone, one version cannot be told from another.
         return os.urandom(hashlib.sha256().digest_size)
     versions = [numba.__version__, llvmlite.__version__, *EXTENSION_SUFFIXES]
-    versions += map(str, (llvm.llvm_version_info, numba.config.OPT, host(), ALIGNMENT))
+    versions += map(str, (llvm.llvm_version_info, numba.config.OPT, host(), ALIGNMENT, ARENA))
     parts = [*(path.read_bytes() for path in sources), *(text.encode() for text in versions)]
     return hashlib.sha256(b"\0".join(parts)).digest()

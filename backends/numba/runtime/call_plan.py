@@ -1,8 +1,4 @@
-"""Plans a call at some sizes: how each kernel is shared out, where its memory is, its table.
-
-Generating text meets a new size at every token. So what does not depend on the sizes is worked out
-once, and the rest is remembered for the few numbers that it does depend on.
-"""
+"""Plans a call at some sizes: how each kernel is split between threads, and the driver's table."""
 
 from __future__ import annotations
 
@@ -11,21 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from graphcore.backends.arguments import ARENA, ArgumentTable, Place, Scratch, rounded
 from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Generator, Work
 from graphcore.backends.numba.codegen.scalar_calls import status_words
 from graphcore.backends.numba.codegen.selection import streamed_argument
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.runtime import driver
-from graphcore.backends.numba.runtime.driver import ARENA, Entry, Table
+from graphcore.backends.numba.runtime.driver import Entry, Table
 from graphcore.compilers.kernels.kir import Buffer, Kernel
-from graphcore.compilers.schedule import memory_plan
 from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.compilers.schedule.steps import HostCall, Step
 from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.limits import MAX_INTEGER
@@ -40,13 +36,8 @@ MIN_CHUNK = 6_000
 CHUNKS_PER_THREAD = 8
 """So that a thread which is late or slow holds the others up for little."""
 
-SIZE_BITS = 4
-"""A block that varies is rounded up to so many significant bits, so one plan serves many sizes."""
-
 REMEMBERED_CUTS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
-
-MAX_REMEMBERED = 1024
 
 
 class Choice(NamedTuple):
@@ -85,17 +76,14 @@ class Cut(NamedTuple):
 
     @property
     def words(self) -> list[int]:
-        spare = [0] * (MAX_SETTINGS - len(self.work.settings))
-        return [
-            self.work.units,
-            self.grain,
-            aligned(self.work.workspace),
-            *self.work.settings,
-            *spare,
-        ]
+        """Returns the units, the grain, the workspace's pitch, and then all the settings."""
+        units, _, workspace, settings = self.work
+        spare = [0] * (MAX_SETTINGS - len(settings))
+        return [units, self.grain, aligned(workspace), *settings, *spare]
 
 
 _CUT_WORDS = len(Cut(Work(0, 0), 0).words)
+_STATUS = Place(ARENA)
 
 
 class _Word(NamedTuple):
@@ -103,17 +91,7 @@ class _Word(NamedTuple):
 
     fixed: int = 0
     pick: int = 0
-    """Which of `CallPlan.numbers` is added to that. The first of them is 0."""
-
-
-class _Place(NamedTuple):
-    """Where some memory is, as a kernel's words give it."""
-
-    base: _Word
-    offset: _Word
-
-
-_STATUS, _NOWHERE = _Place(_Word(ARENA), _Word()), _Place(_Word(), _Word())
+    """Which of a call's numbers is added: its scratch offsets, its dims, each partition's words."""
 
 
 class CallPlan(NamedTuple):
@@ -121,11 +99,9 @@ class CallPlan(NamedTuple):
 
     table: Array
     threads: int
-    scratch_bytes: int
+    scratch: Scratch
     arena_bytes: int
     cuts: Mapping[Code, Cut]
-    numbers: Array
-    """All that depends on the sizes: 0, the dims, each cut's words, each block's offset."""
 
     def entries(self) -> list[Array]:
         """Returns the words of each kernel."""
@@ -139,29 +115,22 @@ class CallPlan(NamedTuple):
         """Returns a table that runs just those kernels."""
         return np.concatenate([[len(entries)], self.table[1 : Table.ENTRIES], *entries])
 
-    def split(self) -> list[Array]:
-        """Returns a table that runs nothing, and then one for each kernel alone."""
-        return [self.table_of([]), *(self.table_of([entry]) for entry in self.entries())]
-
 
 class Planner:
-    """Plans a schedule's calls. `codes` has the code of each of its kernels, in order."""
+    """Plans a schedule's calls."""
 
-    def __init__(self, schedule: Schedule, codes: Sequence[Code], threads: int) -> None:
+    def __init__(self, schedule: Schedule, codes: Mapping[Kernel, Code], threads: int) -> None:
         self.schedule, self._threads = schedule, threads
-        self._codes, self._uses = dict(zip(schedule.kernels, codes, strict=True)), Counter(codes)
-        self._blocks = memory_plan.scratch_blocks(schedule)
-        self._nbytes = list({b.spec.nbytes: b for b in self._blocks if isinstance(b, Buffer)})
-        self._names = {code: [s.name for s in code.generator.kernel.symbols] for code in self._uses}
-        self._symbols = sorted({name for names in self._names.values() for name in names})
-        self._first_cut = 1 + len(self._symbols)
+        self._codes, self._uses = codes, Counter(codes.values())
+        self._symbols = sorted({s.name for kernel in codes for s in kernel.symbols})
         self._cuts = {code: lru_cache(REMEMBERED_CUTS)(partial(_cut, code)) for code in self._uses}
-        self._offsets: dict[tuple[int, ...], tuple[Array, int]] = {}
 
         arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs]
-        status = max((status_words(kernel.failures) for kernel in schedule.kernels), default=1)
+        status = max((status_words(kernel.failures) for kernel in codes), default=1)
         self._header = aligned((status + ARENA + 1 + len(arrays)) * INT64.itemsize)
-        self._places = self._locate(arrays)
+        self.argument_table = ArgumentTable(schedule, codes, arrays, self._header)
+        for constant, array in schedule.constants.items():
+            self.argument_table.places[constant] = Place(offset=driver.address(array))
         head = {
             Table.KERNELS: len(codes),
             Table.ARRAYS: 1 + len(arrays),
@@ -177,87 +146,60 @@ class Planner:
         if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
             cuts = {code: self._cuts[code](own, self._threads) for code, own in given.items()}
 
-        blocks = [_rounded(dims.evaluate(n, sizes), not isinstance(n, int)) for n in self._nbytes]
+        workspaces = []
         for code, cut in cuts.items():
-            each = _rounded(aligned(cut.work.workspace), bool(given[code]))
-            blocks.append(each * (self._threads if cut.is_shared else 1))
-        offsets, nbytes = self._planned(tuple(blocks))
-        numbers = [0, *(sizes[name] for name in self._symbols)]
+            each = aligned(cut.work.workspace)
+            each = rounded(each) if given[code] else each
+            workspaces.append(each * (self._threads if cut.is_shared else 1))
+        scratch = self.argument_table.plan(sizes, workspaces)
+        if scratch.nbytes > MAX_INTEGER:  # No table could hold the offsets.
+            check_memory(scratch.nbytes, "a call at these sizes")
+        numbers = [sizes[name] for name in self._symbols]
         numbers += (word for cut in cuts.values() for word in cut.words)
-        varying = np.concatenate([numbers, offsets])
+        varying = np.concatenate([scratch.offsets, np.array(numbers, INT64)])
         table = self._fixed + varying[self._picks]
         threads = self._threads if any(cut.is_shared for cut in cuts.values()) else 1
-        return CallPlan(table, threads, nbytes, self._header + nbytes, cuts, varying)
-
-    def bucket(self, call: HostCall, plan: CallPlan) -> tuple[int, int]:
-        """Returns the number of the base address of a host call's bucket, and its offset."""
-        base, offset = next(self._arguments(call), _STATUS)
-        return base.fixed, offset.fixed + int(plan.numbers[offset.pick])
-
-    def _planned(self, blocks: tuple[int, ...]) -> tuple[Array, int]:
-        """Returns the offset of each block of the arena, and their extent."""
-        if (found := self._offsets.get(blocks)) is None:
-            sized = dict(zip([*self._nbytes, *self._uses], blocks, strict=True))
-            keys = (
-                b.spec.nbytes if isinstance(b, Buffer) else self._codes[b] for b in self._blocks
-            )
-            spans = list(self._blocks.values())
-            offsets, nbytes = memory_plan.plan_memory(spans, [sized[key] for key in keys])
-            if nbytes > MAX_INTEGER:  # No table could hold the offsets.
-                check_memory(nbytes, "a call at these sizes")
-            if len(self._offsets) >= MAX_REMEMBERED:
-                self._offsets.clear()
-            found = self._offsets[blocks] = np.array(offsets, INT64), nbytes
-        return found
-
-    def _locate(self, arrays: Sequence[Buffer]) -> dict[Buffer | Kernel, _Place]:
-        """Returns the place of each alias target, and of each kernel's workspace."""
-        blocks = enumerate(self._blocks, self._first_cut + len(self._uses) * _CUT_WORDS)
-        places = {block: _Place(_Word(ARENA), _Word(self._header, at)) for at, block in blocks}
-        places |= {b: _Place(_Word(base), _Word()) for base, b in enumerate(arrays, ARENA + 1)}
-        constants = self.schedule.constants.items()
-        return places | {b: _Place(_Word(), _Word(driver.address(x))) for b, x in constants}
-
-    def _arguments(self, step: Step) -> Iterator[_Place]:
-        for target, start in self.schedule.places(step):
-            base, offset = self._places[target]
-            yield _Place(base, _Word(offset.fixed + start, offset.pick))
+        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, cuts)
 
     def _entries(self) -> Iterator[_Word]:
         """Yields the words of each kernel's entry."""
-        cuts = {code: self._first_cut + at * _CUT_WORDS for at, code in enumerate(self._uses)}
-        coming = self._coming_weights()
+        places, upcoming = self.argument_table.places, self._next_weights()
+        picks = count(1 + max((place.block for place in places.values()), default=0))
+        symbols = {name: _Word(pick=next(picks)) for name in self._symbols}
+        cuts = {code: [_Word(pick=next(picks)) for _ in range(_CUT_WORDS)] for code in self._uses}
         for kernel, code in self._codes.items():
-            words = [word for place in (_STATUS, *self._arguments(kernel)) for word in place]
-            words += (_Word(pick=1 + self._symbols.index(name)) for name in self._names[code])
-            units, grain, pitch, *settings = (_Word(pick=cuts[code] + n) for n in range(_CUT_WORDS))
-            weights = coming[kernel]
-            base, offset = self._places[weights] if weights else _NOWHERE
+            words = []
+            for base, offset, block in _STATUS, *self.argument_table.arguments(kernel):
+                words += _Word(base), _Word(offset, block)
+            words += (symbols[symbol.name] for symbol in code.generator.kernel.symbols)
+            units, grain, pitch, *settings = cuts[code]
+            workspace, weights = places[kernel], upcoming[kernel]
+            stored = places[weights] if weights else Place()
             entry = {
                 Entry.LENGTH: _Word(Entry.WORDS + len(words) + len(settings)),
                 Entry.FUNCTION: _Word(code.loaded.address),
                 Entry.UNITS: units,
                 Entry.GRAIN: grain,
-                Entry.WORKSPACE: self._places[kernel].offset,
+                Entry.WORKSPACE: _Word(workspace.offset, workspace.block),
                 Entry.WORKSPACE_PITCH: pitch,
-                Entry.WEIGHTS_BASE: base,
-                Entry.WEIGHTS_OFFSET: offset,
+                Entry.WEIGHTS_BASE: _Word(stored.base),
+                Entry.WEIGHTS_OFFSET: _Word(stored.offset),
                 Entry.WEIGHTS_BYTES: _Word(int(weights.spec.nbytes) if weights else 0),
             }
             yield from (*(entry[field] for field in sorted(entry)), *words, *settings)
 
-    def _coming_weights(self) -> dict[Kernel, Buffer | None]:
+    def _next_weights(self) -> dict[Kernel, Buffer | None]:
         """Finds for each kernel the next variable or constant that a later one streams."""
-        schedule, coming, following = self.schedule, dict[Kernel, Buffer | None](), None
+        schedule, upcoming, following = self.schedule, dict[Kernel, Buffer | None](), None
         stored = {*schedule.variables, *schedule.constants}
         streamed = {code: streamed_argument(code.generator) for code in self._uses}
         for kernel, code in reversed(self._codes.items()):
-            coming[kernel] = following
+            upcoming[kernel] = following
             if (at := streamed[code]) is not None:
                 target = schedule.alias_targets[list(kernel.arguments)[at]]
                 if target in stored and not dims.symbols(target.spec.shape):
                     following = target
-        return coming
+        return upcoming
 
 
 def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
@@ -272,8 +214,3 @@ def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
         return Cut(work, work.units)
     work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD))
     return Cut(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))
-
-
-def _rounded(nbytes: int, varies: bool) -> int:
-    unit = 1 << max(nbytes.bit_length() - SIZE_BITS, 0) if varies else 1
-    return -(-nbytes // unit) * unit

@@ -21,6 +21,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir as llvm_ir
 
+from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm import jit, values
 from graphcore.backends.numba.llvm.function import WORD, Function
 from graphcore.backends.numba.llvm.linker import Loaded
@@ -69,9 +70,6 @@ class WorkerSlot(IntEnum):
     RANGE, ASLEEP, LOCK, POOL, THREAD = 0, LINE, LINE + 1, LINE + 2, LINE + 3
     PREFETCHED, PREFETCH_END, LENGTH = 2 * LINE, 2 * LINE + 1, 3 * LINE
 
-
-ARENA = 1
-"""The number of the base address that is the arena's. Base 0 is the address 0."""
 
 TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA = object.__basicsize__

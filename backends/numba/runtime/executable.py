@@ -58,15 +58,13 @@ class NativeProgram:
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         self._limit.check(sizes)
-        return self.main.planner.plan(sizes).scratch_bytes
+        return self.main.planner.plan(sizes).scratch.nbytes
 
-    def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        self._limit.check(sizes)
-        return self._after_prologue(self.main.runner(sizes))
-
-    def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
+    def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
         self._limit.check(sizes)
         return self._after_prologue(self.main.runner(sizes, host))
+
+    hosted = prepare
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         self._limit.check(sizes)
@@ -97,7 +95,6 @@ def _prepared_array(buffer: Buffer, key: str) -> Array:
     Another call may fill it while this one reads it, but only ever with the same bytes.
     """
     if (array := _prepared.get(key)) is None:
-        array = _prepared[key] = aligned_empty(
-            resolve_shape(buffer.spec.shape, {}), buffer.spec.dtype
-        )
+        shape = resolve_shape(buffer.spec.shape, {})
+        array = _prepared[key] = aligned_empty(shape, buffer.spec.dtype)
     return array

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from graphcore.backend import Host
+from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm.values import BYTE
 from graphcore.backends.numba.runtime import driver
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Planner
-from graphcore.backends.numba.runtime.driver import ARENA, Drive
+from graphcore.backends.numba.runtime.driver import Drive
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir.dtypes import INT64, Array
@@ -21,20 +22,21 @@ def hosted(
     entries, first, stop, stretches = plan.entries(), 0, 0, []
     for step in planner.schedule.steps:
         if isinstance(step, HostCall):
-            table, call = plan.table_of(entries[first:stop]), HostRunner(step, sizes, host)
-            stretches.append((first, table, call, *planner.bucket(step, plan)))
+            call = HostRunner(step, planner.argument_table, sizes, host)
+            offset = plan.scratch.offset_of(call.bucket)
+            stretches.append((first, plan.table_of(entries[first:stop]), call, offset))
             first = stop
         else:
             stop += 1
     last = plan.table_of(entries[first:])
 
     def run(_: int, arrays: tuple[Array, ...], pool: int) -> int:
-        for first, table, call, base, offset in stretches:
+        for first, table, call, offset in stretches:
             if failed := drive(driver.address(table), arrays, pool):
                 return first + failed
             # A status of 0 would say that the whole call has succeeded.
             arrays[0][: INT64.itemsize].view(INT64)[0] = -1
-            call(arrays[base - ARENA].reshape(-1).view(BYTE)[offset:])
+            call(arrays[call.bucket.base - ARENA].reshape(-1).view(BYTE)[offset:])
         return drive(driver.address(last), arrays, pool)  # No kernel of it can fail.
 
     return run

@@ -12,8 +12,7 @@ from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.numba.codegen import scalar_calls
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.selection import generator_for
-from graphcore.backends.numba.llvm import jit
-from graphcore.backends.numba.llvm.target import host
+from graphcore.backends.numba.llvm import jit, target
 from graphcore.backends.numba.llvm.values import BYTE
 from graphcore.backends.numba.runtime import arenas, driver, host_calls, thread_pool
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Choice, Code, Planner
@@ -43,12 +42,11 @@ class Segment:
         """Compiles the kernels. `choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = schedule, threads
         self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
-        self.codes = list(map(self._code, schedule.kernels))
-        pairs = zip(schedule.kernels, self.codes, strict=True)
-        listings = {kernel: (code.text, partial(_source, code)) for kernel, code in pairs}
-        self.kernels = [describe(step, listings) for step in schedule.steps]
+        codes = {kernel: self._code(kernel) for kernel in schedule.kernels}
+        self.codes = list(codes.values())
+        self.kernels = list(describe(schedule.steps, lambda kernel: _source(codes[kernel])))
         self._drive = driver.native_driver()
-        self.planner = Planner(schedule, self.codes, threads)
+        self.planner = Planner(schedule, codes, threads)
 
     def _code(self, kernel: Kernel) -> Code:
         """Compiles a kernel, unless one with the same text and users' functions has been."""
@@ -57,7 +55,7 @@ class Segment:
         links = [scalar_calls.compiled(node).library for node in users]
         if (key := (text, *links)) not in self._known:
             choice = self._choices.get(text, Choice())
-            generator = generator_for(kernel, host(), choice.vectors)
+            generator = generator_for(kernel, target.host(), choice.vectors)
             description = f"{type(generator).__name__} {choice.vectors} {text}"
             loaded = jit.load(description, partial(emit_kernel, generator), links)
             self._known[key] = Code(generator, loaded, text, choice)
@@ -72,11 +70,8 @@ class Segment:
         start, nbytes = driver.address(plan.table), plan.arena_bytes
         threads = plan.threads if plan.threads > 1 else 0
         drive, resized = self._drive, self.schedule.resized
-        small, large, spare = (
-            arenas.small_arenas,
-            arenas.large_arenas,
-            arenas.large_arenas.spare,
-        )
+        small, large = arenas.small_arenas, arenas.large_arenas
+        spare = large.spare
         if host:
             drive = host_calls.hosted(drive, self.planner, plan, sizes, host)
 
@@ -115,7 +110,7 @@ class Segment:
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Returns what times each kernel by a native call of its own, less an empty call."""
         plan = self._plan_that_fits(sizes)
-        tables = plan.split()
+        tables = [plan.table_of([]), *(plan.table_of([entry]) for entry in plan.entries())]
         arena = paged_empty((plan.arena_bytes,), BYTE)
         outputs = [make() for make in self._output_makers(sizes, plan)]
 

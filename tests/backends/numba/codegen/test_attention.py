@@ -5,7 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.backends.numba.runtime.call_plan import SIZE_BITS
+from graphcore.backends.arguments import SIZE_BITS
 from graphcore.nn.attention import attended
 from tests.guard_pages import fenced
 
