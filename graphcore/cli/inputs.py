@@ -11,10 +11,10 @@ from rich.filesize import decimal
 
 from graphcore.cli.streams import printable, report
 from graphcore.errors import InputError
-from graphcore.formats import array_files, limits
+from graphcore.formats import array_files
 from graphcore.formats.csv_tables import Dialect, read_csv
 from graphcore.formats.errors import FormatError
-from graphcore.formats.files import as_path
+from graphcore.formats.files import as_path, check_file
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.signature import Extent, solve_dims
@@ -51,7 +51,7 @@ class _Intake:
         self.specs, self._nbytes = specs, 0
         self._extents: dict[str, Extent] = {}
 
-    def take(self, name: str, read: Callable[[array_files.Admit], Array]) -> Array:
+    def take(self, name: str, read: Callable[[array_files.HeaderCheck], Array]) -> Array:
         what, spec = f"input {name!r}", self.specs[name]
 
         def admit(shape: tuple[int, ...], dtype: DType) -> None:
@@ -106,7 +106,7 @@ def _read(
             raise InputError(f"say which input {path} is, as in --input NAME={path}")
         return needed[0] if name is None else name
 
-    limits.check_file(path)
+    check_file(path)
     if path.suffix.lower() in TABLE_SUFFIXES:
         columns = [column.strip() for column in part.split(",")] if part else []
         return {target(): read_csv(path, specs[target()], dialect, columns, _note)}

@@ -37,7 +37,7 @@ from graphcore.cli.streams import (
 from graphcore.compilers.passes import PassRun, run_passes
 from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
-from graphcore.formats.describing import describe, named_outputs
+from graphcore.formats.serializing import named_outputs, to_document
 from graphcore.ir import Composite, Module, dims, dtypes, ops
 from graphcore.ir.document import Document
 from graphcore.ir.printer import format_document, format_module
@@ -80,7 +80,7 @@ def optimize(
         if print_after_each:
             report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
     module = module if trainable else _for_inference(module)
-    _write(describe(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
+    _write(to_document(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
     headings = "nodes", "ops", "kernels", "memory", "ms"
     numbers = [Column(name, justify="right") for name in headings]

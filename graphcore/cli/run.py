@@ -27,7 +27,7 @@ from graphcore.cli.streams import check_spared, is_terminal, report, write_resul
 from graphcore.errors import InputError, UsageError
 from graphcore.formats import array_files
 from graphcore.formats.csv_tables import Dialect
-from graphcore.formats.describing import named_outputs
+from graphcore.formats.serializing import named_outputs
 from graphcore.ir import TensorSpec, dims, dtypes
 from graphcore.ir.dtypes import Array
 

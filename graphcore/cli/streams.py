@@ -126,8 +126,8 @@ def _write_file(path: Path, content: bytes) -> None:
         raise UsageError(f"cannot write {path}: the result is text, and not a {path.suffix} file")
     if path.exists() and not _is_text(path):
         raise UsageError(f"cannot write {path}: text would replace the binary data that it holds")
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    with replacing(path) as temp:
+        temp.write_bytes(content)
 
 
 def _is_text(path: Path) -> bool:

@@ -15,23 +15,23 @@ from numpy.lib import format as npy
 
 from graphcore.errors import GraphError, UsageError
 from graphcore.formats.errors import FormatError, file_errors
-from graphcore.formats.files import replacing
-from graphcore.formats.limits import MAX_TENSOR_BYTES, check, check_file
+from graphcore.formats.files import check_file, replacing
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.ir.dtypes import BFLOAT16, FLOAT32, Array, DType
+from graphcore.ir.limits import MAX_TENSOR_BYTES, check
 from graphcore.language.arrays import with_plain_bools
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
-Admit: TypeAlias = Callable[[tuple[int, ...], DType], None]
+HeaderCheck: TypeAlias = Callable[[tuple[int, ...], DType], None]
 """Sees an array's shape and dtype before it is allocated, and raises to refuse it."""
 
-Readers: TypeAlias = Mapping[str, Callable[[Admit], Array]]
+Readers: TypeAlias = Mapping[str, Callable[[HeaderCheck], Array]]
 
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Readers]:
-    """A way to read each array, by its name, until the block ends. A `.npy` file's is nameless."""
+    """Yields a reader for each array, by its name. That of a `.npy` file is named ""."""
     check_file(path)
     if path.suffix.lower() == ".safetensors":
         with open_tensors(path) as tensors:
@@ -65,8 +65,10 @@ def _decoding(path: Path) -> Iterator[None]:
         raise FormatError(f"{path} is cut short, damaged or of another kind: {reason}") from None
 
 
-def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int, admit: Admit) -> Array:
-    """The header is checked first, since NumPy allocates whatever it claims."""
+def _read_npy(
+    path: Path, opened: Callable[[], IO[bytes]], size: int, check_header: HeaderCheck
+) -> Array:
+    """Reads an array once its header is checked, since NumPy allocates whatever that claims."""
     with _decoding(path):
         file = opened()
         file.seek(0)
@@ -82,15 +84,15 @@ def _read_npy(path: Path, opened: Callable[[], IO[bytes]], size: int, admit: Adm
             raise FormatError(f"{path} is cut short: it lacks the data of a shape {list(shape)}")
         if nbytes < size - file.tell():  # As after several calls of `np.save` on one open file.
             raise FormatError(f"{path} holds more than one array; save them with np.savez")
-        admit(shape, dtype)
+        check_header(shape, dtype)
         file.seek(0)
         return with_plain_bools(npy.read_array(file, allow_pickle=False))
 
 
-def _read_stored(path: Path, stored: Stored, admit: Admit) -> Array:
+def _read_stored(path: Path, stored: Stored, check_header: HeaderCheck) -> Array:
     if isinstance(stored.dtype, str):
         raise FormatError(f"{path} has the dtype {stored.dtype}, which graphs cannot hold")
-    admit(stored.shape, stored.dtype)
+    check_header(stored.shape, stored.dtype)
     with _decoding(path):
         return with_plain_bools(stored.read())
 
@@ -102,14 +104,14 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         write_tensors(path, arrays, {})
         return
     plain = {name: x.astype(FLOAT32) if x.dtype == BFLOAT16 else x for name, x in arrays.items()}
-    with replacing(path) as draft:
+    with replacing(path) as temp:
         if suffix == ".npy":
             [array] = plain.values()
-            with draft.open("wb") as file:
+            with temp.open("wb") as file:
                 npy.write_array(file, array)
             return
         # `np.savez` takes names as keywords, and so not one such as "file".
-        with zipfile.ZipFile(draft, "w") as archive:
+        with zipfile.ZipFile(temp, "w") as archive:
             for name, array in plain.items():
                 if "\0" in name or name.encode(errors="replace").decode() != name:
                     raise UsageError(f"a .npz file cannot hold the name {name!r}")

@@ -1,4 +1,4 @@
-"""Checkpoints: all that a run needs to go on exactly where it stopped."""
+"""Saves and loads checkpoints: all that a run needs to resume exactly where it stopped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import BUFFERS, OPTIMIZERS, RESERVED, Header, read_header
-from graphcore.formats.loading import Load, commit, with_tied_names
+from graphcore.formats.loading import Loader, commit, with_tied_names
 from graphcore.formats.tensor_files import open_tensors, write_tensors
 from graphcore.language.functions.naming import operation
 from graphcore.language.graph import Graph
@@ -56,7 +56,9 @@ def save_checkpoint(
         raise DTypeError(f"the metadata must be a dict, not {metadata!r}")
     if taken := [name for name in model if name.startswith(RESERVED)]:
         raise UsageError(f"the name {taken[0]!r} starts with {RESERVED}, which is reserved")
-    variables = model | _loose_buffers(module, [each._setup for each in optimizers.values()], model)
+    variables = model | _unowned_buffers(
+        module, [each._setup for each in optimizers.values()], model
+    )
     for name, each in optimizers.items():
         variables |= _optimizer_state(name, each, each._setup, model)
     kept = _first_names(variables)
@@ -68,7 +70,7 @@ def save_checkpoint(
         random = [graph.core.random.saved() for graph in graphs]
         header = Header(tied, configs, random, dict(metadata or {}))
         arrays = {name: variable._slot("save").array for variable, name in kept.items()}
-        write_tensors(file, arrays, header.to_table())
+        write_tensors(file, arrays, header.to_metadata())
 
     # A step in another thread must not fall between two variables.
     locks = [graph.core.lock for graph in [*graphs, *(v.graph for v in kept)]]
@@ -90,7 +92,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
     with open_tensors(source) as file:
         if (header := read_header(source, file.metadata)) is None:
             raise FormatError(f"{source} holds only weights; read it with gx.load_weights")
-        load = Load(str(source))
+        load = Loader(str(source))
         stored = with_tied_names(file.arrays, header.tied)
         model = version1.model_of(module, stored) if header.version == 1 else state_dict(module)
         setups = _setups(optimizers, header.optimizers, load.problems)
@@ -101,11 +103,11 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
             variables |= state(lacking)
             sections.append(_section(name))
         present = [each._setup for each in optimizers.values()]
-        loose = partial(_loose_buffers, module, [*present, *setups.values()], model)
+        unowned = partial(_unowned_buffers, module, [*present, *setups.values()], model)
         saved = {name for name in stored if name.startswith(BUFFERS)}
-        if saved and set(loose()) not in (set(), saved):
-            gc.collect()  # The misfit may be a discarded optimizer's.
-        if saved and (buffers := loose()):
+        if saved and set(unowned()) not in (set(), saved):
+            gc.collect()  # The mismatch may be a discarded optimizer's.
+        if saved and (buffers := unowned()):
             variables |= buffers
             sections.append(BUFFERS)
         unwanted = {
@@ -116,7 +118,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         load.match(variables, stored, optional=unwanted | header.tied.keys())
 
         graphs = _graphs(module, model)
-        # Weights may be served from graphs cut otherwise, but training there is no resumption.
+        # Weights may be served from another number of graphs, but training cannot resume there.
         same_graphs = len(graphs) == len(header.random)
         if optimizers and not same_graphs:
             load.problems.append(
@@ -125,8 +127,8 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         runs = dict(zip(graphs, header.random, strict=True)) if same_graphs else {}
         # Without the state that it trained with, the saved run cannot be what goes on here.
         only_model = not sections and bool(unwanted or header.optimizers)
-        signs = [] if only_model else list(variables.values())
-        own = {graph: [v.node for v in signs if v.graph is graph] for graph in runs}
+        restored = [] if only_model else list(variables.values())
+        own = {graph: [v.node for v in restored if v.graph is graph] for graph in runs}
         for graph, run in runs.items():
             try:
                 graph.core.random.check(run, own[graph])
@@ -157,14 +159,11 @@ def _by_name(optimizer: Optimizers) -> dict[str, Optimizer]:
 
 
 def _first_names(variables: Mapping[str, Tensor]) -> dict[Tensor, str]:
-    names: dict[Tensor, str] = {}
-    for name, variable in variables.items():
-        names.setdefault(variable, name)
-    return names
+    return {variable: name for name, variable in reversed(list(variables.items()))}
 
 
 def _graphs(module: Holder, model: Mapping[str, Tensor]) -> list[Graph]:
-    """In an order that does not depend on how a dict of modules is written."""
+    """Lists the graphs, in an order that does not depend on how a dict of modules is written."""
     whole = {name: part for name, part in parts_of(module) if isinstance(part, Graph)}
     owners = {name: variable.graph for name, variable in model.items()} | whole
     return list(dict.fromkeys(owners[name] for name in sorted(owners)))
@@ -181,7 +180,7 @@ def _optimizer_state(
     model: Mapping[str, Tensor],
     but: Container[Tensor] = frozenset(),
 ) -> dict[str, Tensor]:
-    """It goes by the parameters' names in the model, so their order in the optimizer is free."""
+    """Names the state after the model's parameters, so their order in the optimizer is free."""
     names = _first_names(dict(sorted(model.items())))
     state = {} if setup.steps is None else {"steps": setup.steps}
     outside = 0
@@ -199,25 +198,25 @@ def _optimizer_state(
     return {_section(name) + key: variable for key, variable in state.items()}
 
 
-def _loose_buffers(
+def _unowned_buffers(
     module: Holder, setups: Iterable[Setup], model: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """A graph stands for all its variables, those of optimizers that are not given included."""
+    """Names the buffers of optimizers that are not given, since a graph includes those too."""
     known = {*model.values(), *(v for setup in setups for v in setup.variables())}
     # Among several, a discarded one would pass for another, or be missed when the file is loaded.
     if sum(bool(_ONE_FOR_EACH_OWNER.search(name)) for _, name, _ in _buffers(module, known)) > 1:
         gc.collect()
-    loose, uses = {}, Counter[str]()
+    unowned, uses = {}, Counter[str]()
     for prefix, own_name, buffer in _buffers(module, known):
         # Numbered afresh, since a suffix may be due to an optimizer that has been discarded.
         name = BUFFERS + prefix + re.sub(r"_\d+$", "", own_name)
-        loose[f"{name}_{uses[name]}" if uses[name] else name] = buffer
+        unowned[f"{name}_{uses[name]}" if uses[name] else name] = buffer
         uses[name] += 1
-    return loose
+    return unowned
 
 
 def _buffers(module: Holder, but: Container[Tensor]) -> Iterator[tuple[str, str, Tensor]]:
-    """Those of whole graphs, each with its graph's prefix and its own name."""
+    """Yields the buffers of whole graphs, each with its graph's prefix and its own name."""
     for prefix, part in parts_of(module):
         if isinstance(part, Graph):
             for variable in map(part.core.tensors.handle, part.core.variables.internal()):
@@ -228,7 +227,7 @@ def _buffers(module: Holder, but: Container[Tensor]) -> Iterator[tuple[str, str,
 def _setups(
     optimizers: Mapping[str, Optimizer], configs: Mapping[str, Any], problems: list[str]
 ) -> dict[str, Setup]:
-    """What each optimizer is to become, if it can."""
+    """Returns what each optimizer becomes under its saved config, if it can take that."""
     if optimizers and optimizers.keys() != configs.keys():
         problems.append(
             f"it was saved with {_described(configs)}, but is given {_described(optimizers)}"

@@ -1,4 +1,4 @@
-"""The checksums of a safetensors file, which are two entries in its table of metadata.
+"""The checksums of a safetensors file, which are two entries in its metadata.
 
 Between them they cover every byte. Each shows that the other has to be there, so a file with a
 damaged key does not pass for one that never had checksums.
@@ -15,7 +15,7 @@ from graphcore.formats.errors import FormatError
 
 HEADER_KEY, ARRAYS_KEY = "graphcore.checksum.header", "graphcore.checksum.arrays"
 
-BLANK = "0" * 16
+PLACEHOLDER = "0" * 16
 """What stands for the header's checksum while the header is hashed."""
 
 CHUNK_BYTES = 1 << 22
@@ -27,7 +27,7 @@ def chunks(data: memoryview) -> Iterator[memoryview]:
 
 
 def hashed(parts: Iterable[memoryview]) -> bytes:
-    """The hash of an array that comes in parts."""
+    """Hashes an array that comes in parts."""
     state = xxhash.xxh3_64()
     for part in parts:
         state.update(part)
@@ -35,13 +35,13 @@ def hashed(parts: Iterable[memoryview]) -> bytes:
 
 
 def with_checksums(metadata: Mapping[str, str], hashes: Iterable[bytes]) -> dict[str, str]:
-    """The table for a file with these arrays. The entries lie apart, out of one burst's reach."""
-    return {HEADER_KEY: BLANK, **metadata, ARRAYS_KEY: _combined(hashes)}
+    """Adds the checksums to `metadata`, far apart so that one burst error cannot hit both."""
+    return {HEADER_KEY: PLACEHOLDER, **metadata, ARRAYS_KEY: _combined(hashes)}
 
 
-def sealed(header: bytes) -> bytes:
-    """`header` with its checksum in place of the blank."""
-    return header.replace(BLANK.encode(), xxhash.xxh3_64_hexdigest(header).encode(), 1)
+def with_header_checksum(header: bytes) -> bytes:
+    """Returns `header` with its checksum in place of the placeholder."""
+    return header.replace(PLACEHOLDER.encode(), xxhash.xxh3_64_hexdigest(header).encode(), 1)
 
 
 def checked_header(path: Path, header: bytes, metadata: dict[str, str]) -> str | None:
@@ -49,7 +49,9 @@ def checked_header(path: Path, header: bytes, metadata: dict[str, str]) -> str |
     own, arrays = metadata.pop(HEADER_KEY, None), metadata.pop(ARRAYS_KEY, None)
     if own is None and arrays is None:
         return None
-    if not own or own != xxhash.xxh3_64_hexdigest(header.replace(own.encode(), BLANK.encode(), 1)):
+    if not own or own != xxhash.xxh3_64_hexdigest(
+        header.replace(own.encode(), PLACEHOLDER.encode(), 1)
+    ):
         raise _damaged(path, "header")
     return arrays
 
@@ -60,7 +62,7 @@ def check_arrays(path: Path, hashes: Iterable[bytes], checksum: str) -> None:
 
 
 def _combined(hashes: Iterable[bytes]) -> str:
-    """Each array is hashed by itself, so that they can be read in any order."""
+    """Hashes the arrays' hashes. Each has its own, so that they can be read in any order."""
     return xxhash.xxh3_64_hexdigest(b"".join(hashes))
 
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from graphcore.errors import InvalidModuleError, UsageError
-from graphcore.formats.describing import as_built, describe, named_outputs
+from graphcore.formats.deserializing import from_document
 from graphcore.formats.errors import FormatError
-from graphcore.formats.files import PathLike, as_path, replacing
-from graphcore.formats.limits import MAX_TEXT_BYTES, check, check_file
-from graphcore.formats.rebuilding import rebuild
+from graphcore.formats.files import MAX_TEXT_BYTES, PathLike, as_path, check_file, replacing
+from graphcore.formats.serializing import as_built, named_outputs, to_document
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
 from graphcore.ir import TensorSpec, ops
 from graphcore.ir.document import Document
 from graphcore.ir.dtypes import Array
+from graphcore.ir.limits import check
 from graphcore.ir.parser import Fetch, parse_document
 from graphcore.ir.printer import format_document
 from graphcore.language.arrays import with_plain_bools
@@ -28,14 +27,14 @@ from graphcore.language.snapshot import Outputs, Updates
 SUFFIXES = (".gx", ".gxb", ".onnx")
 
 TEXT_KEY = "graphcore.graph"
-"""Where a `.gxb` file's table of metadata has the text."""
+"""Where a `.gxb` file's metadata has the text."""
 
 MAX_TEXT_NUMBERS = MAX_TEXT_BYTES // 16
 """As many as are sure to fit in a `.gx` file if they are float32, told before any is written."""
 
 
 def load(path: PathLike) -> Graph:
-    """The graph in a `.gx`, `.gxb` or `.onnx` file, with its `inputs`, `outputs` and `updates`.
+    """Loads a `.gx`, `.gxb` or `.onnx` file as a graph, with `inputs`, `outputs` and `updates`.
 
     Nothing in the file is run.
     """
@@ -44,18 +43,19 @@ def load(path: PathLike) -> Graph:
     if suffix == ".onnx":
         return _load_onnx(file)
     if suffix == ".gxb":
-        return rebuild(_read_binary(file), str(file))
+        return from_document(_read_binary(file), str(file))
     if suffix == ".gx":
         check_file(file, MAX_TEXT_BYTES)
-        return rebuild(parse_document(read_text(file), str(file)), str(file))
+        return from_document(parse_document(read_text(file), str(file)), str(file))
     raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
 
 
 def _load_onnx(path: Path) -> Graph:
     if find_spec("onnx") is None:
         raise UsageError(f"{path} needs the onnx extra: in a clone, pip install '.[onnx]'")
-    graph: Graph = import_module("graphcore.formats.onnx").load_onnx(path)
-    return graph
+    from graphcore.formats.onnx import load_onnx
+
+    return load_onnx(path)
 
 
 def _read_binary(path: Path) -> Document:
@@ -67,7 +67,7 @@ def _read_binary(path: Path) -> Document:
 
 
 def _fetcher(arrays: Mapping[str, Stored]) -> Fetch:
-    """Each array is read once at most, so a graph takes no more memory than its file explains."""
+    """Returns a reader that gives each array once, so a graph is no larger than its file."""
     unread = dict(arrays)
 
     def fetch(key: str, spec: TensorSpec) -> Array:
@@ -96,7 +96,7 @@ def save(graph: Graph, path: PathLike, outputs: Outputs, updates: Updates) -> No
         raise UsageError("there are no outputs and no updates")
     inputs = [tensor.node for tensor in graph.inputs.values()] if outputs is graph.outputs else []
     # A step in another thread must not fall between two variables.
-    graph.core.lock.saving(lambda: write(file, describe(graph, module, list(named), inputs)))
+    graph.core.lock.saving(lambda: write(file, to_document(graph, module, list(named), inputs)))
 
 
 def write(path: Path, document: Document) -> None:
@@ -108,12 +108,12 @@ def write(path: Path, document: Document) -> None:
         write_tensors(path, arrays, {TEXT_KEY: text})
     else:
         text = as_text(document)
-        with replacing(path) as draft:
-            draft.write_bytes(text.encode())
+        with replacing(path) as temp:
+            temp.write_bytes(text.encode())
 
 
 def as_text(document: Document) -> str:
-    """What a `.gx` file holds."""
+    """Formats the document as a `.gx` file, and checks that it loads again."""
     if (count := count_numbers(document)) > MAX_TEXT_NUMBERS:
         raise UsageError(
             f"the graph holds {count:,} numbers, and the limit for text is {MAX_TEXT_NUMBERS:,}; "
@@ -131,7 +131,7 @@ def count_numbers(document: Document) -> int:
 
 
 def _store(arrays: dict[str, Array], name: str, array: Array) -> str:
-    """A variable goes by its own name where it can, so that `load_weights` reads the file too."""
+    """Adds an array, by its own name if it can, so that `load_weights` reads the file too."""
     key = re.sub("[\ud800-\udfff]", "?", name)
     while key in arrays or key == "__metadata__":
         key += f"'{len(arrays)}"

@@ -1,9 +1,10 @@
-"""What a checkpoint holds besides its arrays: one JSON text, in the file's table of metadata."""
+"""What a checkpoint holds besides its arrays: one JSON text, in the file's metadata."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ RESERVED = "__graphcore__"
 """The header's key, and the start of the name of each array that is not the model's."""
 
 OPTIMIZERS, BUFFERS = f"{RESERVED}/optimizer/", f"{RESERVED}/buffer/"
-"""The start of the names of an optimizer's state, and of a whole graph's other buffers."""
+"""The start of the names of an optimizer's state, and of a is_valid graph's other buffers."""
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,27 @@ class Header:
     """The user's."""
     version: int = VERSION
 
-    def to_table(self) -> dict[str, str]:
+    def to_metadata(self) -> dict[str, str]:
         entries = vars(self) | {"random": [run._asdict() for run in self.random]}
         try:
-            text = json.dumps(entries, default=_plain)
+            text = json.dumps(entries, default=_to_json)
         except (TypeError, ValueError, RecursionError) as error:
             raise DTypeError(f"the metadata must be what JSON can hold: {error}") from None
         return {RESERVED: text}
 
 
-def read_header(path: Path, table: dict[str, str]) -> Header | None:
-    """None if the file is not a checkpoint."""
-    if RESERVED not in table:
+def read_header(path: Path, metadata: dict[str, str]) -> Header | None:
+    """Parses the header, or returns None if the file is not a checkpoint."""
+    if RESERVED not in metadata:
         return None
     try:
-        entries = json.loads(table[RESERVED])
+        entries = json.loads(metadata[RESERVED])
         version = entries["version"]
         header = _parsed(entries) if version in range(1, VERSION + 1) else None
-        whole = header is None or _is_well_formed(header)
+        is_valid = header is None or _is_well_formed(header)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        whole = False
-    if not whole:
+        is_valid = False
+    if not is_valid:
         raise FormatError(f"{path} is a checkpoint whose header is damaged")
     if header is None:
         raise FormatError(
@@ -79,24 +80,19 @@ def _parsed(entries: dict[str, Any]) -> Header:
 
 
 def _is_well_formed(header: Header) -> bool:
+    counts = [count for run in header.random for count in run.counters.values()]
+    others = [(r.seed, r.entropy, r.made, *r.trained, *r.counters) for r in header.random]
     return (
         all(isinstance(name, str) for name in header.tied.values())
         and all(isinstance(config, dict) for config in header.optimizers.values())
         and isinstance(header.metadata, dict)
-        and all(map(_is_in_range, header.random))
+        and all(type(n) is int and n >= 0 for n in chain(counts, *others))
+        and max(counts, default=0) < 2**64
     )
 
 
-def _is_in_range(run: SavedRun) -> bool:
-    numbers = [run.seed, run.entropy, run.made, *run.trained, *run.counters, *run.counters.values()]
-    return (
-        all(type(n) is int and n >= 0 for n in numbers)
-        and max(run.counters.values(), default=0) < 2**64
-    )
-
-
-def _plain(value: Any) -> Any:
-    """A loss comes out of a program as an array, and is a natural thing to note."""
+def _to_json(value: Any) -> Any:
+    """Converts NumPy's values, as a loss comes out of a program as an array."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"it cannot hold a {type(value).__name__}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
 
-from graphcore.errors import GraphError, ShapeError
+from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.formats.errors import MismatchError
 from graphcore.formats.tensor_files import Stored
 from graphcore.ir import TensorSpec, dtypes
@@ -25,11 +25,11 @@ MAX_SUGGESTIONS = 3
 """A few near names show the pattern, and each costs a comparison with every unexpected name."""
 
 
-class Load:
+class Loader:
     """Gathers what is to be loaded, and all that is wrong with it."""
 
     def __init__(self, source: str, cast: bool | None = None) -> None:
-        """`cast` is None if the caller offers no casting."""
+        """Starts a load from `source`. `cast` is None if the caller offers no casting."""
         self.problems: list[str] = []
         self._source, self._cast = source, cast
         self._found: dict[Tensor, list[tuple[str, Stored]]] = {}
@@ -49,8 +49,8 @@ class Load:
         for name, variable in variables.items():
             if name in stored:
                 self._found.setdefault(variable, []).append((name, stored[name]))
-                if misfit := self._misfit(variable, stored[name]):
-                    self.problems.append(f"{name!r} {misfit}")
+                if mismatch := self._mismatch(variable, stored[name]):
+                    self.problems.append(f"{name!r} {mismatch}")
                 else:
                     extent = Extent(repr(name), variable.spec, stored[name].shape)
                     extents[variable.graph].append(extent)
@@ -75,12 +75,15 @@ class Load:
         return missing, unexpected
 
     def read(self) -> dict[Tensor, Array]:
-        """The values of the matched variables. It raises with every problem, if there is any."""
+        """Reads the values of the matched variables, or raises with every problem."""
         self._check()
         # All are mapped before any is written, so that neighbours can share huge pages.
         values = {v: paged_empty(found[0][1].shape, v.dtype) for v, found in self._found.items()}
         for variable, array in values.items():
-            value = self._value(variable)
+            try:
+                value = self._value(variable)
+            except (DTypeError, UsageError) as error:
+                self.problems.append(error.message)
             if not self.problems:
                 variable._slot("load").check_change(value)
                 array[...] = value
@@ -92,40 +95,33 @@ class Load:
             listed = "".join(f"\n  - {problem}" for problem in self.problems)
             raise MismatchError(f"{self._source} does not fit, so nothing was loaded:{listed}")
 
-    def _misfit(self, variable: Tensor, stored: Stored) -> str | None:
+    def _mismatch(self, variable: Tensor, stored: Stored) -> str | None:
         if isinstance(stored.dtype, str):
             return f"has the dtype {stored.dtype}, which graphs cannot hold"
-        misfit = f"must be {variable.spec}, but is {TensorSpec(stored.shape, stored.dtype)}"
+        mismatch = f"must be {variable.spec}, but is {TensorSpec(stored.shape, stored.dtype)}"
         try:
             solve_dims([Extent("", variable.spec, stored.shape)], {})
         except ShapeError:
-            turned = len(stored.shape) == 2 and stored.shape[::-1] == variable.shape
-            return misfit + (f", the transpose of {format_shape(variable.shape)}" if turned else "")
+            swapped = len(stored.shape) == 2 and stored.shape[::-1] == variable.shape
+            return mismatch + (
+                f", the transpose of {format_shape(variable.shape)}" if swapped else ""
+            )
         if stored.dtype == variable.dtype or _is_narrow_statistic(variable, stored.dtype):
             return None
         if self._cast is None or dtypes.rank(stored.dtype) > dtypes.rank(variable.dtype):
-            return misfit
-        return None if self._cast else f"{misfit}; cast=True converts it"
+            return mismatch
+        return None if self._cast else f"{mismatch}; cast=True converts it"
 
     def _value(self, variable: Tensor) -> Array:
+        """Reads and converts the variable's array, and checks that tied names agree on it."""
         (name, stored), *others = self._found[variable]
-        value = self._converted(name, stored, variable)
-        for other_name, other in others:
-            if other is stored:
-                continue
-            if not _same(self._converted(other_name, other, variable), value):
-                self.problems.append(
-                    f"{name!r} and {other_name!r} are tied, but their values differ"
-                )
+        value = arrays.fit(stored.read(), variable.dtype, repr(name))
+        for other, tied in (pair for pair in others if pair[1] is not stored):
+            same = arrays.fit(tied.read(), variable.dtype, repr(other))
+            # By their bits, so that a NaN equals itself.
+            if same.shape != value.shape or same.tobytes() != value.tobytes():
+                self.problems.append(f"{name!r} and {other!r} are tied, but their values differ")
         return value
-
-    def _converted(self, name: str, stored: Stored, variable: Tensor) -> Array:
-        array = stored.read()
-        try:
-            return arrays.fit(array, variable.dtype, repr(name))
-        except GraphError as error:
-            self.problems.append(error.message)
-            return array
 
 
 def commit(
@@ -145,16 +141,11 @@ def commit(
 
 
 def _is_narrow_statistic(variable: Tensor, dtype: DType) -> bool:
-    """A 16-bit batch norm has float32 statistics, where PyTorch and version 1 store 16 bits."""
+    """Whether it is a batch norm's float32 statistic, stored in 16 bits as PyTorch does."""
     is_statistic = (variable.name or "").startswith("batch_norm.running_")
     return is_statistic and dtypes.compute_dtype(dtype) == variable.dtype
 
 
-def _same(a: Array, b: Array) -> bool:
-    """By their bits, so that a NaN equals itself."""
-    return a.shape == b.shape and a.tobytes() == b.tobytes()
-
-
 def with_tied_names(stored: Mapping[str, Stored], tied: Mapping[str, str]) -> dict[str, Stored]:
-    """`stored`, and each name in `tied` that stands for one of its arrays."""
+    """Adds to `stored` each name in `tied` that stands for one of its arrays."""
     return {name: stored[kept] for name, kept in tied.items() if kept in stored} | dict(stored)

@@ -8,18 +8,18 @@ from typing import Any
 
 from graphcore.errors import UsageError
 from graphcore.formats.errors import FormatError, MissingFileError, file_errors
-from graphcore.formats.limits import MAX_TEXT_BYTES, check_file
+from graphcore.formats.files import MAX_TEXT_BYTES, check_file
 from graphcore.formats.text_files import read_text
 
 _USUAL_NAMES = "model.safetensors", "model.safetensors.index.json"
 
 
 def shards_of(path: Path) -> dict[Path, list[str] | None]:
-    """Each file to read, with the names to take from it. None stands for all that it holds."""
+    """Maps each file to read to the names to take from it, or to None for all of them."""
     with file_errors("read", path):
         is_folder = path.is_dir()
     if is_folder:
-        path = _entry_of(path)
+        path = _main_file(path)
     if path.suffix.lower() != ".json":
         return {path: None}
     shards: dict[Path, list[str]] = {}
@@ -31,7 +31,7 @@ def shards_of(path: Path) -> dict[Path, list[str] | None]:
     return dict(shards)
 
 
-def _entry_of(folder: Path) -> Path:
+def _main_file(folder: Path) -> Path:
     for name in _USUAL_NAMES:
         if (folder / name).exists():
             return folder / name
@@ -45,7 +45,7 @@ def _entry_of(folder: Path) -> Path:
 
 
 def _weight_map(path: Path) -> dict[str, Any]:
-    def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         for key, value in pairs:
             if key in entries and entries[key] != value:
@@ -56,7 +56,7 @@ def _weight_map(path: Path) -> dict[str, Any]:
     check_file(path, MAX_TEXT_BYTES)
     text = read_text(path)
     try:
-        index = json.loads(text, object_pairs_hook=unambiguous)
+        index = json.loads(text, object_pairs_hook=without_duplicates)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not a JSON index of shards: {error}") from None
     names = index.get("weight_map") if isinstance(index, dict) else None

@@ -1,4 +1,4 @@
-"""Reads and writes safetensors files: named arrays, and a table of text."""
+"""Reads and writes safetensors files: named arrays, and their metadata."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ import safetensors
 from graphcore.errors import UsageError
 from graphcore.formats import checksums
 from graphcore.formats.errors import FormatError, file_errors
-from graphcore.formats.files import replacing
-from graphcore.formats.limits import check, check_file
+from graphcore.formats.files import check_file, replacing
 from graphcore.ir.dtypes import SHORT_NAMES, Array, DType
+from graphcore.ir.limits import check
 from graphcore.language.arrays import with_plain_bools
 from graphcore.runtime.variables import aligned_empty
 
@@ -35,7 +35,7 @@ _METADATA = "__metadata__"
 _DTYPES = {name.upper(): dtype for dtype, name in SHORT_NAMES.items()}
 
 _PICKLE = "it is a pickle or a zip archive, which is never loaded; convert it to safetensors"
-_LOOKALIKES = {
+_OTHER_MAGICS = {
     b"PK\x03\x04": _PICKLE,
     b"\x80\x02": _PICKLE,
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
@@ -52,13 +52,6 @@ class Stored(NamedTuple):
     read: Callable[[], Array]
 
 
-class TensorFile(NamedTuple):
-    arrays: dict[str, Stored]
-    metadata: dict[str, str]
-    skip: Callable[[Iterable[str]], None]
-    """Says, once, which arrays will not be read, so that they are checked while the others are."""
-
-
 def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
     """Replaces `path` atomically, by a file with checksums.
 
@@ -71,15 +64,16 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str
     ordered = dict(sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])))
     header_bytes = len(_header(ordered, checksums.with_checksums(metadata, [])))
     check(f"{path}: the size of the names and the metadata", header_bytes, MAX_HEADER_BYTES)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as temp, temp.open("wb") as file:
         file.seek(header_bytes)
-        hashes = [checksums.hashed(_written(file, array)) for array in ordered.values()]
+        hashes = [checksums.hashed(_write_chunks(file, array)) for array in ordered.values()]
         file.seek(0)
-        file.write(checksums.sealed(_header(ordered, checksums.with_checksums(metadata, hashes))))
+        header = _header(ordered, checksums.with_checksums(metadata, hashes))
+        file.write(checksums.with_header_checksum(header))
 
 
-def _written(file: BinaryIO, array: Array) -> Iterator[memoryview]:
-    """Writes `array`, and gives each chunk while it is still in the cache."""
+def _write_chunks(file: BinaryIO, array: Array) -> Iterator[memoryview]:
+    """Writes `array`, and yields each chunk while it is still in the cache."""
     for chunk in checksums.chunks(_bytes_of(np.ascontiguousarray(with_plain_bools(array)))):
         file.write(chunk)
         yield chunk
@@ -90,7 +84,7 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def _header(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
-    """All that comes before the data of `arrays`."""
+    """Returns all that comes before the data of `arrays`."""
     entries: dict[str, Any] = {_METADATA: metadata}
     end = 0
     for name, array in arrays.items():
@@ -104,7 +98,7 @@ def _header(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
 
 @contextmanager
 def open_tensors(path: Path) -> Iterator[TensorFile]:
-    """Checks the file's header. Its arrays can be read until the block ends.
+    """Opens a file and checks its header. Its arrays can be read until the block ends.
 
     Their checksum is checked then, so change nothing by them within the block.
     """
@@ -113,35 +107,35 @@ def open_tensors(path: Path) -> Iterator[TensorFile]:
         with file_errors("read", path):
             # A save may replace the file between the library's look at it and ours.
             while True:
-                file, spare = (opened.enter_context(path.open("rb")) for _ in range(2))
-                _check_layout(path, file)
+                file, second = (opened.enter_context(path.open("rb")) for _ in range(2))
+                _check_format(path, file)
                 if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     break
-            reader = _Reader(path, file, spare)
+            reader = TensorFile(path, file, second)
         opened.callback(reader.close)
-        yield TensorFile(reader.arrays, reader.metadata, reader.skip)
+        yield reader
         reader.check_arrays()
 
 
-def _check_layout(path: Path, file: BufferedReader) -> None:
+def _check_format(path: Path, file: BufferedReader) -> None:
     """Has the library check the header's form, and that the arrays fill the rest of the file."""
     try:
         with safetensors.safe_open(path, "numpy", backend="pread"):
             pass
     except safetensors.SafetensorError as error:
-        known = (reason for magic, reason in _LOOKALIKES.items() if file.peek().startswith(magic))
+        known = (reason for magic, reason in _OTHER_MAGICS.items() if file.peek().startswith(magic))
         reason = next(known, f"it is cut short, damaged or of another kind ({error})")
         raise FormatError(f"{path} is not a safetensors file: {reason}") from None
 
 
-class _Reader:
-    """Reads the arrays of a file whose layout is sound, and hashes them if it has checksums.
+class TensorFile:
+    """Reads the arrays of a file whose header is valid, and hashes them if it has checksums.
 
     A mapped file would count twice in memory, and end the process if it were cut short.
     """
 
-    def __init__(self, path: Path, file: BufferedReader, spare: BufferedReader) -> None:
-        """`spare` is the same file again, for the thread that hashes what is skipped."""
+    def __init__(self, path: Path, file: BufferedReader, second: BufferedReader) -> None:
+        """Reads the header. `second` is the same file again, for the thread that `skip` starts."""
         length = file.read(_LENGTH_BYTES)
         text = file.read(int.from_bytes(length, "little"))
         try:
@@ -149,15 +143,18 @@ class _Reader:
             self.metadata: dict[str, str] = entries.pop(_METADATA, None) or {}
             self.arrays = {name: self._stored(name, entry) for name, entry in entries.items()}
         except (ValueError, TypeError, RecursionError):  # The library takes some odd forms too.
-            raise FormatError(f"{path} is not a safetensors file: its header is odd") from None
+            raise FormatError(
+                f"{path} is not a safetensors file: its header is malformed"
+            ) from None
         self._checksum = checksums.checked_header(path, length + text, self.metadata)
         self._offsets: dict[str, list[int]] = {n: e["data_offsets"] for n, e in entries.items()}
-        self._path, self._file, self._spare, self._start = path, file, spare, file.tell()
+        self._path, self._file, self._spare, self._start = path, file, second, file.tell()
         self._hashes: dict[str, bytes] = {}
         self._skipped: list[str] = []
         self._thread = Thread(target=self._hash_skipped)
 
     def skip(self, names: Iterable[str]) -> None:
+        """Starts to hash the arrays that will not be read, in a thread. Call it once at most."""
         self._skipped = list(self.arrays.keys() & names)
         if self._skipped and self._checksum is not None:
             with suppress(RuntimeError):  # Python starts no thread while it exits.
@@ -194,10 +191,10 @@ class _Reader:
         with file_errors("read", self._path):
             self._seek(self._file, name)
             if self._checksum is None:
-                _filled(self._file, _bytes_of(array))
+                _read_into(self._file, _bytes_of(array))
             else:
                 chunks = checksums.chunks(_bytes_of(array))
-                self._hashes[name] = checksums.hashed(_filled(self._file, x) for x in chunks)
+                self._hashes[name] = checksums.hashed(_read_into(self._file, x) for x in chunks)
         return array
 
     def _hash(self, file: BufferedReader, name: str) -> bytes:
@@ -205,7 +202,7 @@ class _Reader:
         size = self._seek(file, name)
         buffer = np.empty(min(size, checksums.CHUNK_BYTES), np.uint8).data
         starts = range(0, size, checksums.CHUNK_BYTES)
-        return checksums.hashed(_filled(file, buffer[: size - start]) for start in starts)
+        return checksums.hashed(_read_into(file, buffer[: size - start]) for start in starts)
 
     def _seek(self, file: BufferedReader, name: str) -> int:
         """Goes to the start of an array, and returns its size in bytes."""
@@ -214,7 +211,7 @@ class _Reader:
         return end - start
 
 
-def _filled(file: BufferedReader, chunk: memoryview) -> memoryview:
+def _read_into(file: BufferedReader, chunk: memoryview) -> memoryview:
     if file.readinto(chunk) < len(chunk):
         raise OSError("it was cut short while it was read")
     return chunk

@@ -11,7 +11,7 @@ from graphcore.errors import DTypeError
 from graphcore.formats import version1
 from graphcore.formats.files import PathLike, as_path
 from graphcore.formats.header import RESERVED, read_header
-from graphcore.formats.loading import Load, commit, with_tied_names
+from graphcore.formats.loading import Loader, commit, with_tied_names
 from graphcore.formats.shards import shards_of
 from graphcore.formats.tensor_files import Stored, open_tensors
 from graphcore.language import arrays
@@ -24,7 +24,7 @@ Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 
 class Unmatched(NamedTuple):
-    """The names that a load passed over."""
+    """The names that a load skipped."""
 
     missing: list[str]
     """The module's, whose variables are as they were."""
@@ -58,13 +58,13 @@ def load_weights(
         raise DTypeError(f"transpose must be a list of names, not {transpose!r}")
     with ExitStack() as files:
         if isinstance(source, Mapping):
-            load = Load("the mapping", cast)
+            load = Loader("the mapping", cast)
             stored = {name: _in_memory(name, value) for name, value in source.items()}
             tied: dict[str, str] = {}
             versions: set[int | None] = set()
         else:
             paths = list(map(as_path, source if isinstance(source, list | tuple) else [source]))
-            load = Load(", ".join(map(str, paths)) or "an empty list of files", cast)
+            load = Loader(", ".join(map(str, paths)) or "an empty list of files", cast)
             stored, tied, versions = _from_files(paths, files, load.problems)
         if versions == {1} and rename is None:
             model = version1.model_of(module, stored)
@@ -92,7 +92,7 @@ def load_weights(
 
 
 def _may_be_absent(name: str) -> bool:
-    """Many published files are older than batch norm's count, and PyTorch loads them too."""
+    """Whether it is batch norm's count, which many published files predate. PyTorch loads them."""
     return name.rpartition(".")[2] == "num_batches_tracked"
 
 
@@ -112,7 +112,7 @@ def _in_memory(name: str, value: Any) -> Stored:
 def _from_files(
     paths: Sequence[Path], files: ExitStack, problems: list[str]
 ) -> tuple[dict[str, Stored], dict[str, str], set[int | None]]:
-    """The arrays, the names that are tied to them, and the files' versions as checkpoints."""
+    """Returns the arrays, the names tied to them, and the files' versions as checkpoints."""
     stored: dict[str, Stored] = {}
     tied: dict[str, str] = {}
     versions = set()
@@ -137,7 +137,7 @@ def _from_files(
 def _new_names(
     stored: Mapping[str, Stored], rename: Rename | None, problems: list[str]
 ) -> dict[str, str]:
-    """The old name for each new one."""
+    """Maps each new name to the old one."""
     if not (rename is None or isinstance(rename, Mapping) or callable(rename)):
         raise DTypeError(f"rename must be a mapping or a function of a name, not {rename!r}")
     names: dict[str, str] = {}

@@ -8,7 +8,8 @@ import pytest
 import safetensors.numpy
 
 import graphcore as gx
-from graphcore.formats import limits
+from graphcore.formats.files import MAX_TEXT_BYTES
+from graphcore.ir import limits
 from tests.formats import damage
 from tests.formats.test_samples import SAMPLES
 
@@ -154,7 +155,7 @@ def test_files_of_other_kinds(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.gxb")
     os.mkfifo(tmp_path / "pipe.gx")
     assert "not a regular file" in refusal(tmp_path / "pipe.gx")
-    os.truncate(tmp_path / "a.gx", limits.MAX_TEXT_BYTES + 1)
+    os.truncate(tmp_path / "a.gx", MAX_TEXT_BYTES + 1)
     assert "the limit is 67,108,864" in refusal(tmp_path / "a.gx")
 
 

@@ -75,8 +75,8 @@ def test_a_disk_that_is_found_full_only_when_flushed_does_too(path, monkeypatch)
 
 def test_an_interrupt_does_too(path):
     def write():
-        with replacing(path) as draft:
-            draft.write_bytes(b"half")
+        with replacing(path) as temp:
+            temp.write_bytes(b"half")
             raise KeyboardInterrupt
 
     before = path.read_bytes()
@@ -106,33 +106,33 @@ def test_refuses_what_is_no_place_for_a_file(tmp_path):
         save(tmp_path / "absent" / "run")
 
 
-def drafts(path):
+def temp_folders(path):
     return set(path.parent.glob(".graphcore-*.partial"))
 
 
 def test_a_save_removes_the_folder_of_a_dead_writer_and_not_of_a_live_one(path):
-    with replacing(path) as draft:
-        draft.write_text("whole")
+    with replacing(path) as temp:
+        temp.write_text("whole")
         subprocess.run([sys.executable, "-c", KILLED, path])
-        assert len(drafts(path)) == 2
-        for each in draft.parent, *draft.parent.iterdir():
+        assert len(temp_folders(path)) == 2
+        for each in temp.parent, *temp.parent.iterdir():
             os.utime(each, (0, 0))
         save(path)
-        assert drafts(path) == {draft.parent}
-    assert (path.read_text(), drafts(path)) == ("whole", set())
+        assert temp_folders(path) == {temp.parent}
+    assert (path.read_text(), temp_folders(path)) == ("whole", set())
 
 
 def test_a_folder_with_no_lock_is_removed_once_it_has_long_been_idle(path):
-    with replacing(path) as draft:
-        folder = draft.parent
+    with replacing(path) as temp:
+        folder = temp.parent
     folder.mkdir()
     (folder / "run").touch()
     os.utime(folder, (0, 0))
     save(path)
-    assert drafts(path) == {folder}
+    assert temp_folders(path) == {folder}
     os.utime(folder / "run", (0, 0))
     save(path)
-    assert not drafts(path)
+    assert not temp_folders(path)
 
 
 def test_a_save_does_not_list_the_folder_of_its_file(path, monkeypatch):
@@ -145,4 +145,4 @@ def test_a_save_does_not_list_the_folder_of_its_file(path, monkeypatch):
 def test_many_writers_of_one_path_each_write_a_whole_file(path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: save(path, 3), range(40)))
-    assert (load_file(path)["w"].tolist(), drafts(path)) == ([1, 1, 1], set())
+    assert (load_file(path)["w"].tolist(), temp_folders(path)) == ([1, 1, 1], set())

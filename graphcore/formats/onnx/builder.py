@@ -10,7 +10,6 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import schemas, survey
 from graphcore.formats.onnx.call import Call
@@ -20,6 +19,7 @@ from graphcore.formats.onnx.halves import AS_DECLARED, Halves
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array
 from graphcore.formats.onnx.weights import Weights
+from graphcore.ir import limits
 from graphcore.ir.dtypes import DType
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError, file_errors
+from graphcore.formats.files import check_file
 from graphcore.ir import TensorSpec
 
 MAX_REREAD_BYTES = 2**26
@@ -45,7 +45,7 @@ class ExternalData:
 
     def read(self, place: Range) -> bytes:
         path, needed = place.path, int(place.spec.nbytes)
-        limits.check_file(path)
+        check_file(path)
         with file_errors("read", path), path.open("rb") as file:
             status = os.fstat(file.fileno())
             if place.offset + needed > status.st_size:

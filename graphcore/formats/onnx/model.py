@@ -10,9 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphcore.errors import InputError
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError, file_errors
-from graphcore.formats.files import as_path
+from graphcore.formats.files import as_path, check_file
 from graphcore.formats.onnx import schemas
 from graphcore.formats.onnx.builder import Builder, Scope
 from graphcore.formats.onnx.errors import UnsupportedError, located
@@ -65,7 +64,7 @@ def load_onnx(
 
 
 def _read(path: Path) -> Any:
-    limits.check_file(path, MAX_MODEL_BYTES)
+    check_file(path, MAX_MODEL_BYTES)
     with file_errors("read", path):
         data = path.read_bytes()
     try:

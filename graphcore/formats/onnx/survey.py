@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import schemas
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops import RANDOM, RULES
+from graphcore.ir import limits
 
 FunctionKey = tuple[str, str, str]
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.external_data import ExternalData
-from graphcore.ir import Size, TensorSpec, dtypes
+from graphcore.ir import Size, TensorSpec, dtypes, limits
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.spec import as_size
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import graphcore as gx
-from graphcore.formats import limits
+from graphcore.ir import limits
 from tests.formats.onnx.models import load, run
 
 

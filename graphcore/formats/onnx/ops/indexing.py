@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, conformed
-from graphcore.ir import dims, dtypes
+from graphcore.ir import dims, dtypes, limits
 from graphcore.ir.dtypes import BOOL
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor

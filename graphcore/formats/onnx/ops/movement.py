@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from graphcore.formats import limits
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.call import Call, Rules, counted
 from graphcore.formats.onnx.dim_arithmetic import is_less
 from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
-from graphcore.ir import Dim, Size, dims, ops
+from graphcore.ir import Dim, Size, dims, limits, ops
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape
 from graphcore.language import functions as fn

@@ -1,4 +1,4 @@
-"""The folders in which files are written, and the removal of those that a killed writer left.
+"""Makes the temporary files of atomic writes, and removes those that a killed writer left.
 
 A folder's name comes from the target's, so a save finds those of earlier saves with no search.
 A writer holds a lock on a file in its folder. The system drops the lock when the process ends,
@@ -31,8 +31,8 @@ MAX_IDLE_SECONDS = 3600
 
 
 @contextmanager
-def draft_for(target: Path) -> Iterator[Path]:
-    """Gives the path for a new file, in a folder that is removed when the block ends."""
+def temp_file_for(target: Path) -> Iterator[Path]:
+    """Yields the path for a new file, in a folder that is removed when the block ends."""
     for folder in takewhile(os.path.lexists, _folders(target)):
         with suppress(OSError):  # It is in use, another user's, or gone already.
             if _claim_abandoned(folder):
@@ -48,7 +48,7 @@ def draft_for(target: Path) -> Iterator[Path]:
                 _lock(file)
                 unnamed.rename(folder / _LOCK)
             try:
-                # A writer that is wrongly taken for dead must not find its successor's draft.
+                # A writer that is wrongly taken for dead must not find its successor's file.
                 yield folder / uuid.uuid4().hex
             finally:
                 with suppress(OSError):
@@ -58,7 +58,7 @@ def draft_for(target: Path) -> Iterator[Path]:
 
 
 def _folders(target: Path) -> Iterator[Path]:
-    """One for each of the writers that `target` has at once. A hash keeps the names short."""
+    """Yields a folder's path for each concurrent writer. A hash keeps the names short."""
     digest = xxhash.xxh3_64_hexdigest(os.fsencode(target.name))
     return (target.with_name(f".graphcore-{digest}-{number}.partial") for number in count())
 

@@ -1,4 +1,4 @@
-"""Whole jobs, written as a user would write them. Each has to learn."""
+"""Whole programs, written as a user would write them. Each has to learn."""
 
 import numpy as np
 

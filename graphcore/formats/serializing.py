@@ -1,4 +1,4 @@
-"""Describes a part of a graph as a document, ready to be written."""
+"""Turns a part of a graph into a document, ready to be written."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from graphcore.optim.buffers import is_buffer
 
 
 def named_outputs(outputs: Outputs) -> dict[str, Tensor]:
-    """A dict's keys name its tensors, and those of nested ones are joined by dots."""
+    """Names the outputs by a dict's keys, with those of nested ones joined by dots."""
     tensors, _ = flatten(outputs)
     names = list(_paths(outputs)) if isinstance(outputs, Mapping) else default_names(len(tensors))
     named = dict(zip(names, tensors, strict=True))
@@ -36,7 +36,7 @@ def _paths(item: Any, *keys: str) -> Iterator[str]:
 
 
 def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
-    """The module with its state updates left on their results, and its nodes in the order built."""
+    """Returns the module with its state updates unapplied, and its nodes in the order built."""
     whole = snapshot(graph, outputs, updates)
     stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
     module = Module.of(whole.outputs, stated)
@@ -46,10 +46,10 @@ def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     return weak_types.resolved(module)
 
 
-def describe(
+def to_document(
     graph: Graph, module: Module, output_names: Sequence[str], inputs: Sequence[Node] = ()
 ) -> Document:
-    """The document for a module of `graph`. It shares the variables' arrays, so hold the lock.
+    """Returns the document for a module of `graph`. It shares the arrays, so hold the lock.
 
     It also declares `inputs`, which a call may give whether or not they are read.
     """
@@ -75,7 +75,7 @@ def describe(
 def _holdings(
     graph: Graph, variables: Sequence[Node], updated: Iterable[Node]
 ) -> dict[Node, Holding]:
-    """A counter is left without its value where each graph that loads it is to draw its own."""
+    """Returns each variable's role and value, less the RNG counters that a load is to reseed."""
     numbers = {node: draw for draw, node in graph.core.random.counters().items()}
     holdings = {node: _holding(graph, node, numbers.get(node, 0)) for node in variables}
     changed = {holdings[node].role for node in updated if node in holdings}

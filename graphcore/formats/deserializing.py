@@ -1,7 +1,7 @@
 """Builds a graph from a document that was read from a file.
 
-Only the nodes are believed, each of which has worked out its own type and constraints. The file's
-kernels are passed over, and its assumptions can only make a call fail.
+Only the nodes are trusted, each of which has worked out its own type and constraints. The file's
+kernels are ignored, and its assumptions can only make a call fail.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ from graphcore.runtime.variables import Slot
 from graphcore.source import attributed_to
 
 
-def rebuild(document: Document, file: str) -> Graph:
+def from_document(document: Document, file: str) -> Graph:
     graph, module = Graph(), document.module
     tensors, wrap = graph.core.tensors, graph.core.wrap
-    with _blaming(file):
+    with _errors_in(file):
         for node in module.inputs:
             tensors.add_input(wrap(node))
         for node in dict.fromkeys([*document.holdings, *module.variables]):
@@ -34,11 +34,11 @@ def rebuild(document: Document, file: str) -> Graph:
         outputs = [new[node] for node in module.outputs]
         updates = {variable: new[value] for variable, value in module.updates.items()}
         reached = Module.of(outputs, updates)
-        guarded = _guarded(outputs or [*updates.values()][:1], module, reached, new)
+        checked = _with_checks(outputs or [*updates.values()][:1], module, reached, new)
         if outputs:
-            graph.outputs = dict(zip(document.output_names, map(wrap, guarded), strict=True))
+            graph.outputs = dict(zip(document.output_names, map(wrap, checked), strict=True))
         else:
-            updates.update(zip(list(updates), guarded, strict=False))
+            updates.update(zip(list(updates), checked, strict=False))
         graph.updates = {wrap(old): wrap(value) for old, value in updates.items()}
         tensors.named = {name: wrap(new[node]) for node, name in document.names.items()}
         # A variable may be there only to give a dim, which it does while it is in use.
@@ -48,7 +48,7 @@ def rebuild(document: Document, file: str) -> Graph:
 
 
 @contextmanager
-def _blaming(file: str) -> Iterator[None]:
+def _errors_in(file: str) -> Iterator[None]:
     try:
         yield
     except GraphError as error:
@@ -81,7 +81,7 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
 
 
 def _without_overridden(module: Module) -> dict[Node, Node]:
-    """What each node becomes. An `update` line overrides the state updates of its variable."""
+    """Maps each node to its rewrite, without the state updates that an `update` line overrides."""
 
     def is_stated(node: Node) -> bool:
         return node.op is ops.with_update and node.operands[1] in module.updates
@@ -95,10 +95,10 @@ def _without_overridden(module: Module) -> dict[Node, Node]:
     return new
 
 
-def _guarded(
+def _with_checks(
     results: list[Node], module: Module, reached: Module, new: Mapping[Node, Node]
 ) -> list[Node]:
-    """`results`, which also fail where `module` does: passes leave checks that nothing reads."""
+    """Makes `results` fail where `module` does, since passes leave checks that nothing reads."""
     known = {*reached.constraints, *reached.checks}
     needs = [need for need in module.constraints if need not in known]
     limits.check(
@@ -117,6 +117,6 @@ def _guarded(
 
 
 def _after(scalar: Node, node: Node) -> Node:
-    """`node`, which depends on `scalar` until `simplify` sees that it never takes its value."""
+    """Makes `node` depend on `scalar`, until `simplify` sees that it never takes its value."""
     always = ops.filled(TensorSpec(node.shape, dtypes.BOOL), True)
     return ops.where(always, node, ops.broadcasted(ops.converted(scalar, node.dtype), node.shape))
