@@ -33,6 +33,10 @@ class BoundsError(GraphError, IndexError, ValueError):
     """An index, a slice or an axis is out of range."""
 
 
+class FloatError(GraphError, FloatingPointError):
+    """A check on floats has failed."""
+
+
 class InputError(GraphError, ValueError, TypeError):
     """A call lacks an input or a dim, or is given one that the program does not know."""
 

@@ -56,9 +56,9 @@ def split(module: Module, shards: Shards) -> Module:
     checks = [splitter.whole(node) for node in module.checks]
     for need in needs:
         with attributed_to(need.source):
-            shortfall = ops.maximum(splitter.total(need.left - need.right), 0)
-            what = f"{need.complaint}: over all ranks, the shortfall"
-            checks.append(ops.check_index(shortfall, size=1, wrap=False, what=what))
+            enough = splitter.total(need.left - need.right) <= 0
+            message = f"{need.complaint}: over all ranks, there are too few rows"
+            checks.append(ops.check(enough, error="IndexError", message=message))
     outputs = tuple(map(splitter.whole, module.outputs))
     updates = {variable: splitter.whole(value) for variable, value in module.updates.items()}
     nodes = tuple(ancestry([*module.inputs, *checks, *outputs, *updates.values(), *updates]))

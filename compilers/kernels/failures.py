@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from graphcore.errors import BoundsError, GraphError, ShapeError
+import numpy as np
+
+from graphcore.errors import GraphError, ShapeError
 from graphcore.ir import Module, Node, dims
 from graphcore.ir.dims import BinaryOp, Size
-from graphcore.ir.dtypes import UINT64
+from graphcore.ir.dtypes import INT64
 from graphcore.ir.limits import MAX_INTEGER
-from graphcore.ir.ops.indexing import out_of_range
+from graphcore.ir.op import evaluate
 
 MAX_ELEMENTS = 1 << 60
 """No index into a tensor this large, stored or not, overflows 64 bits."""
@@ -45,7 +47,9 @@ def _magnitude(size: Size, sizes: Mapping[str, int]) -> int:
 
 
 def error_at(node: Node, word: int, sizes: Mapping[str, int]) -> GraphError:
-    """The error of the index check `node`. `word` is the value at fault, as an int64."""
-    value = word % (1 << 64) if node.operands[0].dtype == UINT64 else word
-    size = dims.evaluate(node.attrs["size"], sizes)
-    return BoundsError(out_of_range(value, size, node.attrs["what"]), node.source)
+    """The error of the check `node`, from its reference evaluation of the int64 `word` at fault."""
+    try:
+        evaluate(node, [np.array(word, INT64).astype(node.operands[0].dtype)], sizes)
+    except GraphError as error:
+        return error
+    raise AssertionError(f"a kernel failed {node} on {word}, which passes")

@@ -140,6 +140,10 @@ class _Lowering:
         return e.load(result.spill, tuple(index[at] for at in swept), guard)
 
     def _pointwise(self, node: Node, index: Index, stage: _Stage) -> Value:
+        if node.op is ops.check:
+            holds = self._values.read(node.operands[0], index)
+            stage.checks.append(kir.Check(holds, holds, node))
+            return holds
         if node.op is not ops.check_index:
             return self._values.compute(node, index)
         given = self._values.read(node.operands[0], index)

@@ -38,7 +38,7 @@ class Module:
     updates: Mapping[Node, Node] = field(default_factory=dict)
     """The next value of each variable. Every node sees the values from before the call."""
     checks: tuple[Node, ...] = ()
-    """Nodes that can fail: the effects, in turn, and the index checks. They run, before any
+    """Nodes that can fail: the effects, in turn, and the checks. They run, before any
     variable is written, even if nothing reads them."""
     constraints: tuple[Constraint, ...] = ()
     groups: tuple[Group, ...] | None = None

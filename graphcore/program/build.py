@@ -56,7 +56,7 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     if options.shard:
         [step] = run_passes(whole, [sharding(options.shard)])
         source = step.after
-    checked = finite_check.with_alarm(source) if options.check_finite else source
+    checked = finite_check.with_check(source) if options.check_finite else source
     module = optimize(checked, pipeline(options.passes, chosen.passes), composites_of(chosen))
     if on_ranks := bool(options.shard or module.effects):
         job.join()  # Before the threads are counted, as ranks share out their host's cores.

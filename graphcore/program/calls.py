@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 
 from graphcore.backend import Runner
-from graphcore.errors import BoundsError, OutOfMemoryError
+from graphcore.errors import FloatError, OutOfMemoryError
 from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import Array
 from graphcore.program import finite_check, keeping
@@ -75,8 +75,8 @@ class Calls:
         def timed() -> Profile:
             try:
                 return self._dry_runs.profile(self.dims.of_call(values, extras), self._fed(values))
-            except BoundsError as error:
-                self._explain(error, values, extras)
+            except FloatError:
+                self._explain(values, extras)
                 raise
 
         return keeping.filling(self.overwritten, timed, writes=False)
@@ -100,8 +100,8 @@ class Calls:
         fed = values if self._picks is None else list(map(values.__getitem__, self._picks))
         try:
             return runner(fed, self._slots)
-        except BoundsError as error:
-            self._explain(error, values, extras)
+        except FloatError:
+            self._explain(values, extras)
             raise
         except OutOfMemoryError:
             raise
@@ -126,7 +126,7 @@ class Calls:
         """The inputs that the passes have left, in their order. `_run` has this written out."""
         return values if self._picks is None else list(map(values.__getitem__, self._picks))
 
-    def _explain(self, error: BoundsError, values: Sequence[Array], extras: Extras) -> None:
-        """Raises the error of `check_finite`, if that is what `error` stands for."""
-        if self._replay and finite_check.is_alarm(error):
+    def _explain(self, values: Sequence[Array], extras: Extras) -> None:
+        """Raises the error that names the op at fault, if the program has `check_finite`."""
+        if self._replay:
             raise self._replay.explain(values, self.dims.of_call(values, extras)) from None

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from graphcore.backend import Executable, Timed, Timer
-from graphcore.errors import BackendError, BoundsError
+from graphcore.errors import BackendError
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
+from graphcore.ir.ops.checks import ERRORS
 from graphcore.program import profiling, tuning
 from graphcore.runtime.variables import Slot
 
@@ -26,7 +27,7 @@ class DryRuns:
     def tune(self, sizes: Mapping[str, int], inputs: Sequence[Array]) -> bool:
         """Once; and gives whether that is done. Inputs that fail a check are left for the call."""
         if untuned := self._untuned:
-            with contextlib.suppress(BoundsError):
+            with contextlib.suppress(*ERRORS.values()):
                 tuning.search(untuned, sizes, partial(self._timed, inputs), self._seconds)
                 self._untuned = None
         return self._untuned is None

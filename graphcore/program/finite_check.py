@@ -10,41 +10,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcore.errors import BoundsError, GraphError
+from graphcore.errors import GraphError
 from graphcore.ir import Composite, Module, Node, dtypes, ops
-from graphcore.ir.dtypes import FLOAT32, INT64, Array
+from graphcore.ir.dtypes import FLOAT32, Array
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
 from graphcore.runtime.variables import Slot
 from graphcore.source import GradientSource
 
-_ALARM = "check_finite: the flag"
-"""How the message of the added check starts, which tells it from a user's bad index."""
-
 
 class NotFiniteError(GraphError, FloatingPointError):
-    """A result holds a NaN or an infinity."""
+    """A result holds a NaN or an infinity. Unlike the check's own `FloatError`, it says why."""
 
 
-def with_alarm(module: Module) -> Module:
-    """`module`, with a check that fails unless its results are finite.
-
-    It is an index check, since every backend runs those before it writes any variable.
-    """
+def with_check(module: Module) -> Module:
+    """`module`, with a check that raises `FloatError` unless its results are finite."""
     floats = [node for node in dict.fromkeys(module.results) if dtypes.is_float(node.dtype)]
     if not floats:
         return module
     # Zero times a number is zero, and NaN otherwise: so this sum cannot overflow.
     sums = (ops.sum_(x * 0, axes=tuple(range(x.ndim))) if x.ndim else x * 0 for x in floats)
     total = reduce(ops.add, (ops.converted(each, FLOAT32) for each in sums))
-    flag = ops.converted(ops.not_equal(total, total), INT64)
-    alarm = ops.check_index(flag, size=1, wrap=False, what=_ALARM)
-    nodes = tuple(ancestry([*module.nodes, alarm]))
-    return replace(module, nodes=nodes, checks=(*module.checks, alarm))
-
-
-def is_alarm(error: BoundsError) -> bool:
-    return error.message.startswith(_ALARM)
+    message = "check_finite: a result is not finite"
+    check = ops.check(ops.equal(total, total), error="FloatingPointError", message=message)
+    nodes = tuple(ancestry([*module.nodes, check]))
+    return replace(module, nodes=nodes, checks=(*module.checks, check))
 
 
 class _Fault(NamedTuple):
@@ -63,7 +53,7 @@ class Replay:
         self._module, self._slots = module, slots
 
     def explain(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> NotFiniteError:
-        """The error for a call that set the alarm off, and so left the variables as they were."""
+        """The error for a call that failed the check, and so left the variables as they were."""
         faults = self._faults(inputs, sizes)
         # A fault that was masked on the way, as by `where`, is not the cause.
         trail = ancestry(

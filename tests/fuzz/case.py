@@ -28,6 +28,11 @@ def idle(x, op):
     return x.graph.core.wrap(op(x.node, **{name: attrs[name] for name in op.attr_names}))
 
 
+def checked(holds):
+    """`holds`, or an `IndexError` unless all of it is true."""
+    return holds.graph.core.wrap(ops.check(holds.node, error="IndexError", message="false"))
+
+
 def unrounded(x):
     """`x`, by way of a rounding to 16 bits that programs skip, as between the ops of ONNX."""
     marked = ops.provisional(ops.cast(x.node, dtype="float16"))
@@ -69,7 +74,7 @@ def new_scope():
     """The names that a case's lines may use. The lines add their tensors."""
     g = gx.Graph(seed=0)
     scope = {"g": g, "gx": gx, "nn": nn, "array": _awkward_array, "either": either, "idle": idle}
-    scope["unrounded"] = unrounded
+    scope |= {"checked": checked, "unrounded": unrounded}
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 
 

@@ -158,6 +158,7 @@ class Plan(NamedTuple):
         random = Random(repr((seed, [move.__name__ for move in self.moves], self[1:])))
         b = Builder(random, self.smooth)
         risky = random.sample([update, movement_moves.risky_gather, update], 3) * b.may_raise
+        risky += [movement_moves.risky_check] * b.may_raise
         # Only without the simplifier does a copy reach a kernel.
         copies = [_copy] * (not self.optimised and b.chance(0.25))
         try:

@@ -62,7 +62,7 @@ KERNELS = {
     "gather": lambda k: any(kir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
     "scatter that adds": lambda k: any(store.combine for store in _scatters(k)),
-    "index check": lambda k: _has(k.statements, kir.Check),
+    "check": lambda k: _has(k.statements, kir.Check),
     "guarded load": lambda k: any(load.operands for load in k.loads),
     "row kept between loops": lambda k: k.locals and not _has(k.body, kir.Sort),
     "several loops": lambda k: len(k.loops) > 1,

@@ -202,6 +202,7 @@ NAMES = {
     "g": SimpleNamespace(constant=np.asarray, full=np.full, arange=np.arange),
     "either": lambda a, b: np.where(a > b, a + a, -b),
     "idle": lambda x, op: x,
+    "checked": lambda x: x,
     "unrounded": lambda x: x,
     "inf": np.inf,
     "nan": np.nan,

@@ -176,6 +176,13 @@ def risky_gather(b):
     b.outputs.append(b.emit(f"{x}[{index} % ({b.text(x.shape[0])} + 1)]").name)
 
 
+def risky_check(b):
+    """A check that fails in some calls, and fuses with what reads it."""
+    x = b.pick()
+    holds = b.emit(f"checked({b.input(x.shape, 'int32')} < {b.choice([9, 10, 65])})")
+    b.outputs.append(b.emit(f"gx.where({holds}, {x}, {b.scalar(x)})").name)
+
+
 MOVES = {
     slicing: 6,
     transpose: 5,

@@ -22,6 +22,7 @@ from graphcore.ir.ops.attention import (
     attention_weights,
     masked_softmax,
 )
+from graphcore.ir.ops.checks import check, check_index
 from graphcore.ir.ops.collectives import all_reduce, unbucketed
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
@@ -82,7 +83,7 @@ from graphcore.ir.ops.elementwise import (
     where,
     xor,
 )
-from graphcore.ir.ops.indexing import check_index, gather, scatter_add, scatter_set
+from graphcore.ir.ops.indexing import gather, scatter_add, scatter_set
 from graphcore.ir.ops.movement import (
     broadcast,
     broadcasted,

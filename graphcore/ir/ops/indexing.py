@@ -12,9 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcore.errors import BoundsError, DTypeError, ShapeError
+from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dims
-from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Kind, Op, primitive
@@ -25,30 +24,6 @@ from graphcore.ir.ops.sources import filled, iota
 from graphcore.ir.spec import TensorSpec
 
 Axes = tuple[int, ...]
-
-
-@primitive(Kind.CHECK, keeps_values=True)
-def check_index(index: TensorSpec, *, size: Size, wrap: bool, what: str) -> TensorSpec:
-    """`index` as int64, failing the call unless it is within `size`.
-
-    With `wrap`, a negative one counts from the end. `what` names it in the error.
-    """
-    e.check_kind(what, index, e.INTEGERS)
-    return TensorSpec(index.shape, INT64)
-
-
-def out_of_range(value: int, size: int, what: str) -> str:
-    """The message of a failed `check_index`."""
-    return f"{what} {value} is out of range for size {size}"
-
-
-@check_index.evaluation
-def _(index: Array, *, size: int, wrap: bool, what: str) -> Array:
-    outside = (index >= size) | (index < (-size if wrap else 0))
-    if outside.any():
-        raise BoundsError(out_of_range(index[outside].flat[0], size, what))
-    index = index.astype(INT64)
-    return np.where(index < 0, index + size, index)
 
 
 def _selection(op: str, x: TensorSpec, indices: Sequence[TensorSpec], axes: Axes) -> TensorSpec:
