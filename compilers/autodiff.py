@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from graphcore.errors import UsageError
 from graphcore.ir import Composite, Node, dtypes, ops
@@ -10,11 +10,15 @@ from graphcore.ir.node import ancestry
 from graphcore.source import GradientSource, attributed_to
 
 
-def backward(seeds: Mapping[Node, Node], wrt: Sequence[Node]) -> dict[Node, Node]:
-    """The gradient of each node between `wrt` and the keys of `seeds`, whose own are the values."""
-    # This only saves time: a node is made after its operands, so no older one depends on `wrt`.
-    oldest = min((node.id for node in wrt), default=0)
-    order = ancestry(seeds, lambda node: node.operands if node.id > oldest else ())
+def backward(
+    seeds: Mapping[Node, Node], wrt: Sequence[Node], leaves: Container[Node] = ()
+) -> dict[Node, Node]:
+    """Returns the gradient of each node between `wrt` and the keys of `seeds`, given theirs.
+
+    To save time, the walk stops at `leaves`, and at nodes too shallow to depend on `wrt`.
+    """
+    floor = min((node.depth for node in wrt), default=0)
+    order = ancestry(seeds, lambda x: x.operands if x.depth > floor and x not in leaves else ())
     active = set(wrt)
     for node in order:
         passes_gradient = dtypes.is_float(node.dtype) and node.op is not ops.stop_gradient
@@ -40,7 +44,7 @@ def _pull_back(node: Node, gradient: Node) -> Sequence[Node | None]:
     if isinstance(node.op, Composite):
         # Fresh copies keep apart operands that are the same node, or that depend on each other.
         operands = [ops.copy(operand) for operand in node.operands]
-        found = backward({node.op.expand(*operands, **node.attrs): gradient}, operands)
+        found = backward({node.op.expand(*operands, **node.attrs): gradient}, operands, operands)
         return [found.get(operand) for operand in operands]
     advice = "; give `scalar_op` a `gradient=`" if isinstance(node.op, ops.UserOp) else ""
     raise UsageError(f"grad: the op {node.op.name!r} has no derivative{advice}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -19,10 +18,11 @@ from graphcore.formats.tensor_files import open_tensors, write_tensors
 from graphcore.language.functions.naming import operation
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
-from graphcore.language.tensor import Tensor
-from graphcore.optim.buffers import is_buffer
+from graphcore.language.tensor import Tensor, slot_of
+from graphcore.optim.buffers import in_order_made, is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
+from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.locks import saving_all
 from graphcore.runtime.ranks import job
 
@@ -69,7 +69,7 @@ def save_checkpoint(
         configs = {name: each.config() for name, each in optimizers.items()}
         random = [graph.core.random.saved() for graph in graphs]
         header = Header(tied, configs, random, dict(metadata or {}))
-        arrays = {name: variable._slot("save").array for variable, name in kept.items()}
+        arrays = {name: slot_of(variable, "save").array for variable, name in kept.items()}
         write_tensors(file, arrays, header.to_metadata())
 
     # A step in another thread must not fall between two variables.
@@ -106,7 +106,7 @@ def load_checkpoint(path: PathLike, module: Holder, optimizer: Optimizers = None
         unowned = partial(_unowned_buffers, module, [*present, *setups.values()], model)
         saved = {name for name in stored if name.startswith(BUFFERS)}
         if saved and set(unowned()) not in (set(), saved):
-            gc.collect()  # The mismatch may be a discarded optimizer's.
+            collect_garbage()  # The mismatch may be a discarded optimizer's.
         if saved and (buffers := unowned()):
             variables |= buffers
             sections.append(BUFFERS)
@@ -184,17 +184,15 @@ def _optimizer_state(
     names = _first_names(dict(sorted(model.items())))
     state = {} if setup.steps is None else {"steps": setup.steps}
     outside = 0
-    pairs = [
-        pair for pair in zip(optimizer.params, setup.buffers, strict=True) if pair[0] not in but
-    ]
-    for param, buffers in sorted(pairs, key=lambda pair: pair[0].id):
+    buffers = dict(zip(optimizer.params, setup.buffers, strict=True))
+    for param in (param for param in in_order_made(optimizer.params) if param not in but):
         if param in names:
             owner = f"/{names[param]}"
         else:  # The run depends on it all the same.
             outside += 1
             owner = f"#{outside}"
             state[owner] = param
-        state |= {f"{kind}{owner}": variable for kind, variable in buffers.items()}
+        state |= {f"{kind}{owner}": variable for kind, variable in buffers[param].items()}
     return {_section(name) + key: variable for key, variable in state.items()}
 
 
@@ -205,7 +203,7 @@ def _unowned_buffers(
     known = {*model.values(), *(v for setup in setups for v in setup.variables())}
     # Among several, a discarded one would pass for another, or be missed when the file is loaded.
     if sum(bool(_ONE_FOR_EACH_OWNER.search(name)) for _, name, _ in _buffers(module, known)) > 1:
-        gc.collect()
+        collect_garbage()
     unowned, uses = {}, Counter[str]()
     for prefix, own_name, buffer in _buffers(module, known):
         # Numbered afresh, since a suffix may be due to an optimizer that has been discarded.

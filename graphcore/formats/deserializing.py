@@ -31,6 +31,7 @@ def from_document(document: Document, file: str) -> Graph:
                 _add_variable(graph, node, document.holdings.get(node, Holding("state", None)))
 
         new = _without_overridden(module)
+        tensors.set_order(new.values())
         outputs = [new[node] for node in module.outputs]
         updates = {variable: new[value] for variable, value in module.updates.items()}
         reached = Module.of(outputs, updates)

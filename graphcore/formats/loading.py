@@ -16,7 +16,7 @@ from graphcore.ir.signature import Extent, solve_dims
 from graphcore.ir.spec import format_shape
 from graphcore.language import arrays
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, slot_of
 from graphcore.runtime.interrupts import uninterrupted
 from graphcore.runtime.locks import writing_all
 from graphcore.runtime.variables import paged_empty, replace_all
@@ -85,7 +85,7 @@ class Loader:
             except (DTypeError, UsageError) as error:
                 self.problems.append(error.message)
             if not self.problems:
-                variable._slot("load").check_change(value)
+                slot_of(variable, "load").check_change(value)
                 array[...] = value
         self._check()
         return values
@@ -130,7 +130,7 @@ def commit(
     graphs: Iterable[Graph] = (),
 ) -> None:
     """Sets the variables at once. `then` runs before another thread can use them, or `graphs`."""
-    slots = [variable._slot("load") for variable in values]
+    slots = [slot_of(variable, "load") for variable in values]
 
     def change() -> None:
         replace_all(slots, list(values.values()))

@@ -40,7 +40,7 @@ def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     whole = snapshot(graph, outputs, updates)
     stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
     module = Module.of(whole.outputs, stated)
-    nodes = state_updates.in_text_order(sorted(module.nodes, key=lambda node: node.id))
+    nodes = state_updates.in_text_order(graph.core.tensors.in_order(module.nodes))
     # Each node gives its own constraints again when it is read.
     module = replace(module, nodes=tuple(nodes), constraints=())
     return weak_types.resolved(module)
@@ -56,7 +56,8 @@ def to_document(
     leaves = {*module.inputs, *module.variables, *inputs}
     fixed = dims.symbols(size for node in leaves for size in node.shape)
     # As in `zeros(x.shape)`, an input or a variable may be there only to give a dim.
-    for node in [*graph.core.variables.slots, *(tensor.node for tensor in graph.inputs.values())]:
+    givers = graph.core.variables.giving(module.dim_names() - fixed, leaves)
+    for node in [*givers, *(tensor.node for tensor in graph.inputs.values())]:
         if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
             leaves.add(node)
     declared = [tensor.node for tensor in graph.inputs.values() if tensor.node in leaves]

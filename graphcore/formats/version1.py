@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
@@ -15,10 +14,11 @@ from graphcore.formats.tensor_files import Stored
 from graphcore.ir.spec import resolve_shape
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, slot_of
 from graphcore.nn.attributes import ORIGINAL, was_replaced
 from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.buffers import MASTER, is_buffer
+from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.variable_table import FormerName
 from graphcore.runtime.variables import Slot
 
@@ -38,7 +38,7 @@ def model_of(module: Holder, stored: Container[str]) -> dict[str, Tensor]:
     """`state_dict`, less what lies behind computed attributes, which modules did not list."""
     # It has to be settled which variables only garbage refers to.
     if any(isinstance(part, Graph) for _, part in parts_of(module)):
-        gc.collect()
+        collect_garbage()
     named = state_dict(module)
     for prefix, part in parts_of(module):
         if isinstance(part, Accumulator):
@@ -96,7 +96,7 @@ def _untied(variables: Mapping[str, Tensor], stored: Mapping[str, Stored]) -> di
 
 def _merged(variables: Mapping[str, Tensor]) -> dict[str, str | None]:
     """For each untied weight, the name of the one that served for it, if that is among them."""
-    slots = {name: variable._slot("load") for name, variable in variables.items()}
+    slots = {name: slot_of(variable, "load") for name, variable in variables.items()}
     names = {slot: name for name, slot in slots.items()}
     return {name: names.get(_untied_from[x]) for name, x in slots.items() if x in _untied_from}
 
@@ -106,7 +106,9 @@ def _unlisted(variables: Mapping[str, Tensor]) -> set[str]:
     pairs = list(_untied_from.items())
     frozen = {merged for copy, merged in pairs if not (copy.trainable and merged.trainable)}
     frozen |= {copy for copy, merged in pairs if merged in frozen}
-    return {name for name, v in variables.items() if was_replaced(v) or v._slot("load") in frozen}
+    return {
+        name for name, v in variables.items() if was_replaced(v) or slot_of(v, "load") in frozen
+    }
 
 
 def _absent_masters(variables: Mapping[str, Tensor]) -> dict[str, Stored]:

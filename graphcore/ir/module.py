@@ -46,12 +46,12 @@ class Module:
 
     @classmethod
     def of(cls, outputs: Iterable[Node], updates: Mapping[Node, Node] | None = None) -> Module:
-        """The module that computes `outputs` and `updates`."""
+        """Returns the module for `outputs` and `updates`, with its inputs in order of use."""
         outputs, updates = tuple(outputs), dict(updates or {})
         nodes = tuple(ancestry([*outputs, *updates.values(), *updates]))
         return cls(
             nodes,
-            inputs=tuple(sorted((n for n in nodes if n.op is ops.input_), key=lambda n: n.id)),
+            inputs=tuple(node for node in nodes if node.op is ops.input_),
             outputs=outputs,
             updates=updates,
             checks=checks_among(nodes),

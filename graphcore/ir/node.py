@@ -42,6 +42,16 @@ class Node:
     source: Source | None
     constraints: tuple[Constraint, ...] = ()
     id: int = field(default_factory=itertools.count().__next__)
+    """A label, for people and for `Tensor.id`. Ids have no order."""
+    depth: int = field(init=False)
+    """The length of the longest path to it from a node with no operands."""
+
+    def __post_init__(self) -> None:
+        depth = 0
+        for operand in self.operands:  # Every pass makes nodes, and `max` takes thrice as long.
+            if operand.depth >= depth:
+                depth = operand.depth + 1
+        object.__setattr__(self, "depth", depth)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)

@@ -36,8 +36,8 @@ class Core:
     """Writes a graph file. The formats are built on graphs, so the package's root supplies it."""
 
     def __init__(self, graph: Graph, seed: int | None) -> None:
-        self.tensors = TensorTable(graph)
         self.variables = VariableTable()
+        self.tensors = TensorTable(graph, self.variables.slots)
         self.random = RandomState(seed, self.variables.slots)
         self.programs: WeakSet[Program] = WeakSet()
         self.lock = AccessLock()

@@ -171,16 +171,17 @@ class Graph:
 
     def toposort(self) -> TensorList:
         """The tensors in use and those that they depend on, in the order built."""
-        return TensorList(map(self.core.tensors.handle, self.core.tensors.nodes()))
+        return TensorList(map(self.core.tensors.handle, self.core.tensors.in_use()))
 
     def to_networkx(self) -> nx.DiGraph[int]:
         """The graph of tensor ids, with an edge from each operand. Nodes have `op` and `tensor`."""
         import networkx as nx
 
         graph: nx.DiGraph[int] = nx.DiGraph()
-        for tensor in self.toposort():
-            graph.add_node(tensor.id, op=tensor.node.op.name, tensor=tensor)
-            graph.add_edges_from((operand.id, tensor.id) for operand in tensor.node.operands)
+        tensors = {tensor.node: tensor for tensor in self.toposort()}
+        for node, tensor in tensors.items():
+            graph.add_node(tensor.id, op=node.op.name, tensor=tensor)
+            graph.add_edges_from((tensors[operand].id, tensor.id) for operand in node.operands)
         return graph
 
     def compile(

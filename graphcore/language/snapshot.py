@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
@@ -28,6 +29,11 @@ def flatten(outputs: Outputs) -> tuple[list[Tensor], Rebuild]:
     return tensors, _collect(outputs, tensors)
 
 
+def nodes_of(graph: Graph, outputs: Outputs, op: str) -> list[Node]:
+    """Returns the nodes of the tensors in `outputs`, which have to belong to `graph`."""
+    return [own_node(graph, tensor, op) for tensor in flatten(outputs)[0]]
+
+
 def _collect(item: Any, tensors: list[Tensor]) -> Rebuild:
     if isinstance(item, Tensor):
         tensors.append(item)
@@ -46,7 +52,7 @@ def _collect(item: Any, tensors: list[Tensor]) -> Rebuild:
 
 def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Module:
     """The module for `outputs` and `updates`, with the state updates of what they compute."""
-    results = [own_node(graph, tensor, "compile") for tensor in outputs]
+    results = nodes_of(graph, outputs, "compile")
     pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
     roots = [*results, *(value for _, value in pairs)]
     check_caches(graph, roots)
@@ -55,7 +61,8 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
         if variable in merged:
             raise _updated_twice(variable)
         merged[variable] = value
-    return Module.of(results, merged)
+    module = Module.of(results, merged)
+    return replace(module, inputs=tuple(graph.core.tensors.in_order(module.inputs)))
 
 
 def check_caches(graph: Graph, roots: Sequence[Node]) -> None:

@@ -151,36 +151,15 @@ class Tensor:
 
     def get(self) -> Array:
         """A copy of the value of this variable, or of this kept tensor."""
-        return self.graph.core.lock.reading(self._held("get").read)
+        return self.graph.core.lock.reading(slot_of(self, "get", or_kept=True).read)
 
     def set(self, array: Any) -> None:
         """Replaces this variable's value by a copy of `array`."""
-        slot, what = self._slot("set"), f"variable {self.name!r}"
+        slot, what = slot_of(self, "set"), f"variable {self.name!r}"
         value = arrays.fit(array, self.dtype, what)
         solve_dims([Extent(what, self.spec, value.shape)], {})
         slot.check_change(value)
         self.graph.core.lock.writing(slot.assign, value)
-
-    def _slot(self, method: str) -> Slot:
-        if (slot := self.graph.core.variables.slots.get(self.node)) is None:
-            raise UsageError(f"{method}: {self} is not a variable")
-        return slot
-
-    def _held(self, method: str) -> Slot:
-        """Where the value of a variable, or of a kept tensor, is."""
-        variables = self.graph.core.variables
-        slot = variables.slots.get(self.node) or variables.kept.get(self.node)
-        if slot is None:
-            raise UsageError(
-                f"{method}: {self} is not a variable, and no program keeps it; "
-                "give `compile` a `keep=`, or compute it with `eval`"
-            )
-        return slot
-
-    def _delete(self, reason: str) -> None:
-        """Every use of a tensor asks for its graph, so from now on each raises with `reason`."""
-        self.node = deleted(spec=self.spec, name=self.name, reason=reason)
-        del self.graph
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
@@ -325,6 +304,15 @@ class Tensor:
                 raise UsageError(self.node.attrs["reason"])
             ours = advice.our_spelling(name)
             raise advice.NoSuchAttributeError(f"a tensor has no attribute {name!r}", ours)
+
+
+def slot_of(tensor: Tensor, op: str, or_kept: bool = False) -> Slot:
+    """Returns the storage of a variable, or with `or_kept`, of a kept tensor too."""
+    variables = tensor.graph.core.variables
+    if slot := variables.slots.get(tensor.node) or (or_kept and variables.kept.get(tensor.node)):
+        return slot
+    advice = ", and no program keeps it; give `compile` a `keep=`, or compute it with `eval`"
+    raise UsageError(f"{op}: {tensor} is not a variable{advice if or_kept else ''}")
 
 
 class TensorList(list[Tensor]):

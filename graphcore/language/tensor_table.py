@@ -1,22 +1,29 @@
-"""`TensorTable`, which knows a graph's inputs, and which of its tensors are in use."""
+"""`TensorTable`, which lists a graph's inputs and its tensors in use, in the order built."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from itertools import count
+from math import inf
 from typing import TYPE_CHECKING
-from weakref import WeakSet, WeakValueDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
-from graphcore.ir import Node, TensorSpec
+from graphcore.ir import Node, TensorSpec, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.tensor import Tensor
 from graphcore.runtime.locks import building
+from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
 
 
 class TensorTable:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, slots: Mapping[Node, Slot]) -> None:
         self._graph = ref(graph)  # A cycle would keep a dropped graph's variables.
+        self._slots, self._next_place = slots, count().__next__
+        self._places: WeakKeyDictionary[Node | Slot, int] = WeakKeyDictionary()
+        """The order built. A variable goes by its slot, which outlasts an unused node."""
         self.handles: WeakValueDictionary[Node, Tensor] = WeakValueDictionary()
         """The tensors in use."""
         self.results: WeakSet[Node] = WeakSet()
@@ -28,21 +35,36 @@ class TensorTable:
         """The tensors inside a loaded graph, by the names that its file gives them."""
 
     def handle(self, node: Node) -> Tensor:
-        """The one tensor that stands for `node`."""
+        """Returns the one tensor that stands for `node`."""
         with building:
             if (tensor := self.handles.get(node)) is None:
                 graph = self._graph()
                 assert graph, "the table is only reached through its graph"
                 tensor = self.handles[node] = Tensor(graph, node)
+                self._places.setdefault(self._key(node), self._next_place())
         return tensor
 
     def add_input(self, tensor: Tensor) -> None:
         name = tensor.node.attrs["name"]
         self.inputs[name], self.input_specs[name] = tensor, tensor.spec
 
-    def nodes(self) -> list[Node]:
-        """The nodes of the tensors in use, and those that they depend on, in the order built."""
+    def set_order(self, nodes: Iterable[Node]) -> None:
+        """Records that `nodes` were built last, in this order."""
         with building:
-            ids = {node: tensor.id for node, tensor in self.handles.items()}
-        # A tensor keeps its id, and so its place, when `delete_inputs` gives it a new node.
-        return ancestry(sorted(ancestry(ids), key=lambda node: ids.get(node, node.id)))
+            self._places.update((self._key(node), self._next_place()) for node in nodes)
+
+    def in_order(self, roots: Iterable[Node]) -> list[Node]:
+        """Returns `roots` and all that they depend on, in the order built.
+
+        A step inside a function has no place of its own, and comes just before its first reader.
+        """
+        places = {node: self._places.get(self._key(node), inf) for node in ancestry(roots)}
+        return ancestry(sorted(places, key=places.__getitem__))
+
+    def in_use(self) -> list[Node]:
+        """Returns the nodes that have a tensor, and all that they depend on, in the order built."""
+        with building:
+            return self.in_order(list(self.handles))
+
+    def _key(self, node: Node) -> Node | Slot:
+        return self._slots.get(node, node) if node.op is ops.variable else node

@@ -10,7 +10,13 @@ from graphcore.ir.dtypes import FLOAT64
 from graphcore.language.functions import where
 from graphcore.language.grad_store import GradStore, scalar_setting
 from graphcore.language.tensor import Tensor
-from graphcore.optim.buffers import buffer, buffer_for, checked_parameters, gradient_of
+from graphcore.optim.buffers import (
+    buffer,
+    buffer_for,
+    checked_parameters,
+    gradient_of,
+    in_order_made,
+)
 
 
 class Accumulator:
@@ -19,8 +25,7 @@ class Accumulator:
     def __init__(self, params: Iterable[Tensor]) -> None:
         params = checked_parameters("Accumulator", params)
         # In the order made, so that a checkpoint does not depend on how `params` is written.
-        params.sort(key=lambda param: param.id)
-        self._sums = {param: buffer_for(param, "grad_sum") for param in params}
+        self._sums = {param: buffer_for(param, "grad_sum") for param in in_order_made(params)}
         self._weight = buffer(params[0].graph, "accumulator.weight", TensorSpec((), FLOAT64))
 
     def add(

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from weakref import WeakSet, WeakValueDictionary
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.language.functions import where
 from graphcore.language.functions.operands import graph_of, own_node
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor, TensorList
+from graphcore.language.tensor import Tensor, TensorList, slot_of
+from graphcore.runtime.variables import Slot
 
 MASTER = "master"
 """The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""
 
 _buffers: WeakSet[Node] = WeakSet()
-_masters: WeakValueDictionary[int, Node] = WeakValueDictionary()
+_masters: WeakKeyDictionary[Slot, ref[Node]] = WeakKeyDictionary()
 
 
 def buffer(
@@ -36,8 +37,9 @@ def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 
 
 def master_of(param: Tensor) -> Tensor:
     """The float32 copy of a 16-bit parameter, which all its optimizers share."""
-    if (master := _masters.get(param.id)) is None:
-        master = _masters[param.id] = buffer_for(param, MASTER).node
+    slot = slot_of(param, "master_of")
+    if (master := _masters[slot]() if slot in _masters else None) is None:
+        _masters[slot] = ref(master := buffer_for(param, MASTER).node)
     return param.graph.core.wrap(master)
 
 
@@ -80,6 +82,12 @@ def checked_parameters(op: str, params: Iterable[Tensor]) -> TensorList:
         if node.op is not ops.variable or not dtypes.is_float(node.dtype) or list(node.sizes()):
             raise UsageError(f"{op}: {param} is not a float variable of a fixed shape")
     return unique
+
+
+def in_order_made(params: Sequence[Tensor]) -> list[Tensor]:
+    """Returns some variables of one graph in the order that it made them."""
+    tensors = {param.node: param for param in params}
+    return [tensors[node] for node in params[0].graph.core.variables.in_order(tensors)]
 
 
 def gradient_of(op: str, param: Tensor, grads: Mapping[Tensor, Tensor]) -> Tensor:

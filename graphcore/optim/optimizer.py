@@ -13,7 +13,7 @@ from graphcore.language.functions.advice import NoSuchAttributeError
 from graphcore.language.functions.naming import named
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor, TensorList
+from graphcore.language.tensor import Tensor, TensorList, slot_of
 from graphcore.optim import spellings
 from graphcore.optim.buffers import (
     MASTER,
@@ -109,7 +109,7 @@ class Optimizer:
         setup = self._planned(config)
         values = setup.values(ALIASES.get(key, key) for key in config if key != "type")
         # In one step, so that a call on another thread sees all of them or none.
-        slots = [variable._slot("configure") for variable in values]
+        slots = [slot_of(variable, "configure") for variable in values]
         self.graph.core.lock.writing(replace_all, slots, list(values.values()))
         self._adopt(setup)
 

@@ -25,14 +25,7 @@ class CallDims:
         self._inputs, self.names = source.inputs, built.whole.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
         self._constraints = tuple(dict.fromkeys(source.constraints + built.module.constraints))
-        own = set(source.variables)
-        loose = self.names - dims.symbols(size for x in [*source.inputs, *own] for size in x.shape)
-        self.variables = {
-            node: slot
-            for node, slot in slots.items()
-            if (named := dims.symbols(node.shape)) and (node in own or named & loose)
-        }
-        """The module's variables with named dims, and any other that alone gives a dim's size."""
+        self.variables = {node: slot for node, slot in slots.items() if dims.symbols(node.shape)}
 
     def of_call(self, values: Sequence[Array], extras: Extras) -> dict[str, int]:
         extents = self._held() + [

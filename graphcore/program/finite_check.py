@@ -64,7 +64,7 @@ class Replay:
                 "check_finite: a result is not finite, though the reference backend finds it so; "
                 "a partial sum, which the reference holds in float64, may have overflowed"
             )
-        trail.sort(key=lambda node: node.id)
+        trail.sort(key=lambda node: node.depth)
         starts = [node for node in trail if not faults[node].causes]
         if made := next((node for node in starts if node.operands), None):
             message = f"{made.op.name} gave {faults[made].text}, though its operands are finite"

@@ -20,7 +20,6 @@ from graphcore.program.build import DEFAULTS, Options, build
 from graphcore.program.call_arguments import CallArguments, positional_names
 from graphcore.program.calls import Calls
 from graphcore.program.profiling import Profile
-from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
@@ -64,8 +63,10 @@ class Program:
         if shard is not None:
             options = options._replace(shard=_sharded_dims(graph, whole, shard))
 
-        with building:
-            slots = dict(core.variables.slots.items())
+        own = {*whole.inputs, *whole.variables}
+        loose = whole.dim_names() - dims.symbols(size for node in own for size in node.shape)
+        givers = core.variables.giving(loose, own)
+        slots = {node: core.variables.slots[node] for node in [*whole.variables, *givers]}
         whole, keepers = keeping.with_keepers(whole, len(tensors), partial(_kept_slot, graph))
         built = build(weak_types.resolved(whole), backend, options)
         self.module = built.module

@@ -9,14 +9,14 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
-from graphcore.ir import Node
+from graphcore.ir import Node, dims
+from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
 
@@ -90,7 +90,7 @@ class VariableTable:
 
     def get(self, name: str) -> Node | None:
         if name in self._by_name and self._by_name[name] not in self._held:
-            gc.collect()  # As in `_listed`.
+            collect_garbage()  # As in `_listed`.
         return self._node(entry) if (entry := self._by_name.get(name)) else None
 
     def of_model(self) -> list[Node]:
@@ -111,6 +111,17 @@ class VariableTable:
         in_use = (entry.node() for entry in self._entries())
         return [node for node in in_use if node is not None and node in nodes]
 
+    def giving(self, names: Set[str], own: Container[Node]) -> list[Node]:
+        """Returns the variables in use, but for `own`, whose shapes have any of these dims."""
+
+        def found() -> list[Node]:
+            in_use = (entry.node() for entry in self._entries() if names)
+            return [x for x in in_use if x and x not in own and dims.symbols(x.shape) & names]
+
+        if found():
+            collect_garbage()  # As in `_listed`.
+        return found()
+
     def former_name(self, node: Node) -> FormerName:
         return self._by_node[node].former
 
@@ -125,7 +136,7 @@ class VariableTable:
 
         # A variable that only garbage refers to does not count, whenever Python gets round to it.
         if not all(map(self._lasts, entries())):
-            gc.collect()
+            collect_garbage()
         return list(map(self._node, entries()))
 
     def _lasts(self, entry: _Entry) -> bool:

@@ -2,98 +2,105 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry
-from graphcore.language.functions.operands import own_node
-from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor, listed
+from graphcore.language.core import Core
+from graphcore.language.snapshot import Outputs, nodes_of
+from graphcore.language.tensor import Tensor, deleted, listed, slot_of
+from graphcore.runtime.garbage import collect_garbage
 from graphcore.source import current_source
 
 _OP = "delete_inputs"
 
 
-def delete_inputs(tensors: Tensor | Iterable[Tensor]) -> None:
+def delete_inputs(tensors: Tensor | Iterable[Tensor], *, outputs: Outputs = None) -> None:
     """Makes each tensor a variable that holds its kept value, and deletes what only served it.
 
-    Whatever another tensor or a program still needs stays. A variable is left as it is.
+    Whatever `outputs` need stays, or by default whatever is needed by a tensor or a program that
+    the caller can still reach. A variable is left as it is.
     """
-    given = listed(_OP, tensors)
-    if given:
-        given[0].graph.core.lock.writing(_cut, given[0].graph, given)
+    if given := listed(_OP, tensors):
+        given[0].graph.core.lock.writing(_cut, given, outputs)
 
 
-def _cut(graph: Graph, tensors: Iterable[Tensor]) -> None:
+def _cut(tensors: Sequence[Tensor], outputs: Outputs) -> None:
+    graph, core = tensors[0].graph, tensors[0].graph.core
+    cuts = set(nodes_of(graph, tensors, _OP))
     for tensor in tensors:
-        own_node(graph, tensor, _OP)
-        tensor._held(_OP).check()
-    cuts = {tensor.node for tensor in tensors}
+        slot_of(tensor, _OP, or_kept=True).check()
     behind = set(ancestry(cuts)) - cuts
-    unused = behind - _needed(graph, cuts, behind)
-    if unused != behind:
-        gc.collect()  # A user that only garbage refers to does not count.
-        unused = behind - _needed(graph, cuts, behind)
+
+    def unneeded(users: Iterable[Node]) -> set[Node]:
+        return behind.difference(ancestry(users, lambda x: () if x in cuts else x.operands))
+
+    if outputs is None and unneeded(_users(core, behind)) != behind:
+        collect_garbage()  # A user that only garbage refers to does not count.
+    unused = unneeded(_users(core, behind) if outputs is None else nodes_of(graph, outputs, _OP))
 
     new: dict[Node, Node] = {}
-    for node in graph.core.tensors.nodes():
-        if node in unused:
-            _delete(graph, node)
-        elif node in cuts and node.op is not ops.variable:
-            new[node] = _as_variable(graph, node)
-        elif not new.keys().isdisjoint(node.operands):
-            new[node] = node.with_operands(new.get(x, x) for x in node.operands)
+    nodes = core.tensors.in_use()
+    for node in nodes:
+        if node in cuts:
+            new[node] = node if node.op is ops.variable else _as_variable(core, node)
+        elif node in unused or not unused.isdisjoint(node.operands):
+            unused.add(node)
+            _delete(core, node)
+        else:
+            new[node] = node.with_operands(map(new.__getitem__, node.operands))
+    core.tensors.set_order(new.values())
     for old, node in new.items():
-        _rebind(graph, old, node)
+        _rebind(core, old, node)
 
 
-def _needed(graph: Graph, cuts: Collection[Node], behind: Collection[Node]) -> set[Node]:
-    """What the tensors beside and beyond the cuts, and the programs' results, will depend on."""
-    users = [node for node in list(graph.core.tensors.handles) if node not in behind]
-    users += [tensor.node for program in list(graph.core.programs) for tensor in program.asked_for]
-    return set(ancestry(users, lambda node: () if node in cuts else node.operands))
+def _users(core: Core, behind: Collection[Node]) -> list[Node]:
+    """Returns the tensors beside and beyond the cuts, and the programs' results."""
+    results = [tensor.node for program in list(core.programs) for tensor in program.asked_for]
+    return results + [node for node in list(core.tensors.handles) if node not in behind]
 
 
-def _as_variable(graph: Graph, node: Node) -> Node:
-    """It takes over the kept value's slot, which a program that keeps `node` goes on writing."""
-    _forget_input(graph, node)
+def _as_variable(core: Core, node: Node) -> Node:
+    """Makes a variable in the kept value's slot, which a program that keeps `node` still writes."""
+    _forget_input(core, node)
     wanted = node.attrs["name"] if node.op is ops.input_ else "kept"
-    name = graph.core.variables.free_name(wanted)
-    variable = ops.variable(name=name, shape=node.shape, dtype=node.dtype)
-    graph.core.variables.add(variable, graph.core.variables.kept.pop(node), wanted)
+    variable = ops.variable(
+        name=core.variables.free_name(wanted), shape=node.shape, dtype=node.dtype
+    )
+    core.variables.add(variable, core.variables.kept.pop(node), wanted)
     return variable
 
 
-def _rebind(graph: Graph, old: Node, new: Node) -> None:
-    if (tensor := graph.core.tensors.handles.pop(old, None)) is not None:
+def _rebind(core: Core, old: Node, new: Node) -> None:
+    if (tensor := core.tensors.handles.pop(old, None)) is not None:
         tensor.node = new
-        graph.core.tensors.handles[new] = tensor
-    if old in graph.core.variables.kept:
-        graph.core.variables.kept[new] = graph.core.variables.kept.pop(old)
-    if old in graph.core.tensors.results:
-        graph.core.tensors.results.add(new)
+        core.tensors.handles[new] = tensor
+    if old in core.variables.kept:
+        core.variables.kept[new] = core.variables.kept.pop(old)
+    if old in core.tensors.results:
+        core.tensors.results.add(new)
 
 
-def _delete(graph: Graph, node: Node) -> None:
-    """Programs and handles may outlive the node, so they are told why it is gone."""
-    slot = graph.core.variables.slots.get(node) or graph.core.variables.kept.pop(node, None)
-    if slot is None and node not in graph.core.tensors.handles:
+def _delete(core: Core, node: Node) -> None:
+    """Frees the node's data. Programs and tensors may outlive it, so they are told why it went."""
+    slot = core.variables.slots.get(node) or core.variables.kept.pop(node, None)
+    if slot is None and node not in core.tensors.handles:
         return
-    tensor = graph.core.tensors.handle(node)
+    tensor = core.tensors.handle(node)
     reason = (
-        f"{tensor} was deleted by {_OP} at {current_source()}, since it only served to compute "
-        "tensors that are now variables"
+        f"{tensor} was deleted by {_OP} at {current_source()}, since it, or what it comes from, "
+        "only served to compute tensors that are now variables"
     )
     if slot:
         slot.clear(f"{reason}; this program still reads it, so compile it again")
     if node.op is ops.variable:
-        graph.core.variables.remove(node)
-    _forget_input(graph, node)
-    del graph.core.tensors.handles[node]
-    tensor._delete(reason)
+        core.variables.remove(node)
+    _forget_input(core, node)
+    # Every use of a tensor asks for its graph, so from now on each raises with `reason`.
+    tensor.node = deleted(spec=tensor.spec, name=tensor.name, reason=reason)
+    del tensor.graph, core.tensors.handles[node]
 
 
-def _forget_input(graph: Graph, node: Node) -> None:
+def _forget_input(core: Core, node: Node) -> None:
     if node.op is ops.input_:
-        del graph.core.tensors.inputs[node.attrs["name"]]
+        del core.tensors.inputs[node.attrs["name"]]

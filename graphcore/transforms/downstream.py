@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import gc
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from graphcore.ir import Node, dims, ops
-from graphcore.language.functions.operands import own_node
-from graphcore.language.graph import Graph
+from graphcore.ir.node import ancestry
+from graphcore.language.snapshot import Outputs, nodes_of
 from graphcore.language.tensor import Tensor, TensorList, listed
+from graphcore.runtime.garbage import collect_garbage
 
 
-def downstream(tensors: Tensor | Iterable[Tensor]) -> TensorList:
-    """For each tensor, the farthest one along its chain of single consumers.
+def downstream(tensors: Tensor | Iterable[Tensor], *, outputs: Outputs = None) -> TensorList:
+    """Returns, for each tensor, the farthest one along its chain of single consumers.
 
     The chain ends before anything that depends on more than `tensors` and constants. The results
-    are in the order of `tensors`, and one that several lead to is listed once.
+    are in the order of `tensors`, and one that several lead to is listed once. The consumers are
+    those that `outputs` need, or by default all the tensors that the caller can still reach.
     """
     given = listed("downstream", tensors)
     if not given:
         return given
     graph = given[0].graph
-    starts = [own_node(graph, tensor, "downstream") for tensor in given]
-    gc.collect()  # A consumer that only garbage refers to does not count.
-    return TensorList(map(graph.core.tensors.handle, dict.fromkeys(_chain_ends(graph, starts))))
-
-
-def _chain_ends(graph: Graph, starts: Sequence[Node]) -> list[Node]:
-    nodes = graph.core.tensors.nodes()
+    starts, ends = nodes_of(graph, given, "downstream"), nodes_of(graph, outputs, "downstream")
+    if outputs is None:
+        collect_garbage()
+    nodes = graph.core.tensors.in_use() if outputs is None else ancestry([*starts, *ends])
     fixed, fixed_dims = set(starts), dims.symbols(size for node in starts for size in node.shape)
-    consumers: defaultdict[Node, set[Node]] = defaultdict(set)
+    consumers: defaultdict[Node, set[Node | None]] = defaultdict(set)
+    consumers.update({node: {None} for node in ends})  # The caller consumes an output.
     for node in nodes:
         for operand in node.operands:
             consumers[operand].add(node)
@@ -39,10 +38,11 @@ def _chain_ends(graph: Graph, starts: Sequence[Node]) -> list[Node]:
             fixed.add(node)
 
     # A step inside a function, such as the broadcast of a bias, is no tensor of the user's.
-    last_result: dict[Node, Node | None] = {}
+    last_result: dict[Node | None, Node | None] = {}
     for node in reversed(nodes):
         last_result[node] = node if node in graph.core.tensors.results else None
         if len(consumers[node]) == 1 and consumers[node] <= fixed:
             [consumer] = consumers[node]
             last_result[node] = last_result[consumer] or last_result[node]
-    return [last_result[node] or node for node in starts]
+    found = dict.fromkeys(last_result[node] or node for node in starts)
+    return TensorList(map(graph.core.tensors.handle, found))

@@ -9,7 +9,7 @@ from graphcore.compilers.transfer import Move, check_moves
 from graphcore.errors import DTypeError, UsageError
 from graphcore.language.graph import Graph
 from graphcore.language.state import HasVariables
-from graphcore.language.tensor import Tensor, listed
+from graphcore.language.tensor import Tensor, listed, slot_of
 from graphcore.runtime.locks import writing_all
 from graphcore.runtime.variables import Slot
 from graphcore.source import current_source
@@ -64,7 +64,7 @@ def _transfer(op: str, pairs: Sequence[tuple[Tensor, Tensor]], copy: bool) -> No
     place = current_source()
 
     def move() -> None:
-        slots = [(source._held(op), dest._slot(op)) for source, dest in pairs]
+        slots = [(slot_of(source, op, or_kept=True), slot_of(dest, op)) for source, dest in pairs]
         moves = [
             Move(str(source), source.dtype, held.shape, dest.node, dest.graph)
             for (source, dest), (held, _) in zip(pairs, slots, strict=True)
@@ -76,8 +76,8 @@ def _transfer(op: str, pairs: Sequence[tuple[Tensor, Tensor]], copy: bool) -> No
         vacated = {
             slot: f"{source} is empty: {op} moved its data to {dest.name!r} at {place}; "
             "give it a new value first, or transfer with copy=True"
-            for source, dest in pairs
-            if not copy and (slot := source._held(op)) not in sources
+            for (source, dest), (slot, _) in zip(pairs, slots, strict=True)
+            if not copy and slot not in sources
         }
         Slot.move(sources, vacated)
 

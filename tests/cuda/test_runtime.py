@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.backends.cuda import call_plan, device, memory, modules
+from graphcore.language.tensor import slot_of
 from graphcore.runtime import arenas
 
 pytestmark = pytest.mark.one_order
@@ -143,7 +144,7 @@ def test_only_a_write_on_the_cpu_forces_an_upload(cost):
 
 def test_the_version_follows_writes_and_not_copies():
     v, add = counting()
-    slot, read = v._slot("test"), v.graph.compile(v.sum(), backend="cuda")
+    slot, read = slot_of(v, "test"), v.graph.compile(v.sum(), backend="cuda")
     first = slot.version
     read()
     assert slot.version == first

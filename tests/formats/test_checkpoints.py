@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.ir.dtypes import SHORT_NAMES
+from graphcore.language.tensor import slot_of
 from tests.formats import runs
 from tests.formats.runs import Run
 
@@ -109,7 +110,7 @@ def test_the_weights_and_the_random_state_change_in_one_step(path, monkeypatch):
     g, writing = run.g, run.g.core.lock.writing
 
     def state():
-        return run.model.out.bias._slot("test").read().tolist(), g.core.random.saved()
+        return slot_of(run.model.out.bias, "test").read().tolist(), g.core.random.saved()
 
     def watched(*arguments):
         writing(*arguments)

@@ -10,6 +10,7 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import dims
+from graphcore.language.tensor import slot_of
 from tests.language.functions.oracle import assert_close, compute, refused, sample
 
 
@@ -118,10 +119,10 @@ def test_two_uses_of_a_cache_need_two_programs(backend):
             together()
     prefill, decode = (g.compile(keys, backend=backend) for keys in (first, second))
     assert prefill().dtype == "float32"
-    memory = cache.keys._slot("test").array
+    memory = slot_of(cache.keys, "test").array
     assert decode().ravel().tolist() == [1, 2]
     assert cache.keys.get().ravel().tolist() == [1, 2, 0]
-    assert backend != "numba" or cache.keys._slot("test").array is memory
+    assert backend != "numba" or slot_of(cache.keys, "test").array is memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -270,3 +270,12 @@ def test_describes_itself(backend):
     assert program.scratch_bytes(n=1000) > program.scratch_bytes(n=1)
     with pytest.raises(gx.InputError, match="no input fixes the dim 'n'"):
         program.scratch_bytes()
+
+
+def test_a_variable_that_only_garbage_refers_to_gives_no_dim(no_automatic_collection):
+    g = gx.Graph()
+    cycle = [g.state("cache", [1.0, 2.0], ("n",))]
+    cycle.append(cycle)
+    assert g.ones("n").eval().tolist() == [1, 1]
+    del cycle
+    assert g.ones("n").eval(n=3).tolist() == [1, 1, 1]

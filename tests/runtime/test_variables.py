@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphcore as gx
+from graphcore.language.tensor import slot_of
 from graphcore.runtime.variables import aligned_copy
 
 
@@ -25,7 +26,7 @@ def v():
 
 
 def test_every_write_gives_a_new_version_and_no_read_does(v, backend):
-    g, slot = v.graph, v._slot("test")
+    g, slot = v.graph, slot_of(v, "test")
     other = g.state("other", np.ones(2, np.float32))
     add, double = (g.compile([], updates={v: new}, backend=backend) for new in (v + 1, v * 2))
     read = g.compile([], updates={other: v}, backend=backend)
@@ -47,7 +48,7 @@ def test_every_write_gives_a_new_version_and_no_read_does(v, backend):
 
 @pytest.mark.cpu_only
 def test_a_read_keeps_the_copy_on_the_device_and_a_write_drops_it(v, backend):
-    slot, add = v._slot("test"), v.graph.compile([], updates={v: v + 1}, backend=backend)
+    slot, add = slot_of(v, "test"), v.graph.compile([], updates={v: v + 1}, backend=backend)
     add()
     slot.written_on_device(resident := OnDevice(np.float32([5, 6])))
     assert (slot.shape, slot.on_host) == ((2,), False)
@@ -62,9 +63,9 @@ def test_a_value_moved_in_from_a_device_ends_the_lease_too(v, backend):
     source = v.graph.state("source", np.zeros(2, np.float32))
     add = v.graph.compile([], updates={v: v + 1}, backend=backend)
     add()
-    source._slot("test").written_on_device(resident := OnDevice(np.float32([5, 6])))
+    slot_of(source, "test").written_on_device(resident := OnDevice(np.float32([5, 6])))
     gx.transfer_data(source, v)
-    assert v._slot("test").resident is resident
-    assert source._slot("test").is_empty
+    assert slot_of(v, "test").resident is resident
+    assert slot_of(source, "test").is_empty
     add()
-    assert (v._slot("test").resident, v.get().tolist()) == (None, [6, 7])
+    assert (slot_of(v, "test").resident, v.get().tolist()) == (None, [6, 7])

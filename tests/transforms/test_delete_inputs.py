@@ -1,3 +1,4 @@
+import gc
 import weakref
 
 import numpy as np
@@ -199,3 +200,30 @@ def test_stacked_diamonds_on_both_sides_are_walked_once():
     cut(middle)
     middle.set(-5)
     assert (end.eval(), g.parameters()) == (5, [])
+
+
+def test_with_outputs_no_other_tensor_or_program_counts(monkeypatch):
+    g = gx.Graph()
+    own, shared, apart = (g.parameter("w", value) for value in (2.0, 3.0, 4.0))
+    end = own * shared
+    y, beside, beyond = end + shared, own + apart, end * apart
+    reader = g.compile(own, backend="numpy")
+    g.compile(keep=end, backend="numpy")()
+    monkeypatch.delattr(gc, "collect")
+    with pytest.raises(gx.UsageError, match=r"delete_inputs: .* another graph"):
+        gx.delete_inputs(end, outputs=gx.Graph().zeros(()))
+    gx.delete_inputs(end, outputs={"y": y})
+    assert [t.id for t in g.parameters()] == [shared.id, apart.id]
+    end.set(10)
+    assert (y.eval(), beyond.eval()) == (13, 40)
+    for use in own.get, beside.eval, reader:
+        with pytest.raises(gx.UsageError, match=STORY):
+            use()
+
+
+def test_the_edges_for_networkx_follow_the_cut():
+    g = gx.Graph()
+    end = -g.parameter("w", 1.0)
+    y = gx.exp(end)
+    cut(end)
+    assert list(g.to_networkx().edges) == [(end.id, y.id)]

@@ -1,3 +1,8 @@
+import gc
+import threading
+import time
+import weakref
+
 import numpy as np
 import pytest
 
@@ -78,3 +83,41 @@ def test_stacked_diamonds_and_long_chains_are_walked_once(g):
 def test_refuses_two_graphs(g):
     with pytest.raises(gx.UsageError, match=r"downstream: .* another graph"):
         gx.downstream([*weights(g, 1), *weights(gx.Graph(), 1)])
+
+
+def test_with_outputs_no_other_tensor_counts(g, monkeypatch):
+    monkeypatch.delattr(gc, "collect")
+    w, unused = weights(g, 2)
+    fork = w + 1
+    end, beside = fork * 2, fork * 3
+    y = g.input("x", (2, 2)) @ end
+    assert ids(gx.downstream([w, unused], outputs=y)) == ids([end, unused])
+    assert ids(gx.downstream(w, outputs={"y": y, "more": [beside]})) == [fork.id]
+    assert ids(gx.downstream(w, outputs=[y, fork])) == [fork.id]
+    assert ids(gx.downstream(w, outputs=[])) == [w.id]
+    with pytest.raises(gx.UsageError, match=r"downstream: .* another graph"):
+        gx.downstream(w, outputs=weights(gx.Graph(), 1))
+
+
+class Cycle:
+    def __init__(self, held=None):
+        self.own, self.held = self, held
+
+
+def test_garbage_that_a_finalizer_lets_go_of_is_no_consumer(g, no_automatic_collection):
+    [w] = weights(g, 1)
+    end = w + 1
+    weakref.finalize(Cycle(), id, Cycle(end * 3))
+    assert ids(gx.downstream(w)) == [end.id]
+
+
+def test_garbage_is_no_consumer_while_another_thread_collects(g, no_automatic_collection):
+    [w] = weights(g, 1)
+    end, started = w + 1, threading.Event()
+    weakref.finalize(Cycle(), lambda: (started.set(), time.sleep(0.03)))
+    thread = threading.Thread(target=gc.collect)
+    thread.start()
+    started.wait()
+    Cycle(end * 3)
+    assert ids(gx.downstream(w)) == [end.id]
+    thread.join()

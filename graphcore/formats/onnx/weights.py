@@ -20,7 +20,7 @@ from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, slot_of
 
 _TYPE_READERS = {("CastLike", 1), ("EyeLike", 0), ("Shape", 0), ("Size", 0)}
 """The inputs of which only the shape or the dtype is read."""
@@ -121,9 +121,9 @@ class Weights:
         return not varied.isdisjoint(named)
 
     def _copy(self, merged: Tensor, name: str) -> Tensor:
-        slot = merged._slot("load").lazy_copy()
+        slot = slot_of(merged, "load").lazy_copy()
         slot.trainable = True  # Another reader may have frozen the original.
-        version1.note_untied(slot, merged._slot("load"))
+        version1.note_untied(slot, slot_of(merged, "load"))
         return self._graph.core.variable_in(slot, name, merged.spec)
 
     def freeze(self, nodes: Iterable[Node]) -> None:

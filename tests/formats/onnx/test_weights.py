@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import graphcore as gx
 from graphcore.formats.onnx import load_onnx
+from graphcore.language.tensor import slot_of
 from tests.formats.onnx.models import load, model, run
 
 TWICE = "(float[2] x) => (y) { shape = Shape(w) h = Mul(x, w) y = Add(h, w) }"
@@ -33,7 +34,7 @@ def test_other_weights_stay_tied_and_so_do_these_if_asked():
 def test_an_identity_of_any_weight_is_a_copy_that_has_memory_once_it_is_written(backend, trained):
     g = load(RENAMED, w=[1.0, 2])
     assert gradients(g) == {"w": [3, 3], "v": [1, 1]}
-    assert np.shares_memory(*(p._slot("test").array for p in g.parameters()))
+    assert np.shares_memory(*(slot_of(p, "test").array for p in g.parameters()))
     g.compile((), updates={g.tensor(trained): g.tensor(trained) * 2}, backend=backend)()
     assert {p.name: p.get().tolist() for p in g.parameters()} == {
         name: [2, 4] if name == trained else [1, 2] for name in "wv"
