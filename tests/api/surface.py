@@ -1,4 +1,4 @@
-"""Writes down all that users may rely on. `python -m tests.api.surface` rewrites surface.txt."""
+"""Writes down what the docs show users. `python -m tests.api.surface` rewrites surface.txt."""
 
 import ast
 import inspect
@@ -37,6 +37,14 @@ FOR_EXTENDING = {
 ONLY = {
     "graphcore.backend.Slot": "array assign mirror resident version written_on_device",
     "graphcore.Dim": "name",
+    "graphcore.backend.KernelInfo": "code cost loops nodes ops sources",
+    "graphcore.ir.Module": (
+        "checks constraints effects inputs live_nodes nodes outputs rewrite updates variables"
+    ),
+    "graphcore.ir.Node": (
+        "__add__ __mul__ __radd__ __rmul__ __rsub__ __rtruediv__ __sub__ __truediv__ "
+        "attrs dtype op operands shape source spec with_operands"
+    ),
     "graphcore.Program": "__call__ inputs kernels module profile scratch_bytes updates",
 }
 """The members of some classes whose others serve the compiler."""

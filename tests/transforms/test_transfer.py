@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import graphcore as gx
+from graphcore.language.tensor import slot_of
 
 
 def storage(tensor):
-    return tensor._held("test").array
+    return slot_of(tensor, "test", or_kept=True).array
 
 
 def test_new_weights_move_onto_old_with_no_copy(backend):
