@@ -78,7 +78,9 @@ def _sliding(
     lengths, reach = node.shape[-rank:], spans(sizes, gaps)
     overhangs: list[Size] = [0] * rank
     if flag(op, "ceil_mode", ceil_mode):
-        overhangs = [_overhang(*axis) for axis in zip(lengths, reach, steps, margins, strict=True)]
+        overhangs = [
+            ceil_overhang(*axis) for axis in zip(lengths, reach, steps, margins, strict=True)
+        ]
     widths: Widths = [(a, a + extra) for a, extra in zip(margins, overhangs, strict=True)]
     values = windowed(fitting(op, node, widths, reach), widths, sizes, steps, gaps)
 
@@ -91,7 +93,7 @@ def _sliding(
     return _Windows(values, tuple(range(node.ndim, values.ndim)), counted)
 
 
-def _overhang(length: Size, span: Size, step: int, margin: int) -> Size:
+def ceil_overhang(length: Size, span: Size, step: int, margin: int) -> Size:
     """How far past the padding `ceil_mode` lets a last window go. It may not start there."""
     most = dims.minimum(step - 1, span - 1 - margin)
     needed = (span - length - 2 * margin) % step

@@ -1,4 +1,4 @@
-"""What elementwise ops make of dims. A bool is a dim that is 0 or 1, and a float is a ratio."""
+"""Evaluates elementwise ops on dims. A bool is a dim that is 0 or 1, and a float is a ratio."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ _ON_RATIOS: dict[Op, Callable[..., Ratio | None]] = {
 
 
 def applied(node: Node, elements: list[Any]) -> Size | Ratio | None:
-    """One element of `node`, from those of its operands. None if no dim expression gives it."""
+    """Computes an element of `node` from its operands', or None if no dim expression gives it."""
     source = node.operands[-1].dtype
     if node.op is ops.cast:
         return _cast(elements[0], node.dtype)

@@ -1,4 +1,4 @@
-"""Why a model is refused, and where in it."""
+"""The importer's errors, which name the part of the model at fault."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class NotConstantError(UnsupportedError):
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Starts each error with `place`. What the functions refuse is here a fault of the file."""
+    """Prefixes each error with `place`, and reports it as a fault of the file."""
     try:
         yield
     except GraphError as error:

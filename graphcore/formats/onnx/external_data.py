@@ -14,7 +14,7 @@ MAX_REREAD_BYTES = 2**26
 """Ranges may overlap by this much in all, as a loop reads its attributes again on each trip."""
 
 
-class Range(NamedTuple):
+class ByteRange(NamedTuple):
     """Where an array lies."""
 
     path: Path
@@ -29,26 +29,26 @@ class ExternalData:
         self._model, self._total = model, 0
         self._sizes: dict[tuple[int, int], int] = {}  # By inode, as a file can have many names.
 
-    def locate(self, tensor: Any, spec: TensorSpec) -> Range:
+    def locate(self, tensor: Any, spec: TensorSpec) -> ByteRange:
         if self._model is None:
             raise FormatError(
                 "its data is in another file, so the model must be loaded by its path"
             )
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        path, needed = _confined(entries.get("location", ""), self._model), int(spec.nbytes)
+        path, needed = _resolve_inside(entries.get("location", ""), self._model), int(spec.nbytes)
         offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
         if not (offset.isdecimal() and length.isdecimal()):
             raise FormatError(f"its data has the offset {offset!r} and the length {length!r}")
         if int(length) != needed:
             raise FormatError(f"{spec} needs {needed} bytes, and there are {length}")
-        return Range(path, int(offset), spec)
+        return ByteRange(path, int(offset), spec)
 
-    def read(self, place: Range) -> bytes:
-        path, needed = place.path, int(place.spec.nbytes)
+    def read(self, extent: ByteRange) -> bytes:
+        path, needed = extent.path, int(extent.spec.nbytes)
         check_file(path)
         with file_errors("read", path), path.open("rb") as file:
             status = os.fstat(file.fileno())
-            if place.offset + needed > status.st_size:
+            if extent.offset + needed > status.st_size:
                 raise FormatError(f"its data runs past the end of {path.name!r}")
             self._sizes[status.st_dev, status.st_ino] = status.st_size
             self._total += needed
@@ -56,12 +56,12 @@ class ExternalData:
                 raise FormatError(
                     f"the arrays overlap: they take {self._total:,} bytes from files of {held:,}"
                 )
-            file.seek(place.offset)
+            file.seek(extent.offset)
             return file.read(needed)
 
 
-def _confined(location: str, model: Path) -> Path:
-    """The file at `location`, which has to be in the model's folder once links are followed."""
+def _resolve_inside(location: str, model: Path) -> Path:
+    """Resolves `location`, which has to be in the model's folder once links are followed."""
     if not location or not location.isprintable():
         raise FormatError(f"its data has the location {location!r}")
     path = Path(os.path.realpath(model.parent / location))

@@ -1,4 +1,4 @@
-"""Works out small tensors while a model loads, as numbers or as dim expressions.
+"""Constant-folds small tensors while a model loads, to numbers or to dim expressions.
 
 ONNX computes shapes with ordinary ops. Following their nodes, rather than the ops of ONNX, means
 that no op needs a second definition for shapes.
@@ -36,16 +36,16 @@ _MOVEMENTS = (
     ops.slice_,
     ops.update_slice,
 )
-_FOLDS = {ops.sum_: ops.add, ops.prod: ops.mul, ops.max_: ops.maximum, ops.min_: ops.minimum}
+_REDUCERS = {ops.sum_: ops.add, ops.prod: ops.mul, ops.max_: ops.maximum, ops.min_: ops.minimum}
 
 
-class Folder:
-    """Remembers each node's value: an array, which holds objects if any is a dim, or else None."""
+class ConstantFolder:
+    """Caches each node's value: an array, of objects if any is a dim, or else None."""
 
     def __init__(self, graph: Graph, read_variables: bool) -> None:
         self._graph, self._read_variables = graph, read_variables
         self._values: dict[Node, Array | None] = {}
-        self._narrowed: dict[Dim, Source | None] = {}
+        self._int32_dims: dict[Dim, Source | None] = {}
 
     def value(self, node: Node) -> Array | None:
         values = self._values
@@ -54,23 +54,23 @@ class Folder:
                 value = values[x] = self._computed(x)
                 if value is not None and value.dtype == object and x.dtype == dtypes.INT32:
                     for size in (size for size in value.flat if isinstance(size, Dim)):
-                        self._narrowed.setdefault(size, x.source)
+                        self._int32_dims.setdefault(size, x.source)
         return values[node]
 
     def folded(self, tensor: Tensor) -> Tensor:
-        """`tensor` as a constant or as a list of dims, if it is one."""
+        """Folds `tensor` to a constant or to a vector of dims, if it is one."""
         if not tensor.node.operands or (value := self.value(tensor.node)) is None:
             return tensor
         if value.dtype != object:
             return self._graph.constant(value)
         if not dtypes.is_integer(tensor.dtype):
             return tensor
-        return listing(self._graph, value.ravel(), tensor.dtype).reshape(value.shape)
+        return dim_vector(self._graph, value.ravel(), tensor.dtype).reshape(value.shape)
 
     def guarded(self, tensor: Tensor) -> Tensor:
-        """`tensor`, refusing a call in which a dim does not fit the int32 that it was folded as."""
+        """Adds to `tensor` the checks that each dim which was folded as an int32 fits in one."""
         node, (low, high) = tensor.node, dtypes.extremes(dtypes.INT32)
-        for size, source in self._narrowed.items():
+        for size, source in self._int32_dims.items():
             complaint = f"the size {size} does not fit in the int32 that the model holds it in"
             with attributed_to(source):
                 node = ops.requiring(node, int(low), size, complaint)
@@ -79,7 +79,7 @@ class Folder:
 
     def _computed(self, node: Node) -> Array | None:
         if node.op is ops.dim:
-            return _settled(np.array(node.attrs["size"], object), node)
+            return _concrete(np.array(node.attrs["size"], object), node)
         if node.op is ops.constant:
             return evaluate(node, [], {})
         if not _small(node) or node.op is ops.input_ or list(node.sizes()):
@@ -96,11 +96,11 @@ class Folder:
         if all(x.dtype != object for x in operands):
             return evaluate(node, operands, {})
         result = _on_dims(node, operands)
-        return None if result is None else _settled(np.asarray(result, object), node)
+        return None if result is None else _concrete(np.asarray(result, object), node)
 
 
-def listing(graph: Graph, sizes: Any, dtype: Any = "int64") -> Tensor:
-    """A vector of integers and dims."""
+def dim_vector(graph: Graph, sizes: Any, dtype: Any = "int64") -> Tensor:
+    """Builds a vector of integers and dims."""
     if not any(isinstance(size, Dim) for size in sizes):
         return graph.constant(np.array(sizes, dtype))
     return fn.stack([graph.constant(size, dtype) for size in sizes])
@@ -119,9 +119,9 @@ def _on_dims(node: Node, operands: list[Array]) -> Any:
         each = np.frompyfunc(lambda *xs: _element(node, list(xs)), len(operands), 1)
         with np.errstate(all="ignore"):
             return each(*(x.astype(object) for x in operands))
-    if node.op in _FOLDS and dtypes.is_integer(node.dtype):
+    if node.op in _REDUCERS and dtypes.is_integer(node.dtype):
         axes, scalar = node.attrs["axes"], ops.filled(TensorSpec((), node.dtype), 0)
-        step = _FOLDS[node.op](scalar, scalar)
+        step = _REDUCERS[node.op](scalar, scalar)
         rows = np.moveaxis(operands[0], axes, range(-len(axes), 0)).reshape(node.spec.size, -1)
         totals = [reduce(lambda a, b: _element(step, [a, b]), row) for row in rows]
         return np.array(totals, object).reshape([*map(int, node.shape)])
@@ -148,8 +148,8 @@ def _element(node: Node, elements: list[Any]) -> Any:
     return result if all(abs(factor) < 2**63 for factor in dims.terms(size).values()) else None
 
 
-def _settled(value: Array, node: Node) -> Array | None:
-    """`value` as numbers again, if no dim is left in it."""
+def _concrete(value: Array, node: Node) -> Array | None:
+    """Converts `value` back to numbers, if no dim is left in it."""
     if any(x is None for x in value.flat):
         return None
     return value if any(map(_is_symbolic, value.flat)) else value.astype(node.dtype)

@@ -13,9 +13,9 @@ from graphcore.errors import InputError
 from graphcore.formats.errors import FormatError, file_errors
 from graphcore.formats.files import as_path, check_file
 from graphcore.formats.onnx import schemas
-from graphcore.formats.onnx.builder import Builder, Scope
 from graphcore.formats.onnx.errors import UnsupportedError, located
-from graphcore.formats.onnx.tensors import read_dtype, read_spec
+from graphcore.formats.onnx.importer import Importer, Scope
+from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
 from graphcore.ir import TensorSpec
 from graphcore.ir.node import ancestry
 from graphcore.ir.signature import Extent, solve_dims
@@ -32,7 +32,7 @@ MAX_MODEL_BYTES = 2**31
 def load_onnx(
     model: Any, constants: Mapping[str, Any] | None = None, *, untie: bool = True
 ) -> Graph:
-    """The graph of an ONNX model, which is a path or a `ModelProto`.
+    """Imports an ONNX model, which is a path or a `ModelProto`, as a graph.
 
     `constants` fixes some inputs or initializers by name, for those that a shape depends on.
     With `untie`, equal weights that the exporter merged are parameters of their own again.
@@ -42,24 +42,24 @@ def load_onnx(
     place = str(path or "the model")
     with located(place):
         opsets = _opsets(proto)
-        builder = Builder(proto, path, untie)
+        importer = Importer(proto, path, untie)
         declared = _declared(proto.graph)
-    fixed = _fixed(builder.graph, declared, constants or {})
+    fixed = _fixed(importer.graph, declared, constants or {})
     with located(place):
-        scope = Scope(builder.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
+        scope = Scope(importer.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
         for name, spec in declared.items():
             if name not in scope.values:
-                scope.values[name] = builder.graph.input(name, spec.shape, spec.dtype)
-        builder.run(proto.graph.node, scope)
+                scope.values[name] = importer.graph.input(name, spec.shape, spec.dtype)
+        importer.run(proto.graph.node, scope)
         outputs = {value.name: _output(value, scope) for value in proto.graph.output}
-        for folder in builder.constants, builder.variables:
+        for folder in importer.constants, importer.variables:
             outputs = {name: folder.guarded(x) for name, x in outputs.items()}
 
-    graph = builder.graph
+    graph = importer.graph
     graph.outputs.update(outputs)
     graph.core.tensors.named.update({name: x for name, x in scope.values.items() if x is not None})
     used = set(ancestry(x.node for x in outputs.values()))
-    builder.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
+    importer.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
     return graph
 
 
@@ -86,11 +86,11 @@ def _opsets(model: Any) -> dict[str, int]:
 
 
 def _declared(graph: Any) -> dict[str, TensorSpec]:
-    """The type of each initializer and input. Old models list their initializers as inputs too."""
+    """Returns the type of each initializer and input. Old models list some as both."""
     specs = {}
     for tensor in graph.initializer:
         with located(f"the initializer {tensor.name!r}"):
-            specs[tensor.name] = TensorSpec(list(tensor.dims), read_dtype(tensor.data_type))
+            specs[tensor.name] = stored_spec(tensor)
     initializers = set(specs)
     for value in (value for value in graph.input if value.name not in initializers):
         with located(f"the input {value.name!r}"):

@@ -1,4 +1,4 @@
-"""What the onnx package knows of each version of an op: its signature, and any function body."""
+"""Looks up each version of an op in the onnx package: its signature, and any function body."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def read_opsets(imports: Iterable[Any]) -> dict[str, int]:
 
 @cache
 def find(op: str, domain: str, opset: int) -> Any:
-    """The schema that holds at `opset`, or None."""
+    """Returns the schema that holds at `opset`, or None."""
     try:
         return defs.get_schema(op, opset, domain)
     except (defs.SchemaError, TypeError):
@@ -49,7 +49,7 @@ def has_body(schema: Any) -> bool:
 
 
 def body_of(schema: Any, node: Any, opset: int, inputs: Sequence[Tensor | None]) -> Any:
-    """The function that defines an op, for these inputs. None if there is none for them."""
+    """Returns the function that defines an op for these inputs, or None."""
 
     def nearest(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))
@@ -77,7 +77,7 @@ def _type_proto(x: Tensor | None) -> Any:
 
 
 def checked_attributes(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, which has to fit the schema, and the defaults of the other attributes."""
+    """Checks `given` against the schema, and adds the defaults of the other attributes."""
     declared = schema.attributes
     for name, attribute in given.items():
         if name not in declared:
@@ -93,7 +93,7 @@ def checked_attributes(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def half_outputs(schema: Any, inputs: Sequence[Tensor | None], outputs: int) -> dict[int, DType]:
-    """The dtypes of the outputs that take a 16-bit float type from an input, by position."""
+    """Returns the dtypes of the outputs that take a 16-bit type from an input, by position."""
     halves = {
         _formal(schema.inputs, at).type_str: x.dtype
         for at, x in enumerate(inputs)
@@ -104,7 +104,7 @@ def half_outputs(schema: Any, inputs: Sequence[Tensor | None], outputs: int) -> 
 
 
 def _formal(formals: Sequence[Any], at: int) -> Any:
-    """The declaration of an input or an output. The last may stand for many."""
+    """Returns the declaration of an input or an output. The last may be variadic."""
     return formals[min(at, len(formals) - 1)]
 
 

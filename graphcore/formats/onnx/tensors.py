@@ -36,7 +36,7 @@ def read_dtype(code: int) -> DType:
 
 
 def read_spec(value: Any) -> TensorSpec:
-    """The type of an input. A dim with no size and no name is named after its place."""
+    """Returns the type of an input. A dim with no size and no name is named after its axis."""
     if (kind := value.type.WhichOneof("value")) is None:
         raise FormatError("it has no type")
     if kind != "tensor_type":
@@ -57,14 +57,14 @@ def read_spec(value: Any) -> TensorSpec:
 
 
 def stored_spec(tensor: Any) -> TensorSpec:
-    """The type of a `TensorProto`."""
+    """Returns the type of a `TensorProto`."""
     spec = TensorSpec(list(tensor.dims), read_dtype(tensor.data_type))
     limits.check_spec(spec)
     return spec
 
 
 def read_array(tensor: Any, external: ExternalData) -> Array:
-    """The data of a `TensorProto`."""
+    """Reads the data of a `TensorProto`."""
     spec = stored_spec(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
         data = external.read(external.locate(tensor, spec))

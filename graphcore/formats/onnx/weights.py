@@ -13,9 +13,9 @@ from onnx import TensorProto
 
 from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx import survey
+from graphcore.formats.onnx import analysis
 from graphcore.formats.onnx.errors import UnsupportedError, located
-from graphcore.formats.onnx.external_data import ExternalData, Range
+from graphcore.formats.onnx.external_data import ByteRange, ExternalData
 from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import Array
@@ -38,7 +38,7 @@ class Weights:
 
     def __init__(self, graph: Graph, model: Any, path: Path | None, untie: bool) -> None:
         self._graph, self._untie, self.external = graph, untie, ExternalData(path)
-        self._shared: dict[tuple[Range, bool], Tensor] = {}
+        self._shared: dict[tuple[ByteRange, bool], Tensor] = {}
         self._is_uniform: dict[tuple[str, Node], bool] = {}
         """For each parameter that may stand for several, whether it is one repeated value."""
         self._readers: dict[tuple[str, Node], dict[tuple[str, int], Tensor]] = {}
@@ -51,13 +51,13 @@ class Weights:
         }
         self._read_directly = {
             name
-            for node in survey.all_nodes(model.graph)
+            for node in analysis.all_nodes(model.graph)
             for at, name in enumerate(node.input)
             if node.op_type != "Identity" and (node.op_type, at) not in _TYPE_READERS
         }
 
     def initializers(self, graph: Any, but: Iterable[str] = ()) -> dict[str, Tensor | None]:
-        """Weights as parameters, and the rest as constants."""
+        """Reads a graph's initializers: weights as parameters, and the rest as constants."""
         if graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
         values: dict[str, Tensor | None] = {}
@@ -70,7 +70,7 @@ class Weights:
         return values
 
     def stored(self, tensor: Any, may_train: bool) -> Tensor:
-        """A parameter or a constant. Those that name the same external data are tied."""
+        """Makes a parameter or a constant. Those that name the same external data are tied."""
         key = None
         if tensor.data_location == TensorProto.EXTERNAL:
             key = self.external.locate(tensor, stored_spec(tensor)), may_train
@@ -90,7 +90,7 @@ class Weights:
         return x
 
     def for_reader(self, x: Tensor, node: Any, at: int) -> Tensor:
-        """`x`, which is input `at` of the ONNX `node`, or else a parameter for that input alone."""
+        """Returns `x`, which is input `at` of the ONNX `node`, or an untied copy for that input."""
         name, output = node.input[at], next(filter(None, node.output), "")
         is_uniform = self._is_uniform.get((name, x.node))
         if is_uniform is None or (node.op_type, at) in _TYPE_READERS:
@@ -115,7 +115,7 @@ class Weights:
 
     @cached_property
     def _has_copied_layers(self) -> bool:
-        """Folded weights look alike in a copied layer and a reused one, so the others decide."""
+        """Whether a layer was copied. Folded weights cannot show that, so the others decide."""
         varied = {name for (name, _), is_uniform in self._is_uniform.items() if not is_uniform}
         named = (old for new, old in self._renamed.items() if not new.startswith(_FOLDED))
         return not varied.isdisjoint(named)
@@ -127,7 +127,7 @@ class Weights:
         return self._graph.core.variable_in(slot, name, merged.spec)
 
     def freeze(self, nodes: Iterable[Node]) -> None:
-        """Makes the parameters among `nodes`, widened or not, state, which is not trained."""
+        """Makes the parameters among `nodes`, upcast or not, untrainable."""
         for node in nodes:
             stored = node.operands[0] if node.op is ops.cast else node
             if stored.op is ops.variable:
@@ -145,7 +145,7 @@ class Weights:
 
 
 def _is_weight(name: str, array: Array) -> bool:
-    """Exporters also make initializers of exponents, scales and masks, which are not trained."""
+    """Whether an initializer is trained, unlike exporters' exponents, scales and masks."""
     # PyTorch gives some of its scalars an axis, but never a weight's name.
     is_scalar = not array.ndim or (array.size == 1 and re.fullmatch(r"val_\d+", name))
     is_floats = dtypes.is_float(array.dtype) and array.size > 0

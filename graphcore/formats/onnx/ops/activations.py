@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphcore import nn
-from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.context import Context, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import flattened
 from graphcore.ir import Node, Op, ops
@@ -11,23 +11,23 @@ from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
 RULES = Rules(
-    Elu=lambda call, x: nn.elu(x, call["alpha"]),
-    Gelu=lambda call, x: nn.gelu(x, call["approximate"]),
-    HardSwish=lambda call, x: nn.hardswish(x),
-    LeakyRelu=lambda call, x: nn.leaky_relu(x, call["alpha"]),
-    Mish=lambda call, x: nn.mish(x),
-    PRelu=lambda call, x, slope: fn.where(x < 0, x * slope, x),
-    Relu=lambda call, x: nn.relu(x),
-    Selu=lambda call, x: nn.elu(x, call["alpha"]) * call["gamma"],
-    Sigmoid=lambda call, x: nn.sigmoid(x),
-    Softplus=lambda call, x: nn.softplus(x),
-    Swish=lambda call, x: nn.silu(x) if call["alpha"] == 1 else None,
+    Elu=lambda ctx, x: nn.elu(x, ctx["alpha"]),
+    Gelu=lambda ctx, x: nn.gelu(x, ctx["approximate"]),
+    HardSwish=lambda ctx, x: nn.hardswish(x),
+    LeakyRelu=lambda ctx, x: nn.leaky_relu(x, ctx["alpha"]),
+    Mish=lambda ctx, x: nn.mish(x),
+    PRelu=lambda ctx, x, slope: fn.where(x < 0, x * slope, x),
+    Relu=lambda ctx, x: nn.relu(x),
+    Selu=lambda ctx, x: nn.elu(x, ctx["alpha"]) * ctx["gamma"],
+    Sigmoid=lambda ctx, x: nn.sigmoid(x),
+    Softplus=lambda ctx, x: nn.softplus(x),
+    Swish=lambda ctx, x: nn.silu(x) if ctx["alpha"] == 1 else None,
 )
 
 
 @RULES.op("Celu")
-def celu(call: Call, x: Tensor) -> Tensor:
-    alpha = call["alpha"]
+def celu(ctx: Context, x: Tensor) -> Tensor:
+    alpha = ctx["alpha"]
     return fn.where(x > 0, x, alpha * fn.expm1(fn.clip(x, max=0) / alpha))
 
 
@@ -36,24 +36,24 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 
 
 @RULES.op("Softmax", "LogSoftmax", "Hardmax")
-def softmax(call: Call, x: Tensor) -> Tensor:
-    """Before opset 13 these take all the axes from `axis` on as one."""
-    function = {"Softmax": nn.softmax, "LogSoftmax": nn.log_softmax, "Hardmax": _hardmax}[call.op]
-    axis = call.axis(x)
-    if call.version >= 13 or axis == x.ndim - 1:
+def softmax(ctx: Context, x: Tensor) -> Tensor:
+    """Normalizes over `axis` or, before opset 13, over all the axes from it on as one."""
+    function = {"Softmax": nn.softmax, "LogSoftmax": nn.log_softmax, "Hardmax": _hardmax}[ctx.op]
+    axis = ctx.axis(x)
+    if ctx.version >= 13 or axis == x.ndim - 1:
         return function(x, axis)
     return function(flattened(x, axis), 1).reshape(x.shape)
 
 
 @RULES.op("Log")
-def log(call: Call, x: Tensor) -> Tensor:
-    """A sum of `exp(z - max(z))` is 1 and a little more, which would be lost before its log."""
+def log(ctx: Context, x: Tensor) -> Tensor:
+    """Takes the log, by `log_softmax` for a sum of `exp(z - max(z))`, which would round to 1."""
     total = _unviewed(x.node)
     if total.op is ops.sum_ and (powers := total.operands[0]).op is ops.exp:
         shifted, axes = powers.operands[0], total.attrs["axes"]
-        if shifted.op is ops.sub and _is_peak(shifted.operands[0], shifted.operands[1], axes):
-            chances = nn.log_softmax(call.graph.core.wrap(shifted.operands[0]), axes)
-            return (0 - chances.max(axes)).reshape(x.shape)
+        if shifted.op is ops.sub and _is_max_of(shifted.operands[0], shifted.operands[1], axes):
+            log_probs = nn.log_softmax(ctx.graph.core.wrap(shifted.operands[0]), axes)
+            return (0 - log_probs.max(axes)).reshape(x.shape)
     return fn.log(x)
 
 
@@ -61,8 +61,8 @@ def _unviewed(node: Node, view: Op = ops.reshape) -> Node:
     return node.operands[0] if node.op is view else node
 
 
-def _is_peak(z: Node, peak: Node, axes: tuple[int, ...]) -> bool:
-    kept = _unviewed(peak, ops.broadcast)
+def _is_max_of(z: Node, shift: Node, axes: tuple[int, ...]) -> bool:
+    kept = _unviewed(shift, ops.broadcast)
     reduced, shape = _unviewed(kept), tuple(1 if a in axes else n for a, n in enumerate(z.shape))
     fits = reduced.op is ops.max_ and reduced.attrs["axes"] == axes and kept.shape == shape
     return fits and reduced.operands[0] is z
@@ -70,8 +70,8 @@ def _is_peak(z: Node, peak: Node, axes: tuple[int, ...]) -> bool:
 
 @RULES.op("Dropout")
 def dropout(
-    call: Call, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+    ctx: Context, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
 ) -> list[Tensor]:
-    if any(call.numbers("training_mode")) and (ratio is None or call.number("ratio")):
+    if any(ctx.numbers("training_mode")) and (ratio is None or ctx.number("ratio")):
         raise UnsupportedError("random draws are not supported; export the model for inference")
-    return [x, fn.ones_like(x, "bool" if call.version >= 10 else None)]
+    return [x, fn.ones_like(x, "bool" if ctx.version >= 10 else None)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphcore import nn
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.context import Context, Rules
 from graphcore.ir import Dim, dtypes
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
@@ -24,7 +24,7 @@ def _heads(x: Tensor, count: int | None) -> Tensor:
 
 @RULES.op("Attention")
 def attention(
-    call: Call,
+    ctx: Context,
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
@@ -33,13 +33,13 @@ def attention(
     past_values: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> list[Tensor] | None:
-    windowed = any(call[f"{side}_window_size"] not in (None, -1) for side in ("left", "right"))
-    if call["softcap"] or windowed or lengths is not None or call.wants(3):
+    windowed = any(ctx[f"{side}_window_size"] not in (None, -1) for side in ("left", "right"))
+    if ctx["softcap"] or windowed or lengths is not None or ctx.wants(3):
         return None
-    if call["softmax_precision"]:
+    if ctx["softmax_precision"]:
         return None  # The function says where that rounds.
-    q = _heads(queries, call["q_num_heads"])
-    k, v = (_heads(x, call["kv_num_heads"]) for x in (keys, values))
+    q = _heads(queries, ctx["q_num_heads"])
+    k, v = (_heads(x, ctx["kv_num_heads"]) for x in (keys, values))
     past = 0 if past_keys is None else past_keys.shape[2]
     if past_keys is not None or past_values is not None:
         k, v = fn.concatenate([past_keys, k], 2), fn.concatenate([past_values, v], 2)
@@ -49,12 +49,12 @@ def attention(
         return None
 
     # The first query follows the past, where `nn.attention` lines up the last with the last key.
-    causal = bool(call["is_causal"])
+    causal = bool(ctx["is_causal"])
     if causal and past + q.shape[2] != k.shape[2]:
-        seen = call.graph.arange(k.shape[2]) <= call.graph.arange(q.shape[2])[:, None] + past
+        seen = ctx.graph.arange(k.shape[2]) <= ctx.graph.arange(q.shape[2])[:, None] + past
         hidden = False if mask is None or mask.dtype == dtypes.BOOL else -np.inf
         mask, causal = seen if mask is None else fn.where(seen, mask, hidden), False
-    y = nn.attention(q, k, v, mask, causal, call["scale"]).astype(q.dtype)
+    y = nn.attention(q, k, v, mask, causal, ctx["scale"]).astype(q.dtype)
     if queries.ndim == 3:
         y = y.swapaxes(1, 2).reshape(*queries.shape[:2], y.shape[1] * y.shape[3])
     return [y, k, v]

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.context import Context, Rules
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
 RULES = Rules(
-    Einsum=lambda call, *inputs: fn.einsum(call["equation"], *inputs).astype(inputs[0].dtype),
-    MatMul=lambda call, a, b: a @ b,
+    Einsum=lambda ctx, *inputs: fn.einsum(ctx["equation"], *inputs).astype(inputs[0].dtype),
+    MatMul=lambda ctx, a, b: a @ b,
 )
 
 
 @RULES.op("Gemm")
-def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    if b.ndim != 2 or (a.ndim != 2 and call.version < 29):
+def gemm(ctx: Context, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    if b.ndim != 2 or (a.ndim != 2 and ctx.version < 29):
         raise FormatError(f"it needs matrices, not {a.spec} and {b.spec}")
-    y = (a.mT if call["transA"] and a.ndim > 1 else a) @ (b.T if call["transB"] else b)
-    y = _scaled(y, call["alpha"])
-    if c is not None and call["beta"]:
-        y += fn.broadcast_to(_scaled(c, call["beta"]), y.shape)
+    y = (a.mT if ctx["transA"] and a.ndim > 1 else a) @ (b.T if ctx["transB"] else b)
+    y = _scaled(y, ctx["alpha"])
+    if c is not None and ctx["beta"]:
+        y += fn.broadcast_to(_scaled(c, ctx["beta"]), y.shape)
     return y.astype(a.dtype)
 
 

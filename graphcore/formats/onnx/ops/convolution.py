@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphcore import nn
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.context import Context, Rules, with_length
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
@@ -16,40 +16,40 @@ from graphcore.language.tensor import Tensor
 RULES = Rules()
 
 
-def _windows(call: Call, x: Tensor, weight: Tensor) -> Windows:
+def _windows(ctx: Context, x: Tensor, weight: Tensor) -> Windows:
     if (rank := spatial_rank(x)) > 3:
         raise UnsupportedError(f"{rank} spatial axes are not supported")
-    pairs = zip(call["kernel_shape"] or (), weight.shape[2:], strict=False)
+    pairs = zip(ctx["kernel_shape"] or (), weight.shape[2:], strict=False)
     if any(common_size(pair) is None for pair in pairs):
-        raise FormatError(f"kernel_shape, {call['kernel_shape']}, is not that of {weight.spec}")
-    return read_windows(call, rank, weight.shape[2:])
+        raise FormatError(f"kernel_shape, {ctx['kernel_shape']}, is not that of {weight.spec}")
+    return read_windows(ctx, rank, weight.shape[2:])
 
 
 @RULES.op("Conv")
-def conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    windows = _windows(call, x, weight)
+def conv(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    windows = _windows(ctx, x, weight)
     widths = windows.widths(x.shape[2:])
     padding = [before for before, after in widths if isinstance(before, int) and before == after]
     if len(padding) < len(widths):
         x, padding = fn.pad(x, [(0, 0), (0, 0), *widths]), [0]
     function = (nn.conv1d, nn.conv2d, nn.conv3d)[x.ndim - 3]
-    return function(x, weight, bias, windows.steps, padding, windows.dilations, call["group"])
+    return function(x, weight, bias, windows.steps, padding, windows.dilations, ctx["group"])
 
 
 @RULES.op("ConvTranspose")
-def conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """The whole result is made, and then cropped or extended at each end."""
-    windows, rank = _windows(call, x, weight), x.ndim - 2
+def conv_transpose(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Computes the unpadded result, and then crops or extends it at each end."""
+    windows, rank = _windows(ctx, x, weight), x.ndim - 2
     function = (nn.conv_transpose1d, nn.conv_transpose2d, nn.conv_transpose3d)[rank - 1]
-    y = function(x, weight, None, windows.steps, 0, 0, call["group"], windows.dilations)
-    extras = counted("output_padding", call["output_padding"] or [0] * rank, rank)
-    lengths = call["output_shape"] and counted("output_shape", call["output_shape"][-rank:], rank)
+    y = function(x, weight, None, windows.steps, 0, 0, ctx["group"], windows.dilations)
+    extras = with_length("output_padding", ctx["output_padding"] or [0] * rank, rank)
+    lengths = ctx["output_shape"] and with_length("output_shape", ctx["output_shape"][-rank:], rank)
     for at, axis in enumerate(range(2, x.ndim)):
         whole, (before, after) = y.shape[axis] + extras[at], windows.pads[at]
         length = whole - before - after
         if lengths or windows.same:
             length = lengths[at] if lengths else x.shape[axis] * windows.steps[at]
-            before, _ = windows.halves(dims.maximum(whole - length, 0))
+            before, _ = windows.split_padding(dims.maximum(whole - length, 0))
         beyond = dims.maximum(before + length - y.shape[axis], 0)
         y = fn.pad(y, [(0, beyond if other == axis else 0) for other in range(y.ndim)])
         y = sliced(y, axis, before, length)

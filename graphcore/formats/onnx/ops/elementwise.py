@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from graphcore.formats.onnx.call import Call, Rule, Rules
+from graphcore.formats.onnx.context import Context, Rule, Rules
 from graphcore.formats.onnx.ops.operands import aligned
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
@@ -60,25 +60,21 @@ _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
 
 
 def _broadcasting(function: Callable[..., Tensor]) -> Rule:
-    return lambda call, *inputs: function(*aligned(call.op, *inputs))
+    return lambda ctx, *inputs: function(*aligned(ctx.op, *inputs))
 
 
 RULES = Rules({name: _broadcasting(function) for name, function in _SAME_IN_NUMPY.items()})
 
 
-@RULES.op("Max", "Min", "Sum")
-def variadic(call: Call, *inputs: Tensor) -> Tensor:
-    combine = {"Max": fn.maximum, "Min": fn.minimum, "Sum": fn.add}[call.op]
-    return reduce(combine, aligned(call.op, *inputs))
-
-
-@RULES.op("Mean")
-def mean(call: Call, *inputs: Tensor) -> Tensor:
-    return reduce(fn.add, aligned(call.op, *inputs)) / len(inputs)
+@RULES.op("Max", "Mean", "Min", "Sum")
+def variadic(ctx: Context, *inputs: Tensor) -> Tensor:
+    combine = {"Max": fn.maximum, "Min": fn.minimum}.get(ctx.op, fn.add)
+    result = reduce(combine, aligned(ctx.op, *inputs))
+    return result / len(inputs) if ctx.op == "Mean" else result
 
 
 def _floors_further(a: Tensor, b: Tensor) -> Tensor:
-    """Where NumPy's quotient of integers, which rounds down, is one below C's."""
+    """Returns where NumPy's quotient of integers, which rounds down, is one below C's."""
     return ((a < 0) != (b < 0)) & (a % b != 0)
 
 
@@ -87,15 +83,15 @@ def truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
 
 
 @RULES.op("Div")
-def div(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    a, b = aligned(call.op, a, b)
+def div(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+    a, b = aligned(ctx.op, a, b)
     return a / b if dtypes.is_float(a.dtype) else truncated_quotient(a, b)
 
 
 @RULES.op("Mod")
-def mod(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    a, b = aligned(call.op, a, b)
-    if not call.choice("fmod", 0, 1):
+def mod(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+    a, b = aligned(ctx.op, a, b)
+    if not ctx.choice("fmod", 0, 1):
         return a % b
     if dtypes.is_integer(a.dtype):
         return a % b - b * _floors_further(a, b).astype(a.dtype)
@@ -103,9 +99,9 @@ def mod(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 
 @RULES.op("Pow")
-def power(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
-    """The result has the dtype of the base, whatever that of the exponent."""
-    x, exponent = aligned(call.op, x, exponent)
+def power(ctx: Context, x: Tensor, exponent: Tensor) -> Tensor:
+    """Raises `x` to `exponent`, in the dtype of `x` whatever that of the exponent."""
+    x, exponent = aligned(ctx.op, x, exponent)
     if dtypes.is_float(x.dtype):
         return (x**exponent).astype(x.dtype)
     if dtypes.is_float(exponent.dtype):
@@ -115,31 +111,31 @@ def power(call: Call, x: Tensor, exponent: Tensor) -> Tensor:
 
 
 @RULES.op("Erf")
-def erf(call: Call, x: Tensor) -> Tensor:
+def erf(ctx: Context, x: Tensor) -> Tensor:
     return fn.erf(x).astype(x.dtype)
 
 
 @RULES.op("BitShift")
-def bit_shift(call: Call, x: Tensor, by: Tensor) -> Tensor:
-    return x << by if call.choice("direction", "LEFT", "RIGHT") == "LEFT" else x >> by
+def bit_shift(ctx: Context, x: Tensor, by: Tensor) -> Tensor:
+    return x << by if ctx.choice("direction", "LEFT", "RIGHT") == "LEFT" else x >> by
 
 
 @RULES.op("IsInf")
-def is_inf(call: Call, x: Tensor) -> Tensor:
-    above = (x == np.inf) & bool(call["detect_positive"])
-    return above | (x == -np.inf) & bool(call["detect_negative"])
+def is_inf(ctx: Context, x: Tensor) -> Tensor:
+    above = (x == np.inf) & bool(ctx["detect_positive"])
+    return above | (x == -np.inf) & bool(ctx["detect_negative"])
 
 
 @RULES.op("Clip")
-def clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return fn.clip(x, call["min"], call["max"]) if call.version < 11 else fn.clip(x, low, high)
+def clip(ctx: Context, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    return fn.clip(x, ctx["min"], ctx["max"]) if ctx.version < 11 else fn.clip(x, low, high)
 
 
 @RULES.op("Cast", "CastLike")
-def cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
-    """Only a cast from another dtype rounds to 16 bits."""
-    dtype = read_dtype(call["to"]) if like is None else like.dtype
+def cast(ctx: Context, x: Tensor, like: Tensor | None = None) -> Tensor:
+    """Converts `x`. Only a cast from another dtype rounds to 16 bits."""
+    dtype = read_dtype(ctx["to"]) if like is None else like.dtype
     if dtype == x.dtype:
         return x
-    wide = call.builder.halves.widened(x)
+    wide = ctx.importer.upcaster.upcast(x)
     return wide if dtype == wide.dtype else wide.astype(dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.context import Context, Rules, with_length
 from graphcore.formats.onnx.dim_arithmetic import is_less
 from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
 from graphcore.ir import Dim, Size, dims, limits, ops
@@ -18,23 +18,23 @@ from graphcore.language.functions.slices import BEYOND_ANY_SIZE
 from graphcore.language.tensor import Tensor
 
 RULES = Rules(
-    Concat=lambda call, *parts: fn.concatenate(parts, call["axis"]),
-    Transpose=lambda call, x: fn.transpose(x, call["perm"]),
+    Concat=lambda ctx, *parts: fn.concatenate(parts, ctx["axis"]),
+    Transpose=lambda ctx, x: fn.transpose(x, ctx["perm"]),
 )
 
-_LEAST_ENDLESS = 2**31 - 1
+_TO_THE_END = 2**31 - 1
 """Exporters write "to the end" as the greatest int32 or int64."""
 
 
-def chosen_axes(call: Call, x: Tensor, default: int) -> tuple[int, ...]:
-    """The op's `axes`, or else the first `default`."""
-    return many_axes(call.op, x.node, call.numbers("axes") or range(default))
+def chosen_axes(ctx: Context, x: Tensor, default: int) -> tuple[int, ...]:
+    """Returns the op's `axes`, or else the first `default`."""
+    return many_axes(ctx.op, x.node, ctx.numbers("axes") or range(default))
 
 
 @RULES.op("Reshape")
-def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    sizes = call.sizes("shape")
-    if not call["allowzero"]:
+def reshape(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = ctx.sizes("shape")
+    if not ctx["allowzero"]:
         if 0 in sizes[x.ndim :]:
             raise FormatError(f"{format_shape(sizes)} copies an axis that {x.spec} lacks")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
@@ -42,60 +42,60 @@ def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
 
 
 @RULES.op("Squeeze")
-def squeeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
-    """With no axes, a named dim that is 1 in a call would go too, but a graph's ranks are fixed."""
-    if axes := call.numbers("axes"):
+def squeeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
+    """Drops axes of size 1. With none given, a named dim may not be 1, since ranks are fixed."""
+    if axes := ctx.numbers("axes"):
         return fn.squeeze(x, axes)
     node = x.node
     for size in (size for size in x.shape if isinstance(size, Dim)):
         complaint = f"Squeeze: with no axes given, {size} in {x.spec} cannot be 1"
         node = ops.requiring(node, 1, dims.maximum(size - 1, 1 - size), complaint)
-    return fn.squeeze(call.graph.core.wrap(node))
+    return fn.squeeze(ctx.graph.core.wrap(node))
 
 
 @RULES.op("Unsqueeze")
-def unsqueeze(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
-    axes = call.numbers("axes")
+def unsqueeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
+    axes = ctx.numbers("axes")
     limits.check("the rank", x.ndim + len(axes), limits.MAX_RANK)
     return fn.expand_dims(x, tuple(axes))
 
 
 @RULES.op("Flatten")
-def flatten(call: Call, x: Tensor) -> Tensor:
-    return flattened(x, x.ndim if call["axis"] == x.ndim else call.axis(x))
+def flatten(ctx: Context, x: Tensor) -> Tensor:
+    return flattened(x, x.ndim if ctx["axis"] == x.ndim else ctx.axis(x))
 
 
 @RULES.op("Expand")
-def expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
-    sizes = tuple(call.sizes("shape"))
+def expand(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = tuple(ctx.sizes("shape"))
     return fn.broadcast_to(x, broadcast_shapes([sizes, x.shape]) or sizes)
 
 
 @RULES.op("Tile")
-def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
-    return fn.tile(x, counted("repeats", call.sizes("repeats"), x.ndim))
+def tile(ctx: Context, x: Tensor, repeats: Tensor) -> Tensor:
+    return fn.tile(x, with_length("repeats", ctx.sizes("repeats"), x.ndim))
 
 
 @RULES.op("Split")
-def split(call: Call, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
-    axis, parts = call.axis(x), len(call.outputs)
-    if not (lengths := call.sizes("split")):
-        if call["num_outputs"] is None:
+def split(ctx: Context, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
+    axis, parts = ctx.axis(x), len(ctx.outputs)
+    if not (lengths := ctx.sizes("split")):
+        if ctx["num_outputs"] is None:
             return fn.split(x, parts, axis)
-        most = dims.ceil_divide(x.shape[axis], call.choice("num_outputs", parts))
+        most = dims.ceil_divide(x.shape[axis], ctx.choice("num_outputs", parts))
         lengths = [most] * (parts - 1) + [x.shape[axis] - most * (parts - 1)]
-    *starts, total = accumulate(counted("split", lengths, parts), initial=0)
-    x = conformed(call.op, x, replaced(x.shape, axis, total))
+    *starts, total = accumulate(with_length("split", lengths, parts), initial=0)
+    x = conformed(ctx.op, x, replaced(x.shape, axis, total))
     return [sliced(x, axis, *part) for part in zip(starts, lengths, strict=True)]
 
 
 @RULES.op("Slice")
-def slice_(call: Call, x: Tensor, *bounds: Tensor | None) -> Tensor:
-    starts = call.sizes("starts")
+def slice_(ctx: Context, x: Tensor, *bounds: Tensor | None) -> Tensor:
+    starts = ctx.sizes("starts")
     count = len(starts)
-    ends = counted("ends", call.sizes("ends"), count)
-    axes = counted("axes", chosen_axes(call, x, count), count)
-    steps = counted("steps", call.numbers("steps") or [1] * count, count)
+    ends = with_length("ends", ctx.sizes("ends"), count)
+    axes = with_length("axes", chosen_axes(ctx, x, count), count)
+    steps = with_length("steps", ctx.numbers("steps") or [1] * count, count)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         x = _slice_of_axis(x, axis, start, end, step)
     return x
@@ -107,7 +107,7 @@ def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
     # Walking backwards from before the first element, ONNX takes that one and NumPy none.
     if not (isinstance(start, int) and isinstance(end, int)) or (step < 0 and start < -1):
         return _clamped_slice(x, axis, start, end, step)
-    before, to_the_end = (slice(None),) * axis, end >= _LEAST_ENDLESS
+    before, to_the_end = (slice(None),) * axis, end >= _TO_THE_END
     is_one = to_the_end if start == -1 else end == start + 1
     if is_one and step > 0 and isinstance(x.shape[axis], Dim):
         # x[-1:] has to have the size 1, and not min(n, 1), if it is to broadcast.
@@ -116,7 +116,7 @@ def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
 
 
 def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
-    """Bounds that are dims clamp too, unlike those of a tensor's own slices."""
+    """Slices with bounds that clamp even if they are dims, unlike a tensor's own slices."""
     size, back = x.shape[axis], int(step < 0)
 
     def clamped(bound: Size, least: int) -> Size:
@@ -134,11 +134,11 @@ def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
 
 @RULES.op("Pad")
 def pad(
-    call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, *axes: Tensor
+    ctx: Context, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, *axes: Tensor
 ) -> Tensor:
-    """A negative width crops. Only a constant can fill in for more than there is to crop."""
-    chosen = chosen_axes(call, x, x.ndim)
-    given = counted("pads", call.sizes("pads"), 2 * len(chosen))
+    """Pads, or crops by a negative width. Only a constant fills in for more than there is."""
+    chosen = chosen_axes(ctx, x, x.ndim)
+    given = with_length("pads", ctx.sizes("pads"), 2 * len(chosen))
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
     for axis, before, after in zip(chosen, given, given[len(chosen) :], strict=False):
         widths[axis] = before, after
@@ -151,21 +151,17 @@ def pad(
 
     if not x.ndim:
         return x
-    if (mode := call.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
+    if (mode := ctx.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
         return fn.pad(cropped(x), added, mode)
-    fill = call["value"] or 0 if value is None or value.size == 0 else value.reshape(())
+    fill = ctx["value"] or 0 if value is None or value.size == 0 else value.reshape(())
     return cropped(fn.pad(x, added, constant_values=fill))
 
 
-def _block_mode(call: Call) -> str:
-    return str(call.choice("mode", "DCR", "CRD", None) or "DCR")
-
-
 @RULES.op("DepthToSpace")
-def depth_to_space(call: Call, x: Tensor) -> Tensor:
-    (batch, channels, height, width), block = x.shape, call["blocksize"]
+def depth_to_space(ctx: Context, x: Tensor) -> Tensor:
+    (batch, channels, height, width), block = x.shape, ctx["blocksize"]
     depth = channels // block**2
-    if _block_mode(call) == "DCR":
+    if ctx.choice("mode", "DCR", "CRD", None) != "CRD":
         x = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
     else:
         x = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
@@ -173,8 +169,9 @@ def depth_to_space(call: Call, x: Tensor) -> Tensor:
 
 
 @RULES.op("SpaceToDepth")
-def space_to_depth(call: Call, x: Tensor) -> Tensor:
-    (batch, depth, height, width), block = x.shape, call["blocksize"]
+def space_to_depth(ctx: Context, x: Tensor) -> Tensor:
+    (batch, depth, height, width), block = x.shape, ctx["blocksize"]
     x = x.reshape(batch, depth, height // block, block, width // block, block)
-    x = x.transpose((0, 3, 5, 1, 2, 4) if _block_mode(call) == "DCR" else (0, 1, 3, 5, 2, 4))
+    is_crd = ctx.choice("mode", "DCR", "CRD", None) == "CRD"
+    x = x.transpose((0, 1, 3, 5, 2, 4) if is_crd else (0, 3, 5, 1, 2, 4))
     return x.reshape(batch, depth * block**2, *x.shape[4:])

@@ -1,9 +1,9 @@
-"""Ops that bring activations to a standard scale."""
+"""Layer, batch, instance, group and other normalizations."""
 
 from __future__ import annotations
 
 from graphcore import nn
-from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.context import Context, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import ops
@@ -15,17 +15,17 @@ RULES = Rules()
 
 
 @RULES.op("LayerNormalization", "RMSNormalization")
-def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    axis, eps, centre = call.axis(x), call["epsilon"], call.op == "LayerNormalization"
+def layer_norm(ctx: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    axis, eps, centre = ctx.axis(x), ctx["epsilon"], ctx.op == "LayerNormalization"
     if all(part.shape == x.shape[axis:] for part in (scale, bias) if part is not None):
-        y = over_last_axes(call.op, x, scale, bias, eps, centre)
+        y = over_last_axes(ctx.op, x, scale, bias, eps, centre)
     else:
-        y = over_last_axes(call.op, x, None, None, eps, centre, x.ndim - axis)
+        y = over_last_axes(ctx.op, x, None, None, eps, centre, x.ndim - axis)
         y = y * fn.broadcast_to(scale, x.shape)
         y = y if bias is None else y + fn.broadcast_to(bias, x.shape)
     results = [y.astype(scale.dtype)]
-    if call.wants(1) or call.wants(2):
-        call.choice("stash_type", 1)
+    if ctx.wants(1) or ctx.wants(2):
+        ctx.choice("stash_type", 1)
         axes, stashed = tuple(range(axis, x.ndim)), x.astype("float32")
         results.append(stashed.mean(axes, keepdims=True))
         results.append(fn.rsqrt(stashed.var(axes, keepdims=True) + eps))
@@ -34,18 +34,18 @@ def layer_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None)
 
 @RULES.op("BatchNormalization")
 def batch_norm(
-    call: Call, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    ctx: Context, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> list[Tensor]:
-    call.builder.weights.freeze([mean.node, variance.node])
-    batch, eps = x if x.ndim > 1 else x[:, None], call["epsilon"]
-    if not call["training_mode"]:
-        if any(call.outputs[1:]):
+    ctx.importer.weights.freeze([mean.node, variance.node])
+    batch, eps = x if x.ndim > 1 else x[:, None], ctx["epsilon"]
+    if not ctx["training_mode"]:
+        if any(ctx.outputs[1:]):
             raise UnsupportedError("training is supported from opset 14, with training_mode")
         y = nn.batch_norm(batch, mean, variance, scale, bias, training=False, eps=eps)
         return [y.astype(x.dtype).reshape(x.shape)]
 
-    axes, kept = (0, *range(2, batch.ndim)), call["momentum"]
-    y = call.graph.core.wrap(ops.standardize(batch.node, axes=axes, eps=eps))
+    axes, kept = (0, *range(2, batch.ndim)), ctx["momentum"]
+    y = ctx.graph.core.wrap(ops.standardize(batch.node, axes=axes, eps=eps))
     y = y * along(scale, 1, y.ndim) + along(bias, 1, y.ndim)
     return [
         y.astype(x.dtype).reshape(x.shape),
@@ -55,30 +55,30 @@ def batch_norm(
 
 
 @RULES.op("InstanceNormalization")
-def instance_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    y = over_last_axes(call.op, x, None, None, call["epsilon"], True, x.ndim - 2)
+def instance_norm(ctx: Context, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    y = over_last_axes(ctx.op, x, None, None, ctx["epsilon"], True, x.ndim - 2)
     return y * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 @RULES.op("GroupNormalization")
-def group_norm(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    """Before opset 21, a whole group shares one scale and one bias."""
-    groups = call["num_groups"]
-    if call.version < 21:
+def group_norm(ctx: Context, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    """Normalizes groups of channels. Before opset 21, a group shares one scale and one bias."""
+    groups = ctx["num_groups"]
+    if ctx.version < 21:
         scale, bias = (fn.repeat(part, x.shape[1] // groups) for part in (scale, bias))
-    return nn.group_norm(x, groups, scale, bias, call["epsilon"])
+    return nn.group_norm(x, groups, scale, bias, ctx["epsilon"])
 
 
 @RULES.op("LpNormalization")
-def lp_norm(call: Call, x: Tensor) -> Tensor:
-    norm = fn.norm(x, call.choice("p", 1, 2), call["axis"], keepdims=True)
+def lp_norm(ctx: Context, x: Tensor) -> Tensor:
+    norm = fn.norm(x, ctx.choice("p", 1, 2), ctx["axis"], keepdims=True)
     return x / fn.where(norm == 0, 1, norm)
 
 
 @RULES.op("LRN")
-def local_response_norm(call: Call, x: Tensor) -> Tensor:
-    size = call["size"]
+def local_response_norm(ctx: Context, x: Tensor) -> Tensor:
+    size = ctx["size"]
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
     squares = fn.sliding_window_view(fn.pad(fn.square(x), widths), size, 1).sum(-1)
-    divisor = fn.power(call["bias"] + call["alpha"] / size * squares, call["beta"])
+    divisor = fn.power(ctx["bias"] + ctx["alpha"] / size * squares, ctx["beta"])
     return x / divisor

@@ -9,7 +9,7 @@ from graphcore.language.tensor import Tensor
 
 
 def along(x: Tensor, axis: int, ndim: int) -> Tensor:
-    """The vector `x` on `axis` of `ndim`, so that it broadcasts over the others."""
+    """Reshapes the vector `x` to lie on `axis` of `ndim`, to broadcast over the others."""
     return x.reshape(x.size, *[1] * (ndim - axis - 1))
 
 
@@ -20,31 +20,31 @@ def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Te
 
 
 def conformed(op: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
-    """`x`, whose sizes have to equal `shape`, though they may be written another way."""
+    """Gives `x` the sizes of `shape`, which have to equal its own but may be written otherwise."""
     return x.graph.core.wrap(ops.conformed(x.node, tuple(shape), op))
 
 
 def flattened(x: Tensor, axis: int) -> Tensor:
-    """A matrix, with the axes before `axis` as its rows."""
+    """Reshapes `x` to a matrix, with the axes before `axis` as its rows."""
     return x.reshape(dims.product(x.shape[:axis]), dims.product(x.shape[axis:]))
 
 
 def aligned(op: str, *tensors: Tensor) -> list[Tensor]:
-    """Operands that will broadcast, with the plainest way to write each size that they share.
+    """Gives operands that will broadcast the simplest expression of each size that they share.
 
     So `min(length, 512)`, from a slice of a table, does not spread to all that follows it.
     """
-    plainest: dict[int, Size] = {}
+    simplest: dict[int, Size] = {}
     for x in tensors:
         for axis, size in enumerate(x.shape, -x.ndim):
             if isinstance(size, Dim):
-                plainest[axis] = min(plainest.get(axis, size), size, key=_intricacy)
+                simplest[axis] = min(simplest.get(axis, size), size, key=_complexity)
 
     def shape(x: Tensor) -> list[Size]:
-        return [plainest[a] if isinstance(n, Dim) else n for a, n in enumerate(x.shape, -x.ndim)]
+        return [simplest[a] if isinstance(n, Dim) else n for a, n in enumerate(x.shape, -x.ndim)]
 
     return [conformed(op, x, shape(x)) for x in tensors]
 
 
-def _intricacy(size: Size) -> int:
-    return len(list(dims.binary_ops(size)))
+def _complexity(size: Size) -> int:
+    return len(list(dims.calls(size)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphcore.formats.onnx.call import Call, Rules
+from graphcore.formats.onnx.context import Context, Rules
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.convolution import conv
 from graphcore.formats.onnx.ops.operands import along, sliced
@@ -15,15 +15,15 @@ from graphcore.language.tensor import Tensor
 RULES = Rules()
 
 
-def _spread(call: Call, part: Tensor, x: Tensor) -> Tensor:
-    """A scale or a zero point, for all of `x`, for each place on an axis, or for each block."""
-    call.builder.weights.freeze([part.node])
+def _expanded(ctx: Context, part: Tensor, x: Tensor) -> Tensor:
+    """Broadcasts a scale or a zero point over `x`: per tensor, per axis or per block."""
+    ctx.importer.weights.freeze([part.node])
     if part.size == 1:
         return part.reshape(())
-    axis = call.axis(x)
-    if not call["block_size"]:
+    axis = ctx.axis(x)
+    if not ctx["block_size"]:
         return along(part, axis, x.ndim)
-    return sliced(fn.repeat(part, call["block_size"], axis), axis, 0, x.shape[axis])
+    return sliced(fn.repeat(part, ctx["block_size"], axis), axis, 0, x.shape[axis])
 
 
 def _rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
@@ -32,23 +32,23 @@ def _rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
 
 
 @RULES.op("QuantizeLinear")
-def quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = read_dtype(call["output_dtype"] or 2) if zero is None else zero.dtype  # 2 is uint8.
+def quantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = read_dtype(ctx["output_dtype"] or 2) if zero is None else zero.dtype  # 2 is uint8.
     if not dtypes.is_integer(dtype):
         raise UnsupportedError(f"quantizing to {dtype} is not supported")
-    precision = read_dtype(call["precision"]) if call["precision"] else scale.dtype
-    steps = x.astype(precision) / _spread(call, scale, x).astype(precision)
-    return _rounded(steps, 0 if zero is None else _spread(call, zero, x), dtype)
+    precision = read_dtype(ctx["precision"]) if ctx["precision"] else scale.dtype
+    steps = x.astype(precision) / _expanded(ctx, scale, x).astype(precision)
+    return _rounded(steps, 0 if zero is None else _expanded(ctx, zero, x), dtype)
 
 
 @RULES.op("DequantizeLinear")
-def dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    steps = x if zero is None else x.astype("int32") - _spread(call, zero, x)
-    y = steps.astype("float32") * _spread(call, scale, x)
-    return y.astype(read_dtype(call["output_dtype"]) if call["output_dtype"] else scale.dtype)
+def dequantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    steps = x if zero is None else x.astype("int32") - _expanded(ctx, zero, x)
+    y = steps.astype("float32") * _expanded(ctx, scale, x)
+    return y.astype(read_dtype(ctx["output_dtype"]) if ctx["output_dtype"] else scale.dtype)
 
 
-def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+def _minus_zero(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return x.astype("int32") - (0 if zero is None else _on_axis(zero, x, axis))
 
 
@@ -60,26 +60,30 @@ def _on_axis(part: Tensor, x: Tensor, axis: int) -> Tensor:
 
 @RULES.op("MatMulInteger")
 def matmul_integer(
-    call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    ctx: Context, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    return _minus_zero(a, a_zero, -2) @ _minus_zero(b, b_zero, -1)
 
 
 @RULES.op("ConvInteger")
 def conv_integer(
-    call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+    ctx: Context, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    return conv(call, _centred(x, x_zero, 1), _centred(w, w_zero, 0))
+    return conv(ctx, _minus_zero(x, x_zero, 1), _minus_zero(w, w_zero, 0))
 
 
 @RULES.op("QLinearMatMul", "QLinearConv")
-def requantized(call: Call, *inputs: Tensor) -> Tensor:
+def requantized(ctx: Context, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero, *bias = inputs
-    call.builder.weights.freeze([a_scale.node, b_scale.node, y_scale.node])
-    if call.op == "QLinearConv":
-        y, rows, columns = conv(call, _centred(a, a_zero, 1), _centred(b, b_zero, 0), *bias), 1, 1
+    ctx.importer.weights.freeze([a_scale.node, b_scale.node, y_scale.node])
+    if ctx.op == "QLinearConv":
+        y, rows, columns = (
+            conv(ctx, _minus_zero(a, a_zero, 1), _minus_zero(b, b_zero, 0), *bias),
+            1,
+            1,
+        )
     else:
-        y, rows, columns = matmul_integer(call, a, b, a_zero, b_zero), -2, -1
+        y, rows, columns = matmul_integer(ctx, a, b, a_zero, b_zero), -2, -1
     scale = _on_axis(a_scale, y, rows) * _on_axis(b_scale, y, columns)
     scale /= _on_axis(y_scale, y, rows)
     return _rounded(y * scale, _on_axis(y_zero, y, rows), y_zero.dtype)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from graphcore import nn
-from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.context import Context, Rules, with_length
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.control import fixed_length
 from graphcore.formats.onnx.ops.operands import conformed
@@ -15,7 +14,7 @@ from graphcore.language.tensor import Tensor
 
 RULES = Rules()
 
-NODES_FOR_A_STEP = 30
+NODES_PER_STEP = 30
 """Roughly. It only has to stop a sequence that is absurdly long."""
 
 Activation = Callable[[Tensor], Tensor]
@@ -25,46 +24,38 @@ _ACTIVATIONS: dict[str, Activation] = {"relu": nn.relu, "sigmoid": nn.sigmoid, "
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
-@dataclass(frozen=True)
-class _Cell:
-    """One direction of a layer. A step takes the input's share of the gates, and the state."""
+def _step(
+    ctx: Context, activations: list[Activation], weights: State, x: Tensor, h: Tensor, *cell: Tensor
+) -> State:
+    """Computes the next state of one direction, from the projected input `x` and the last state."""
+    weight, bias, *peeps = weights
 
-    call: Call
-    weight: Tensor
-    bias: Tensor
-    peepholes: Tensor | None
-    activations: list[Activation]
+    def gate(which: int, x: Tensor) -> Tensor:
+        limit = ctx["clip"]
+        return activations[which](x if limit is None else fn.clip(x, -limit, limit))
 
-    def gate(self, which: int, x: Tensor) -> Tensor:
-        limit = self.call["clip"]
-        return self.activations[which](x if limit is None else fn.clip(x, -limit, limit))
-
-    def rnn(self, x: Tensor, h: Tensor) -> State:
-        return [self.gate(0, x + nn.linear(h, self.weight, self.bias))]
-
-    def gru(self, x: Tensor, h: Tensor) -> State:
-        xz, xr, xh = fn.split(x, 3, -1)
-        hz, hr, hh = fn.split(nn.linear(h, self.weight, self.bias), 3, -1)
-        update, reset = self.gate(0, xz + hz), self.gate(0, xr + hr)
-        if self.call["linear_before_reset"]:
+    hidden = nn.linear(h, weight, bias)
+    if ctx.op == "RNN":
+        return [gate(0, x + hidden)]
+    if ctx.op == "GRU":
+        (xz, xr, xh), (hz, hr, hh) = fn.split(x, 3, -1), fn.split(hidden, 3, -1)
+        update, reset = gate(0, xz + hz), gate(0, xr + hr)
+        if ctx["linear_before_reset"]:
             hh *= reset
         else:
-            hh = nn.linear(reset * h, fn.split(self.weight, 3)[2], fn.split(self.bias, 3)[2])
-        return [(1 - update) * self.gate(1, xh + hh) + update * h]
-
-    def lstm(self, x: Tensor, h: Tensor, c: Tensor) -> State:
-        i, o, f, candidate = fn.split(x + nn.linear(h, self.weight, self.bias), 4, -1)
-        peeps = [] if self.peepholes is None else fn.split(self.peepholes, 3)
-        i = self.gate(0, i + peeps[0] * c if peeps else i)
-        f = 1 - i if self.call["input_forget"] else self.gate(0, f + peeps[2] * c if peeps else f)
-        c = f * c + i * self.gate(1, candidate)
-        return [self.gate(0, o + peeps[1] * c if peeps else o) * self.activations[2](c), c]
+            hh = nn.linear(reset * h, fn.split(weight, 3)[2], fn.split(bias, 3)[2])
+        return [(1 - update) * gate(1, xh + hh) + update * h]
+    [c], (i, o, f, candidate) = cell, fn.split(x + hidden, 4, -1)
+    i = gate(0, i + peeps[0] * c if peeps else i)
+    f = 1 - i if ctx["input_forget"] else gate(0, f + peeps[2] * c if peeps else f)
+    c = f * c + i * gate(1, candidate)
+    return [gate(0, o + peeps[1] * c if peeps else o) * activations[2](c), c]
 
 
-def _activations(call: Call, directions: int) -> Iterator[list[Activation]]:
-    each = len(_DEFAULTS[call.op])
-    names = (call["activations"] or _DEFAULTS[call.op] * directions)[: each * directions]
-    for name in counted("activations", names, each * directions):
+def _activations(ctx: Context, directions: int) -> Iterator[list[Activation]]:
+    each = len(_DEFAULTS[ctx.op])
+    names = (ctx["activations"] or _DEFAULTS[ctx.op] * directions)[: each * directions]
+    for name in with_length("activations", names, each * directions):
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"the activation {name!r} is not supported")
     for at in range(0, len(names), each):
@@ -72,36 +63,33 @@ def _activations(call: Call, directions: int) -> Iterator[list[Activation]]:
 
 
 @RULES.op("RNN", "GRU", "LSTM")
-def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> State:
+def recurrent(ctx: Context, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> State:
     bias, lengths, first_h, first_c, peepholes = (*optional, *[None] * 5)[:5]
-    direction = call.choice("direction", "forward", "reverse", "bidirectional")
+    direction = ctx.choice("direction", "forward", "reverse", "bidirectional")
     orders = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
 
     def time_first(x: Tensor) -> Tensor:
-        return x.swapaxes(0, 1) if call["layout"] else x
+        return x.swapaxes(0, 1) if ctx["layout"] else x
 
-    steps = fixed_length(call, x, 1 if call["layout"] else 0, NODES_FOR_A_STEP)
-    call.builder.spend(steps * len(orders) * NODES_FOR_A_STEP)
+    steps = fixed_length(ctx, x, 1 if ctx["layout"] else 0, NODES_PER_STEP)
+    ctx.importer.count_nodes(steps * len(orders) * NODES_PER_STEP)
     x = time_first(x)
     shape = len(orders), x.shape[1], r.shape[-1]
     firsts = [
-        call.graph.zeros(shape, x.dtype)
+        ctx.graph.zeros(shape, x.dtype)
         if first is None
-        else conformed(call.op, time_first(first), shape)
-        for first in [first_h, first_c][: 1 + (call.op == "LSTM")]
+        else conformed(ctx.op, time_first(first), shape)
+        for first in [first_h, first_c][: 1 + (ctx.op == "LSTM")]
     ]
-    bias = call.graph.zeros((len(orders), 2 * r.shape[1]), x.dtype) if bias is None else bias
+    bias = ctx.graph.zeros((len(orders), 2 * r.shape[1]), x.dtype) if bias is None else bias
     sequences, lasts = [], []
-    for at, activations in enumerate(_activations(call, len(orders))):
+    for at, activations in enumerate(_activations(ctx, len(orders))):
         input_bias, own_bias = fn.split(bias[at], 2)
-        cell = _Cell(
-            call, r[at], own_bias, None if peepholes is None else peepholes[at], activations
-        )
-        step: Callable[..., State] = getattr(cell, call.op.lower())
+        weights = [r[at], own_bias, *([] if peepholes is None else fn.split(peepholes[at], 3))]
         gates, state = nn.linear(x, w[at], input_bias), [first[at] for first in firsts]
         outputs = []
         for time in range(steps)[:: orders[at]]:
-            new = step(gates[time], *state)
+            new = _step(ctx, activations, weights, gates[time], *state)
             if lengths is None:
                 state = new
                 outputs.append(new[0])
@@ -113,4 +101,4 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | N
         lasts.append(state)
     y = fn.stack(sequences, 1)
     finals = (time_first(fn.stack(parts)) for parts in zip(*lasts, strict=True))
-    return [fn.moveaxis(y, 2, 0) if call["layout"] else y, *finals]
+    return [fn.moveaxis(y, 2, 0) if ctx["layout"] else y, *finals]

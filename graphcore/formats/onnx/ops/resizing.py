@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, Rules, counted
+from graphcore.formats.onnx.context import Context, Rules, with_length
 from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.formats.onnx.ops.operands import along
@@ -21,11 +21,11 @@ from graphcore.nn.scaled_sizes import scaled_size
 
 RULES = Rules()
 
-NODES_FOR_A_TAP = 20
+NODES_PER_TAP = 20
 """Roughly. It only has to stop a filter that is absurdly wide."""
 
 TIE = 1e-6
-"""A place this near the middle of two elements is on it, as in ONNX Runtime."""
+"""A coordinate this near the middle of two elements is on it, as in ONNX Runtime."""
 
 _MAPPINGS = (
     "align_corners",
@@ -38,8 +38,7 @@ _MAPPINGS = (
 )
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(NamedTuple):
     axis: int
     old: Size
     new: Size
@@ -47,20 +46,20 @@ class _Axis:
     """A float32, or None if it is just `new / old`."""
 
 
-def _axes(call: Call, x: Tensor) -> tuple[Tensor, list[_Axis]]:
-    """`x`, with any conditions on its dims, and what becomes of each axis."""
-    axes, sizes, scales = chosen_axes(call, x, x.ndim), call.sizes("sizes"), call.numbers("scales")
+def _axes(ctx: Context, x: Tensor) -> tuple[Tensor, list[_Axis]]:
+    """Returns `x`, with any checks of its dims, and the old and new size of each axis."""
+    axes, sizes, scales = chosen_axes(ctx, x, x.ndim), ctx.sizes("sizes"), ctx.numbers("scales")
     olds = [x.shape[axis] for axis in axes]
     if not sizes:
         node, scaled = x.node, []
-        for axis, scale in zip(axes, counted("scales", scales, len(axes)), strict=True):
+        for axis, scale in zip(axes, with_length("scales", scales, len(axes)), strict=True):
             if not 0 < scale < math.inf:
                 raise FormatError(f"a scale must be above 0, not {scale}")
-            node, new = scaled_size(call.op, node, axis, scale, dtypes.FLOAT32)
+            node, new = scaled_size(ctx.op, node, axis, scale, dtypes.FLOAT32)
             scaled.append(_Axis(axis, x.shape[axis], new, scale))
-        return call.graph.core.wrap(node), scaled
-    counted("sizes", sizes, len(axes))
-    policy = call.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
+        return ctx.graph.core.wrap(node), scaled
+    with_length("sizes", sizes, len(axes))
+    policy = ctx.choice("keep_aspect_ratio_policy", None, "stretch", "not_larger", "not_smaller")
     if policy in (None, "stretch"):
         return x, [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
     if not all(isinstance(size, int) for size in olds + sizes):
@@ -72,12 +71,12 @@ def _axes(call: Call, x: Tensor) -> tuple[Tensor, list[_Axis]]:
 
 
 def _coordinates(
-    call: Call, axis: _Axis, mapping: str, region: list[float], dtype: DType
+    ctx: Context, axis: _Axis, mapping: str, region: list[float], dtype: DType
 ) -> Tensor:
-    """Where each new element lies among the old ones."""
-    at = call.graph.arange(axis.new, dtype=dtype)
-    old, new = (call.graph.full((), size, dtype) for size in (axis.old, axis.new))
-    scale = new / old if axis.scale is None else call.graph.full((), axis.scale, dtype)
+    """Returns each new element's coordinate among the old ones."""
+    at = ctx.graph.arange(axis.new, dtype=dtype)
+    old, new = (ctx.graph.full((), size, dtype) for size in (axis.old, axis.new))
+    scale = new / old if axis.scale is None else ctx.graph.full((), axis.scale, dtype)
     match mapping:
         case "asymmetric":
             return at / scale
@@ -95,8 +94,8 @@ def _coordinates(
     return fn.where(new > 1, centred, 0) if mapping == "pytorch_half_pixel" else centred
 
 
-def _taken(x: Tensor, axis: _Axis, places: Tensor) -> Tensor:
-    return fn.take(x, fn.clip(places.astype("int64"), 0, axis.old - 1), axis.axis)
+def _taken(x: Tensor, axis: _Axis, indices: Tensor) -> Tensor:
+    return fn.take(x, fn.clip(indices.astype("int64"), 0, axis.old - 1), axis.axis)
 
 
 def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
@@ -111,22 +110,22 @@ def cubic_weight(distance: Tensor, a: float) -> Tensor:
     return fn.where(distance <= 1, near, fn.where(distance < 2, far, 0))
 
 
-def _interpolated(call: Call, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
-    cubic, narrowing = call["mode"] == "cubic", 1.0
-    if call["antialias"]:
+def _interpolated(ctx: Context, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
+    cubic, narrowing = ctx["mode"] == "cubic", 1.0
+    if ctx["antialias"]:
         if axis.scale is None and not (isinstance(axis.old, int) and isinstance(axis.new, int)):
             raise UnsupportedError("antialiasing needs a fixed scale")
         narrowing = min(float(axis.scale or int(axis.new) / int(axis.old)), 1) or 1
     reach = math.ceil((1 + cubic) / narrowing)
-    call.builder.spend(2 * reach * NODES_FOR_A_TAP)
+    ctx.importer.count_nodes(2 * reach * NODES_PER_TAP)
     taps, weights = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)], []
     for tap in taps:
         distance = abs(tap - at) * narrowing
         weight = (
-            cubic_weight(distance, call["cubic_coeff_a"]) if cubic else fn.maximum(1 - distance, 0)
+            cubic_weight(distance, ctx["cubic_coeff_a"]) if cubic else fn.maximum(1 - distance, 0)
         )
         weights.append(
-            weight * ((tap >= 0) & (tap < axis.old)) if call["exclude_outside"] else weight
+            weight * ((tap >= 0) & (tap < axis.old)) if ctx["exclude_outside"] else weight
         )
     total = reduce(fn.add, weights)
     terms = (
@@ -137,17 +136,17 @@ def _interpolated(call: Call, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
 
 
 @RULES.op("Resize", "Upsample")
-def resize(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
-    """Before opset 11 the mapping is asymmetric, and the nearest element is toward the edge."""
-    nearest = call.choice("mode", "nearest", "linear", "cubic") == "nearest"
+def resize(ctx: Context, x: Tensor, *rest: Tensor | None) -> Tensor:
+    """Resizes `x`. Before opset 11 the mapping is asymmetric, and "nearest" is toward the edge."""
+    nearest = ctx.choice("mode", "nearest", "linear", "cubic") == "nearest"
     if not (nearest or dtypes.is_float(x.dtype)):
         raise UnsupportedError(f"{x.spec} can be resized only in the mode 'nearest'")
-    mapping = call.choice("coordinate_transformation_mode", None, *_MAPPINGS) or "asymmetric"
-    rounding = call.choice(
+    mapping = ctx.choice("coordinate_transformation_mode", None, *_MAPPINGS) or "asymmetric"
+    rounding = ctx.choice(
         "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
     )
-    (x, axes), cropping = _axes(call, x), mapping == "tf_crop_and_resize"
-    regions = list(counted("roi", call.numbers("roi"), 2 * len(axes))) if cropping else []
+    (x, axes), cropping = _axes(ctx, x), mapping == "tf_crop_and_resize"
+    regions = list(with_length("roi", ctx.numbers("roi"), 2 * len(axes))) if cropping else []
     # Which element is nearest turns on the last bit, so that is worked out as ONNX Runtime does it.
     dtype = dtypes.FLOAT32 if nearest else dtypes.FLOAT64
     y, inside = x, []
@@ -155,12 +154,12 @@ def resize(call: Call, x: Tensor, *rest: Tensor | None) -> Tensor:
         region = regions[number :: len(axes)]
         if axis.new == axis.old and axis.scale in (None, 1) and region in ([], [0, 1]):
             continue
-        at = _coordinates(call, axis, mapping, region, dtype)
+        at = _coordinates(ctx, axis, mapping, region, dtype)
         inside += [along((at >= 0) & (at <= axis.old - 1), axis.axis, x.ndim)] * cropping
         if nearest:
             y = _nearest(y, axis, at, rounding or ("ceil" if (axis.scale or 1) < 1 else "floor"))
         else:
-            y = _interpolated(call, y, axis, at)
+            y = _interpolated(ctx, y, axis, at)
     if inside:
-        y = fn.where(reduce(fn.logical_and, inside), y, call["extrapolation_value"])
+        y = fn.where(reduce(fn.logical_and, inside), y, ctx["extrapolation_value"])
     return y.astype(x.dtype)

@@ -1,4 +1,4 @@
-"""Where the windows of a convolution or a pool lie, from the attributes that they share."""
+"""Reads the window geometry of a convolution or a pool, from the attributes that they share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.call import Call, counted
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.ir import Shape, Size, dims
 from graphcore.language.tensor import Tensor
 from graphcore.nn.spatial import spans
@@ -29,16 +29,16 @@ class Windows:
         return spans(self.sizes, self.dilations)
 
     def widths(self, lengths: Shape) -> list[Width]:
-        """The padding around an input of these spatial `lengths`."""
+        """Returns the padding around an input of these spatial `lengths`."""
         if not self.same:
             return self.pads
         totals = (
             dims.maximum((dims.ceil_divide(length, step) - 1) * step + span - length, 0)
             for length, step, span in zip(lengths, self.steps, self.spans, strict=True)
         )
-        return [self.halves(total) for total in totals]
+        return [self.split_padding(total) for total in totals]
 
-    def halves(self, total: Size) -> Width:
+    def split_padding(self, total: Size) -> Width:
         less, more = total // 2, total - total // 2
         return (less, more) if self.same == "UPPER" else (more, less)
 
@@ -49,17 +49,17 @@ def spatial_rank(x: Tensor) -> int:
     return x.ndim - 2
 
 
-def read_windows(call: Call, rank: int, sizes: Sequence[Size]) -> Windows:
+def read_windows(ctx: Context, rank: int, sizes: Sequence[Size]) -> Windows:
     def per_axis(name: str, least: int, count: int) -> tuple[int, ...]:
-        values = counted(name, call[name] or [least] * count, count)
+        values = with_length(name, ctx[name] or [least] * count, count)
         if min(values) < least:
             raise FormatError(f"{name} must be at least {least}, not {values}")
         return tuple(values)
 
-    auto = call.choice("auto_pad", None, "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or ""
+    auto = ctx.choice("auto_pad", None, "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or ""
     pads = (0,) * 2 * rank if auto == "VALID" else per_axis("pads", 0, 2 * rank)
     return Windows(
-        tuple(counted("the kernel's shape", sizes, rank)),
+        tuple(with_length("the kernel's shape", sizes, rank)),
         per_axis("strides", 1, rank),
         per_axis("dilations", 1, rank),
         list(zip(pads[:rank], pads[rank:], strict=True)),

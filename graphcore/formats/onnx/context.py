@@ -1,4 +1,4 @@
-"""`Call`, one ONNX node as the rule for its op sees it, and `Rules`, a family's table of them."""
+"""`Context`, one ONNX node as the rule for its op sees it, and `Rules`, a table of rules."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 
 if TYPE_CHECKING:
-    from graphcore.formats.onnx.builder import Builder
+    from graphcore.formats.onnx.importer import Importer
 
 Results: TypeAlias = "Tensor | Sequence[Tensor] | None"
 Rule: TypeAlias = Callable[..., Results]
-"""`(call, *inputs) -> outputs`. An omitted input is None. None leaves it to the op's function."""
+"""`(ctx, *inputs) -> outputs`. An omitted input is None. None leaves it to the op's function."""
 
 Function = TypeVar("Function", bound=Rule)
+Item = TypeVar("Item")
 
 
 class Rules(dict[str, Rule]):
@@ -38,10 +39,10 @@ class Rules(dict[str, Rule]):
 
 
 @dataclass(frozen=True)
-class Call:
-    """Many attributes became inputs in some version, so its readers take either by name."""
+class Context:
+    """A node's attributes and inputs, read by name, as many attributes later became inputs."""
 
-    builder: Builder
+    importer: Importer
     op: str
     version: int
     """The opset in which the op last changed."""
@@ -51,17 +52,17 @@ class Call:
 
     @property
     def graph(self) -> Graph:
-        return self.builder.graph
+        return self.importer.graph
 
     def __getitem__(self, name: str) -> Any:
-        """An attribute, or its default in this version, or None."""
+        """Returns an attribute, or its default in this version, or None."""
         return self.attributes.get(name)
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
 
     def axis(self, x: Tensor, ndim: int | None = None, name: str = "axis") -> int:
-        """An axis of `x`, or of a result with `ndim` axes, counted from the start."""
+        """Returns an axis of `x`, or of a result with `ndim` axes, counted from the start."""
         return one_axis(self.op, x.node, self[name], ndim)
 
     def choice(self, name: str, *options: Any) -> Any:
@@ -70,37 +71,37 @@ class Call:
         return self[name]
 
     def sizes(self, name: str) -> list[Size]:
-        """The integers and dims in an attribute or an input. It is empty if there is neither."""
+        """Lists the integers and dims in an attribute or an input, or none if there is neither."""
         values = self._listed(name)
         if not all(isinstance(value, int | float | Dim) for value in values):
             raise NotConstantError(f"{name} must be whole numbers, but is a ratio of dims")
         return [value if isinstance(value, Dim) else int(value) for value in values]
 
     def numbers(self, name: str) -> list[Any]:
-        """As `sizes`, for what may hold floats, but no dim."""
+        """Lists the numbers in an attribute or an input, which may hold no dim."""
         values = self._listed(name)
         if not all(isinstance(value, int | float) for value in values):
             raise NotConstantError(f"{name} must be fixed, but depends on a named dim")
         return values
 
     def size(self, name: str) -> Size:
-        return _only(name, self.sizes(name))
+        return with_length(name, self.sizes(name), 1)[0]
 
     def number(self, name: str) -> Any:
-        return _only(name, self.numbers(name))
+        return with_length(name, self.numbers(name), 1)[0]
 
     def known(self, what: str, x: Tensor) -> list[Any]:
-        """The elements of a tensor that has to be known now. Weights in it are so fixed."""
-        value = self.builder.constants.value(x.node)
+        """Lists the elements of `x`, which must fold now, and pins the weights that it reads."""
+        value = self.importer.constants.value(x.node)
         if value is None:
-            sources, value = ancestry([x.node]), self.builder.variables.value(x.node)
+            sources, value = ancestry([x.node]), self.importer.variables.value(x.node)
             if value is None:
                 inputs = [node.attrs["name"] for node in sources if node.op is ops.input_]
                 names = ", ".join(map(repr, inputs))
                 reason = f"the data of {names}" if inputs else "more than arithmetic on dims"
                 message = f"{what} must be known when the model loads, but depends on {reason}"
                 raise NotConstantError(message, inputs)
-            self.builder.weights.pin(sources)
+            self.importer.weights.pin(sources)
         return list(value.ravel().tolist())
 
     def _listed(self, name: str) -> list[Any]:
@@ -109,16 +110,7 @@ class Call:
         return [] if self[name] is None else list(np.ravel(self[name]).tolist())
 
 
-Item = TypeVar("Item")
-
-
-def _only(name: str, values: Sequence[Item]) -> Item:
-    if len(values) != 1:
-        raise FormatError(f"{name} must be one value, not {len(values)}")
-    return values[0]
-
-
-def counted(name: str, values: Sequence[Item], count: int) -> Sequence[Item]:
+def with_length(name: str, values: Sequence[Item], count: int) -> Sequence[Item]:
     if len(values) != count:
-        raise FormatError(f"{name} must have {count} values, not {len(values)}")
+        raise FormatError(f"{name} must have the length {count}, not {len(values)}")
     return values

@@ -1,4 +1,4 @@
-"""Looks over a model's nodes before any is built: their order, their number and their ops."""
+"""Analyses a model's nodes before any is built: their order, their number and their ops."""
 
 from __future__ import annotations
 
@@ -25,33 +25,35 @@ def _subgraphs(node: Any) -> Iterator[Any]:
 
 
 def all_nodes(graph: Any) -> Iterator[Any]:
-    """The nodes of a graph and of its subgraphs."""
+    """Yields the nodes of a graph and of its subgraphs."""
     for node in graph.node:
         yield node
         for inner in _subgraphs(node):
             yield from all_nodes(inner)
 
 
-def _reads(node: Any) -> set[str]:
-    """Its inputs, and the names that its subgraphs take from outside."""
+def names_read(node: Any) -> set[str]:
+    """Returns a node's inputs, and the names that its subgraphs capture."""
     names = set(node.input)
     for graph in _subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        names |= {value.name for value in graph.output}.union(*map(_reads, graph.node)) - own
-    return names
+        names |= {value.name for value in graph.output}.union(*map(names_read, graph.node)) - own
+    return names - {""}
 
 
-def in_order(nodes: Sequence[Any]) -> Sequence[int]:
-    """The positions of `nodes`, each after those that it reads. Usually they are so already."""
-    makers: dict[str, int] = {}
+def toposort(nodes: Sequence[Any]) -> Sequence[int]:
+    """Returns the positions of `nodes`, each after those that it reads, as they usually are."""
+    producers: dict[str, int] = {}
     for at, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in makers:
+            if name in producers:
                 raise FormatError(f"the value {name!r} is defined twice")
-            makers[name] = at
-    needs = [sorted(makers[name] for name in _reads(node) if name in makers) for node in nodes]
-    if all(maker < at for at, earlier in enumerate(needs) for maker in earlier):
+            producers[name] = at
+    needs = [
+        sorted(producers[name] for name in names_read(node) if name in producers) for node in nodes
+    ]
+    if all(producer < at for at, earlier in enumerate(needs) for producer in earlier):
         return range(len(nodes))
     try:
         return list(TopologicalSorter(dict(enumerate(needs))).static_order())
@@ -61,7 +63,7 @@ def in_order(nodes: Sequence[Any]) -> Sequence[int]:
 
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
-    """The schema of a node that can be built, or else None."""
+    """Returns the schema of a node that can be built, or else None."""
     domain = schemas.domain_of(node)
     schema = schemas.find(node.op_type, domain, opsets.get(domain, 0))
     if schema is None or node.op_type in RANDOM or not schemas.is_reviewed(schema):
@@ -70,36 +72,36 @@ def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
 
 
 def printable(name: Any) -> str:
-    """A name from a model, in a form that keeps a message on one line."""
+    """Returns a name from a model, in a form that keeps a message on one line."""
     return name if isinstance(name, str) and name.isprintable() and name else repr(name)
 
 
 def op_name(node: Any, opsets: Mapping[str, int]) -> str:
-    """How an unsupported op is listed. The opset is given if another would do."""
+    """Names an unsupported op, with the opset if another would do."""
     domain = schemas.domain_of(node)
     name = printable(f"{domain}.{node.op_type}" if domain else node.op_type)
     return f"{name} at opset {opsets.get('', 0)}" if name in RULES else name
 
 
 @dataclass
-class Findings:
+class Summary:
     nodes: int = 0
     """How many there are, once functions are expanded."""
     unsupported: set[str] = field(default_factory=set)
     blocked: bool = False
     """Whether an unsupported op lies outside any branch, which might not be taken."""
 
-    def refusal(self) -> UnsupportedError:
+    def error(self) -> UnsupportedError:
         return UnsupportedError(
             f"these ops are not supported: {', '.join(sorted(self.unsupported))}"
         )
 
 
-def survey(model: Any, functions: Mapping[FunctionKey, Any]) -> Findings:
-    """Each function is looked at once, so that a few which call each other cannot take long."""
-    seen: dict[FunctionKey, Findings | None] = {}
+def summarize(model: Any, functions: Mapping[FunctionKey, Any]) -> Summary:
+    """Counts the nodes and lists the unsupported ops, visiting each function only once."""
+    seen: dict[FunctionKey, Summary | None] = {}
 
-    def called(key: FunctionKey, opsets: Mapping[str, int], depth: int) -> Findings:
+    def called(key: FunctionKey, opsets: Mapping[str, int], depth: int) -> Summary:
         if key not in seen:
             seen[key] = None
             own = schemas.read_opsets(functions[key].opset_import)
@@ -108,16 +110,16 @@ def survey(model: Any, functions: Mapping[FunctionKey, Any]) -> Findings:
             raise FormatError(f"the function {key[1]!r} calls itself")
         return found
 
-    def walked(nodes: Sequence[Any], opsets: Mapping[str, int], depth: int) -> Findings:
+    def walked(nodes: Sequence[Any], opsets: Mapping[str, int], depth: int) -> Summary:
         limits.check("the depth of subgraphs and functions", depth, limits.MAX_NESTING)
         limits.check("the number of nodes", len(nodes), limits.MAX_NODES)
-        found = Findings(len(nodes))
+        found = Summary(len(nodes))
         for node in nodes:
             parts = [walked(graph.node, opsets, depth + 1) for graph in _subgraphs(node)]
             if (key := function_key(node, node.op_type)) in functions:
                 parts.append(called(key, opsets, depth + 1))
             elif schema_of(node, opsets) is None:
-                parts.append(Findings(0, {op_name(node, opsets)}, blocked=True))
+                parts.append(Summary(0, {op_name(node, opsets)}, blocked=True))
             for part in parts:
                 found.nodes += part.nodes
                 found.unsupported |= part.unsupported

@@ -11,13 +11,13 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, helper
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx import schemas, survey
-from graphcore.formats.onnx.call import Call
+from graphcore.formats.onnx import analysis, schemas
+from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.errors import UnsupportedError, located
-from graphcore.formats.onnx.folding import Folder
-from graphcore.formats.onnx.halves import AS_DECLARED, Halves
+from graphcore.formats.onnx.folding import ConstantFolder
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array
+from graphcore.formats.onnx.upcasting import AS_DECLARED, Upcaster
 from graphcore.formats.onnx.weights import Weights
 from graphcore.ir import limits
 from graphcore.ir.dtypes import DType
@@ -52,39 +52,39 @@ class Scope:
         return value
 
 
-class Builder:
+class Importer:
     """Builds one model into `graph`."""
 
     def __init__(self, model: Any, path: Path | None, untie: bool) -> None:
         self.graph, self._path = Graph(), path
-        self.constants = Folder(self.graph, read_variables=False)
-        self.variables = Folder(self.graph, read_variables=True)
-        self.halves = Halves(self.constants.folded)
-        self._functions = {survey.function_key(f, f.name): f for f in model.functions}
-        self._findings = survey.survey(model, self._functions)
+        self.constants = ConstantFolder(self.graph, read_variables=False)
+        self.variables = ConstantFolder(self.graph, read_variables=True)
+        self.upcaster = Upcaster(self.constants.folded)
+        self._functions = {analysis.function_key(f, f.name): f for f in model.functions}
+        self._summary = analysis.summarize(model, self._functions)
         self.weights, self._built = Weights(self.graph, model, path, untie), 0
-        if self._findings.blocked:
-            raise self._findings.refusal()
+        if self._summary.blocked:
+            raise self._summary.error()
 
-    def reserve(self, nodes: int) -> None:
+    def check_budget(self, nodes: int) -> None:
         """Raises if so many more nodes would be too many. A loop asks before it is unrolled."""
         limits.check("the number of nodes", self._built + nodes, limits.MAX_NODES)
 
-    def spend(self, nodes: int) -> None:
+    def count_nodes(self, nodes: int) -> None:
         """Counts so many more nodes. A rule that makes many calls it before it makes them."""
-        self.reserve(nodes)
+        self.check_budget(nodes)
         self._built += nodes
 
     def run(self, nodes: Sequence[Any], scope: Scope) -> None:
         """Adds the outputs of `nodes` to `scope`."""
         limits.check("the depth of subgraphs and functions", scope.depth, limits.MAX_NESTING)
-        self.spend(len(nodes) or 1)  # Even an empty body must not loop for ever.
-        for at in survey.in_order(nodes):
+        self.count_nodes(len(nodes) or 1)  # Even an empty body must not loop for ever.
+        for at in analysis.toposort(nodes):
             node = nodes[at]
             label = node.name or next(filter(None, node.output), "")
-            with located(f"{survey.printable(node.op_type)} {label!r}"):
+            with located(f"{analysis.printable(node.op_type)} {label!r}"):
                 # What a function or a branch makes belongs to the model's own node.
-                own = Source(str(self._path or "model"), at + 1, survey.printable(label))
+                own = Source(str(self._path or "model"), at + 1, analysis.printable(label))
                 with attributed_to(current_source() if scope.depth else own):
                     self._define(node, self._outputs(node, scope), scope)
 
@@ -97,7 +97,7 @@ class Builder:
             if name in scope.values and not scope.depth:
                 raise FormatError(f"the value {name!r} is defined twice")
             limits.check_spec(result.spec)
-            scope.values[name] = self.halves.folded(result)
+            scope.values[name] = self.upcaster.folded(result)
 
     def _inputs(self, node: Any, scope: Scope) -> Inputs:
         return [
@@ -107,12 +107,12 @@ class Builder:
 
     def _outputs(self, node: Any, scope: Scope) -> Inputs:
         inputs, given = self._inputs(node, scope), _attributes(node, scope)
-        if function := self._functions.get(survey.function_key(node, node.op_type)):
+        if function := self._functions.get(analysis.function_key(node, node.op_type)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._expanded(function, inputs, defaults | given, scope)
-        if (schema := survey.schema_of(node, scope.opsets)) is None:
-            self._findings.unsupported.add(survey.op_name(node, scope.opsets))
-            raise self._findings.refusal()
+        if (schema := analysis.schema_of(node, scope.opsets)) is None:
+            self._summary.unsupported.add(analysis.op_name(node, scope.opsets))
+            raise self._summary.error()
         attributes = schemas.checked_attributes(schema, given)
         schemas.check_signature(schema, inputs, len(node.output))
         if not schema.domain and node.op_type == "Constant" and given.keys() == {"value"}:
@@ -132,17 +132,17 @@ class Builder:
     def _by_rule(
         self, node: Any, schema: Any, inputs: Inputs, attributes: Mapping[str, Any]
     ) -> Inputs | None:
-        """The outputs that the op's rule gives. It gets float32 in place of 16-bit floats."""
+        """Builds the outputs by the op's rule, which gets float32 in place of 16-bit floats."""
         halves: Mapping[int, DType] = {}
         if node.op_type not in AS_DECLARED:
             halves = schemas.half_outputs(schema, inputs, len(node.output))
-            inputs = [None if x is None else self.halves.widened(x) for x in inputs]
+            inputs = [None if x is None else self.upcaster.upcast(x) for x in inputs]
         named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
-        call = Call(self, node.op_type, schema.since_version, attributes, named, node.output)
-        if (results := RULES[node.op_type](call, *inputs)) is None:
+        ctx = Context(self, node.op_type, schema.since_version, attributes, named, node.output)
+        if (results := RULES[node.op_type](ctx, *inputs)) is None:
             return None
         return [
-            self.halves.narrowed(y, halves[at]) if at in halves else y
+            self.upcaster.downcast(y, halves[at]) if at in halves else y
             for at, y in enumerate([results] if isinstance(results, Tensor) else results)
         ]
 
@@ -172,40 +172,35 @@ class Builder:
 class Subgraph:
     """A branch or the body of a loop. Each call builds it again, on the same weights."""
 
-    def __init__(self, builder: Builder, proto: Any, scope: Scope) -> None:
-        self._builder, self._proto, self._scope = builder, proto, scope
+    def __init__(self, importer: Importer, proto: Any, scope: Scope) -> None:
+        self._importer, self._proto, self._scope = importer, proto, scope
         self._initializers: dict[str, Tensor | None] | None = None
         self.nodes = len(proto.node)
 
-    def inputs_behind(self, output: int) -> set[int]:
-        """The places of the inputs that an output may depend on."""
+    def inputs_of(self, output: int) -> set[int]:
+        """Returns the positions of the inputs that an output may depend on."""
         proto = self._proto
         needed = {value.name for value in proto.output[output : output + 1]}
-        for at in reversed(list(survey.in_order(proto.node))):
-            node = proto.node[at]
-            if needed.intersection(node.output):
-                if any(attribute.type == AttributeProto.GRAPH for attribute in node.attribute):
-                    return set(range(len(proto.input)))  # A subgraph may read any of them.
-                needed.update(filter(None, node.input))
+        for at in reversed(analysis.toposort(proto.node)):
+            if needed.intersection(proto.node[at].output):
+                needed |= analysis.names_read(proto.node[at])
         return {at for at, value in enumerate(proto.input) if value.name in needed}
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         proto, outer = self._proto, self._scope
         if self._initializers is None:
-            self._initializers = self._builder.weights.initializers(proto)
+            self._initializers = self._importer.weights.initializers(proto)
         if len(inputs) != len(proto.input):
             raise FormatError(f"its subgraph takes {len(proto.input)} inputs, not {len(inputs)}")
-        own: dict[str, Tensor | None] = {
-            value.name: x for value, x in zip(proto.input, inputs, strict=True)
-        }
-        values = ChainMap(own, self._initializers, outer.values)
+        own = {value.name: x for value, x in zip(proto.input, inputs, strict=True)}
+        values = ChainMap[str, Tensor | None](dict(own), self._initializers, outer.values)
         scope = replace(outer, values=values, depth=outer.depth + 1)
-        self._builder.run(proto.node, scope)
+        self._importer.run(proto.node, scope)
         return [scope.result(value.name) for value in proto.output]
 
 
 def _attributes(node: Any, scope: Scope) -> dict[str, Any]:
-    """A node's attributes, with those that refer to its function's filled in or left out."""
+    """Returns a node's attributes, with references to its function's resolved or left out."""
     found = {}
     for attribute in node.attribute:
         if not attribute.ref_attr_name:

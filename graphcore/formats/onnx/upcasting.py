@@ -26,7 +26,7 @@ AS_DECLARED = (
 """The ops whose rules get their inputs in the model's dtypes, which they read or pass on."""
 
 
-class Halves:
+class Upcaster:
     """Converts between the 16-bit values that a model names and the float32 that ops compute in."""
 
     def __init__(self, fold: Callable[[Tensor], Tensor]) -> None:
@@ -34,22 +34,22 @@ class Halves:
         self._wide: dict[Node, Tensor] = {}
 
     def folded(self, x: Tensor) -> Tensor:
-        """`x` as a constant if it is one, unless that would round what an op has computed."""
+        """Folds `x` to a constant if it is one, unless that would round an op's result."""
         return x if x.node in self._wide else self._fold(x)
 
-    def widened(self, x: Tensor) -> Tensor:
-        """`x` for an op to read. Readers share one node, so their gradients add up in float32."""
+    def upcast(self, x: Tensor) -> Tensor:
+        """Casts a 16-bit `x` to float32. Readers share the node, so gradients add in float32."""
         if not dtypes.is_half(x.dtype):
             return x
         if x.node not in self._wide:
             self._wide[x.node] = self._fold(x.astype(FLOAT32))
         return self._wide[x.node]
 
-    def narrowed(self, x: Tensor, dtype: DType) -> Tensor:
-        """The result of an op in the model's `dtype`. The next op reads it unrounded."""
+    def downcast(self, x: Tensor, dtype: DType) -> Tensor:
+        """Casts an op's result to the model's `dtype`. The next op reads it unrounded."""
         x = self._fold(x)
         narrow = x.astype(dtype)
-        # The way leads through `narrow`, so that it can be substituted, and has a gradient.
+        # The path leads through `narrow`, so that it can be substituted, and has a gradient.
         wide = x.graph.core.wrap(ops.cast(ops.provisional(narrow.node), dtype=FLOAT32))
         self._wide[narrow.node] = self._fold(wide)
         return narrow
