@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from enum import StrEnum
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,19 +19,12 @@ from graphcore.backend import (
     find_backend,
     thread_count,
 )
-from graphcore.cli import sources
+from graphcore.cli import options, sources
 from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS, describe
 from graphcore.cli.drawing.dot import format_dot
 from graphcore.cli.drawing.html import format_html
-from graphcore.cli.options import (
-    BackendOption,
-    OutputOption,
-    PassesOption,
-    SourceArgument,
-    find_passes,
-)
 from graphcore.cli.streams import is_terminal, printable, write_result
-from graphcore.compilers.passes import Pass, run_passes
+from graphcore.compilers.passes import run_passes
 from graphcore.ir import Module
 from graphcore.ir.printer import format_module
 from graphcore.runtime.pipelines import optimize
@@ -40,26 +32,14 @@ from graphcore.runtime.pipelines import optimize
 JSON_VERSION = 1
 """It goes up when a field of the JSON is removed, or changes its meaning."""
 
+Stage = Literal["graph", "optimized", "kernels", "code"]
+Format = Literal["text", "json", "dot", "html"]
 
-class Stage(StrEnum):
-    GRAPH = "graph"
-    OPTIMIZED = "optimized"
-    KERNELS = "kernels"
-    CODE = "code"
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    DOT = "dot"
-    HTML = "html"
-
-
-FORMATS_BY_SUFFIX = {".json": Format.JSON, ".dot": Format.DOT, ".html": Format.HTML}
+FORMATS_BY_SUFFIX: dict[str, Format] = {".json": "json", ".dot": "dot", ".html": "html"}
 
 
 def dump(
-    source: SourceArgument,
+    source: options.Source,
     stage: Annotated[
         Stage | None, typer.Option(help="How far to compile.", show_default="graph; code for html")
     ] = None,
@@ -67,46 +47,47 @@ def dump(
         Format | None,
         typer.Option("--format", help="How to write it.", show_default="by -o's suffix, or text"),
     ] = None,
-    passes: PassesOption = "default",
-    backend: BackendOption = DEFAULT_BACKEND,
-    output: OutputOption = None,
+    passes: options.Passes = "default",
+    backend: options.Backend = DEFAULT_BACKEND,
+    output: options.Output = None,
 ) -> None:
     """Print or draw a graph as built or as optimised, its kernels, or their generated code."""
-    form = form or FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", Format.TEXT)
-    if form is Format.HTML and is_terminal(output):
+    form = form or FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
+    if form == "html" and is_terminal(output):
         raise typer.BadParameter("a page needs a file, as in -o graph.html", param_hint="--format")
-    stage = stage or (Stage.CODE if form is Format.HTML else Stage.GRAPH)
+    stage = stage or ("code" if form == "html" else "graph")
     model = sources.load(source)
-    history = [("source", model.module())]
-    if stage is not Stage.GRAPH:
-        history += _after_each(history[0][1], find_passes(passes, backend), find_backend(backend))
-    module, with_code = history[-1][1], stage is Stage.CODE
-    compiled = stage in (Stage.KERNELS, Stage.CODE)
+    history = [("source", model.module)]
+    if stage != "graph":
+        history += _after_each(model.module, passes, backend)
+    module, with_code = history[-1][1], stage == "code"
+    compiled = stage in ("kernels", "code")
     kernels = _kernels(module, find_backend(backend)) if compiled else None
 
     match form:
-        case Format.TEXT if kernels is None:
+        case "text" if kernels is None:
             text = format_module(module, MAX_SHOWN_ELEMENTS if is_terminal(output) else None)
-        case Format.TEXT:
+        case "text":
             text = _format_kernels(kernels or (), with_code)
-        case Format.JSON:
+        case "json":
             heading = {"version": JSON_VERSION, "stage": stage}
             text = json.dumps(heading | describe(module, kernels, with_code), indent=1) + "\n"
-        case Format.DOT:
+        case "dot":
             text = format_dot(describe(module, kernels))
-        case Format.HTML:
+        case "html":
             once = cache(describe)  # A pass that changes nothing returns the same module.
             shown = [(name, once(each)) for name, each in history]
             shown += [("kernels", describe(module, kernels, with_code))] if compiled else []
             text = format_html(os.path.basename(source), shown)
-    write_result(text, output, model.protected)
+    write_result(text, output, model.file)
 
 
-def _after_each(module: Module, passes: list[Pass], backend: Backend) -> list[tuple[str, Module]]:
-    """The module after each pass. The last is what the backend receives."""
-    history = [(step.name, step.after) for step in run_passes(module, passes)]
+def _after_each(module: Module, passes: str, backend: str) -> list[tuple[str, Module]]:
+    """Returns the module after each pass. The last is what the backend receives."""
+    steps = run_passes(module, options.find_passes(passes, backend))
+    history = [(step.name, step.after) for step in steps]
     last = history[-1][1] if history else module
-    ready = optimize(last, [], composites_of(backend))
+    ready = optimize(last, [], composites_of(find_backend(backend)))
     return history if ready is last else [*history, ("inline", ready)]
 
 

@@ -1,10 +1,9 @@
-"""What a module would cost if the passes stopped at it: its kernels, and the memory between."""
+"""Estimates what a module would cost if the passes stopped at it: its kernels and its memory."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import NamedTuple
 
 from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.compilers.fusion.accesses import reads
@@ -14,14 +13,11 @@ from graphcore.ir import Module, Node, dims
 from graphcore.runtime.pipelines import optimize
 
 
-class Footprint(NamedTuple):
-    kernels: int
-    nbytes: int
-    """The most that is in use at once for values which one kernel passes to another."""
+def footprint(module: Module, sizes: Mapping[str, int]) -> tuple[int, int]:
+    """Returns the number of kernels, and the peak bytes of the values that pass between them.
 
-
-def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
-    """It lowers nothing, which would take longer than the passes that it reports on."""
+    It lowers nothing, which would take longer than the passes that it reports on.
+    """
     # As the backends do, which keep attention whole even while other composites are taken apart.
     module = optimize(module, [inline_except(KEPT_COMPOSITES)], KEPT_COMPOSITES)
     groups = live_groups(module)
@@ -34,4 +30,4 @@ def footprint(module: Module, sizes: Mapping[str, int]) -> Footprint:
         nbytes = max(dims.evaluate(node.spec.nbytes, sizes), 0)
         changes[made[node]] += nbytes
         changes[last_read[node] + 1] -= nbytes
-    return Footprint(len(groups), max(accumulate(changes)))
+    return len(groups), max(accumulate(changes))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND, DeviceBackend, find_backend
-from graphcore.cli.streams import diverted_stdout, format_table, write_result
+from graphcore.cli.streams import format_table, stdout_to_stderr, write_result
 from graphcore.errors import GraphError
 from graphcore.runtime import plugins
 from graphcore.runtime.pipelines import pipeline
@@ -41,11 +41,11 @@ def backends() -> None:
 
 def _list(group: str, headings: list[str], describe: Callable[[str], str]) -> None:
     rows = []
-    with diverted_stdout():
+    with stdout_to_stderr():
         for name in plugins.installed(group):
             try:
                 rows.append([name, describe(name)])
             except Exception as error:  # One broken plug-in must not hide the others.
                 reason = error.message if isinstance(error, GraphError) else repr(error)
                 rows.append([name, f"unusable: {reason}"])
-    write_result(format_table([*map(Column, headings)], rows, sys.stdout), None)
+    write_result(format_table([*map(Column, headings)], rows, sys.stdout))

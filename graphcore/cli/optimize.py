@@ -14,26 +14,8 @@ from rich import filesize
 from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
-from graphcore.cli import sources
+from graphcore.cli import options, sources, streams
 from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS
-from graphcore.cli.options import (
-    BackendOption,
-    DimOption,
-    OutputOption,
-    PassesOption,
-    SourceArgument,
-    check_dim_names,
-    find_passes,
-    parse_dims,
-)
-from graphcore.cli.streams import (
-    check_spared,
-    format_table,
-    is_terminal,
-    printable,
-    report,
-    write_result,
-)
 from graphcore.compilers.passes import PassRun, run_passes
 from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
@@ -47,25 +29,24 @@ MAX_LISTED_OPS = 6
 
 
 def optimize(
-    source: SourceArgument,
-    passes: PassesOption = "default",
+    source: options.Source,
+    passes: options.Passes = "default",
     print_after_each: Annotated[
         bool, typer.Option("--print-after-each", help="Also report the graph after each pass.")
     ] = False,
-    dim: DimOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    output: OutputOption = None,
+    dim: options.Dim = None,
+    backend: options.Backend = DEFAULT_BACKEND,
+    output: options.Output = None,
 ) -> None:
     """Run passes on a graph, print or save the result, and report what each pass changed."""
-    given = parse_dims(dim)
+    given = options.parse_dims(dim)
     if output and output.suffix.lower() == ".onnx":
         raise typer.BadParameter("graphc writes .gx and .gxb, not ONNX", param_hint="--output")
-    model = sources.load(source)
+    model = sources.load(source, given)
     is_file = model.outputs is model.graph.outputs
     # The result computes all that a graph file did, and so may take its place.
-    check_spared(output, None if is_file else model.protected)
-    module = model.module()
-    check_dim_names(given, module)
+    streams.check_not_source(output, None if is_file else model.file)
+    module = model.module
     sizes = dict.fromkeys(sorted(module.dim_names()), dims.TYPICAL_DIM) | given
     # What a call gave before, it may still give, whatever the passes have stopped reading.
     declared = model.graph.inputs.values() if is_file else ()
@@ -73,25 +54,26 @@ def optimize(
 
     counts = _counts(module, sizes)
     rows, trainable = [["(source)", *counts, "", ""]], True
-    for step in run_passes(module, find_passes(passes, backend)):
+    for step in run_passes(module, options.find_passes(passes, backend)):
         module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else _counts(module, sizes)
         rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
         if print_after_each:
-            report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
+            streams.report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
     module = module if trainable else _for_inference(module)
     _write(to_document(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
     headings = "nodes", "ops", "kernels", "memory", "ms"
     numbers = [Column(name, justify="right") for name in headings]
-    report(format_table([Column("pass"), *numbers, Column("changes")], rows, sys.stderr))
+    columns = [Column("pass"), *numbers, Column("changes")]
+    streams.report(streams.format_table(columns, rows, sys.stderr))
     if sizes.keys() - given.keys():
         assumed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-        report(printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
+        streams.report(streams.printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
 
 
 def _keeps_gradients(step: PassRun) -> bool:
-    """Inlining loses a composite's own derivative, as of `stop_gradient`, and rounding has none."""
+    """Whether a pass kept gradients right: it neither inlined a custom derivative nor rounded."""
     if step.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
     gone = {node.op for node in step.before.nodes} - {node.op for node in step.after.nodes}
@@ -100,31 +82,31 @@ def _keeps_gradients(step: PassRun) -> bool:
 
 
 def _for_inference(module: Module) -> Module:
-    """The module with outputs that refuse to be differentiated."""
+    """Marks the module's outputs, so that differentiating them raises."""
     marked = {x: ops.inference_only(x) for x in module.outputs if dtypes.is_float(x.dtype)}
     outputs = tuple(marked.get(x, x) for x in module.outputs)
     return replace(module, nodes=(*module.nodes, *marked.values()), outputs=outputs)
 
 
 def _write(document: Document, output: Path | None) -> None:
-    """A file loads again, or is not written. Only a screen gets the arrays in short."""
+    """Writes a file that loads again, or prints the graph. Only a screen gets arrays elided."""
     if output and output.suffix.lower() == ".gxb":
         graph_files.write(output, document)
     elif output and output != Path("-"):
-        write_result(graph_files.as_text(document), output)
-    elif is_terminal(output):
-        write_result(format_document(document, MAX_SHOWN_ELEMENTS), None)
+        streams.write_result(graph_files.as_text(document), output)
+    elif streams.is_terminal(output):
+        streams.write_result(format_document(document, MAX_SHOWN_ELEMENTS))
     elif graph_files.count_numbers(document) > graph_files.MAX_TEXT_NUMBERS:
         raise UsageError(
             "the arrays are too large for text; -o FILE.gxb keeps them, "
             "and `graphc dump --stage optimized` prints the graph without its weights"
         )
     else:
-        write_result(format_document(document), None)
+        streams.write_result(format_document(document))
 
 
 def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
-    """The nodes; those that compute, unlike inputs, variables and constants; and the footprint."""
+    """Returns a row's counts: nodes, ops that have operands, kernels and memory."""
     # It brings in the scheduler and networkx, which `graphc --help` should not wait for.
     from graphcore.cli.footprint import footprint
 
@@ -137,7 +119,7 @@ def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
 
 
 def changes(step: PassRun) -> str:
-    """What a pass did, in a few words: mostly, how many of each op it added or removed."""
+    """Summarizes what a pass did: mostly, how many of each op it added or removed."""
     before, after = step.before, step.after
     gains = Counter(node.op.name for node in after.nodes)
     gains.subtract(node.op.name for node in before.nodes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +11,17 @@ import typer
 
 from graphcore.backend import find_backend
 from graphcore.compilers.passes import Pass
-from graphcore.errors import InputError
-from graphcore.ir import Module
 from graphcore.runtime import plugins
 from graphcore.runtime.pipelines import pipeline
 
 
 def find_passes(names: str, backend: str) -> list[Pass]:
-    """The pipeline that the values of `--passes` and `--backend` describe."""
+    """Returns the pipeline that the values of `--passes` and `--backend` describe."""
     return pipeline(_split(names), find_backend(backend).passes)
 
 
 def parse_dims(given: Sequence[str] | None) -> dict[str, int]:
-    """The sizes that the values of `--dim` give."""
+    """Returns the sizes that the values of `--dim` give."""
     sizes: dict[str, int] = {}
     for argument in given or ():
         name, _, size = argument.rpartition("=")
@@ -33,14 +31,6 @@ def parse_dims(given: Sequence[str] | None) -> dict[str, int]:
         if sizes.setdefault(name, int(size)) != int(size):
             raise typer.BadParameter(f"{name!r} is given two sizes", param_hint="--dim")
     return sizes
-
-
-def check_dim_names(sizes: Mapping[str, int], module: Module) -> None:
-    """Refuses a `--dim` that the model does not have."""
-    names = module.dim_names()
-    if unknown := sizes.keys() - names:
-        known = ", ".join(map(repr, sorted(names))) or "none"
-        raise InputError(f"{min(unknown)!r} is not a dim; the model has {known}")
 
 
 def _split(names: str) -> list[str]:
@@ -63,7 +53,7 @@ def _checked_passes(names: str) -> str:
     return names
 
 
-SourceArgument = Annotated[
+Source = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
@@ -71,16 +61,16 @@ SourceArgument = Annotated[
         "the outputs, or `(outputs, updates)`.",
     ),
 ]
-BackendOption = Annotated[
+Backend = Annotated[
     str,
     typer.Option(
         "--backend", metavar="NAME", callback=_checked_backend, help="One of `graphc backends`."
     ),
 ]
-DimOption = Annotated[
+Dim = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a named dim.")
 ]
-PassesOption = Annotated[
+Passes = Annotated[
     str,
     typer.Option(
         "--passes",
@@ -89,7 +79,7 @@ PassesOption = Annotated[
         help="Names from `graphc passes`, in order. `default` stands for the backend's own.",
     ),
 ]
-OutputOption = Annotated[
+Output = Annotated[
     Path | None,
     typer.Option(
         "--output", "-o", metavar="FILE", help="Write the result here, not to standard output."

@@ -1,4 +1,4 @@
-"""`graphc profile`: times each kernel of a model, on inputs that it makes up."""
+"""`graphc profile`: times each kernel of a model, on synthetic inputs."""
 
 from __future__ import annotations
 
@@ -10,17 +10,7 @@ import numpy as np
 import typer
 
 from graphcore.backend import DEFAULT_BACKEND
-from graphcore.cli import sources
-from graphcore.cli.options import (
-    BackendOption,
-    DimOption,
-    OutputOption,
-    PassesOption,
-    SourceArgument,
-    check_dim_names,
-    find_passes,
-    parse_dims,
-)
+from graphcore.cli import options, sources
 from graphcore.cli.streams import write_result
 from graphcore.errors import BoundsError, InputError
 from graphcore.ir import Module, Node, dims, dtypes, ops
@@ -35,31 +25,33 @@ FLOAT_RANGE = 0.1, 0.9
 
 
 def profile(
-    source: SourceArgument,
-    dim: DimOption = None,
-    passes: PassesOption = "default",
-    backend: BackendOption = DEFAULT_BACKEND,
+    source: options.Source,
+    dim: options.Dim = None,
+    passes: options.Passes = "default",
+    backend: options.Backend = DEFAULT_BACKEND,
     tune: Annotated[bool, typer.Option("--tune", help="Search for faster kernels first.")] = False,
-    output: OutputOption = None,
+    output: options.Output = None,
 ) -> None:
     """Time each kernel on made-up inputs, with its GFLOP/s, GB/s and source lines."""
-    sizes = parse_dims(dim)
-    model = sources.load(source)
-    module = model.module()
+    sizes = options.parse_dims(dim)
+    model = sources.load(source, sizes)
+    module = model.module
     _check_dims(module, sizes)
-    program = model.compile(backend, find_passes(passes, backend), tune)
+    pipeline = options.find_passes(passes, backend)
+    program = model.graph.compile(
+        model.outputs, updates=model.updates, backend=backend, passes=pipeline, tune=tune
+    )
     _check_memory(program, module, sizes)
-    write_result(f"{_measure(program, module, sizes)}\n", output, model.protected)
+    write_result(f"{_measure(program, module, sizes)}\n", output, model.file)
 
 
 def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
-    """Before compiling, which takes longer. A variable's present shape may give a dim too."""
-    check_dim_names(sizes, module)
+    """Refuses a dim that has no size, before compiling. A variable's shape may give one."""
     fed = dims.symbols(size for node in module.inputs for size in node.shape)
     held = dims.symbols(size for node in module.variables for size in node.shape)
     if missing := sorted((fed | (module.dim_names() - held)) - sizes.keys()):
-        options = " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in missing)
-        raise InputError(f"give a size for each of the model's dims: {options}")
+        flags = " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in missing)
+        raise InputError(f"give a size for each of the model's dims: {flags}")
 
 
 def _check_memory(program: Program, module: Module, sizes: Mapping[str, int]) -> None:
@@ -79,7 +71,7 @@ def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Prof
 
 
 def candidate_inputs(module: Module, sizes: Mapping[str, int]) -> Iterator[dict[str, Array]]:
-    """Inputs to try in turn, as a model may do arithmetic on an index before it checks it.
+    """Yields inputs to try in turn, as a model may do arithmetic on an index before checking it.
 
     Indices start out spread over what they select from: equal ones would stay in the cache. Other
     integers are 1, and flags are true, so that a mask hides nothing.
@@ -105,7 +97,7 @@ def candidate_inputs(module: Module, sizes: Mapping[str, int]) -> Iterator[dict[
 
 
 def _index_limits(module: Module, sizes: Mapping[str, int]) -> dict[Node, int]:
-    """For each integer that goes into an index, the least size that it is checked against."""
+    """Maps each integer that goes into an index to the least size that it is checked against."""
     limits: dict[Node, int] = {}
     for node in reversed(module.nodes):
         limit = limits.get(node)

@@ -13,10 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from graphcore.cli.model import Model
-from graphcore.cli.streams import diverted_stdout
+from graphcore.cli.streams import stdout_to_stderr
 from graphcore.errors import DTypeError, GraphError, UsageError
-from graphcore.language.snapshot import flatten
+from graphcore.formats.errors import file_errors
+from graphcore.language.graph import Graph
+from graphcore.language.snapshot import Outputs, Updates, flatten
 from graphcore.language.tensor import Tensor
 from graphcore.source import Source
 
@@ -25,20 +26,18 @@ MODULE_NAME = "__graphc__"
 that of a module in use."""
 
 
-def load(path: Path, name: str) -> Model:
-    try:
+def load(path: Path, name: str) -> tuple[Graph, Outputs, Updates]:
+    with file_errors("read", path):
         code, file = path.read_bytes(), path.resolve()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
     module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
     module.__file__ = str(file)
-    with _as_script(file), diverted_stdout():
-        with _blaming_user(file):
+    with _as_script(file), stdout_to_stderr():
+        with _user_errors(file):
             exec(compile(code, file, "exec", dont_inherit=True), vars(module))
         function = _function(module, path, name)
-        with _blaming_user(file):
+        with _user_errors(file):
             result = function()
-    return _model(result, file, f"{path}:{name}")
+    return _unpack(result, f"{path}:{name}")
 
 
 @contextlib.contextmanager
@@ -54,7 +53,7 @@ def _as_script(file: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _blaming_user(file: Path) -> Iterator[None]:
+def _user_errors(file: Path) -> Iterator[None]:
     """Turns whatever the user's code raises into one of our errors, at the user's own line."""
     try:
         yield
@@ -69,7 +68,7 @@ def _blaming_user(file: Path) -> Iterator[None]:
 
 
 def _innermost_line(error: BaseException, folder: Path) -> Source | None:
-    """The last line on the way to `error` that is the user's, and not a library's."""
+    """Returns the last line of the traceback that is the user's, and not a library's."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = Path(frame.f_code.co_filename)
         ours = frame.f_globals.get("__name__", "").startswith("graphcore.")
@@ -98,7 +97,7 @@ def _function(module: ModuleType, path: Path, name: str) -> Callable[[], Any]:
     return function
 
 
-def _model(result: Any, file: Path, what: str) -> Model:
+def _unpack(result: Any, what: str) -> tuple[Graph, Outputs, Updates]:
     paired = isinstance(result, tuple) and len(result) == 2 and _are_updates(result[1])
     outputs, updates = result if paired else (result, None)
     try:
@@ -112,11 +111,11 @@ def _model(result: Any, file: Path, what: str) -> Model:
         raise DTypeError(
             f"{what} must return tensors, or (outputs, updates), not {reprlib.repr(result)}"
         )
-    return Model(tensors[0].graph, outputs, updates, protected=file)
+    return tensors[0].graph, outputs, updates
 
 
 def _are_updates(value: Any) -> bool:
-    """Updates are keyed by tensors, which tells them from a second output that is a dict."""
+    """Whether `value` is keyed by tensors, unlike a second output that is a dict."""
     parts = value if isinstance(value, list | tuple) else [value]
     return all(
         isinstance(part, Mapping) and all(isinstance(key, Tensor) for key in part) for part in parts

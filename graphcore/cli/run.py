@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
 
 from graphcore.backend import DEFAULT_BACKEND
-from graphcore.cli import sources
-from graphcore.cli.inputs import read_inputs
-from graphcore.cli.options import (
-    BackendOption,
-    DimOption,
-    PassesOption,
-    SourceArgument,
-    check_dim_names,
-    find_passes,
-    parse_dims,
-)
-from graphcore.cli.streams import check_spared, is_terminal, report, write_result
+from graphcore.cli import options, sources
+from graphcore.cli.inputs import InputReader
+from graphcore.cli.streams import check_not_source, is_terminal, report, write_result
 from graphcore.errors import InputError, UsageError
 from graphcore.formats import array_files
 from graphcore.formats.csv_tables import Dialect
@@ -34,17 +24,9 @@ from graphcore.ir.dtypes import Array
 MAX_SHOWN_ELEMENTS = 1000
 """On a screen, a larger array shows only its corners, as in NumPy."""
 
-_CSV = "CSV, where it is ambiguous"
 
-
-class Mark(StrEnum):
-    POINT = "."
-    COMMA = ","
-
-
-class Empty(StrEnum):
-    NAN = "nan"
-    SKIP = "skip"
+def _csv(summary: str, **settings: Any) -> Any:
+    return typer.Option(help=summary, rich_help_panel="CSV, where it is ambiguous", **settings)
 
 
 def _checked_output(path: Path | None) -> Path | None:
@@ -61,7 +43,7 @@ def _checked_delimiter(text: str | None) -> str | None:
 
 
 def run(
-    source: SourceArgument,
+    source: options.Source,
     given: Annotated[
         list[str] | None,
         typer.Option(
@@ -72,9 +54,9 @@ def run(
             "`FILE:A,B` columns. With no name, a file's arrays go by their own.",
         ),
     ] = None,
-    dim: DimOption = None,
-    passes: PassesOption = "default",
-    backend: BackendOption = DEFAULT_BACKEND,
+    dim: options.Dim = None,
+    passes: options.Passes = "default",
+    backend: options.Backend = DEFAULT_BACKEND,
     check_finite: Annotated[
         bool, typer.Option("--check-finite", help="Name the first op to give a NaN or an infinity.")
     ] = False,
@@ -89,47 +71,31 @@ def run(
         ),
     ] = None,
     delimiter: Annotated[
-        str | None,
-        typer.Option(
-            metavar="CHAR",
-            callback=_checked_delimiter,
-            help="What parts the columns.",
-            rich_help_panel=_CSV,
-        ),
+        str | None, _csv("The column separator.", metavar="CHAR", callback=_checked_delimiter)
     ] = None,
-    decimal: Annotated[
-        Mark | None, typer.Option(help="The decimal mark.", rich_help_panel=_CSV)
-    ] = None,
-    header: Annotated[
-        bool | None, typer.Option(help="Whether a row names the columns.", rich_help_panel=_CSV)
-    ] = None,
-    comments: Annotated[
-        bool | None, typer.Option(help="Whether `#` starts a comment.", rich_help_panel=_CSV)
-    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, _csv("The decimal mark.")] = None,
+    header: Annotated[bool | None, _csv("Whether a row names the columns.")] = None,
+    comments: Annotated[bool | None, _csv("Whether `#` starts a comment.")] = None,
     empty: Annotated[
-        Empty | None,
-        typer.Option(help="Read empty cells as NaN, or skip empty rows.", rich_help_panel=_CSV),
+        Literal["nan", "skip"] | None, _csv("Read empty cells as NaN, or skip empty rows.")
     ] = None,
 ) -> None:
     """Call a model on arrays from files, and print or save its outputs."""
-    sizes = parse_dims(dim)
-    model = sources.load(source)
-    module, outputs = model.module(), named_outputs(model.outputs)
+    sizes = options.parse_dims(dim)
+    model = sources.load(source, sizes)
+    module, outputs = model.module, named_outputs(model.outputs)
     specs = {name: tensor.spec for name, tensor in model.graph.inputs.items()}
     needed = [node.attrs["name"] for node in module.inputs]
-    dialect = Dialect(delimiter, decimal and decimal.value, header, comments, empty)
-    arrays, files = read_inputs(given or [], specs, needed, dialect)
+    reader = InputReader(specs, needed, Dialect(delimiter, decimal, header, comments, empty))
+    arrays = reader.read(given or [])
 
     # What is wrong with the command is found before the compiler takes its time.
-    check_dim_names(sizes, module)
-    held = [
-        *(specs[name] for name in arrays),
-        *(node.spec for node in model.graph.core.variables.slots),
-    ]
-    fixed = dims.symbols(size for spec in held for size in spec.shape)
-    if loose := module.dim_names() - fixed - sizes.keys():
-        raise InputError(f"no input fixes the dim {min(loose)!r}; give it as --dim NAME=SIZE")
-    check_spared(output, *files, model.protected)
+    shapes = [specs[name].shape for name in arrays]
+    shapes += [node.shape for node in model.graph.core.variables.slots]
+    fixed = dims.symbols(size for shape in shapes for size in shape)
+    if unfixed := module.dim_names() - fixed - sizes.keys():
+        raise InputError(f"no input fixes the dim {min(unfixed)!r}; give it as --dim NAME=SIZE")
+    check_not_source(output, *reader.files, model.file)
     if output and output.suffix.lower() == ".npy" and len(outputs) != 1:
         raise UsageError(f"a .npy file holds one array, not {len(outputs)}; write a .npz file")
 
@@ -137,7 +103,7 @@ def run(
         outputs,
         updates=model.updates,
         backend=backend,
-        passes=find_passes(passes, backend),
+        passes=options.find_passes(passes, backend),
         check_finite=check_finite,
     )
     results = program(sizes | arrays)
@@ -145,7 +111,7 @@ def run(
         array_files.write_arrays(output, results)
         report("".join(f"{_heading(name, array)}\n" for name, array in results.items()))
     else:
-        write_result(_format(results, on_screen=is_terminal(None)), None)
+        write_result(_format(results, on_screen=is_terminal(None)))
 
 
 def _heading(name: str, array: Array) -> str:
@@ -154,7 +120,7 @@ def _heading(name: str, array: Array) -> str:
 
 
 def _format(results: Mapping[str, Array], on_screen: bool) -> str:
-    """Each number has the digits that tell it from its neighbours."""
+    """Formats the results, each number with the digits that tell it from its neighbours."""
     most = MAX_SHOWN_ELEMENTS if on_screen else sys.maxsize
     sections = []
     for name, array in results.items():

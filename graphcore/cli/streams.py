@@ -16,7 +16,7 @@ from rich.table import Column, Table
 
 from graphcore.errors import GraphError, UsageError
 from graphcore.formats import array_files
-from graphcore.formats.errors import FileError
+from graphcore.formats.errors import file_errors
 from graphcore.formats.files import replacing
 from graphcore.formats.text_files import encoding_of
 
@@ -34,21 +34,17 @@ REPLACEABLE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16")
 """Weights can pass for text in a code page, or for UTF-16 without a BOM."""
 
 
-def write_result(text: str, output: Path | None, protected: Path | None = None) -> None:
-    """Writes to `output`, whole or not at all, or else to standard output."""
-    check_spared(output, protected)
-    try:
-        if output is None or output == Path("-"):
+def write_result(text: str, output: Path | None = None, source: Path | None = None) -> None:
+    """Writes to `output` atomically, or else to standard output. It never replaces `source`."""
+    check_not_source(output, source)
+    if output and output != Path("-"):
+        _write_file(output, text.encode(errors="backslashreplace"))
+    else:
+        with file_errors("write", "standard output"):
             _write(sys.stdout, text)
-        else:
-            _write_file(output, text.encode(errors="backslashreplace"))
-    except FileError:
-        raise
-    except OSError as error:
-        raise UsageError(f"cannot write {output or 'standard output'}: {error.strerror}") from None
 
 
-def check_spared(output: Path | None, *read: Path | None) -> None:
+def check_not_source(output: Path | None, *read: Path | None) -> None:
     """Refuses an `output` that would replace one of the files that a command has read."""
     for path in read:
         if output and path and os.path.exists(output) and os.path.samefile(output, path):
@@ -67,17 +63,17 @@ def report(text: str) -> None:
 def report_error(error: GraphError) -> None:
     # With no line of the user's at fault, an error takes the line that called our command.
     framework = Path(typer.__file__).parent
-    unblamed = error.source and Path(error.source.file).is_relative_to(framework)
-    report(f"error: {printable(error.message if unblamed else str(error))}\n")
+    is_ours = error.source and Path(error.source.file).is_relative_to(framework)
+    report(f"error: {printable(error.message if is_ours else str(error))}\n")
 
 
 def printable(text: str) -> str:
-    """`text`, with the characters that could drive a terminal spelled out."""
+    """Escapes the control characters in `text`, which could drive a terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def format_table(columns: list[Column], rows: list[list[str]], stream: TextIO) -> str:
-    """A table laid out for `stream`. Its cells are plain text, never markup."""
+    """Lays out a table for `stream`. Its cells are plain text, never markup."""
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))
@@ -89,7 +85,7 @@ def format_table(columns: list[Column], rows: list[list[str]], stream: TextIO) -
 
 
 @contextlib.contextmanager
-def diverted_stdout() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Sends to standard error all that the block prints, from C and from subprocesses too."""
     sys.stdout.flush()
     saved = os.dup(1)
@@ -118,13 +114,15 @@ def _write(stream: TextIO, text: str) -> None:
 
 
 def _write_file(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)  # A device or a pipe has to be written, not replaced.
-        return
+    with file_errors("write", path):
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # A device or a pipe has to be written, not replaced.
+            return
+        is_binary = path.exists() and not _is_text(path)
     # These may be a model's weights, which ONNX keeps in files of any name.
     if path.suffix.lower() in BINARY_SUFFIXES:
         raise UsageError(f"cannot write {path}: the result is text, and not a {path.suffix} file")
-    if path.exists() and not _is_text(path):
+    if is_binary:
         raise UsageError(f"cannot write {path}: text would replace the binary data that it holds")
     with replacing(path) as temp:
         temp.write_bytes(content)

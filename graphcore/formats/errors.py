@@ -26,7 +26,7 @@ class MismatchError(GraphError, ValueError):
 
 
 @contextmanager
-def file_errors(verb: str, path: Path) -> Iterator[None]:
+def file_errors(verb: str, path: Path | str) -> Iterator[None]:
     """Turns the system's errors into ours, which name `path` rather than a temporary file."""
     try:
         yield

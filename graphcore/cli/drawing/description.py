@@ -35,13 +35,15 @@ def describe(
         "groups": [[ids[member.node] for member in group] for group in module.groups or ()],
     }
     if kernels is not None:
-        description["groups"] = [[ids[n] for n in own if n in names] for own in _owned(kernels)]
+        description["groups"] = [
+            [ids[n] for n in own if n in names] for own in _nodes_by_kernel(kernels)
+        ]
         description["kernels"] = [_kernel(kernel, ids, with_code) for kernel in kernels]
     return description
 
 
 def group_titles(description: Description) -> list[str]:
-    """What to write on the box around each group."""
+    """Returns the label of the box around each group."""
     if "kernels" not in description:
         return [f"fused group {at}" for at in range(len(description["groups"]))]
     ops = (summarize_ops(kernel["ops"]) for kernel in description["kernels"])
@@ -55,7 +57,9 @@ def _node(
         "name": name,
         "op": node.op.name,
         "operands": [ids[operand] for operand in node.operands],
-        "attrs": {key: _plain(value) for key, value in node.attrs.items() if key not in TYPE_ATTRS},
+        "attrs": {
+            key: _to_json(value) for key, value in node.attrs.items() if key not in TYPE_ATTRS
+        },
         "type": str(node.spec),
         "dtype": node.dtype.name,
         "shape": [size if isinstance(size, int) else str(size) for size in node.shape],
@@ -70,7 +74,7 @@ def _kernel(kernel: KernelInfo, ids: Mapping[Node, int], with_code: bool) -> Des
     return described | {"code": kernel.code} if with_code else described
 
 
-def _owned(kernels: Sequence[KernelInfo]) -> list[list[Node]]:
+def _nodes_by_kernel(kernels: Sequence[KernelInfo]) -> list[list[Node]]:
     """Gives each node to one kernel: the first that names its op, or else the first that has it."""
     owners: dict[Node, int] = {}
     for strict in True, False:
@@ -81,12 +85,12 @@ def _owned(kernels: Sequence[KernelInfo]) -> list[list[Node]]:
     return [[node for node in k.nodes if owners[node] == at] for at, k in enumerate(kernels)]
 
 
-def _plain(value: Any) -> Any:
-    """An attribute in strict JSON, which has no NaN or infinity."""
+def _to_json(value: Any) -> Any:
+    """Converts an attribute to strict JSON, which has no NaN or infinity."""
     if isinstance(value, Literal):
-        return _plain(value.array.tolist()) if value.array.size <= MAX_SHOWN_ELEMENTS else None
+        return _to_json(value.array.tolist()) if value.array.size <= MAX_SHOWN_ELEMENTS else None
     if isinstance(value, tuple | list):
-        return list(map(_plain, value))
+        return list(map(_to_json, value))
     if isinstance(value, float) and math.isfinite(value):
         return value
     return value if isinstance(value, int | str) else format_attr(value)

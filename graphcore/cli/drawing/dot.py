@@ -41,7 +41,7 @@ def _label(*lines: str) -> str:
 
 
 def _escaped(line: str) -> str:
-    """In a label, Graphviz gives meanings to backslashes and to HTML's entities."""
+    """Shortens and escapes a line, as Graphviz interprets backslashes and HTML's entities."""
     line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
     line = line if len(line) <= MAX_LINE else line[: MAX_LINE - 3] + "..."
     return line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -19,7 +19,7 @@ SCRIPTS = ("dom", "step", "boxes", "layout", "drawing", "camera", "details", "se
 
 
 def format_html(title: str, steps: Sequence[tuple[str, Description]]) -> str:
-    """Nothing from the model is in the markup: the page decodes it, and shows it as text."""
+    """Builds the page. The model is not in the markup: a script decodes it, and shows text."""
     scripts = [_dagre(), *(f"\n{_read(f'{name}.js')}" for name in SCRIPTS)]
     style = f"\n{_read('page.css')}"
     allowed = " ".join(map(_digest, scripts))
@@ -32,7 +32,7 @@ def format_html(title: str, steps: Sequence[tuple[str, Description]]) -> str:
 
 
 def _packed(title: str, steps: Sequence[tuple[str, Description]]) -> str:
-    """Many kernels have the same code, so each text is stored once, and given by its number."""
+    """Compresses the steps. Many kernels have the same code, so each text is stored once."""
     texts: dict[str, int] = {}
     quoted: dict[str, str] = {}
     shown = []
@@ -53,7 +53,7 @@ def _packed(title: str, steps: Sequence[tuple[str, Description]]) -> str:
 
 
 def _dagre() -> str:
-    """With its licence, and without the note that would make a debugger ask for a source map."""
+    """Returns dagre with its licence, less the note that makes a debugger ask for a source map."""
     code = re.sub(r"(?m)^//# sourceMappingURL=.*$", "", _read("dagre/dagre.min.js"))
     code = code.replace("\x01", r"\x01")  # Its strings hold this raw, which HTML does not allow.
     return f"/*\n{_read('dagre/LICENSE')}*/\n{code}"
@@ -64,5 +64,5 @@ def _read(name: str) -> str:
 
 
 def _digest(text: str) -> str:
-    """How the page's policy names a script or a style that it allows."""
+    """Returns the hash by which the page's content security policy allows a script or a style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

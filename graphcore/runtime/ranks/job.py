@@ -42,7 +42,7 @@ LONG_WAIT_SECONDS = 1.0
 MAX_MESSAGE_BYTES = 1 << 30
 """Before version 4, MPI counts elements in 32 bits."""
 
-_FOLDS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCERS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 _joining = threading.Lock()
 _job: Job | None = None
@@ -163,7 +163,7 @@ class Job:
             if combine == "sum_before":
                 array[...] = each[: self.rank].sum(0)
             else:
-                array[...] = _FOLDS[combine].reduce(each)
+                array[...] = _REDUCERS[combine].reduce(each)
 
     def broadcast(self, array: Array) -> None:
         """Fills a C-ordered array with rank 0's. It has to follow a rendezvous."""

@@ -6,9 +6,11 @@ import importlib
 import os
 import signal
 import stat
+import subprocess
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from graphcore.errors import JobError
@@ -22,6 +24,7 @@ LATE_START_SECONDS = 2
 """Enough for MPI to make itself known to `mpiexec`, which then ends the job if this rank dies."""
 
 _INSTALL = "in a clone of graphcore, pip install '.[mpi]', which brings mpi4py and MPICH"
+_WATCHDOG = sys.executable, "-I", "-S", watchdog.__file__
 _LAUNCHED_RANKS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 """Where the `mpiexec` of MPICH, and that of Open MPI, say how many ranks they have started."""
 
@@ -41,11 +44,19 @@ def load_mpi() -> Any:
     return mpi
 
 
-def watched() -> AbstractContextManager[None]:
+@contextmanager
+def watched() -> Iterator[None]:
     """Runs a watchdog during a block that loads MPI, if that is going to wait for other ranks."""
-    if "mpi4py.MPI" not in sys.modules and (place := placement()) and place.launcher:
-        return watchdog.watching(place.launcher, place.ranks)
-    return nullcontext()
+    if "mpi4py.MPI" in sys.modules or not (place := placement()) or not place.launcher:
+        yield
+        return
+    command = [*_WATCHDOG, "join", *map(str, (os.getpid(), place.launcher, place.ranks))]
+    # Its own session keeps it alive when `mpiexec` kills the rank's process group.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def fail_unless_finalized() -> None:
@@ -54,7 +65,8 @@ def fail_unless_finalized() -> None:
     Open MPI does so itself. MPICH would kill the other ranks, and report success.
     """
     if is_mpich_rank() and (place := placement()) and place.launcher:
-        watchdog.watch_exit(place.launcher, int(os.environ["PMI_FD"]))
+        command = [*_WATCHDOG, "exit", str(os.getpid()), str(place.launcher)]
+        subprocess.run(command, stdin=int(os.environ["PMI_FD"]), start_new_session=True, check=True)
 
 
 def abort(mpi: Any) -> None:

@@ -11,11 +11,10 @@ import os
 import re
 import select
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +35,6 @@ _UNFINALIZED = (
     "graphcore: a rank has ended without finalizing MPI, as at os._exit, so this ends the job. "
     "To end in order, call sys.exit\n"
 )
-_COMMAND = sys.executable, "-I", "-S", __file__
 
 
 class Process(NamedTuple):
@@ -68,24 +66,6 @@ def unlink(paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(FileNotFoundError):  # Each rank of the host does this.
             Path(path).unlink()
-
-
-@contextmanager
-def watching(launcher: int, ranks: int) -> Iterator[None]:
-    """Runs the watchdog during the block. The process `launcher` has started so many `ranks`."""
-    command = [*_COMMAND, "join", *map(str, (os.getpid(), launcher, ranks))]
-    # Its own session keeps it alive when `mpiexec` kills the rank's process group.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
-
-
-def watch_exit(launcher: int, channel: int) -> None:
-    """Starts a watchdog for the rest of this rank's life. `channel` is its socket to `mpiexec`."""
-    command = [*_COMMAND, "exit", str(os.getpid()), str(launcher)]
-    subprocess.run(command, stdin=channel, start_new_session=True, check=True)
 
 
 def _children(parent: int) -> int:
