@@ -35,8 +35,11 @@ def planned_and_live(name: str) -> tuple[int, int]:
 
     def measured(segment: Segment, sizes: Mapping[str, int]) -> tuple[int, int]:
         plan = segment.planner.plan(sizes)
-        cuts = (plan.cuts[code] for code in segment.codes)
-        live = [cut.work.workspace * (plan.threads if cut.is_shared else 1) for cut in cuts]
+        chunkings = (plan.chunkings[code] for code in segment.codes)
+        live = [
+            chunking.work.workspace * (plan.threads if chunking.is_shared else 1)
+            for chunking in chunkings
+        ]
         for buffer, span in lifetimes(segment.schedule).items():
             for at in range(span.first, span.last + 1):
                 live[at] += dims.evaluate(buffer.spec.nbytes, sizes)

@@ -29,7 +29,7 @@ class DeviceArray:
 
     @classmethod
     def in_slot(cls, device: Device, slot: Slot) -> DeviceArray:
-        """The slot's value, which is uploaded unless it is there already."""
+        """Returns the slot's value, which is uploaded unless it is there already."""
         if not isinstance(resident := slot.resident, cls):
             slot.mirror(resident := cls.of(device, slot.array))
         return resident

@@ -51,7 +51,7 @@ _device: Device | None = None
 
 
 def current() -> Device:
-    """The GPU, opened at first use. If there is none to use, the error says what to do."""
+    """Returns the GPU, opened at first use. If there is none to use, the error says what to do."""
     global _device, _opener
     if _opener not in (None, os.getpid()):
         raise BackendError(_FORKED)
@@ -122,7 +122,7 @@ class Device:
             ) from error
 
     def allocate(self, nbytes: int, grows: bool = False) -> Block:
-        """Device memory, at `int(block.handle)`. What `grows` gets spare room, if it can."""
+        """Allocates device memory, at `int(block.handle)`. What `grows` may get spare room."""
         if grows:
             with contextlib.suppress(OutOfMemoryError):
                 return self.allocate(roomy(nbytes))
@@ -137,7 +137,7 @@ class Device:
             ) from None
 
     def pin(self, nbytes: int) -> Block:
-        """Page-locked host memory, as an array of bytes in `block.handle`."""
+        """Allocates page-locked host memory, as an array of bytes in `block.handle`."""
         try:
             return self._take(self._pinned, nbytes)
         except self.cuda.MemoryError:
@@ -178,7 +178,7 @@ class Device:
             self.cuda.memcpy_dtoh_async(_bytes(array), address, self.stream)
 
     def launcher(self, source: str, name: str, formats: str) -> Callable[..., None]:
-        """Queues a function of a loaded module, given the grid, block, stream and arguments."""
+        """Returns what queues a loaded function, given the grid, block, stream and arguments."""
         function = self.modules[source].get_function(name).prepare(formats)
         launch: Callable[..., None] = function.prepared_async_call
         return launch

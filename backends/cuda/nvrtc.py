@@ -31,7 +31,7 @@ def architectures() -> list[str]:
 
 
 def cubin(source: str, architecture: str) -> bytes:
-    """`source`, compiled now or earlier. It is left beside the cache's entry, as `KEY.cu`."""
+    """Compiles `source`, or finds it in the cache. It is left beside the entry, as `KEY.cu`."""
     described = [source, architecture, *OPTIONS, str(version())]
     key = hashlib.sha256("\0".join(described).encode()).hexdigest()[:40]
     disk_cache.show(f"{key}.cu", source)
@@ -43,7 +43,7 @@ def cubin(source: str, architecture: str) -> bytes:
 
 
 def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
-    """As `compiled`, but a function of a tiled kernel that spills is given all the registers.
+    """Compiles as `compiled` does, and again with all the registers if a tiled function spills.
 
     Only ptxas can tell how many it needs, which depends on all that is fused into it. Other kernels
     are bound by memory, and gain more from the blocks that a small spill makes room for.
@@ -57,7 +57,7 @@ def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
 
 
 def compiled(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
-    """The cubin, and how many bytes of registers each function spills to memory."""
+    """Returns the cubin, and how many bytes of registers each function spills to memory."""
     # With a driver, NVRTC has a cache of its own. On a hit ptxas does not run, and so says nothing.
     options = f"--gpu-architecture={architecture}", "--ptxas-options=-v", "--no-cache"
     nvrtc = _library()

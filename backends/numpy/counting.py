@@ -37,7 +37,7 @@ def _operations(node: Node, sizes: Mapping[str, int]) -> int:
 
 
 def _held(node: Node, sizes: Mapping[str, int]) -> int:
-    """The bytes behind an operand, which are few if it is a broadcast or a repeated number."""
+    """Counts the bytes behind an operand: few, if it is a broadcast or a repeated number."""
     least = dims.evaluate(node.spec.nbytes, sizes)
     while node.op.kind is Kind.VIEW:
         node = node.operands[0]

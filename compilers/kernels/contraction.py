@@ -36,6 +36,10 @@ class Contraction:
     epilogue: Sequence[kir.Store | kir.Check]
 
     @property
+    def summed(self) -> list[Axis]:
+        return [*self.k_axes, *self.taps]
+
+    @property
     def dtype(self) -> DType:
         return dtypes.compute_dtype(self.reduction.dtype)
 

@@ -6,7 +6,7 @@ A value has no place in the loops. A backend works it out wherever it likes, onc
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -262,6 +262,13 @@ def reachable(
             if through_reductions or not isinstance(value, Reduce):
                 pending += [(x, False) for x in reversed(value.inputs)]
     return list(order)
+
+
+def accesses(statements: Sequence[Statement]) -> list[Load | Store]:
+    """Lists the loads and the stores of some statements, with those inside their loops."""
+    used = reachable(needs(statements), through_reductions=False)
+    inner = [each for loop in statements if isinstance(loop, Loop) for each in loop.body]
+    return [x for x in (*used, *statements, *inner) if isinstance(x, Load | Store)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from functools import partial
 from graphcore.backends.cuda import call_plan
 from graphcore.backends.cuda.codegen import (
     attention,
-    cuts,
     generator,
     matmul,
     rows,
     sorts,
+    splits,
     teams,
     tiling,
 )
@@ -30,7 +30,7 @@ SMALL_BLOCKS = {
     matmul: {"MIN_PART": 4, "fastest": _with_the_largest_tile},
     attention: {"MIN_PARTS": 2},
     teams: {"ELEMENTS_PER_MEMBER": 3},
-    cuts: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
+    splits: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
     rows: {"MAX_WORKSPACE_BYTES": 1},
     sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "MAX_SHORT": 4, "RUN": 4},
     scatters: checks.SMALL_BLOCKS[scatters],

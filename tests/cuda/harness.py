@@ -4,7 +4,7 @@ import contextlib
 from functools import cache
 
 from graphcore.backends.cuda import device
-from graphcore.backends.cuda.codegen.cuts import WHOLE
+from graphcore.backends.cuda.codegen.splits import WHOLE
 from tests.cuda import confinement, driver
 
 

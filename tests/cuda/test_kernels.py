@@ -8,7 +8,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import device
-from graphcore.backends.cuda.codegen import cuts, generator, rows, sorts
+from graphcore.backends.cuda.codegen import generator, rows, sorts, splits
 from tests.backends.numba import reference
 from tests.backends.numba.codegen import test_attention
 from tests.backends.numba.codegen.test_attention import with_gradients
@@ -88,7 +88,7 @@ def test_kernels_of_several_loops_run_in_stages(dtype, monkeypatch):
         peaks = [x - x.max(axis, keepdims=True) for axis in (0, 1)]
         return [gx.argmax(x, 0), gx.argmin(x, 1), (x > 2).any(1), (x * x[0]).sum(), *peaks]
 
-    monkeypatch.setattr(cuts, "MIN_ELEMENTS", 2)
+    monkeypatch.setattr(splits, "MIN_ELEMENTS", 2)
     program = matches(outputs, ("m", "n"), dtype=dtype, m=[1, 90], n=[3, 45])
     assert "rows in stages" in functions(program, m=90, n=45)
 
@@ -172,7 +172,7 @@ def test_a_long_scan_is_shared_between_blocks(dtype, monkeypatch):
     def outputs(x):
         return [x.cumsum(1) + 1, gx.cummax(x.T, 0), gx.cummin(x.reshape(-1, 1), 0), x.cumsum(0)]
 
-    monkeypatch.setattr(cuts, "MIN_ELEMENTS", 2)
+    monkeypatch.setattr(splits, "MIN_ELEMENTS", 2)
     program = matches(outputs, ("m", "n"), dtype=dtype, m=[0, 3, 700], n=[0, 2, 5])
     matches(outputs, (3, 2500), dtype=dtype)
     assert ["rows in stages" in functions(program, m=m, n=1) for m in (2, 700)] == [False, True]

@@ -92,10 +92,10 @@ class Guards:
                 block.freeze()
         workspaces = [
             fenced(
-                -(-cut.work.workspace // WORD_BYTES) * WORD_BYTES,
-                count=plan.threads if cut.is_shared else 1,
+                -(-chunking.work.workspace // WORD_BYTES) * WORD_BYTES,
+                count=plan.threads if chunking.is_shared else 1,
             )
-            for cut in map(plan.cuts.get, planner._codes.values())
+            for chunking in map(plan.chunkings.get, planner._codes.values())
         ]
         moved = _pointed_at(plan.table, schedule, header, blocks, workspaces)
         failed = drive(driver.address(moved), (header.bytes, *others), pool)

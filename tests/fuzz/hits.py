@@ -184,7 +184,7 @@ def of_program(program, calls):
             found.add(("Winograd", "frozen weights" if frozen else "weights of each call"))
         if code.choice.vectors:
             found.add(("tuned", f"{type(generator).__name__} by {code.choice.vectors}"))
-        if any(plan.cuts[code].is_shared for plan in plans):
+        if any(plan.chunkings[code].is_shared for plan in plans):
             found.add((type(generator).__name__, "shared between threads"))
     return found
 

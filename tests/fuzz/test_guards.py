@@ -82,8 +82,8 @@ def planted():
         program(data)
     buffers = buffer_of_each_kind(program._executable)
     sizes = {kind: buffer.spec.nbytes for kind, buffer in buffers.items()}
-    cuts = program._executable.main.planner.plan({}).cuts
-    sizes["workspace"] = max(cut.work.workspace for cut in cuts.values())
+    chunkings = program._executable.main.planner.plan({}).chunkings
+    sizes["workspace"] = max(chunking.work.workspace for chunking in chunkings.values())
 
     def call(kind, action, offset, mode):
         strays[buffers.get(kind, kind)][:] = action, offset(sizes[kind])
@@ -116,8 +116,8 @@ def test_a_write_beside_the_end_that_has_no_guard_page_is_seen(planted):
 
 @pytest.mark.parametrize("outputs", [["t2"], ["t3"]], ids=["an output", "scratch"])
 def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch):
-    def never_filling(code, numbers, threads, cut=call_plan._cut):
-        found = cut(code, numbers, threads)
+    def never_filling(code, numbers, threads, chunking=call_plan._chunked):
+        found = chunking(code, numbers, threads)
         fills = not code.generator.kernel.loads
         return found._replace(work=found.work._replace(units=0)) if fills else found
 
@@ -128,7 +128,7 @@ def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch
         "t3": "gx.cumsum(t2, 0)",
     }
     check(Case(lines, outputs))
-    monkeypatch.setattr(call_plan, "_cut", never_filling)
+    monkeypatch.setattr(call_plan, "_chunked", never_filling)
     with pytest.raises(Mismatch, match="numba: t"):
         check(Case(lines, outputs))
     for name in "ENDS", "STARTS", "PLANNED":

@@ -25,7 +25,7 @@ from graphcore.errors import BackendError
 from graphcore.ir import ops
 
 GPU = Machine(atomics=True, splits_reductions=False, longest_fused_row=MAX_SHORT)
-"""Its generators cut reductions themselves, at each call's sizes."""
+"""Its generators split reductions themselves, at each call's sizes."""
 
 TYPICAL_PROCESSORS = 108
 """The multiprocessors of the GPU that code is generated for, if it is only to be shown."""

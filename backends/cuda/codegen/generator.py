@@ -25,7 +25,7 @@ MAX_BLOCKS = (1 << 31) - 1
 """In a launch. Either its blocks loop over whatever work is left, or more launches follow."""
 
 MAX_WORKSPACE_BYTES = 256 << 20
-"""A kernel whose rows need more takes them in turns, if that leaves the GPU enough to do."""
+"""A kernel whose rows need more takes them in batches, if that leaves the GPU enough to do."""
 
 TIGHT, ROOMY = "TIGHT_KERNEL", "ROOMY_KERNEL"
 """How `tiles.cuh` declares a function. One that spills registers is compiled again, as `ROOMY`."""
@@ -57,11 +57,11 @@ class Generator(Protocol):
 
 
 def looping(function: str, blocks: int, *settings: int) -> list[Launch]:
-    """The launch of a function whose blocks loop until all the work is done."""
+    """Lists the launch of a function whose blocks loop until all the work is done."""
     return [Launch(function, min(blocks, MAX_BLOCKS), settings)] if blocks else []
 
 
 def one_each(function: str, tasks: int, *settings: int) -> list[Launch]:
-    """The launches of a function that has a block for each task. `Scope.task` says which."""
+    """Lists the launches of a function that has a block for each task. `Scope.task` says which."""
     firsts = range(0, tasks, MAX_BLOCKS)
     return [Launch(function, min(tasks - at, MAX_BLOCKS), (*settings, at)) for at in firsts]

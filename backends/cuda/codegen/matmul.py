@@ -1,7 +1,7 @@
 """The code generator for products of matrices: `tiles.cuh`, given operands and an epilogue.
 
 It has a function for each shape of tile that the dims leave possible, and each call picks one. If
-the call cuts K, the parts' sums wait in the workspace, and `merge` runs the epilogue.
+the call splits K, the parts' sums wait in the workspace, and `merge` runs the epilogue.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def is_thin(product: Contraction) -> bool:
 class Matmul:
     def __init__(self, kernel: kir.Kernel, product: Contraction, processors: int) -> None:
         self._kernel, self._product, self._processors = kernel, product, processors
-        self._batch, self._k_size = extent(product.batch), extent([*product.k_axes, *product.taps])
+        self._batch, self._k_size = extent(product.batch), extent(product.summed)
         self._shape = rows, columns = extent(product.rows), extent(product.columns)
         self._results = self._batch * rows * columns
         self._reductions = Rows(kernel, processors) if dims.symbols(self._shape) else None
@@ -60,10 +60,7 @@ class Matmul:
         return fastest(self._tiles, batch, rows, columns, k_size, self._processors)
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        if (
-            self._reductions
-            and min(dims.evaluate(size, sizes) for size in self._shape) <= MAX_VECTORS
-        ):
+        if self._reductions and min(dims.evaluate(n, sizes) for n in self._shape) <= MAX_VECTORS:
             return self._reductions.work(sizes)
         tile, tiles, parts = self._tiling(sizes)
         launches = one_each(_name(tile), tiles * parts, parts)
@@ -114,15 +111,14 @@ class Matmul:
                 with out.block(f"if ({scope.index(self._parts)} > 1)"):
                     out.line(f"(({kind}*)workspace)[{at}] = sum;")
                     out.line("return;")
-            self._emit_epilogue(
-                scope.at(product.rows, "(top + i)").at(product.columns, "(start + j)")
-            )
+            row = scope.at(product.rows, "(top + i)")
+            self._emit_epilogue(row.at(product.columns, "(start + j)"))
 
     def _emit_operand(
         self, scope: Scope, name: str, value: kir.Value, side: Sequence[Axis], first: str
     ) -> int:
         """Writes an operand's reader, and returns whether its neighbours in memory are along K."""
-        out, k_axes = scope.out, [*self._product.k_axes, *self._product.taps]
+        out, k_axes = scope.out, self._product.summed
         with out.block(f"const auto {name} = [&](int at)", end=";"):
             line = scope.at(side, f"({first} + at)")
             with out.block("return [=](i64 k)", end=";"):

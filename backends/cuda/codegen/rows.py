@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graphcore.backends.cuda.codegen.carried import ReduceAccumulator, ScanAccumulator, converted
-from graphcore.backends.cuda.codegen.cuts import SLOT_BYTES, WHOLE, Cuts, is_divisible
+from graphcore.backends.cuda.codegen.accumulators import (
+    ReduceAccumulator,
+    ScanAccumulator,
+    converted,
+)
 from graphcore.backends.cuda.codegen.generator import MAX_WORKSPACE_BYTES, THREADS, Work, looping
 from graphcore.backends.cuda.codegen.scope import Scope
+from graphcore.backends.cuda.codegen.splits import SLOT_BYTES, WHOLE, Splits, is_divisible
 from graphcore.backends.cuda.codegen.sweep import MIN_LANES, Sweep
 from graphcore.backends.cuda.codegen.teams import Teams
 from graphcore.backends.cuda.codegen.writer import Writer
@@ -20,19 +24,21 @@ MAX_FLOAT32_TERMS, MAX_MEMBER_TERMS = 1 << 10, 128
 
 
 class Rows:
-    headers: tuple[str, ...] = "team.cuh", "carried.cuh"
+    headers: tuple[str, ...] = "team.cuh", "accumulators.cuh"
 
     def __init__(self, kernel: kir.Kernel, processors: int) -> None:
         self._kernel, self._teams = kernel, Teams(kernel)
-        self._cuts, self._processors = Cuts(kernel, self._teams, processors), processors
+        self._splits, self._processors = Splits(kernel, self._teams, processors), processors
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        teams, cuts = self._teams, self._cuts
-        size, blocks, parts = teams.size(sizes), teams.blocks(sizes), cuts.parts(sizes)
+        teams, splits = self._teams, self._splits
+        size, blocks, parts = teams.size(sizes), teams.blocks(sizes), splits.parts(sizes)
         local_bytes = dims.evaluate(teams.local_bytes, sizes)
         if parts > 1:
-            stages = (looping("rows", blocks * parts, size, stage, parts) for stage in cuts.stages)
-            row_bytes = local_bytes + len(cuts.slot) * parts * SLOT_BYTES
+            stages = (
+                looping("rows", blocks * parts, size, stage, parts) for stage in splits.stages
+            )
+            row_bytes = local_bytes + len(splits.slot) * parts * SLOT_BYTES
             launches = [launch for each in stages for launch in each]
             return Work(launches, dims.evaluate(teams.count, sizes) * row_bytes)
         if (block_bytes := local_bytes * THREADS // size) <= teams.shared_bytes:
@@ -47,24 +53,24 @@ class Rows:
             out.line("__shared__ Exchange exchange;")
             out.line(f"const Team team({size}, {int(teams.across)}, exchange);")
             out.line(f"const i64 teams = THREADS / team.size, rows = {scope.index(teams.count)};")
-            if not self._cuts.is_possible:
+            if not self._splits.is_possible:
                 out.line(f"stage = {WHOLE}, parts = 1;")
             with out.block("for (i64 task = blockIdx.x;; task += gridDim.x)"):
                 self._emit_row(self._emit_task(scope))
 
     def _emit_task(self, scope: Scope) -> Scope:
-        """The scope of the team's row. A team that is not `live` has none, and takes the last."""
-        out, teams, cuts = scope.out, self._teams, self._cuts
+        """Returns the scope of the team's row. A team that is not `live` takes the last."""
+        out, teams, splits = scope.out, self._teams, self._splits
         out.line("const i64 group = parts == 1 ? task : quotient(task, parts);")
         out.line("const bool live = group * teams + team.number < rows;")
         # Nobody waits for an idle team of one, which must not read a row being replaced.
         out.line("if (group * teams >= rows || (!live && team.size == 1)) return;")
         row = out.let("i64", "lesser(group * teams + team.number, rows - 1)", "row")
         slots = f"(u64*)(workspace + rows * {scope.index(teams.local_bytes)})"
-        slots += f" + {row} * {len(cuts.slot)} * parts"
-        out.line(f"const Cut cut{{team, live, stage, parts, task - group * parts, {slots}}};")
-        if cuts.is_possible:
-            out.line(f"if (stage == {cuts.last_stage} && cut.part) continue;")
+        slots += f" + {row} * {len(splits.slot)} * parts"
+        out.line(f"const Split split{{team, live, stage, parts, task - group * parts, {slots}}};")
+        if splits.is_possible:
+            out.line(f"if (stage == {splits.last_stage} && split.part) continue;")
         teams.place_locals(scope, row)
         return scope.at(teams.rows, row).bound([kir.ROW], ["0"])
 
@@ -73,10 +79,10 @@ class Rows:
         for statement in self._kernel.body:
             if isinstance(statement, kir.Loop):
                 row.hoist(kir.needs([statement]))
-                stage = self._cuts.stage[statement]
+                stage = self._splits.stage[statement]
                 (self._emit_scan if statement.ordered else self._emit_loop)(row, statement, stage)
                 out.line("team.sync();")
-                if self._cuts.is_possible:
+                if self._splits.is_possible:
                     out.line(f"if (stage == {stage}) continue;")
             elif isinstance(statement, kir.Sort):
                 self._emit_sort(row, statement)
@@ -106,7 +112,7 @@ class Rows:
             for reduction in reductions.values():
                 reduction.end_step(out)
         for x, reduction in reductions.items():
-            reduction.finish(row, stage, self._cuts.slot[x])
+            reduction.finish(row, stage, self._splits.slot[x])
 
     def _emit_scan(self, row: Scope, loop: kir.Loop, stage: int) -> None:
         """Writes a loop of scans. Members past its end repeat the last element, harmlessly."""
@@ -118,8 +124,8 @@ class Rows:
             with out.block("if (live && team.member == 0)"):
                 row.bound((), ()).run(loop.body)
             return
-        scans = [ScanAccumulator(out, x, self._cuts.slot[x]) for x in carried]
-        if self._cuts.is_possible and is_divisible(loop):
+        scans = [ScanAccumulator(out, x, self._splits.slot[x]) for x in carried]
+        if self._splits.is_possible and is_divisible(loop):
             self._emit_totals(row, loop, scans, stage - 1)
         own = _share(out, loop, stage, row.index(extent(loop.axes)))
         with out.loop("start", f"{own}.begin", f"{own}.end", "team.size") as start:
@@ -144,7 +150,7 @@ class Rows:
             for scan in scans:
                 scan.keep_total(out, stage)
             out.line("continue;")
-        with out.block(f"if (stage == {stage + 1} && cut.part)"):
+        with out.block(f"if (stage == {stage + 1} && split.part)"):
             for scan in scans:
                 scan.resume(out)
 
@@ -161,4 +167,4 @@ class Rows:
 def _share(out: Writer, loop: kir.Loop, stage: int, steps: str) -> str:
     """Names the range of a loop's steps that this part takes."""
     parts = "parts" if is_divisible(loop) else "1"
-    return out.let("Range", f"cut.share({stage}, {steps}, {parts})", "steps")
+    return out.let("Range", f"split.share({stage}, {steps}, {parts})", "steps")

@@ -39,9 +39,8 @@ def function_of(op: Op) -> str:
 def literal(number: float, dtype: DType) -> str:
     dtype, kind = dtypes.compute_dtype(dtype), register_type(dtype)
     if dtype.kind != "f":
-        return (
-            f"{kind}({int(number)})" if abs(number) < 2**31 else f"{kind}({int(number) % 2**64}ull)"
-        )
+        digits = int(number) if abs(number) < 2**31 else f"{int(number) % 2**64}ull"
+        return f"{kind}({digits})"
     if math.isfinite(number):
         return f"{kind}({float(number)!r})"
     bits = np.array(number, dtype).view(f"u{dtype.itemsize}").item()
@@ -67,7 +66,7 @@ class Scope(BaseScope[str, str]):
         settings: Sequence[str] = (),
         declared: str = "KERNEL",
     ) -> Iterator[Scope]:
-        """The scope of a function with the arguments that `generator.py` describes."""
+        """Opens a function with the arguments that `generator.py` describes."""
         scope = cls(out, kernel)
         parameters = ["i64* status", "char* workspace"]
         for buffer, pointer in scope.pointers.items():
@@ -91,7 +90,7 @@ class Scope(BaseScope[str, str]):
         settings: Sequence[str] = (),
         declared: str = "KERNEL",
     ) -> Iterator[tuple[Scope, list[str]]]:
-        """A function that `one_each` launches, and its block's index among `counts`.
+        """Opens a function that `one_each` launches, and gives its block's index among `counts`.
 
         A loop over the tasks would hold on to registers, for what it can work out beforehand.
         """
@@ -99,11 +98,11 @@ class Scope(BaseScope[str, str]):
             yield scope, scope.unflatten(out.let("i64", "first_task + blockIdx.x", "task"), counts)
 
     def at(self, axes: Sequence[Axis], position: str) -> Scope:
-        """The scope at a flat position among `axes`."""
+        """Returns the scope at a flat position among `axes`."""
         return self.bound(axes, self.unflatten(position, [axis.extent for axis in axes]))
 
     def unflatten(self, position: str, extents: Sequence[Size]) -> list[str]:
-        """The index at a flat position. Division is far cheaper in 32 bits, where those will do."""
+        """Names the index at a flat position. It divides in 32 bits if it can: that is cheaper."""
         index: list[str] = []
         narrow = isinstance(total := dims.product(extents), int) and 0 < total < 1 << 32
         for extent in reversed(extents[1:]):
@@ -118,7 +117,7 @@ class Scope(BaseScope[str, str]):
         return [position, *reversed(index)] if extents else []
 
     def index(self, index: Size) -> str:
-        """An expression of 64 bits that needs no brackets. A wild index wraps around."""
+        """Writes an expression of 64 bits that needs no brackets. A wild index wraps around."""
         terms = []
         for monomial, factor in dims.terms(index).items():
             factors = [f"{factor}ll"] * (factor != 1 or not monomial)
@@ -138,9 +137,8 @@ class Scope(BaseScope[str, str]):
         guard = f"if ({self.known[store.guard]}) " if store.guard else ""
         address = self.address(store.buffer, store.index)
         if store.combine:
-            self.out.line(
-                f"{guard}atomic_{store.combine.name}({address}, {self.known[store.value]});"
-            )
+            value = self.known[store.value]
+            self.out.line(f"{guard}atomic_{store.combine.name}({address}, {value});")
         else:
             self.out.line(f"{guard}*({address}) = {self.encoded(store)};")
 
@@ -163,9 +161,8 @@ class Scope(BaseScope[str, str]):
                 return f"u64({self.index(value.index)}) < u64({self.index(extent)})"
             case kir.Load(buffer=buffer):
                 element = f"decode(*({self.address(buffer, value.index)}))"
-                return (
-                    f"{operands} ? {element} : {literal(0, value.dtype)}" if operands else element
-                )
+                zero = literal(0, value.dtype)
+                return f"{operands} ? {element} : {zero}" if operands else element
             case kir.Apply(op=ops.cast):
                 return f"convert<{stored_type(value.dtype)}>({operands})"
         assert isinstance(value, kir.Apply), f"{value} is used outside its loop"

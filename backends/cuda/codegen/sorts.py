@@ -32,7 +32,7 @@ ENTRY_BYTES = 16
 RUN = 2048
 """The entries that fit in shared memory."""
 
-MAX_TURNS = 1024
+MAX_BATCHES = 1024
 """Rows that would take more ask for a larger workspace, so that an absurd size fails at once."""
 
 
@@ -74,7 +74,7 @@ class LongSort:
         stages += [("use_order", math.ceil(wanted / THREADS), 0)]
         room = entries(RUN)
         fitting = MAX_WORKSPACE_BYTES // (2 * room * ENTRY_BYTES)
-        together = min(max(fitting, math.ceil(count / MAX_TURNS)), count)
+        together = min(max(fitting, math.ceil(count / MAX_BATCHES)), count)
         launches: list[Launch] = []
         for first in range(0, count, together):
             source, target, rows = together * room, 0, min(together, count - first)
@@ -107,7 +107,7 @@ class LongSort:
 
     @contextmanager
     def _function(self, out: Writer, name: str) -> Iterator[tuple[Scope, str]]:
-        """The scope of a row, and the number of the block among those of the row."""
+        """Opens a function. Gives a row's scope, and the block's number within the row."""
         kernel = self._kernel
         settings = "first_row", "blocks", "room", "source", "target", "width"
         counts = [extent(kernel.rows), setting("blocks").dim]

@@ -19,15 +19,8 @@ PATCH = 16
 take neighbours along that. Each access of a warp then fills whole sectors of memory."""
 
 
-def accesses_of(statements: Sequence[kir.Statement]) -> list[kir.Load | kir.Store]:
-    """The loads and the stores of some statements, with those inside their loops."""
-    used = kir.reachable(kir.needs(statements), through_reductions=False)
-    inner = [each for loop in statements if isinstance(loop, kir.Loop) for each in loop.body]
-    return [x for x in (*used, *statements, *inner) if isinstance(x, kir.Load | kir.Store)]
-
-
 def coalescing(accesses: Sequence[kir.Load | kir.Store], axis: Axis) -> int:
-    """How many of the accesses neighbours along `axis` would make to neighbouring elements."""
+    """Counts the accesses that coalesce if neighbouring threads go along `axis`."""
     return sum(kir.stride(each.index, axis) in (1, -1) for each in accesses)
 
 
@@ -38,7 +31,7 @@ def densest_last(axes: Sequence[Axis], accesses: Sequence[kir.Load | kir.Store])
 
 class Sweep:
     def __init__(self, axes: Sequence[Axis], statements: Sequence[kir.Statement], packs: bool):
-        accesses = accesses_of(statements)
+        accesses = kir.accesses(statements)
         self._axes = densest_last(axes, accesses)
         self._packed, self.lanes = list[kir.Load | kir.Store](), 1
         if packs and axes and dims.estimate((last := self._axes[-1]).extent) >= MIN_LANES:
@@ -82,11 +75,8 @@ class Sweep:
         out.line("#pragma unroll")
         with out.block(f"for (int lane = 0; lane < {lanes}; ++lane) if (lane < {count})"):
             inner = scope.bound(self._axes, [*index, f"({first} + lane)"])
-            inner.known |= {
-                x: f"decode({name}.at[lane])"
-                for x, name in packs.items()
-                if isinstance(x, kir.Load)
-            }
+            for load in (x for x in packs if isinstance(x, kir.Load)):
+                inner.known[load] = f"decode({packs[load]}.at[lane])"
             advance(inner)
             stores = [x for x in packs if isinstance(x, kir.Store)]
             for store in stores:
@@ -96,7 +86,7 @@ class Sweep:
             out.line(f"{packs[store]}.store({start.address(store.buffer, store.index)}, {count});")
 
     def _emit_place(self, scope: Scope, step: str) -> tuple[list[str], str, str]:
-        """A pack's index along the other axes, its first along the last, and how many it has."""
+        """Names a pack's index along the other axes, its first along the last, and its count."""
         out, lanes, index = scope.out, self.lanes, scope.unflatten(step, self._extents)
         if self._cross is not None:
             # A patch is smaller only if it is the first and the last.

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.codegen.scope import Scope, stored_type
-from graphcore.backends.cuda.codegen.sweep import PACK_BYTES, accesses_of, coalescing, densest_last
+from graphcore.backends.cuda.codegen.sweep import PACK_BYTES, coalescing, densest_last
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, TensorSpec, dims
@@ -35,12 +35,10 @@ MAX_SHARED_BYTES = 32 << 10
 
 class Teams:
     def __init__(self, kernel: kir.Kernel) -> None:
-        accesses = [x for x in accesses_of(kernel.loops) if not x.buffer.local]
+        accesses = [x for x in kir.accesses(kernel.loops) if not x.buffer.local]
         self.rows, self.count = densest_last(kernel.rows, accesses), extent(kernel.rows)
-        along = sum(
-            max((coalescing(accesses, a) for a in loop.axes), default=0) for loop in kernel.loops
-        )
-        self.across = bool(kernel.rows) and coalescing(accesses, self.rows[-1]) > along
+        best = (max((coalescing(accesses, a) for a in x.axes), default=0) for x in kernel.loops)
+        self.across = bool(kernel.rows) and coalescing(accesses, self.rows[-1]) > sum(best)
         self._lengths = [extent(loop.axes) for loop in kernel.loops]
 
         sorts = [each for each in kernel.body if isinstance(each, kir.Sort)]
@@ -49,7 +47,7 @@ class Teams:
         }
         """Where each sort puts all of its positions in order."""
         self._locals = [*kernel.locals, *self.orders.values()]
-        self.local_bytes = dims.total(map(_room, self._locals))
+        self.local_bytes = dims.total(map(_aligned_bytes, self._locals))
         deciding = [*self._lengths, self.local_bytes, self.count if self.across else 0]
         self.fixed_size = None if dims.symbols(deciding) else self.size({})
         self.shared_bytes = SPARE_SHARED_BYTES
@@ -80,18 +78,23 @@ class Teams:
         if not self._locals:
             return
         out, each, room = scope.out, scope.index(self.local_bytes), self.shared_bytes
-        memory = f"workspace + (cut.is_whole() ? blockIdx.x * teams + team.number : {row}) * {each}"
+        memory = (
+            f"workspace + (split.is_whole() ? blockIdx.x * teams + team.number : {row}) * {each}"
+        )
         if room:
             out.line(f"__shared__ Pack<char, 16> shared[{room // PACK_BYTES}];")
-            is_near = f"cut.is_whole() && teams * {each} <= {room}"
+            is_near = f"split.is_whole() && teams * {each} <= {room}"
             memory = f"{is_near} ? (char*)shared + team.number * {each} : {memory}"
         for buffer in self._locals:
             kind, name = stored_type(buffer.spec.dtype), out.fresh("local")
             out.line(f"{kind}* const {name} = ({kind}*)({memory});")
-            scope.pointers[buffer], memory = name, f"(char*){name} + {scope.index(_room(buffer))}"
+            scope.pointers[buffer], memory = (
+                name,
+                f"(char*){name} + {scope.index(_aligned_bytes(buffer))}",
+            )
 
 
-def _room(buffer: kir.Buffer) -> Size:
+def _aligned_bytes(buffer: kir.Buffer) -> Size:
     return dims.ceil_divide(buffer.spec.nbytes, PACK_BYTES) * PACK_BYTES
 
 

@@ -33,7 +33,7 @@ template <class T, int DOWN, int ACROSS> struct Tile {
   T at[DOWN][ACROSS] = {};
 
   // A warp stands 2 by 16, with its rows interleaved. Among any four lanes a load from a panel then
-  // has only two addresses, and shared memory serves it in half the turns.
+  // has only two addresses, and shared memory serves it in half the wavefronts.
   static INLINE int thread_row() { return threadIdx.x / WARP * 2 + threadIdx.x % 2; }
   static INLINE int thread_column() { return threadIdx.x % WARP / 2; }
 
@@ -93,12 +93,12 @@ template <class T, int DOWN, int ACROSS> struct Tile {
   // Adds the sum over k of `left(row)(k) * right(column)(k)`, for the rows and columns that exist.
   // The next panels are on their way from memory while these are multiplied. The last ones, which
   // alone can be short, are taken first, so that the loop tests no step.
-  template <bool LEFT_DEEP, bool RIGHT_DEEP, class Left, class Right>
+  template <bool LEFT_ALONG_K, bool RIGHT_ALONG_K, class Left, class Right>
   INLINE void accumulate(Staging& staging, i64 rows, i64 columns, i64 k_size, Left left,
                          Right right) {
     if (k_size <= 0) return;
-    Share<ROWS, LEFT_DEEP> lefts;
-    Share<COLUMNS, RIGHT_DEEP> rights;
+    Share<ROWS, LEFT_ALONG_K> lefts;
+    Share<COLUMNS, RIGHT_ALONG_K> rights;
     const auto fetch = [&](i64 start, int steps) {
       lefts.fetch(left, lesser(rows, ROWS), start, steps);
       rights.fetch(right, lesser(columns, COLUMNS), start, steps);

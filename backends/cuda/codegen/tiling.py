@@ -1,4 +1,4 @@
-"""Chooses a product's tile, and how many parts K is cut into, by a model of their time.
+"""Chooses a product's tile, and how many parts K is split into, by a model of their time.
 
 The model counts cycles from the instructions in the loops. It has not been fitted to a GPU.
 """
@@ -26,7 +26,7 @@ LAUNCH_CYCLES, PART_CYCLES, SUMS_PER_CYCLE = 8000, 40, 2
 MIN_PART = 64
 PARTS = 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512
 MAX_WAVES = 4
-"""A cut makes at most so many blocks for each processor, which bounds the workspace."""
+"""A split makes at most so many blocks for each processor, which bounds the workspace."""
 
 
 class TileShape(NamedTuple):

@@ -48,18 +48,18 @@ class ReduceAccumulator:
         if self._total:
             self._terms.value += 1
             with self._f.when(self._terms.value.equals(MAX_FLOAT32_TERMS), likely=False):
-                self._total.value += self._gathered().astype(FLOAT64)
+                self._total.value += self._combine_partials().astype(FLOAT64)
                 for variable in self._terms, *self._partials.values():
                     variable.value = 0
 
     def result(self) -> Value:
-        value = self._gathered()
+        value = self._combine_partials()
         if self._total:
             value = self._total.value + value.astype(FLOAT64)
         return storage.cast(value, self._reduction.dtype)
 
-    def _gathered(self) -> Value:
-        """The partial results as one for each row: the widest is halved down to the narrowest."""
+    def _combine_partials(self) -> Value:
+        """Combines the partial results into one for each row, from the widest to the narrowest."""
         value, *narrower = (self._partials[n].value for n in sorted(self._partials, reverse=True))
         for other in narrower:
             value = self._combined(value.reduced(self._combined, other.lanes), other)

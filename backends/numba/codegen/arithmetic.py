@@ -7,9 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from graphcore.backends.numba.codegen import maths
+from graphcore.backends.numba.codegen import maths, wide_maths
 from graphcore.backends.numba.codegen.scalar_calls import library
-from graphcore.backends.numba.codegen.wide_maths import WIDE
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.values import Value, alike, greater, intrinsic, lesser, select
@@ -20,21 +19,21 @@ from graphcore.ir.ops.elementwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
 
 
 def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value:
-    """The result of `op`, rounded to `dtype`."""
+    """Emits `op`, with its result rounded to `dtype`."""
     if op is ops.cast:
         return storage.cast(operands[0], dtype)
     if op in EXACT:
         return EXACT[op](*operands)
     if op in ROUNDING:
         result = ROUNDING[op](*operands)
-    elif op in WIDE and operands[0].dtype == FLOAT32:
-        result = WIDE[op](*operands)
+    elif op in wide_maths.FUNCTIONS and operands[0].dtype == FLOAT32:
+        result = wide_maths.apply(op, operands)
     elif op in _WITH_LOOPS:
         result = _WITH_LOOPS[op](f, *alike(*operands))
-    elif op in maths.STRAIGHT and operands[0].dtype == FLOAT32:
-        result = maths.STRAIGHT[op](*operands)
-    elif op in maths.CIRCULAR and operands[0].dtype == FLOAT32:
-        result = maths.CIRCULAR[op](f, *operands)
+    elif op in maths.BRANCHLESS and operands[0].dtype == FLOAT32:
+        result = maths.BRANCHLESS[op](*operands)
+    elif op in maths.TRIGONOMETRIC and operands[0].dtype == FLOAT32:
+        result = maths.TRIGONOMETRIC[op](f, *operands)
     elif op in LIBRARY:
         result = library(f, op.name, *operands)
     else:
@@ -114,9 +113,9 @@ def _threefry(key: Value, counter: Value) -> Value:
     keys = k0, k1, k0 ^ k1 ^ THREEFRY_PARITY
     x0, x1 = x0 + k0, x1 + k1
     for block in range(1, 6):
-        for turn in THREEFRY_ROTATIONS[(block - 1) % 2]:
+        for bits in THREEFRY_ROTATIONS[(block - 1) % 2]:
             x0 = x0 + x1
-            x1 = intrinsic("fshl", x1, x1, turn) ^ x0
+            x1 = intrinsic("fshl", x1, x1, bits) ^ x0
         x0, x1 = x0 + keys[block % 3], x1 + (keys[(block + 1) % 3] + block)
     return x0.astype(UINT64) | x1.astype(UINT64) << 32
 
@@ -163,6 +162,6 @@ _WITH_LOOPS: dict[Op, Callable[[Function, Value, Value], Value]] = {
 
 LIBRARY = frozenset(
     {ops.asin, ops.acos, ops.atan, ops.atan2, ops.asinh, ops.acosh, ops.atanh}
-    | {*maths.STRAIGHT, *maths.CIRCULAR}
+    | {*maths.BRANCHLESS, *maths.TRIGONOMETRIC}
 )
 """Ops that the C library has under the same name."""

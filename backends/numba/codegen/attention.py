@@ -20,10 +20,9 @@ from graphcore.backends.numba.codegen import careful_attention as careful
 from graphcore.backends.numba.codegen.blocks import Block, Blocks
 from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, attempts
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.packing import Span
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import Tile
-from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
+from graphcore.backends.numba.llvm.loops import Span, VectorStep, unflatten
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import kir

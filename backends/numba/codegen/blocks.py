@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.packing import Span
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import Tile, k_steps
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import transposed, vector_steps
+from graphcore.backends.numba.llvm.loops import Span, transposed, vector_steps
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma
 from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Axis
@@ -30,6 +29,9 @@ class Block(NamedTuple):
     def from_row(self, row: Integer) -> Block:
         return self._replace(start=self.at(row))
 
+    def from_column(self, column: Integer) -> Block:
+        return self._replace(start=self.at(0, column))
+
     @property
     def T(self) -> Block:
         return Block(self.start, self.step, self.pitch)
@@ -44,7 +46,7 @@ class Blocks:
     def fill(
         self, block: Block, scope: Scope, value: kir.Value, axes: tuple[Axis, Axis], rows: Span
     ) -> None:
-        """Takes some rows of a value that varies along two axes."""
+        """Fills a block with some rows of a value that varies along two axes."""
         f, lanes, (down, across) = self._f, self._lanes, axes
         with f.loop(*rows) as row:
             for step in vector_steps(f, 0, scope.index(across.extent), lanes, lanes):
@@ -92,15 +94,13 @@ class Blocks:
         each_step: Callable[[int], None] = lambda steps: None,
         multiply_add: Callable[[Value, Value, Value], Value] = fma,
     ) -> None:
-        """`target = left @ right`, or `+=`, for `sizes` of rows, K and columns.
+        """Emits `target = left @ right`, or `+=`, for `sizes` of rows, K and columns.
 
         `each_step` is called in the inner loop, with the steps of K that it takes at once.
         """
         f, lanes, (rows, k_size, columns) = self._f, self._lanes, sizes
-        zero, offsets = (
-            f.constant(0, target.start.dtype, lanes),
-            range(0, tile.vectors * lanes, lanes),
-        )
+        zero = f.constant(0, target.start.dtype, lanes)
+        offsets = range(0, tile.vectors * lanes, lanes)
         with f.loop(0, columns, tile.vectors * lanes) as column, f.loop(0, rows, tile.rows) as top:
             f.clear_registers()
             sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]

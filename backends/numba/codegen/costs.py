@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphcore.backends.numba.codegen import arithmetic, maths
+from graphcore.backends.numba.codegen import arithmetic, maths, wide_maths
 from graphcore.backends.numba.codegen.scope import MAX_SHUFFLED_STRIDE
-from graphcore.backends.numba.codegen.wide_maths import WIDE
 from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
@@ -29,7 +28,7 @@ ACROSS_LANES = 10.0
 def step_cost(
     values: Iterable[kir.Value], stores: Sequence[kir.Store], axis: Axis | None, lanes: int
 ) -> float:
-    """One step that works out `values` and makes `stores`, with `lanes` along `axis`."""
+    """Estimates one step that computes `values` and makes `stores`, with `lanes` along `axis`."""
     cost = 1 + sum(_access(store.index, axis, lanes, SCATTERED_LANE) for store in stores)
     for value in values:
         if isinstance(value, kir.Load):
@@ -62,7 +61,7 @@ def _operation(value: kir.Apply, lanes: int) -> float:
         return LONG_FUNCTION
     if op is ops.cast or op in arithmetic.EXACT or op in arithmetic.ROUNDING:
         return SIMPLE
-    if op in WIDE and dtypes.compute_dtype(value.dtype) == FLOAT32:
+    if op in wide_maths.FUNCTIONS and dtypes.compute_dtype(value.dtype) == FLOAT32:
         return LONG_FUNCTION
-    inline = value.dtype != FLOAT64 and (op in maths.STRAIGHT or op in maths.CIRCULAR)
+    inline = value.dtype != FLOAT64 and (op in maths.BRANCHLESS or op in maths.TRIGONOMETRIC)
     return INLINE_FUNCTION if inline else LIBRARY_CALL * lanes

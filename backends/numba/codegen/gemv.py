@@ -6,6 +6,7 @@ instead, and the matrix streams from memory in order, widening as it is read.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -13,7 +14,6 @@ from operator import add
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.packing import at_position
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
@@ -41,8 +41,8 @@ PREFETCH_BYTES = 2 << 10
 
 
 def streamed(product: Contraction) -> kir.Load | None:
-    """The load of the matrix, if the product is of this kind."""
-    k_axes = [*product.k_axes, *product.taps]
+    """Finds the load of the matrix, if the product is of this kind."""
+    k_axes = product.summed
     length, width = extent(k_axes), extent(product.columns)
     if len(product.columns) > 1 or not (isinstance(length, int) and isinstance(width, int)):
         return None
@@ -63,13 +63,12 @@ class Gemv:
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
         self._wide = self._lanes * (2 if single else 1)
-        self._k_axes = [*product.k_axes, *product.taps]
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
         product = self._product
         batch, rows, columns, k_size = (
             dims.evaluate(extent(axes), sizes)
-            for axes in (product.batch, product.rows, product.columns, self._k_axes)
+            for axes in (product.batch, product.rows, product.columns, product.summed)
         )
         cycles = max(rows / self._lanes / 2, self.matrix.dtype.itemsize * costs.STREAMED_BYTE)
         workspace = (rows + self._rows) * self._lanes * product.dtype.itemsize
@@ -92,9 +91,8 @@ class Gemv:
             with f.loop(0, lesser(width - first, lanes), COLUMNS) as left:
                 places = (first + left + at for at in range(COLUMNS))
                 columns = [lesser(at, width - 1) if width % COLUMNS else at for at in places]
-                following = scope.bound(
-                    [axis, *self._k_axes], [first + left + COLUMNS, *[0] * len(self._k_axes)]
-                )
+                following = scope.bound([axis], [first + left + COLUMNS])
+                following = following.bound(product.summed, [0] * len(product.summed))
                 start = following.address(self.matrix.buffer, self.matrix.index).to(BYTE)
                 prefetcher = Prefetcher(f, start + PREFETCH_BYTES, pace, nbytes)
                 with f.loop(0, rows, self._rows) as top:
@@ -102,7 +100,7 @@ class Gemv:
                     self._emit_tile(scope, own, columns, sums + (top * lanes + left), prefetcher)
             with f.loop(0, rows) as row:
                 step = VectorStep(first, lanes, width - first if width % lanes else None)
-                vector = at_position(scope, product.rows, row).along(axis, step)
+                vector = scope.at(product.rows, row).along(axis, step)
                 total = (sums + row * lanes).load(lanes)
                 vector.known[product.reduction] = storage.rounded(total, product.reduction.dtype)
                 vector.run(product.epilogue)
@@ -115,8 +113,9 @@ class Gemv:
         sums: Pointer,
         prefetcher: Prefetcher,
     ) -> None:
-        f, product, lanes, (*outer, last) = scope.f, self._product, self._lanes, self._k_axes
-        sides = [(at_position(scope, product.rows, row), product.left) for row in rows]
+        f, product, lanes = scope.f, self._product, self._lanes
+        *outer, last = product.summed
+        sides = [(scope.at(product.rows, row), product.left) for row in rows]
         sides += [(scope.bound(product.columns, [column]), product.right) for column in columns]
         totals = {
             width: [f.variable(f.constant(0, product.dtype, width)) for _ in rows for _ in columns]
@@ -126,13 +125,12 @@ class Gemv:
             for step in vector_steps(f, 0, scope.index(last.extent), self._wide, lanes):
                 vectors = []
                 for side, value in sides:
-                    here = at_position(side, outer, run).along(last, step)
+                    here = side.at(outer, run).along(last, step)
                     found = here.value(value).spread(step.lanes)
                     vectors.append(select(here.mask, found, 0) if here.mask else found)
-                for at, total in enumerate(totals[step.lanes]):
-                    total.value = fma(
-                        vectors[at // COLUMNS], vectors[len(rows) + at % COLUMNS], total.value
-                    )
+                pairs = itertools.product(vectors[: len(rows)], vectors[len(rows) :])
+                for total, (left, right) in zip(totals[step.lanes], pairs, strict=True):
+                    total.value = fma(left, right, total.value)
                 prefetcher.prefetch(step.lanes // lanes)
         parts = ([x.value.reduced(add, lanes) for x in own] for own in totals.values())
         found = _lane_sums([reduce(add, each) for each in zip(*parts, strict=True)])
@@ -141,7 +139,7 @@ class Gemv:
 
 
 def _lane_sums(vectors: Sequence[Value]) -> Value:
-    """The sum of each vector's lanes, side by side. Each step halves two of them into one."""
+    """Sums each vector's lanes, into one vector. Each step halves two of them into one."""
     count, lanes = len(vectors), vectors[0].lanes
     for _ in range(lanes.bit_length() - 1):
         if len(vectors) > 1:

@@ -1,7 +1,7 @@
 """The function that a kernel becomes, and what its code generator tells the runtime.
 
 A kernel's work is a count of independent units, and the function does any range of them. How the
-range is cut never changes a result.
+range is split never changes a result.
 """
 
 from __future__ import annotations

@@ -77,7 +77,7 @@ def clamped(x: Value, low: float, high: float) -> Value:
 
 
 def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
-    """`(r, bits)`, with `x = n log(2) + r`, and `n + bias` in the low bits of `bits`."""
+    """Returns `(r, bits)`, with `x = n log(2) + r`, and `n + bias` in the low `bits`."""
     shifted = fma(x, 1 / _LN2, _ROUNDER + bias)
     n = shifted - (_ROUNDER + bias)
     return fma(n, _LN2_HEAD - _LN2, fma(n, -_LN2_HEAD, x)), shifted.view(INT32)
@@ -88,22 +88,21 @@ def _power_of_two(bits: Value) -> Value:
 
 
 def _scaled(value: Value, bits: Value) -> Value:
-    """`value * 2^n`, for twice the bias. Two steps reach both infinity and the subnormals."""
+    """Returns `value * 2^n`, for twice the bias. Two steps reach infinity and the subnormals."""
     half = bits >> 1
     return value * _power_of_two(half) * _power_of_two(bits - half)
 
 
 def _scaled_at_once(value: Value, bits: Value) -> Value:
-    """`_scaled`, to the same bits, by AVX-512's own instruction."""
+    """Computes `_scaled`, to the same bits, by AVX-512's own instruction."""
     n = bits.view(FLOAT32) - (_ROUNDER + 2 * _BIAS)
-    every, as_usual = (
-        constant(value.builder, x, t).raw for x, t in ((-1, np.dtype("int16")), (4, INT32))
-    )
+    mask = constant(value.builder, -1, np.dtype("int16")).raw
+    rounding = constant(value.builder, 4, INT32).raw  # The current mode.
     parts = []
     for first in range(0, value.lanes, _SCALED_LANES):
         a, b = (x.shuffled(range(first, first + _SCALED_LANES)) for x in (value, n))
         name, operands = "llvm.x86.avx512.mask.scalef.ps.512", (a.raw, b.raw, a.raw)
-        parts.append(a.holding(call(a.builder, name, a.raw.type, *operands, every, as_usual)))
+        parts.append(a.holding(call(a.builder, name, a.raw.type, *operands, mask, rounding)))
     return joined(parts)
 
 
@@ -114,7 +113,7 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value, factor: float = 1) -> Value:
-    """`exp(x) * factor`, for `x` not above 0: it needs one bound and one scale fewer than `exp`."""
+    """Returns `exp(x) * factor` for `x <= 0`, which takes one bound and one scale fewer."""
     lift = 32
     r, bits = _reduced(greater(LEAST_EXPONENT, x), _BIAS + lift)
     lowered = [coefficient * factor * 2.0**-lift for coefficient in (1, *_EXP)]
@@ -133,7 +132,7 @@ def _near_expm1(r: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    """`exp(x) - 1`. Half of it is worked out first, as 2^128 is out of range."""
+    """Returns `exp(x) - 1`. Half of it is worked out first, as 2^128 is out of range."""
     r, bits = _reduced(clamped(x, -20, 89), _BIAS - 1)
     scale = _power_of_two(bits)
     return select(abs(x) < 2.0**-25, x, fma(scale, _near_expm1(r), scale - 0.5) * 2)
@@ -163,7 +162,7 @@ def sinh(x: Value) -> Value:
 
 
 def _logarithm(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """`combine(n, log(m))`, for `x = 2^n m` with `m` near 1."""
+    """Returns `combine(n, log(m))`, for `x = 2^n m` with `m` near 1."""
     subnormal = x < 2.0**-126
     bits = select(subnormal, x * 2.0**_MANTISSA_BITS, x).view(INT32)
     n = (bits - x.full(math.sqrt(0.5)).view(INT32)) >> _MANTISSA_BITS
@@ -183,7 +182,7 @@ def log2(x: Value) -> Value:
 
 
 def log10(x: Value) -> Value:
-    """The logarithm to base 10. Its last step is in float64, so powers of ten come out whole."""
+    """Returns `log10(x)`. Its last step is in float64, so powers of ten come out whole."""
 
     def combine(n: Value, rest: Value) -> Value:
         wide = fma(n.astype(FLOAT64), _LN2, rest.astype(FLOAT64)) * (1 / math.log(10))
@@ -193,7 +192,7 @@ def log10(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """`log(1 + x)`, with a second term for what rounding `1 + x` lost."""
+    """Returns `log(1 + x)`, with a second term for what rounding `1 + x` lost."""
     near = x + 1
     lost = select((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
     return select(near.equals(1), x, log(near) + lost)
@@ -205,17 +204,17 @@ def erf(x: Value) -> Value:
     return select(size < 1, fma(polynomial(x * x, _ERF), x, x), intrinsic("copysign", tail, x))
 
 
-def _circular(name: str, pick: Callable[[Value, Value, Value], Value]) -> Callable[..., Value]:
-    """A function from `pick(sin(r), cos(r), n)`, for `|x| = n pi / 2 + r`."""
+def _trigonometric(name: str, pick: Callable[[Value, Value, Value], Value]) -> Callable[..., Value]:
+    """Makes a function from `pick(sin(r), cos(r), n)`, for `|x| = n pi / 2 + r`."""
 
     def function(f: Function, x: Value) -> Value:
         wide = lesser(_MAX_REDUCED_ANGLE, abs(x)).astype(FLOAT64)
-        turns = intrinsic("rint", wide * (2 / math.pi))
-        r = fma(turns, -_HALF_PI_TAIL, fma(turns, -_HALF_PI_HEAD, wide)).astype(FLOAT32)
+        quadrant = intrinsic("rint", wide * (2 / math.pi))
+        r = fma(quadrant, -_HALF_PI_TAIL, fma(quadrant, -_HALF_PI_HEAD, wide)).astype(FLOAT32)
         square = r * r
         sine = fma(polynomial(square, _SIN), square * r, r)
         cosine = fma(polynomial(square, _COS), square, 1)
-        value = pick(sine, cosine, (turns.astype(FLOAT32) + _ROUNDER).view(INT32))
+        value = pick(sine, cosine, (quadrant.astype(FLOAT32) + _ROUNDER).view(INT32))
         result = f.variable(value if name == "cos" else _signed(value, x.view(INT32) < 0))
         far = abs(x) > _MAX_REDUCED_ANGLE
         with f.when(far.any(), likely=False):
@@ -238,7 +237,7 @@ def _tangent(sine: Value, cosine: Value, n: Value) -> Value:
     return select(even, sine, -cosine) / select(even, cosine, sine)
 
 
-STRAIGHT: dict[Op, Callable[[Value], Value]] = {
+BRANCHLESS: dict[Op, Callable[[Value], Value]] = {
     ops.exp: exp,
     ops.exp2: exp2,
     ops.expm1: expm1,
@@ -251,10 +250,9 @@ STRAIGHT: dict[Op, Callable[[Value], Value]] = {
     ops.tanh: tanh,
     ops.erf: erf,
 }
-"""Functions with no branch."""
 
-CIRCULAR: dict[Op, Callable[[Function, Value], Value]] = {
-    ops.sin: _circular("sin", _sine),
-    ops.cos: _circular("cos", lambda sine, cosine, n: _sine(sine, cosine, n + 1)),
-    ops.tan: _circular("tan", _tangent),
+TRIGONOMETRIC: dict[Op, Callable[[Function, Value], Value]] = {
+    ops.sin: _trigonometric("sin", _sine),
+    ops.cos: _trigonometric("cos", lambda sine, cosine, n: _sine(sine, cosine, n + 1)),
+    ops.tan: _trigonometric("tan", _tangent),
 }

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphcore.backends.numba.codegen import costs, prefetch, row_panels, sharing
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.packing import Packer, Span, at_position, k_runs
+from graphcore.backends.numba.codegen.packing import Packer, k_runs
 from graphcore.backends.numba.codegen.row_panels import RowPanel
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import MAX_UNROLLING, Tile, choose_tile, k_steps
 from graphcore.backends.numba.llvm import storage
-from graphcore.backends.numba.llvm.loops import Run, runs, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import Run, Span, runs, unflatten, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import (
     Integer,
@@ -40,7 +40,7 @@ a CPU's first-level cache. Up to here no sums have to be kept between blocks."""
 MIN_PREFETCHING_K = 32
 """A tile with a smaller K is too quick to hide the prefetching of what its epilogue will touch."""
 
-MIN_DISTANT_ELEMENTS = 100_000
+MIN_UNCACHED_ELEMENTS = 100_000
 """A matrix so large comes from memory, and is prefetched while the block before is in use."""
 
 MAX_UNROLLED_TAPS = 7
@@ -62,13 +62,10 @@ class Matmul:
         self._tile = choose_tile(product, target, vectors)
         self._packer = Packer(product, lanes, self._tile.vectors * lanes)
         self._left = row_panels.reader(product, self._tile.rows, lanes)
-
-        right = product.right
-        self._prepacked = (
-            right if isinstance(right, kir.Load) and isinstance(right.buffer, kir.Panels) else None
-        )
-
-        self._source = None if self._prepacked else _distant_matrix(product)
+        self._prepacked = None
+        if isinstance(product.right, kir.Load) and isinstance(product.right.buffer, kir.Panels):
+            self._prepacked = product.right
+        self._source = None if self._prepacked else _uncached_matrix(product)
 
         nests = product.batch, product.rows, product.columns, product.k_axes
         self._extents = list(map(extent, nests))
@@ -105,18 +102,13 @@ class Matmul:
         units = batch * math.ceil(columns / width) * math.ceil(rows / height)
 
         length, kept = block + lanes, height if splits_k else self._tile.rows
-        elements = (
-            length * (width * (not self._prepacked) + self._left.copied) + kept * width + lanes
-        )
-        finish = costs.step_cost(self._epilogue_values(), self.kernel.stores, None, 1)
-        cycles = batch * rows * math.ceil(columns / lanes) * (problem.k / 2 + finish)
-        return Work(
-            units, cycles, elements * itemsize, (width, height, length, width * splits_k, by_rows)
-        )
-
-    def _epilogue_values(self) -> list[kir.Value]:
+        packed = 0 if self._prepacked else width
+        elements = length * (packed + self._left.copied) + kept * width + lanes
         used = kir.reachable(kir.needs(self._product.epilogue), through_reductions=False)
-        return [value for value in used if value.varies]
+        finish = costs.step_cost([x for x in used if x.varies], self.kernel.stores, None, 1)
+        cycles = batch * rows * math.ceil(columns / lanes) * (problem.k / 2 + finish)
+        settings = width, height, length, width * splits_k, by_rows
+        return Work(units, cycles, elements * itemsize, settings)
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, product = frame.scope, frame.scope.f, self._product
@@ -146,7 +138,7 @@ class Matmul:
                     is_last = f.integer(k_span.stop).equals(k_size) | (not self._splits_k)
                     self._multiply(panel, across, is_last)
                     with f.when(is_last):
-                        self._finish(panel, across)
+                        self._emit_epilogue(panel, across)
 
     def _load_block(self, scope: Scope, k_span: Span, columns: Span, rows: Span) -> None:
         """Packs this block of `right`, unless it is prepacked, and has the next prefetched."""
@@ -162,26 +154,23 @@ class Matmul:
         corner_scope = self._corner(scope, columns.start, k_span.start)
         self._column_panels = corner_scope.address(self._prepacked.buffer, self._prepacked.index)
         self._pitch = scope.index(extent(product.k_axes)) * self._taps
-        self._set_prefetch(
-            scope,
-            self._column_panels + (k_span.stop - k_span.start) * self._taps * self._width,
-            rows,
-        )
+        following = self._column_panels + k_span.length * self._taps * self._width
+        self._set_prefetch(scope, following, rows)
 
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
         product = self._product
-        scope = at_position(at_position(scope, product.columns, column), product.k_axes, k)
+        scope = scope.at(product.columns, column).at(product.k_axes, k)
         return scope.bound(product.taps, [0] * len(product.taps))
 
     def _set_prefetch(self, scope: Scope, start: Pointer, rows: Span) -> None:
         """Has the row panels of `rows` prefetch, between them, a block of `right` from `start`."""
-        tall = scope.f.integer(rows.stop - rows.start + (self._tile.rows - 1)) // self._tile.rows
+        tall = scope.f.integer(rows.length + (self._tile.rows - 1)) // self._tile.rows
         nbytes = self._packer.width * start.dtype.itemsize
         fewest = 4 if self._source else 2  # Row panels. With fewer, some lines go unfetched.
         self._prefetcher = prefetch.Prefetcher(scope.f, start, nbytes // tall, nbytes // fewest)
 
     def _multiply(self, panel: RowPanel, across: Span, is_last: Value) -> None:
-        f, width, columns = panel.scope.f, self._packer.width, across.stop - across.start
+        f, width, columns = panel.scope.f, self._packer.width, across.length
         with f.loop(0, columns, width) as column:
             if self._prefetches:
                 with f.when(is_last):
@@ -200,7 +189,7 @@ class Matmul:
         height, width = extent(self._product.rows), extent(self._product.columns)
         short = height % whole.rows if isinstance(height, int) else SHORT_TILE_ROWS
         slim = -(-width // lanes) % whole.vectors if isinstance(width, int) else 1 % whole.vectors
-        rows = panel.rows.stop - panel.rows.start
+        rows = panel.rows.length
         for tall in f.either(not short or f.integer(rows).equals(whole.rows)):
             for wide in f.either(not slim or columns > (whole.vectors - 1) * lanes):
                 tile = Tile(whole.rows if tall else short, whole.vectors if wide else slim)
@@ -218,8 +207,8 @@ class Matmul:
         rows = [first + row for row in range(tile.rows)]
         sources = rows
         if tile.rows < self._tile.rows and not isinstance(extent(product.rows), int):
-            sources = [lesser(row, panel.rows.stop - panel.rows.start - 1) for row in rows]
-        scopes = [at_position(panel.scope, product.rows, panel.rows.start + row) for row in sources]
+            sources = [lesser(row, panel.rows.length - 1) for row in rows]
+        scopes = [panel.scope.at(product.rows, panel.rows.start + row) for row in sources]
         f.clear_registers()
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
@@ -249,23 +238,21 @@ class Matmul:
                 yield run, range(length)
                 return
             whole = product.taps or len(product.k_axes) == 1
-            for steps in k_steps(
-                panel.scope.f, Span(run.start, run.stop), unrolled, length if whole else None
-            ):
+            span = Span(run.start, run.stop)
+            for steps in k_steps(panel.scope.f, span, unrolled, length if whole else None):
                 yield run, steps
 
-    def _finish(self, panel: RowPanel, across: Span) -> None:
+    def _emit_epilogue(self, panel: RowPanel, across: Span) -> None:
         f, product, lanes = panel.scope.f, self._product, self._lanes
         *outer, axis = product.columns
         extents = [panel.scope.index(each.extent) for each in product.columns]
         length = axis.extent if isinstance(axis.extent, int) and not outer else None
         wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
         with runs(f, extents, *across) as run, f.loop(*panel.rows) as row:
-            scope = at_position(panel.scope, product.rows, row).bound(outer, run.outer)
+            scope = panel.scope.at(product.rows, row).bound(outer, run.outer)
             scope.hoist(kir.needs(product.epilogue))
-            sums = panel.sums + (
-                (row - panel.rows.start) * self._width + (run.origin - across.start)
-            )
+            first = (row - panel.rows.start) * self._width
+            sums = panel.sums + (first + (run.origin - across.start))
             for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)
                 total = (sums + step.at).load(step.lanes)
@@ -273,7 +260,7 @@ class Matmul:
                 vector.run(product.epilogue)
 
 
-def _distant_matrix(product: Contraction) -> kir.Load | None:
+def _uncached_matrix(product: Contraction) -> kir.Load | None:
     """Finds a matrix that lies along K, as a layer's weight does, and is too large to be cached."""
     load = streamed(product)
-    return load if load and dims.estimate(load.buffer.spec.size) >= MIN_DISTANT_ELEMENTS else None
+    return load if load and dims.estimate(load.buffer.spec.size) >= MIN_UNCACHED_ELEMENTS else None

@@ -34,7 +34,7 @@ MAX_REGISTERS = 4
 """Registers side by side hide latency."""
 
 MAX_WHOLE_ROW, MIN_OUTER_UNITS = 2048, 16
-"""An axis this short is not cut between threads, if the others have so many points to share out."""
+"""An axis this short is not split between threads, if the others have so many points."""
 
 MAX_TAP_LOOP = 4
 """LLVM may unroll a loop of so few steps, such as those over a pooling window."""
@@ -53,16 +53,13 @@ class Nest:
     def __init__(self, kernel: kir.Kernel, target: Target, registers: int | None) -> None:
         self.kernel, self._registers = kernel, registers
         self._lanes = target.lanes(FLOAT32)
-        self._plain = kernel.plain
         self._sorts = [each for each in kernel.body if isinstance(each, kir.Sort)]
         self._points = [extent(loop.axes) for loop in kernel.loops]
         options = [None] if self._sorts else [None, *reversed(kernel.rows)]
-        self._rows, self._loops = min(
-            map(self._schedule, options),
-            key=lambda option: self._row_cost(option[0], option[1], None),
-        )
+        choices = map(self._vectorized, options)
+        self._rows, self._loops = min(choices, key=lambda each: self._row_cost(*each))
         self._outer = [axis for axis in kernel.rows if axis != self._rows.axis]
-        self._cut = self._rows.axis is not None and not (
+        self._splits_lanes = self._rows.axis is not None and not (
             dims.estimate(self._rows.axis.extent) <= MAX_WHOLE_ROW
             and isinstance(self._rows.axis.extent, int)
             and dims.estimate(extent(self._outer)) >= MIN_OUTER_UNITS
@@ -77,7 +74,7 @@ class Nest:
         busiest = cycles.index(max(cycles))
         return {self.kernel.loops[busiest]: prefetch.streams(self.kernel, axes, busiest)}
 
-    def _schedule(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
+    def _vectorized(self, axis: Axis | None) -> tuple[_Vectors, list[_Vectors]]:
         """Vectorises the rows along `axis`, or with none, each loop along its best axis."""
         loops = []
         for loop in self.kernel.loops:
@@ -85,7 +82,7 @@ class Nest:
             options = [None, *reversed(loop.axes)] if free else [axis]
             choices = (self._vectors(own, [loop], {*loop.axes, kir.STEP}) for own in options)
             loops.append(min(choices, key=lambda choice: choice.cost))
-        rows = self._vectors(axis, self._plain, {*self.kernel.rows, kir.ROW})
+        rows = self._vectors(axis, self.kernel.plain, {*self.kernel.rows, kir.ROW})
         return rows._replace(wide=min(each.wide for each in (rows, *loops))), loops
 
     def _vectors(
@@ -94,8 +91,7 @@ class Nest:
         used = kir.reachable(kir.needs(statements), through_reductions=False)
         values = [value for value in used if not varying.isdisjoint(value.varies)]
         loops = [each for each in statements if isinstance(each, kir.Loop)]
-        body = [*statements, *(statement for loop in loops for statement in loop.body)]
-        stores = [statement for statement in body if isinstance(statement, kir.Store)]
+        stores = [x for x in kir.accesses(statements) if isinstance(x, kir.Store)]
         step = costs.step_cost(values, stores, axis, self._lanes)
         if axis is None:
             return _Vectors(None, 1, step)
@@ -114,7 +110,7 @@ class Nest:
         return _Vectors(axis, registers * self._lanes, cost)
 
     def _row_cost(
-        self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Mapping[str, int] | None
+        self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Mapping[str, int] | None = None
     ) -> float:
         cost = rows.cost
         for points, vectors in zip(self._points, loops, strict=True):
@@ -138,7 +134,7 @@ class Nest:
 
     def _unit_extents(self) -> list[Size]:
         extents = [axis.extent for axis in self._outer]
-        if self._rows.axis and self._cut:
+        if self._rows.axis and self._splits_lanes:
             extents.append(dims.ceil_divide(self._rows.axis.extent, self._rows.wide))
         return extents
 
@@ -162,13 +158,13 @@ class Nest:
                     self._emit_loop(row, statement, next(vectors))
                 elif isinstance(statement, kir.Sort):
                     sorting.emit_sort(row, statement, memory)
-            row.run(self._plain)
+            row.run(self.kernel.plain)
 
     def _each_row(self, frame: Frame) -> Iterator[Scope]:
         scope, f, (axis, wide, _) = frame.scope, frame.scope.f, self._rows
         extents = list(map(scope.index, self._unit_extents()))
         with runs(f, extents, frame.begin, frame.end) as run:
-            if axis and self._cut:
+            if axis and self._splits_lanes:
                 stop = lesser(run.stop * wide, scope.index(axis.extent))
                 yield from self._across(scope.bound(self._outer, run.outer), run.start * wide, stop)
                 return
@@ -209,9 +205,9 @@ class Nest:
                 inner.run(loop.body)
                 for stream in self._streams.get(loop, ()):
                     prefetch.along_stream(inner, stream, self.kernel.rows[-1], *loop.axes)
-        row.known |= {
-            x: state.result() for x, state in states.items() if isinstance(state, ReduceAccumulator)
-        }
+        for value, state in states.items():
+            if isinstance(state, ReduceAccumulator):
+                row.known[value] = state.result()
 
     def _along(self, scope: Scope, axis: Axis, wide: int) -> Iterator[Scope]:
         for step in vector_steps(scope.f, 0, scope.index(axis.extent), wide, self._lanes):

@@ -7,16 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import (
     Run,
+    Span,
     VectorStep,
     runs,
     transposed,
-    unflatten,
     vector_steps,
 )
 from graphcore.backends.numba.llvm.values import Integer, Pointer, lesser, select
@@ -27,17 +26,6 @@ from graphcore.ir.dims import Axis
 
 TRANSPOSE_CYCLES = 3.0
 """What transposing in registers adds to each vector."""
-
-
-class Span(NamedTuple):
-    """A range of some axes, flattened."""
-
-    start: Integer
-    stop: Integer
-
-
-def at_position(scope: Scope, axes: Sequence[Axis], position: Integer) -> Scope:
-    return scope.bound(axes, unflatten(position, [scope.index(axis.extent) for axis in axes]))
 
 
 @contextmanager
@@ -52,7 +40,7 @@ def k_runs(scope: Scope, product: Contraction, span: Span) -> Iterator[tuple[Axi
             at = loops.enter_context(f.loop(run.start, run.stop))
             size = scope.index(tap.extent)
             run = Run([*run.outer, at], 0, size, (run.origin + at) * size)
-        yield [*product.k_axes, *product.taps][-1], run
+        yield product.summed[-1], run
 
 
 class Packer:
@@ -60,11 +48,10 @@ class Packer:
 
     def __init__(self, product: Contraction, lanes: int, width: int) -> None:
         self._product, self._lanes, self.width = product, lanes, width
-        *self._outer, last = *product.k_axes, *product.taps
+        *self._outer, last = product.summed
         values = kir.reachable([product.right])
-        self._transposes = self._cost(values, last) + TRANSPOSE_CYCLES / lanes < self._cost(
-            values, product.columns[-1]
-        )
+        along_k, along_columns = self._cost(values, last), self._cost(values, product.columns[-1])
+        self._transposes = along_k + TRANSPOSE_CYCLES / lanes < along_columns
 
     def _cost(self, values: Sequence[kir.Value], axis: Axis) -> float:
         used = min(dims.estimate(axis.extent), self._lanes)
@@ -74,12 +61,9 @@ class Packer:
         self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
         """Fills the column panels, `pitch` apart. Their spare columns may hold anything."""
-        if self._transposes:
-            self._pack_transposed(scope, memory, pitch, k_span, columns)
-        elif len(self._product.columns) == 1:
-            self._pack_rows(scope, memory, pitch, k_span, columns)
-        else:
-            self._pack_runs(scope, memory, pitch, k_span, columns)
+        plain = self._pack_rows if len(self._product.columns) == 1 else self._pack_runs
+        pack = self._pack_transposed if self._transposes else plain
+        pack(scope, memory, pitch, k_span, columns)
 
     def _place(self, memory: Pointer, pitch: Integer, column: Integer) -> Pointer:
         return memory + (column // self.width * pitch + column % self.width)
@@ -89,7 +73,7 @@ class Packer:
     ) -> None:
         f, [axis], width = scope.f, self._product.columns, self.width
         length = axis.extent if isinstance(axis.extent, int) else None
-        with k_runs(scope, self._product, k_span) as (last, run), f.loop(*run[1:3]) as k:
+        with k_runs(scope, self._product, k_span) as (last, run), f.loop(run.start, run.stop) as k:
             row = scope.bound([*self._outer, last], [*run.outer, k])
             wide = width if width & (width - 1) == 0 else self._lanes
             for step in vector_steps(f, *columns, wide, self._lanes, length):
@@ -101,8 +85,9 @@ class Packer:
         self, scope: Scope, memory: Pointer, pitch: Integer, k_span: Span, columns: Span
     ) -> None:
         """Packs columns of several axes. A run's first vector covers the last one's spare lanes."""
-        f, (*outer, axis), lanes = scope.f, self._product.columns, self._lanes
-        extents = [scope.index(each.extent) for each in self._product.columns]
+        f, product, lanes = scope.f, self._product, self._lanes
+        *outer, axis = product.columns
+        extents = [scope.index(each.extent) for each in product.columns]
         with (
             f.loop(*columns, lanes) as first,
             runs(f, extents, first, lesser(first + lanes, columns.stop)) as piece,
@@ -114,12 +99,12 @@ class Packer:
             assert vector.mask is not None
             for opens in f.either(f.integer(skipped).equals(0)):
                 with (
-                    k_runs(vector, self._product, k_span) as (last, run),
-                    f.loop(*run[1:3]) as k,
+                    k_runs(vector, product, k_span) as (last, run),
+                    f.loop(run.start, run.stop) as k,
                 ):
                     row = vector.bound([*self._outer, last], [*run.outer, k])
                     target = place + (run.origin + k) * self.width
-                    value = row.value(self._product.right).spread(lanes)
+                    value = row.value(product.right).spread(lanes)
                     target.store(value if opens else select(vector.mask, value, target.load(lanes)))
 
     def _pack_transposed(
@@ -131,17 +116,13 @@ class Packer:
         with f.loop(*columns, lanes) as first:
             place = self._place(memory, pitch, first - columns.start)
             positions = (first + lane for lane in range(lanes))
-            scopes = [
-                at_position(scope, product.columns, at if whole else lesser(at, columns.stop - 1))
-                for at in positions
-            ]
+            inside = (at if whole else lesser(at, columns.stop - 1) for at in positions)
+            scopes = [scope.at(product.columns, at) for at in inside]
             with k_runs(scope, product, k_span) as (last, run):
                 alone = len(product.k_axes) == 1 and isinstance(last.extent, int)
                 length = dims.evaluate(last.extent, {}) if alone else None
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
-                    vectors = (
-                        each.bound(self._outer, run.outer).along(last, step) for each in scopes
-                    )
+                    vectors = (s.bound(self._outer, run.outer).along(last, step) for s in scopes)
                     square = [vector.value(product.right).spread(lanes) for vector in vectors]
                     for k, vector in enumerate(transposed(square)):
                         (place + (run.origin + step.at + k) * self.width).store(vector)

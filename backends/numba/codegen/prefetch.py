@@ -8,12 +8,12 @@ same with a product's tiles and its epilogue.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.packing import Span, at_position
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.loops import Span
 from graphcore.backends.numba.llvm.values import Integer, Pointer, pointer_at
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -52,12 +52,12 @@ class Prefetcher:
 
 
 def streams(kernel: kir.Kernel, axes: Sequence[Axis | None], busiest: int) -> list[Stream]:
-    """What the other loops touch first. `axes` has the one along each loop's lanes."""
+    """Finds what the other loops touch first. `axes` has the one along each loop's lanes."""
     found: dict[kir.Buffer, Stream | None] = {}
     own = kernel.loops[busiest].axes
     for at, (loop, axis) in enumerate(zip(kernel.loops, axes, strict=True)):
         alike = at != busiest and axis and [each.extent for each in own] == [axis.extent]
-        for access in _accesses([loop]):
+        for access in kir.accesses([loop]):
             stream = None
             if axis and alike and loop.axes == (axis,) and _is_streamed(kernel, access, axis):
                 is_written = isinstance(access, kir.Store)
@@ -80,17 +80,14 @@ def for_epilogue(
     *outer, axis = product.columns
     accesses = {
         (access.buffer, access.index): isinstance(access, kir.Store)
-        for access in _accesses(product.epilogue)
+        for access in kir.accesses(product.epilogue)
         if _is_dense(access, axis) and product.rows[-1] in dims.unknowns(access.index)
     }
-    if (
-        outer
-        or not accesses
-        or _is_small(extent([*product.batch, *product.rows, axis]) * product.dtype.itemsize)
-    ):
+    nbytes = extent([*product.batch, *product.rows, axis]) * product.dtype.itemsize
+    if outer or not accesses or _is_small(nbytes):
         return
     with scope.f.loop(*rows) as row:
-        here = at_position(scope, product.rows, row).bound([axis], [column])
+        here = scope.at(product.rows, row).bound([axis], [column])
         for (buffer, index), is_written in accesses.items():
             _prefetch_lines(here.address(buffer, index), width, is_written)
 
@@ -98,14 +95,6 @@ def for_epilogue(
 def _prefetch_lines(start: Pointer, count: int, is_written: bool) -> None:
     for offset in range(0, count, ALIGNMENT // start.dtype.itemsize):
         (start + offset).prefetch(is_written)
-
-
-def _accesses(statements: Sequence[kir.Statement]) -> Iterator[kir.Load | kir.Store]:
-    values = kir.reachable(kir.needs(statements), through_reductions=False)
-    yield from (value for value in values if isinstance(value, kir.Load))
-    for statement in statements:
-        body = statement.body if isinstance(statement, kir.Loop) else [statement]
-        yield from (each for each in body if isinstance(each, kir.Store))
 
 
 def _is_dense(access: kir.Load | kir.Store, axis: Axis) -> bool:

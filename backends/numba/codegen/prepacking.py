@@ -42,7 +42,7 @@ def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.K
         return
     width = choose_tile(product, host()).vectors * host().lanes(product.dtype)
     batch = [axis for axis in product.batch if axis in product.right.varies]
-    nests = batch, product.columns, [*product.k_axes, *product.taps]
+    nests = batch, product.columns, product.summed
     group, column, k = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
     groups, columns, k_size = map(extent, nests)
     shape = groups, dims.ceil_divide(columns, width), k_size, width
@@ -55,33 +55,28 @@ def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.K
 
 
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
-    values = kir.reachable([convolution.product.right])
-    invariant = all(
-        x.buffer in frozen and x.dtype == FLOAT32 for x in values if isinstance(x, kir.Load)
-    )
+    loads = [x for x in kir.reachable([convolution.product.right]) if isinstance(x, kir.Load)]
+    invariant = all(load.buffer in frozen and load.dtype == FLOAT32 for load in loads)
     return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[invariant]
 
 
 def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer]) -> bool:
     """Whether to pack `right` beforehand. One that can be streamed, or is narrow, never is."""
-    values, last = kir.reachable([product.right]), [*product.k_axes, *product.taps][-1]
+    values, last = kir.reachable([product.right]), product.summed[-1]
     loads = [value for value in values if isinstance(value, kir.Load)]
-    size = extent([*product.columns, *product.k_axes, *product.taps])
+    size = extent([*product.columns, *product.summed])
     size *= extent([axis for axis in product.batch if axis in product.right.varies])
     if not (loads and isinstance(size, int) and size) or streamed(product):
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
-    if product.right.varies.isdisjoint([*product.k_axes, *product.taps]):
+    if product.right.varies.isdisjoint(product.summed):
         return False  # It is one row repeated, which the epilogue may read too.
-    dense = (
-        all(kir.stride(x.index, a) in (0, 1) for x in loads) for a in (last, product.columns[-1])
-    )
+    axes = last, product.columns[-1]
+    dense = (all(kir.stride(x.index, axis) in (0, 1) for x in loads) for axis in axes)
     gathered = not any(dense) and not any(load.buffer.order for load in loads)
     if gathered and dims.estimate(extent(product.rows)) >= MIN_GATHERED_ROWS:
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
-    invariant = (
-        all(load.buffer in frozen for load in loads) and size * product.dtype.itemsize <= largest
-    )
-    return invariant and size >= MIN_ELEMENTS
+    invariant = all(load.buffer in frozen for load in loads)
+    return invariant and size * product.dtype.itemsize <= largest and size >= MIN_ELEMENTS

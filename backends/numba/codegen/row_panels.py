@@ -1,14 +1,14 @@
-"""How a product's tiles get at a row panel of `left`: where it lies, or from a copy."""
+"""Reads a row panel of `left` for a product's tiles: in place, or from a packed copy."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.packing import Span, at_position, k_runs
+from graphcore.backends.numba.codegen.packing import k_runs
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import MAX_TILE_ROWS
-from graphcore.backends.numba.llvm.loops import Run, VectorStep, vector_steps
+from graphcore.backends.numba.llvm.loops import Run, Span, VectorStep, vector_steps
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -45,15 +45,14 @@ class InPlace:
         self._product, self._height, self._lanes = product, height, lanes
 
     def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
-        """Readies a row panel, before its tiles. `block` has the rows of all the panels."""
+        """Prepares a row panel, before its tiles. `block` has the rows of all the panels."""
 
     def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
-        """An element of a row of the row panel. `scope` is that of the row."""
+        """Loads an element of a row of the row panel. `scope` is that of the row."""
         return self._value(scope, run, k)
 
     def _value(self, scope: Scope, run: Run, k: Integer) -> Value:
-        product = self._product
-        return scope.bound([*product.k_axes, *product.taps], [*run.outer, k]).value(product.left)
+        return scope.bound(self._product.summed, [*run.outer, k]).value(self._product.left)
 
 
 class RowPack(InPlace):
@@ -67,10 +66,10 @@ class RowPack(InPlace):
         """Packs a row panel. It may write up to a vector past the end of each row."""
         self._memory, self._length = memory, length
         f, product, lanes = panel.scope.f, self._product, self._lanes
-        *outer, _ = *product.k_axes, *product.taps
+        *outer, _ = product.summed
         with f.loop(*panel.rows) as row:
             place = memory + (row - panel.rows.start) * length
-            scope = at_position(panel.scope, product.rows, row)
+            scope = panel.scope.at(product.rows, row)
             with k_runs(scope, product, panel.k_span) as (last, run):
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes):
                     value = scope.bound(outer, run.outer).along(last, step).value(product.left)
@@ -106,9 +105,9 @@ class TransposedPack(InPlace):
     def _copy(
         self, panel: RowPanel, steps: Iterable[VectorStep], memory: Pointer, pitch: Integer
     ) -> None:
-        f, product = panel.scope.f, self._product
-        vectors = [panel.scope.along(product.rows[0], step) for step in steps]
-        with k_runs(panel.scope, product, panel.k_span) as (_, run), f.loop(*run[1:3]) as k:
+        scope, f, product = panel.scope, panel.scope.f, self._product
+        vectors = [scope.along(product.rows[0], step) for step in steps]
+        with k_runs(scope, product, panel.k_span) as (_, run), f.loop(run.start, run.stop) as k:
             for at, vector in enumerate(vectors):
                 place = memory + (at * pitch + (run.origin + k) * MAX_TILE_ROWS)
                 place.store(self._value(vector, run, k))

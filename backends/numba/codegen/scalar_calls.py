@@ -14,16 +14,7 @@ from numba.core.registry import cpu_target
 
 from graphcore.backends.numba.llvm import storage, values
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.values import (
-    Integer,
-    Pointer,
-    Value,
-    alike,
-    lesser,
-    llvm_type,
-    pointer_at,
-)
-from graphcore.backends.numba.runtime.driver import swapped
+from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, alike, lesser, pointer_at
 from graphcore.errors import BackendError, GraphError, UsageError
 from graphcore.ir import Node, ops
 from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
@@ -54,18 +45,18 @@ def by_lane(
 
 
 def library(f: Function, name: str, *operands: Value) -> Value:
-    """A function of the C library, worked out in float64."""
+    """Calls a function of the C library, in float64."""
 
     def scalar(*numbers: Value) -> Value:
         wide = [number.astype(FLOAT64) for number in numbers]
-        raw = values.call(f.builder, name, llvm_type(FLOAT64), *(x.raw for x in wide))
+        raw = values.call(f.builder, name, wide[0].raw.type, *(x.raw for x in wide))
         return wide[0].holding(raw).astype(numbers[0].dtype)
 
     return by_lane(f, scalar, operands)
 
 
 def compiled(node: Node) -> Any:
-    """What Numba makes of the user's function behind `node`."""
+    """Compiles the user's function behind `node` with Numba."""
     assert isinstance(node.op, ops.UserOp)
     try:
         result = _compiled(node.op, working_dtype(node.dtype))
@@ -89,7 +80,7 @@ def _compiled(op: ops.UserOp, dtype: DType) -> Any:
 
 
 def status_words(failures: Sequence[Node]) -> int:
-    """A kernel's status: which failure, a word for each, and the operands of a user's function."""
+    """Counts a status's words: which failure, one for each, and a user's function's operands."""
     arities = (node.op.arity for node in failures if isinstance(node.op, ops.UserOp))
     return 1 + len(failures) + max(arities, default=0)
 
@@ -102,7 +93,7 @@ def user_function(
     status: Pointer,
     failures: Sequence[Node],
 ) -> Value:
-    """The function's result. If it raises, and is the first to fail, `status` gets its operands."""
+    """Calls a user's function. If it is the first to fail, `status` gets its operands."""
     result, convention = compiled(node), cpu_target.target_context.call_conv
     returned, arguments = result.signature.return_type, result.signature.args
     name, working = result.fndesc.mangled_name, working_dtype(node.dtype)
@@ -129,7 +120,7 @@ def user_function(
         with (
             f.when(status[0].equals(none)),
             f.when(call(*numbers)[1]),
-            f.when(swapped(status, none, own)),
+            f.when(status.compare_and_swap(none, own)),
         ):
             for at, number in enumerate(numbers, 1 + len(failures)):
                 pointer_at((status + at).address, working)[0] = number

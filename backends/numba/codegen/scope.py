@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import VectorStep
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
 from graphcore.backends.numba.llvm.values import (
     Integer,
     Pointer,
@@ -30,7 +30,7 @@ MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, a masked access to the whole span is faster than a gather or a scatter."""
 
 
-class _Span(NamedTuple):
+class _Strided(NamedTuple):
     """The memory that holds some evenly spaced lanes, from `offset` after the first lane's."""
 
     offset: int
@@ -38,18 +38,17 @@ class _Span(NamedTuple):
     places: list[int]
 
     @classmethod
-    def of(cls, stride: Size | None, lanes: int) -> _Span | None:
+    def of(cls, stride: Size | None, lanes: int) -> _Strided | None:
         if not (isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE):
             return None
         lowest = min(stride * (lanes - 1), 0)
         return cls(lowest, abs(stride) * lanes, [lane * stride - lowest for lane in range(lanes)])
 
     def spread(self, value: Value) -> Value:
-        """The lanes in their places, with zeros between."""
+        """Puts the lanes in their places, with zeros between."""
         lanes = {place: lane for lane, place in enumerate(self.places)}
-        return value.shuffled(
-            [lanes.get(at, value.lanes) for at in range(self.length)], value.full(0)
-        )
+        order = [lanes.get(at, value.lanes) for at in range(self.length)]
+        return value.shuffled(order, value.full(0))
 
 
 class Scope(BaseScope[Integer, Value]):
@@ -71,8 +70,12 @@ class Scope(BaseScope[Integer, Value]):
         self._row_lanes = 1
         self._status, self._failures = status, failures
 
+    def at(self, axes: Sequence[Axis], position: Integer) -> Scope:
+        """Returns the scope at a flat position among `axes`."""
+        return self.bound(axes, unflatten(position, [self.index(axis.extent) for axis in axes]))
+
     def along(self, axis: Axis, step: VectorStep, skipped: Integer | None = None) -> Scope:
-        """The scope of one vector, whose first lanes may be `skipped`."""
+        """Returns the scope of one vector, whose first lanes may be `skipped`."""
         inner = self.bound([axis], [step.at])
         if step.lanes > 1:
             inner._axis, inner.lanes, inner._count = axis, step.lanes, step.left
@@ -83,13 +86,13 @@ class Scope(BaseScope[Integer, Value]):
         return inner
 
     def row(self) -> Scope:
-        """The scope of a kernel's body. If the lanes are rows, local buffers interleave them."""
+        """Returns the scope of a kernel's body. Local buffers interleave the rows in lanes."""
         inner = self.bound([kir.ROW], [0])
         inner._row_lanes = self.lanes
         return inner
 
     def index(self, index: Size, lanewise: bool = False) -> Integer:
-        """An index for the first lane, or for each."""
+        """Computes an index for the first lane, or for each."""
         total: Integer = 0
         for monomial, factor in dims.terms(index).items():
             term: Integer = factor
@@ -99,7 +102,7 @@ class Scope(BaseScope[Integer, Value]):
         return total
 
     def address(self, buffer: kir.Buffer, index: Size) -> Pointer:
-        """Where the first lane's element is."""
+        """Computes the address of the first lane's element."""
         scale = self._row_lanes if buffer.local else 1
         return self.pointers[buffer] + self.index(index * scale)
 
@@ -145,7 +148,7 @@ class Scope(BaseScope[Integer, Value]):
         return quotient if atom.function == "//" else left - quotient * right
 
     def _stride(self, index: Size) -> Size | None:
-        """How far apart the lanes' indices are, if they are evenly spaced."""
+        """Finds how far apart the lanes' indices are, if they are evenly spaced."""
         if any(self.value(at.value).lanes > 1 for at in kir.indirections(index)):
             return None
         return kir.stride(index, self._axis) if self._axis else 0
@@ -174,7 +177,7 @@ class Scope(BaseScope[Integer, Value]):
             mask = None if guard is None and self._may_overrun(buffer) else mask
             return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
         mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
-        if span := _Span.of(stride, lanes):
+        if span := _Strided.of(stride, lanes):
             wanted = self._opaque(span.spread(mask))
             start = self.address(buffer, index) + span.offset
             return start.load(span.length, wanted).shuffled(span.places)
@@ -193,7 +196,7 @@ class Scope(BaseScope[Integer, Value]):
                 self.address(buffer, index).store(value)
         elif self.lanes > 1 and (stride := self._lane_stride(buffer, index)) != 1:
             mask = (self.f.constant(True, BOOL) if mask is None else mask).spread(self.lanes)
-            if span := _Span.of(stride, self.lanes):
+            if span := _Strided.of(stride, self.lanes):
                 start = self.address(buffer, index) + span.offset
                 start.store(span.spread(value), self._opaque(span.spread(mask)))
             else:
@@ -226,7 +229,7 @@ class Scope(BaseScope[Integer, Value]):
         return offsets
 
     def _or_zero(self, address: Pointer, guard: Value) -> Pointer:
-        """`address`, or where the guard fails that of a zero: no branch, and no access."""
+        """Returns `address`, or where the guard fails that of a zero: no branch, and no access."""
         zero = self.f.array(address.dtype, 1)
         zero[0] = 0
         return pointer_at(select(guard, address.address, zero.address), address.dtype)

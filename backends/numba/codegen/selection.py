@@ -25,30 +25,21 @@ def generator_for(kernel: kir.Kernel, target: Target, vectors: int | None = None
         return Attention(kernel, statement, target)
     if (product := as_contraction(kernel)) is None:
         product = as_contraction(kernel, vectors=True)
-        return (
-            Gemv(kernel, product, target, single=True)
-            if product and streamed(product)
-            else Nest(kernel, target, vectors)
-        )
+        if product and streamed(product):
+            return Gemv(kernel, product, target, single=True)
+        return Nest(kernel, target, vectors)
     if kernel.prepared and (convolution := as_convolution(product)):
         return Winograd(kernel, convolution, target)
     general = Matmul(kernel, product, target, vectors)
     if not streamed(product):
         return general
-    few = [
-        (1, Gemv(kernel, product, target, single=True)),
-        (MAX_GEMV_ROWS, Gemv(kernel, product, target, single=False)),
-    ]
-    variants = Variants(extent(product.rows), few, general)
-    return (
-        variants
-        if dims.symbols([extent(product.rows)])
-        else variants.generators[variants.chosen({})]
-    )
+    one, few = (Gemv(kernel, product, target, single) for single in (True, False))
+    variants = Variants(rows := extent(product.rows), {1: one, MAX_GEMV_ROWS: few}, general)
+    return variants if dims.symbols([rows]) else variants.generators[variants.chosen({})]
 
 
 def streamed_argument(generator: Generator) -> int | None:
-    """Which of its kernel's arguments it reads once and in order, each thread an even part."""
+    """Finds the argument that it reads once and in order, each thread an even part."""
     if isinstance(generator, Variants):
         generator = generator.generators[0]
     matrix = generator.matrix.buffer if isinstance(generator, Gemv) else None
@@ -57,7 +48,7 @@ def streamed_argument(generator: Generator) -> int | None:
 
 
 def tilings(generator: Generator) -> Sequence[int]:
-    """The numbers of vectors side by side that are worth timing. Packed panels fix theirs."""
+    """Lists the widths, in vectors, that are worth timing. Packed panels fix theirs."""
     if isinstance(generator, Nest):
         return 1, 2, 4
     packed = any(isinstance(buffer, kir.Panels) for buffer in generator.kernel.arguments)
@@ -67,10 +58,9 @@ def tilings(generator: Generator) -> Sequence[int]:
 class Variants:
     """Runs the first generator whose limit `size` is within, or else the general one."""
 
-    def __init__(self, size: Size, limited: Sequence[tuple[int, Generator]], general: Generator):
+    def __init__(self, size: Size, limited: Mapping[int, Generator], general: Generator):
         self.kernel, self._size = general.kernel, size
-        self._limits = [limit for limit, _ in limited]
-        self.generators = [*(generator for _, generator in limited), general]
+        self._limits, self.generators = list(limited), [*limited.values(), general]
 
     def chosen(self, sizes: Mapping[str, int]) -> int:
         return sum(dims.evaluate(self._size, sizes) > limit for limit in self._limits)
@@ -82,6 +72,5 @@ class Variants:
     def emit(self, frame: Frame, /) -> None:
         for at, generator in enumerate(self.generators):
             with frame.scope.f.when(frame.settings[0].equals(at)):
-                generator.emit(
-                    frame._replace(scope=frame.scope.bound([], []), settings=frame.settings + 1)
-                )
+                own = frame._replace(scope=frame.scope.bound([], []), settings=frame.settings + 1)
+                generator.emit(own)

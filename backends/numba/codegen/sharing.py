@@ -1,4 +1,4 @@
-"""Cuts a product of matrices into units of work: blocks of columns by blocks of rows."""
+"""Splits a product of matrices into units of work: blocks of columns by blocks of rows."""
 
 from __future__ import annotations
 
@@ -79,10 +79,8 @@ def unit_of(p: Problem, threads: int) -> Unit:
         down, by_rows = threads * max(each, math.ceil(down / threads)), True
     elif threads > 1:
         across, down = _columns_first(p, threads, across, down)
-    width, height = (
-        math.ceil(p.column_panels / across) * p.tile_columns,
-        math.ceil(p.row_panels / down) * p.tile_rows,
-    )
+    width = math.ceil(p.column_panels / across) * p.tile_columns
+    height = math.ceil(p.row_panels / down) * p.tile_rows
     return Unit(width, height, by_rows)
 
 

@@ -29,7 +29,7 @@ class _Entries(NamedTuple):
 
 
 def workspace_bytes(sort: kir.Sort) -> Size:
-    """The bytes of two sets of entries, as each pass goes from one to the other."""
+    """Counts the bytes of two sets of entries, as each pass goes from one to the other."""
     return sort.keys.spec.size * (4 * INT64.itemsize)
 
 
@@ -58,7 +58,7 @@ def _rank_dtype(dtype: DType) -> DType:
 
 
 def _rank(key: Value, dtype: DType) -> Value:
-    """An unsigned integer in the same order. The zeros tie, and every NaN is the greatest."""
+    """Maps a key to an unsigned integer in the same order. Zeros tie, and NaN is the greatest."""
     top = 1 << dtype.itemsize * 8 - 1
     if key.dtype.kind != "f":
         return key.astype(dtype) ^ (top if key.dtype.kind == "i" else 0)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.packing import Span
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import vector_steps
+from graphcore.backends.numba.llvm.loops import Span, vector_steps
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer
 from graphcore.compilers.kernels.contraction import Contraction, extent
-from graphcore.ir import dims
 
 MAX_TILE_ROWS = 8
 """Each row of a tile may take a general register for its address."""
@@ -37,9 +36,7 @@ def choose_tile(product: Contraction, target: Target, vectors: int | None = None
     height, width = extent(product.rows), extent(product.columns)
     vectors = vectors or target.tile_vectors
     if isinstance(width, int):
-        vectors = min(
-            vectors, dims.evaluate(dims.ceil_divide(width, target.lanes(product.dtype)), {})
-        )
+        vectors = min(vectors, math.ceil(width / target.lanes(product.dtype)))
     rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors)
 

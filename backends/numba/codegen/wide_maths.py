@@ -6,7 +6,7 @@ With that much precision to spare, Taylor series serve, and the textbook identit
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphcore.backends.numba.codegen.maths import clamped, polynomial
 from graphcore.backends.numba.llvm.values import Value, alike, intrinsic, select
@@ -21,7 +21,7 @@ _BIAS, _MANTISSA_BITS = 1023, 52
 
 
 def _log2(x: Value) -> Value:
-    """The logarithm to base 2 of a widened float32, which is never a subnormal float64."""
+    """Takes the logarithm to base 2 of a widened float32, which is never a subnormal float64."""
     n = (x.view(INT64) - x.full(math.sqrt(0.5)).view(INT64)) >> _MANTISSA_BITS
     near = (x.view(INT64) - (n << _MANTISSA_BITS)).view(FLOAT64)
     s = (near - 1) / (near + 1)
@@ -51,7 +51,7 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _atan2(y: Value, x: Value) -> Value:
-    """`atan2`, with the angle reduced to the first eighth of a turn, and then halved again."""
+    """Computes `atan2`, with the angle reduced to the first octant, and then halved again."""
     steep = abs(y) > abs(x)
     low, high = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
     slope = select(low.equals(high), select(low > 0, 1, low), low / high)
@@ -71,13 +71,11 @@ def _asinh(x: Value) -> Value:
     return intrinsic("copysign", _log1p(abs(x) + excess), x)
 
 
-def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda *operands: function(*(x.astype(FLOAT64) for x in alike(*operands))).astype(
-        FLOAT32
-    )
+def apply(op: Op, operands: Sequence[Value]) -> Value:
+    return FUNCTIONS[op](*(x.astype(FLOAT64) for x in alike(*operands))).astype(FLOAT32)
 
 
-_FUNCTIONS: dict[Op, Callable[..., Value]] = {
+FUNCTIONS: dict[Op, Callable[..., Value]] = {
     ops.power: _power,
     ops.atan2: _atan2,
     ops.atan: lambda x: _atan2(x, x.full(1)),
@@ -87,4 +85,3 @@ _FUNCTIONS: dict[Op, Callable[..., Value]] = {
     ops.acosh: lambda x: _log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1)),
     ops.atanh: lambda x: intrinsic("copysign", _log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x),
 }
-WIDE = {op: _in_float64(function) for op, function in _FUNCTIONS.items()}

@@ -57,15 +57,13 @@ class Convolution(NamedTuple):
     @property
     def tile_counts(self) -> list[Size]:
         """The images, and the tiles down and across each."""
-        return [
-            extent(self.product.rows[:-2]),
-            *(dims.ceil_divide(a.extent, 2) for a in self.places),
-        ]
+        images = extent(self.product.rows[:-2])
+        return [images, *(dims.ceil_divide(axis.extent, 2) for axis in self.places)]
 
 
 def as_convolution(product: Contraction) -> Convolution | None:
     """Recognises a 3x3 convolution at a stride of 1, with enough channels, and those last."""
-    left, k_axes = product.left, [*product.k_axes, *product.taps]
+    left, k_axes = product.left, product.summed
     if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
         return None
     if not isinstance(left, kir.Load) or left.inputs or left.dtype != FLOAT32:
@@ -83,12 +81,20 @@ def as_convolution(product: Contraction) -> Convolution | None:
     return None
 
 
-def both_ways(
+def transform_2d(
     transform: Callable[[Sequence[Item]], list[Item]], square: Sequence[Sequence[Item]]
 ) -> list[Item]:
     """Transforms a square's columns and then its rows, and flattens it."""
     columns = map(transform, zip(*square, strict=True))
     return [item for row in zip(*columns, strict=True) for item in transform(row)]
+
+
+def _input_transform(d: Sequence[Value]) -> list[Value]:
+    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+
+
+def _output_transform(m: Sequence[Value]) -> list[Value]:
+    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
 
 
 class _Channels(NamedTuple):
@@ -111,11 +117,10 @@ class Winograd:
             rows = min(heights, key=lambda rows: math.ceil(count / rows) * (rows + 0.1))
             self._tile = Tile(max(rows, 1), self._tile.vectors)
         self._channels = dims.evaluate(convolution.channel.extent, {})
-        self._pitch, self._width = (
-            math.ceil(self._channels / lanes) * lanes,
-            self._tile.vectors * lanes,
-        )
-        self._panels = math.ceil(dims.evaluate(self._product.columns[0].extent, {}) / self._width)
+        self._pitch = math.ceil(self._channels / lanes) * lanes
+        self._width = self._tile.vectors * lanes
+        self._columns = dims.evaluate(self._product.columns[0].extent, {})
+        self._panels = math.ceil(self._columns / self._width)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
         tiles, rows = dims.evaluate(dims.product(self._of.tile_counts), sizes), self._tile.rows
@@ -124,9 +129,7 @@ class Winograd:
         most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
         blocks = math.ceil(tiles / max(most + rows // 2, rows))
         height = math.ceil(tiles / blocks / rows) * rows
-        groups = (
-            min(math.ceil(UNITS_PER_THREAD * threads / blocks), self._panels) if threads > 1 else 1
-        )
+        groups = math.ceil(UNITS_PER_THREAD * threads / blocks) if threads > 1 else 1
         panels = math.ceil(self._panels / groups)
         units = math.ceil(tiles / height) * math.ceil(self._panels / panels)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
@@ -149,7 +152,7 @@ class Winograd:
             block, group = unflatten(unit, [0, (self._panels - 1) // panels + 1])
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:
-                self._transform_input(scope, first + at, inputs._replace(start=inputs.at(0, at)))
+                self._transform_input(scope, first + at, inputs.from_column(at))
             row_panels = (count + (self._tile.rows - 1)) // self._tile.rows
             # The last row panel's spare rows are multiplied too, and subnormals would slow it.
             with f.loop(0, POINTS) as point:
@@ -166,15 +169,10 @@ class Winograd:
                     channels = _Channels(direct + done, lesser(listed - done, DIRECT_CHANNELS))
                     self._pack_filters(scope, panel * width, channels, filters)
                     with f.loop(0, count) as at:
-                        own = products._replace(start=products.at(0, at))
+                        own = products.from_column(at)
                         self._add_directly(scope, first + at, channels, filters, own)
                 with f.loop(0, count) as at:
-                    self._finish(
-                        scope,
-                        first + at,
-                        panel * width,
-                        products._replace(start=products.at(0, at)),
-                    )
+                    self._emit_epilogue(scope, first + at, panel * width, products.from_column(at))
 
     def _multiply(
         self, scope: Scope, panel: Integer, inputs: Block, products: Block, tiles: Value
@@ -182,13 +180,10 @@ class Winograd:
         """Multiplies each point of the tiles by that of a panel's transformed weights."""
         f, width = scope.f, self._width
         weights = Block(scope.pointers[self.kernel.prepared[0]], self._channels * width)
-        nbytes, row_panels = (
-            width * FLOAT32.itemsize,
-            (tiles + (self._tile.rows - 1)) // self._tile.rows,
-        )
-        prefetcher = Prefetcher(
-            f, weights.at(panel * POINTS + 1), nbytes // row_panels, nbytes // 2
-        )
+        nbytes = width * FLOAT32.itemsize
+        row_panels = (tiles + (self._tile.rows - 1)) // self._tile.rows
+        following = weights.at(panel * POINTS + 1)
+        prefetcher = Prefetcher(f, following, nbytes // row_panels, nbytes // 2)
         with f.loop(0, POINTS) as point:
             Blocks(f, self._lanes).multiply(
                 Block(products.at(point), width),
@@ -213,17 +208,15 @@ class Winograd:
     ) -> None:
         """Copies some channels' weights for the panel at `start`, as `[channel, tap, column]`."""
         f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
-        count = dims.evaluate(axis.extent, {})
         with (
             f.loop(0, channels.length) as at,
             f.loop(0, TAPS) as tap,
             f.loop(0, self._width, lanes) as column,
         ):
             here = scope.bound([of.channel, *of.taps], [channels.numbers[at], tap // 3, tap % 3])
-            left = count - start - column if count % self._width else None
-            weights = here.along(axis, VectorStep(start + column, lanes, left)).value(
-                self._product.right
-            )
+            left = self._columns - start - column if self._columns % self._width else None
+            vector = here.along(axis, VectorStep(start + column, lanes, left))
+            weights = vector.value(self._product.right)
             (filters.at(at, tap) + column).store(weights.spread(lanes))
 
     def _add_directly(
@@ -249,7 +242,7 @@ class Winograd:
                 product.store(fma(total.value, sign, product.load(lanes)))
 
     def _corner(self, scope: Scope, tile: Integer) -> tuple[Scope, list[Integer]]:
-        """The scope of a tile's image, and the place of its first result."""
+        """Returns the scope of a tile's image, and the place of its first result."""
         images = self._product.rows[:-2]
         counts = [*(axis.extent for axis in images), *self._of.tile_counts[1:]]
         *index, down, across = unflatten(tile, list(map(scope.index, counts)))
@@ -258,17 +251,15 @@ class Winograd:
     def _input_places(
         self, scope: Scope, corner: Sequence[Integer], side: int
     ) -> list[list[Integer]]:
-        """The rows and the columns of a square of a tile's inputs.
+        """Lists the rows and the columns of a square of a tile's inputs.
 
         Past an odd edge the last repeats the one before, and reaches only results that are dropped.
         """
-        return [
-            [
-                *(first + at for at in range(side - 1)),
-                lesser(first + (side - 1), scope.index(axis.extent + 1)),
-            ]
-            for first, axis in zip(corner, self._of.places, strict=True)
-        ]
+        places = []
+        for first, axis in zip(corner, self._of.places, strict=True):
+            *inner, last = (first + at for at in range(side))
+            places.append([*inner, lesser(last, scope.index(axis.extent + 1))])
+        return places
 
     def _transform_input(self, scope: Scope, tile: Integer, target: Block) -> None:
         of, lanes = self._of, self._lanes
@@ -280,16 +271,13 @@ class Winograd:
                 [vector.bound(of.places, [i, j]).value(self._product.left) for j in columns]
                 for i in rows
             ]
-            points = both_ways(
-                lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]], square
-            )
-            for at, point in enumerate(points):
+            for at, point in enumerate(transform_2d(_input_transform, square)):
                 (target.at(at) + step.at).store(point)
 
-    def _finish(self, scope: Scope, tile: Integer, start: Integer, products: Block) -> None:
+    def _emit_epilogue(self, scope: Scope, tile: Integer, start: Integer, products: Block) -> None:
         f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
         scope, corner = self._corner(scope, tile)
-        count, results = dims.evaluate(axis.extent, {}), f.array(FLOAT32, 4 * lanes)
+        count, results = self._columns, f.array(FLOAT32, 4 * lanes)
         heights = [
             lesser(scope.index(a.extent) - at, 2) for a, at in zip(of.places, corner, strict=True)
         ]
@@ -297,14 +285,11 @@ class Winograd:
             square = [
                 [(products.at(4 * i + j) + column).load(lanes) for j in range(4)] for i in range(4)
             ]
-            for at, value in enumerate(
-                both_ways(lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]], square)
-            ):
+            for at, value in enumerate(transform_2d(_output_transform, square)):
                 (results + at * lanes).store(value)
-            step = VectorStep(
-                start + column, lanes, count - start - column if count % lanes else None
-            )
-            vector = scope.along(axis, step)
+            first = start + column
+            left = count - start - column if count % lanes else None
+            vector = scope.along(axis, VectorStep(first, lanes, left))
             vector.hoist(kir.needs(self._product.epilogue))
             with f.loop(0, heights[0]) as i, f.loop(0, heights[1]) as j:
                 here = vector.bound(of.places, [corner[0] + i, corner[1] + j])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from graphcore.backends.numba.codegen.tile import choose_tile
-from graphcore.backends.numba.codegen.winograd import POINTS, TAPS, Convolution, both_ways
+from graphcore.backends.numba.codegen.winograd import POINTS, TAPS, Convolution, transform_2d
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
@@ -29,7 +29,7 @@ MAX_PANEL_RATIO = 2.0**8
 def weight_transform(
     convolution: Convolution, target: Target
 ) -> tuple[kir.Kernel, kir.Panels, kir.Buffer]:
-    """The kernel that writes `G w G^T`, and its two results.
+    """Returns the kernel that writes `G w G^T`, and its two results.
 
     The first is `[panel, point, channel, column]`. The second, `[panel, channel]`, flags the
     filters that have to be applied directly, for which the first holds zeros.
@@ -46,14 +46,14 @@ def weight_transform(
     if columns % width != 0:
         column = dims.minimum(column, columns - 1)  # The last filter fills up its panel.
     taps = [_weight(convolution, column, tap) for tap in range(TAPS)]
-    reductions, is_direct = _unevenness(taps)
+    reductions, is_direct = _find_masked(taps)
     keep = tuple(e.store(kept, (at, lane.dim), tap) for at, tap in enumerate(taps))
 
     zero = e.constant(FLOAT32, 0)
     left = [e.apply(ops.where, is_direct, zero, e.load(kept, (at, lane.dim))) for at in range(TAPS)]
     points = tuple(
         e.store(panels, (panel.dim, at, channel.dim, lane.dim), point)
-        for at, point in enumerate(both_ways(_spread, [left[:3], left[3:6], left[6:]]))
+        for at, point in enumerate(transform_2d(_filter_transform, [left[:3], left[3:6], left[6:]]))
     )
     body = (
         kir.Loop((lane,), reductions, keep),
@@ -70,10 +70,10 @@ def _weight(convolution: Convolution, column: Size, tap: int) -> kir.Value:
     return substituted(holder, place, {}).stores[0].value
 
 
-def _unevenness(taps: Sequence[kir.Value]) -> tuple[tuple[kir.Reduce, ...], kir.Value]:
-    """Reductions over a panel's filters, and from those, whether some taps are too small.
+def _find_masked(taps: Sequence[kir.Value]) -> tuple[tuple[kir.Reduce, ...], kir.Value]:
+    """Returns reductions over a panel's filters, and from those, whether some taps are too small.
 
-    A filter of nothing but zeros is even: its transform is zeros too.
+    A filter of nothing but zeros is not masked: its transform is zeros too.
     """
     sizes = [e.apply(ops.abs_, tap) for tap in taps]
     # Each step is one instruction. `ops.minimum` takes more, for NaNs that do not matter here.
@@ -88,7 +88,7 @@ def _unevenness(taps: Sequence[kir.Value]) -> tuple[tuple[kir.Reduce, ...], kir.
     return (some, large, small), e.apply(ops.or_, some, exceeds(large, small, MAX_PANEL_RATIO))
 
 
-def _spread(w: Sequence[kir.Value]) -> list[kir.Value]:
+def _filter_transform(w: Sequence[kir.Value]) -> list[kir.Value]:
     ends, half = e.apply(ops.add, w[0], w[2]), e.constant(FLOAT32, 0.5)
     middle = (e.apply(ops.mul, e.apply(op, ends, w[1]), half) for op in (ops.add, ops.sub))
     return [w[0], *middle, w[2]]

@@ -68,10 +68,9 @@ class Function:
         return slot
 
     def array(self, dtype: DType, length: int) -> Pointer:
-        """Memory on the stack."""
-        return Pointer(
-            self.builder, self.allocate(llvm_ir.ArrayType(llvm_type(dtype), length)), dtype
-        )
+        """Allocates memory on the stack."""
+        kind = llvm_ir.ArrayType(llvm_type(dtype), length)
+        return Pointer(self.builder, self.allocate(kind), dtype)
 
     def call(self, callee: Function | Value, *arguments: Pointer | Integer) -> Value:
         """Calls another function of this kind, or the one at an address."""
@@ -112,7 +111,7 @@ class Function:
 
     @contextmanager
     def while_(self, condition: Callable[[], Value], tunable: bool = False) -> Iterator[None]:
-        """A loop. Unless it is `tunable`, LLVM neither unrolls it nor vectorises it."""
+        """Emits a loop. Unless it is `tunable`, LLVM neither unrolls it nor vectorises it."""
         head, body, done = (self.raw.append_basic_block() for _ in range(3))
         self.builder.branch(head)
         self.builder.position_at_end(head)

@@ -43,7 +43,7 @@ codegen()  # Numba makes it under a lock of its own. A fork waits for this impor
 
 
 def load(description: str, emit: Emit, links: Sequence[Any] = ()) -> Loaded:
-    """The function that `emit` defines, of which `description` says everything.
+    """Loads the function that `emit` defines, of which `description` says everything.
 
     `links` are Numba's libraries of users' functions. What those depend on cannot be known, so
     code that has any is not kept on disk.
@@ -54,12 +54,12 @@ def load(description: str, emit: Emit, links: Sequence[Any] = ()) -> Loaded:
 
 
 def key_of(description: str) -> str:
-    """The name in the disk cache of what is so described, and holds for this environment alone."""
+    """Returns the disk cache's key for a description. It holds for this environment alone."""
     return hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
 
 
 def source_of(description: str, emit: Emit) -> str:
-    """The LLVM IR that `emit` writes, under its description."""
+    """Returns the LLVM IR that `emit` writes, under its description."""
     with global_compiler_lock:  # A generator holds state while it emits.
         source = _emitted("kernel", emit)
     return "".join(f"; {line}\n" for line in description.splitlines()) + source
@@ -106,7 +106,7 @@ def _optimize(module: Any, **options: Any) -> None:
 
 
 def _imports(module: Any) -> dict[str, int]:
-    """The addresses of what users' functions take from Numba: its helpers, and their globals."""
+    """Finds the addresses of the helpers and globals that users' functions take from Numba."""
     shared = [
         value.name
         for value in (*module.functions, *module.global_variables)
@@ -119,7 +119,7 @@ def _imports(module: Any) -> dict[str, int]:
 
 @cache
 def environment() -> bytes:
-    """All that shapes the code besides its description: the generator, the libraries, the CPU.
+    """Hashes all that shapes code besides its description: the generator, libraries and CPU.
 
     Python's ABI counts too, as the driver reads its objects.
     """

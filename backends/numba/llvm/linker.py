@@ -53,7 +53,7 @@ def link(code: ObjectCode, name: str) -> Loaded:
 
 
 def _place() -> tuple[Any, str]:
-    """A session, and a name for a library that it has not had yet."""
+    """Returns a session, and a name for a library that it has not had yet."""
     global _session
     if (number := next(_numbers)) % LIBRARIES_PER_SESSION == 0 or _session is None:
         _session = llvm.create_lljit_compiler(use_jit_link=os.name == "posix")

@@ -13,6 +13,17 @@ SEGMENT_BYTES = 16
 """Before AVX-512, a shuffle is cheap only within these, or of these as wholes."""
 
 
+class Span(NamedTuple):
+    """A range of some axes, flattened."""
+
+    start: Integer
+    stop: Integer
+
+    @property
+    def length(self) -> Integer:
+        return self.stop - self.start
+
+
 class Run(NamedTuple):
     """Neighbours along the last axis of a nest."""
 
@@ -85,7 +96,7 @@ def vector_steps(
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of vectors, by shuffles that are each one instruction.
+    """Transposes a square of vectors, by shuffles that are each one instruction.
 
     Small squares are transposed inside the segments of the vectors, and then change places.
     """

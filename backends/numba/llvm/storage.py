@@ -58,7 +58,7 @@ def _shifted_to_nearest(bits: Value, shift: int) -> Value:
 
 
 def rounded(value: Value, dtype: DType) -> Value:
-    """A result as `dtype` would hold it."""
+    """Rounds a result as `dtype` would hold it."""
     return decoded(encoded(value, dtype), dtype) if dtypes.is_half(dtype) else value
 
 
@@ -77,7 +77,7 @@ def cast(value: Value, dtype: DType) -> Value:
 
 
 def _rounded_to_odd(value: Value) -> Value:
-    """A float32 whose last bit remembers all that was cut off, so that it rounds again rightly."""
+    """Rounds to a float32 with a sticky last bit, so that a second rounding is correct."""
     near = value.astype(FLOAT32)
     back, bits = near.astype(FLOAT64), near.view(UINT32)
     towards_zero = select(abs(back) > abs(value), bits - 1, bits)

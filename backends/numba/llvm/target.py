@@ -32,7 +32,7 @@ class Target:
 
 
 def codegen() -> Any:
-    """Numba's JIT engine."""
+    """Returns Numba's JIT engine."""
     return cpu_target.target_context.codegen()
 
 

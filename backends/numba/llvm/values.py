@@ -17,6 +17,7 @@ POINTER = llvm_ir.PointerType()
 
 Operand: TypeAlias = "Value | float"
 Integer: TypeAlias = "Value | int"
+Binary: TypeAlias = Callable[["Value", Operand], "Value"]
 
 
 @cache
@@ -29,12 +30,12 @@ def llvm_type(dtype: DType, lanes: int = 1) -> Any:
 
 
 def mangled(dtype: DType, lanes: int) -> str:
-    """How an intrinsic's name spells a type."""
+    """Spells a type as an intrinsic's name does."""
     return f"v{lanes}" * (lanes > 1) + f"{'f' if dtype.kind == 'f' else 'i'}{dtype.itemsize * 8}"
 
 
 def _literal(kind: Any, text: str) -> Any:
-    """A constant as text. llvmlite itself would make an object for each lane."""
+    """Makes a constant from text. llvmlite itself would make an object for each lane."""
     literal = llvm_ir.FormattedConstant(llvm_ir.IntType(1), text)
     literal.type = kind
     return literal
@@ -51,7 +52,7 @@ def constant(builder: Any, number: float, dtype: DType, lanes: int = 1) -> Value
 
 
 def sequence(builder: Any, numbers: Sequence[int], dtype: DType = INT32) -> Value:
-    """A constant vector."""
+    """Makes a constant vector."""
     text = "<" + ", ".join(f"{llvm_type(dtype)} {number}" for number in numbers) + ">"
     kind = llvm_ir.VectorType(llvm_type(dtype), len(numbers))
     return Value(builder, _literal(kind, text), dtype, len(numbers))
@@ -72,12 +73,12 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def alike(*operands: Operand) -> list[Value]:
-    """The operands as values with the same number of lanes. Numbers take the values' dtype."""
+    """Broadcasts operands to the same number of lanes. Numbers take the values' dtype."""
     like = max((x for x in operands if isinstance(x, Value)), key=lambda x: x.lanes)
     return [x.spread(like.lanes) if isinstance(x, Value) else like.full(x) for x in operands]
 
 
-def _arithmetic(floats: str, signed: str, unsigned: str | None = None) -> tuple[Any, Any]:
+def _arithmetic(floats: str, signed: str, unsigned: str | None = None) -> Binary:
     def method(left: Operand, right: Operand) -> Value:
         a, b = alike(left, right)
         name = {"f": floats, "i": signed}.get(a.dtype.kind, unsigned or signed)
@@ -85,13 +86,17 @@ def _arithmetic(floats: str, signed: str, unsigned: str | None = None) -> tuple[
             return a
         return a.holding(getattr(a.builder, name)(a.raw, b.raw))
 
-    return method, lambda right, left: method(left, right)
+    return method
+
+
+def _reflected(method: Callable[[Any, Any], Value]) -> Binary:
+    return lambda right, left: method(left, right)
 
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
 
 
-def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
+def _comparison(symbol: str) -> Binary:
     def method(left: Value, right: Operand) -> Value:
         a, b = alike(left, right)
         floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
@@ -99,9 +104,6 @@ def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
         return a.holding(getattr(a.builder, name)(symbol, a.raw, b.raw), BOOL)
 
     return method
-
-
-Binary: TypeAlias = Callable[["Value", Operand], "Value"]
 
 
 class Value:
@@ -116,25 +118,16 @@ class Value:
         self.number = number
         """What every lane holds, if it is a constant."""
 
-    __add__: Binary
-    __sub__: Binary
-    __mul__: Binary
-    __radd__: Binary
-    __rsub__: Binary
-    __rmul__: Binary
-    __add__, __radd__ = _arithmetic("fadd", "add")
-    __sub__, __rsub__ = _arithmetic("fsub", "sub")
-    __mul__, __rmul__ = _arithmetic("fmul", "mul")
-    __truediv__: Binary = _arithmetic("fdiv", "sdiv", "udiv")[0]
-    __rtruediv__: Binary = _arithmetic("fdiv", "sdiv", "udiv")[1]
-    __floordiv__: Binary = _arithmetic("", "udiv")[0]
-    __rfloordiv__: Binary = _arithmetic("", "udiv")[1]
-    __mod__: Binary = _arithmetic("", "urem")[0]
-    __and__: Binary = _arithmetic("", "and_")[0]
-    __or__: Binary = _arithmetic("", "or_")[0]
-    __xor__: Binary = _arithmetic("", "xor")[0]
-    __lshift__: Binary = _arithmetic("", "shl")[0]
-    __rshift__: Binary = _arithmetic("", "ashr", "lshr")[0]
+    __add__ = _arithmetic("fadd", "add")
+    __sub__ = _arithmetic("fsub", "sub")
+    __mul__ = _arithmetic("fmul", "mul")
+    __truediv__ = _arithmetic("fdiv", "sdiv", "udiv")
+    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")
+    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
+    __rtruediv__, __rfloordiv__ = _reflected(__truediv__), _reflected(__floordiv__)
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals, differs = _comparison("=="), _comparison("!=")
@@ -157,7 +150,7 @@ class Value:
         return constant(self.builder, number, self.dtype, self.lanes)
 
     def spread(self, lanes: int) -> Value:
-        """A number in every lane. A vector is left as it is."""
+        """Splats a number to every lane. A vector is left as it is."""
         if self.lanes == lanes:
             return self
         if self.number is not None:
@@ -167,7 +160,7 @@ class Value:
         return Value(self.builder, first, self.dtype, lanes).shuffled([0] * lanes)
 
     def shuffled(self, lanes: Sequence[int], following: Value | None = None) -> Value:
-        """Some of its lanes, which those of `following` continue."""
+        """Picks some of its lanes, which those of `following` continue."""
         raw = self.builder.shuffle_vector(self.raw, (following or self).raw, _order(tuple(lanes)))
         return Value(self.builder, raw, self.dtype, len(lanes))
 
@@ -178,7 +171,7 @@ class Value:
         return Value(self.builder, self.builder.extract_element(self.raw, index), self.dtype)
 
     def reduced(self, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
-        """Half of the lanes combined with the other half, until `lanes` are left."""
+        """Combines half of the lanes with the other half, until `lanes` are left."""
         value = self
         while (half := value.lanes // 2) >= lanes:
             if half == 1:
@@ -193,7 +186,7 @@ class Value:
         return Value(self.builder, call(self.builder, name, llvm_type(BOOL), self.raw), BOOL)
 
     def view(self, dtype: Any) -> Value:
-        """The same bits as another dtype."""
+        """Reinterprets the bits as another dtype."""
         dtype = np.dtype(dtype)
         return self.holding(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
 
@@ -224,14 +217,14 @@ def select(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 def intrinsic(name: str, *operands: Operand) -> Value:
-    """An LLVM intrinsic whose operands and result are all of one type."""
+    """Calls an LLVM intrinsic whose operands and result are all of one type."""
     first, *_ = values = alike(*operands)
     full_name = f"llvm.{name}.{mangled(first.dtype, first.lanes)}"
     return first.holding(call(first.builder, full_name, first.raw.type, *(x.raw for x in values)))
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
-    """`a * b + c`, in one instruction where the CPU has one, and never as a library call."""
+    """Emits `a * b + c`: one instruction where the CPU has one, and never a library call."""
     return intrinsic("fmuladd", a, b, c)
 
 
@@ -242,7 +235,7 @@ def lesser(a: Operand, b: Value) -> Value: ...
 @overload
 def lesser(a: Integer, b: Integer) -> Integer: ...
 def lesser(a: Any, b: Any) -> Any:
-    """`a` if it is below `b`, and else `b`: so `b`, if either is NaN."""
+    """Returns `a` if it is below `b`, and else `b`: so `b`, if either is NaN."""
     return select(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
 
 
@@ -253,12 +246,12 @@ def greater(a: Operand, b: Value) -> Value: ...
 @overload
 def greater(a: Integer, b: Integer) -> Integer: ...
 def greater(a: Any, b: Any) -> Any:
-    """`a` if it is above `b`, and else `b`: so `b`, if either is NaN."""
+    """Returns `a` if it is above `b`, and else `b`: so `b`, if either is NaN."""
     return select(a > b, a, b) if isinstance(a, Value) or isinstance(b, Value) else max(a, b)
 
 
 def joined(parts: Sequence[Value]) -> Value:
-    """The lanes of equal vectors end to end. Their number is a power of two."""
+    """Concatenates vectors of equal length. Their number is a power of two."""
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
@@ -314,6 +307,18 @@ class Pointer:
             part = value.lane(done) if size == 1 else value.shuffled(range(done, done + size))
             (self + done).store(part)
             done += size
+
+    def load_acquire(self) -> Value:
+        raw = self.builder.load_atomic(self.raw, "acquire", 8, typ=llvm_type(INT64))
+        return Value(self.builder, raw, INT64)
+
+    def store_release(self, value: Value) -> None:
+        self.builder.atomic_rmw("xchg", self.raw, value.raw, "release")
+
+    def compare_and_swap(self, old: Value, new: Value) -> Value:
+        """Returns whether it held `old`, and so now holds `new`."""
+        outcome = self.builder.cmpxchg(self.raw, old.raw, new.raw, "acq_rel", "acquire")
+        return old.holding(self.builder.extract_value(outcome, 1), BOOL)
 
     def gather(self, offsets: Value, mask: Value) -> Value:
         return self._masked("gather", self._addresses(offsets), offsets.lanes, mask)

@@ -36,7 +36,7 @@ MIN_CHUNK = 6_000
 CHUNKS_PER_THREAD = 8
 """So that a thread which is late or slow holds the others up for little."""
 
-REMEMBERED_CUTS = 4
+REMEMBERED_CHUNKINGS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
 
 
@@ -63,8 +63,8 @@ class Code:
         return tuple(sizes[symbol.name] for symbol in self.generator.kernel.symbols)
 
 
-class Cut(NamedTuple):
-    """A kernel's work, as it is shared out."""
+class Chunking(NamedTuple):
+    """A kernel's work, split into chunks."""
 
     work: Work
     grain: int
@@ -82,7 +82,7 @@ class Cut(NamedTuple):
         return [units, self.grain, aligned(workspace), *settings, *spare]
 
 
-_CUT_WORDS = len(Cut(Work(0, 0), 0).words)
+_CHUNKING_WORDS = len(Chunking(Work(0, 0), 0).words)
 _STATUS = Place(ARENA)
 
 
@@ -91,7 +91,7 @@ class _Word(NamedTuple):
 
     fixed: int = 0
     pick: int = 0
-    """Which of a call's numbers is added: its scratch offsets, its dims, each partition's words."""
+    """Which of a call's numbers is added: its scratch offsets, its dims, each chunking's words."""
 
 
 class CallPlan(NamedTuple):
@@ -101,7 +101,7 @@ class CallPlan(NamedTuple):
     threads: int
     scratch: Scratch
     arena_bytes: int
-    cuts: Mapping[Code, Cut]
+    chunkings: Mapping[Code, Chunking]
 
     def entries(self) -> list[Array]:
         """Returns the words of each kernel."""
@@ -119,11 +119,12 @@ class CallPlan(NamedTuple):
 class Planner:
     """Plans a schedule's calls."""
 
-    def __init__(self, schedule: Schedule, codes: Mapping[Kernel, Code], threads: int) -> None:
+    def __init__(self, schedule: Schedule, codes: dict[Kernel, Code], threads: int) -> None:
         self.schedule, self._threads = schedule, threads
         self._codes, self._uses = codes, Counter(codes.values())
         self._symbols = sorted({s.name for kernel in codes for s in kernel.symbols})
-        self._cuts = {code: lru_cache(REMEMBERED_CUTS)(partial(_cut, code)) for code in self._uses}
+        remembered = lru_cache(REMEMBERED_CHUNKINGS)
+        self._chunkings = {code: remembered(partial(_chunked, code)) for code in self._uses}
 
         arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs]
         status = max((status_words(kernel.failures) for kernel in codes), default=1)
@@ -141,38 +142,38 @@ class Planner:
 
     def plan(self, sizes: Mapping[str, int]) -> CallPlan:
         given = {code: code.numbers(sizes) for code in self._uses}
-        cuts = {code: self._cuts[code](own, 1) for code, own in given.items()}
-        cycles = sum(cut.work.cycles * self._uses[code] for code, cut in cuts.items())
+        chunkings = {code: self._chunkings[code](own, 1) for code, own in given.items()}
+        cycles = sum(each.work.cycles * self._uses[code] for code, each in chunkings.items())
         if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
-            cuts = {code: self._cuts[code](own, self._threads) for code, own in given.items()}
+            chunkings = {c: self._chunkings[c](own, self._threads) for c, own in given.items()}
 
         workspaces = []
-        for code, cut in cuts.items():
-            each = aligned(cut.work.workspace)
-            each = rounded(each) if given[code] else each
-            workspaces.append(each * (self._threads if cut.is_shared else 1))
+        for code, chunking in chunkings.items():
+            pitch = aligned(chunking.work.workspace)
+            pitch = rounded(pitch) if given[code] else pitch
+            workspaces.append(pitch * (self._threads if chunking.is_shared else 1))
         scratch = self.argument_table.plan(sizes, workspaces)
         if scratch.nbytes > MAX_INTEGER:  # No table could hold the offsets.
             check_memory(scratch.nbytes, "a call at these sizes")
         numbers = [sizes[name] for name in self._symbols]
-        numbers += (word for cut in cuts.values() for word in cut.words)
+        numbers += (word for chunking in chunkings.values() for word in chunking.words)
         varying = np.concatenate([scratch.offsets, np.array(numbers, INT64)])
         table = self._fixed + varying[self._picks]
-        threads = self._threads if any(cut.is_shared for cut in cuts.values()) else 1
-        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, cuts)
+        threads = self._threads if any(each.is_shared for each in chunkings.values()) else 1
+        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, chunkings)
 
     def _entries(self) -> Iterator[_Word]:
         """Yields the words of each kernel's entry."""
         places, upcoming = self.argument_table.places, self._next_weights()
         picks = count(1 + max((place.block for place in places.values()), default=0))
         symbols = {name: _Word(pick=next(picks)) for name in self._symbols}
-        cuts = {code: [_Word(pick=next(picks)) for _ in range(_CUT_WORDS)] for code in self._uses}
+        varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self._uses}
         for kernel, code in self._codes.items():
-            words = []
+            words: list[_Word] = []
             for base, offset, block in _STATUS, *self.argument_table.arguments(kernel):
                 words += _Word(base), _Word(offset, block)
             words += (symbols[symbol.name] for symbol in code.generator.kernel.symbols)
-            units, grain, pitch, *settings = cuts[code]
+            units, grain, pitch, *settings = varying[code]
             workspace, weights = places[kernel], upcoming[kernel]
             stored = places[weights] if weights else Place()
             entry = {
@@ -202,8 +203,8 @@ class Planner:
         return upcoming
 
 
-def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
-    """Cuts a kernel's work for the threads, if it is worth it."""
+def _chunked(code: Code, numbers: tuple[int, ...], threads: int) -> Chunking:
+    """Splits a kernel's work between the threads, if it is worth it."""
     names = (symbol.name for symbol in code.generator.kernel.symbols)
     sizes = dict(zip(names, numbers, strict=True))
     work = code.generator.work(sizes, 1)
@@ -211,6 +212,6 @@ def _cut(code: Code, numbers: tuple[int, ...], threads: int) -> Cut:
     if code.choice.split is not None and code.choice.sizes == numbers:
         chunks = threads * code.choice.split
     if threads == 1 or chunks <= 1:
-        return Cut(work, work.units)
+        return Chunking(work, work.units)
     work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD))
-    return Cut(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))
+    return Chunking(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))

@@ -23,12 +23,12 @@ from llvmlite import ir as llvm_ir
 
 from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm import jit, values
-from graphcore.backends.numba.llvm.function import WORD, Function
+from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, lesser, pointer_at, select
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.errors import BackendError
-from graphcore.ir.dtypes import BOOL, INT32, INT64, Array
+from graphcore.ir.dtypes import INT32, INT64, Array
 
 LINE = 16
 """Words that different threads write are this far apart: two cache lines, which load as a pair."""
@@ -36,7 +36,7 @@ LINE = 16
 IDLE_SPINS = 1 << 14
 """A worker sleeps after a few hundred microseconds: longer than Python takes between two steps."""
 
-NAP_MICROSECONDS = 20
+SLEEP_MICROSECONDS = 20
 """How long a caller sleeps at a time, once it has waited as long for a worker that is held up."""
 
 MAX_PREFETCHED_BYTES = 256 << 10
@@ -59,10 +59,10 @@ class Entry(IntEnum):
     WEIGHTS_BASE, WEIGHTS_OFFSET, WEIGHTS_BYTES, WORDS = range(6, 10)
 
 
-class Shared(IntEnum):
+class Pool(IntEnum):
     """The words of a pool. The worker slots, one for each thread, follow."""
 
-    THREADS, NAP_LOCK, ENTRY, BASES = range(4)
+    THREADS, SLEEP_LOCK, ENTRY, BASES = range(4)
     TAKEN, DONE, SLOTS = LINE, 2 * LINE, 3 * LINE
 
 
@@ -118,7 +118,7 @@ def emit_driver(module: Any, name: str) -> None:
 
     threaded = f.variable(pool.address.differs(0))
     with f.when(threaded.value):  # While another call has the pool, this one runs alone.
-        threaded.value = swapped(pool + Shared.TAKEN, f.constant(0), f.constant(1))
+        threaded.value = (pool + Pool.TAKEN).compare_and_swap(f.constant(0), f.constant(1))
     offset, done = f.variable(Table.ENTRIES), f.variable(0)
     with f.while_(lambda: (done.value < table[Table.KERNELS]) & arena[0].equals(0)):
         entry = table + offset.value
@@ -131,7 +131,7 @@ def emit_driver(module: Any, name: str) -> None:
         offset.value += entry[Entry.LENGTH]
         done.value += 1
     with f.when(threaded.value):
-        _publish(pool + Shared.TAKEN, f.constant(0))
+        (pool + Pool.TAKEN).store_release(f.constant(0))
     f.finish(select(arena[0].equals(0), 0, done.value))
 
 
@@ -142,7 +142,7 @@ def emit_worker(module: Any, name: str) -> None:
     [slot], spins = f.pointers, f.variable(0)
     pool, thread = pointer_at(slot[WorkerSlot.POOL], INT64), slot[WorkerSlot.THREAD]
     with f.while_(lambda: f.constant(1) > 0):
-        first, end = _halves(_peek(slot + WorkerSlot.RANGE))
+        first, end = _halves((slot + WorkerSlot.RANGE).load_acquire())
         for busy in f.either(first < end):
             spins.value = 0 if busy else spins.value + 1
             if busy:
@@ -150,7 +150,7 @@ def emit_worker(module: Any, name: str) -> None:
             else:
                 _wait(f, slot)
         with f.when(spins.value > IDLE_SPINS):
-            _publish(slot + WorkerSlot.ASLEEP, f.constant(1))
+            (slot + WorkerSlot.ASLEEP).store_release(f.constant(1))
             _python(f, "PyThread_acquire_lock", slot[WorkerSlot.LOCK], f.constant(1, INT32))
             spins.value = 0
     f.finish()
@@ -160,24 +160,24 @@ def _emit_share(module: Any, prefix: str) -> Function:
     claim = _emit_claim(module, prefix)
     f = Function(module, f"{prefix}_share", pointers=3)
     pool, entry, bases = f.pointers
-    threads, grain = pool[Shared.THREADS], entry[Entry.GRAIN]
+    threads, grain = pool[Pool.THREADS], entry[Entry.GRAIN]
     chunks = (entry[Entry.UNITS] + grain - 1) // grain
-    pool[Shared.ENTRY], pool[Shared.BASES], pool[Shared.DONE] = entry.address, bases.address, 0
+    pool[Pool.ENTRY], pool[Pool.BASES], pool[Pool.DONE] = entry.address, bases.address, 0
     with f.loop(0, threads) as thread:
         first, end = ((chunks * (thread + at) + threads - 1) // threads for at in (0, 1))
         slot = _slot_of(pool, thread)
-        _publish(slot + WorkerSlot.RANGE, first | end << 32)
-        with f.when((first < end) & _peek(slot + WorkerSlot.ASLEEP).equals(1)):
-            _publish(slot + WorkerSlot.ASLEEP, f.constant(0))
+        (slot + WorkerSlot.RANGE).store_release(first | end << 32)
+        with f.when((first < end) & (slot + WorkerSlot.ASLEEP).load_acquire().equals(1)):
+            (slot + WorkerSlot.ASLEEP).store_release(f.constant(0))
             _python(f, "PyThread_release_lock", slot[WorkerSlot.LOCK])
     f.call(claim, pool, 0)
     spins = f.variable(0)
-    with f.while_(lambda: _peek(pool + Shared.DONE) < chunks):
+    with f.while_(lambda: (pool + Pool.DONE).load_acquire() < chunks):
         spins.value += 1
         _wait(f, _slot_of(pool, f.constant(0)))
         with f.when(spins.value > IDLE_SPINS):
-            nap = pool[Shared.NAP_LOCK], f.constant(NAP_MICROSECONDS), f.constant(0, INT32)
-            _python(f, "PyThread_acquire_lock_timed", *nap)
+            timeout = pool[Pool.SLEEP_LOCK], f.constant(SLEEP_MICROSECONDS), f.constant(0, INT32)
+            _python(f, "PyThread_acquire_lock_timed", *timeout)
     f.finish()
     return f
 
@@ -186,31 +186,31 @@ def _emit_claim(module: Any, prefix: str) -> Function:
     """Runs chunks until none is left to claim."""
     f = Function(module, f"{prefix}_claim", pointers=1, integers=1)
     [pool], [thread] = f.pointers, f.integers
-    threads, finished = pool[Shared.THREADS], f.variable(0)
+    threads, finished = pool[Pool.THREADS], f.variable(0)
     with f.loop(0, threads) as distance:
         word = _slot_of(pool, (thread + distance) % threads) + WorkerSlot.RANGE
-        seen = f.variable(_peek(word))
+        seen = f.variable(word.load_acquire())
         with f.while_(lambda: Value.__lt__(*_halves(seen.value))):
             first, end = _halves(seen.value)
             own = distance.equals(0)
-            with f.when(swapped(word, seen.value, seen.value + select(own, 1, -1 << 32))):
-                entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
+            with f.when(word.compare_and_swap(seen.value, seen.value + select(own, 1, -1 << 32))):
+                entry, bases = (pointer_at(pool[at], INT64) for at in (Pool.ENTRY, Pool.BASES))
                 begin = select(own, first, end - 1) * entry[Entry.GRAIN]
                 stop = lesser(begin + entry[Entry.GRAIN], entry[Entry.UNITS])
                 _run(f, entry, bases, thread, begin, stop)
                 finished.value += 1
-            seen.value = _peek(word)
+            seen.value = word.load_acquire()
     with f.when(finished.value > 0):
         _set_prefetch(f, pool, thread)
-        f.builder.atomic_rmw("add", (pool + Shared.DONE).raw, finished.value.raw, "acq_rel")
+        f.builder.atomic_rmw("add", (pool + Pool.DONE).raw, finished.value.raw, "acq_rel")
     f.finish()
     return f
 
 
 def _set_prefetch(f: Function, pool: Pointer, thread: Value) -> None:
     """Notes where a thread's part of the next weights starts, unless it is at them already."""
-    entry, bases = (pointer_at(pool[at], INT64) for at in (Shared.ENTRY, Shared.BASES))
-    slot, part = _slot_of(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Shared.THREADS]
+    entry, bases = (pointer_at(pool[at], INT64) for at in (Pool.ENTRY, Pool.BASES))
+    slot, part = _slot_of(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Pool.THREADS]
     start = bases[entry[Entry.WEIGHTS_BASE]] + entry[Entry.WEIGHTS_OFFSET] + part * thread
     end = start + lesser(part, MAX_PREFETCHED_BYTES)
     with f.when(end.differs(slot[WorkerSlot.PREFETCH_END])):
@@ -237,26 +237,11 @@ def _run(
 
 
 def _slot_of(pool: Pointer, thread: Value) -> Pointer:
-    return pool + (thread * WorkerSlot.LENGTH + Shared.SLOTS)
+    return pool + (thread * WorkerSlot.LENGTH + Pool.SLOTS)
 
 
 def _halves(word: Value) -> tuple[Value, Value]:
     return word & 0xFFFFFFFF, word >> 32
-
-
-def _peek(place: Pointer) -> Value:
-    raw = place.builder.load_atomic(place.raw, "acquire", 8, typ=WORD)
-    return Value(place.builder, raw, INT64)
-
-
-def _publish(place: Pointer, value: Value) -> None:
-    place.builder.atomic_rmw("xchg", place.raw, value.raw, "release")
-
-
-def swapped(place: Pointer, old: Value, new: Value) -> Value:
-    """Whether `place` held `old`, and so now holds `new`."""
-    outcome = place.builder.cmpxchg(place.raw, old.raw, new.raw, "acq_rel", "acquire")
-    return old.holding(place.builder.extract_value(outcome, 1), BOOL)
 
 
 def _pause(f: Function) -> None:

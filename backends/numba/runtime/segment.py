@@ -65,8 +65,7 @@ class Segment:
         return Segment(self.schedule, self.threads, choices)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
-        plan = self._plan_that_fits(sizes)
-        makers = self._output_makers(sizes, plan)
+        plan, makers = self._plan(sizes)
         start, nbytes = driver.address(plan.table), plan.arena_bytes
         threads = plan.threads if plan.threads > 1 else 0
         drive, resized = self._drive, self.schedule.resized
@@ -109,10 +108,10 @@ class Segment:
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Returns what times each kernel by a native call of its own, less an empty call."""
-        plan = self._plan_that_fits(sizes)
+        plan, makers = self._plan(sizes)
         tables = [plan.table_of([]), *(plan.table_of([entry]) for entry in plan.entries())]
         arena = paged_empty((plan.arena_bytes,), BYTE)
-        outputs = [make() for make in self._output_makers(sizes, plan)]
+        outputs = [make() for make in makers]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
@@ -129,13 +128,11 @@ class Segment:
 
         return run
 
-    def _plan_that_fits(self, sizes: Mapping[str, int]) -> CallPlan:
+    def _plan(self, sizes: Mapping[str, int]) -> tuple[CallPlan, list[Callable[[], Array]]]:
+        """Returns the plan of a call that fits in memory, and what allocates each output."""
         plan = self.planner.plan(sizes)
         outputs = (dims.evaluate(spec.nbytes, sizes) for spec in self.schedule.outputs.values())
         check_memory(plan.arena_bytes + sum(outputs), "a call at these sizes")
-        return plan
-
-    def _output_makers(self, sizes: Mapping[str, int], plan: CallPlan) -> list[Callable[[], Array]]:
         makers: list[Callable[[], Array]] = []
         for spec in self.schedule.outputs.values():
             shape = resolve_shape(spec.shape, sizes)
@@ -145,7 +142,7 @@ class Segment:
                 least = MIN_ALIGNED_SHARED_OUTPUT
             large = dims.evaluate(spec.nbytes, sizes) >= least
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
-        return makers
+        return plan, makers
 
 
 def _source(code: Code) -> str:

@@ -6,7 +6,7 @@ import ctypes
 import os
 
 from graphcore.backends.numba.runtime import driver
-from graphcore.backends.numba.runtime.driver import Shared, WorkerSlot
+from graphcore.backends.numba.runtime.driver import Pool, WorkerSlot
 from graphcore.errors import OutOfMemoryError
 from graphcore.runtime.interrupts import signals_blocked
 from graphcore.runtime.resources import own_cores
@@ -19,7 +19,7 @@ _pools: dict[int, int] = {}
 
 
 def pool(threads: int) -> int:
-    """The address of the pool with so many worker slots, the caller's among them.
+    """Returns the address of the pool with so many worker slots, the caller's among them.
 
     Some may be empty: the threads that there are claim the chunks of those that are not.
     """
@@ -33,17 +33,17 @@ def _started(threads: int) -> int:
     There is at most one for each core, since a spinning worker would hold up one that has work.
     """
     work = driver.load_permanently("worker", driver.emit_worker).address
-    length = Shared.SLOTS + threads * WorkerSlot.LENGTH
+    length = Pool.SLOTS + threads * WorkerSlot.LENGTH
     start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
     if not start:
         raise OutOfMemoryError(f"there is not enough memory for {threads:,} threads")
     start += -start % _PAGE
     words = (_WORD * length).from_address(start)
-    words[Shared.THREADS], words[Shared.NAP_LOCK] = threads, _held_lock()
+    words[Pool.THREADS], words[Pool.SLEEP_LOCK] = threads, _held_lock()
     if _pools.setdefault(threads, start) == start:
         with signals_blocked():
             for thread in range(1, min(threads, len(own_cores()))):
-                slot = Shared.SLOTS + thread * WorkerSlot.LENGTH
+                slot = Pool.SLOTS + thread * WorkerSlot.LENGTH
                 words[slot + WorkerSlot.LOCK] = _held_lock()
                 words[slot + WorkerSlot.POOL], words[slot + WorkerSlot.THREAD] = start, thread
                 if not _start_thread(work, start + slot * ctypes.sizeof(_WORD)):

@@ -37,7 +37,7 @@ Run: TypeAlias = Callable[[Timer], Sequence[float]]
 Times: TypeAlias = dict[str, float]
 
 
-class _Standing(NamedTuple):
+class _Search(NamedTuple):
     """How far a kernel's search has come. It is saved after each trial, for a later start."""
 
     choice: Choice
@@ -54,10 +54,10 @@ def tune(
     """Searches, and returns the segment with the winners. `run` gives a timer a call's arrays."""
     deadline, codes = time.perf_counter() + seconds, {code.text: code for code in segment.codes}
     keys = {t: _key(f"{code.numbers(sizes)} {segment.threads} {t}") for t, code in codes.items()}
-    standings = {t: _recalled(keys[t], code.numbers(sizes)) for t, code in codes.items()}
-    best = {text: standing.choice for text, standing in standings.items()}
+    searches = {t: _load(keys[t], code.numbers(sizes)) for t, code in codes.items()}
+    best = {text: search.choice for text, search in searches.items()}
     segment = segment.with_choices(best)
-    waiting = {t: _trials(code, segment.threads)[standings[t].tried :] for t, code in codes.items()}
+    waiting = {t: _trials(code, segment.threads)[searches[t].tried :] for t, code in codes.items()}
     # A kernel that is too small to search here may matter elsewhere, so the program has a key too.
     finished = _key(" ".join(keys.values()))
     if not any(waiting.values()) or disk_cache.read(finished):
@@ -72,12 +72,12 @@ def tune(
         if (left := deadline - time.perf_counter()) <= 2 * CALLS[0] * call:
             return segment
         trials = {t: best[t]._replace(**own[done]) for t, own in waiting.items() if done < len(own)}
-        rival = segment.with_choices(best | trials)
-        old, new = _timed([segment, rival], sizes, run, left / (rounds - done + 1))
+        candidate = segment.with_choices(best | trials)
+        old, new = _timed([segment, candidate], sizes, run, left / (rounds - done + 1))
         if won := {t: c for t, c in trials.items() if new[t] < old[t] * (1 - MIN_GAIN)}:
             segment = segment.with_choices(best := best | won)
         for text in trials:
-            _save(keys[text], _Standing(best[text], standings[text].tried + done + 1))
+            _save(keys[text], _Search(best[text], searches[text].tried + done + 1))
         progress((done + 1) / rounds)
     disk_cache.write(finished, b"finished")
     return segment
@@ -96,7 +96,7 @@ def _timed(
     seconds: float,
     deadline: float = math.inf,
 ) -> list[Times]:
-    """For each segment, the time of all its kernels with each text.
+    """Times each segment, and sums the times of its kernels that have the same text.
 
     They take turns for about `seconds`, and begin no further turn after `deadline`.
     """
@@ -118,12 +118,12 @@ def _key(description: str) -> str:
     return jit.key_of(f"tuned {description}")
 
 
-def _save(key: str, standing: _Standing) -> None:
-    choice, tried = standing
+def _save(key: str, search: _Search) -> None:
+    choice, tried = search
     disk_cache.write(key, json.dumps([choice.vectors, choice.split, tried]).encode())
 
 
-def _recalled(key: str, numbers: tuple[int, ...]) -> _Standing:
+def _load(key: str, numbers: tuple[int, ...]) -> _Search:
     saved = disk_cache.read(key)
     vectors, split, tried = json.loads(saved) if saved else (None, None, 0)
-    return _Standing(Choice(vectors, split, numbers), tried)
+    return _Search(Choice(vectors, split, numbers), tried)

@@ -28,7 +28,7 @@ struct Range {
 
 // A team's part of its row, in one stage of a kernel. The parts leave what they have reduced in the
 // row's slots, for later stages. With a negative stage there is one part, and all stages run.
-struct Cut {
+struct Split {
   const Team& team;
   bool live;
   i64 stage, parts, part;

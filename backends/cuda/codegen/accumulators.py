@@ -29,9 +29,8 @@ class ReduceAccumulator:
     def advance(self, scope: Scope) -> None:
         part = self._name + ".part" * self._drifts
         operands = [f"{self._kind}({scope.value(x)})" for x in self._reduction.operands]
-        function = (
-            "op::multiply_add" if len(operands) == 2 else function_of(self._reduction.combine)
-        )
+        combine = self._reduction.combine
+        function = "op::multiply_add" if len(operands) == 2 else function_of(combine)
         scope.out.line(f"{part} = {function}({', '.join([*operands, part])});")
 
     def end_step(self, out: Writer) -> None:
@@ -41,7 +40,7 @@ class ReduceAccumulator:
     def finish(self, row: Scope, stage: int, slot: int) -> None:
         part = f"{self._name}.result()" if self._drifts else self._name
         combiner = _combiner(f"{function_of(self._reduction.combine)}(a, b)")
-        total = f"cut.reduce({stage}, {slot}, {part}, {combiner})"
+        total = f"split.reduce({stage}, {slot}, {part}, {combiner})"
         row.known[self._reduction] = converted(row.out, total, self._reduction.dtype)
 
 
@@ -68,10 +67,10 @@ class ScanAccumulator:
         scope.out.line(f"{total} = {is_first} ? {term} : {self._combine}({total}, {term});")
 
     def keep_total(self, out: Writer, stage: int) -> None:
-        out.line(f"cut.reduce({stage}, {self._slot}, {self._carry}, {self._combine});")
+        out.line(f"split.reduce({stage}, {self._slot}, {self._carry}, {self._combine});")
 
     def resume(self, out: Writer) -> None:
-        out.line(f"{self._carry} = cut.earlier<{self._kind}>({self._slot}, {self._combine});")
+        out.line(f"{self._carry} = split.earlier<{self._kind}>({self._slot}, {self._combine});")
 
     def _term(self, scope: Scope) -> str:
         operands = ", ".join(f"{self._number}({scope.value(x)})" for x in self._scan.operands)

@@ -1,4 +1,4 @@
-"""Decides whether rows that are too few to fill the GPU are cut into parts, each for a team.
+"""Decides whether rows that are too few to fill the GPU are split into parts, each for a team.
 
 Nothing orders the blocks of a launch, so the kernel then runs in stages, with a launch for each.
 A loop is one stage. A scan is two: the totals of the parts, and the scan on from those before.
@@ -27,7 +27,7 @@ SLOT_BYTES = 8
 """What a part keeps of one reduction or scan."""
 
 
-class Cuts:
+class Splits:
     def __init__(self, kernel: kir.Kernel, teams: Teams, processors: int) -> None:
         self._teams, self._processors = teams, processors
         counts = (2 if loop.ordered and is_divisible(loop) else 1 for loop in kernel.loops)
@@ -63,7 +63,7 @@ class Cuts:
 
 
 def is_divisible(loop: kir.Loop) -> bool:
-    """Whether a loop can be cut into parts. If not, the first part takes it all.
+    """Whether a loop can be split into parts. If not, the first part takes it all.
 
     A part of a product could overflow where the whole does not, and a scan of a scan has no totals
     until the first has run.
