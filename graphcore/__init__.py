@@ -75,7 +75,7 @@ __all__ = [
     "transfer_data_same_graph",
     "vjp",
 ]
-__all__ += functions.__all__
+__all__ += functions.__all__  # type: ignore[attr-defined]
 
 _Core.write = _save
 advise_on_missing_names(__name__, {"nn": "from graphcore import nn"})

@@ -79,11 +79,9 @@ class Executable(Protocol):
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
         """Readies calls at these sizes. The program keeps the result, and threads may share it."""
-        ...
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         """The memory that a call needs beyond its inputs, outputs and variables."""
-        ...
 
 
 @runtime_checkable
@@ -109,7 +107,6 @@ class Hosted(Protocol):
 
     def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
         """As `prepare`, for a module with effects."""
-        ...
 
 
 @runtime_checkable
@@ -119,7 +116,6 @@ class Backend(Protocol):
     @property
     def passes(self) -> Sequence[str | Pass]:
         """What `"default"` stands for in a pipeline."""
-        ...
 
     def compile(self, module: Module, threads: int) -> Executable: ...
 
@@ -133,11 +129,9 @@ class DeviceBackend(Backend, Protocol):
 
     def check(self) -> None:
         """Raises a `BackendError` that says what to do, unless it can run here."""
-        ...
 
     def kernels(self, module: Module) -> Sequence[KernelInfo]:
         """Those that `compile` would give. It needs no device."""
-        ...
 
 
 def find_backend(backend: str | Backend | None) -> Backend:

@@ -153,7 +153,7 @@ def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]
         raise DTypeError("a list may be one array or several; give np.asarray(data), or a tuple")
     pack: Callable[[list[Array]], Any]
     if isinstance(data, Mapping):
-        named, pack = dict(data), partial(_as_dict, list(data))
+        named, pack = dict(data), lambda parts: dict(zip(named, parts, strict=True))
     elif isinstance(data, tuple):
         named, pack = dict(enumerate(data)), getattr(data, "_make", tuple)
     else:
@@ -167,10 +167,6 @@ def _columns(data: Any) -> tuple[dict[Any, Array], Callable[[list[Array]], Any]]
             raise ShapeError(f"{name!r} is a single number, so it has no rows")
         columns[name] = column
     return columns, pack
-
-
-def _as_dict(keys: list[Any], values: list[Array]) -> dict[Any, Array]:
-    return dict(zip(keys, values, strict=True))
 
 
 def _shuffled(count: int, seed: int | None, epoch: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from graphcore.language import arrays
 from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
-    from graphcore.language.functions.indexing import At
     from graphcore.language.graph import Graph
 
 
@@ -31,16 +30,26 @@ def _method(name: str) -> Callable[..., Tensor]:
     return method
 
 
-def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tensor, Any], Tensor]]:
-    forward = _method(name)
-    return forward, lambda self, other: forward(other, self)
+_OPERATORS: dict[np.ufunc, Callable[[Any, Tensor], Any]] = {
+    np.equal: _method("equal"),
+    np.not_equal: _method("not_equal"),
+    np.divmod: lambda array, x: (array // x, array % x),
+}
+"""What answers an array's operator when a tensor is on its right. `_operator` adds the others."""
+
+_Operator: TypeAlias = Callable[["Tensor", Any], "Tensor"]
 
 
-def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
-    """`x += y` and the like, which bind the name `x` to a new tensor, and change no variable."""
-    forward = _method(name)
+def _operator(name: str) -> _Operator:
+    method = _OPERATORS[getattr(np, name)] = _method(name)
+    return method
 
-    def method(self: Tensor, other: Any) -> Tensor:
+
+def _arithmetic(name: str, symbol: str) -> tuple[_Operator, _Operator, _Operator]:
+    """Returns an operator, its reflection, and its `x += y`, which only binds `x` anew."""
+    forward = _operator(name)
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
         viewed = self.node
         while _writes_through(viewed.op) or viewed.op is ops.stop_gradient:
             viewed = viewed.operands[0]
@@ -52,37 +61,12 @@ def _in_place(name: str, symbol: str) -> Callable[[Tensor, Any], Tensor]:
             )
         return forward(self, other)
 
-    return method
+    return forward, lambda self, other: forward(other, self), in_place
 
 
 def _writes_through(op: Op) -> bool:
     """Whether, in NumPy and PyTorch, a write to the result would reach the operand."""
     return op.repeats is None if isinstance(op, ops.View) else op in (ops.copy, ops.require)
-
-
-_REFLECTED = {
-    np.add: "__radd__",
-    np.subtract: "__rsub__",
-    np.multiply: "__rmul__",
-    np.divide: "__rtruediv__",
-    np.floor_divide: "__rfloordiv__",
-    np.remainder: "__rmod__",
-    np.divmod: "__rdivmod__",
-    np.power: "__rpow__",
-    np.matmul: "__rmatmul__",
-    np.bitwise_and: "__rand__",
-    np.bitwise_or: "__ror__",
-    np.bitwise_xor: "__rxor__",
-    np.left_shift: "__rlshift__",
-    np.right_shift: "__rrshift__",
-    np.less: "__gt__",
-    np.less_equal: "__ge__",
-    np.greater: "__lt__",
-    np.greater_equal: "__le__",
-    np.equal: "__eq__",
-    np.not_equal: "__ne__",
-}
-"""What an array's operators call, and the method that answers when a tensor is on their right."""
 
 
 def _not_for_numpy(name: str) -> DTypeError:
@@ -161,28 +145,21 @@ class Tensor:
         slot.check_change(value)
         self.graph.core.lock.writing(slot.assign, value)
 
-    __add__, __radd__ = _operator("add")
-    __sub__, __rsub__ = _operator("subtract")
-    __mul__, __rmul__ = _operator("multiply")
-    __truediv__, __rtruediv__ = _operator("divide")
-    __floordiv__, __rfloordiv__ = _operator("floor_divide")
-    __mod__, __rmod__ = _operator("mod")
-    __pow__, __rpow__ = _operator("power")
-    __matmul__, __rmatmul__ = _operator("matmul")
-    __and__, __rand__ = _operator("bitwise_and")
-    __or__, __ror__ = _operator("bitwise_or")
-    __xor__, __rxor__ = _operator("bitwise_xor")
-    __lshift__, __rlshift__ = _operator("left_shift")
-    __rshift__, __rrshift__ = _operator("right_shift")
-    __iadd__, __isub__ = _in_place("add", "+"), _in_place("subtract", "-")
-    __imul__, __itruediv__ = _in_place("multiply", "*"), _in_place("divide", "/")
-    __ifloordiv__, __imod__ = _in_place("floor_divide", "//"), _in_place("mod", "%")
-    __ipow__, __imatmul__ = _in_place("power", "**"), _in_place("matmul", "@")
-    __iand__, __ior__ = _in_place("bitwise_and", "&"), _in_place("bitwise_or", "|")
-    __ilshift__, __irshift__ = _in_place("left_shift", "<<"), _in_place("right_shift", ">>")
-    __ixor__ = _in_place("bitwise_xor", "^")
-    __lt__, __gt__ = _method("less"), _method("greater")
-    __le__, __ge__ = _method("less_equal"), _method("greater_equal")
+    __add__, __radd__, __iadd__ = _arithmetic("add", "+")
+    __sub__, __rsub__, __isub__ = _arithmetic("subtract", "-")
+    __mul__, __rmul__, __imul__ = _arithmetic("multiply", "*")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("divide", "/")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide", "//")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod", "%")
+    __pow__, __rpow__, __ipow__ = _arithmetic("power", "**")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul", "@")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and", "&")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or", "|")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor", "^")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("left_shift", "<<")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("right_shift", ">>")
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
@@ -235,16 +212,12 @@ class Tensor:
         return functions.swapaxes(self, -1, -2)
 
     @property
-    def at(self) -> At:
+    def at(self) -> functions.indexing.At:
         """`x.at[index].set(values)` and `.add(values)` give a changed copy of `x`."""
-        from graphcore.language.functions.indexing import At
-
-        return At(self)
+        return functions.indexing.At(self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        from graphcore.language.functions.indexing import read
-
-        return read(self, index)
+        return functions.indexing.read(self, index)
 
     def __setitem__(self, index: Any, values: Any) -> NoReturn:
         raise DTypeError("a tensor cannot be changed; write `x = x.at[index].set(values)`")
@@ -273,11 +246,11 @@ class Tensor:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """Serves `array + tensor` and the like, and refuses the rest."""
-        if ufunc in _REFLECTED and method == "__call__" and operands[0] is not self:
+        if ufunc in _OPERATORS and method == "__call__" and operands[0] is not self:
             if "out" in options:
                 raise DTypeError("an array cannot hold a tensor; write `a = a + x`, not `a += x`")
             if not options:
-                return getattr(self, _REFLECTED[ufunc])(operands[0])
+                return _OPERATORS[ufunc](operands[0], self)
         raise _not_for_numpy(ufunc.__name__ + ("" if method == "__call__" else f".{method}"))
 
     def __array_function__(self, function: Any, *call: Any) -> Any:

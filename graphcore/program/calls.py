@@ -9,6 +9,7 @@ from graphcore.backend import Runner
 from graphcore.errors import FloatError, OutOfMemoryError
 from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import Array
+from graphcore.ir.module import unread_variables
 from graphcore.program import finite_check, keeping
 from graphcore.program.build import Built
 from graphcore.program.cache_lengths import CacheLengths
@@ -48,7 +49,8 @@ class Calls:
             self.lockstep = Lockstep(alike, counters, whole, module, self._executable)
         self.writes = on_ranks or bool(source.updates)
         """Whether a call may change a variable. One on ranks may take in rank 0's."""
-        self.overwritten = keeping.overwritten(whole, own)
+        self.overwritten = {own[node]: node for node in unread_variables(whole)}
+        """The slots that a call writes and never reads, so that they may be empty before it."""
         self._kept = [own[node] for node in kept]
         self._cache_lengths = CacheLengths(whole, caches, own)
         self._replay = finite_check.Replay(whole.unrounded(), own) if options.check_finite else None

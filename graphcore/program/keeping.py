@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from graphcore.backend import Runner
 from graphcore.ir import Module, Node, dims, ops
-from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.module import unread_variables
-from graphcore.ir.spec import resolve_shape
+from graphcore.ir.dtypes import Array
 from graphcore.runtime.variables import Slot
 
 Result = TypeVar("Result")
@@ -58,37 +56,18 @@ def noting_dims(runner: Runner, kept: Sequence[Slot], sizes: Mapping[str, int]) 
     return run
 
 
-class Overwritten(NamedTuple):
-    """A slot that a program writes and never reads, so that it may be empty at a call."""
-
-    slot: Slot
-    shape: tuple[int, ...] | None
-    dtype: DType
-
-
-def overwritten(module: Module, slots: Mapping[Node, Slot]) -> list[Overwritten]:
-    targets = unread_variables(module)
-    return [
-        Overwritten(
-            slots[x], None if dims.symbols(x.shape) else resolve_shape(x.shape, {}), x.dtype
-        )
-        for x in module.updates
-        if x in targets
-    ]
-
-
 def filling(
-    targets: Sequence[Overwritten], call: Callable[[], Result], writes: bool = True
+    targets: Mapping[Slot, Node], call: Callable[[], Result], writes: bool = True
 ) -> Result:
     """Runs `call` with memory in the empty ones of `targets`. They keep it only if it `writes`."""
-    empty = [target for target in targets if target.slot.is_empty]
+    empty = [slot for slot in targets if slot.is_empty]
     try:
-        for slot, shape, dtype in empty:
-            slot.blank(shape, dtype)
+        for slot in empty:
+            slot.blank(targets[slot].spec)
         result = call()
         if writes:
             empty = []
         return result
     finally:
-        for target in empty:
-            target.slot.clear()
+        for slot in empty:
+            slot.clear()

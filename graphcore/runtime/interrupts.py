@@ -9,7 +9,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -66,14 +66,7 @@ def _deferring(
             _signal.signal(number, handler)
         for number, action in actions.items():
             _sigaction(number, action, None)
-        _deliver(handlers, caught)
-
-
-def _deliver(handlers: dict[int, Any], caught: dict[int, Any]) -> None:
-    """Each handler runs, even if another raises."""
-    if caught:
-        number, frame = caught.popitem()
-        try:
-            handlers[number](number, frame)
-        finally:
-            _deliver(handlers, caught)
+        if caught:
+            with ExitStack() as pending:  # Each handler runs, even if another raises.
+                for number, frame in caught.items():
+                    pending.callback(handlers[number], number, frame)

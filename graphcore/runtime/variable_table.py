@@ -103,13 +103,11 @@ class VariableTable:
 
     def internal(self) -> list[Node]:
         """The internal variables in the order made, with any that only garbage refers to."""
-        nodes = (entry.node() for entry in self._entries() if entry.internal)
-        return [node for node in nodes if node is not None]
+        return [node for entry in self._entries() if entry.internal and (node := entry.node())]
 
     def in_order(self, nodes: Container[Node]) -> list[Node]:
         """The variables among `nodes`, in the order made."""
-        in_use = (entry.node() for entry in self._entries())
-        return [node for node in in_use if node is not None and node in nodes]
+        return [node for entry in self._entries() if (node := entry.node()) and node in nodes]
 
     def giving(self, names: Set[str], own: Container[Node]) -> list[Node]:
         """Returns the variables in use, but for `own`, whose shapes have any of these dims."""

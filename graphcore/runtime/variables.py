@@ -16,7 +16,9 @@ import numpy as np
 
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.errors import OutOfMemoryError, UsageError
+from graphcore.ir import TensorSpec, dims
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.spec import resolve_shape
 from graphcore.runtime.resources import MIN_CHECKED_BYTES, check_memory
 
 MIN_PAGED_BYTES = 1 << 17
@@ -72,7 +74,6 @@ class Resident(Protocol):
 
     def download(self) -> Array:
         """The value, in a new aligned array."""
-        ...
 
     def copy(self) -> Resident: ...
 
@@ -94,8 +95,7 @@ class Lease:
             array = None if slot.is_empty else slot.array
             if array is not None and id(array) in _copy_on_write:
                 array = aligned_copy(array)
-            same = _changed(array)
-            vars(slot).update(same, _lease=self, lengths=slot.lengths)
+            vars(slot).update(_changed(array), _lease=self, lengths=slot.lengths)
         self.holds = True
 
 
@@ -202,11 +202,11 @@ class Slot:
         twin.array = _copy_on_write[id(self.array)] = self.array
         return twin
 
-    def blank(self, shape: tuple[int, ...] | None, dtype: DType) -> None:
-        """Gives an empty slot memory for a call to overwrite; by default, as much as it had."""
-        shape = self._last_shape if shape is None else shape
+    def blank(self, spec: TensorSpec) -> None:
+        """Gives an empty slot memory for a call to overwrite: with named dims, what it last had."""
+        shape = self._last_shape if dims.symbols(spec.shape) else resolve_shape(spec.shape, {})
         if shape is not None:
-            self.array = aligned_empty(shape, dtype)
+            self.array = aligned_empty(shape, spec.dtype)
 
     def clear(self, reason: str | None = None) -> None:
         """Frees the value. A read then raises with `reason`, or with the one from before."""

@@ -21,7 +21,7 @@ class NoSuchAttributeError(GraphError, AttributeError):
 
 def our_spelling(name: str) -> str | None:
     """How to write here the function or the method that NumPy or PyTorch call `name`."""
-    if name not in functions.__all__:
+    if name not in functions.__all__:  # type: ignore[attr-defined]
         return spellings.NAMES.get(name)
     parameters = inspect.signature(getattr(functions, name)).parameters.values()
     return f"gx.{name}({', '.join(p.name for p in parameters if p.default is p.empty)})"

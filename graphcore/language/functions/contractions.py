@@ -22,6 +22,8 @@ from graphcore.language.functions.operands import (
 from graphcore.language.functions.subscripts import parse, spare_labels
 from graphcore.language.tensor import Tensor
 
+__all__ = ["dot", "einsum", "matmul", "outer", "tensordot"]
+
 
 class _Term(NamedTuple):
     """A factor of a product, and the label of each of its axes."""

@@ -19,6 +19,8 @@ from graphcore.language.functions.operands import fixed, size_filled, unwrap
 from graphcore.language.scalars import real
 from graphcore.language.tensor import Tensor
 
+__all__ = ["full_like", "ones_like", "zeros_like"]
+
 
 def _literal(value: Any, dtype: Any, what: str) -> Literal:
     array = arrays.as_array(value, dtype, what)

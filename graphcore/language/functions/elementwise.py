@@ -29,6 +29,75 @@ from graphcore.language.functions.operands import (
 from graphcore.language.functions.weak_types import Weakness, weakness
 from graphcore.language.tensor import Tensor
 
+__all__ = [
+    "abs",
+    "add",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "astype",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "not_equal",
+    "power",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "round",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
+
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
 Widen = Callable[[DType], DType]
@@ -74,12 +143,11 @@ def _apply(name: str, build: Callable[..., Node], widen: Widen, *operands: Opera
     nodes = broadcast(name, promoted(name, operands, working))
     try:
         node = build(*nodes)
-        return graph_of(name, operands).core.wrap(
-            ops.converted(node, dtype) if node.dtype == working else node
-        )
     except DTypeError:
         given = " and ".join(str(x.spec if isinstance(x, Tensor) else x) for x in operands)
         raise DTypeError(f"{name}: is not defined for {given}") from None
+    node = ops.converted(node, dtype) if node.dtype == working else node
+    return graph_of(name, operands).core.wrap(node)
 
 
 def _unary(name: str, build: Callable[[Node], Node], widen: Widen = _same) -> Unary:

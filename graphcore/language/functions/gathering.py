@@ -22,6 +22,8 @@ from graphcore.language.functions.operands import (
 )
 from graphcore.language.tensor import Tensor
 
+__all__ = ["one_hot", "take", "take_along_axis"]
+
 
 def taken(x: Node, index: Node, axis: int) -> Node:
     """`x` at positions along `axis` that are known to be in range. Their axes take its place."""

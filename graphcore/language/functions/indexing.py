@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -148,7 +150,9 @@ def read(x: Tensor, index: Any) -> Tensor:
     """`x[index]`."""
     selection = _select("index", x, index)
     values = ops.reshaped(selection.picked(selection.region()), selection.shape)
-    return finished(x.graph.core.wrap(ops.permuted(values, selection.order)), read, (x, index), {})
+    return finished(
+        x.graph.core.wrap(ops.permuted(values, selection.order)), partial(read, x, index)
+    )
 
 
 class At:
@@ -190,7 +194,8 @@ class Place:
             new = region + new
         if region is not selection.x or not (indices or add):
             new = ops.update_slice(selection.x, new, **selection.place)
-        return finished(self._x.graph.core.wrap(new), Place.set, (self._x, values), {})
+        # Its dtype is as weak as that of their sum.
+        return finished(self._x.graph.core.wrap(new), partial(operator.add, self._x, values))
 
     def _fitted(self, op: str, values: Operand, shape: Shape) -> Node:
         dtype = self._x.dtype

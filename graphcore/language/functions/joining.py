@@ -19,6 +19,8 @@ from graphcore.language.tensor import Tensor
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
 
+__all__ = ["concatenate", "split", "stack"]
+
 
 def _parts(op: str, tensors: Iterable[Operand]) -> tuple[Graph, list[Node]]:
     if not np.iterable(tensors):

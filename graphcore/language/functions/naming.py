@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from graphcore.errors import DTypeError, GraphError, UsageError
@@ -28,10 +28,11 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
     """As `operation`, for a function that users know by another name."""
 
     @wraps(function)
-    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+    def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        call = partial(function, *arguments, **keywords)
         token = is_inner.set(True)  # As `inner_steps`, which would take as long as a small op.
         try:
-            result = function(*arguments, **keywords)
+            result = call()
         except GraphError as error:
             if not error.message.startswith((f"{name}:", f"{name} ")):
                 reason = re.sub(r"^\w+: ", "", error.message)
@@ -40,31 +41,29 @@ def named(name: str, function: Callable[Arguments, Result]) -> Callable[Argument
         except OverflowError:
             raise UsageError(f"{name}: an argument is too large for any dtype") from None
         except TypeError:
-            if complaint := _wrong_arguments(function, arguments, keywords):
+            if complaint := _wrong_arguments(call):
                 raise DTypeError(f"{name}: {complaint}") from None
             raise
         finally:
             is_inner.reset(token)
-        return finished(result, function, arguments, keywords)
+        return finished(result, call)
 
-    call.__name__ = call.__qualname__ = name
-    return call
+    wrapper.__name__ = wrapper.__qualname__ = name
+    return wrapper
 
 
-def _wrong_arguments(
-    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
-) -> str | None:
-    """Why a call does not fit the function's signature, if it does not."""
-    signature = inspect.signature(function)
+def _wrong_arguments(call: partial[Any]) -> str | None:
+    """Says why a call does not fit its function's signature, if it does not."""
+    signature = inspect.signature(call.func)
     try:
-        signature.bind(*arguments, **keywords)
+        signature.bind(*call.args, **call.keywords)
     except TypeError as error:
         known = [name for name in signature.parameters if name != "self"]
-        for keyword in keywords:
+        for keyword in call.keywords:
             if keyword not in known and (ours := spellings.ARGUMENTS.get(keyword)) in known:
                 return f"`{keyword}` is called `{ours}` here"
         by_name = [f"{p.name}=" for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
-        if by_name and len(arguments) > len(signature.parameters) - len(by_name):
+        if by_name and len(call.args) > len(signature.parameters) - len(by_name):
             return f"{error}; these are given by name: {', '.join(by_name)}"
         takes = f"its arguments are {', '.join(known)}" if known else "it takes no arguments"
         return f"{error}; {takes}"

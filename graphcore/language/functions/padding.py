@@ -17,6 +17,8 @@ from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import Operand, node_of, size_filled, stretched, unwrap
 from graphcore.language.tensor import Tensor
 
+__all__ = ["pad"]
+
 Widths = Sequence[tuple[Size, Size]]
 """How many elements to add before and after each of the last axes."""
 

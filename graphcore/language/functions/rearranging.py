@@ -25,6 +25,8 @@ from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import size_filled, unwrap
 from graphcore.language.tensor import Tensor
 
+__all__ = ["diagonal", "flip", "repeat", "roll", "sliding_window_view", "tile", "tril", "triu"]
+
 
 @operation
 def flip(x: Tensor, axis: Axes = None) -> Tensor:
@@ -106,9 +108,8 @@ def _triangle(op: str, x: Tensor, k: Any, lower: bool) -> Tensor:
         raise ShapeError(f"{op}: needs a matrix or a batch of them, but got {x.spec}")
     row, column = (ops.iota(shape=x.shape, axis=axis) for axis in (x.ndim - 2, x.ndim - 1))
     diagonal = row + size_filled(x.shape, size_of(op, "k", k))
-    return x.graph.core.wrap(
-        ops.where(column <= diagonal if lower else column >= diagonal, node, 0)
-    )
+    inside = column <= diagonal if lower else column >= diagonal
+    return x.graph.core.wrap(ops.where(inside, node, 0))
 
 
 @operation

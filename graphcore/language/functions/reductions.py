@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,22 @@ from graphcore.language.functions.elementwise import astype
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import floating, unwrap
 from graphcore.language.tensor import Tensor
+
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "norm",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 Reducer = Callable[[Node, tuple[int, ...]], Node]
 
@@ -133,9 +150,8 @@ def _first_extreme(
         positions = ops.where(found, ops.iota(shape=x.shape, axis=axes[0]), np.iinfo(INT64).max)
         return ops.min_(positions, axes=axes)
 
-    return _reduce(
-        op, x, None if axis is None else one_axis(op, unwrap(op, x), axis), keepdims, reducer
-    )
+    axis = None if axis is None else one_axis(op, unwrap(op, x), axis)
+    return _reduce(op, x, axis, keepdims, reducer)
 
 
 @operation
@@ -153,7 +169,7 @@ def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor
 @operation
 def var(x: Tensor, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance, in two passes, so a large mean costs no precision."""
-    return _reduce("var", x, axis, keepdims, _in_floats(lambda x, axes: _variance(x, axes, ddof)))
+    return _reduce("var", x, axis, keepdims, _in_floats(partial(_variance, ddof=ddof)))
 
 
 @operation

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from graphcore.ir import ops
@@ -26,35 +27,25 @@ def inner_steps() -> Iterator[None]:
         is_inner.reset(token)
 
 
-def finished(
-    result: Result,
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    keywords: Mapping[str, Any],
-) -> Result:
-    """What a call of `function` gives its user: new tensors, which know if their dtype is weak."""
+def finished(result: Result, call: partial[Any]) -> Result:
+    """Returns what `call` gives its user: new tensors, which know if their dtype is weak."""
     done: Any = result
     if isinstance(done, Tensor):
-        done = _finished(done, function, arguments, keywords)
+        done = _finished(done, call)
     elif type(done) in (list, tuple) and done and isinstance(done[0], Tensor):
-        done = type(done)(finished(part, function, arguments, keywords) for part in done)
+        done = type(done)(finished(part, call) for part in done)
     return cast(Result, done)
 
 
-def _finished(
-    result: Tensor,
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    keywords: Mapping[str, Any],
-) -> Tensor:
+def _finished(result: Tensor, call: partial[Any]) -> Tensor:
     operands: list[Any] = []
-    for argument in *arguments, *keywords.values():
+    for argument in *call.args, *call.keywords.values():
         several = isinstance(argument, list | tuple) and _has_arrays(argument)
         operands += argument if several else [argument]
     # A view that changes nothing is still another tensor to `grad`, `substitute` and `keep`.
     if not is_inner.get() and any(operand is result for operand in operands):
         result = result.graph.core.wrap(ops.copy(result.node))
-    weak_types.infer(result, operands, function, arguments, keywords)
+    weak_types.infer(result, operands, call)
     return result
 
 

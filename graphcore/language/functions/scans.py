@@ -1,10 +1,10 @@
-"""Running totals along an axis (or over `x` flattened, as in NumPy), and differences."""
+"""Scans along an axis (or over `x` flattened, as in NumPy), and differences."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from graphcore.ir import Node, dims, ops
+from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.language.functions.arguments import integer, one_axis, or_flattened
 from graphcore.language.functions.naming import operation
@@ -12,38 +12,37 @@ from graphcore.language.functions.operands import unwrap
 from graphcore.language.functions.reductions import accumulated
 from graphcore.language.tensor import Tensor
 
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff"]
 
-def _scan(scan: ops.Scan, node: Node, axis: int | None) -> Node:
-    node, axis = or_flattened(scan.name, node, axis)
-    return scan(node, axis=axis)
+
+def _scan(scan: ops.Scan, x: Tensor, axis: int | None, dtype: Any = None) -> Tensor:
+    node, axis = or_flattened(scan.name, unwrap(scan.name, x), axis)
+    node = accumulated(node, dtype) if scan in (ops.cumsum, ops.cumprod) else node
+    return x.graph.core.wrap(scan(node, axis=axis))
 
 
 @operation
 def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The sum of each element and those before it."""
-    node = _scan(ops.cumsum, accumulated(unwrap("cumsum", x), dtype), axis)
-    return x.graph.core.wrap(node)
+    return _scan(ops.cumsum, x, axis, dtype)
 
 
 @operation
 def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The product of each element and those before it."""
-    node = _scan(ops.cumprod, accumulated(unwrap("cumprod", x), dtype), axis)
-    return x.graph.core.wrap(node)
+    return _scan(ops.cumprod, x, axis, dtype)
 
 
 @operation
 def cummax(x: Tensor, axis: int | None = None) -> Tensor:
     """The greatest element so far; NaN from the first NaN on."""
-    node = _scan(ops.cummax, unwrap("cummax", x), axis)
-    return x.graph.core.wrap(node)
+    return _scan(ops.cummax, x, axis)
 
 
 @operation
 def cummin(x: Tensor, axis: int | None = None) -> Tensor:
     """The least element so far; NaN from the first NaN on."""
-    node = _scan(ops.cummin, unwrap("cummin", x), axis)
-    return x.graph.core.wrap(node)
+    return _scan(ops.cummin, x, axis)
 
 
 @operation

@@ -12,6 +12,17 @@ from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import stretched, unwrap
 from graphcore.language.tensor import Tensor
 
+__all__ = [
+    "broadcast_to",
+    "expand_dims",
+    "moveaxis",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
 
 @operation
 def reshape(x: Tensor, shape: Any) -> Tensor:
@@ -101,9 +112,6 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """`x` without the given axes of size 1, or else without all whose size is the integer 1."""
     node = unwrap("squeeze", x)
     axes = [a for a in many_axes("squeeze", node, axis) if axis is not None or x.shape[a] == 1]
-    node = ops.conformed(
-        node, tuple(1 if a in axes else n for a, n in enumerate(x.shape)), "squeeze"
-    )
-    return x.graph.core.wrap(
-        ops.reshaped(node, tuple(n for a, n in enumerate(x.shape) if a not in axes))
-    )
+    ones = tuple(1 if a in axes else n for a, n in enumerate(x.shape))
+    rest = tuple(n for a, n in enumerate(x.shape) if a not in axes)
+    return x.graph.core.wrap(ops.reshaped(ops.conformed(node, ones, "squeeze"), rest))

@@ -11,6 +11,8 @@ from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import unwrap
 from graphcore.language.tensor import Tensor
 
+__all__ = ["argsort", "sort", "top_k"]
+
 
 class TopK(NamedTuple):
     values: Tensor

@@ -9,9 +9,10 @@ float32 tensor, so `grad` and `substitute` find it on the way to the result.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,22 +51,16 @@ def weakness(operand: Any) -> Weakness:
     return _weakness.get(operand.node, Weakness.NONE)
 
 
-def infer(
-    result: Tensor,
-    operands: Sequence[Any],
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    keywords: Mapping[str, Any],
-) -> None:
-    """Records the weakness of what a call of `function` made of `operands`."""
-    level = _least_weakness(operands[1:] if function.__name__ == "where" else operands)
+def infer(result: Tensor, operands: Sequence[Any], call: partial[Any]) -> None:
+    """Records the weakness of what `call` made of `operands`."""
+    level = _least_weakness(operands[1:] if call.func.__name__ == "where" else operands)
     is_count = level is Weakness.NUMBERS and not dtypes.is_float(result.dtype)
     if result.dtype != FLOAT32 and not is_count:
         return
     if level and not any(isinstance(operand, Tensor) for operand in operands):
         level = min(_SOURCES.get(node.op, level) for node in ancestry([result.node]))
     if level:
-        level = min(level, _weakness_of_dtype(function, arguments, keywords))
+        level = min(level, _weakness_of_dtype(call))
     if level:
         _weakness[result.node] = level
     else:  # An inner call may have found it weak.
@@ -88,13 +83,11 @@ def _fits(number: float) -> bool:
     return not number or _FLOAT16_RANGE[0] <= abs(number) <= _FLOAT16_RANGE[1]
 
 
-def _weakness_of_dtype(
-    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
-) -> Weakness:
-    signature = inspect.signature(function)
+def _weakness_of_dtype(call: partial[Any]) -> Weakness:
+    signature = inspect.signature(call.func)
     if "dtype" not in signature.parameters:
         return Weakness.NUMBERS
-    if signature.bind(*arguments, **keywords).arguments.get("dtype") is not None:
+    if signature.bind(*call.args, **call.keywords).arguments.get("dtype") is not None:
         return Weakness.NONE
     return Weakness.NUMBERS if signature.parameters["dtype"].default is None else Weakness.DEFAULT
 
@@ -122,9 +115,13 @@ def resolved(module: Module) -> Module:
     """`module`, with each promoted tensor computed in float64."""
     wide: dict[Node, Node] = {}
 
+    def pending(nodes: Sequence[Node]) -> list[Node]:
+        return [node for node in nodes if node.dtype == FLOAT32 and node not in wide]
+
     def recomputed(node: Node) -> Node:
         [x] = node.operands
-        for part in _float32_part(x, skip=wide):
+        # The float32 nodes that `x` comes from, with no other dtype between.
+        for part in ancestry(pending([x]), lambda node: pending(node.operands)):
             wide[part] = _widened(part, [wide.get(operand, operand) for operand in part.operands])
         return wide[x]
 
@@ -133,15 +130,6 @@ def resolved(module: Module) -> Module:
     module = module.rewrite(recomputed, only=found)
     live = {*module.live_nodes(), *module.inputs}
     return replace(module, nodes=tuple(node for node in module.nodes if node in live))
-
-
-def _float32_part(root: Node, skip: Mapping[Node, Node] = {}) -> list[Node]:
-    """The float32 nodes that `root` comes from with no other dtype between, in order."""
-
-    def wanted(nodes: Sequence[Node]) -> list[Node]:
-        return [node for node in nodes if node.dtype == FLOAT32 and node not in skip]
-
-    return ancestry(wanted([root]), lambda node: wanted(node.operands))
 
 
 def _widened(node: Node, operands: Sequence[Node]) -> Node:
