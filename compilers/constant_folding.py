@@ -7,7 +7,7 @@ from graphcore.compilers.simplify import arithmetic_of_fulls
 from graphcore.errors import GraphError
 from graphcore.ir import Kind, Literal, Module, Node, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.op import evaluate
+from graphcore.ir.op import evaluate_constants
 
 MAX_FOLDED_BYTES = 1 << 20
 """Past this, a stored constant would cost more in memory and bandwidth than computing it does."""
@@ -21,7 +21,7 @@ def constant_folding(module: Module) -> Module:
 
 def _folded(node: Node) -> Node:
     # A broadcast is free in a kernel, and so is an iota: storing either would add loads.
-    if node.op in (ops.full, ops.iota, ops.broadcast):
+    if node.op is ops.broadcast or (node.op.kind is Kind.GENERATED and node.op is not ops.dim):
         return node
     if not node.op.evaluator or node.op.kind is Kind.EFFECT or not _is_known(node):
         return node
@@ -30,13 +30,13 @@ def _folded(node: Node) -> Node:
     if not _is_small(node):
         return node
     try:
-        return _literal(node, _value(node))
+        return _literal(node, *evaluate_constants(node))
     except GraphError:
         return node  # A failing check fails at each call, as it would have.
 
 
 def _is_known(node: Node) -> bool:
-    """A broadcast constant counts beside a stored one, which the result takes the place of."""
+    """Whether all operands are constants. A broadcast one counts only beside a stored one."""
     stored = broadcast = False
     for x in node.operands:
         if x.op is ops.constant:
@@ -46,10 +46,6 @@ def _is_known(node: Node) -> bool:
         elif x.op is not ops.full:
             return False
     return stored or not broadcast
-
-
-def _value(node: Node) -> Array:
-    return evaluate(node, [_value(x) for x in node.operands], {})
 
 
 def _is_small(node: Node) -> bool:

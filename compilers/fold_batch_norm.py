@@ -63,7 +63,7 @@ def fold_batch_norm(module: Module) -> Module:
 
 
 def _product(node: Node, fixed: Container[Node]) -> _Product | None:
-    """Not of halves, whose weights would lose precision to the scale."""
+    """Finds a product by a fixed weight. Not in 16 bits, which a scale would cost precision."""
     if node.dtype not in (FLOAT32, FLOAT64):
         return None
     if node.op is ops.convolve and (weight := node.operands[1]) in fixed:

@@ -53,7 +53,7 @@ def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[PassRun]:
 
 
 def _without_copies(module: Module) -> Module:
-    """A copy tells two tensors apart while a graph is built. To a pass it would hide a pattern."""
+    """Removes copies, which tell tensors apart in a graph, but would hide patterns from a pass."""
     if not (copies := {node for node in module.nodes if node.op is ops.copy}):
         return module
     return module.rewrite(lambda node: node.operands[0], only=copies)

@@ -6,13 +6,12 @@ The activations keep their precision, so nothing has to be calibrated.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Literal, Module, Node, dims, dtypes, ops
-from graphcore.ir.dtypes import Array
-from graphcore.ir.node import ancestry
-from graphcore.ir.op import evaluate
+from graphcore.ir import Kind, Literal, Module, Node, dims, dtypes, ops
+from graphcore.ir.op import evaluate_constants
+from graphcore.ir.spec import Axes
 from graphcore.source import attributed_to
 
 LEVELS = 127
@@ -23,8 +22,6 @@ MIN_ELEMENTS = 1 << 12
 
 MIN_SHARING = 16
 """With fewer numbers to a scale, as in a depthwise convolution, the scales eat up the saving."""
-
-Axes: TypeAlias = tuple[int, ...]
 
 
 class Weight(NamedTuple):
@@ -66,11 +63,11 @@ def weights_of(uses: Iterable[Use]) -> list[Weight]:
 
 
 def stored_size(node: Node) -> int:
-    return dims.estimate(node.spec.size) if node.op in (ops.variable, ops.constant) else 0
+    return dims.estimate(node.spec.size) if node.op.kind is Kind.STORED else 0
 
 
 def weight_uses(module: Module) -> dict[Node, Use]:
-    """A weight is the same at every call, and no larger than an array that it is made from."""
+    """Finds the readers of weights: the same at every call, and no larger than their sources."""
     frozen: dict[Node, int] = {}
     uses: dict[Node, Use] = {}
     for node in module.nodes:
@@ -89,7 +86,7 @@ def weight_uses(module: Module) -> dict[Node, Use]:
 
 
 def _use(node: Node, at: int) -> Use | None:
-    """A scale can move from the operand `at` to the result if it is the same throughout a sum."""
+    """The use of the operand `at`, if a scale can move from it to the result."""
     operand = node.operands[at]
     if node.op is ops.contract:
         *sides, out = node.attrs["subscripts"].labels
@@ -123,7 +120,7 @@ def _widens(node: Node) -> bool:
 
 
 def _scaling(at: int, operand: Node, places: dict[int, int]) -> Use:
-    """`places` says where in the result each axis of the operand goes, unless it is summed."""
+    """The use that scales a product. `places` has the result's axis for each one not summed."""
     weight, order = _stored(operand, places)
     goes = [places[order.index(a)] for a in range(operand.ndim) if a not in weight.axes]
 
@@ -151,19 +148,14 @@ def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
 
 
 def round_weight(weight: Weight) -> Rounded:
-    """A row with a NaN or an infinity gets zeros and such a scale, so its results are NaN."""
+    """Rounds to 8 bits. A row that is not finite gets zeros and such a scale, and so gives NaN."""
     with attributed_to(weight.node.source):
         wide = ops.converted(weight.node, dtypes.compute_dtype(weight.node.dtype))
-        peaks = ops.max_(ops.abs_(wide), axes=weight.axes)
-        shares = wide / ops.spread(peaks, wide, weight.axes)
+        maxima = ops.max_(ops.abs_(wide), axes=weight.axes)
+        shares = wide / ops.spread(maxima, wide, weight.axes)
         shares = ops.where(ops.equal(shares, shares), shares, ops.filled(shares.spec, 0))
-        rounded = Rounded(ops.cast(ops.rint(shares * LEVELS), dtype="int8"), peaks / LEVELS)
-        return _folded(rounded) if weight.node.op is ops.constant else rounded
-
-
-def _folded(rounded: Rounded) -> Rounded:
-    """So that the program, and a file of it, hold the integers alone, however many they are."""
-    values: dict[Node, Array] = {}
-    for node in ancestry(rounded):
-        values[node] = evaluate(node, [values[x] for x in node.operands], {})
-    return Rounded(*(ops.constant(value=Literal(values[node])) for node in rounded))
+        rounded = Rounded(ops.cast(ops.rint(shares * LEVELS), dtype="int8"), maxima / LEVELS)
+        if weight.node.op is not ops.constant:
+            return rounded
+        # So that the program, and a file of it, hold the integers alone, however many they are.
+        return Rounded(*(ops.constant(value=Literal(x)) for x in evaluate_constants(*rounded)))

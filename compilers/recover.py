@@ -15,8 +15,8 @@ from graphcore.ir import Kind, Module, Node, Op, TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
+from graphcore.ir.spec import Axes
 
-Axes: TypeAlias = tuple[int, ...]
 Finder: TypeAlias = Callable[[Node], "Node | None"]
 
 MAX_FACTORS = 8
@@ -35,7 +35,7 @@ def recover(module: Module) -> Module:
 
 
 def _replaced(module: Module, finders: Sequence[Finder]) -> Module:
-    """Only where nothing else reads the pieces, and not for halves, whose every piece rounds."""
+    """Replaces each match whose pieces have no other reader. Not in 16 bits, where each rounds."""
 
     def found(node: Node) -> Node | None:
         if node.op in (ops.mul, ops.div, ops.contract) and node.dtype in (FLOAT32, FLOAT64):
@@ -72,11 +72,11 @@ def _softmax(node: Node) -> Node | None:
     [shifted], axes = weights.operands, total.attrs["axes"]
     if shifted.op is not ops.sub or not _spreads(node.operands[1], axes):
         return None
-    x, peaks = shifted.operands
-    peak = _squeezed(_unspread(peaks))
-    is_peak = peak.op is ops.max_ and _squeezed(peak.operands[0]) is _squeezed(x)
-    fits = is_peak and peak.attrs["axes"] == axes and peak.operands[0].shape == x.shape
-    return ops.softmax(x, axes=axes) if fits and _spreads(peaks, axes) else None
+    x, maxima = shifted.operands
+    top = _squeezed(_unspread(maxima))
+    is_max = top.op is ops.max_ and _squeezed(top.operands[0]) is _squeezed(x)
+    fits = is_max and top.attrs["axes"] == axes and top.operands[0].shape == x.shape
+    return ops.softmax(x, axes=axes) if fits and _spreads(maxima, axes) else None
 
 
 def _layer_norm(node: Node) -> Node | None:
@@ -211,7 +211,7 @@ def _number(node: Node) -> float | None:
     """The one value of all the elements of a constant."""
     while node.op.kind is Kind.VIEW:
         node = node.operands[0]
-    if node.op is ops.full or (node.op is ops.constant and node.spec.size == 1):
+    if node.op.literal and node.attrs["value"].spec.size == 1:
         return float(node.attrs["value"].array.item())
     return None
 

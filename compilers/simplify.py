@@ -7,7 +7,7 @@ import math
 
 from graphcore.compilers.passes import Pass
 from graphcore.compilers.rewrite import Match, Rule, Var, rewrite_pass, rule
-from graphcore.ir import Kind, Literal, Module, Node, dims, dtypes, ops
+from graphcore.ir import Kind, Literal, Module, Node, Op, dims, dtypes, ops
 from graphcore.ir.module import reader_counts
 from graphcore.ir.op import evaluate
 
@@ -25,7 +25,7 @@ MAX_START_TERMS = 4
     Match(ops.sub, x, 0.0),
     Match([ops.mul, ops.div, ops.power], x, 1),
     Match([ops.or_, ops.xor, ops.shift_left, ops.shift_right], x, 0),
-    Match([ops.maximum, ops.minimum, ops.and_, ops.or_], x, x),
+    Match([op for op in ops.BY_NAME.values() if op.idempotent], x, x),
     Match(ops.where, condition, x, x),
     Match(ops.where, True, x, y),
     Match(ops.where, False, y, x),
@@ -51,7 +51,7 @@ def integer_zero(x: Node) -> Node | None:
 
 @rule(Match(ops.div, x, FULL))
 def divide_by_power_of_two(x: Node, fill: Node) -> Node | None:
-    """Only then is the reciprocal exact, and only within the range of every float dtype."""
+    """Multiplies by the reciprocal, where that is exact in every float dtype."""
     fraction, exponent = math.frexp(ops.fill_value(fill))
     return x * (1 / ops.fill_value(fill)) if abs(fraction) == 0.5 and abs(exponent) < 14 else None
 
@@ -73,7 +73,7 @@ def small_power(x: Node, fill: Node) -> Node | None:
 
 @rule(Match(ops.cast, Match(ops.cast, x, name="inner")))
 def cast_through_wider(node: Node, inner: Node, x: Node) -> Node | None:
-    """A detour through a wider dtype of the same kind loses nothing."""
+    """Skips a wider dtype of the same kind, which changes no value."""
     same_kind = dtypes.kind(x.dtype) == dtypes.kind(inner.dtype)
     if same_kind and inner.dtype.itemsize > x.dtype.itemsize:
         return ops.converted(x, node.dtype)
@@ -85,14 +85,14 @@ def same_type(node: Node, x: Node) -> Node | None:
     return x if x.spec == node.spec else None
 
 
-@rule(Match([ops.reshape, ops.conform, ops.broadcast, ops.permute, ops.slice_], FULL))
+@rule(Match(ops.of_kind(Kind.VIEW), FULL))
 def view_of_full(node: Node, fill: Node) -> Node:
     return ops.full(value=fill.attrs["value"], shape=node.shape)
 
 
 @rule(*(Match(ops.of_kind(Kind.ELEMENTWISE), *[ANY_FULL] * count) for count in (1, 2, 3)))
 def arithmetic_of_fulls(node: Node) -> Node | None:
-    """Folded here too, since it uncovers other rules: a derivative's `x ** (2 - 1)` is `x`."""
+    """Folds arithmetic on numbers, to uncover other rules: a derivative's `x ** (2 - 1)` is `x`."""
     value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
     return ops.full(value=Literal(value), shape=node.shape)
 
@@ -109,14 +109,14 @@ def merge_broadcasts(node: Node, x: Node) -> Node:
 
 @rule(Match(ops.broadcast, Match(ops.reshape, x, name="inner")))
 def broadcast_adds_leading_axes(node: Node, inner: Node, x: Node) -> Node | None:
-    """A reshape that only puts sizes of 1 in front does what the broadcast would."""
+    """Drops a reshape that only puts sizes of 1 in front, as the broadcast would."""
     padded = (1,) * (inner.ndim - x.ndim) + x.shape
     return ops.broadcasted(x, node.shape) if inner.shape == padded else None
 
 
 @rule(Match(ops.reshape, Match(ops.broadcast, x, name="inner")))
 def reshape_before_broadcast(node: Node, inner: Node, x: Node) -> Node | None:
-    """Broadcasts go last, where they merge: the gradients of nested sums come to a single one."""
+    """Moves broadcasts last, where they merge: the gradients of nested sums come to one."""
     if x.spec.size == 1:
         return ops.broadcasted(ops.reshaped(x, ()), node.shape)
     if [n for n in inner.shape if n != 1] != [n for n in node.shape if n != 1]:
@@ -150,7 +150,7 @@ def merge_slices(node: Node, inner: Node, x: Node) -> Node | None:
 
 @rule(Match(ops.of_kind(Kind.REDUCTION), x))
 def reduce_single_elements(node: Node, x: Node) -> Node | None:
-    """Not a float sum, which starts from 0.0 and so turns -0.0 into it."""
+    """Drops a reduction of one element. Not a float sum, which turns -0.0 into 0.0."""
     if node.op is ops.sum_ and dtypes.is_float(x.dtype):
         return None
     return ops.reshaped(x, node.shape) if all(x.shape[a] == 1 for a in node.attrs["axes"]) else None
@@ -158,14 +158,14 @@ def reduce_single_elements(node: Node, x: Node) -> Node | None:
 
 @rule(Match(ops.permute, Match(ops.contract, x, y, name="inner")))
 def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
-    """A transposed product is another product. A weight's gradient, say, then has an epilogue."""
+    """Merges a transpose into its product, so that a weight's gradient can have an epilogue."""
     left, right, out = inner.attrs["subscripts"].labels
     return ops.contracted(x, left, y, right, "".join(out[axis] for axis in node.attrs["order"]))
 
 
 @rule(Match(ops.slice_, Match(ops.contract, x, y, name="inner")))
 def slice_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
-    """Only the part that is wanted is computed: not the padding of a convolution's gradient."""
+    """Slices the operands instead, which skips the padding of a convolution's gradient."""
     *labels, out = inner.attrs["subscripts"].labels
     operands = [x, y]
     for label, start, count, step in zip(
@@ -207,8 +207,8 @@ def simplify(module: Module) -> Module:
 
 
 def _absorb_views(module: Module) -> Module:
-    """Only where nothing else reads the product, which would then be computed twice."""
-    rules = {ops.permute: permute_contraction, ops.slice_: slice_contraction}
+    """Merges views into the products that nothing else reads, so that none is computed twice."""
+    rules: dict[Op, Rule] = {ops.permute: permute_contraction, ops.slice_: slice_contraction}
     views = [n for n in module.nodes if n.op in rules and n.operands[0].op is ops.contract]
     if not views:
         return module

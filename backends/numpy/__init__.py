@@ -10,14 +10,12 @@ import numpy as np
 
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numpy.counting import node_cost
+from graphcore.errors import BackendError
 from graphcore.ir import Kind, Module, Node, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.op import evaluate
 from graphcore.runtime.resources import check_memory
 from graphcore.runtime.variables import Slot, aligned_copy, replace_all
-
-_MAY_BE_VIEWS = {*ops.of_kind(Kind.VIEW), ops.full}
-"""However large their results, they may take no memory."""
 
 
 class NumpyBackend:
@@ -35,7 +33,11 @@ class Interpreter:
         self._variables = module.variables
         given = {*module.inputs, *self._variables}
         self._steps = [node for node in module.live_nodes() if node not in given]
-        held = *module.results, *(node for node in self._steps if node.op not in _MAY_BE_VIEWS)
+        if node := next((node for node in self._steps if not node.op.evaluator), None):
+            raise BackendError(f"{node.op}: the numpy backend has no code for this op", node.source)
+        # However large they are, a view and a `full` may take no memory.
+        made = (x for x in self._steps if x.op.kind is not Kind.VIEW and x.op is not ops.full)
+        held = *module.results, *made
         self._held = {node.spec.nbytes for node in held}
         last_reader = {operand: node for node in self._steps for operand in node.operands}
         self._freed: dict[Node, list[Node]] = {node: [] for node in self._steps}

@@ -61,14 +61,14 @@ def loop_shape(node: Node) -> Shape:
     return node.operands[0].shape if node.op.kind is Kind.SORT else node.shape
 
 
-def swept_loops(node: Node, rows: Sequence[int]) -> tuple[int, ...]:
+def inner_loops(node: Node, rows: Sequence[int]) -> tuple[int, ...]:
     """The loops that run inside a row."""
     return tuple(at for at, size in enumerate(loop_shape(node)) if size != 1 and at not in rows)
 
 
-def sweep(node: Node, rows: Sequence[int]) -> Shape:
+def inner_shape(node: Node, rows: Sequence[int]) -> Shape:
     shape = loop_shape(node)
-    return tuple(shape[at] for at in swept_loops(node, rows))
+    return tuple(shape[at] for at in inner_loops(node, rows))
 
 
 def reads(reader: Node, materialized: Container[Node]) -> list[tuple[Node, Pattern]]:
@@ -101,7 +101,7 @@ def _axis_sources(node: Node, x: Node) -> dict[int, int]:
         return {at: at for at in axes}
     if isinstance(op, ops.View):
         return _view_sources(op, x.shape, node.shape, **attrs)
-    if op.kind is Kind.PAD:
+    if op is ops.pad:
         return _view_sources(ops.slice_, x.shape, node.shape, **attrs)
     if op.kind is Kind.REDUCTION:
         order = [*(at for at in axes if at not in attrs["axes"]), *attrs["axes"]]

@@ -122,24 +122,24 @@ def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
     """Whether the merged group would be a kind of kernel that runs well."""
     reductions = [x for host in hosts for x in host.reductions]
     reductions += [] if is_pointwise(node) else [node]
-    sweeps = _sweeps(node, rows, hosts)
+    added = _added_loops(node, rows, hosts)
     if any(map(accesses.has_own_kernels, reductions)):
         return False
     if any(x.op.kind is Kind.CONTRACTION for x in reductions):
-        return len(reductions) == 1 and is_pointwise(node) and not sweeps
-    if not rows and any(dims.estimate(dims.product(sweep)) > MAX_LONE_ROW for sweep in sweeps):
+        return len(reductions) == 1 and is_pointwise(node) and not added
+    if not rows and any(dims.estimate(dims.product(shape)) > MAX_LONE_ROW for shape in added):
         return False
     # Only a reduction or a scan is reason enough for a loop to stop being parallel.
-    return sweeps <= {accesses.sweep(x, natural_rows(x)) for x in reductions}
+    return added <= {accesses.inner_shape(x, natural_rows(x)) for x in reductions}
 
 
-def _sweeps(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> set[Shape]:
+def _added_loops(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> set[Shape]:
     """The inner loops that joining would give to nodes that need none alone."""
     members = [(node, rows)]
     for host in hosts:
         if host.rank != len(rows):
             members += [(member, own[: len(rows)]) for member, own in host.rows.items()]
-    return {accesses.sweep(*member) for member in members if is_pointwise(member[0])} - {()}
+    return {accesses.inner_shape(*member) for member in members if is_pointwise(member[0])} - {()}
 
 
 def _merged(node: Node, rows: Rows, weight: int, hosts: Sequence[_Draft]) -> _Draft:

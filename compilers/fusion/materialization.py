@@ -43,7 +43,7 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
 
 
 def _parts_that_read_their_whole(nodes: Sequence[Node], materialized: set[Node]) -> set[Node]:
-    """In `x.at[i].set(f(x))`, `f(x)` is stored first, so that `x` can be written in place."""
+    """Finds the `f(x)` of each `x.at[i].set(f(x))`. Stored first, it lets `x` change in place."""
     found: set[Node] = set()
     origins: dict[Node, Node] = {}
     for node in nodes:
@@ -70,7 +70,7 @@ def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _widens(node: Node) -> bool:
-    """The narrow numbers are the ones to store, since a read widens them for next to nothing."""
+    """Whether it is a widening cast. That is nearly free, so its operand is the one to store."""
     return node.op is ops.cast and node.operands[0].dtype.itemsize < node.dtype.itemsize
 
 

@@ -19,9 +19,11 @@ def lower_assembly(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[kir.K
         axis = node.attrs["axis"]
         for part, start in zip(node.operands, offsets(node.operands, axis), strict=True):
             yield copy(part, target, buffers, replaced((0,) * node.ndim, axis, start))
-    else:
+    elif node.op is ops.update_slice:
         yield copy(first, target, buffers)
         yield copy(others[0], target, buffers, node.attrs["starts"], node.attrs["steps"])
+    else:
+        raise e.unsupported(node)
 
 
 def copy(

@@ -15,7 +15,7 @@ from graphcore.ir.dtypes import DType
 
 def is_arithmetic(op: Op, dtype: DType) -> bool:
     """Whether an op with this result counts as a floating-point operation."""
-    return dtypes.is_float(dtype) and op not in (ops.cast, ops.where)
+    return dtypes.is_float(dtype) and not op.keeps_values and op is not ops.where
 
 
 def kernel_cost(kernel: kir.Kernel, sizes: Mapping[str, int]) -> Cost:

@@ -12,7 +12,7 @@ from graphcore.compilers.fusion.accesses import only_indexes
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Value
 from graphcore.errors import BackendError
-from graphcore.ir import Node, Op, Size, dims, dtypes, ops
+from graphcore.ir import Node, Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import BOOL, INT64, DType
 from graphcore.ir.ops.views import Index, flat
@@ -61,8 +61,10 @@ class Expressions:
         op, attrs = node.op, node.attrs
         if op is ops.full or 0 in node.shape:
             return constant(node.dtype, attrs["value"].array if op is ops.full else 0)
-        if op in (ops.iota, ops.dim):
-            return position(index[attrs["axis"]] if op is ops.iota else attrs["size"])
+        if op is ops.iota:
+            return position(index[attrs["axis"]])
+        if op is ops.dim:
+            return position(attrs["size"])
         if isinstance(op, ops.Elementwise):
             operands = tuple(self.read(x, index, guard) for x in node.operands)
             origin = node if op.can_fail else None
@@ -77,7 +79,7 @@ class Expressions:
             x, *indices = node.operands
             place, inside = self.selected(x, indices, attrs["axes"], index, guard)
             return self.read(x, place, both(guard, inside))
-        raise BackendError(f"{op.name}: kernels cannot compute this op", node.source)
+        raise unsupported(node)
 
     def strided(self, x: Node, places: Sequence[tuple[Size, int]], guard: Guard = None) -> Value:
         """For `(offset, step)` on each axis, `x[offset / step]` if there is one, or else 0."""
@@ -105,6 +107,10 @@ class Expressions:
             inside = both(inside, test)
         rest = iter(index[indices[0].ndim :])
         return tuple(picked[at] if at in picked else next(rest) for at in range(x.ndim)), inside
+
+
+def unsupported(node: Node) -> BackendError:
+    return BackendError(f"{node.op.name}: kernels cannot compute this op", node.source)
 
 
 def reading(buffers: Mapping[Node, kir.Buffer]) -> Expressions:
@@ -137,8 +143,8 @@ def position(index: Size) -> Value:
     return kir.Position(INT64, index=index)
 
 
-def apply(op: Op, *operands: Value) -> Value:
-    dtype = BOOL if op in (ops.less, ops.less_equal) else operands[-1].dtype
+def apply(op: ops.Elementwise, *operands: Value) -> Value:
+    dtype = operands[-1].dtype if op.result_dtype is None else op.result_dtype
     return kir.Apply(dtype, op, operands=operands)
 
 

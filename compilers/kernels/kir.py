@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from graphcore.ir import Node, Op, Size, TensorSpec, dims
+from graphcore.ir import Node, Op, Size, TensorSpec, dims, ops
 from graphcore.ir.dims import Axis, Symbol, Unknown
 from graphcore.ir.dtypes import FLOAT64, DType, compute_dtype, is_float
+from graphcore.ir.node import ancestry
 
 ROW = Unknown("%row")
 """What a value varies with if it comes from an earlier statement of its row."""
@@ -69,10 +70,6 @@ class Value:
         axes = frozenset(u for u in dims.unknowns(self.index) if isinstance(u, Axis))
         return axes.union(self._marks(), *(x.varies for x in self.inputs))
 
-    def carried_dtype(self, widen: bool) -> DType:
-        """The dtype in which a loop carries it. Floats are widened where errors would pile up."""
-        return FLOAT64 if widen and is_float(self.dtype) else compute_dtype(self.dtype)
-
     def _marks(self) -> Iterable[Unknown]:
         return ()
 
@@ -114,12 +111,21 @@ class Apply(Value):
     origin: Node | None = None
 
 
+def _widened(dtype: DType) -> DType:
+    return FLOAT64 if is_float(dtype) else dtype
+
+
 @dataclass(frozen=True, eq=False)
 class Reduce(Value):
     """An operand combined over a whole loop, in any order. Two operands are multiplied first."""
 
     combine: Op
     identity: Any
+
+    @property
+    def carried_dtype(self) -> DType:
+        """The dtype in which a loop carries it. A product is widened, as its errors pile up."""
+        return _widened(self.dtype) if self.combine is ops.mul else compute_dtype(self.dtype)
 
     @cached_property
     def varies(self) -> frozenset[Unknown]:
@@ -131,6 +137,11 @@ class Scan(Value):
     """An operand combined over a loop so far. With two, `(a, b)`, it is `a * previous + b`."""
 
     combine: Op
+
+    @property
+    def carried_dtype(self) -> DType:
+        """The dtype in which a loop carries it. What rounds at each step is widened."""
+        return compute_dtype(self.dtype) if self.combine.idempotent else _widened(self.dtype)
 
     def _marks(self) -> Iterable[Unknown]:
         return (STEP,)
@@ -248,20 +259,15 @@ def needs(statements: Iterable[Statement]) -> Iterator[Value]:
 
 
 def reachable(
-    roots: Iterable[Value], through_reductions: bool = True, known: Container[Value] = ()
+    values: Iterable[Value], through_reductions: bool = True, known: Container[Value] = ()
 ) -> list[Value]:
-    """`roots` and what they are made of, each after its inputs. It stops short of `known`."""
-    order: dict[Value, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        value, ready = pending.pop()
-        if ready:
-            order[value] = None
-        elif value not in order and value not in known:
-            pending.append((value, True))
-            if through_reductions or not isinstance(value, Reduce):
-                pending += [(x, False) for x in reversed(value.inputs)]
-    return list(order)
+    """`values` and what they are made of, each after its inputs. It stops short of `known`."""
+
+    def unknown_inputs(value: Value) -> Iterable[Value]:
+        inputs = value.inputs if through_reductions or not isinstance(value, Reduce) else ()
+        return [x for x in inputs if x not in known]
+
+    return ancestry([x for x in values if x not in known], unknown_inputs)
 
 
 def accesses(statements: Sequence[Statement]) -> list[Load | Store]:

@@ -77,20 +77,20 @@ class _Lowering:
         del self._values  # It refers back here, and the cycle would keep dropped weights alive.
 
     def _add(self, node: Node, rows: tuple[int, ...]) -> None:
-        shape, swept = accesses.loop_shape(node), accesses.swept_loops(node, rows)
-        extents = tuple(shape[at] for at in swept)
-        ready = self._earliest_stage(node, swept)
+        shape, inside = accesses.loop_shape(node), accesses.inner_loops(node, rows)
+        extents = tuple(shape[at] for at in inside)
+        ready = self._earliest_stage(node, inside)
         stage = None
-        if swept or not accesses.is_pointwise(node):
+        if inside or not accesses.is_pointwise(node):
             ordered = node.op.kind is Kind.SCAN
-            ready, stage = self._stage(ready, extents or _hidden_loops(node), ordered)
+            ready, stage = self._stage(ready, extents or _summed_loops(node), ordered)
         inner = tuple(axis.dim for axis in stage.axes) if stage else ()
-        placed = dict(zip((*rows, *swept), (*self._row_index, *inner), strict=False))
+        placed = dict(zip((*rows, *inside), (*self._row_index, *inner), strict=False))
         index = tuple(placed.get(at, 0) for at in range(len(shape)))
 
         if accesses.is_pointwise(node):
             value = self._pointwise(node, index, stage or self._row)
-        elif stage and node.op.kind is Kind.SORT:
+        elif stage and node.op is ops.argsort:
             value, ready, stage, index = self._sorted(node, index, ready)
         else:
             assert stage
@@ -103,13 +103,13 @@ class _Lowering:
         if node in self._buffers:
             (stage or self._row).stores.append(e.store(self._buffers[node], index, value))
 
-    def _earliest_stage(self, node: Node, swept: tuple[int, ...]) -> int:
+    def _earliest_stage(self, node: Node, inside: tuple[int, ...]) -> int:
         """Finds the first stage that may compute `node`: an operand's own, if they go in step."""
         earliest = 0
         for source, pattern in accesses.reads(node, self._materialized) if self._results else ():
             if result := self._results.get(source):
-                loops = accesses.swept_loops(source, result.rows) if result.stage else ()
-                in_step = bool(loops) and tuple(pattern[at] for at in loops) == swept
+                loops = accesses.inner_loops(source, result.rows) if result.stage else ()
+                in_step = bool(loops) and tuple(pattern[at] for at in loops) == inside
                 earliest = max(earliest, result.ready - in_step)
         return earliest
 
@@ -132,12 +132,12 @@ class _Lowering:
             return result.value
         if node in self._buffers:
             return e.load(self._buffers[node], index, guard, rereads=True)
-        swept = accesses.swept_loops(node, result.rows)
+        inside = accesses.inner_loops(node, result.rows)
         if result.spill is None:
-            result.spill = _local([node.shape[at] for at in swept], node)
-            own = tuple(result.index[at] for at in swept)
+            result.spill = _local([node.shape[at] for at in inside], node)
+            own = tuple(result.index[at] for at in inside)
             result.stage.stores.append(e.store(result.spill, own, result.value))
-        return e.load(result.spill, tuple(index[at] for at in swept), guard)
+        return e.load(result.spill, tuple(index[at] for at in inside), guard)
 
     def _pointwise(self, node: Node, index: Index, stage: _Stage) -> Value:
         if node.op is ops.check:
@@ -158,7 +158,7 @@ class _Lowering:
 
     def _carried(self, node: Node, index: Index, inner: Index) -> kir.Reduce | kir.Scan:
         op, read = node.op, self._values.read
-        if accesses.is_sequential(node):
+        if isinstance(op, ops.Scan) or op is ops.recurrence:
             combine = op.reduction.combine if isinstance(op, ops.Scan) else ops.add
             operands = tuple(read(x, index) for x in node.operands)
             return kir.Scan(node.dtype, combine, operands=operands)
@@ -170,14 +170,16 @@ class _Lowering:
             )
             return kir.Reduce(node.dtype, op.combine, op.identity(node.dtype), operands=operands)
         counters = iter(inner)
-        hidden = tuple(0 if size == 1 else next(counters) for size in _hidden_loops(node))
+        summed = tuple(0 if size == 1 else next(counters) for size in _summed_loops(node))
         if op is ops.contract:
             *labels, out = node.attrs["subscripts"].labels
-            at = dict(zip([*out, *_summed_labels(node)], index + hidden, strict=True))
+            at = dict(zip([*out, *_summed_labels(node)], index + summed, strict=True))
             pairs = zip(node.operands, labels, strict=True)
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
+        elif op is ops.overlap_add:
+            operands = (self._values.strided(node.operands[0], _overlaps(node, index, summed)),)
         else:
-            operands = (self._values.strided(node.operands[0], _overlaps(node, index, hidden)),)
+            raise e.unsupported(node)
         return kir.Reduce(node.dtype, ops.add, 0, operands=operands)
 
     def _sorted(self, node: Node, index: Index, ready: int) -> tuple[Value, int, _Stage, Index]:
@@ -202,7 +204,7 @@ def _summed_labels(node: Node) -> dict[str, Size]:
     return {label: size for label, size in sizes if label not in out}
 
 
-def _hidden_loops(node: Node) -> Shape:
+def _summed_loops(node: Node) -> Shape:
     """The loops of a sum that are not axes of its operand."""
     if node.op is ops.contract:
         return tuple(_summed_labels(node).values())
@@ -213,14 +215,14 @@ def _hidden_loops(node: Node) -> Shape:
     return ()
 
 
-def _overlaps(node: Node, index: Index, hidden: Index) -> list[tuple[Size, int]]:
+def _overlaps(node: Node, index: Index, summed: Index) -> list[tuple[Size, int]]:
     """Which window, and which tap of it, lands on `index`.
 
     Without dilation only every `step`th tap can, so the loop goes over just those.
     """
-    lead = node.ndim - len(hidden)
+    lead = node.ndim - len(summed)
     windows, taps = [], []
-    axes = zip(index[lead:], hidden, node.attrs["steps"], node.attrs["dilations"], strict=True)
+    axes = zip(index[lead:], summed, node.attrs["steps"], node.attrs["dilations"], strict=True)
     for i, k, step, dilation in axes:
         windows.append((i // step - k, 1) if dilation == 1 else (i - k * dilation, step))
         taps.append((i - (i // step - k) * step if dilation == 1 else k, 1))

@@ -28,6 +28,8 @@ def lower_scatter(
     scatter = _Scatter(node, buffers, machine)
     if node.op is ops.scatter_set:
         return scatter.by_last() if machine.atomics and scatter.count != 1 else scatter.directly()
+    if node.op is not ops.scatter_add:
+        raise e.unsupported(node)
     few = isinstance(scatter.count, int) and scatter.count <= (
         MAX_NARROW_TERMS if node.dtype == FLOAT32 else 1
     )

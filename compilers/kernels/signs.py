@@ -19,18 +19,18 @@ def never_positive(value: kir.Value) -> bool:
     return False
 
 
-def below_peaks(kernel: kir.Kernel) -> Iterator[kir.Value]:
+def minus_maxima(kernel: kir.Kernel) -> Iterator[kir.Value]:
     """Each `x - max(x)`, as a softmax has, where both are over the same elements."""
     loops = {reduction: loop for loop in kernel.loops for reduction in loop.carried}
     for loop in kernel.loops:
         for value in kir.reachable(kir.needs([loop]), through_reductions=False):
             match value:
-                case kir.Apply(op=ops.sub, operands=[x, kir.Reduce(combine=ops.maximum) as peak]):
-                    before = loops[peak].axes
+                case kir.Apply(op=ops.sub, operands=[x, kir.Reduce(combine=ops.maximum) as top]):
+                    before = loops[top].axes
                     if [axis.extent for axis in before] == [axis.extent for axis in loop.axes]:
                         pairs = zip(before, loop.axes, strict=True)
                         moved: dict[Unknown, Size] = {a: b.dim for a, b in pairs}
-                        if _is_same(peak.operands[0], x, moved, MAX_COMPARED_DEPTH):
+                        if _is_same(top.operands[0], x, moved, MAX_COMPARED_DEPTH):
                             yield value
 
 

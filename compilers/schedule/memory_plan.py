@@ -17,8 +17,8 @@ from graphcore.compilers.schedule.schedule import Schedule
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""
 
-ERA = 16
-"""Blocks are filed by the runs of so many steps that they live in, so few are compared."""
+BIN_STEPS = 16
+"""Blocks are binned by the runs of so many steps that they live in, so few are compared."""
 
 _ENDLESS = 1 << 128
 
@@ -70,15 +70,15 @@ def _largest_first(spans: Sequence[Lifetime], sizes: Sequence[int]) -> list[int]
     placed: defaultdict[int, set[tuple[int, int, Lifetime]]] = defaultdict(set)
     for block in sorted(range(len(sizes)), key=lambda block: -sizes[block]):
         span, size, offset = spans[block], sizes[block], 0
-        eras = [placed[era] for era in range(span.first // ERA, span.last // ERA + 1)]
-        for start, end, other in sorted(eras[0].union(*eras[1:])):
+        bins = [placed[at] for at in range(span.first // BIN_STEPS, span.last // BIN_STEPS + 1)]
+        for start, end, other in sorted(bins[0].union(*bins[1:])):
             if other.first <= span.last and span.first <= other.last:
                 if start - offset >= size:
                     break
                 offset = max(offset, end)
         offsets[block] = offset
-        for era in eras:
-            era.add((offset, offset + size, span))
+        for each in bins:
+            each.add((offset, offset + size, span))
     return offsets
 
 

@@ -15,7 +15,7 @@ def _log(x: float, base: float = math.e) -> Any:
 
 
 def _gamma(x: float) -> float:
-    """It overflows at 0 and for a large `x`, and is undefined at the negative integers."""
+    """What `gamma` gives where it raises: at 0, for a large `x`, and at the negative integers."""
     return math.nan if x <= -1 else math.copysign(math.inf, x)
 
 
@@ -34,7 +34,7 @@ _OUTSIDE_DOMAIN: dict[str, Callable[..., Any]] = {
 
 
 def _total(name: str) -> Callable[..., Any]:
-    """Its result is one of NumPy's floats, since to divide by Python's 0.0 would raise too."""
+    """Makes a function total. It gives NumPy's floats, as to divide by Python's 0.0 would raise."""
     exact, outside = getattr(math, name), _OUTSIDE_DOMAIN[name]
 
     def total(*numbers: Any) -> Any:

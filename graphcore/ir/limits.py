@@ -45,7 +45,7 @@ def check(what: str, found: int, limit: int) -> None:
 
 
 def check_product(*sizes: Size) -> None:
-    """To be called before they are multiplied."""
+    """Refuses sizes whose product would be too long, before they are multiplied."""
     count = math.prod(len(dims.terms(size)) or 1 for size in sizes)
     check("the number of terms in a product of sizes", count, MAX_DIM_TERMS)
 

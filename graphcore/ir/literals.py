@@ -100,7 +100,7 @@ class Numbers:
         return count, *shape
 
     def array(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        """Floats may round, but nothing is truncated."""
+        """The numbers as an array of this type. Floats may round, but nothing is truncated."""
         # Nested lists cannot show the sizes that follow a 0.
         if self._shape != shape and (self._flat or 0 not in shape):
             raise ShapeError(f"the values do not have the shape {list(shape)}")

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from graphcore.ir.dims import Dim
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from graphcore.ir.op import Op
     from graphcore.ir.spec import Shape, TensorSpec
     from graphcore.source import Source
+
+
+Vertex = TypeVar("Vertex")
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Node, Node | float], Node]:
@@ -104,12 +107,12 @@ class Node:
 
 
 def ancestry(
-    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = attrgetter("operands")
-) -> list[Node]:
+    roots: Iterable[Vertex], operands: Callable[[Vertex], Iterable[Vertex]] = attrgetter("operands")
+) -> list[Vertex]:
     """`roots` and all that they depend on, depth first, each node after its operands."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    path: list[Node] = []
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    path: list[Vertex] = []
     pending = [iter(roots)]
     while pending:
         for node in pending[-1]:

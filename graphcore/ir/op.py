@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -67,41 +69,43 @@ class Kind(Enum):
     """Stands in for another node, and never reaches a backend."""
 
 
+@dataclass(eq=False, repr=False)
 class Op:
     """An operation, defined by its type rule, `(*specs, **attrs) -> TensorSpec`, and its kind.
 
-    The flags say what else passes may rely on:
-
-    - `can_fail`: it may raise, so it must see each of its elements, and no others.
-    - `cheap`: it costs about one instruction, so fusion may repeat it rather than store it.
-    - `commutative`: swapping its operands changes no bit.
-    - `linear`: it may be applied to each rank's term of a sum, before the terms are added.
-    - `keeps_values`: its result holds all of its operand's values, and no others.
-    - `keeps_order`: its operand's buffer is also a buffer of its result.
-    - `overwrites`: its result is its first operand with a part changed, and may take its buffer.
+    The flags say what else passes may rely on.
     """
 
-    def __init__(
-        self,
-        type_rule: Callable[..., Any],
-        kind: Kind,
-        name: str | None = None,
-        *,
-        can_fail: bool = False,
-        cheap: bool = False,
-        commutative: bool = False,
-        linear: bool = False,
-        keeps_values: bool = False,
-        keeps_order: bool = False,
-        overwrites: bool = False,
-    ) -> None:
-        self.name = name or type_rule.__name__.rstrip("_")
-        self.kind, self.can_fail = kind, can_fail or kind is Kind.CHECK
-        self.cheap, self.commutative, self.linear = cheap, commutative, linear
-        self.keeps_values, self.keeps_order, self.overwrites = keeps_values, keeps_order, overwrites
-        self.__doc__ = type_rule.__doc__
-        self.type_rule = type_rule
-        parameters = inspect.signature(type_rule).parameters.values()
+    type_rule: Callable[..., Any]
+    kind: Kind
+    name: str = ""
+    _: KW_ONLY
+    can_fail: bool = False
+    """It may raise, so it must see each of its elements, and no others."""
+    cheap: bool = False
+    """It costs about one instruction, so fusion may repeat it rather than store it."""
+    commutative: bool = False
+    """Swapping its operands changes no bit."""
+    idempotent: bool = False
+    """Of the same operand twice, it gives that operand. So it never rounds."""
+    linear: bool = False
+    """It may be applied to each rank's term of a sum, before the terms are added."""
+    keeps_values: bool = False
+    """Its result holds all of its operand's values, and no others."""
+    keeps_order: bool = False
+    """Its operand's buffer is also a buffer of its result."""
+    overwrites: bool = False
+    """Its result is its first operand with a part changed, and may take its buffer."""
+    external: bool = False
+    """Its value comes from outside the module, by its attribute `name`, at each call."""
+    literal: bool = False
+    """Its elements are those of its attribute `value`."""
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.type_rule.__name__.rstrip("_")
+        self.can_fail |= self.kind is Kind.CHECK
+        self.__doc__ = self.type_rule.__doc__
+        parameters = inspect.signature(self.type_rule).parameters.values()
         self.attr_names = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         self.evaluator: Callable[..., Any] | None = None
         self.differentiate: Callable[..., Cotangents] | None = None
@@ -151,9 +155,9 @@ def _canonical(name: str, value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def primitive(kind: Kind, **flags: bool) -> Callable[[Callable[..., TensorSpec]], Op]:
+def primitive(kind: Kind, **flags: Any) -> Callable[[Callable[..., TensorSpec]], Op]:
     """Decorates a type rule, to define an op of this kind."""
-    return lambda type_rule: Op(type_rule, kind, None, **flags)
+    return partial(Op, kind=kind, **flags)
 
 
 class Composite(Op):
@@ -182,7 +186,7 @@ def _placeholder() -> TensorSpec:
 
 def composite(kind: Kind) -> Callable[[Callable[..., Node]], Composite]:
     """Decorates a decomposition, to define a composite that kernels can also run whole."""
-    return lambda expand: Composite(expand, kind)
+    return partial(Composite, kind=kind)
 
 
 def evaluate(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) -> Array:
@@ -194,6 +198,14 @@ def evaluate(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) ->
             return np.asarray(node.op.evaluator(*operands, **attrs)).astype(node.dtype, copy=False)
     except GraphError as error:  # It is the node's line that is at fault, not the call's.
         raise type(error)(error.message, node.source) from error.__cause__
+
+
+def evaluate_constants(*nodes: Node) -> list[Array]:
+    """The reference values of nodes that depend on no input, variable or dim."""
+    values: dict[Node, Array] = {}
+    for node in ancestry(nodes):
+        values[node] = evaluate(node, [values[x] for x in node.operands], {})
+    return [values[node] for node in nodes]
 
 
 def _resolved(value: Any, sizes: Mapping[str, int]) -> Any:

@@ -17,6 +17,7 @@ from graphcore.ir.dims import Dim, Size, Symbol
 from graphcore.ir.dtypes import FLOAT32, SHORT_NAMES, Array, DType, as_dtype
 
 Shape: TypeAlias = tuple[Size, ...]
+Axes: TypeAlias = tuple[int, ...]
 
 
 def as_size(size: Any) -> Size:

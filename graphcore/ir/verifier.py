@@ -28,7 +28,7 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
                 )
         if node not in trusted:
             _verify_type(node)
-        if node.op in (ops.input_, ops.variable):
+        if node.op.external:
             if (leaf := (node.op.name, node.attrs["name"])) in leaves:
                 raise InvalidModuleError(f"there are two {leaf[0]}s named {leaf[1]!r}", node.source)
             leaves.add(leaf)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from graphcore.ir import Node, dims, ops
+from graphcore.ir import Node, dims
 from graphcore.ir.node import ancestry
 from graphcore.language.snapshot import Outputs, nodes_of
 from graphcore.language.tensor import Tensor, TensorList, listed
@@ -33,7 +33,7 @@ def downstream(tensors: Tensor | Iterable[Tensor], *, outputs: Outputs = None) -
     for node in nodes:
         for operand in node.operands:
             consumers[operand].add(node)
-        fed = node.op in (ops.input_, ops.variable)
+        fed = node.op.external
         if not fed and fixed.issuperset(node.operands) and dims.symbols(node.sizes()) <= fixed_dims:
             fixed.add(node)
 

@@ -83,10 +83,9 @@ def _to_rebuild(nodes: Sequence[Node], given: Collection[Node], sizes: Bindings)
         if node in given:
             continue
         sized = any(not dims.unknowns(size).isdisjoint(sizes) for size in node.sizes())
-        fed = node.op in (ops.input_, ops.variable)
         if not changed.isdisjoint(node.operands):
             changed.add(node)
-        elif (fed and sized) or not anchored.isdisjoint(node.operands):
+        elif (node.op.external and sized) or not anchored.isdisjoint(node.operands):
             anchored.add(node)
         elif sized or not resized.isdisjoint(node.operands):
             resized.add(node)

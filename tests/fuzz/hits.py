@@ -57,7 +57,7 @@ NESTS = {
 }
 KERNELS = {
     "reduction": lambda k: _has(k.values, kir.Reduce),
-    "less its peak": lambda k: any(signs.below_peaks(k)),
+    "less its peak": lambda k: any(signs.minus_maxima(k)),
     "scan": lambda k: _has(k.values, kir.Scan),
     "gather": lambda k: any(kir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),

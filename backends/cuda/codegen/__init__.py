@@ -6,6 +6,7 @@ the operands, the loops over them, and the stores.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import resources
@@ -53,12 +54,21 @@ def header(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text("utf-8")
 
 
+@cache
+def _has_function(op: ops.Elementwise) -> bool:
+    """Whether the prelude defines an op: as a function, or by one of its macros."""
+    definition = rf"INLINE \w+ {op.name}_?\(|^[A-Z_]+\({op.name}\b"
+    return op is ops.cast or bool(re.search(definition, header("prelude.cuh"), re.MULTILINE))
+
+
 def generate(kernel: kir.Kernel, processors: int) -> Code:
     """Generates a kernel's code, for a GPU with so many multiprocessors."""
-    for node in kernel.failures:
+    for node in kernel.nodes:
         if isinstance(node.op, ops.UserOp):
             message = f"the cuda backend cannot run {node.op.name!r}, which is a Python function"
             raise BackendError(f"{message}; write it with tensor functions", node.source)
+        if isinstance(node.op, ops.Elementwise) and not _has_function(node.op):
+            raise BackendError(f"{node.op}: the cuda backend has no code for this op", node.source)
     generator, out = _generator(kernel, processors), Writer()
     generator.emit(out)
     return Code(("prelude.cuh", *generator.headers), out.text, generator.work)

@@ -20,7 +20,7 @@ class ReduceAccumulator:
 
     def __init__(self, out: Writer, reduction: kir.Reduce, long: bool) -> None:
         self._reduction, self._name = reduction, out.fresh("reduction")
-        dtype = reduction.carried_dtype(widen=reduction.combine is ops.mul)
+        dtype = reduction.carried_dtype
         self._kind = register_type(dtype)
         self._drifts = long and reduction.combine is ops.add and dtype == FLOAT32
         plain = f"{self._kind} {self._name} = {literal(reduction.identity, dtype)};"
@@ -49,8 +49,7 @@ class ScanAccumulator:
 
     def __init__(self, out: Writer, scan: kir.Scan, slot: int) -> None:
         self._scan, self._slot, self._affine = scan, slot, len(scan.operands) == 2
-        widen = scan.combine in (ops.add, ops.mul)
-        self._number = register_type(scan.carried_dtype(widen))
+        self._number = register_type(scan.carried_dtype)
         self._kind = f"Affine<{self._number}>" if self._affine else self._number
         combined = "b.after(a)" if self._affine else f"{function_of(scan.combine)}(a, b)"
         self._combine = out.let("auto", _combiner(combined), "combine")

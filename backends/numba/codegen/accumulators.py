@@ -23,7 +23,7 @@ class ReduceAccumulator:
         self, scope: Scope, reduction: kir.Reduce, widths: Iterable[int], steps: int | None
     ):
         self._f, self._reduction, self._lanes = scope.f, reduction, scope.lanes
-        self._dtype = reduction.carried_dtype(widen=reduction.combine is ops.mul)
+        self._dtype = reduction.carried_dtype
         self._partials = {
             lanes: self._f.variable(self._f.constant(reduction.identity, self._dtype, lanes))
             for lanes in widths
@@ -74,7 +74,7 @@ class ScanAccumulator:
 
     def __init__(self, scope: Scope, scan: kir.Scan) -> None:
         self._f, self._scan = scope.f, scan
-        self._dtype = scan.carried_dtype(widen=scan.combine in (ops.add, ops.mul))
+        self._dtype = scan.carried_dtype
         self._state = self._f.variable(self._f.constant(0, self._dtype, scope.lanes))
         self._started = self._f.variable(self._f.constant(False, BOOL))
 

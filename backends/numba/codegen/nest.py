@@ -145,7 +145,7 @@ class Nest:
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)
-        scope.below_peaks = frozenset(signs.below_peaks(self.kernel))
+        scope.minus_maxima = frozenset(signs.minus_maxima(self.kernel))
         for buffer in self.kernel.locals:
             scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))
             memory += scope.index(self._local_bytes(buffer))

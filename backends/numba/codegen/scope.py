@@ -62,7 +62,7 @@ class Scope(BaseScope[Integer, Value]):
         super().__init__()
         self.f, self._zero = f, zero
         self.pointers: dict[kir.Buffer, Pointer] = {}
-        self.below_peaks: frozenset[kir.Value] = frozenset()
+        self.minus_maxima: frozenset[kir.Value] = frozenset()
         self.lanes = 1
         self.mask: Value | None = None
         self._axis: Axis | None = None
@@ -122,7 +122,7 @@ class Scope(BaseScope[Integer, Value]):
                     self.f, origin, operands, self._count, self._status, self._failures
                 )
             case kir.Apply(op=ops.exp, operands=[x]) if x.dtype == FLOAT32:
-                if x in self.below_peaks or never_positive(x):
+                if x in self.minus_maxima or never_positive(x):
                     return maths.exp_of_negative(operands[0])
         assert isinstance(value, kir.Apply), f"{value} is used outside its loop"
         return arithmetic.apply(self.f, value.op, operands, value.dtype)

@@ -17,7 +17,7 @@ from graphcore.ir import Dim, Node, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.limits import MAX_DIM_TEXT
 from graphcore.ir.node import ancestry
-from graphcore.ir.op import Composite, evaluate
+from graphcore.ir.op import Composite, Kind, evaluate
 from graphcore.language import functions as fn
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
@@ -25,18 +25,6 @@ from graphcore.source import Source, attributed_to
 
 MAX_ELEMENTS = 256
 """Shapes and pads have a few dozen elements. Larger constants are left to the compiler."""
-
-_MOVEMENTS = (
-    ops.broadcast,
-    ops.concatenate,
-    ops.gather,
-    ops.permute,
-    ops.reshape,
-    ops.scatter_set,
-    ops.slice_,
-    ops.update_slice,
-)
-_REDUCERS = {ops.sum_: ops.add, ops.prod: ops.mul, ops.max_: ops.maximum, ops.min_: ops.minimum}
 
 
 class ConstantFolder:
@@ -119,13 +107,14 @@ def _on_dims(node: Node, operands: list[Array]) -> Any:
         each = np.frompyfunc(lambda *xs: _element(node, list(xs)), len(operands), 1)
         with np.errstate(all="ignore"):
             return each(*(x.astype(object) for x in operands))
-    if node.op in _REDUCERS and dtypes.is_integer(node.dtype):
+    if isinstance(node.op, ops.Reduction) and dtypes.is_integer(node.dtype):
         axes, scalar = node.attrs["axes"], ops.filled(TensorSpec((), node.dtype), 0)
-        step = _REDUCERS[node.op](scalar, scalar)
+        step = node.op.combine(scalar, scalar)
         rows = np.moveaxis(operands[0], axes, range(-len(axes), 0)).reshape(node.spec.size, -1)
         totals = [reduce(lambda a, b: _element(step, [a, b]), row) for row in rows]
         return np.array(totals, object).reshape([*map(int, node.shape)])
-    if node.op in _MOVEMENTS and node.op.evaluator:
+    moves = node.op.kind in (Kind.VIEW, Kind.ASSEMBLY, Kind.GATHER) or node.op is ops.scatter_set
+    if moves and node.op.evaluator:
         data = {ops.gather: 1, ops.scatter_set: 2}.get(node.op, len(operands))
         if all(index.dtype != object for index in operands[data:]):
             moved = [x.astype(object) for x in operands[:data]]

@@ -10,11 +10,12 @@ from graphcore.ir import dtypes
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents, Kind, composite
 from graphcore.ir.ops import elementwise as e
-from graphcore.ir.ops.composites import Axes, rounded_once, softmax
+from graphcore.ir.ops.composites import rounded_once, softmax
 from graphcore.ir.ops.contraction import LETTERS, contracted
 from graphcore.ir.ops.movement import broadcasted
 from graphcore.ir.ops.reductions import max_, spread, sum_
 from graphcore.ir.ops.sources import dim, iota
+from graphcore.ir.spec import Axes
 
 
 @Composite

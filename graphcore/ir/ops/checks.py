@@ -8,7 +8,7 @@ from graphcore.errors import BoundsError, DTypeError, FloatError, UsageError
 from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import BOOL, INT64, Array
 from graphcore.ir.op import Kind, primitive
-from graphcore.ir.ops.elementwise import INTEGERS, check_kind
+from graphcore.ir.ops.elementwise import INTEGERS, check_dtype
 from graphcore.ir.spec import TensorSpec
 
 ERRORS = {"ValueError": UsageError, "IndexError": BoundsError, "FloatingPointError": FloatError}
@@ -38,7 +38,7 @@ def check_index(index: TensorSpec, *, size: Size, wrap: bool, what: str) -> Tens
 
     With `wrap`, a negative one counts from the end. `what` names it in the error.
     """
-    check_kind(what, index, INTEGERS)
+    check_dtype(what, index, INTEGERS)
     return TensorSpec(index.shape, INT64)
 
 

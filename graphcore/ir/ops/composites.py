@@ -12,8 +12,7 @@ from graphcore.ir.op import Composite
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops.reductions import max_, spread, sum_
 from graphcore.ir.ops.sources import iota
-
-Axes = tuple[int, ...]
+from graphcore.ir.spec import Axes
 
 
 def rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:
@@ -38,7 +37,7 @@ relu.derivative(lambda g, y, x: e.where(y <= 0, 0, g))
 @Composite
 @rounded_once
 def sigmoid(x: Node) -> Node:
-    """Written on `exp(-|x|)`, which cannot overflow, so the lower tail keeps its precision."""
+    """The logistic function, by way of `exp(-|x|)`: that cannot overflow, and keeps the tail."""
     small = e.exp(-e.abs_(x))
     return e.where(x < 0, small, 1) / (small + 1)
 
@@ -50,14 +49,14 @@ def _total(x: Node, axes: Axes) -> Node:
     return spread(sum_(x, axes=axes), x, axes)
 
 
-def _below_peak(x: Node, axes: Axes) -> Node:
+def _minus_max(x: Node, axes: Axes) -> Node:
     return x - spread(max_(x, axes=axes), x, axes)
 
 
 @Composite
 @rounded_once
 def softmax(x: Node, *, axes: Axes) -> Node:
-    weights = e.exp(_below_peak(x, axes))
+    weights = e.exp(_minus_max(x, axes))
     return weights * spread(1 / sum_(weights, axes=axes), x, axes)
 
 
@@ -70,11 +69,11 @@ def _(g: Node, y: Node, x: Node, *, axes: Axes) -> Node:
 @Composite
 @rounded_once
 def log_softmax(x: Node, *, axes: Axes) -> Node:
-    """The peak's own 1 stays out of the sum, or a near certainty would round to a log of 0."""
-    shifted = _below_peak(x, axes)
-    is_peak = e.equal(shifted, 0)
-    ties = sum_(e.cast(is_peak, dtype=x.dtype), axes=axes) - 1
-    rest = sum_(e.where(is_peak, 0, e.exp(shifted)), axes=axes)
+    """The log of a softmax. The maximum's own 1 stays out of the sum, whose rest it would swamp."""
+    shifted = _minus_max(x, axes)
+    is_max = e.equal(shifted, 0)
+    ties = sum_(e.cast(is_max, dtype=x.dtype), axes=axes) - 1
+    rest = sum_(e.where(is_max, 0, e.exp(shifted)), axes=axes)
     return shifted - spread(e.log1p(rest + ties), x, axes)
 
 
@@ -94,7 +93,7 @@ def _is_label(logits: Node, labels: Node) -> Node:
 def cross_entropy(logits: Node, labels: Node) -> Node:
     """The loss of each row of `logits`, for checked int64 labels."""
     axes = (logits.ndim - 1,)
-    shifted = _below_peak(logits, axes)
+    shifted = _minus_max(logits, axes)
     picked = sum_(e.where(_is_label(logits, labels), shifted, 0), axes=axes)
     return e.log(sum_(e.exp(shifted), axes=axes)) - picked
 

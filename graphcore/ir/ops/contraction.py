@@ -11,7 +11,7 @@ from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Kind, primitive
-from graphcore.ir.ops.elementwise import NUMBERS, check_kind
+from graphcore.ir.ops.elementwise import NUMBERS, check_dtype
 from graphcore.ir.ops.reductions import widened
 from graphcore.ir.spec import TensorSpec
 from graphcore.ir.subscripts import Subscripts
@@ -22,7 +22,7 @@ LETTERS = string.ascii_letters
 @primitive(Kind.CONTRACTION)
 def contract(a: TensorSpec, b: TensorSpec, *, subscripts: Subscripts) -> TensorSpec:
     """An einsum of two operands, in which each label is in at least two places, once in each."""
-    check_kind("contract", a, NUMBERS)
+    check_dtype("contract", a, NUMBERS)
     if a.dtype != b.dtype:
         raise DTypeError(f"contract: the dtypes of {a} and {b} differ")
     left, right, out = parts = subscripts.labels

@@ -15,7 +15,7 @@ from graphcore.ir.spec import Shape
 
 
 class _Labels(NamedTuple):
-    """In these n is the batch, g a group, and c and o a channel in and out."""
+    """A convolution's subscripts: n is the batch, g a group, and c and o a channel in and out."""
 
     patches: str
     weight: str

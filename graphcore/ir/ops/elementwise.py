@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,23 +23,16 @@ from graphcore.ir.ops.sources import filled
 from graphcore.ir.spec import TensorSpec
 
 FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "iuf", "biu", "biuf"
-_KIND_NAMES = {
-    FLOATS: "floats",
-    INTEGERS: "integers",
-    NUMBERS: "numbers",
-    BITS: "integers or bools",
-}
+_NAMES = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers", BITS: "integers or bools"}
 
 
 class Elementwise(Op):
     """An op on operands of one shape. A Python number stands for a `full` like its neighbour."""
 
-    def __init__(
-        self, type_rule: Callable[..., TensorSpec], name: str | None, **flags: bool
-    ) -> None:
-        super().__init__(type_rule, Kind.ELEMENTWISE, name, **flags)
-        self.kinds = ANY
-        """The kinds of dtype that it takes."""
+    dtype_kinds = ANY
+    """The kinds of dtype that it takes."""
+    result_dtype: DType | None = None
+    """That of its result, if it is always the same."""
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         nodes = [x for x in operands if isinstance(x, Node)]
@@ -49,8 +43,8 @@ class Elementwise(Op):
         return super().__call__(*nodes, **attrs)
 
 
-def _elementwise(**flags: bool) -> Callable[[Callable[..., TensorSpec]], Elementwise]:
-    return lambda type_rule: Elementwise(type_rule, None, **flags)
+def _elementwise(**flags: Any) -> Callable[..., Elementwise]:
+    return partial(Elementwise, kind=Kind.ELEMENTWISE, **flags)
 
 
 def _check_alike(name: str, first: TensorSpec, *others: TensorSpec) -> None:
@@ -60,9 +54,9 @@ def _check_alike(name: str, first: TensorSpec, *others: TensorSpec) -> None:
             raise error(f"{name}: the operands {first} and {other} differ")
 
 
-def check_kind(name: str, spec: TensorSpec, kinds: str) -> None:
+def check_dtype(name: str, spec: TensorSpec, kinds: str) -> None:
     if dtypes.kind(spec.dtype) not in kinds:
-        raise DTypeError(f"{name}: needs {_KIND_NAMES[kinds]}, but got {spec}")
+        raise DTypeError(f"{name}: needs {_NAMES[kinds]}, but got {spec}")
 
 
 def uniform_type_rule(
@@ -74,7 +68,7 @@ def uniform_type_rule(
         if len(specs) != arity:
             raise DTypeError(f"{name}: takes {arity} operands, not {len(specs)}")
         _check_alike(name, *specs)
-        check_kind(name, specs[0], kinds)
+        check_dtype(name, specs[0], kinds)
         return specs[0] if result is None else TensorSpec(specs[0].shape, result)
 
     return type_rule
@@ -89,8 +83,8 @@ def _define(
     result: DType | None = None,
     **flags: bool,
 ) -> Elementwise:
-    op = Elementwise(uniform_type_rule(name, arity, kinds, result), name, **flags)
-    op.kinds, op.differentiate = kinds, derivative
+    op = Elementwise(uniform_type_rule(name, arity, kinds, result), Kind.ELEMENTWISE, name, **flags)
+    op.dtype_kinds, op.result_dtype, op.differentiate = kinds, result, derivative
     op.evaluation(
         lambda *arrays: function(
             *(x.astype(dtypes.compute_dtype(x.dtype), copy=False) for x in arrays)
@@ -120,8 +114,14 @@ def _power_derivative(g: Node, y: Node, base: Node, exponent: Node) -> Cotangent
     return g * (exponent * lowered), g * (y * log(where(flat_in_exponent, 1, base)))
 
 
-def _share(g: Node, loses: Node, ties: Node) -> Node:
-    return where(loses, 0, where(ties, g * 0.5, g))
+def _maximum_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    """Gives the gradient to the greater operand, or half to each at a tie."""
+    share = where(equal(a, b), g * 0.5, g)
+    return where(a < b, 0, share), where(b < a, 0, share)
+
+
+def _minimum_derivative(g: Node, y: Node, a: Node, b: Node) -> Cotangents:
+    return _maximum_derivative(g, y, b, a)
 
 
 def _atan2_derivative(g: Node, y: Node, a: Node, b: Node) -> Cotangents:
@@ -133,22 +133,7 @@ THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 THREEFRY_PARITY = 0x1BD11BDA
 
 
-def _threefry(key: Array, counter: Array) -> Array:
-    """Threefry-2x32 with 20 rounds (Salmon et al., 2011). The low word of a pair comes first."""
-    k0, k1, x0, x1 = (
-        (word >> shift).astype(UINT32) for word in (key, counter) for shift in (0, 32)
-    )
-    keys = k0, k1, k0 ^ k1 ^ THREEFRY_PARITY
-    x0, x1 = x0 + k0, x1 + k1
-    for block in range(1, 6):
-        for turn in THREEFRY_ROTATIONS[(block - 1) % 2]:
-            x0 = x0 + x1
-            x1 = ((x1 << turn) | (x1 >> (32 - turn))) ^ x0
-        x0, x1 = x0 + keys[block % 3], x1 + keys[(block + 1) % 3] + block
-    return np.asarray(x0.astype(UINT64) | (x1.astype(UINT64) << 32))
-
-
-_LN2, _LN10 = math.log(2), math.log(10)
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 # Derivatives name these before they are defined.
 sign: Elementwise
@@ -178,22 +163,8 @@ div = _define("div", 2, FLOATS, np.divide, lambda g, y, a, b: (g / b, -(g * (y /
 floor_div = _define("floor_div", 2, NUMBERS, np.floor_divide, _flat)
 mod = _define("mod", 2, NUMBERS, np.mod, lambda g, y, a, b: (g, -(g * floor_div(a, b))))
 power = _define("power", 2, NUMBERS, _power, _power_derivative)
-maximum = _define(
-    "maximum",
-    2,
-    ANY,
-    np.maximum,
-    lambda g, y, a, b: (_share(g, a < b, equal(a, b)), _share(g, b < a, equal(a, b))),
-    cheap=True,
-)
-minimum = _define(
-    "minimum",
-    2,
-    ANY,
-    np.minimum,
-    lambda g, y, a, b: (_share(g, a > b, equal(a, b)), _share(g, b > a, equal(a, b))),
-    cheap=True,
-)
+maximum = _define("maximum", 2, ANY, np.maximum, _maximum_derivative, cheap=True, idempotent=True)
+minimum = _define("minimum", 2, ANY, np.minimum, _minimum_derivative, cheap=True, idempotent=True)
 
 sqrt = _define("sqrt", 1, FLOATS, np.sqrt, lambda g, y, x: g / (y * 2))
 exp = _define("exp", 1, FLOATS, np.exp, lambda g, y, x: g * y)
@@ -216,13 +187,8 @@ tanh = _define("tanh", 1, FLOATS, np.tanh, lambda g, y, x: g * (1 - y * y))
 asinh = _define("asinh", 1, FLOATS, np.arcsinh, lambda g, y, x: g / cosh(y))
 acosh = _define("acosh", 1, FLOATS, np.arccosh, lambda g, y, x: g / sinh(y))
 atanh = _define("atanh", 1, FLOATS, np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
-erf = _define(
-    "erf",
-    1,
-    FLOATS,
-    np.vectorize(math.erf, otypes=[np.float64]),
-    lambda g, y, x: g * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),
-)
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+erf = _define("erf", 1, FLOATS, _erf, lambda g, y, x: g * (exp(-(x * x)) * _ERF_SLOPE))
 
 equal = _define("equal", 2, ANY, np.equal, result=BOOL, cheap=True, commutative=True)
 not_equal = _define("not_equal", 2, ANY, np.not_equal, result=BOOL, cheap=True, commutative=True)
@@ -230,8 +196,8 @@ less = _define("less", 2, ANY, np.less, result=BOOL, cheap=True)
 less_equal = _define("less_equal", 2, ANY, np.less_equal, result=BOOL, cheap=True)
 
 not_ = _define("not", 1, BITS, np.invert, cheap=True)
-and_ = _define("and", 2, BITS, np.bitwise_and, cheap=True, commutative=True)
-or_ = _define("or", 2, BITS, np.bitwise_or, cheap=True, commutative=True)
+and_ = _define("and", 2, BITS, np.bitwise_and, cheap=True, commutative=True, idempotent=True)
+or_ = _define("or", 2, BITS, np.bitwise_or, cheap=True, commutative=True, idempotent=True)
 xor = _define("xor", 2, BITS, np.bitwise_xor, commutative=True)
 shift_left = _define("shift_left", 2, INTEGERS, np.left_shift)
 shift_right = _define("shift_right", 2, INTEGERS, np.right_shift)
@@ -244,7 +210,20 @@ def threefry(key: TensorSpec, counter: TensorSpec) -> TensorSpec:
     return key
 
 
-threefry.evaluation(_threefry)
+@threefry.evaluation
+def _(key: Array, counter: Array) -> Array:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011). The low word of a pair comes first."""
+    k0, k1, x0, x1 = (
+        (word >> shift).astype(UINT32) for word in (key, counter) for shift in (0, 32)
+    )
+    keys = k0, k1, k0 ^ k1 ^ THREEFRY_PARITY
+    x0, x1 = x0 + k0, x1 + k1
+    for block in range(1, 6):
+        for bits in THREEFRY_ROTATIONS[(block - 1) % 2]:
+            x0 = x0 + x1
+            x1 = ((x1 << bits) | (x1 >> (32 - bits))) ^ x0
+        x0, x1 = x0 + keys[block % 3], x1 + keys[(block + 1) % 3] + block
+    return np.asarray(x0.astype(UINT64) | (x1.astype(UINT64) << 32))
 
 
 @_elementwise(cheap=True)

@@ -21,9 +21,7 @@ from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import movement
 from graphcore.ir.ops.reductions import widened
 from graphcore.ir.ops.sources import filled, iota
-from graphcore.ir.spec import TensorSpec
-
-Axes = tuple[int, ...]
+from graphcore.ir.spec import Axes, TensorSpec
 
 
 def _selection(op: str, x: TensorSpec, indices: Sequence[TensorSpec], axes: Axes) -> TensorSpec:
@@ -89,13 +87,13 @@ def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> C
 
 @scatter_set.derivative
 def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> Cotangents:
-    """An update that a later one overwrites has no effect, and so no gradient."""
+    """Gives no gradient to an update that a later one overwrites."""
     shape = indices[0].shape
-    turn = movement.reshaped(iota(shape=(dims.product(shape),), axis=0), shape)
+    order = movement.reshaped(iota(shape=(dims.product(shape),), axis=0), shape)
     places = filled(TensorSpec([x.shape[axis] for axis in axes], INT64), 0)
     every = tuple(range(len(axes)))
-    last = gather(scatter_set(places, turn, *indices, axes=every), *indices, axes=every)
-    stays = movement.reshaped(e.equal(turn, last), shape + (1,) * (updates.ndim - len(shape)))
+    last = gather(scatter_set(places, order, *indices, axes=every), *indices, axes=every)
+    stays = movement.reshaped(e.equal(order, last), shape + (1,) * (updates.ndim - len(shape)))
     return (
         scatter_set(g, filled(updates.spec, 0), *indices, axes=axes),
         e.where(movement.broadcasted(stays, updates.shape), gather(g, *indices, axes=axes), 0),

@@ -141,6 +141,12 @@ def _region(starts: Sequence[int], steps: Sequence[int], counts: Sequence[int]) 
     return np.ix_(*(a + np.arange(n) * k for a, k, n in zip(starts, steps, counts, strict=True)))
 
 
+def _overwrite(x: Array, part: Array, *, starts: Sequence[int], steps: Sequence[int]) -> Array:
+    result = x.copy()
+    result[_region(starts, steps, part.shape)] = part
+    return result
+
+
 @view()
 def slice_(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> TensorSpec:
     """Element `i` of the result is element `starts + i * steps` of `x`."""
@@ -154,11 +160,6 @@ slice_.evaluation(lambda x, starts, steps, shape: x[_region(starts, steps, shape
 @slice_.index_map
 def _(index: Index, x: Shape, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Index:
     return tuple(start + i * step for i, start, step in zip(index, starts, steps, strict=True))
-
-
-@slice_.derivative
-def _(g: Node, y: Node, x: Node, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Node:
-    return pad(g, starts=starts, steps=steps, shape=x.shape)
 
 
 def sliced(x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:
@@ -180,21 +181,14 @@ def pad(x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -
 
 
 @pad.requires
-def _(
-    x: TensorSpec, *, starts: Shape, steps: tuple[int, ...], shape: Shape
-) -> Iterator[Constraint]:
+def _(x: TensorSpec, *, shape: Shape, **place: Any) -> Iterator[Constraint]:
     yield from valid_shape("pad", shape)
-    yield from _within("pad", shape, x.shape, starts, steps)
+    yield from _within("pad", shape, x.shape, **place)
 
 
-@pad.evaluation
-def _(x: Array, *, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Array:
-    return _overwrite(np.zeros(shape, x.dtype), x, starts=starts, steps=steps)
-
-
-pad.derivative(
-    lambda g, y, x, starts, steps, shape: slice_(g, starts=starts, steps=steps, shape=x.shape)
-)
+pad.evaluation(lambda x, shape, **place: _overwrite(np.zeros(shape, x.dtype), x, **place))
+slice_.derivative(lambda g, y, x, shape, **place: pad(g, shape=x.shape, **place))
+pad.derivative(lambda g, y, x, shape, **place: slice_(g, shape=x.shape, **place))
 
 
 def padded(x: Node, axis: int, start: Size, size: Size, step: int = 1) -> Node:
@@ -215,16 +209,8 @@ def update_slice(
     return x
 
 
-update_slice.requires(
-    lambda x, part, starts, steps: _within("slice", x.shape, part.shape, starts, steps)
-)
-
-
-@update_slice.evaluation
-def _overwrite(x: Array, part: Array, *, starts: Sequence[int], steps: Sequence[int]) -> Array:
-    result = x.copy()
-    result[_region(starts, steps, part.shape)] = part
-    return result
+update_slice.evaluation(_overwrite)
+update_slice.requires(lambda x, part, **place: _within("slice", x.shape, part.shape, **place))
 
 
 @update_slice.derivative

@@ -10,10 +10,11 @@ from graphcore.ir.dtypes import INT32, INT64
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite
 from graphcore.ir.ops import elementwise as e
-from graphcore.ir.ops.composites import Axes, rounded_once, sigmoid
+from graphcore.ir.ops.composites import rounded_once, sigmoid
 from graphcore.ir.ops.movement import broadcasted, reshaped
 from graphcore.ir.ops.reductions import attains, max_, min_, spread, sum_
 from graphcore.ir.ops.sources import dim, iota
+from graphcore.ir.spec import Axes
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
@@ -67,7 +68,7 @@ def elu(x: Node, *, alpha: float) -> Node:
 @elu.derivative
 @rounded_once
 def _(g: Node, y: Node, x: Node, *, alpha: float) -> Node:
-    """The unused branch is kept finite, so that this differentiates again."""
+    """Gives the slope, with its unused branch kept finite, so that it differentiates again."""
     return e.where(x > 0, g, g * (e.exp(e.where(x > 0, 0, x)) * alpha))
 
 
@@ -143,9 +144,9 @@ def _(g: Node, y: Node, x: Node, *inside: Node, axes: Axes) -> Node:
     window = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     count = dims.product(window)
     dtype = INT32 if isinstance(count, int) and count < 2**31 else INT64  # Narrower is faster.
-    turn = broadcasted(reshaped(e.converted(iota(shape=(count,), axis=0), dtype), window), x.shape)
+    at = broadcasted(reshaped(e.converted(iota(shape=(count,), axis=0), dtype), window), x.shape)
     winners = attains(x, spread(y, x, axes))
     for mask in inside:
         winners = winners & mask
-    first = min_(e.where(winners, turn, dtypes.extremes(dtype)[1]), axes=axes)
-    return e.where(e.equal(turn, spread(first, x, axes)), spread(g, x, axes), 0)
+    first = min_(e.where(winners, at, dtypes.extremes(dtype)[1]), axes=axes)
+    return e.where(e.equal(at, spread(first, x, axes)), spread(g, x, axes), 0)

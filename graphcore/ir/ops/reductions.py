@@ -18,13 +18,13 @@ from graphcore.ir.spec import TensorSpec
 
 
 class Reduction(Op):
-    """Folds the sorted `axes` with an associative elementwise op, and drops them."""
+    """Reduces the sorted `axes` with an associative elementwise op, and drops them."""
 
     def __init__(
         self, name: str, combine: e.Elementwise, ufunc: np.ufunc, identity: Callable[[DType], Any]
     ) -> None:
         def type_rule(x: TensorSpec, *, axes: tuple[int, ...]) -> TensorSpec:
-            e.check_kind(name, x, combine.kinds)
+            e.check_dtype(name, x, combine.dtype_kinds)
             if list(axes) != [axis for axis in range(x.ndim) if axis in axes]:
                 raise ShapeError(f"{name}: {list(axes)} are not sorted axes of {x}")
             return TensorSpec([n for axis, n in enumerate(x.shape) if axis not in axes], x.dtype)
@@ -80,7 +80,7 @@ def attains(x: Node, extreme: Node) -> Node:
 @max_.derivative
 @min_.derivative
 def _(g: Node, y: Node, x: Node, *, axes: tuple[int, ...]) -> Node:
-    """Ties share the gradient."""
+    """Shares the gradient among the elements that tie."""
     winners = attains(x, spread(y, x, axes))
     # A 16-bit float cannot count far, and an empty axis has no winner.
     wide = dtypes.compute_dtype(x.dtype)

@@ -31,7 +31,7 @@ class Scan(Op):
 
     def __init__(self, name: str, reduction: Reduction, ufunc: np.ufunc) -> None:
         def type_rule(x: TensorSpec, *, axis: int) -> TensorSpec:
-            e.check_kind(name, x, reduction.combine.kinds)
+            e.check_dtype(name, x, reduction.combine.dtype_kinds)
             _check_axis(name, x, axis)
             return x
 

@@ -11,9 +11,8 @@ from graphcore.errors import ShapeError
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint, valid_shape
 from graphcore.ir.dtypes import Array
-from graphcore.ir.node import Node
 from graphcore.ir.op import Kind, primitive
-from graphcore.ir.ops.elementwise import NUMBERS, check_kind
+from graphcore.ir.ops.elementwise import NUMBERS, check_dtype
 from graphcore.ir.ops.reductions import widened
 from graphcore.ir.ops.views import Index, view
 from graphcore.ir.spec import Shape, TensorSpec, format_shape
@@ -74,15 +73,10 @@ def _(x: Array, *, sizes: Steps, steps: Steps, dilations: Steps) -> Array:
     return every[tuple(slice(None, None, step) for step in lead + steps + dilations)]
 
 
-@windows.derivative
-def _(g: Node, y: Node, x: Node, *, sizes: Shape, steps: Steps, dilations: Steps) -> Node:
-    return overlap_add(g, steps=steps, dilations=dilations, shape=x.shape)
-
-
 @primitive(Kind.CONTRACTION)
 def overlap_add(x: TensorSpec, *, steps: Steps, dilations: Steps, shape: Shape) -> TensorSpec:
     """Adds each element of some `windows` back to the place that it was taken from."""
-    check_kind("overlap_add", x, NUMBERS)
+    check_dtype("overlap_add", x, NUMBERS)
     result = TensorSpec(shape, x.dtype)
     sizes = x.shape[len(shape) :]
     if windows.infer([result], {"sizes": sizes, "steps": steps, "dilations": dilations})[0] != x:
@@ -103,6 +97,7 @@ def _(x: Array, *, steps: Steps, dilations: Steps, shape: Steps) -> Array:
     return result
 
 
-@overlap_add.derivative
-def _(g: Node, y: Node, x: Node, *, steps: Steps, dilations: Steps, shape: Shape) -> Node:
-    return windows(g, sizes=x.shape[len(shape) :], steps=steps, dilations=dilations)
+windows.derivative(lambda g, y, x, sizes, **spacing: overlap_add(g, shape=x.shape, **spacing))
+overlap_add.derivative(
+    lambda g, y, x, shape, **spacing: windows(g, sizes=x.shape[y.ndim :], **spacing)
+)

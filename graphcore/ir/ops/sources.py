@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from graphcore.errors import ShapeError
-from graphcore.ir.constraints import Constraint, valid_shape
+from graphcore.ir.constraints import valid_shape
 from graphcore.ir.dims import Size
-from graphcore.ir.dtypes import INT64, Array, DType
+from graphcore.ir.dtypes import INT64, DType
 from graphcore.ir.node import Node
 from graphcore.ir.op import Kind, primitive
 from graphcore.ir.spec import Literal, Shape, TensorSpec
 
 
-@primitive(Kind.STORED)
+@primitive(Kind.STORED, external=True)
 def input_(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
     """A value fed at each call."""
     return TensorSpec(shape, dtype)
 
 
-@primitive(Kind.STORED)
+@primitive(Kind.STORED, external=True)
 def variable(*, name: str, shape: Shape, dtype: DType) -> TensorSpec:
     """A value that the graph holds between calls."""
     return TensorSpec(shape, dtype)
 
 
-@primitive(Kind.STORED)
+@primitive(Kind.STORED, literal=True)
 def constant(*, value: Literal) -> TensorSpec:
     """A fixed array."""
     return value.spec
@@ -37,7 +36,7 @@ def constant(*, value: Literal) -> TensorSpec:
 constant.evaluation(lambda value: value)
 
 
-@primitive(Kind.GENERATED)
+@primitive(Kind.GENERATED, literal=True)
 def full(*, value: Literal, shape: Shape) -> TensorSpec:
     """One number everywhere. It takes no memory."""
     if value.spec.ndim:
@@ -57,14 +56,8 @@ def iota(*, shape: Shape, axis: int) -> TensorSpec:
     return TensorSpec(shape, INT64)
 
 
-@iota.evaluation
-def _(*, shape: tuple[int, ...], axis: int) -> Array:
-    return np.broadcast_to(np.indices(shape, INT64, sparse=True)[axis], shape)
-
-
-@iota.requires
-def _(*, shape: Shape, axis: int) -> Iterator[Constraint]:
-    return valid_shape("iota", shape)
+iota.evaluation(lambda shape, axis: np.broadcast_to(np.indices(shape, sparse=True)[axis], shape))
+iota.requires(lambda shape, axis: valid_shape("iota", shape))
 
 
 @primitive(Kind.GENERATED)

@@ -13,6 +13,7 @@ from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import INT64, UINT64, Array, DType
 from graphcore.ir.ieee_math import with_ieee_math
+from graphcore.ir.op import Kind
 from graphcore.ir.ops.elementwise import NUMBERS, Elementwise, uniform_type_rule
 
 
@@ -32,10 +33,10 @@ class UserOp(Elementwise):
             raise DTypeError(
                 f"scalar_op: {name} must take one number or more, by position and with no defaults"
             )
-        super().__init__(uniform_type_rule(name, len(parameters), NUMBERS), name, can_fail=True)
+        type_rule = uniform_type_rule(name, len(parameters), NUMBERS)
+        super().__init__(type_rule, Kind.ELEMENTWISE, name, can_fail=True)
         self.function: Callable[..., Any] = function
         self.arity = len(parameters)
-        self.kinds = NUMBERS
         self.evaluation(self._reference)
 
     def _reference(self, *arrays: Array) -> Array:
@@ -61,7 +62,7 @@ class UserOp(Elementwise):
 
 
 def working_dtype(dtype: DType) -> DType:
-    """What the function is given. Numba does a narrow integer's arithmetic in 64 bits."""
+    """The dtype that the function is given. Numba does a narrow integer's arithmetic in 64 bits."""
     return INT64 if dtypes.is_integer(dtype) and dtype != UINT64 else dtypes.compute_dtype(dtype)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 from graphcore.ir.dims import Size
 from graphcore.ir.op import Function, Kind, Op
@@ -25,9 +26,9 @@ class View(Op):
         return function
 
 
-def view(**flags: bool) -> Callable[[Callable[..., TensorSpec]], View]:
+def view(**flags: Any) -> Callable[[Callable[..., TensorSpec]], View]:
     """Decorates a type rule, to define a view."""
-    return lambda type_rule: View(type_rule, Kind.VIEW, None, **flags)
+    return partial(View, kind=Kind.VIEW, **flags)
 
 
 def kept_axes(old: Shape, new: Shape) -> dict[int, int]:

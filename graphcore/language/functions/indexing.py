@@ -12,7 +12,7 @@ import numpy as np
 from graphcore.errors import BoundsError, DTypeError, ShapeError
 from graphcore.ir import Dim, Node, Shape, Size, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64
-from graphcore.ir.op import evaluate
+from graphcore.ir.op import evaluate_constants
 from graphcore.ir.ops.movement import inverse
 from graphcore.language import arrays
 from graphcore.language.functions.operands import Operand, broadcast, node_of, own_node, stretched
@@ -50,8 +50,8 @@ def checked(op: str, index: Node, size: Size, wrap: bool = True) -> Node:
     """`index` as positions within `size`. A fixed one is checked now, any other at each call."""
     named = f" in {index.attrs['name']!r}," if "name" in index.attrs else ""
     node = ops.check_index(index, size=size, wrap=wrap, what=f"{op}:{named} the index")
-    if index.op in (ops.constant, ops.full) and not list(node.sizes()):
-        evaluate(node, [evaluate(index, [], {})], {})
+    if index.op.literal and not list(node.sizes()):
+        evaluate_constants(node)
     return node
 
 

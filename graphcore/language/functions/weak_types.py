@@ -135,7 +135,7 @@ def resolved(module: Module) -> Module:
 def _widened(node: Node, operands: Sequence[Node]) -> Node:
     if node.op is ops.cast:
         return ops.converted(operands[0], FLOAT64)
-    if node.op in (ops.full, ops.constant):
+    if node.op.literal:
         value = node.attrs["value"]
         exact = value.exact if isinstance(value, Rounded) else Literal(value.array.astype(FLOAT64))
         return node.op(**{**node.attrs, "value": exact})

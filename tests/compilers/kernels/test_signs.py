@@ -27,4 +27,4 @@ def test_a_difference_is_below_its_peak_only_if_both_are_of_the_same_elements(fu
     g = gx.Graph()
     program = g.compile(function(g.input("x", (3, 40)), g.input("y", (3, 40))))
     kernels = program._executable.main.schedule.kernels
-    assert sum(len(list(signs.below_peaks(kernel))) for kernel in kernels) == count
+    assert sum(len(list(signs.minus_maxima(kernel))) for kernel in kernels) == count
