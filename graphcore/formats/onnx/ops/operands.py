@@ -47,4 +47,4 @@ def aligned(op: str, *tensors: Tensor) -> list[Tensor]:
 
 
 def _complexity(size: Size) -> int:
-    return len(list(dims.calls(size)))
+    return len(list(dims.binary_ops(size)))
