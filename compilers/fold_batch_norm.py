@@ -46,7 +46,7 @@ def fold_batch_norm(module: Module) -> Module:
     infinite scale gives NaN where it gave an infinity.
     """
     readers, fixed = reader_counts(module), set[Node]()
-    products: dict[Node, _Product] = {}  # By the last of the steps that follow each.
+    products: dict[Node, _Product] = {}  # By the last node of the chain that follows each.
     scaled: set[Node] = set()
     for node in module.live_nodes():
         changes = node.op is ops.input_ or node in module.updates
@@ -55,7 +55,7 @@ def fold_batch_norm(module: Module) -> Module:
         elif product := _product(node, fixed):
             products[node] = product
         for x in node.operands:
-            if x in products and readers[x] == 1 and _is_step(node, x, products[x], fixed):
+            if x in products and readers[x] == 1 and _is_per_channel(node, x, products[x], fixed):
                 products[node] = products.pop(x)
                 if node.op in SCALINGS or x in scaled:
                     scaled.add(node)
@@ -80,7 +80,7 @@ def _product(node: Node, fixed: Container[Node]) -> _Product | None:
     return None
 
 
-def _is_step(node: Node, x: Node, product: _Product, fixed: Container[Node]) -> bool:
+def _is_per_channel(node: Node, x: Node, product: _Product, fixed: Container[Node]) -> bool:
     """Whether `node` only regroups, scales or shifts the channels of `x`."""
     if node.op is ops.reshape:
         ends = [(y.shape[: product.before], y.shape[::-1][: product.after]) for y in (x, node)]
@@ -111,23 +111,23 @@ def _by_channel(node: Node, product: _Product) -> Node | None:
 
 
 def _folded(last: Node, fixed: Container[Node]) -> Node:
-    steps, node = [], last
+    chain, node = [], last
     while not (product := _product(node, fixed)):
-        steps.append(node)
+        chain.append(node)
         [node] = (x for x in node.operands if x not in fixed)
 
     scale: Node | None = None
     shift: Node | None = None
-    for step in reversed(steps):
-        for value in filter(None, (_by_channel(x, product) for x in step.operands if x in fixed)):
-            if scale and step.op in SCALINGS:
-                scale = step.op(scale, value)
-            elif step.op in SCALINGS:
-                scale = value if step.op is ops.mul else 1 / value
+    for link in reversed(chain):
+        for value in filter(None, (_by_channel(x, product) for x in link.operands if x in fixed)):
+            if scale and link.op in SCALINGS:
+                scale = link.op(scale, value)
+            elif link.op in SCALINGS:
+                scale = value if link.op is ops.mul else 1 / value
             if shift:
-                shift = step.op(shift, value)
-            elif step.op in SHIFTS:
-                shift = value if step.op is ops.add else -value
+                shift = link.op(shift, value)
+            elif link.op in SHIFTS:
+                shift = value if link.op is ops.add else -value
 
     weight = product.weight
     weight = weight * _along(scale, product.weight_axes, weight) if scale else weight

@@ -19,6 +19,13 @@ MAX_START_TERMS = 4
 """A merged slice's start gains a term from each symbolic one, and its bounds get slow to prove."""
 
 
+@rule(*(Match(ops.of_kind(Kind.ELEMENTWISE), *[ANY_FULL] * count) for count in (1, 2, 3)))
+def arithmetic_of_fulls(node: Node) -> Node | None:
+    """Folds arithmetic on numbers, to uncover other rules: a derivative's `x ** (2 - 1)` is `x`."""
+    value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
+    return ops.full(value=Literal(value), shape=node.shape)
+
+
 @rule(
     Match(ops.copy, x),
     Match(ops.add, x, -0.0),
@@ -65,10 +72,15 @@ def small_power(x: Node, fill: Node) -> Node | None:
         return x * x
     if exponent == -1 and dtypes.is_float(x.dtype):
         return 1 / x
-    if exponent in (3, 4) and not dtypes.is_half(x.dtype):  # Halves would round twice.
+    if exponent in (3, 4) and not dtypes.is_half(x.dtype):  # 16 bits would round twice.
         square = x * x
         return square * (x if exponent == 3 else square)
     return None
+
+
+@rule(Match([ops.cast, ops.reshape, ops.broadcast, ops.conform], x))
+def same_type(node: Node, x: Node) -> Node | None:
+    return x if x.spec == node.spec else None
 
 
 @rule(Match(ops.cast, Match(ops.cast, x, name="inner")))
@@ -80,21 +92,9 @@ def cast_through_wider(node: Node, inner: Node, x: Node) -> Node | None:
     return None
 
 
-@rule(Match([ops.cast, ops.reshape, ops.broadcast, ops.conform], x))
-def same_type(node: Node, x: Node) -> Node | None:
-    return x if x.spec == node.spec else None
-
-
 @rule(Match(ops.of_kind(Kind.VIEW), FULL))
 def view_of_full(node: Node, fill: Node) -> Node:
     return ops.full(value=fill.attrs["value"], shape=node.shape)
-
-
-@rule(*(Match(ops.of_kind(Kind.ELEMENTWISE), *[ANY_FULL] * count) for count in (1, 2, 3)))
-def arithmetic_of_fulls(node: Node) -> Node | None:
-    """Folds arithmetic on numbers, to uncover other rules: a derivative's `x ** (2 - 1)` is `x`."""
-    value = evaluate(node, [operand.attrs["value"].array for operand in node.operands], {})
-    return ops.full(value=Literal(value), shape=node.shape)
 
 
 @rule(Match(ops.reshape, Match(ops.reshape, x)))
@@ -156,6 +156,12 @@ def reduce_single_elements(node: Node, x: Node) -> Node | None:
     return ops.reshaped(x, node.shape) if all(x.shape[a] == 1 for a in node.attrs["axes"]) else None
 
 
+RULES = tuple(each for each in globals().values() if isinstance(each, Rule))
+"""The rules above, which are tried in that order. Those below need to know who reads a node."""
+
+_apply_rules = rewrite_pass("simplify", RULES)
+
+
 @rule(Match(ops.permute, Match(ops.contract, x, y, name="inner")))
 def permute_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
     """Merges a transpose into its product, so that a weight's gradient can have an epilogue."""
@@ -175,29 +181,6 @@ def slice_contraction(node: Node, inner: Node, x: Node, y: Node) -> Node:
             if label in own:
                 operands[at] = ops.sliced(operands[at], own.index(label), start, count, step)
     return ops.contract(*operands, **inner.attrs)
-
-
-RULES: tuple[Rule, ...] = (
-    arithmetic_of_fulls,
-    identity,
-    double_negation,
-    add_negation,
-    integer_zero,
-    divide_by_power_of_two,
-    small_power,
-    same_type,
-    cast_through_wider,
-    view_of_full,
-    merge_reshapes,
-    merge_broadcasts,
-    broadcast_adds_leading_axes,
-    reshape_before_broadcast,
-    merge_permutes,
-    merge_slices,
-    reduce_single_elements,
-)
-
-_apply_rules = rewrite_pass("simplify", RULES)
 
 
 @Pass
