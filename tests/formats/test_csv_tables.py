@@ -80,6 +80,10 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("Title\nid,2024\n0.5,1.5", header=True) == [[0.5, 1.5]]
     assert read("0,1\n0.5,1.5", header=False) == [[0, 1], [0.5, 1.5]]
     assert read("title\nname,a,b\ncat,1,2", columns=["b", "a"]) == [[2, 1]]
+    assert read("name,a,b\n,kg,m\ncat,1,2", columns=["b", "a"], header=True) == [[2, 1]]
+    assert read("name,a,b\n,-,\ncat,1,2", columns=["b", "a"], header=True) == [[2, 1]]
+    gaps = read("1,2,\n3,4,5\n6,7,\n", empty="nan")
+    np.testing.assert_equal(gaps, [[1, 2, np.nan], [3, 4, 5], [6, 7, np.nan]])
 
 
 @pytest.mark.parametrize(
@@ -108,7 +112,10 @@ def test_options_settle_what_is_ambiguous(read):
         ("1e999", {}, "does not fit in float64"),
         ("1.5,\n3,4", {}, "t.csv:1: column 2 is empty"),
         ("a,b\n1,2\n\n3,4,5", {}, "t.csv:4: it is 3 wide, and the table 2"),
-        ("a,b\n1,2\nTotal,3", {}, "t.csv:3: column 1 holds 'Total'"),
+        ("a,b\n1,2\nTotal,3", {}, "t.csv:3: this row is a total"),
+        ("a,b\n1,2\nMean,3", {}, "t.csv:3: column 1 holds 'Mean'"),
+        ("id,a,b\nx,1,2\nTotal,1,", {"columns": ["a", "b"]}, "t.csv:3: this row is a total"),
+        ("id,a\n,kg\nx,1", {"columns": ["a"]}, "--header skips names and units"),
         ("1.5", {"dtype": "int32"}, "holds '1.5', which does not fit in int32"),
         ("1e999999999", {"dtype": "int64"}, "does not fit in int64"),
         ("1,2,3", {"shape": ("n", 2)}, "a table of the shape (1, 3) does not fit f64[n, 2]"),
@@ -193,7 +200,9 @@ def test_a_zero_above_integers_is_read_aloud(read, told):
         ("a,b,c\n1,2,3\n4,6\n", {"columns": ["b"]}, "t.csv:3: it is 2 wide"),
         ('id,a\n"x,1\ny,2\n"z",3\n', {"columns": ["a"]}, "it is not CSV"),
         ("id,a\nx,1\ny,2\nTotal,3\n", {"columns": ["a"]}, "t.csv:4: this row is a total"),
-        ("1,2,\n3,4,5\n6,7,\n", {}, "t.csv:2: it is 3 wide"),
+        ("1,2,\n3,4,5\n6,7,\n", {}, "t.csv:1: column 3 is empty"),
+        ("id,a\nx,NA\ny,2\n", {"columns": ["a"], "header": True}, "t.csv:2: column 2 holds 'NA'"),
+        ("id,a\n7,kg\n8,2\n", {"columns": ["a"], "header": True}, "t.csv:2: column 2 holds 'kg'"),
         ("2\n1\n", {"dtype": "bool"}, "holds '2', which does not fit in bool"),
         ("300\n1\n", {"dtype": "int8"}, "holds '300', which does not fit in int8"),
     ],
