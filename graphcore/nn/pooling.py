@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from graphcore.errors import UsageError
-from graphcore.ir import Node, Size, TensorSpec, dims, dtypes, ops
+from graphcore.ir import Node, Shape, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.neural import averaged
 from graphcore.language.functions.arguments import count_of, flag, integer
@@ -27,9 +27,11 @@ from graphcore.nn.spatial import (
 )
 
 Pooling = Callable[..., Tensor]
+Window = tuple[Shape, tuple[int, ...], tuple[int, ...]]
+"""Its sizes, strides and dilations."""
 
 
-class _Windows(NamedTuple):
+class Pool(NamedTuple):
     """The elements that each result is pooled from."""
 
     values: Node
@@ -66,7 +68,7 @@ def _sliding(
     dilation: PerAxis,
     ceil_mode: bool,
     count_padding: bool = False,
-) -> _Windows:
+) -> Pool:
     node = checked_signal(op, unwrap(op, x), rank)
     sizes = integers(op, "the kernel size", kernel_size, rank)
     steps = sizes if stride is None else integers(op, "the stride", stride, rank)
@@ -74,29 +76,33 @@ def _sliding(
     margins = integers(op, "the padding", padding, rank, 0)
     if any(margin * 2 > size for margin, size in zip(margins, sizes, strict=True)):
         raise UsageError(f"{op}: the padding, {padding}, is over half the kernel, {kernel_size}")
+    pads, ceil_mode = [(margin, margin) for margin in margins], flag(op, "ceil_mode", ceil_mode)
+    return sliding_pool(op, node, (sizes, steps, gaps), pads, ceil_mode, count_padding)
 
-    lengths, reach = node.shape[-rank:], spans(sizes, gaps)
-    overhangs: list[Size] = [0] * rank
-    if flag(op, "ceil_mode", ceil_mode):
-        overhangs = [
-            ceil_overhang(*axis) for axis in zip(lengths, reach, steps, margins, strict=True)
-        ]
-    widths: Widths = [(a, a + extra) for a, extra in zip(margins, overhangs, strict=True)]
-    values = windowed(fitting(op, node, widths, reach), widths, sizes, steps, gaps)
+
+def sliding_pool(
+    op: str, x: Node, window: Window, pads: Widths, ceil_mode: bool, count_padding: bool
+) -> Pool:
+    """Returns the windows over the last axes of `x`, whose padding may be uneven."""
+    sizes, steps, gaps = window
+    lengths, reach = x.shape[-len(sizes) :], spans(sizes, gaps)
+    axes = zip(lengths, reach, steps, pads, strict=True)
+    overhangs = [_overhang(*axis) if ceil_mode else 0 for axis in axes]
+    widths: Widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
+    values = windowed(fitting(op, x, widths, reach), widths, *window)
 
     if count_padding:
-        lengths = tuple(n + 2 * margin for n, margin in zip(lengths, margins, strict=True))
+        lengths = tuple(n + sum(pad) for n, pad in zip(lengths, pads, strict=True))
         widths = [(0, extra) for extra in overhangs]
     real = ops.filled(TensorSpec(lengths, BOOL), True)
-    all_count = zero_padded(real, widths) is real
-    counted = None if all_count else windowed(real, widths, sizes, steps, gaps)
-    return _Windows(values, tuple(range(node.ndim, values.ndim)), counted)
+    counted = None if zero_padded(real, widths) is real else windowed(real, widths, *window)
+    return Pool(values, tuple(range(x.ndim, values.ndim)), counted)
 
 
-def ceil_overhang(length: Size, span: Size, step: int, margin: int) -> Size:
+def _overhang(length: Size, span: Size, step: int, pad: tuple[Size, Size]) -> Size:
     """How far past the padding `ceil_mode` lets a last window go. It may not start there."""
-    most = dims.minimum(step - 1, span - 1 - margin)
-    needed = (span - length - 2 * margin) % step
+    most = dims.maximum(dims.minimum(step - 1, span - 1 - pad[1]), 0)
+    needed = (span - length - sum(pad)) % step
     if isinstance(needed, int) and isinstance(most, int):
         return needed if needed <= most else 0  # Then windows that fit exactly need no mask.
     return most
@@ -142,7 +148,7 @@ def _avg_pool(rank: int) -> Pooling:
     return named(op, avg_pool)
 
 
-def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> _Windows:
+def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> Pool:
     """Splits each spatial axis in two: the windows, and the places within one."""
     node = checked_signal(op, unwrap(op, x), rank)
     lead, masks = x.ndim - rank, []
@@ -159,9 +165,9 @@ def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> _Windows:
             masks.append(ops.reshaped(inside, inside.shape + (1, 1) * (rank - 1 - at)))
     axes = tuple(range(lead + 1, node.ndim, 2))
     if not masks:
-        return _Windows(node, axes, None)
+        return Pool(node, axes, None)
     counted = reduce(ops.and_, (ops.broadcasted(mask, node.shape[lead:]) for mask in masks))
-    return _Windows(ops.where(ops.broadcasted(counted, node.shape), node, 0), axes, counted)
+    return Pool(ops.where(ops.broadcasted(counted, node.shape), node, 0), axes, counted)
 
 
 def _uneven_windows(length: Size, count: Size) -> tuple[Node, Node]:

@@ -115,7 +115,7 @@ def _on_dims(node: Node, operands: list[Array]) -> Any:
         return np.array(totals, object).reshape([*map(int, node.shape)])
     moves = node.op.kind in (Kind.VIEW, Kind.ASSEMBLY, Kind.GATHER) or node.op is ops.scatter_set
     if moves and node.op.evaluator:
-        data = {ops.gather: 1, ops.scatter_set: 2}.get(node.op, len(operands))
+        data = {Kind.GATHER: 1, Kind.SCATTER: 2}.get(node.op.kind, len(operands))
         if all(index.dtype != object for index in operands[data:]):
             moved = [x.astype(object) for x in operands[:data]]
             return node.op.evaluator(*moved, *operands[data:], **node.attrs)

@@ -14,8 +14,6 @@ def along(x: Tensor, axis: int, ndim: int) -> Tensor:
 
 
 def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
-    if (start, length, step) == (0, x.shape[axis], 1):
-        return x
     return x.graph.core.wrap(ops.sliced(x.node, axis, start, length, step))
 
 

@@ -27,16 +27,6 @@ NODES_PER_TAP = 20
 TIE = 1e-6
 """A coordinate this near the middle of two elements is on it, as in ONNX Runtime."""
 
-_MAPPINGS = (
-    "align_corners",
-    "asymmetric",
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "tf_crop_and_resize",
-    "tf_half_pixel_for_nn",
-)
-
 
 class _Axis(NamedTuple):
     axis: int
@@ -87,11 +77,14 @@ def _coordinates(
         case "tf_crop_and_resize":
             start, extent = region[0] * (old - 1), (region[1] - region[0]) * (old - 1)
             return start + fn.where(new > 1, at * extent / fn.maximum(new - 1, 1), extent / 2)
-    centred = (at + 0.5) / scale - 0.5
-    if mapping == "half_pixel_symmetric":
-        offset = old / 2 * (1 - new / (scale * old))
-        return (offset + (at.astype("float64") + 0.5) / scale - 0.5).astype(dtype)
-    return fn.where(new > 1, centred, 0) if mapping == "pytorch_half_pixel" else centred
+        case "half_pixel":
+            return (at + 0.5) / scale - 0.5
+        case "pytorch_half_pixel":
+            return fn.where(new > 1, (at + 0.5) / scale - 0.5, 0)
+        case "half_pixel_symmetric":
+            offset = old / 2 * (1 - new / (scale * old))
+            return (offset + (at.astype("float64") + 0.5) / scale - 0.5).astype(dtype)
+    raise UnsupportedError(f"coordinate_transformation_mode = {mapping!r} is not supported")
 
 
 def _taken(x: Tensor, axis: _Axis, indices: Tensor) -> Tensor:
@@ -141,7 +134,7 @@ def resize(ctx: Context, x: Tensor, *rest: Tensor | None) -> Tensor:
     nearest = ctx.choice("mode", "nearest", "linear", "cubic") == "nearest"
     if not (nearest or dtypes.is_float(x.dtype)):
         raise UnsupportedError(f"{x.spec} can be resized only in the mode 'nearest'")
-    mapping = ctx.choice("coordinate_transformation_mode", None, *_MAPPINGS) or "asymmetric"
+    mapping = ctx["coordinate_transformation_mode"] or "asymmetric"
     rounding = ctx.choice(
         "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.context import Context, with_length
@@ -14,8 +14,7 @@ from graphcore.nn.spatial import spans
 Width = tuple[Size, Size]
 
 
-@dataclass(frozen=True)
-class Windows:
+class Windows(NamedTuple):
     sizes: Shape
     steps: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -24,17 +23,14 @@ class Windows:
     same: str | None
     """The end that gets the odd element, "UPPER" or "LOWER", if the pads keep the size."""
 
-    @property
-    def spans(self) -> Shape:
-        return spans(self.sizes, self.dilations)
-
     def widths(self, lengths: Shape) -> list[Width]:
         """Returns the padding around an input of these spatial `lengths`."""
         if not self.same:
             return self.pads
+        reach = spans(self.sizes, self.dilations)
         totals = (
             dims.maximum((dims.ceil_divide(length, step) - 1) * step + span - length, 0)
-            for length, step, span in zip(lengths, self.steps, self.spans, strict=True)
+            for length, step, span in zip(lengths, self.steps, reach, strict=True)
         )
         return [self.split_padding(total) for total in totals]
 
