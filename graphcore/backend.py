@@ -78,7 +78,7 @@ class Executable(Protocol):
     def kernels(self) -> Sequence[KernelInfo]: ...
 
     def prepare(self, sizes: Mapping[str, int], /) -> Runner:
-        """Readies calls at these sizes. The program keeps the result, and threads may share it."""
+        """Returns a runner for these sizes. The program keeps it, and threads may share it."""
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
         """The memory that a call needs beyond its inputs, outputs and variables."""
@@ -98,7 +98,7 @@ class Host(Protocol):
         """Combines `bucket`, this rank's value of `node`, with those of the others, in place."""
 
     def commit(self) -> None:
-        """Comes once, after every effect and check, and before any variable is written."""
+        """Confirms the call: once, after every effect and check, and before any write."""
 
 
 @runtime_checkable
@@ -106,7 +106,7 @@ class Hosted(Protocol):
     """An executable that can run a module's effects. Its timer passes over them."""
 
     def hosted(self, sizes: Mapping[str, int], host: Host, /) -> Runner:
-        """As `prepare`, for a module with effects."""
+        """Returns a runner as `prepare` does, for a module with effects."""
 
 
 @runtime_checkable
@@ -131,7 +131,7 @@ class DeviceBackend(Backend, Protocol):
         """Raises a `BackendError` that says what to do, unless it can run here."""
 
     def kernels(self, module: Module) -> Sequence[KernelInfo]:
-        """Those that `compile` would give. It needs no device."""
+        """Returns the kernels that `compile` would give. It needs no device."""
 
 
 def find_backend(backend: str | Backend | None) -> Backend:
@@ -149,12 +149,12 @@ def find_backend(backend: str | Backend | None) -> Backend:
 
 
 def composites_of(backend: Backend) -> Container[Op]:
-    """Those that it lists as `composites`, if it does: it has kernels of its own for them."""
+    """Returns the composite ops that `backend` has kernels of its own for."""
     return getattr(backend, "composites", ())
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or else GRAPHCORE_THREADS, or else this process's share of the cores."""
+    """Returns `threads`, or else GRAPHCORE_THREADS, or else this process's share of the cores."""
     what, value = "threads", str(threads)
     if threads is None:
         what, value = "GRAPHCORE_THREADS", os.environ.get("GRAPHCORE_THREADS", "").strip()

@@ -53,7 +53,7 @@ def current_source() -> Source | None:
 
 @cache
 def _is_internal(module: str | None) -> bool:
-    """Nor is the standard library the user's code, where it wraps or calls back into ours."""
+    """Whether `module` is ours, or a part of the standard library that wraps our code."""
     return module in _WRAPPERS or (module or "").partition(".")[0] == _PACKAGE
 
 

@@ -56,8 +56,8 @@ def to_document(
     leaves = {*module.inputs, *module.variables, *inputs}
     fixed = dims.symbols(size for node in leaves for size in node.shape)
     # As in `zeros(x.shape)`, an input or a variable may be there only to give a dim.
-    givers = graph.core.variables.giving(module.dim_names() - fixed, leaves)
-    for node in [*givers, *(tensor.node for tensor in graph.inputs.values())]:
+    others = graph.core.variables.with_dims(module.dim_names() - fixed, leaves)
+    for node in [*others, *(tensor.node for tensor in graph.inputs.values())]:
         if dims.symbols(node.shape) - fixed and dims.symbols(node.shape) & module.dim_names():
             leaves.add(node)
     declared = [tensor.node for tensor in graph.inputs.values() if tensor.node in leaves]

@@ -98,7 +98,7 @@ class Node:
             yield from (item for item in items if isinstance(item, Dim))
 
     def key(self) -> Hashable:
-        """Equal for nodes that must compute the same value."""
+        """Returns a key that is equal for nodes that must compute the same value."""
         if not self.attrs:
             return self.op, self.operands
         # As keys, 0.0 and -0.0 are equal.

@@ -39,7 +39,7 @@ def applied(update: Node, old: Node) -> Node:
 
 
 def in_text_order(nodes: Sequence[Node]) -> list[Node]:
-    """`nodes`, moved as need be for their order to say what `TextReader` takes from it.
+    """Orders `nodes` so that `TextReader` recovers each state update from their lines.
 
     The updates of one variable come in sequence, and each body comes after the update before its
     own. Every other node comes as early as it can, and still after its operands.
@@ -73,7 +73,7 @@ class TextReader:
         self._values: dict[Node, Node] = {}
 
     def read(self, node: Node) -> Node:
-        """What the next line, `node`, stands for."""
+        """Returns the next line's `node`; a state update with its captured operands added."""
         for x in node.operands:
             if x.op is ops.variable:
                 self._first_reads.setdefault(x, len(self._lines))

@@ -88,7 +88,7 @@ def read_array(value: Any, what: str) -> Array:
 
 
 def with_plain_bools(array: Array) -> Array:
-    """NumPy takes any byte but 0 for true. Graph files hold only 0 and 1."""
+    """Returns `array` with each bool as 0 or 1, as files need. NumPy allows any byte."""
     if array.dtype == BOOL and (bits := array.view(np.uint8)).max(initial=0) > 1:
         return np.asarray(bits != 0)
     return array

@@ -43,21 +43,21 @@ class Core:
         self.lock = AccessLock()
 
     def wrap(self, node: Node) -> Tensor:
-        """`node` as the result of a function."""
+        """Returns the tensor for `node`, and records it as a function's result."""
         self.tensors.results.add(node)
         return self.tensors.handle(node)
 
     def variable(
         self, name: str, spec: TensorSpec, initial: Callable[[], Array], trainable: bool
     ) -> Tensor:
-        """A variable whose first value is made when something first needs it."""
+        """Makes a variable whose first value is made when something first needs it."""
         slot = Slot(lambda: aligned_copy(dtypes.convert(initial(), spec.dtype)), trainable)
         return self.variable_in(slot, name, spec)
 
     def filled_variable(
         self, name: str, spec: TensorSpec, value: Callable[[], float], trainable: bool
     ) -> Tensor:
-        """As `variable`, for one that starts as one number everywhere."""
+        """Makes a variable that starts as one number everywhere."""
         shape = resolve_shape(spec.shape, {})
         slot = Slot(lambda: _aligned_full(shape, value(), spec.dtype), trainable)
         return self.variable_in(slot, name, spec)
@@ -70,7 +70,7 @@ class Core:
         return self.wrap(node)
 
     def note_training(self, variables: Sequence[Node], updated: Collection[Node] = ()) -> None:
-        """If they came from a checkpoint, its run is being resumed, and so takes its draws."""
+        """Records that `variables` are trained, which resumes the draws of their checkpoint."""
         if variables:
             self.lock.writing(self.random.note_training, variables, updated)
 
@@ -82,7 +82,7 @@ class Core:
 
 
 def _aligned_full(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
-    """Zeros are left to the system, whose pages take up no memory until they are written."""
+    """Returns a filled array. Zeros are left to the system, and take no memory until written."""
     memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
     if value:

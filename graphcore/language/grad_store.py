@@ -53,7 +53,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
         del self._gradients[tensor]
 
     def __iter__(self) -> NoReturn:
-        """Refuses. A dict's would give the keys, which pass for gradients of the same shapes."""
+        """Raises: iterating would give the keys, which pass for gradients of the same shapes."""
         raise DTypeError(
             "a GradStore maps tensors to their gradients, so it cannot be unpacked or looped over "
             "as a list; write grads[x], [grads[p] for p in params], or loop over grads.items(), "
@@ -64,7 +64,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
         return len(self._gradients)
 
     def __eq__(self, other: object) -> bool:
-        """By identity, since the `==` of tensors is elementwise."""
+        """Compares by identity, since the `==` of tensors is elementwise."""
         if not isinstance(other, Mapping):
             return NotImplemented
         return len(self) == len(other) and all(other.get(t) is grad for t, grad in self.items())
@@ -127,7 +127,7 @@ class GradStore(MutableMapping[Tensor, Tensor]):
         return clipped
 
     def _wide_norm(self, op: str) -> Tensor:
-        """In float64: the gradients that most need clipping overflow float32 when squared."""
+        """Returns the norm in float64: the gradients that need clipping overflow float32."""
         if not self:
             raise UsageError(f"{op}: the store holds no gradients")
         first, *others = (square(grad.astype(FLOAT64)).sum() for grad in self.values())

@@ -119,13 +119,13 @@ def _checked_update(graph: Graph, target: Tensor, value: Any) -> tuple[Node, Nod
     graph.core.variables.slots[variable].check_change()
     what = f"the update of {target.name!r}"
     new = node_of(graph, value, what, like=variable.dtype)
-    misfit = f"{what} must be {variable.spec}, but is {new.spec}"
+    mismatch = f"{what} must be {variable.spec}, but is {new.spec}"
     if new.dtype != variable.dtype:
-        raise DTypeError(misfit)
+        raise DTypeError(mismatch)
     try:
         # A named dim follows the value, so only the fixed sizes have to match.
         pairs = zip(variable.shape, new.shape, strict=True)
         shape = tuple(found if isinstance(size, Dim) else size for size, found in pairs)
         return variable, ops.conformed(new, shape, what)
     except ValueError:
-        raise ShapeError(misfit) from None
+        raise ShapeError(mismatch) from None

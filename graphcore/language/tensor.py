@@ -79,7 +79,7 @@ def _not_for_numpy(name: str) -> DTypeError:
 
 @primitive(Kind.PLACEHOLDER)
 def deleted(*, spec: TensorSpec, name: str | None, reason: str) -> TensorSpec:
-    """What a handle is left with once its tensor is deleted. It is in no graph."""
+    """The node of a tensor that `delete_inputs` has deleted. It is in no graph."""
     return spec
 
 

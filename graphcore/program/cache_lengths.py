@@ -31,7 +31,7 @@ class CacheLengths:
         self._rewritten = [slots[x] for x in updated if x not in appended]
 
     def guarding(self, runner: Runner, sizes: Mapping[str, int]) -> Runner:
-        """`runner`, which first refuses a `past` beyond what the caches hold."""
+        """Returns `runner`, made to refuse a `past` beyond what the caches hold."""
         if not self._appends and not self._rewritten:
             return runner
         appends = [_append(slot, write, sizes) for slot, write in self._appends]

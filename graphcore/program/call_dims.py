@@ -43,7 +43,7 @@ class CallDims:
         return self._checked(sizes)
 
     def completed(self, given: Mapping[str, int]) -> dict[str, int]:
-        """`given`, and for the other dims what the variables say."""
+        """Returns `given`, with the other dims as the variables have them."""
         return self._checked({**self._noted(), **solve_dims(self._held(), {}), **given})
 
     def _held(self) -> list[Extent]:
@@ -54,7 +54,7 @@ class CallDims:
         ]
 
     def _noted(self) -> dict[str, int]:
-        """For the variables that were kept tensors, the dims that made their present values."""
+        """Returns the dims of the calls that wrote the variables which were kept tensors."""
         sizes: dict[str, int] = {}
         for node, slot in self.variables.items():
             noted = dict(slot.dims)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
-from graphcore.backend import Runner
-from graphcore.errors import FloatError, OutOfMemoryError
+from graphcore.backend import Runner, Timed, Timer
+from graphcore.errors import BackendError, FloatError, OutOfMemoryError
 from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import Array
 from graphcore.ir.module import unread_variables
-from graphcore.program import finite_check, keeping
+from graphcore.ir.ops.checks import ERRORS
+from graphcore.program import finite_check, keeping, profiling, tuning
 from graphcore.program.build import Built
 from graphcore.program.cache_lengths import CacheLengths
 from graphcore.program.call_dims import CallDims, Extras
-from graphcore.program.dry_runs import DryRuns
 from graphcore.program.lockstep import Lockstep
-from graphcore.program.profiling import Profile
 from graphcore.runtime.variables import Lease, Slot
 
 MAX_PREPARED = 256
@@ -24,7 +24,7 @@ MAX_PREPARED = 256
 
 
 class Calls:
-    """It takes no lock, and converts no argument: both are left to its owner."""
+    """Runs, tunes and profiles a built module. Its owner locks, and converts the arguments."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Calls:
         caches: Collection[Node] = (),
         counters: Collection[Node] = (),
     ) -> None:
-        """`slots` and `other_inputs` may go beyond the module's own, and then give its dims.
+        """Binds `built` to `slots`. Those beyond its own, and `other_inputs`, give its dims.
 
         The rest say which variables hold kept tensors, key-value caches, and the counters of draws.
         """
@@ -55,7 +55,8 @@ class Calls:
         self._cache_lengths = CacheLengths(whole, caches, own)
         self._replay = finite_check.Replay(whole.unrounded(), own) if options.check_finite else None
         self._slots = [own[node] for node in module.variables]
-        self._dry_runs = DryRuns(self._executable, module, self._slots, options.tune_seconds)
+        self._tune_seconds = options.tune_seconds
+        """0 once the program is tuned."""
 
         # All that a call looks at is worked out here, since a small one is mostly Python's time.
         order = {node.attrs["name"]: at for at, node in enumerate(whole.inputs)}
@@ -71,12 +72,17 @@ class Calls:
         """The function that makes a call: from an array for each input, to the outputs."""
         return self._run_in_full if self.overwritten or self.lockstep else self._run
 
-    def profile(self, values: list[Array], extras: Extras) -> Profile:
+    def profile(self, values: list[Array], extras: Extras) -> profiling.Profile:
         """Times each kernel of a call. It fills the `overwritten` slots for as long as it takes."""
+        if not isinstance(executable := self._executable, Timed):
+            raise BackendError("profile: this program's backend cannot time its kernels")
 
-        def timed() -> Profile:
+        def timed() -> profiling.Profile:
+            sizes = self.dims.of_call(values, extras)
+            self._tune(sizes, values)
             try:
-                return self._dry_runs.profile(self.dims.of_call(values, extras), self._fed(values))
+                call = partial(self._timed, values, executable.timer(sizes))
+                return profiling.measure(self._executable.kernels, sizes, call)
             except FloatError:
                 self._explain(values, extras)
                 raise
@@ -113,7 +119,7 @@ class Calls:
     def _prepare(self, key: Hashable, values: list[Array], extras: Extras) -> Runner:
         """The runner for calls like this one, which is kept under `key` once tuning is done."""
         sizes = self.dims.of_call(values, extras)
-        is_tuned = self._dry_runs.tune(sizes, self._fed(values))
+        is_tuned = self._tune(sizes, values)
         runner = (self.lockstep or self._executable).prepare(sizes)
         runner = self._cache_lengths.guarding(runner, sizes)
         if self._kept and sizes:
@@ -124,9 +130,20 @@ class Calls:
             self._prepared[key] = runner
         return runner
 
-    def _fed(self, values: list[Array]) -> list[Array]:
-        """The inputs that the passes have left, in their order. `_run` has this written out."""
-        return values if self._picks is None else list(map(values.__getitem__, self._picks))
+    def _tune(self, sizes: Mapping[str, int], values: list[Array]) -> bool:
+        """Tunes once, and returns whether that is done. A failed check is left for the call."""
+        if not self._tune_seconds or not isinstance(self._executable, tuning.Tunable):
+            return True
+        with suppress(*ERRORS.values()):
+            tuning.search(self._executable, sizes, partial(self._timed, values), self._tune_seconds)
+            self._tune_seconds = 0
+        return not self._tune_seconds
+
+    def _timed(self, values: list[Array], timer: Timer) -> Sequence[float]:
+        """Makes a dry run, on copies of the variables that a call would change."""
+        fed = values if self._picks is None else list(map(values.__getitem__, self._picks))
+        written = set(self._written)
+        return timer(fed, [slot.copy() if slot in written else slot for slot in self._slots])
 
     def _explain(self, values: Sequence[Array], extras: Extras) -> None:
         """Raises the error that names the op at fault, if the program has `check_finite`."""

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 def with_keepers(
     module: Module, count: int, slot_of: Callable[[Node], Slot]
 ) -> tuple[Module, dict[Node, Slot]]:
-    """`module` with the outputs after the first `count` kept instead, and the slots for those."""
+    """Turns the outputs after the first `count` into updates. Returns that, and their slots."""
     taken = {variable.attrs["name"] for variable in module.variables}
     updates: dict[Node, Node] = {}
     slots: dict[Node, Slot] = {}
@@ -44,7 +44,7 @@ def with_keepers(
 
 
 def noting_dims(runner: Runner, kept: Sequence[Slot], sizes: Mapping[str, int]) -> Runner:
-    """`runner`, which also tells the `kept` slots the dims that their values were made with."""
+    """Returns `runner`, made to record its dims in the `kept` slots."""
     noted = tuple(sizes.items())
 
     def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[Array]:

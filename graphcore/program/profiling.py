@@ -86,7 +86,7 @@ def summarize_ops(ops: Iterable[str]) -> str:
 
 
 def _summarize_sources(sources: Iterable[Source]) -> str:
-    """As in `model.py:12,14 train.py:7`."""
+    """Lists source lines in a few words, as in `model.py:12,14 train.py:7`."""
     places = list(dict.fromkeys((each.file, each.line) for each in sources))
     files = itertools.groupby(places[:MAX_LISTED], key=lambda place: place[0])
     words = (f"{os.path.basename(f)}:{','.join(str(at) for _, at in own)}" for f, own in files)
@@ -108,5 +108,5 @@ def _rate(count: int | None, seconds: float) -> float | None:
 
 
 def _escaped(text: str) -> str:
-    """Names come from a model, and must not drive the terminal or forge a row."""
+    """Escapes control characters: a model's names must not drive the terminal or forge a row."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

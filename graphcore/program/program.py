@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Program:
-    """What `Graph.compile` returns. Call it with NumPy arrays, and it returns new ones."""
+    """A compiled graph, from `Graph.compile`. It takes NumPy arrays, and returns new ones."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Program:
         shard: Any = None,
         read_only: bool = False,
     ) -> None:
-        """With `read_only`, not even the outputs' state updates are applied."""
+        """Compiles `outputs`. With `read_only`, not even their state updates are applied."""
         tensors, self._rebuild = flatten(outputs)
         kept = listed("keep", () if keep is None else keep)
         for tensor in kept:
@@ -64,9 +64,9 @@ class Program:
             options = options._replace(shard=_sharded_dims(graph, whole, shard))
 
         own = {*whole.inputs, *whole.variables}
-        loose = whole.dim_names() - dims.symbols(size for node in own for size in node.shape)
-        givers = core.variables.giving(loose, own)
-        slots = {node: core.variables.slots[node] for node in [*whole.variables, *givers]}
+        unbound = whole.dim_names() - dims.symbols(size for node in own for size in node.shape)
+        others = core.variables.with_dims(unbound, own)
+        slots = {node: core.variables.slots[node] for node in [*whole.variables, *others]}
         whole, keepers = keeping.with_keepers(whole, len(tensors), partial(_kept_slot, graph))
         built = build(weak_types.resolved(whole), backend, options)
         self.module = built.module

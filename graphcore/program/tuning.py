@@ -27,7 +27,7 @@ class Tunable(Protocol):
         progress: Callable[[float], None],
         /,
     ) -> None:
-        """`run` calls a timer of its own making, and `progress` takes the share that is done."""
+        """Picks the fastest. `run` calls a timer, and `progress` takes the share that is done."""
 
 
 def budget(tune: Any) -> float:

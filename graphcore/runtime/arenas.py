@@ -61,7 +61,7 @@ class ArenaPool(Generic[Memory]):
         free_bytes: Callable[[], int] | None = None,
         on_free: Callable[[], None] = lambda: None,
     ) -> None:
-        """`allocate` is given the bytes needed, and those of the arena that is outgrown, if any.
+        """Makes a pool. `allocate` takes the bytes needed, and those of any outgrown arena.
 
         With `free_bytes`, calls that do not fit together take turns.
         """
@@ -76,7 +76,7 @@ class ArenaPool(Generic[Memory]):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        """A forked child has none of the other threads, and would copy each page that it wrote."""
+        """Empties the pool: a forked child lacks the threads, and would copy each page written."""
         self.spare.clear()
         self._lent: dict[int, int] = {}
         """The bytes that each thread's call needs."""

@@ -41,7 +41,7 @@ _room: dict[Path, int] = {}
 
 
 def directory() -> Path:
-    """It raises an `OSError` if it lies in a home that this user lacks, as in some containers."""
+    """Returns the cache's folder, or raises `OSError` if it is in a home that this user lacks."""
     with contextlib.suppress(RuntimeError):
         chosen = os.environ.get("GRAPHCORE_CACHE_DIR") or platformdirs.user_cache_dir("graphcore")
         return Path(chosen).expanduser() / "kernels"
@@ -55,7 +55,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, payload: bytes) -> bool:
-    """Whether it could be written."""
+    """Stores an entry, and returns whether it could."""
     return _replace(key, _digest(key, payload) + payload)
 
 
@@ -80,7 +80,7 @@ def clear() -> dict[Path, int]:
 
 
 def _content(name: str) -> bytes | None:
-    """The file is judged once it is open, so that no other can take its place meanwhile."""
+    """Reads a file that is safe to use. It is checked once open, so none can take its place."""
     try:
         folder = directory()
         _check_private(folder.stat())
@@ -98,12 +98,12 @@ def _content(name: str) -> bytes | None:
 
 
 def _without_blocking(path: str, flags: int) -> int:
-    """To open a pipe would wait for ever."""
+    """Opens without blocking, since to open a pipe would wait for ever."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def _check_private(status: os.stat_result) -> None:
-    """Root could replace the package itself, so a cache that it built into an image is trusted."""
+    """Raises if another user could have written it. Root could replace the package anyway."""
     if hasattr(os, "geteuid"):
         if status.st_uid not in (os.geteuid(), 0):
             raise PermissionError(errno.EPERM, "it belongs to another user")
@@ -112,7 +112,7 @@ def _check_private(status: os.stat_result) -> None:
 
 
 def _replace(name: str, content: bytes) -> bool:
-    """Readers see the whole file or none of it, however many processes write it at once."""
+    """Writes a file atomically, however many processes write it. Returns whether it could."""
     folder = None
     try:
         folder = directory()
@@ -164,7 +164,7 @@ def _on_disk(nbytes: int) -> int:
 
 
 def _digest(key: str, payload: bytes) -> bytes:
-    """It covers the key, so that an entry under another's name is refused too."""
+    """Hashes the payload and the key, so that an entry under another's name is refused too."""
     return hashlib.sha256(key.encode() + payload).digest()
 
 

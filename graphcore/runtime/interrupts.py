@@ -22,12 +22,12 @@ _ACTION_BYTES = 512
 
 
 def uninterrupted(function: Callable[[], Result]) -> Result:
-    """Ctrl-C's handler runs once `function` is over."""
+    """Runs `function`, and defers Ctrl-C's handler until it is over."""
     return _deferring(function, [_signal.SIGINT], {})
 
 
 def shielded(function: Callable[[], Result]) -> Result:
-    """Slower, for every signal. What native code has set up in Python's place is put back too."""
+    """Runs `function` with every signal deferred, which is slower, and restores native handlers."""
     handled = (number for number in _SIGNALS if callable(_signal.getsignal(number)))
     actions = {number: ctypes.create_string_buffer(_ACTION_BYTES) for number in handled}
     for number, action in actions.items():
@@ -37,7 +37,7 @@ def shielded(function: Callable[[], Result]) -> Result:
 
 @contextmanager
 def signals_blocked() -> Iterator[None]:
-    """A thread started meanwhile never takes a signal that one of the host's is waiting for."""
+    """Blocks signals, so a thread started meanwhile takes none that the host is waiting for."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

@@ -75,7 +75,7 @@ class AccessLock:
         return self.between_saves(partial(self.writing, function, *arguments))
 
     def saving(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """As `reading`, for a function that takes long."""
+        """Runs a `function` that takes long, as a reader."""
         if threading.get_ident() in self._readers:
             return function(*arguments)
 
@@ -102,7 +102,7 @@ class AccessLock:
             held.enter_context(self._gate)
 
     def _wait_in_line(self) -> None:
-        """Else a training loop would take the gate again each time, before a waiter could wake."""
+        """Queues for the gate. Else a training loop would retake it before a waiter could wake."""
         if self._is_mine():
             raise UsageError(_REENTERED)
         waiter = threading.get_ident()
@@ -131,7 +131,7 @@ def saving_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> R
 
 
 def _in_order(locks: Iterable[AccessLock]) -> list[AccessLock]:
-    """All take the locks in one order, so none hangs."""
+    """Sorts the locks into the one order that all take them in, which avoids deadlock."""
     return sorted(set(locks), key=id)
 
 
@@ -152,7 +152,7 @@ _forking = threading.local()
 
 
 def _before_fork() -> None:
-    """So that the child gets whole steps only, and no lock whose holder it lacks."""
+    """Takes every lock, so the child gets whole steps only, and no lock whose holder it lacks."""
     held = _forking.held = ExitStack()
     for name in _loaded_modules("graphcore."):
         with suppress(ImportError):
@@ -168,7 +168,7 @@ def _after_fork() -> None:
 
 
 def _in_child() -> None:
-    """It has none of the threads that were reading or waiting."""
+    """Resets the locks, since the child has none of the threads that were reading or waiting."""
     _after_fork()
     for lock in _locks.values():
         lock.reset()
@@ -177,7 +177,7 @@ def _in_child() -> None:
 
 
 def _unlock_cached_properties() -> None:
-    """Each has one lock for all instances, held for as long as any thread computes a value."""
+    """Renews each `cached_property`'s lock, which any thread that computed a value may hold."""
     for module in _loaded_modules("graphcore.", "networkx.classes.").values():
         for class_ in (value for value in vars(module).values() if isinstance(value, type)):
             for member in vars(class_).values():

@@ -39,7 +39,7 @@ class SavedRun(NamedTuple):
 
 
 class RandomState:
-    """Draws are known by their place in the order made. Hold the graph's lock to use counters."""
+    """A graph's seed, and its draws' counters in the order made. Using those needs its lock."""
 
     def __init__(self, seed: int | None, slots: Mapping[Node, Slot]) -> None:
         self._slots = slots
@@ -99,7 +99,7 @@ class RandomState:
         return self._seeded or draw in self._from_file
 
     def saved(self) -> SavedRun:
-        """What fixes every draw to come."""
+        """Returns the state that fixes every draw to come."""
         if self._loaded and not self._made and not self._trained:
             return self._loaded  # It is only being passed on.
         live = {draw: int(self._slots[node].read()) for draw, node in self.counters().items()}

@@ -24,13 +24,13 @@ def usable_cores() -> int:
 
 
 def own_cores() -> set[int]:
-    """Those of its affinity."""
+    """Returns the cores in this process's affinity mask."""
     affinity = getattr(os, "sched_getaffinity", None)
     return set(affinity(0) if affinity else range(os.cpu_count() or 1))
 
 
 def core_quota() -> int:
-    """A quota of 1.5 cores counts as 2: one thread could not use it all."""
+    """Returns the cgroups' CPU quota. 1.5 cores count as 2: one thread could not use it all."""
     counts = [sys.maxsize]
     for group in _control_groups(PROC, "cpu"):
         share = _numbers(group / "cpu.max") or [
@@ -44,7 +44,7 @@ def core_quota() -> int:
 
 @cache
 def memory_bytes() -> int:
-    """All that it can ever hold, swap included. The system may grant more, and then kill it."""
+    """Returns this process's memory limit, with swap. The system may grant more, then kill it."""
     if sys.platform == "win32":  # Which grants no more than it can give.
         return sys.maxsize
 
@@ -60,7 +60,7 @@ def memory_bytes() -> int:
 
 
 def free_bytes() -> int:
-    """What it may still take. Pages of files do not count as held, since the system evicts them."""
+    """Returns the memory that is left. Pages of files count as free: the system evicts them."""
     _, resident, of_files, *_ = _numbers(PROC / "self/statm") or (0, 0, 0)
     return memory_bytes() - (resident - of_files) * mmap.PAGESIZE
 
@@ -102,7 +102,7 @@ def _mounts(proc: Path) -> Iterator[tuple[str, str, str, list[str]]]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """None at all if the file is missing, or says `max` or -1 for no limit."""
+    """Returns a file's integers: none if it is missing, or says `max` or -1 for no limit."""
     words = _text(path).split()
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
 

@@ -109,7 +109,7 @@ class VariableTable:
         """The variables among `nodes`, in the order made."""
         return [node for entry in self._entries() if (node := entry.node()) and node in nodes]
 
-    def giving(self, names: Set[str], own: Container[Node]) -> list[Node]:
+    def with_dims(self, names: Set[str], own: Container[Node]) -> list[Node]:
         """Returns the variables in use, but for `own`, whose shapes have any of these dims."""
 
         def found() -> list[Node]:
@@ -130,15 +130,15 @@ class VariableTable:
     def _listed(self, is_wanted: Callable[[_Entry], bool]) -> list[Node]:
         def entries() -> list[_Entry]:
             wanted = filter(is_wanted, self._entries())
-            return [entry for entry in wanted if self._lasts(entry) or entry.node()]
+            return [entry for entry in wanted if self._is_persistent(entry) or entry.node()]
 
         # A variable that only garbage refers to does not count, whenever Python gets round to it.
-        if not all(map(self._lasts, entries())):
+        if not all(map(self._is_persistent, entries())):
             collect_garbage()
         return list(map(self._node, entries()))
 
-    def _lasts(self, entry: _Entry) -> bool:
-        """One that has given its data away in a transfer has nothing left to lose."""
+    def _is_persistent(self, entry: _Entry) -> bool:
+        """Whether it stays while unused. One that a transfer has emptied has nothing to lose."""
         return entry in self._held and not entry.slot.is_empty
 
     def _node(self, entry: _Entry) -> Node:

@@ -49,7 +49,7 @@ def aligned_copy(array: Array) -> Array:
 
 
 def paged_empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    """As `aligned_empty`, in memory that goes back to the system, as the heap's may not."""
+    """An uninitialised array in mapped pages, which go back to the system, as the heap may not."""
     if (nbytes := math.prod(shape) * dtype.itemsize) < MIN_PAGED_BYTES:
         return aligned_empty(shape, dtype)
     check_memory(nbytes, f"an array of {dtype}{list(shape)}")
@@ -117,7 +117,7 @@ class Slot:
     _lease = Lease()
 
     def __init__(self, initial: Callable[[], Array] | str, trainable: bool) -> None:
-        """`initial` makes the first value, or is the message that says why there is none."""
+        """Makes a slot. `initial` gives the first value, or says why there is none."""
         self._initial = initial
         self._last_shape: tuple[int, ...] | None = None
         self.trainable = trainable
@@ -126,7 +126,7 @@ class Slot:
 
     @cached_property
     def array(self) -> Array:
-        """C-ordered and writeable. It is made at first use, so loading weights skips the fill."""
+        """The value, C-ordered and writeable. It is made at first use, so a load skips the fill."""
         if self.resident:
             return self.resident.download()
         if isinstance(self._initial, str):
@@ -135,7 +135,7 @@ class Slot:
 
     @property
     def version(self) -> Hashable:
-        """It changes with each write, and not when the value is only read or fetched."""
+        """A stamp that changes with each write, and not when the value is only read or fetched."""
         return self._stamp, self._lease.calls
 
     @property
@@ -197,7 +197,7 @@ class Slot:
         return twin
 
     def lazy_copy(self) -> Slot:
-        """As `copy`, but the two share memory until one is written. No program may write it yet."""
+        """Returns a copy-on-write copy of this slot, which no program may be writing yet."""
         twin = Slot(self._initial, self.trainable)
         twin.array = _copy_on_write[id(self.array)] = self.array
         return twin

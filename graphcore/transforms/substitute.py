@@ -52,14 +52,14 @@ def substitute(outputs: Structure, replacements: Mapping[Tensor, Operand]) -> St
 def _checked_pair(graph: Graph, tensor: Tensor, value: Operand) -> tuple[Node, Node]:
     old = own_node(graph, tensor, _OP)
     new = node_of(graph, value, _OP, like=old.dtype)
-    misfit = f"{_OP}: {new.spec} cannot stand for {tensor}"
+    mismatch = f"{_OP}: {new.spec} cannot stand for {tensor}"
     if new.dtype != old.dtype:
-        raise DTypeError(misfit)
+        raise DTypeError(mismatch)
     if new.ndim != old.ndim or any(
         isinstance(has, int) and isinstance(needs, int) and has != needs
         for has, needs in zip(new.shape, old.shape, strict=True)
     ):
-        raise ShapeError(misfit)
+        raise ShapeError(mismatch)
     return old, new
 
 
@@ -74,19 +74,19 @@ def _bindings(given: Mapping[Node, Node]) -> Bindings:
 
 
 def _to_rebuild(nodes: Sequence[Node], given: Collection[Node], sizes: Bindings) -> list[Node]:
-    """What depends on a replaced tensor, and what takes no more from one than its size."""
+    """Returns the nodes that depend on a replaced tensor, or only on its size."""
     changed = set(given)
     resized: set[Node] = set()
     # What comes from an input or a variable that stays has to stay at the old size.
-    anchored: set[Node] = set()
+    old_sized: set[Node] = set()
     for node in nodes:
         if node in given:
             continue
         sized = any(not dims.unknowns(size).isdisjoint(sizes) for size in node.sizes())
         if not changed.isdisjoint(node.operands):
             changed.add(node)
-        elif (node.op.external and sized) or not anchored.isdisjoint(node.operands):
-            anchored.add(node)
+        elif (node.op.external and sized) or not old_sized.isdisjoint(node.operands):
+            old_sized.add(node)
         elif sized or not resized.isdisjoint(node.operands):
             resized.add(node)
     # With the original's body, the copy of a state update would be that same update.

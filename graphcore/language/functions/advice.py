@@ -20,7 +20,7 @@ class NoSuchAttributeError(GraphError, AttributeError):
 
 
 def our_spelling(name: str) -> str | None:
-    """How to write here the function or the method that NumPy or PyTorch call `name`."""
+    """Returns our spelling of the function or the method that NumPy or PyTorch call `name`."""
     if name not in functions.__all__:  # type: ignore[attr-defined]
         return spellings.NAMES.get(name)
     parameters = inspect.signature(getattr(functions, name)).parameters.values()

@@ -36,14 +36,14 @@ class _Term(NamedTuple):
 def matmul(a: Operand, b: Operand) -> Tensor:
     """The matrix product over the last two axes, broadcasting the others, as in NumPy."""
     x, y = promoted("matmul", [a, b])
-    misfit = f"matmul: cannot multiply {x.spec} by {y.spec}"
+    mismatch = f"matmul: cannot multiply {x.spec} by {y.spec}"
     if not x.ndim or not y.ndim:
-        raise ShapeError(f"{misfit}: a scalar has no axis to sum over; use `*`")
+        raise ShapeError(f"{mismatch}: a scalar has no axis to sum over; use `*`")
     inner = x.shape[-1], y.shape[-2:][0]
     if (depth := common_size(inner)) is None:
-        raise ShapeError(f"{misfit}: the inner sizes, {inner[0]} and {inner[1]}, differ")
+        raise ShapeError(f"{mismatch}: the inner sizes, {inner[0]} and {inner[1]}, differ")
     if (batch := broadcast_shapes([x.shape[:-2], y.shape[:-2]])) is None:
-        raise ShapeError(f"{misfit}: the batch sizes do not broadcast")
+        raise ShapeError(f"{mismatch}: the batch sizes do not broadcast")
 
     labels = spare_labels(len(batch))
     rows, columns = "i" * (x.ndim > 1), "k" * (y.ndim > 1)
@@ -58,7 +58,7 @@ def matmul(a: Operand, b: Operand) -> Tensor:
 
 @operation
 def einsum(subscripts: str, *operands: Operand) -> Tensor:
-    """As `numpy.einsum`. Several operands are multiplied in the cheapest order."""
+    """The sum of products that `numpy.einsum` gives, multiplied in the cheapest order."""
     nodes = promoted("einsum", operands)
     labels, out = parse(subscripts, [node.spec for node in nodes])
     terms = [_diagonal(_Term(*pair)) for pair in zip(nodes, labels, strict=True)]
@@ -104,15 +104,15 @@ def outer(a: Operand, b: Operand) -> Tensor:
 def _paired(op: str, x: Node, x_axes: Sequence[int], y: Node, y_axes: Sequence[int]) -> Node:
     """The product of `x` and `y`, summed over pairs of their axes."""
     x_axes, y_axes = many_axes(op, x, x_axes), many_axes(op, y, y_axes)
-    misfit = f"{op}: the axes {list(x_axes)} of {x.spec} do not match {list(y_axes)} of {y.spec}"
+    mismatch = f"{op}: the axes {list(x_axes)} of {x.spec} do not match {list(y_axes)} of {y.spec}"
     if len(x_axes) != len(y_axes):
-        raise ShapeError(misfit)
+        raise ShapeError(mismatch)
     labels = spare_labels(x.ndim + y.ndim)
     sizes = dict(zip(labels, x.shape + y.shape, strict=True))
     left, right = labels[: x.ndim], list(labels[x.ndim :])
     for i, j in zip(x_axes, y_axes, strict=True):
         if (size := common_size([x.shape[i], y.shape[j]])) is None:
-            raise ShapeError(misfit)
+            raise ShapeError(mismatch)
         right[j], sizes[left[i]] = left[i], size
     both = left + "".join(right)
     out = "".join(label for label in both if both.count(label) == 1)
@@ -158,7 +158,7 @@ def _sum_of_products(op: str, terms: list[_Term], sizes: Mapping[str, Size], out
 
 
 def _order(terms: list[_Term], sizes: Mapping[str, Size], out: str) -> list[tuple[int, ...]]:
-    """Which terms each step takes out of the list. Its product goes on the end."""
+    """Returns the contraction path: the terms that each step removes. Its product is appended."""
     if len(terms) <= 2:
         return [tuple(range(len(terms)))]
     shapes = [tuple(max(dims.estimate(sizes[c]), 1) for c in term.labels) for term in terms]

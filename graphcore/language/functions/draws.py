@@ -22,7 +22,7 @@ _SIGNIFICANT_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 
 def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
-    """Multiples of the dtype's spacing below 1, so that each is exact and none rounds up to 1."""
+    """Draws multiples of the dtype's spacing below 1, so each is exact and none rounds up to 1."""
     key, position = _key_and_position(graph, op, spec)
     width = _SIGNIFICANT_BITS[spec.dtype]
     fraction = _fraction(ops.threefry(key, position), width, dtypes.compute_dtype(spec.dtype))
@@ -30,7 +30,7 @@ def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
 
 
 def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
-    """By the Box-Muller transform."""
+    """Draws normal numbers, by the Box-Muller transform."""
     key, position = _key_and_position(graph, op, spec)
     bits = ops.threefry(key, position)
     if spec.dtype == FLOAT64:
@@ -43,7 +43,10 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
 
 
 def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, Node]:
-    """The seed is only where the counter starts, so every seed shares the same kernels."""
+    """Makes a new draw's counter, and returns each element's key and position.
+
+    The seed is only where the counter starts, so every seed shares the same kernels.
+    """
     if not dtypes.is_float(spec.dtype):
         raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
     slot = Slot("the counter has not been started", trainable=False)

@@ -125,7 +125,7 @@ def _needs_float32(operand: Operand, half: DType) -> bool:
 
 
 def _scaled_dtype(name: str, operands: Sequence[Operand]) -> DType:
-    """That of a 16-bit float which is scaled by mere numbers, or else float32."""
+    """Returns the dtype of a 16-bit float that is scaled by plain numbers, or else float32."""
     scaled = [x for x in operands if weakness(x) is not Weakness.NUMBERS]
     return dtype if scaled and dtypes.is_half(dtype := result_dtype(name, scaled)) else FLOAT32
 
@@ -169,7 +169,7 @@ def _binary(name: str, build: Callable[[Node, Node], Node], widen: Widen = _same
 def _compare_across_signs(
     name: str, build: Callable[[Node, Node], Node], a: Operand, b: Operand
 ) -> Tensor:
-    """uint64 against a signed integer. They promote to float64, which alone would round them."""
+    """Compares uint64 with a signed integer exactly. Promotion to float64 would round them."""
     x, y = broadcast(name, promoted(name, [a, b]))
     exact = build(*broadcast(name, promoted(name, [a, b], UINT64)))
     return graph_of(name, [a, b]).core.wrap(ops.where(ops.equal(x, y), exact, build(x, y)))

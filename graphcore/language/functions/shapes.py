@@ -28,9 +28,9 @@ __all__ = [
 def reshape(x: Tensor, shape: Any) -> Tensor:
     """The elements of `x`, in row-major order, in `shape`. One size may be -1."""
     node, sizes = unwrap("reshape", x), as_shape(shape)
-    misfit = ShapeError(f"reshape: cannot make {format_shape(sizes)} of {x.spec}")
+    mismatch = ShapeError(f"reshape: cannot make {format_shape(sizes)} of {x.spec}")
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
-        raise misfit
+        raise mismatch
     if -1 in sizes:
         # Sizes on both sides cancel first, so that a dim which is 0 at a call divides nothing.
         spare, known = list(x.shape), []
@@ -41,7 +41,7 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
                 known.append(size)
         have, need = dims.product(spare), dims.product(known)
         if need == 0 or (isinstance(have, int) and isinstance(need, int) and have % need):
-            raise misfit
+            raise mismatch
         sizes = tuple(have // need if size == -1 else size for size in sizes)
     return x.graph.core.wrap(ops.reshaped(node, sizes))
 

@@ -83,7 +83,7 @@ def _from_start(index: Size, size: Size) -> Size:
 
 
 def _least(sizes: list[Size]) -> Size:
-    """Those that cannot win go first, or slices of slices would double the expression each time."""
+    """Returns the minimum, less the sizes that cannot win: nested slices would double it."""
     rivals: list[Size] = []
     for size in sizes:
         if not any(dims.is_nonnegative(size - rival) for rival in rivals):

@@ -45,7 +45,7 @@ _weakness: WeakKeyDictionary[Node, Weakness] = WeakKeyDictionary()
 
 
 def weakness(operand: Any) -> Weakness:
-    """That of a tensor. Anything else has none."""
+    """Returns how weak a tensor's dtype is. Anything else has no weakness."""
     if not isinstance(operand, Tensor):
         return Weakness.NONE
     return _weakness.get(operand.node, Weakness.NONE)
@@ -101,7 +101,7 @@ class Rounded(Literal):
 
 
 def literal(array: Array, source: Any) -> Literal:
-    """`array`, which is what the user's numbers `source` became."""
+    """Returns `array` as a literal. In float32 it keeps `source`, the numbers as written."""
     return Rounded(array, source) if array.dtype == FLOAT32 else Literal(array)
 
 

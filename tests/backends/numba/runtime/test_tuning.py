@@ -7,7 +7,7 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.call_plan import Choice
-from graphcore.program.dry_runs import DryRuns
+from graphcore.program.calls import Calls
 
 
 @pytest.fixture
@@ -62,8 +62,8 @@ def test_a_search_that_is_cut_short_goes_on_at_the_next_start(trials, monkeypatc
 
 
 def test_a_budget_that_is_too_short_for_a_round_costs_one_dry_run(monkeypatch):
-    runs, timed = [], DryRuns._timed
-    monkeypatch.setattr(DryRuns, "_timed", lambda *given: runs.append(1) or timed(*given))
+    runs, timed = [], Calls._timed
+    monkeypatch.setattr(Calls, "_timed", lambda *given: runs.append(1) or timed(*given))
     step(gx.Graph(), tune=1e-9)[2](np.ones((3, 70)))
     assert len(runs) == 1
 
