@@ -138,6 +138,15 @@ def _ops():
         yield f"{name} {{{', '.join(op.attr_names)}}}" if op.attr_names else name
 
 
+def _choices(hint):
+    """The words that an enum or a `Literal` allows, also where it is optional."""
+    if isinstance(hint, str):
+        return [hint]
+    if isinstance(hint, EnumType):
+        return list(hint)
+    return [word for part in get_args(hint) for word in _choices(part)]
+
+
 def _commands():
     yield "\n# graphc"
     for name, command in sorted(typer.main.get_command(cli.app).commands.items()):
@@ -145,8 +154,8 @@ def _commands():
         hints = get_type_hints(inspect.unwrap(command.callback))
         for parameter in command.params:
             words = [", ".join(parameter.opts + parameter.secondary_opts)]
-            kinds = get_args(hints[parameter.name]) or [hints[parameter.name]]
-            words += ["|".join(kind) for kind in kinds if isinstance(kind, EnumType)]
+            if choices := _choices(hints[parameter.name]):
+                words.append("|".join(choices))
             if parameter.multiple:
                 words.append("...")
             if not parameter.required and parameter.default not in (None, False):
