@@ -14,9 +14,8 @@ from graphcore.compilers.cost import Cost
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.schedule.host_steps import part_starts
 from graphcore.compilers.schedule.steps import HostCall, Step
-from graphcore.ir import Node, dims
+from graphcore.ir import Node, dims, ops
 from graphcore.ir.dtypes import INT64, Array
 
 
@@ -41,7 +40,7 @@ class HostRunner:
     ) -> None:
         self._node, self._host = call.node, host
         [self.bucket] = table.arguments(call) or [Place(ARENA)]
-        self.nbytes = dims.evaluate(call.node.spec.nbytes, sizes) if call.node else 0
+        self.nbytes = dims.evaluate(call.bucket.spec.nbytes, sizes) if call.bucket else 0
         gaps = [np.arange(*gap) for node in call.nodes for gap in _gaps(node, sizes)]
         self._gaps = np.concatenate([np.empty(0, INT64), *gaps])
 
@@ -50,11 +49,11 @@ class HostRunner:
         if self._node is None:
             self._host.commit()
             return
-        bucket = memory[: self.nbytes].view(self._node.dtype)
+        bucket = memory[: self.nbytes].view(self._node.operands[0].dtype)
         bucket[self._gaps] = 0  # No kernel writes them, and stale memory is not for sending.
         self._host.all_reduce(self._node, bucket)
 
 
 def _gaps(node: Node, sizes: Mapping[str, int]) -> Iterator[tuple[int, int]]:
-    for part, (start, end) in zip(node.operands, pairwise(part_starts(node)), strict=True):
+    for part, (start, end) in zip(node.operands, pairwise(ops.bucket_of(node).starts), strict=True):
         yield dims.evaluate(start + part.spec.size, sizes), dims.evaluate(end, sizes)

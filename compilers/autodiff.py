@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
 from graphcore.errors import UsageError
-from graphcore.ir import Composite, Node, dtypes, ops
+from graphcore.ir import Composite, Node, TupleSpec, dtypes, ops
 from graphcore.ir.node import ancestry
 from graphcore.source import GradientSource, attributed_to
 
@@ -21,22 +22,31 @@ def backward(
     order = ancestry(seeds, lambda x: x.operands if x.depth > floor and x not in leaves else ())
     active = set(wrt)
     for node in order:
-        passes_gradient = dtypes.is_float(node.dtype) and node.op is not ops.stop_gradient
-        if passes_gradient and not active.isdisjoint(node.operands):
+        has_floats = dtypes.is_float(node.dtype) or node.is_tuple
+        if has_floats and node.op is not ops.stop_gradient and not active.isdisjoint(node.operands):
             active.add(node)
 
-    gradients = dict(seeds)
+    # A tuple's gradient is kept part by part, under the tuple and the index.
+    gradients: dict[Any, Node] = dict(seeds)
     for node in reversed(order):
-        if node in gradients and not active.isdisjoint(node.operands):
-            with attributed_to(GradientSource.at(node.source, node.op.name)):
-                parts = _pull_back(node, gradients[node])
-                for x, part in zip(node.operands, parts, strict=False):
-                    if part is not None and x in active:
-                        gradients[x] = gradients[x] + part if x in gradients else part
+        if active.isdisjoint(node.operands) or not (gradient := _gradient_of(node, gradients)):
+            continue
+        with attributed_to(GradientSource.at(node.source, node.op.name)):
+            for x, part in zip(node.operands, _pull_back(node, gradient), strict=False):
+                if part is not None and x in active:
+                    key = (x, node.attrs["index"]) if x.is_tuple else x
+                    gradients[key] = gradients[key] + part if key in gradients else part
     return gradients
 
 
-def _pull_back(node: Node, gradient: Node) -> Sequence[Node | None]:
+def _gradient_of(node: Node, gradients: Mapping[Any, Node]) -> Node | list[Node | None] | None:
+    if not isinstance(node.spec, TupleSpec):
+        return gradients.get(node)
+    parts = [gradients.get((node, at)) for at in range(len(node.spec.parts))]
+    return parts if any(parts) else None
+
+
+def _pull_back(node: Node, gradient: Node | list[Node | None]) -> Sequence[Node | None]:
     """What `node` adds to the gradient of each of its operands."""
     if node.op.differentiate:
         parts = node.op.differentiate(gradient, node, *node.operands, **node.attrs)
@@ -44,7 +54,9 @@ def _pull_back(node: Node, gradient: Node) -> Sequence[Node | None]:
     if isinstance(node.op, Composite):
         # Fresh copies keep apart operands that are the same node, or that depend on each other.
         operands = [ops.copy(operand) for operand in node.operands]
-        found = backward({node.op.expand(*operands, **node.attrs): gradient}, operands, operands)
+        results = ops.unpacked(node.op.expand(*operands, **node.attrs))
+        seeds = zip(results, gradient if isinstance(gradient, list) else [gradient], strict=True)
+        found = backward({y: seed for y, seed in seeds if seed}, operands, operands)
         return [found.get(operand) for operand in operands]
     advice = "; give `scalar_op` a `gradient=`" if isinstance(node.op, ops.UserOp) else ""
     raise UsageError(f"grad: the op {node.op.name!r} has no derivative{advice}")

@@ -1,5 +1,8 @@
 """What sharding does with no MPI job. tests/full/test_distributed.py runs real ones."""
 
+import json
+import math
+import re
 import sys
 
 import pytest
@@ -26,7 +29,9 @@ def test_graphc_shows_the_all_reduces_with_no_mpi(capfd, pytestconfig):
     with pytest.raises(SystemExit, match="0"):
         main(["dump", source, "--passes", "data_parallel,default", "--stage", "optimized"])
     *_, gradients = (line for line in capfd.readouterr().out.split("\n") if "all_reduce" in line)
-    assert gradients.endswith('{combine="sum", turn=2} : f32[19226]')
+    assert '{combine="sum", turn=2} : (f32[' in gradients
+    sizes = (math.prod(json.loads(shape)) for shape in re.findall(r"f32(\[.*?\])", gradients))
+    assert sum(sizes) == 19211
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def bucketed(module: Module) -> Module:
             with attributed_to(node.source):
                 parts = (new[x] for x in needs(node))
                 bucket = ops.all_reduce(*parts, combine=node.attrs["combine"], turn=turns[node])
-                new.update(zip(buckets[turns[node]], ops.unbucketed(bucket), strict=True))
+                new.update(zip(buckets[turns[node]], ops.unpacked(bucket), strict=True))
     nodes = tuple(ancestry(new.values()))
     return replace(
         module,

@@ -15,9 +15,10 @@ from graphcore.compilers.data_parallel.buckets import combined
 from graphcore.compilers.data_parallel.row_order import check_row_order, numbered_by_laps
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
+from graphcore.compilers.inline import decomposition, is_inlined
 from graphcore.compilers.rewrite import Rewriter
 from graphcore.errors import UsageError
-from graphcore.ir import Composite, Kind, Module, Node, Size, dims, dtypes, ops
+from graphcore.ir import Kind, Module, Node, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, BinaryOp
 from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
@@ -78,14 +79,20 @@ def _unannotated(node: Node) -> Node:
 
 
 def _opened(node: Node, shards: Shards) -> Node | None:
-    """A composite's decomposition, unless it works row by row and so can keep its own kernel."""
-    if not isinstance(node.op, Composite) or not any(map(shards.holds_rows, node.operands)):
+    """A composite's decomposition, unless it works row by row and so can keep its own kernel.
+
+    Of several results, each is decomposed or kept on its own.
+    """
+    whole = ops.producer(node)
+    if node.is_tuple or not is_inlined(whole) or not any(map(shards.holds_rows, whole.operands)):
         return None
-    result = node.op.expand(*node.operands, **node.attrs)
-    for inner in ancestry([result], lambda x: () if x in node.operands else x.operands):
-        if inner in node.operands:
+    result = decomposition(node)
+    if whole.op is ops.tuple_ or shards.axis(node) != shards.axis(whole):
+        return result
+    for inner in ancestry([result], lambda x: () if x in whole.operands else x.operands):
+        if inner in whole.operands:
             continue
-        if isinstance(inner.op, Composite):
+        if is_inlined(ops.producer(inner)):
             if _opened(inner, shards):
                 return result
         elif shards.needs_others(inner) or shards.fault(inner):

@@ -7,30 +7,31 @@ wherever they are read. `grouping` then puts those that can share a loop nest in
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphcore.compilers.fusion.accesses import is_sequential, natural_rows
+from graphcore.compilers.fusion.accesses import is_sequential, natural_rows, writer
 from graphcore.compilers.fusion.grouping import group_nodes
 from graphcore.compilers.fusion.materialization import choose_materialized
-from graphcore.compilers.inline import inline_except
+from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Composite, Group, Kind, Member, Module, Node, ops
+from graphcore.ir import Group, Kind, Member, Module, Node, ops
 
-KEPT_COMPOSITES = frozenset(
-    op for op in ops.BY_NAME.values() if isinstance(op, Composite) and op.kind is not Kind.COMPOSITE
-)
-"""The kernel IR has statements for these, so they are not inlined."""
+KEPT_COMPOSITES = frozenset(ops.of_kind(Kind.ATTENTION, Kind.EFFECT))
+"""A schedule has steps for these, so they are not inlined."""
 
 
 @Pass
 def fuse(module: Module) -> Module:
     """Groups nodes into kernels: chains, producers with reductions, and matmuls with epilogues."""
-    if any(node.op.kind is Kind.COMPOSITE for node in module.nodes):
+    if any(is_inlined(node, KEPT_COMPOSITES) for node in module.nodes):
         module = inline_except(KEPT_COMPOSITES)(module)
     return replace(module, groups=group_nodes(choose_materialized(module, fusing=True)))
 
 
 def unfused(module: Module) -> tuple[Group, ...]:
     """A kernel for each node that computes something."""
-    return tuple(map(_alone, choose_materialized(module, fusing=False)))
+    groups: dict[Node, Group] = {}
+    for node in choose_materialized(module, fusing=False):
+        groups[writer(node)] = groups.get(writer(node), ()) + _alone(node)
+    return tuple(groups.values())
 
 
 def with_long_rows_apart(groups: Iterable[Group], longest: int) -> list[Group]:

@@ -18,7 +18,7 @@ Pattern: TypeAlias = tuple[int | None, ...]
 
 _POINTWISE = (
     *(Kind.STORED, Kind.GENERATED, Kind.ELEMENTWISE, Kind.CHECK),
-    *(Kind.VIEW, Kind.PAD, Kind.GATHER),
+    *(Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.RESULT),
 )
 
 
@@ -37,9 +37,18 @@ def has_own_kernels(node: Node) -> bool:
     return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION)
 
 
+def writer(node: Node) -> Node:
+    """The node whose kernel writes `node`: itself, or the tuple of which it is a result.
+
+    An all-reduce writes its bucket, of which its results are views.
+    """
+    whole = ops.producer(node)
+    return node if whole.op.kind is Kind.EFFECT else whole
+
+
 def only_indexes(node: Node) -> bool:
     """Whether the node costs nothing but arithmetic on an index."""
-    return node.op.kind in (Kind.VIEW, Kind.GENERATED)
+    return node.op.kind in (Kind.VIEW, Kind.GENERATED, Kind.RESULT)
 
 
 def in_memory_order(node: Node) -> Node:

@@ -8,12 +8,12 @@ it reads, so merging within a level cannot make a cycle, and no search for one i
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphcore.compilers.fusion import accesses
 from graphcore.compilers.fusion.accesses import Pattern, is_pointwise, natural_rows
-from graphcore.ir import Group, Kind, Member, Node, Shape, dims, ops
+from graphcore.ir import Group, Kind, Member, Node, Shape, dims
 
 MAX_KERNEL_WEIGHT = 200
 """The most nodes in a kernel. LLVM's time grows faster than linearly with a function's size."""
@@ -44,15 +44,14 @@ class _Draft:
 def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
     """Groups the nodes, given in order with their weights. Each group follows those it reads."""
     drafts: dict[Node, _Draft] = {}
-    gradients: dict[Hashable, list[Node]] = {}
     last_effect: Node | None = None
     for node, weight in materialized.items():
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
         for source, pattern in accesses.reads(node, materialized):
             producers.setdefault(drafts[source], []).append((source, pattern))
         hosts, rows = _choose_hosts(node, weight, producers)
-        if node.op is ops.attention_gradient:
-            hosts = _siblings(node, gradients, drafts)
+        if (writer := accesses.writer(node)) is not node:
+            hosts = [drafts[writer]]
         if node.op.kind is Kind.EFFECT:
             # It follows the one before as if it read it, so no group can span them backwards.
             if last_effect:
@@ -68,17 +67,6 @@ def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
     for node in materialized:
         groups.setdefault(drafts[node], []).append(Member(node, drafts[node].rows[node]))
     return tuple(tuple(groups[draft]) for draft in sorted(groups, key=lambda draft: draft.level))
-
-
-def _siblings(
-    node: Node, gradients: dict[Hashable, list[Node]], drafts: Mapping[Node, _Draft]
-) -> list[_Draft]:
-    """The group of the same attention's other gradients, with which this one shares most work."""
-    others = gradients.setdefault((node.operands, repr({**node.attrs, "of": None})), [])
-    if any(other.attrs["of"] == node.attrs["of"] for other in others):
-        return []
-    others.append(node)
-    return [] if others[0] is node else [drafts[others[0]]]
 
 
 def _choose_hosts(

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from graphcore.compilers.fusion.accesses import in_memory_order, is_pointwise, only_indexes
+from graphcore.compilers.fusion.accesses import in_memory_order, is_pointwise, only_indexes, writer
 from graphcore.ir import Kind, Module, Node, ops
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.views import kept_axes
@@ -32,7 +32,8 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     for node in reversed(nodes):
         computes = not only_indexes(node)
         repeated = demand[node] > 1 and node not in cheap and not _widens(node)
-        if node.op.can_fail or not is_pointwise(node) or (computes and (repeated or not fusing)):
+        needs_kernel = node.op.can_fail or not is_pointwise(writer(node))
+        if needs_kernel or (computes and (repeated or not fusing)):
             materialized.add(node)
         times = 1 if node in materialized else min(demand[node], 2)
         # Attention's dropout is drawn again by each kernel: it is as large as the scores.

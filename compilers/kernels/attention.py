@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from graphcore.compilers.kernels import copies, kir
 from graphcore.compilers.kernels import expressions as e
-from graphcore.compilers.kernels import kir
 from graphcore.ir import Node, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.ops.views import reshaped_index
 
 
-def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]) -> kir.Kernel:
-    """Lowers nodes with the same operands to one kernel. A group's heads count as more queries."""
-    first, values = nodes[0], e.reading(buffers)
-    backward = first.operands[:2] if first.op is ops.attention_gradient else ()
+def lower_attention(
+    nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]
+) -> Iterator[kir.Kernel]:
+    """Lowers a node, with those of its results that follow it in `nodes`, and no others."""
+    first, *results = nodes
+    names = ("q", "k", "v") if first.op is ops.attention_gradient else ("result", "peak", "total")
+    named = {node: names[node.attrs.get("index", 0)] for node in results or nodes}
+    stored = {name: node for node, name in named.items()}
+    yield _kernel(first, stored, buffers)
+    for node, name in named.items():
+        if node is not stored[name]:  # Without `cse`, a result may be taken twice.
+            yield copies.copy(stored[name], buffers[node], buffers, (0,) * node.ndim)
+
+
+def _kernel(
+    first: Node, results: Mapping[str, Node], buffers: Mapping[Node, kir.Buffer]
+) -> kir.Kernel:
+    """The kernel that stores `results`. A group's heads count as more queries."""
+    values = e.reading(buffers)
+    backward = first.operands[:4] if first.op is ops.attention_gradient else ()
     q, k, v, scale, *masks = first.operands[len(backward) :]
     rows, batch = values.axes("i", k.shape[:-2])
     queries = q.shape[len(batch) : -1]
@@ -27,6 +43,8 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]) -
         "k": (*batch, key.dim, head_dim.dim),
         "v": (*batch, key.dim, width.dim),
         "result": (*asking, width.dim),
+        "peak": asking,
+        "total": asking,
     }
 
     product, factor = kir.Tiled(scale.dtype, "product"), values.read(scale, ())
@@ -45,11 +63,11 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]) -
     if first.attrs["causal"] and not omits_hidden:  # No key may then be skipped.
         score = e.apply(ops.where, e.apply(ops.less, e.position(key.dim), visible), score, hidden)
 
-    stores = {}
-    for node in nodes:
-        name = node.attrs.get("of", "result")
-        stores[name] = e.store(buffers[node], places[name], kir.Tiled(scale.dtype, name))
-        values.computed[node] = None
+    stores = {
+        name: e.store(buffers[node], places[name], kir.Tiled(scale.dtype, name))
+        for name, node in results.items()
+    }
+    values.computed |= dict.fromkeys([first, *results.values()])
     operands = {
         name: values.read(x, places[name]) for name, x in zip("qkv", (q, k, v), strict=True)
     }
@@ -63,6 +81,7 @@ def lower_attention(nodes: Sequence[Node], buffers: Mapping[Node, kir.Buffer]) -
         operands["dropout"] = values.read(dropout, (*asking, key.dim))
     if backward:
         operands["g"] = values.read(backward[0], places["result"])
-        operands["mean"] = values.read(backward[1], asking)
+        for name, x in zip(("mean", "peak", "total"), backward[1:], strict=True):
+            operands[name] = values.read(x, asking)
     statement = kir.Attention(query, key, head_dim, width, product, operands, stores)
     return values.kernel(rows, statement)

@@ -83,9 +83,8 @@ class _Counter:
     def _attention(self, attention: kir.Attention) -> int:
         """Counts its products of matrices, without the scores that a causal mask hides."""
         head_dim, width = self._extent(attention.head_dim), self._extent(attention.width)
-        terms = head_dim + sum(
-            head_dim if name in ("q", "k") else width for name in attention.stores
-        )
+        columns = {"q": head_dim, "k": head_dim, "v": width, "result": width}
+        terms = head_dim + sum(columns.get(name, 0) for name in attention.stores)
         if attention.stores.keys() & {"q", "k"}:
             terms += width  # The gradient of the weights, which those two share.
         return 2 * terms * self._points(self._kernel.rows) * self._scores(attention)

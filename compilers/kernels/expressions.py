@@ -72,6 +72,10 @@ class Expressions:
         if isinstance(op, ops.View):
             [x] = node.operands
             return self.read(x, op.operand_index(index, x.shape, **attrs), guard)
+        if op is ops.result:  # Of an all-reduce, since the others have buffers.
+            start = ops.bucket_of(bucket := node.operands[0]).starts[attrs["index"]]
+            if value := self._source(bucket, (start + flat(index, node.shape),), guard):
+                return value
         if op is ops.pad:
             places = zip(index, attrs["starts"], attrs["steps"], strict=True)
             return self.strided(node.operands[0], [(i - a, k) for i, a, k in places], guard)

@@ -219,9 +219,9 @@ class Attention:
     operands: Mapping[str, Value]
     """`q`, `k`, `v`, `scale`, the `score` as an expression of `product`, and the weight if a row is
     `empty`. Perhaps how many keys are `visible` to a query, and each weight's factor for `dropout`.
-    For gradients, `g` and `mean`, as in `attention_gradient`."""
+    For gradients, `g`, `mean`, `peak` and `total`, as in `attention_gradient`."""
     stores: Mapping[str, Store]
-    """Those of the `result`, or of the gradients of some of `q`, `k` and `v`."""
+    """Those of some of `result`, `peak` and `total`; or of the gradients of `q`, `k` and `v`."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -11,12 +11,7 @@ from graphcore.compilers.kernels import copies
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
 from graphcore.compilers.schedule.steps import HostCall
-from graphcore.ir import Module, Node, Size, ops
-from graphcore.ir.ops.collectives import bucket_starts
-
-
-def part_starts(node: Node) -> list[Size]:
-    return bucket_starts([part.spec for part in node.operands])
+from graphcore.ir import Module, Node, ops
 
 
 def placed_parts(module: Module, materialized: Collection[Node]) -> set[Node]:
@@ -28,7 +23,7 @@ def placed_parts(module: Module, materialized: Collection[Node]) -> set[Node]:
     parts = [
         (in_memory_order(part), start)
         for node in module.effects
-        for part, start in zip(node.operands, part_starts(node), strict=False)
+        for part, start in zip(node.operands, ops.bucket_of(node).starts, strict=False)
     ]
     uses = Counter(part for part, _ in parts)
     return {
@@ -40,9 +35,10 @@ def fill_bucket(
     node: Node, buffers: Mapping[Node, Buffer], placed: Collection[Node], flow: Flow
 ) -> Iterator[Kernel]:
     """Puts the `placed` parts inside the bucket, and gives the kernels that copy in the rest."""
-    for part, start in zip(map(in_memory_order, node.operands), part_starts(node), strict=False):
+    starts = ops.bucket_of(node).starts
+    for part, start in zip(map(in_memory_order, node.operands), starts, strict=False):
         if part in placed:
-            flow.alias(buffers[part], buffers[node], int(start) * node.dtype.itemsize)
+            flow.alias(buffers[part], buffers[node], int(start) * part.dtype.itemsize)
         else:
             flat = ops.reshaped(part, (part.spec.size,))
             yield copies.copy(flat, buffers[node], buffers, (start,))

@@ -22,7 +22,7 @@ def as_permuted(nodes: Iterable[Node]) -> dict[Node, tuple[int, ...]]:
         node.operands[0]: node.attrs["order"]
         for node in nodes
         if node.op is ops.permute
-        and node.operands[0].op.kind is Kind.ATTENTION
+        and ops.producer(node.operands[0]).op.kind is Kind.ATTENTION
         and node.attrs["order"][-1] == node.ndim - 1
     }
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import networkx as nx
 
 from graphcore.compilers.fusion import unfused, with_long_rows_apart
-from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads
+from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads, writer
 from graphcore.compilers.kernels import copies
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -108,13 +108,14 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     stored += [node for node in map(in_memory_order, module.results) if node in group_of]
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
-        stored += [node] if has_own_kernels(node) else []
+        stored += [node] if has_own_kernels(writer(node)) and not node.is_tuple else []
     orders = layouts.channels_last(group_of) if machine.channels_last else {}
     orders |= layouts.as_permuted(module.live_nodes())
     placed = host_steps.placed_parts(module, group_of)
     for node in (*map(in_memory_order, module.results), *placed):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
+    buffers |= {node: Buffer(ops.bucket_of(node).packed) for node in module.effects}
     known = set(module.nodes)
     steps = {}
     for group in groups:
@@ -129,7 +130,8 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             for kernel in copies.lower_assembly(group[0].node, buffers):
                 _add(flow, _piece_of(group[0].node, kernel, known))
         elif group[0].node.op.kind is Kind.ATTENTION:
-            flow.add(lower_attention([member.node for member in group], buffers))
+            for kernel in lower_attention([member.node for member in group], buffers):
+                flow.add(kernel)
         else:
             whole = simplify_axes(lower_group(group, buffers, group_of))
             for kernel in split_reductions(whole) if machine.splits_reductions else [whole]:

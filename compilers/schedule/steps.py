@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel
-from graphcore.ir import Node
+from graphcore.ir import Node, ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,8 @@ class HostCall:
         if (node := self.node) is None:
             return "host: every rank has passed its checks\n"
         parts = f"{len(node.operands)} part{'s' * (len(node.operands) > 1)}"
-        return f"host: all_reduce {node.attrs['combine']} of {node.spec}, {parts}, in place\n"
+        bucket = ops.bucket_of(node).packed
+        return f"host: all_reduce {node.attrs['combine']} of {bucket}, {parts}, in place\n"
 
 
 Step: TypeAlias = Kernel | HostCall

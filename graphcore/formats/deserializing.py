@@ -106,7 +106,7 @@ def _with_checks(
         "the number of assumptions on outputs", len(needs) * len(results), limits.MAX_NODES
     )
     if checks := [new[node] for node in module.checks if new[node] not in known]:
-        numbers = (ops.converted(x, dtypes.INT64) for x in checks)
+        numbers = (ops.converted(x, dtypes.INT64) for check in checks for x in ops.unpacked(check))
         sums = (ops.sum_(x, axes=tuple(range(x.ndim))) if x.ndim else x for x in numbers)
         total = reduce(ops.add, sums)
         results = [_after(total, node) for node in results]

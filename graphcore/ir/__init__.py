@@ -5,7 +5,7 @@ from graphcore.ir.dims import Dim, Size
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Kind, Op
-from graphcore.ir.spec import Literal, Shape, TensorSpec
+from graphcore.ir.spec import Literal, Shape, TensorSpec, TupleSpec
 
 __all__ = [
     "Composite",
@@ -20,5 +20,6 @@ __all__ = [
     "Shape",
     "Size",
     "TensorSpec",
+    "TupleSpec",
     "ops",
 ]

@@ -38,7 +38,7 @@ class Module:
     updates: Mapping[Node, Node] = field(default_factory=dict)
     """The next value of each variable. Every node sees the values from before the call."""
     checks: tuple[Node, ...] = ()
-    """Nodes that can fail: the effects, in turn, and the checks. They run, before any
+    """Nodes that can fail: the effects, in order, and the checks. They run, before any
     variable is written, even if nothing reads them."""
     constraints: tuple[Constraint, ...] = ()
     groups: tuple[Group, ...] | None = None
@@ -69,7 +69,7 @@ class Module:
 
     @property
     def effects(self) -> tuple[Node, ...]:
-        """The nodes that run on the host, in turn."""
+        """The nodes that run on the host, in order."""
         return tuple(node for node in self.checks if node.op.kind is Kind.EFFECT)
 
     def live_nodes(self) -> list[Node]:
@@ -131,7 +131,7 @@ def unread_variables(module: Module) -> set[Node]:
 
 
 def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """The effects and the checks. Effects come first, so that a walk meets them in turn."""
+    """The effects and the checks. Effects come first, so that a walk meets them in order."""
     effects = [node for node in nodes if node.op.kind is Kind.EFFECT]
     effects.sort(key=lambda node: node.attrs["turn"])
     return *effects, *(node for node in nodes if node.op.kind is Kind.CHECK)

@@ -9,12 +9,12 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from graphcore.ir.dims import Dim
+from graphcore.ir.spec import Shape, TensorSpec, TupleSpec
 
 if TYPE_CHECKING:
     from graphcore.ir.constraints import Constraint
     from graphcore.ir.dtypes import DType
     from graphcore.ir.op import Op
-    from graphcore.ir.spec import Shape, TensorSpec
     from graphcore.source import Source
 
 
@@ -84,6 +84,11 @@ class Node:
     def ndim(self) -> int:
         return len(self.spec.shape)
 
+    @property
+    def is_tuple(self) -> bool:
+        """Whether it has several results, which only `ops.result` may read."""
+        return type(self.spec) is TupleSpec
+
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """The same op on other operands of the same specs, or this node if none differs."""
         operands = tuple(operands)
@@ -97,7 +102,7 @@ class Node:
             items = value if isinstance(value, tuple) else (value,)
             yield from (item for item in items if isinstance(item, Dim))
 
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Hashable, ...]:
         """Returns a key that is equal for nodes that must compute the same value."""
         if not self.attrs:
             return self.op, self.operands

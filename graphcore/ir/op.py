@@ -11,12 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphcore.errors import GraphError
+from graphcore.errors import DTypeError, GraphError
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array, as_dtype
 from graphcore.ir.node import Node, ancestry
-from graphcore.ir.spec import Literal, TensorSpec
+from graphcore.ir.spec import Literal, TensorSpec, TupleSpec
 from graphcore.ir.subscripts import Subscripts
 from graphcore.source import current_source
 
@@ -58,9 +58,11 @@ class Kind(Enum):
     EFFECT = auto()
     """Reaches outside the call, and so runs on the host, between kernels.
 
-    A module's effects each run once, in the order of their attribute `turn`, whether or not
-    anything reads them. None is merged, folded or hoisted.
+    A module's effects each run once, in the order of their sequence numbers, the attribute `turn`,
+    whether or not anything reads them. None is merged, folded or hoisted.
     """
+    RESULT = auto()
+    """One part of a tuple, which lies wherever the tuple's op has put it."""
     ATTENTION = auto()
     """A composite for which the kernel IR has a statement."""
     COMPOSITE = auto()
@@ -118,8 +120,15 @@ class Op:
         """Makes a node, checking the operands' specs."""
         if attrs:
             attrs = {name: _canonical(name, attrs[name]) for name in sorted(attrs)}
-        spec, constraints = self.infer([operand.spec for operand in operands], attrs)
+        spec, constraints = self.infer(self.operand_specs(operands), attrs)
         return Node(self, operands, attrs, spec, current_source(), constraints)
+
+    def operand_specs(self, operands: Sequence[Node]) -> list[TensorSpec]:
+        """Their specs. It refuses a tuple, so that no type rule has to."""
+        specs = [operand.spec for operand in operands]
+        if TupleSpec in map(type, specs) and self.kind is not Kind.RESULT:
+            raise DTypeError(f"{self}: an operand is a tuple; take a `result` of it")
+        return specs
 
     def infer(
         self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]
@@ -136,7 +145,10 @@ class Op:
         return function
 
     def derivative(self, function: Function) -> Function:
-        """Sets the backward rule: `(gradient, result, *operands, **attrs) -> Cotangents`."""
+        """Sets the backward rule: `(gradient, result, *operands, **attrs) -> Cotangents`.
+
+        The gradient of a tuple is a list, with None for each part that has none.
+        """
         self.differentiate = function
         return function
 
@@ -164,7 +176,7 @@ class Composite(Op):
     """An op defined by other ops. Decorate its decomposition, `(*nodes, **attrs) -> Node`.
 
     It stays one node through autodiff, so it may have a derivative of its own, and is inlined
-    before a backend sees it.
+    before a backend sees it. For several results, the decomposition returns an `ops.tuple_`.
     """
 
     def __init__(self, expand: Callable[..., Node], kind: Kind = Kind.COMPOSITE) -> None:

@@ -20,7 +20,7 @@ from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
 from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
-from graphcore.ir.spec import Literal, TensorSpec, resolve_shape
+from graphcore.ir.spec import Literal, TensorSpec, TupleSpec, resolve_shape
 from graphcore.ir.state_updates import TextReader
 from graphcore.ir.subscripts import Subscripts
 from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
@@ -61,8 +61,11 @@ def _lines(text: str) -> list[str]:
 
 
 @cache
-def _annotations(op: Op) -> dict[str, Any]:
-    return inspect.get_annotations(op.type_rule, eval_str=True)
+def _attributes(op: Op) -> dict[str, Any]:
+    """The type of each attribute that may stand in the braces of `op`."""
+    types = inspect.get_annotations(op.type_rule, eval_str=True)
+    named = {name: types.get(name) for name in set(op.attr_names) - {*TYPE_ATTRS, *BARE_ATTRS}}
+    return named | {"of": str} if op is ops.attention_gradient else named
 
 
 def _is_of_type(value: Any, annotation: Any) -> bool:
@@ -156,7 +159,7 @@ class _Parser:
             tokens.fail("a statement, or a new %name")
         tokens.expect("=")
         node = self.nodes[key] = self.state_updates.read(self.definition())
-        if name is not None:
+        if name is not None and not node.is_tuple:
             self.names[node] = name
 
     def label(self, expected: str) -> tuple[str, str | None]:
@@ -240,9 +243,9 @@ class _Parser:
         if tokens.accept("{"):
             tokens.sequence(lambda: self.named_attr(op, attrs), until="}")
         column = tokens.column
-        spec = tokens.spec() if tokens.accept(":") else None
+        spec = self.spec() if tokens.accept(":") else None
         for name in sorted(set(op.attr_names) & {*TYPE_ATTRS, "value"}):
-            if spec is None:
+            if spec is None or isinstance(spec, TupleSpec):
                 tokens.fail(f"the type, which {op} needs")
             if name == "value":
                 own = TensorSpec((), spec.dtype) if op is ops.full else spec
@@ -251,10 +254,16 @@ class _Parser:
                 attrs[name] = getattr(spec, name)
         if missing := set(op.attr_names) - attrs.keys():
             tokens.fail(f"the attribute {min(missing)}, which {op} needs")
-        node = _built(op, operands, attrs)
+        node = _one_gradient(operands, **attrs) if "of" in attrs else _built(op, operands, attrs)
+        if op is ops.all_reduce and not isinstance(spec, TupleSpec):
+            node = ops.packed(ops.unpacked(node))  # The first files have the bucket as its value.
         if spec not in (None, node.spec):
             raise TextError(f"expected the type {node.spec}, found {spec}", column)
         return node
+
+    def spec(self) -> TensorSpec:
+        tokens = self.tokens
+        return TupleSpec(tokens.sequence(tokens.spec, ")")) if tokens.accept("(") else tokens.spec()
 
     def operand(self, op: Op) -> Node | Numbers:
         is_number = isinstance(op, ops.Elementwise) and not self.tokens.next.startswith("%")
@@ -262,12 +271,12 @@ class _Parser:
 
     def named_attr(self, op: Op, attrs: dict[str, Any]) -> None:
         name = self.tokens.next
-        if name not in op.attr_names or name in (*TYPE_ATTRS, *BARE_ATTRS, *attrs):
+        if name not in _attributes(op) or name in attrs:
             self.tokens.fail(f"an attribute of {op}")
         self.tokens.take()
         self.tokens.expect("=")
         attrs[name] = self.attr()
-        if not _is_of_type(attrs[name], _annotations(op).get(name)):
+        if not _is_of_type(attrs[name], _attributes(op)[name]):
             raise DTypeError(f"{op}: {name} cannot be {format_attr(attrs[name])[:MAX_SHOWN]}")
 
     def attr(self) -> Any:
@@ -305,6 +314,15 @@ def _built(op: Op, operands: list[Any], attrs: dict[str, Any]) -> Node:
     limits.check_spec(node.spec)
     verify_operands(node)
     return node
+
+
+def _one_gradient(operands: list[Node], of: str, **attrs: Any) -> Node:
+    """`attention_gradient` as the first files have it: no normalisers, and a line for each."""
+    if of not in (names := ("q", "k", "v")):
+        raise UsageError(f"attention_gradient: of cannot be {format_attr(of)[:MAX_SHOWN]}")
+    _, *normalisers = ops.unpacked(_built(ops.attention_forward, operands[2:], attrs))
+    whole = _built(ops.attention_gradient, [*operands[:2], *normalisers, *operands[2:]], attrs)
+    return ops.result(whole, index=names.index(of))
 
 
 def _full(number: Numbers, spec: TensorSpec) -> Node:

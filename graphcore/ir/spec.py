@@ -19,6 +19,9 @@ from graphcore.ir.dtypes import FLOAT32, SHORT_NAMES, Array, DType, as_dtype
 Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = tuple[int, ...]
 
+PART_ALIGNMENT = 64
+"""Each packed part starts on a cache line, as a buffer would, so that a kernel can write it."""
+
 
 def as_size(size: Any) -> Size:
     """Reads an int, a dim, or a dim's name."""
@@ -79,6 +82,44 @@ class TensorSpec:
     @property
     def nbytes(self) -> Size:
         return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class TupleSpec(TensorSpec):
+    """The type of a node with several results, each of which is a tensor.
+
+    So that a pass can ask any node for them, it has a shape, its first part's, and a dtype, which
+    is no tensor's.
+    """
+
+    parts: tuple[TensorSpec, ...]
+
+    def __init__(self, parts: Iterable[TensorSpec]) -> None:
+        object.__setattr__(self, "parts", tuple(parts))
+        if not self.parts:
+            raise ShapeError("a tuple needs a part")
+        object.__setattr__(self, "shape", self.parts[0].shape)
+        object.__setattr__(self, "dtype", np.dtype(object))
+
+    def __repr__(self) -> str:
+        return f"({', '.join(map(str, self.parts))})"
+
+    @property
+    def nbytes(self) -> Size:
+        return dims.total(part.nbytes for part in self.parts)
+
+    @cached_property
+    def starts(self) -> list[Size]:
+        """The element of `packed` at which each part starts, and then its length."""
+        line, starts = PART_ALIGNMENT // self.parts[0].dtype.itemsize, list[Size]([0])
+        for part in self.parts[:-1]:
+            starts.append(starts[-1] + dims.ceil_divide(part.size, line) * line)
+        return [*starts, starts[-1] + self.parts[-1].size]
+
+    @property
+    def packed(self) -> TensorSpec:
+        """The vector that holds parts of one dtype end to end."""
+        return TensorSpec(self.starts[-1:], self.parts[0].dtype)
 
 
 def _is_canonical(dtype: Any) -> bool:

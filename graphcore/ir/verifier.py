@@ -9,6 +9,7 @@ from graphcore.ir import dtypes, ops
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Kind
+from graphcore.ir.spec import TensorSpec
 
 
 def verify(module: Module, trusted: Container[Node] = ()) -> None:
@@ -38,6 +39,9 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
     for node in (*module.inputs, *module.results, *module.updates, *module.checks, *members):
         if node not in defined:
             raise InvalidModuleError(f"{node} is used, but is not among the nodes", node.source)
+    for node in module.results:
+        if node.is_tuple:
+            raise InvalidModuleError(f"{node} is a tuple, which a call cannot give", node.source)
     if set(module.inputs) != {node for node in module.nodes if node.op is ops.input_}:
         raise InvalidModuleError("the inputs are not the module's input nodes")
     if len(set(members)) != len(members):
@@ -47,16 +51,16 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
             raise InvalidModuleError(f"{variable} is updated, but is no variable", value.source)
         if (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
             raise InvalidModuleError(f"{variable} cannot be updated to {value.spec}", value.source)
-    _verify_turns(module)
+    _verify_effects(module)
 
 
-def _verify_turns(module: Module) -> None:
-    """Effects have turns of their own, and none needs the result of a later one."""
+def _verify_effects(module: Module) -> None:
+    """Effects have sequence numbers of their own, and none needs the result of a later one."""
     if effects := module.effects:
-        turns = [node.attrs["turn"] for node in effects]
+        numbers = [node.attrs["turn"] for node in effects]
         met = [node for node in ancestry(effects) if node.op.kind is Kind.EFFECT]
-        if turns != sorted(set(turns)) or met != list(effects):
-            raise InvalidModuleError(f"the effects cannot run in the order of their turns, {turns}")
+        if numbers != sorted(set(numbers)) or met != list(effects):
+            raise InvalidModuleError(f"the effects cannot run in the sequence {numbers}")
 
 
 def verify_operands(node: Node) -> None:
@@ -78,21 +82,18 @@ def verify_operands(node: Node) -> None:
 
 
 def _is_attention(node: Node) -> bool:
-    backward = node.operands[:2] if node.op is ops.attention_gradient else ()
+    backward = node.operands[:4] if node.op is ops.attention_gradient else ()
     q, k, v, scale, *_ = node.operands[len(backward) :]
     wide, rows = dtypes.compute_dtype(q.dtype), q.shape[:-1]
+    wanted = [TensorSpec(rows + v.shape[-1:], q.dtype), *[TensorSpec(rows, wide)] * 3]
     fits = q.dtype == k.dtype == v.dtype and k.shape[:-1] == v.shape[:-1]
-    fits &= (scale.shape, scale.dtype) == ((), wide)
-    if backward:
-        g, mean = backward
-        fits &= (g.shape, g.dtype) == (rows + v.shape[-1:], q.dtype)
-        fits &= (mean.shape, mean.dtype) == (rows, wide) and node.attrs["of"] in ("q", "k", "v")
-    return fits
+    fits &= scale.spec == TensorSpec((), wide)
+    return fits and [x.spec for x in backward] in ([], wanted)
 
 
 def _verify_type(node: Node) -> None:
     try:
-        spec, _ = node.op.infer([operand.spec for operand in node.operands], node.attrs)
+        spec, _ = node.op.infer(node.op.operand_specs(node.operands), node.attrs)
     except GraphError as error:
         raise InvalidModuleError(error.message, node.source) from error
     if spec != node.spec:

@@ -171,7 +171,8 @@ class Graph:
 
     def toposort(self) -> TensorList:
         """The tensors in use and those that they depend on, in the order built."""
-        return TensorList(map(self.core.tensors.handle, self.core.tensors.in_use()))
+        tensors = self.core.tensors
+        return TensorList(tensors.handle(node) for node in tensors.in_use() if not node.is_tuple)
 
     def to_networkx(self) -> nx.DiGraph[int]:
         """The graph of tensor ids, with an edge from each operand. Nodes have `op` and `tensor`."""
@@ -179,7 +180,8 @@ class Graph:
 
         graph: nx.DiGraph[int] = nx.DiGraph()
         tensors = {tensor.node: tensor for tensor in self.toposort()}
-        for node, tensor in tensors.items():
+        for tensor in tensors.values():
+            node = ops.producer(tensor.node)
             graph.add_node(tensor.id, op=node.op.name, tensor=tensor)
             graph.add_edges_from((tensors[operand].id, tensor.id) for operand in node.operands)
         return graph

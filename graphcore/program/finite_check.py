@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcore.compilers.inline import decomposition
 from graphcore.errors import GraphError
 from graphcore.ir import Composite, Module, Node, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, Array
@@ -67,7 +68,7 @@ class Replay:
         trail.sort(key=lambda node: node.depth)
         starts = [node for node in trail if not faults[node].causes]
         if made := next((node for node in starts if node.operands), None):
-            message = f"{made.op.name} gave {faults[made].text}, though its operands are finite"
+            message = f"{_op_name(made)} gave {faults[made].text}, though its operands are finite"
             return NotFiniteError(f"check_finite: {message}{_role(made)}", made.source)
 
         # Infinite constants are usually masks, which are meant.
@@ -76,7 +77,7 @@ class Replay:
         message = f"check_finite: {what or 'a constant'} holds {faults[leaf].text}"
         if not faults[leaf].is_nan and (made := next((x for x in trail if faults[x].is_nan), None)):
             return NotFiniteError(
-                f"{message}, and {made.op.name} then gave {faults[made].text}{_role(made)}",
+                f"{message}, and {_op_name(made)} then gave {faults[made].text}{_role(made)}",
                 made.source,
             )
         return NotFiniteError(message, None if what else leaf.source)
@@ -100,6 +101,10 @@ class Replay:
         return faults
 
 
+def _op_name(node: Node) -> str:
+    return ops.producer(node).op.name
+
+
 def _role(node: Node) -> str:
     """A gradient's node has the line of an op that may be blameless in the forward pass."""
     source = node.source
@@ -109,14 +114,14 @@ def _role(node: Node) -> str:
 
 
 def _read_by(node: Node) -> Sequence[Node]:
-    return node.operands[:1] if isinstance(node.op, ops.Annotation) else node.operands
+    return node.operands[:1] if isinstance(node.op, ops.Annotation) else ops.producer(node).operands
 
 
 def _value(node: Node, known: Mapping[Node, Array], sizes: Mapping[str, int]) -> Array:
     """A composite counts as one op: it may well pass through infinities inside."""
-    if isinstance(node.op, Composite):
+    if isinstance(node.op, Composite) or node.op is ops.result:
         values = {x: known[x] for x in _read_by(node)}
-        result = node.op.expand(*node.operands, **node.attrs)
+        result = decomposition(node)
         for inner in ancestry([result], lambda x: () if x in values else _read_by(x)):
             if inner not in values:
                 values[inner] = _value(inner, values, sizes)

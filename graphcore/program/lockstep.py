@@ -46,7 +46,9 @@ class Lockstep:
         """The variables that ranks hold alike, which are all but the kept tensors."""
         self._counters = set(counters)
         # The passes may differ, as they do between backends, so long as the messages are alike.
-        messages = [Term(f"all_reduce {node.attrs} of {node.spec}") for node in module.effects]
+        messages = [
+            Term(f"all_reduce {x.attrs} of {ops.bucket_of(x).packed}") for x in module.effects
+        ]
         terms = [*terms_of(source), *messages]
         self._call_start = Collective.of("calling a program", _DIFFERENT_GRAPHS, terms)
         self._within_call = self._call_start

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 
-from graphcore.compilers.inline import inline
+from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass, run_passes
 from graphcore.errors import DTypeError
-from graphcore.ir import Composite, Module, Op
+from graphcore.ir import Module, Op
 from graphcore.runtime import plugins
 
 
@@ -45,7 +45,7 @@ def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -
     """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`."""
     for step in run_passes(module, passes):
         module = step.after
-    if any(isinstance(node.op, Composite) and node.op not in kept for node in module.nodes):
-        [step] = run_passes(module, [inline])
+    if any(is_inlined(node, kept) for node in module.nodes):
+        [step] = run_passes(module, [inline_except(kept)])
         return step.after
     return module

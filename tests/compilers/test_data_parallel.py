@@ -43,13 +43,47 @@ def test_sums_over_rows_share_a_bucket():
         %columns = sum %x {axes=[0]} : f32[3]
         %rows = sum %x {axes=[1]} : f32[batch]
         %total = sum %rows {axes=[0]} : f32[]
-        %bucket = all_reduce %columns, %total {combine="sum", turn=0} : f32[17]
-        %all_columns = slice %bucket {starts=[0], steps=[1]} : f32[3]
-        %last = slice %bucket {starts=[16], steps=[1]} : f32[1]
-        %all_total = reshape %last : f32[]
+        %bucket = all_reduce %columns, %total {combine="sum", turn=0} : (f32[3], f32[])
+        %all_columns = result %bucket {index=0}
+        %all_total = result %bucket {index=1}
         return %all_columns, %all_total
         """,
     )
+
+
+def test_a_backend_with_one_array_a_node_gets_one_vector():
+    inputs = '%a = input "a" : f32[3]\n%b = input "b" : f32[1, 2]\n'
+    assert_rewrites(
+        "inline",
+        before=inputs
+        + """
+        %both = all_reduce %a, %b {combine="max", turn=0} : (f32[3], f32[1, 2])
+        %all_b = result %both {index=1}
+        return %all_b
+        """,
+        after=inputs
+        + """
+        %gap = full 0 : f32[13]
+        %flat = reshape %b : f32[2]
+        %bucket = concatenate %a, %gap, %flat {axis=0}
+        %both = all_reduce %bucket {combine="max", turn=0} : f32[18]
+        %part = slice %both {starts=[16], steps=[1]} : f32[2]
+        %all_b = reshape %part : f32[1, 2]
+        return %all_b
+        """,
+    )
+
+
+@pytest.mark.parametrize("shared_keys", [False, True])
+def test_attention_keeps_its_kernels_where_it_goes_row_by_row(shared_keys):
+    """If the rows are queries, the gradient of the keys is a sum over them, and is decomposed."""
+    g, x, _ = inputs()
+    q = nn.Linear(g, 4, 4)(x) if shared_keys else nn.Linear(g, 4, 8)(x).reshape(-1, 2, 4)
+    k = g.parameter("k", BATCH["x"]) if shared_keys else q * 2
+    loss = gx.tanh(nn.attention(q, k, k)).mean()
+    names = [node.op.name for node in compiled(g, [loss], sgd(g, loss))[0].nodes]
+    assert [names.count(f"attention{x}") for x in ("", "_forward", "_gradient")] == [0, 1, 1]
+    assert_as_one_process(g, [loss], sgd(g, loss), {"x": BATCH["x"]}, UNEVEN, "numba")
 
 
 def test_an_all_reduce_is_never_merged_folded_or_dropped():
@@ -65,13 +99,13 @@ def test_an_all_reduce_is_never_merged_folded_or_dropped():
     )
 
 
-@pytest.mark.parametrize("turns", [(1, 0), (0, 0)])
-def test_turns_that_cannot_be_kept_are_refused(turns):
-    with pytest.raises(InvalidModuleError, match="order of their turns"):
+@pytest.mark.parametrize("numbers", [(1, 0), (0, 0)])
+def test_a_sequence_that_cannot_be_kept_is_refused(numbers):
+    with pytest.raises(InvalidModuleError, match="cannot run in the sequence"):
         parse_module(f"""
         %x = input "x" : f32[2]
-        %a = all_reduce %x {{combine="sum", turn={turns[0]}}} : f32[2]
-        %b = all_reduce %a {{combine="sum", turn={turns[1]}}} : f32[2]
+        %a = all_reduce %x {{combine="sum", turn={numbers[0]}}} : f32[2]
+        %b = all_reduce %a {{combine="sum", turn={numbers[1]}}} : f32[2]
         return %b
         """)
 
@@ -86,8 +120,9 @@ def test_a_clipped_step_is_that_of_the_whole_batch(backend, passes):
     for outcome in assert_as_one_process(
         g, [loss, logits], updates, BATCH, UNEVEN, backend, passes=passes
     ):
-        (count, _), (gradients, _), commit = outcome.steps
-        assert (len(count.operands), len(gradients.operands), commit) == (1, 5, "commit")
+        (_, count), (_, gradients), commit = outcome.steps
+        # Five parts, each on a cache line: the loss and four gradients, of which two take two.
+        assert (count.size, -(-gradients.size // 16), commit) == (1, 7, "commit")
 
 
 def penalised(g, x, y):
@@ -140,7 +175,7 @@ def test_any_loss_is_that_of_the_whole_batch(loss):
 def test_a_weight_that_is_used_often_is_sent_once():
     g, x, _ = inputs()
     layer = nn.Linear(g, 4, 4, bias=False)
-    module, _ = compiled(g, [], sgd(g, layer(gx.tanh(layer(layer(x)))).sum()), backend="numpy")
+    module, _ = compiled(g, [], sgd(g, layer(gx.tanh(layer(layer(x)))).sum()))
     assert [[part.shape for part in node.operands] for node in module.effects] == [[(4, 4)]]
 
 
@@ -149,7 +184,7 @@ def test_large_gradients_fill_several_buckets(monkeypatch):
     g, x, _ = inputs()
     loss = nn.Sequential(*(nn.Linear(g, 4, 4, bias=False) for _ in range(5)))(x).sum()
     [outcome, *_] = assert_as_one_process(g, [], sgd(g, loss), BATCH, UNEVEN)
-    assert [len(node.operands) for node, _ in outcome.steps[:-1]] == [2, 2, 1]
+    assert [bucket.size // 16 for _, bucket in outcome.steps[:-1]] == [2, 2, 1]
 
 
 def test_ranks_may_pad_to_lengths_of_their_own():

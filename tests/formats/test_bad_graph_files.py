@@ -60,9 +60,21 @@ def refusal(path):
             "{causal=false, dropout=false, empty=0.0}",
             "attention: the operands do not fit",
         ),
-        (GRADIENT.format("%x, %m, %x, %x, %wide, %s", "v"), "the operands do not fit"),
+        (GRADIENT.format("%x, %m, %x, %x, %wide, %s", "v"), "does not fit"),
         (GRADIENT.format("%x, %v, %x, %x, %x, %s", "v"), "the operands do not fit"),
-        (GRADIENT.format("%x, %m, %x, %x, %x, %s", "result"), "the operands do not fit"),
+        (GRADIENT.format("%x, %m, %x, %x, %x, %s", "result"), 'of cannot be "result"'),
+        (
+            "%s = full 1 : f32[]\n%m = sum %x {axes=[1]}\n%y = attention_gradient "
+            "%x, %m, %v, %m, %x, %x, %x, %s {causal=false, dropout=false, empty=0.0}",
+            "the operands do not fit",
+        ),
+        ("%t = tuple %x, %v\n%y = exp %t", "exp: an operand is a tuple"),
+        ("%t = tuple %x, %v\n%y = result %t {index=2}", "no index 2 among 2 results"),
+        ("%t = tuple %v\nupdate %v = %t", "is a tuple, which a call cannot give"),
+        ("%t = tuple %x : (f32[2])", "expected the type (f32[n, 2]), found (f32[2])"),
+        ("%t = tuple %x : ()", "a tuple needs a part"),
+        ("%y = result %x {index=0}", "result: needs a tuple"),
+        ('%y = input "y" : (f32[2])', "the type, which input needs"),
         # What would take unbounded time or memory.
         ("%y = full 0 : f32[1000000, 0, 1000000]", "the size of a tensor in bytes is"),
         (f"%y = full 0 : f32[{'1, ' * 32}1]", "the limit is 32"),

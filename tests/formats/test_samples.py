@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx.parser
@@ -9,7 +10,10 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.backend import composites_of, find_backend
 from graphcore.formats.onnx import load_onnx
+from graphcore.language.snapshot import snapshot
+from graphcore.runtime.pipelines import optimize, pipeline
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -34,6 +38,34 @@ def test_several_state_updates_of_a_variable_apply_in_the_order_of_the_file(tmp_
         assert g.tensor("batch_norm.batches").get() == 3
         assert g.tensor("batch_norm.running_mean").get().tolist() == [4.5, 7.125]
         np.testing.assert_allclose(g.tensor("batch_norm.running_var").get(), [8.875, 46.875], 1e-5)
+
+
+def test_gradients_of_attention_with_a_line_each(backend, tmp_path):
+    gx.load(SAMPLES / "version1.attention.gx").save(tmp_path / "again.gxb")
+    x = np.arange(6).reshape(3, 2) / 4
+    expected = {
+        "y": [[0, 0.0625], [0.09782, 0.258139], [0.191267, 0.38349]],
+        "dq": [[0, 0], [-0.042105, -0.042105], [-0.225901, -0.225901]],
+        "dk": [[-0.295243, -0.37958], [0.09658, 0.131251], [0.198663, 0.248329]],
+        "dv": [[0.908561, 1.461791], [0.468349, 0.634347], [0.12309, 0.153862]],
+    }
+    for path in SAMPLES / "version1.attention.gx", tmp_path / "again.gxb":
+        program = gx.load(path).compile(backend=backend)
+        found = program(q=x, k=1 - x, v=x * x)
+        np.testing.assert_allclose([found[x] for x in expected], [*expected.values()], atol=1e-6)
+        tiled = [kernel for kernel in program.kernels if "attention" in kernel.loops]
+        assert len(tiled) == (0 if backend == "numpy" else 2)
+
+
+def test_all_reduces_that_give_their_whole_bucket(backend):
+    g, chosen = gx.load(SAMPLES / "version1.all_reduce.gx"), find_backend(backend)
+    source = snapshot(g, list(g.outputs.values()), None)
+    module = optimize(source, pipeline(None, chosen.passes), composites_of(chosen))
+    # As if a second rank had the same rows.
+    host = Mock(all_reduce=lambda node, x: np.multiply(x, 1 + (node.attrs["combine"] == "sum"), x))
+    run = chosen.compile(module, 1).hosted({"batch": 2}, host)
+    found = run([np.arange(6, dtype="float32").reshape(2, 3)], [])
+    assert [x.tolist() for x in found] == [[6, 10, 14], 110, 5]
 
 
 def training_run(seed, extra_draws=0):

@@ -90,10 +90,10 @@ UPDATES = {
 def required():
     rules = vars(import_module("graphcore.compilers.simplify")).values()
     # No tensor function makes an effect: only the pass that splits a program over ranks does.
-    made = [op for op in ops.BY_NAME.values() if op.kind is not Kind.EFFECT]
-    primitives = [op.name for op in made if not isinstance(op, Composite)]
+    made = set(ops.BY_NAME.values()) - set(ops.of_kind(Kind.EFFECT, Kind.PLACEHOLDER))
+    run = [op for op in made if not isinstance(op, Composite) or op in NumbaBackend.composites]
     groups = {
-        "primitives": [*primitives, *(op.name for op in NumbaBackend.composites), "a user's op"],
+        "primitives": [*(op.name for op in run), "a user's op"],
         "rules": [rule.name for rule in rules if isinstance(rule, Rule)],
         "dtypes": [name for names in DTYPES.values() for name in names],
         "dims": ["0", "1", "more"],

@@ -76,7 +76,7 @@ def generate(kernel: kir.Kernel, processors: int) -> Code:
 
 def _generator(kernel: kir.Kernel, processors: int) -> Generator:
     if isinstance(statement := kernel.body[0], kir.Attention):
-        if "result" in statement.stores:
+        if "g" not in statement.operands:
             return Attention(kernel, statement, processors)
         return AttentionGradients(kernel, statement)
     if (product := as_contraction(kernel)) and not is_thin(product):

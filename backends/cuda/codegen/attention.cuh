@@ -2,7 +2,8 @@
 // of keys, and a tile of its result's columns. No score leaves the block, and no sum is atomic.
 //
 // `Head` has the sizes `queries`, `keys`, `head_dim` and `width`; the numbers `scale` and `empty`; the
-// functions `q`, `k`, `v`, `score`, `visible` and `dropout`; and for gradients `g` and `mean`.
+// functions `q`, `k`, `v`, `score`, `visible` and `dropout`; and for gradients `g`, `mean`, and the
+// normalisers `peak` and `total`.
 //
 // A hidden key's weight of 0 does not stop a NaN or an infinity, and the sums, which are divided
 // last, may overflow. Either shows in a block's results, and it then works them out again: with the
@@ -29,11 +30,6 @@ struct Attempt {
 
   INLINE bool is_careful() const { return number > 0; }
   INLINE bool scales(int nth) const { return scaled >> nth & 1; }
-};
-
-// A weight is `exp(score - shift) * factor`. As one logarithm, it would lose ties of huge scores.
-template <class T> struct Normalizer {
-  T shift, factor;
 };
 
 // What a query has met among some keys: the highest score, and the sum of `exp(score - shift())`.
@@ -157,11 +153,11 @@ template <class T, int SIDE> struct Attention {
     return sums;
   }
 
-  // Finds the masses of a tile of queries over the keys from `begin` to `end`, and if WEIGHING,
-  // returns the sums of the values under those weights.
-  template <bool WEIGHING, class Head>
+  // Finds the masses of a tile of queries over the keys from `begin` to `end`, and returns the
+  // sums of the values under those weights.
+  template <class Head>
   INLINE Sums sweep(const Head& head, i64 first, i64 left, i64 begin, i64 end,
-                    Mass<T> (&masses)[SIDE], Attempt attempt = {}) {
+                    Mass<T> (&masses)[SIDE], Attempt attempt) {
     Sums result;
 #pragma unroll
     for (Mass<T>& mass : masses) mass = {};
@@ -188,49 +184,42 @@ template <class T, int SIDE> struct Attention {
           if (head.empty != 0 || is_finite(result.at[i][j])) result.at[i][j] *= decay;
         }
       }
-      if constexpr (WEIGHING) {
-        Sums::each([&](int i, int j) {
-          const i64 query = first + Sums::row(i), key = start + Sums::column(j);
-          scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
-        });
-        weigh(head, attempt, result, scores, keys - start, head.width - left,
-              [&](i64 key, int column) { return head.v(start + key, left + column); });
-      }
+      Sums::each([&](int i, int j) {
+        const i64 query = first + Sums::row(i), key = start + Sums::column(j);
+        scores.at[i][j] *= sees(head, query, key) ? head.dropout(query, key) : T(1);
+      });
+      weigh(head, attempt, result, scores, keys - start, head.width - left,
+            [&](i64 key, int column) { return head.v(start + key, left + column); });
     }
 #pragma unroll
     for (Mass<T>& mass : masses) mass.total = Sums::along_row(mass.total, op::add<T>);
     return result;
   }
 
-  // Calls `keep(query, mass)` in one of the threads that share each query.
-  template <class Keep>
-  static INLINE void each_query(i64 first, i64 queries, const Mass<T> (&masses)[SIDE], Keep keep) {
-#pragma unroll
-    for (int i = 0; i < SIDE; ++i)
-      if (const i64 query = first + Sums::row(i); Sums::thread_column() == 0 && query < queries)
-        keep(query, masses[i]);
-  }
-
-  // Gives `store(query, column, value)` the result; or, of several parts, leaves one for `merge`.
-  template <class Head, class Store>
-  INLINE void attend(const Head& head, i64 first, i64 left, Parts<T> parts, Store store) {
+  // Stores the result and the normalisers; or, of several parts, leaves one for `merge`.
+  template <class Head, class Store, class StorePeak, class StoreTotal>
+  INLINE void attend(const Head& head, i64 first, i64 left, Parts<T> parts, Store store,
+                     StorePeak store_peak, StoreTotal store_total) {
     const i64 span = quotient(head.keys + parts.count * SIZE - 1, parts.count * SIZE) * SIZE;
     const auto record = [&](i64 query) { return parts.record(query, parts.own, head.width); };
     Mass<T> masses[SIDE];
     Sums result;
     Attempt attempt;
     do {
-      result = sweep<true>(head, first, left, parts.own * span, (parts.own + 1) * span, masses,
-                           attempt);
+      result = sweep(head, first, left, parts.own * span, (parts.own + 1) * span, masses, attempt);
     } while (retries(attempt, 3, nonfinite(result)));
     Sums::each([&](int i, int j) {
       result.at[i][j] *= masses[i].factor(parts.count == 1 ? head.empty : T(0));
       if (attempt.scales(i * SIDE + j)) result.at[i][j] *= Attempt::RANGE;
     });
-    if (parts.count > 1 && left == 0) {
-      each_query(first, head.queries, masses, [&](i64 query, Mass<T> mass) {
-        record(query)[0] = mass.peak, record(query)[1] = mass.total;
-      });
+#pragma unroll
+    for (int i = 0; i < SIDE; ++i) {  // In one of the threads that share each query.
+      const i64 query = first + Sums::row(i);
+      if (left != 0 || Sums::thread_column() != 0 || query >= head.queries) continue;
+      if (parts.count == 1)
+        store_peak(query, masses[i].shift()), store_total(query, masses[i].total);
+      else
+        record(query)[0] = masses[i].peak, record(query)[1] = masses[i].total;
     }
     drain(result, first, head.queries, left, head.width, [&](i64 query, i64 column, T sum) {
       if (parts.count == 1)
@@ -240,10 +229,11 @@ template <class T, int SIDE> struct Attention {
     });
   }
 
-  template <class Head, class Store>
-  static INLINE void merge(const Head& head, i64 first, i64 left, Parts<T> parts, Store store) {
+  template <class Head, class Store, class StorePeak, class StoreTotal>
+  static INLINE void merge(const Head& head, i64 first, i64 left, Parts<T> parts, Store store,
+                           StorePeak store_peak, StoreTotal store_total) {
     const i64 column = left + threadIdx.x % SIZE;
-    const i64 end = column < head.width ? lesser(first + SIZE, head.queries) : 0;
+    const i64 end = column < head.width || column == 0 ? lesser(first + SIZE, head.queries) : 0;
     for (i64 query = first + threadIdx.x / SIZE; query < end; query += THREADS / SIZE) {
       Mass<T> mass;
       for (i64 part = 0; part < parts.count; ++part) {
@@ -251,6 +241,8 @@ template <class T, int SIDE> struct Attention {
         mass.raise_to(record[0]);
         mass.total += op::exp(record[0] - mass.shift()) * record[1];
       }
+      if (column == 0) store_peak(query, mass.shift()), store_total(query, mass.total);
+      if (head.width == 0) continue;
       T mean = 0;
       for (i64 part = 0; part < parts.count; ++part) {
         const T* record = parts.record(query, part, head.width);
@@ -261,27 +253,18 @@ template <class T, int SIDE> struct Attention {
     }
   }
 
-  template <class Head>
-  INLINE void normalize(const Head& head, i64 first, i64 left, Normalizer<T>* normalizers) {
-    Mass<T> masses[SIDE];
-    sweep<false>(head, first, left, 0, head.keys, masses);
-    each_query(first, head.queries, masses, [&](i64 query, Mass<T> mass) {
-      normalizers[query] = {mass.shift(), mass.factor(head.empty)};
-    });
-  }
-
   // Turns a tile of `q . k` into weights, and one of `g . v` into the gradients of `q . k`.
   template <bool OF_KEYS, class Head>
-  static INLINE void differentiate(const Head& head, const Normalizer<T>* normalizers, i64 first,
-                                   i64 start, Sums& scores, Sums& shares) {
+  static INLINE void differentiate(const Head& head, i64 first, i64 start, Sums& scores,
+                                   Sums& shares) {
     Sums::each([&](int i, int j) {
       const i64 own = first + Sums::row(i), other = start + Sums::column(j);
       const i64 query = OF_KEYS ? other : own, key = OF_KEYS ? own : other;
       T weight = -T(0), share = -T(0);
       if (sees(head, query, key)) {
         if (const T score = head.score(query, key, scores.at[i][j]); !hides(head, score)) {
-          const auto [shift, factor] = normalizers[query];
-          weight = op::exp(score - shift) * factor;
+          const Mass<T> mass{head.peak(query), head.total(query)};
+          weight = op::exp(score - mass.peak) * mass.factor(head.empty);
           const T kept = head.dropout(query, key);
           share = weight * (shares.at[i][j] * kept - head.mean(query)) * head.scale;
           weight *= kept;
@@ -292,8 +275,7 @@ template <class T, int SIDE> struct Attention {
   }
 
   template <class Head, class Store>
-  INLINE void query_gradient(const Head& head, i64 first, i64 left,
-                             const Normalizer<T>* normalizers, Store store) {
+  INLINE void query_gradient(const Head& head, i64 first, i64 left, Store store) {
     Sums dq;
     const i64 keys = most_visible(head, first);
     Attempt attempt;
@@ -302,7 +284,7 @@ template <class T, int SIDE> struct Attention {
       for (i64 start = 0; start < keys; start += SIZE) {
         Sums scores = products(head.q, first, head.queries, head.k, start, keys, head.head_dim);
         Sums shares = products(head.g, first, head.queries, head.v, start, keys, head.width);
-        differentiate<false>(head, normalizers, first, start, scores, shares);
+        differentiate<false>(head, first, start, scores, shares);
         weigh(head, attempt, dq, shares, keys - start, head.head_dim - left,
               [&](i64 key, int column) { return head.k(start + key, left + column); });
       }
@@ -311,8 +293,8 @@ template <class T, int SIDE> struct Attention {
   }
 
   template <class Head, class StoreK, class StoreV>
-  INLINE void key_gradients(const Head& head, i64 first, i64 left, const Normalizer<T>* normalizers,
-                            StoreK store_k, StoreV store_v) {
+  INLINE void key_gradients(const Head& head, i64 first, i64 left, StoreK store_k,
+                            StoreV store_v) {
     Sums dk, dv;
     Attempt attempt;
     do {
@@ -321,7 +303,7 @@ template <class T, int SIDE> struct Attention {
         if (most_visible(head, start) <= first) continue;
         Sums scores = products(head.k, first, head.keys, head.q, start, head.queries, head.head_dim);
         Sums shares = products(head.v, first, head.keys, head.g, start, head.queries, head.width);
-        differentiate<true>(head, normalizers, first, start, scores, shares);
+        differentiate<true>(head, first, start, scores, shares);
         weigh(head, attempt, dv, scores, head.queries - start, head.width - left,
               [&](i64 query, int column) { return head.g(start + query, left + column); });
         weigh(head, attempt, dk, shares, head.queries - start, head.head_dim - left,
@@ -340,7 +322,7 @@ template <class T, int SIDE> struct Attention {
 };
 
 template <class T, class Q, class K, class V, class Score, class Visible, class Dropout, class G,
-          class Mean>
+          class Mean, class Peak, class Total>
 struct Head {
   i64 queries, keys, head_dim, width;
   T scale, empty;
@@ -352,6 +334,8 @@ struct Head {
   Dropout dropout;
   G g;
   Mean mean;
+  Peak peak;
+  Total total;
 };
 
 template <class T, class... Functions>

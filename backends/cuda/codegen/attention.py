@@ -36,13 +36,14 @@ class _Heads:
         self._kernel, self._of = kernel, (of := statement)
         self._kind = register_type(of.product.dtype)
         self._side = 4 if of.product.dtype == FLOAT32 else 2  # What fits in shared memory.
-        self._axes = {
+        self._axes: dict[str, Sequence[Axis]] = {
             "q": (of.query, of.head_dim),
             "k": (of.key, of.head_dim),
             "v": (of.key, of.width),
         }
         self._axes |= {"g": (of.query, of.width), "result": (of.query, of.width)}
-        self._queries = extent([*kernel.rows, of.query])
+        self._axes |= dict.fromkeys(["mean", "peak", "total", "visible"], (of.query,))
+        self._axes |= dict.fromkeys(["score", "dropout"], (of.query, of.key))
 
     def _tiles(self, size: Size) -> Size:
         return dims.ceil_divide(size, THREADS_ACROSS * self._side)
@@ -54,26 +55,20 @@ class _Heads:
         return dims.evaluate(dims.product(self._counts(function)), sizes)
 
     def _emit_call(
-        self, scope: Scope, function: _Function, task: Sequence[str], workspace: str
+        self, scope: Scope, function: _Function, task: Sequence[str], *more: str
     ) -> None:
         out, (head, down, across), size = scope.out, task, THREADS_ACROSS * self._side
         out.line(f"__shared__ Attention<{self._kind}, {self._side}> attention;")
         scope = scope.at(self._kernel.rows, head)
         self._emit_head(scope)
-        arguments = ["head", f"{down} * {size}", f"{across} * {size}", workspace]
+        arguments = ["head", f"{down} * {size}", f"{across} * {size}", *more]
         arguments += [self._emit_store(scope, name) for name in function.results]
         out.line(f"attention.{function.name}({', '.join(arguments)});")
 
     def _emit_head(self, scope: Scope) -> None:
         out, of = scope.out, self._of
-        axes: dict[str, Sequence[Axis]] = {name: self._axes[name] for name in "qkv"}
-        axes |= {
-            "score": (of.query, of.key),
-            "visible": [of.query],
-            "dropout": (of.query, of.key),
-            "g": self._axes["g"],
-            "mean": [of.query],
-        }
+        names = "q", "k", "v", "score", "visible", "dropout", "g", "mean", "peak", "total"
+        axes = {name: self._axes[name] for name in names}
         numbers = ", ".join(scope.value(of.operands[name]) for name in ("scale", "empty"))
         for name, own in axes.items():
             parameters = [f"i64 at{nth}" for nth in range(len(own))]
@@ -89,9 +84,11 @@ class _Heads:
         out.line(f"const auto head = head_of({sizes}, {numbers}, {', '.join(axes)});")
 
     def _emit_store(self, scope: Scope, name: str) -> str:
-        with scope.out.block(f"const auto store_{name} = [&](i64 i, i64 j, {self._kind} sum)", ";"):
+        index = "ij"[: len(self._axes[name])]
+        parameters = ", ".join([*(f"i64 {at}" for at in index), f"{self._kind} sum"])
+        with scope.out.block(f"const auto store_{name} = [&]({parameters})", ";"):
             if store := self._of.stores.get(name):
-                inner = scope.bound(self._axes[name], ["i", "j"])
+                inner = scope.bound(self._axes[name], index)
                 inner.known[kir.reachable([store.value])[0]] = "sum"
                 inner.run([store])
         return f"store_{name}"
@@ -103,9 +100,11 @@ class Attention(_Heads):
     def __init__(self, kernel: kir.Kernel, statement: kir.Attention, processors: int) -> None:
         super().__init__(kernel, statement)
         self._processors = processors
-        shape = statement.query.extent, statement.width.extent
-        self._attend = _Function("attend", shape, ("result",))
-        self._merge = _Function("merge", shape, ("result",))
+        width = statement.width.extent if "result" in statement.stores else 0
+        if statement.stores.keys() - {"result"}:  # The first column's blocks store the normalisers.
+            width = dims.maximum(width, 1)
+        shape, results = (statement.query.extent, width), ("result", "peak", "total")
+        self._attend, self._merge = (_Function(x, shape, results) for x in ("attend", "merge"))
         varies = dims.symbols([*self._counts(self._attend), statement.key.extent])
         self._may_cut = bool(varies) or self._parts({}) > 1
 
@@ -120,7 +119,8 @@ class Attention(_Heads):
         attend = one_each("attend", blocks * parts, parts)
         if parts == 1:
             return Work(attend)
-        numbers = dims.evaluate(self._queries * (2 + self._of.width.extent), sizes) * parts
+        queries = extent([*self._kernel.rows, self._of.query])
+        numbers = dims.evaluate(queries * (2 + self._of.width.extent), sizes) * parts
         merge = one_each("merge", blocks, parts)
         return Work([*attend, *merge], numbers * self._of.product.dtype.itemsize)
 
@@ -136,29 +136,22 @@ class Attention(_Heads):
 
 
 class AttentionGradients(_Heads):
-    """Generates the gradients, which first put the queries' normalizers in the workspace."""
+    """Generates the gradients: a function for those of the queries, and one for the others."""
 
     def __init__(self, kernel: kir.Kernel, statement: kir.Attention) -> None:
         super().__init__(kernel, statement)
         queries, keys, head_dim, width = (axis.extent for axis in statement.axes)
         functions = (
-            _Function("normalize", (queries, 1), ()),
             _Function("query_gradient", (queries, head_dim), ("q",)),
             _Function("key_gradients", (keys, dims.maximum(head_dim, width)), ("k", "v")),
         )
-        self._functions = [
-            each for each in functions if not each.results or statement.stores.keys() & each.results
-        ]
+        self._functions = [each for each in functions if statement.stores.keys() & each.results]
 
     def work(self, sizes: Mapping[str, int], /) -> Work:
-        launches = [x for f in self._functions for x in one_each(f.name, self._blocks(f, sizes))]
-        numbers = 2 * dims.evaluate(self._queries, sizes)
-        return Work(launches, numbers * self._of.product.dtype.itemsize)
+        return Work([x for f in self._functions for x in one_each(f.name, self._blocks(f, sizes))])
 
     def emit(self, out: Writer, /) -> None:
         for function in self._functions:
             counts = self._counts(function)
             with Scope.task(out, self._kernel, function.name, counts, (), TIGHT) as (scope, task):
-                earlier = f"{task[0]} * {scope.index(self._of.query.extent)}"
-                normalizers = f"(Normalizer<{self._kind}>*)workspace + {earlier}"
-                self._emit_call(scope, function, task, normalizers)
+                self._emit_call(scope, function, task)

@@ -2,9 +2,9 @@
 
 The queries lie along the lanes. So the softmax combines no lanes, and keys and values are used as
 they come, with no transposing. A block's scores are kept for all its keys, which takes memory in
-proportion to the length, and spares an online softmax its rescaling. Blocks of keys that
-`causal` hides are skipped. Results that are not finite get a second attempt: see
-`careful_attention.py`.
+proportion to the length, and spares an online softmax its rescaling. The gradients are given each
+query's normalisers, so they need only one block of keys at a time. Blocks of keys that `causal`
+hides are skipped. Results that are not finite get a second attempt: see `careful_attention.py`.
 """
 
 from __future__ import annotations
@@ -89,7 +89,8 @@ class Attention:
             "v": (KEYS, width),
             "g": (wide, width),
         }
-        shapes |= {"qT": (head_dim, wide), "gT": (width, wide), "scoresT": (of.key.extent, wide)}
+        scored = KEYS if self._backward else of.key.extent
+        shapes |= {"qT": (head_dim, wide), "gT": (width, wide), "scoresT": (scored, wide)}
         if self._backward:
             shapes |= {"dqT": (head_dim, wide), "sharesT": (KEYS, wide)}
             shapes |= {"dk": (of.key.extent, head_dim), "dv": (of.key.extent, width)}
@@ -146,7 +147,15 @@ class Attention:
     def _attend(self, scope: Scope, queries: _Queries) -> None:
         f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
         lanes, width, sums = queries.scope.lanes, scope.index(of.width.extent), memory["gT"]
-        attempt, factor = queries.attempt, f.variable(self._weigh(scope, queries))
+        peak, total = self._weigh(scope, queries)
+        for name, value in ("peak", peak), ("total", total * (1 / self._lift)):
+            if store := of.stores.get(name):
+                vector = queries.scope.bound([], [])
+                vector.known[store.value] = value
+                vector.run([store])
+        if "result" not in of.stores:
+            return
+        attempt, factor = queries.attempt, f.variable(self._inverse(scope, total))
         with f.when(attempt.is_careful, likely=False):
             # The weights then sum to at most 1, and a power of two changes no digit.
             scale = careful.power_of_two_below(factor.value)
@@ -198,24 +207,30 @@ class Attention:
         wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
         head_dim, width = scope.index(of.head_dim.extent), scope.index(of.width.extent)
         attempt = queries.attempt
-        factor = self._weigh(scope, queries) * self._gradient_lift(scope, attempt)
-        mean, scale = (queries.scope.value(of.operands[name]) for name in ("mean", "scale"))
+        mean, scale, peak, total = (
+            queries.scope.value(of.operands[name]) for name in ("mean", "scale", "peak", "total")
+        )
+        factor = self._inverse(scope, total * self._lift) * self._gradient_lift(scope, attempt)
+        self._load_queries(scope, queries)
         blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
         blocks.transpose(memory["gT"], memory["g"], queries.size, width)
         blocks.clear(memory["dqT"], head_dim)
         with self._key_blocks(queries) as (keys, count, weights):
+            self._multiply_keys(scope, queries, keys, count, weights)
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
             blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
             with f.loop(0, count) as key:
-                raw, share = weights.at(key).load(wide), shares.at(key).load(wide)
-                weight = raw * factor
+                score = self._score(queries, keys.start + key, weights.at(key).load(wide))
+                weight = self._lifted_exp(scope, score - peak) * factor
+                share = shares.at(key).load(wide)
                 kept, share = self._dropped(queries, keys.start + key, weight, share)
                 results = {weights: kept, shares: weight * (share - mean) * scale}
                 for block, result in results.items():
                     block.at(key).store(result)
-                with f.when(attempt.is_careful, likely=False):
-                    for block, result in results.items():
-                        block.at(key).store(select(careful.is_hidden(raw), HIDDEN, result))
+                if of.omits_hidden:
+                    with f.when(attempt.is_careful, likely=False):
+                        for block, result in results.items():
+                            block.at(key).store(select(score.equals(-math.inf), HIDDEN, result))
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
                 ("k", shares, "q", of.head_dim),
@@ -226,7 +241,6 @@ class Attention:
                     values, own = memory[right], self._tile(axis.extent)
                     self._add_weighted(queries, sums, left, values, sizes, own, weights_first=True)
             if "q" in of.stores:
-                blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
                 sizes = head_dim, count, wide
                 self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
         if "q" in of.stores:
@@ -279,20 +293,30 @@ class Attention:
         with queries.scope.f.loop(0, queries.keys, KEYS) as first:
             count = lesser(queries.keys - first, KEYS)
             scores = self._memory["scoresT"]._replace(pitch=queries.scope.lanes)
-            yield Span(first, first + count), count, scores.from_row(first)
+            yield Span(first, first + count), count, scores.from_row(0 if self._backward else first)
 
-    def _weigh(self, scope: Scope, queries: _Queries) -> Value:
-        """Leaves the lifted `exp(score - peak)` in the scores. Gives 1 over each query's sum."""
-        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
-        lanes, head_dim = queries.scope.lanes, scope.index(of.head_dim.extent)
+    def _load_queries(self, scope: Scope, queries: _Queries) -> None:
+        of, blocks, memory = self._of, self._blocks, self._memory
         blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.head_dim), queries.span)
-        blocks.transpose(memory["qT"], memory["q"], queries.size, head_dim)
+        blocks.transpose(memory["qT"], memory["q"], queries.size, scope.index(of.head_dim.extent))
+
+    def _multiply_keys(
+        self, scope: Scope, queries: _Queries, keys: Span, count: Integer, products: Block
+    ) -> None:
+        """Loads a block of keys, and fills `products` with their dot products with the queries."""
+        of, blocks, memory, lanes = self._of, self._blocks, self._memory, queries.scope.lanes
+        blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
+        sizes, tile = (count, scope.index(of.head_dim.extent), lanes), self._tile(lanes)
+        each_step = self._prefetcher(scope, keys, tile)
+        blocks.multiply(products, memory["k"], memory["qT"], sizes, tile, each_step=each_step)
+
+    def _weigh(self, scope: Scope, queries: _Queries) -> tuple[Value, Value]:
+        """Leaves the lifted `exp(score - peak)` in the scores. Returns their peak and their sum."""
+        f, of, lanes = scope.f, self._of, queries.scope.lanes
+        self._load_queries(scope, queries)
         peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
         with self._key_blocks(queries) as (keys, count, scores):
-            blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
-            sizes, tile = (count, head_dim, lanes), self._tile(lanes)
-            each_step = self._prefetcher(scope, keys, tile)
-            blocks.multiply(scores, memory["k"], memory["qT"], sizes, tile, each_step=each_step)
+            self._multiply_keys(scope, queries, keys, count, scores)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
                 scores.at(key).store(score)
@@ -309,7 +333,11 @@ class Attention:
                     with f.when(queries.attempt.is_careful, likely=False):
                         scores.at(key).store(select(score.equals(-math.inf), HIDDEN, weight))
             total.value += part.value
-        return select(total.value.equals(0), scope.value(of.operands["empty"]), 1 / total.value)
+        return shift, total.value
+
+    def _inverse(self, scope: Scope, total: Value) -> Value:
+        """1 over each query's sum, or what a query gives that sees no key."""
+        return select(total.equals(0), scope.value(self._of.operands["empty"]), 1 / total)
 
     def _prefetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
         """Returns what prefetches these keys' values, and the next keys, a step at a time.

@@ -61,8 +61,8 @@ def _node(
             key: _to_json(value) for key, value in node.attrs.items() if key not in TYPE_ATTRS
         },
         "type": str(node.spec),
-        "dtype": node.dtype.name,
-        "shape": [size if isinstance(size, int) else str(size) for size in node.shape],
+        "dtype": None if node.is_tuple else node.dtype.name,
+        "shape": None if node.is_tuple else [n if type(n) is int else str(n) for n in node.shape],
         "text": name and lines[name],
         "source": node.source and node.source._asdict(),
     }

@@ -18,12 +18,13 @@ from graphcore.ir.ops.annotations import (
 )
 from graphcore.ir.ops.attention import (
     attention,
+    attention_forward,
     attention_gradient,
     attention_weights,
     masked_softmax,
 )
 from graphcore.ir.ops.checks import check, check_index
-from graphcore.ir.ops.collectives import all_reduce, unbucketed
+from graphcore.ir.ops.collectives import all_reduce, all_reduce_as_vector, bucket_of, packed
 from graphcore.ir.ops.composites import cross_entropy, log_softmax, relu, sigmoid, softmax
 from graphcore.ir.ops.contraction import contract, contracted
 from graphcore.ir.ops.convolution import convolve, deconvolved
@@ -112,6 +113,7 @@ from graphcore.ir.ops.reductions import Reduction, max_, min_, prod, spread, sum
 from graphcore.ir.ops.scans import Scan, argsort, cummax, cummin, cumprod, cumsum, recurrence
 from graphcore.ir.ops.sliding import overlap_add, windows
 from graphcore.ir.ops.sources import constant, dim, fill_value, filled, full, input_, iota, variable
+from graphcore.ir.ops.tuples import producer, result, tuple_, unpacked
 from graphcore.ir.ops.user import UserOp
 from graphcore.ir.ops.views import View
 

@@ -10,11 +10,13 @@ from graphcore.ir import dtypes
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents, Kind, composite
 from graphcore.ir.ops import elementwise as e
+from graphcore.ir.ops.annotations import stop_gradient
 from graphcore.ir.ops.composites import rounded_once, softmax
 from graphcore.ir.ops.contraction import LETTERS, contracted
 from graphcore.ir.ops.movement import broadcasted
 from graphcore.ir.ops.reductions import max_, spread, sum_
 from graphcore.ir.ops.sources import dim, iota
+from graphcore.ir.ops.tuples import tuple_, unpacked
 from graphcore.ir.spec import Axes
 
 
@@ -56,6 +58,7 @@ class _Scores:
             if (past := k.shape[-2] - q.shape[-2]) != 0:
                 query = query + broadcasted(dim(size=past), scores.shape)
             scores = e.where(key <= query, scores, -math.inf)
+        self.masked = scores
         self._softmax = (masked_softmax if empty == 0 else softmax)(scores, axes=(scores.ndim - 1,))
         self._hidden = e.equal(scores, -math.inf) if empty == 0 else None
         self.weights = self.visible(self._dropped(self._softmax))
@@ -125,44 +128,62 @@ def attention_weights(
 
 
 @composite(Kind.ATTENTION)
-@rounded_once
+def attention_forward(*operands: Node, causal: bool, dropout: bool, empty: float) -> Node:
+    """`attention`, and then its normalisers: each query's `peak` and `total`.
+
+    A weight is `exp(score - peak) / total`. Merged into a log-sum-exp, the two would lose the ties
+    of huge scores. Both are 0 for a query that sees no key, and neither passes a gradient.
+    """
+    y = attention(*operands, causal=causal, dropout=dropout, empty=empty)
+    q, k, _, *others = _widened(*operands)
+    scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty).masked
+    peak = max_(scores, axes=(keys := (scores.ndim - 1,)))
+    peak = e.where(e.equal(peak, -math.inf), 0, peak)
+    total = sum_(e.exp(scores - spread(peak, scores, keys)), axes=keys)
+    return tuple_(y, stop_gradient(peak), stop_gradient(total))
+
+
+@composite(Kind.ATTENTION)
 def attention_gradient(
     g: Node,
     mean: Node,
-    q: Node,
-    k: Node,
-    v: Node,
-    *others: Node,
+    peak: Node,
+    total: Node,
+    *operands: Node,
     causal: bool,
     dropout: bool,
     empty: float,
-    of: str,
 ) -> Node:
-    """The gradient `of` "q", "k" or "v". `mean` is each query's dot product of `g` and the result.
+    """The gradients of `q`, `k` and `v`. `mean` is each query's dot product of `g` and the result.
 
     It works the weights out again, so that nothing of their size is kept from the forward pass.
+    A kernel does so from the normalisers, which must be those of `operands`. This definition takes
+    the softmax afresh, so that its own derivative is whole.
     """
+    wide_g, q, k, v, *others = _widened(g, *operands)
     scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty)
-    if of == "v":
-        return scores.weighted(scores.over_queries, g)
     # If a visible key or query is not finite, its products are NaN already.
-    products = scores.visible(scores.gradient(g, mean, v) * scores.scale)
-    if of == "q":
-        return scores.over_keys(products, scores.finite(k))
-    return scores.over_queries(products, scores.finite(q))
+    products = scores.visible(scores.gradient(wide_g, mean, v) * scores.scale)
+    dq = scores.over_keys(products, scores.finite(k))
+    dk = scores.over_queries(products, scores.finite(q))
+    dv = scores.weighted(scores.over_queries, wide_g)
+    return tuple_(*(e.converted(x, g.dtype) for x in (dq, dk, dv)))
+
+
+def _widened(*operands: Node) -> list[Node]:
+    return [e.converted(x, dtypes.compute_dtype(x.dtype)) for x in operands]
 
 
 @attention.derivative
 def _(g: Node, y: Node, *operands: Node, **attrs: Any) -> Cotangents:
-    wide_g, y, q, k, v, scale, *masks = (
-        e.converted(x, dtypes.compute_dtype(x.dtype)) for x in (g, y, *operands)
-    )
+    wide_g, y, q, k, v, scale, *masks = _widened(g, y, *operands)
+    _, peak, total = unpacked(attention_forward(*operands, **attrs))
     mean = sum_(wide_g * y, axes=(y.ndim - 1,))
     scores = _Scores(q, k, scale, *masks, **attrs)
     bias = scores.visible(scores.gradient(wide_g, mean, v))
     masks = masks[: len(masks) - attrs["dropout"]]
     return [
-        *(attention_gradient(g, mean, *operands, of=name, **attrs) for name in "qkv"),
+        *unpacked(attention_gradient(g, mean, peak, total, *operands, **attrs)),
         sum_(bias * scores.visible(scores.products), axes=tuple(range(bias.ndim))),
         *(bias if dtypes.is_float(mask.dtype) else None for mask in masks),
     ]

@@ -6,6 +6,9 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.arguments import SIZE_BITS
+from graphcore.compilers.kernels import kir
+from graphcore.compilers.schedule.schedule import build_schedule
+from graphcore.ir import ops
 from graphcore.nn.attention import attended
 from tests.guard_pages import fenced
 
@@ -40,8 +43,46 @@ def test_every_edge_of_a_block_from_one_compile():
 
     shapes = (4, "n", "d"), (2, "m", "d"), (2, "m", 5), (4, "n", 5)
     program = close(outputs, *shapes, n=[0, 1, 17, 32, 75], m=[0, 1, 48, 101], d=[0, 3, 70])
-    tiled = [kernel.ops for kernel in program.kernels if "attention" in kernel.loops]
-    assert [ops.count("attention_gradient") for ops in tiled] == [0, 3]
+    tiled = [kernel.ops[-1] for kernel in program.kernels if "attention" in kernel.loops]
+    assert tiled == ["attention_forward", "attention_gradient"]
+
+
+def test_only_the_results_in_use_are_stored():
+    g = gx.Graph()
+    q, k, v = (g.input(name, (9, 4)) for name in "qkv")
+    y = nn.attention(q, k, v)
+    dq, dk, dv = gx.vjp(y, [q, k, v], q).values()
+
+    def stores(*outputs):
+        kernels = build_schedule(g.compile(outputs).module).kernels
+        return [set(x.stores) for k in kernels for x in k.body if isinstance(x, kir.Attention)]
+
+    forward = {"result", "peak", "total"}
+    assert stores(y) == [{"result"}]
+    assert stores(y, dk) == [forward, {"k"}]
+    assert stores(dq, dk, dv) == [forward, {"q", "k", "v"}]
+
+
+@pytest.mark.parametrize("passes", [[], ["fuse"]])
+def test_results_that_are_not_merged(passes, backend):
+    """The forward kernel then stores its normalisers alone, and a gradient is taken twice."""
+    g, feed = gx.Graph(), {"x": np.random.default_rng(0).normal(size=(2, 70, 4))}
+    x, v = g.input("x", (2, 70, 4)), g.constant(feed["x"], "float32")
+    dv = gx.vjp(nn.attention(x, x, v), v, x)[v]
+    twin = g.core.wrap(ops.result(dv.node.operands[0], index=2))
+    found = g.compile([dv, twin, twin.swapaxes(0, 1)], passes=passes, backend=backend)(feed)
+    expected = g.compile(dv, backend="numpy")(feed)
+    np.testing.assert_allclose([*found[:2], found[2].swapaxes(0, 1)], [expected] * 3, atol=2e-5)
+
+
+def test_normalisers(backend):
+    def outputs(q, k, v):
+        operands = nn.attention(q, k, v, causal=True).node.operands
+        whole = ops.attention_forward(*operands, causal=True, dropout=False, empty=0.0)
+        return [q.graph.core.wrap(x) for x in ops.unpacked(whole)]
+
+    shapes = (2, "n", 5), (2, "m", 5), (2, "m", "e")
+    close(outputs, *shapes, n=[1, 70], m=[0, 3, 200], e=[0, 70], backend=backend)
 
 
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 7, 16), (24, 24, 80), (64, 64, 32), (70, 50, 9)])
