@@ -2,7 +2,7 @@
 
 `shards` tells which nodes hold rows of the batch, and with `row_order` refuses ops that mix rows.
 That also numbers the elements of a draw as one process would, in whatever order the rows lie.
-`splitting` marks where rows are folded together, and `buckets` packs those into all-reduces.
+`splitting` marks the reductions over rows, and `buckets` packs those into all-reduces.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class DataParallel(Pass):
         self.__doc__ = 'Splits the dim "batch" over ranks, with all-reduces where rows are summed.'
 
     def over(self, names: Collection[str]) -> Pass:
-        """The same pass for other dims."""
+        """Returns the same pass for other dims."""
         return DataParallel(names)
 
 

@@ -24,22 +24,23 @@ def combined(x: TensorSpec, *, combine: str) -> TensorSpec:
 
 
 def bucketed(module: Module) -> Module:
-    """Replaces each `combined` node by a part of an `all_reduce`."""
+    """Replaces each `combined` node by a result of an `all_reduce`."""
     buckets = list(_buckets(module.nodes))
-    turns = {node: turn for turn, bucket in enumerate(buckets) for node in bucket}
+    sequence = {node: number for number, bucket in enumerate(buckets) for node in bucket}
 
     def needs(node: Node) -> Sequence[Node]:
-        return [x.operands[0] for x in buckets[turns[node]]] if node in turns else node.operands
+        members = buckets[sequence[node]] if node in sequence else [node]
+        return [x for member in members for x in member.operands]
 
     new: dict[Node, Node] = {}
-    for node in ancestry([*module.inputs, *turns, *module.nodes], needs):
-        if node not in turns:
+    for node in ancestry([*module.inputs, *sequence, *module.nodes], needs):
+        if node not in sequence:
             new[node] = node.with_operands(new[x] for x in node.operands)
         elif node not in new:
             with attributed_to(node.source):
                 parts = (new[x] for x in needs(node))
-                bucket = ops.all_reduce(*parts, combine=node.attrs["combine"], turn=turns[node])
-                new.update(zip(buckets[turns[node]], ops.unpacked(bucket), strict=True))
+                bucket = ops.all_reduce(*parts, **node.attrs, turn=sequence[node])
+                new.update(zip(buckets[sequence[node]], ops.unpacked(bucket), strict=True))
     nodes = tuple(ancestry(new.values()))
     return replace(
         module,
@@ -51,9 +52,10 @@ def bucketed(module: Module) -> Module:
 
 
 def _buckets(nodes: Sequence[Node]) -> Iterator[list[Node]]:
-    """In turn. Each value waits for the last round that it can, so a loss goes with the gradients.
+    """Yields the `combined` nodes of each bucket, in the sequence that the buckets are sent.
 
-    Values with equally many rounds still to follow cannot depend on each other.
+    Each value waits for the last round that it can, so a loss goes with the gradients. Values with
+    equally many rounds still to follow cannot depend on each other.
     """
     rounds_after: defaultdict[Node, int] = defaultdict(int)
     for node in reversed(nodes):

@@ -1,6 +1,6 @@
-"""Follows the order of rows that share their axis with other sizes, as `Laps`.
+"""Follows the order of rows that share their axis with other sizes, as `RowRuns`.
 
-A shard's elements stand for the whole batch's only while every cut falls between laps, and while
+A shard's elements stand for the whole batch's only while every cut falls between runs, and while
 the operands of each op have their rows in one order. A draw or an `arange` has no order of its own:
 it takes that of the rows which it meets, and is numbered to suit.
 """
@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import accumulate
 
-from graphcore.compilers.data_parallel.laps import Laps, joined
+from graphcore.compilers.data_parallel.row_runs import RowRuns, joined
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.ir import Kind, Module, Node, Size, ops
 
 
-def numbered_by_laps(module: Module, shards: Shards) -> Module:
-    """Writes each `iota` of several laps in terms of `iota`s of one, which ranks can number.
+def number_by_runs(module: Module, shards: Shards) -> Module:
+    """Writes each `iota` of several runs in terms of `iota`s of one, which ranks can number.
 
     It has to precede `cse`, which would merge those of two draws that are alike but for the order.
     """
@@ -26,25 +26,25 @@ def numbered_by_laps(module: Module, shards: Shards) -> Module:
     several = {
         node
         for node in order.numberings
-        if (laps := order.laps.get(node)) and laps != Laps.one(order.length(node))
+        if (runs := order.runs.get(node)) and runs != RowRuns.one(order.length(node))
     }
     # An iota has no operands, so `rewrite` hands over the very node.
-    return module.rewrite(lambda node: _numbered(node, order.laps[node]), several)
+    return module.rewrite(lambda node: _numbered(node, order.runs[node]), several)
 
 
 def check_row_order(module: Module, shards: Shards) -> None:
     """Refuses an op that cuts across rows, or pairs rows that are in different orders."""
     order = _RowOrder(module, shards)
-    order.laps |= {node: Laps.one(order.length(node)) for node in order.numberings}
+    order.runs |= {node: RowRuns.one(order.length(node)) for node in order.numberings}
     order.follow()
 
 
-def _numbered(iota: Node, laps: Laps) -> Node:
-    """The same values as `iota`. Once split, each of its laps goes on from the rank before."""
+def _numbered(iota: Node, runs: RowRuns) -> Node:
+    """Rebuilds `iota` so that, once split, each of its runs goes on from the rank before."""
     parts = []
-    for start, length in zip([0, *accumulate(laps.lengths)], laps.lengths, strict=False):
-        shape = laps.repeats, length
-        period, offset = (ops.broadcasted(ops.dim(size=n), shape) for n in (laps.period, start))
+    for start, length in zip([0, *accumulate(runs.lengths)], runs.lengths, strict=False):
+        shape = runs.repeats, length
+        period, offset = (ops.broadcasted(ops.dim(size=n), shape) for n in (runs.period, start))
         parts.append(
             ops.iota(shape=shape, axis=0) * period + offset + ops.iota(shape=shape, axis=1)
         )
@@ -57,8 +57,8 @@ def _numbered(iota: Node, laps: Laps) -> Node:
 class _RowOrder:
     def __init__(self, module: Module, shards: Shards) -> None:
         self._shards = shards
-        self.laps: dict[Node, Laps] = {}
-        """Of the nodes for which they are known. They are not for an input of `4*batch`."""
+        self.runs: dict[Node, RowRuns] = {}
+        """The runs of each node, where known. Those of an input of `4*batch` are not."""
         self._sources: dict[Node, list[Node]] = {}
         """Each node's operands that hold rows. Rows that are all alike fit any order, and are left
         out, as keys too."""
@@ -66,7 +66,7 @@ class _RowOrder:
         """The iotas that number the whole batch's rows, unlike those that pick a rank's own."""
         picking = {shards.origin(x) for node in module.nodes for x in shards.row_indices(node)}
         for node in module.nodes:
-            numbers = node.op is ops.iota and shards.needs_others(node)
+            numbers = node.op is ops.iota and shards.needs_other_ranks(node)
             sources = [x for x in node.operands if x in self._sources and shards.holds_rows(x)]
             if sources or numbers or (node.op is ops.input_ and shards.holds_rows(node)):
                 self._sources[node] = sources
@@ -77,53 +77,53 @@ class _RowOrder:
         return node.shape[self._axis(node)]
 
     def follow(self) -> None:
-        """Works out the laps that a node's operands prove, and refuses an op that mixes rows."""
+        """Works out the runs that a node's operands prove, and refuses an op that mixes rows."""
         for node, sources in self._sources.items():
-            known = [self.laps[x] for x in sources if x in self.laps]
+            known = [self.runs[x] for x in sources if x in self.runs]
             if known and self._keeps_rows(node):
                 if len(set(known)) > 1 and not self._moves_rows(node):
                     raise self._shards.refusal(node, "pairs rows that are in different orders")
-                if laps := self._from_sources(node):
-                    self.laps[node] = laps
+                if runs := self._from_sources(node):
+                    self.runs[node] = runs
                 elif node.op in (ops.reshape, ops.slice_):
                     reason = f"cuts across the rows of {sources[0].spec}, to give {node.spec}"
                     raise self._shards.refusal(node, reason)
             if self._shards.holds_rows(node) and _is_one_dim(length := self.length(node)):
-                self.laps.setdefault(node, Laps.one(length))
+                self.runs.setdefault(node, RowRuns.one(length))
 
     def infer(self) -> None:
-        """Spreads the known laps both ways. Where they do not reach, it takes the plainest."""
+        """Spreads the known runs both ways. Where they do not reach, it takes the simplest."""
         self._spread()
         for node, sources in self._sources.items():
-            if node.op is ops.slice_ and node in self.laps and sources[0] not in self.laps:
+            if node.op is ops.slice_ and node in self.runs and sources[0] not in self.runs:
                 start = node.attrs["starts"][self._axis(node)]
-                if laps := self.laps[node].around(start, self.length(sources[0])):
-                    self.laps[sources[0]] = laps
+                if runs := self.runs[node].around(start, self.length(sources[0])):
+                    self.runs[sources[0]] = runs
                     self._spread()
         for node in reversed(self._sources):
-            is_open = node not in self.laps and self._shards.holds_rows(node)
-            if is_open and any(x not in self.laps for x in self.numberings):
-                self.laps[node] = Laps.one(self.length(node))
+            is_open = node not in self.runs and self._shards.holds_rows(node)
+            if is_open and any(x not in self.runs for x in self.numberings):
+                self.runs[node] = RowRuns.one(self.length(node))
                 self._spread()
 
     def _spread(self) -> None:
         count = None
-        while count != len(self.laps):
-            count = len(self.laps)
+        while count != len(self.runs):
+            count = len(self.runs)
             for node in [*self._sources, *reversed(self._sources)]:
-                if any(x not in self.laps for x in (node, *self._sources[node])):
-                    for other, laps in self._implied(node):
-                        if laps:
-                            self.laps.setdefault(other, laps)
+                if any(x not in self.runs for x in (node, *self._sources[node])):
+                    for other, runs in self._implied(node):
+                        if runs:
+                            self.runs.setdefault(other, runs)
 
-    def _implied(self, node: Node) -> Iterator[tuple[Node, Laps | None]]:
-        """What the laps of `node` say of its operands', and theirs of its own."""
-        sources, own = self._sources[node], self.laps.get(node)
+    def _implied(self, node: Node) -> Iterator[tuple[Node, RowRuns | None]]:
+        """Yields the runs that those of `node` imply for its operands, or theirs for it."""
+        sources, own = self._sources[node], self.runs.get(node)
         if not self._moves_rows(node):
             peers = self._peers(node)
             if node.op is ops.conform or len(set(map(self.length, peers))) == 1:
-                laps = next((self.laps[x] for x in peers if x in self.laps), None)
-                yield from ((x, laps and self._fitted(laps, x)) for x in peers)
+                runs = next((self.runs[x] for x in peers if x in self.runs), None)
+                yield from ((x, runs and self._fitted(runs, x)) for x in peers)
         elif not own:
             yield node, self._from_sources(node)
         elif node.op is ops.reshape:
@@ -135,9 +135,9 @@ class _RowOrder:
                 if x in sources:
                     yield x, own.sliced(start, self.length(x))
 
-    def _from_sources(self, node: Node) -> Laps | None:
+    def _from_sources(self, node: Node) -> RowRuns | None:
         sources, axis = self._sources[node], self._axis(node)
-        known = [self.laps[x] for x in sources if x in self.laps]
+        known = [self.runs[x] for x in sources if x in self.runs]
         if not known or not self._moves_rows(node):
             return known[0] if known else None
         if node.op is ops.reshape:
@@ -145,15 +145,15 @@ class _RowOrder:
         if node.op is ops.slice_:
             return known[0].sliced(node.attrs["starts"][axis], self.length(node))
         if node.op is ops.concatenate and len(known) == len(sources):
-            return joined([self.laps.get(x) or Laps.one(x.shape[axis]) for x in node.operands])
+            return joined([self.runs.get(x) or RowRuns.one(x.shape[axis]) for x in node.operands])
         return None
 
-    def _fitted(self, laps: Laps, node: Node) -> Laps | None:
-        """`laps` in terms of the dims of `node`, which `conform` may have written another way."""
-        return laps.reshaped((laps.repeats * laps.period,), 0, (self.length(node),), 0)
+    def _fitted(self, runs: RowRuns, node: Node) -> RowRuns | None:
+        """Rewrites `runs` in the dims of `node`, which `conform` may have renamed."""
+        return runs.reshaped((runs.repeats * runs.period,), 0, (self.length(node),), 0)
 
     def _keeps_rows(self, node: Node) -> bool:
-        """Not if it picks them by index, renames their dim, or adds some that fit any order."""
+        """Whether its order follows from its operands': not if it picks, renames or adds rows."""
         peers = self._peers(node)
         if self._shards.row_indices(node) or node.op is ops.conform:
             return False
@@ -172,7 +172,7 @@ class _RowOrder:
         return node.op is ops.reshape
 
     def _peers(self, node: Node) -> list[Node]:
-        """Those among `node` and its operands that hold rows."""
+        """Returns those among `node` and its operands that hold rows."""
         return [x for x in (node, *self._sources[node]) if self._shards.holds_rows(x)]
 
     def _axis(self, node: Node) -> int:

@@ -1,4 +1,4 @@
-"""Which nodes hold a rank's own rows of the batch, and which ops can work on those alone.
+"""Tells which nodes hold a rank's own rows of the batch, and which ops can work on those alone.
 
 A node's shape tells: its rows lie along the axis whose size is a multiple of a sharded dim.
 """
@@ -16,7 +16,7 @@ from graphcore.ir.dims import Symbol
 
 class Shards:
     def __init__(self, names: Iterable[str], constraints: Sequence[Constraint]) -> None:
-        """A dim that has to equal a sharded size, as the labels' own might, is sharded too."""
+        """Shards `names`, and any dim that has to equal a sharded size, as the labels' might."""
         self.names = set(names)
         sides = [(need.left, need.right) for need in constraints if need.relation == "=="]
         sides += [(right, left) for left, right in sides]
@@ -37,25 +37,25 @@ class Shards:
         return all(len(own) == 1 and isinstance(own[0], Symbol) for own in factors)
 
     def axis(self, node: Node) -> int | None:
-        """The one along which its rows lie, if it has any."""
+        """Returns the axis along which its rows lie, if it has any."""
         return next((at for at, size in enumerate(node.shape) if self.mentioned(size)), None)
 
     def holds_rows(self, node: Node) -> bool:
         return self.axis(node) is not None
 
-    def folds_rows(self, node: Node) -> bool:
+    def reduces_rows(self, node: Node) -> bool:
         return not self.holds_rows(node) and any(map(self.holds_rows, node.operands))
 
-    def needs_others(self, node: Node) -> bool:
+    def needs_other_ranks(self, node: Node) -> bool:
         """Whether a primitive's value on one rank is not what the whole batch would give."""
         if node.op is ops.dim:
             return self.mentioned(node.attrs["size"])
         if node.op is ops.iota:
             return bool(self.axis(node) == node.attrs["axis"])
-        return self.folds_rows(node)
+        return self.reduces_rows(node)
 
     def row_indices(self, node: Node) -> list[Node]:
-        """The operands that pick rows. They count from the shard's start, not the batch's."""
+        """Returns the operands that pick rows, which count from the shard's start."""
         if node.op is ops.check_index and self.mentioned(node.attrs["size"]):
             return [node.operands[0]]
         if node.op.kind not in (Kind.GATHER, Kind.SCATTER):
@@ -65,13 +65,13 @@ class Shards:
         return [index for index, axis in pairs if axis == self.axis(node.operands[0])]
 
     def origin(self, index: Node) -> Node:
-        """The node whose values `index` has, past any casts, checks and changes of shape."""
+        """Returns the node whose values `index` has, past any casts, checks and changes of shape."""
         while index.op.keeps_values:
             index = index.operands[0]
         return index
 
     def check(self, node: Node) -> None:
-        """Refuses a primitive that would need other ranks' rows, and not just a fold of them."""
+        """Refuses a primitive that needs other ranks' rows, and not just their reduction."""
         if reason := self.fault(node):
             raise self.refusal(node, reason)
 
@@ -84,6 +84,7 @@ class Shards:
         )
 
     def fault(self, node: Node) -> str | None:
+        """Returns the reason why a primitive cannot be sharded, if there is one."""
         op, axis = node.op, self.axis(node)
         sizes = [size for size in node.shape if self.mentioned(size)]
         if len(sizes) > 1:
@@ -94,9 +95,9 @@ class Shards:
             return f"{node.attrs['name']!r} would differ between ranks; make it an input"
         if not all(map(self._is_own_row, self.row_indices(node))):
             return "picks rows by an index other than arange"
-        if self.folds_rows(node):
-            folds = op.kind is Kind.REDUCTION or op in (ops.contract, ops.scatter_add)
-            return None if folds else f"makes {node.spec} of particular rows"
+        if self.reduces_rows(node):
+            reduces = op.kind is Kind.REDUCTION or op in (ops.contract, ops.scatter_add)
+            return None if reduces else f"makes {node.spec} of particular rows"
         if axis is None:
             placed = op is not ops.dim and any(map(self.mentioned, node.sizes()))
             return "takes a position from the number of rows" if placed else None
@@ -123,4 +124,4 @@ class Shards:
         return None
 
     def _is_own_row(self, index: Node) -> bool:
-        return (origin := self.origin(index)).op is ops.iota and self.needs_others(origin)
+        return (origin := self.origin(index)).op is ops.iota and self.needs_other_ranks(origin)

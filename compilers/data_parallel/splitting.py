@@ -1,7 +1,7 @@
 """Marks each value that ranks have to combine, so that together they compute the whole batch.
 
-A fold over the rows gives each rank a part of the result. So a loss's sum, its count of targets and
-each weight's gradient are combined, and what follows, clipping included, is alike on every rank.
+A reduction over the rows gives each rank a partial result. So a loss's sum, its count of targets
+and each weight's gradient are combined, and what follows, clipping too, is alike on every rank.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from functools import reduce
 
 from graphcore.compilers.cse import cse
 from graphcore.compilers.data_parallel.buckets import combined
-from graphcore.compilers.data_parallel.row_order import check_row_order, numbered_by_laps
+from graphcore.compilers.data_parallel.row_order import check_row_order, number_by_runs
 from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.inline import decomposition, is_inlined
@@ -28,7 +28,7 @@ _CALLS = {"//": ops.floor_div, "%": ops.mod, "min": ops.minimum, "max": ops.maxi
 
 
 def split(module: Module, shards: Shards) -> Module:
-    """`module` with `combined` nodes."""
+    """Returns `module` with a `combined` node wherever ranks have to communicate."""
     # That there are enough rows, as a maximum or a batch norm needs, is asked of the whole batch.
     needs = [
         need
@@ -39,7 +39,7 @@ def split(module: Module, shards: Shards) -> Module:
     ]
     needs = list(dict.fromkeys(needs))
     module = dead_code(module.rewrite(_unannotated))
-    module = dead_code(module.rewrite(Rewriter(lambda node: _opened(node, shards))))
+    module = dead_code(module.rewrite(Rewriter(lambda node: _decomposed(node, shards))))
     for variable, value in module.updates.items():
         # A kept tensor's variable has a fixed shape, and may well hold this rank's rows.
         if shards.holds_rows(value) and dims.symbols(variable.shape):
@@ -51,7 +51,7 @@ def split(module: Module, shards: Shards) -> Module:
 
     for node in module.nodes:
         shards.check(node)
-    module = dead_code(cse(numbered_by_laps(module, shards)))
+    module = dead_code(cse(number_by_runs(module, shards)))
     check_row_order(module, shards)
     splitter = _Splitter(module, shards)
     checks = [splitter.whole(node) for node in module.checks]
@@ -78,8 +78,8 @@ def _unannotated(node: Node) -> Node:
     return node.operands[0] if isinstance(node.op, ops.Annotation) else node
 
 
-def _opened(node: Node, shards: Shards) -> Node | None:
-    """A composite's decomposition, unless it works row by row and so can keep its own kernel.
+def _decomposed(node: Node, shards: Shards) -> Node | None:
+    """Decomposes a composite, unless it works row by row and so can keep its own kernel.
 
     Of several results, each is decomposed or kept on its own.
     """
@@ -93,9 +93,9 @@ def _opened(node: Node, shards: Shards) -> Node | None:
         if inner in whole.operands:
             continue
         if is_inlined(ops.producer(inner)):
-            if _opened(inner, shards):
+            if _decomposed(inner, shards):
                 return result
-        elif shards.needs_others(inner) or shards.fault(inner):
+        elif shards.needs_other_ranks(inner) or shards.fault(inner):
             return result
     return None
 
@@ -105,7 +105,7 @@ class _Splitter:
         self._shards = shards
         self._readers = Counter(x for node in module.nodes for x in node.operands)
         self._readers.update(module.results)
-        self._parts: dict[Node, Node] = {}
+        self._partials: dict[Node, Node] = {}
         """For the nodes that are sums over the ranks, this rank's term."""
         self._wholes: dict[Node, Node] = {}
         self._sizes: dict[tuple[Size, str], Node] = {}
@@ -114,14 +114,14 @@ class _Splitter:
                 self._add(node)
 
     def whole(self, node: Node) -> Node:
-        """What `node` is for the whole batch; or, if it holds rows, this rank's rows of that."""
+        """Returns `node` for the whole batch; or, if it holds rows, this rank's rows of that."""
         if node not in self._wholes:
             with attributed_to(node.source):
-                self._wholes[node] = _over_ranks(self._parts[node], "sum")
+                self._wholes[node] = _over_ranks(self._partials[node], "sum")
         return self._wholes[node]
 
     def total(self, size: Size) -> Node:
-        """The value of a dim expression for the whole batch."""
+        """Returns the value of a dim expression for the whole batch."""
         if not self._shards.mentioned(size):
             return ops.dim(size=size)
         if self._shards.adds_up(size):
@@ -146,14 +146,14 @@ class _Splitter:
         return self._sizes[size, combine]
 
     def _add(self, node: Node) -> None:
-        if self._stays_a_part(node):
-            self._parts[node] = node.with_operands(
-                self._parts[x] if x in self._parts else self.whole(x) for x in node.operands
+        if self._stays_partial(node):
+            self._partials[node] = node.with_operands(
+                self._partials[x] if x in self._partials else self.whole(x) for x in node.operands
             )
             return
         own = self._shards.row_indices(node)
         new = node.with_operands(x if x in own else self.whole(x) for x in node.operands)
-        if not self._shards.needs_others(node):
+        if not self._shards.needs_other_ranks(node):
             self._wholes[node] = new
         elif node.op is ops.dim:
             self._wholes[node] = self.total(node.attrs["size"])
@@ -167,19 +167,19 @@ class _Splitter:
         elif node.op.kind is Kind.REDUCTION and not node.op.linear:
             self._wholes[node] = _over_ranks(new, node.op.name)
         else:
-            self._parts[node] = new
+            self._partials[node] = new
 
-    def _stays_a_part(self, node: Node) -> bool:
+    def _stays_partial(self, node: Node) -> bool:
         """Whether a linear op is applied to this rank's terms, so that their sum is sent once.
 
         Not if an operand has another reader, for which it would be sent as well.
         """
         terms = node.operands[:2]
-        if not node.op.linear or not any(x in self._parts for x in terms):
+        if not node.op.linear or not any(x in self._partials for x in terms):
             return False
         indices = node.operands[2:]
-        return not any(x in self._parts for x in indices) and all(
-            (x in self._parts and self._readers[x] == 1) or _is_zero(x) for x in terms
+        return not any(x in self._partials for x in indices) and all(
+            (x in self._partials and self._readers[x] == 1) or _is_zero(x) for x in terms
         )
 
 
@@ -188,6 +188,6 @@ def _is_zero(node: Node) -> bool:
 
 
 def _over_ranks(part: Node, combine: str) -> Node:
-    """16-bit floats travel as float32, so that they round once more and not once for each rank."""
+    """Combines `part`. 16-bit floats travel as float32, so they round once and not on each rank."""
     wide = ops.converted(part, dtypes.compute_dtype(part.dtype))
     return ops.converted(combined(wide, combine=combine), part.dtype)

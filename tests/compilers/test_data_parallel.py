@@ -301,7 +301,7 @@ DRAWS = {
     "drawn flat": lambda x, n: x.T * x.graph.uniform((4 * n,)).reshape(4, n),
     "joined": lambda x, n: dropped(gx.concatenate([x, x * x])),
     "joined, rows last": lambda x, n: dropped(gx.concatenate([x.T, -x.T], 1)),
-    "unlike laps": lambda x, n: dropped(gx.concatenate([x[:, 0], x.reshape(-1)])),
+    "unlike runs": lambda x, n: dropped(gx.concatenate([x[:, 0], x.reshape(-1)])),
     "joined with a fill": lambda x, n: dropped(gx.concatenate([x.graph.ones((n, 4)), x])),
     "joined after": lambda x, n: (
         gx.concatenate([x, x.graph.uniform((2 * n, 4))]).reshape(3, n, 4) * x

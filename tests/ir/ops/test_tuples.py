@@ -9,6 +9,8 @@ from graphcore.cli.drawing.description import describe
 from graphcore.ir import Composite, TensorSpec, TupleSpec, ops
 from graphcore.ir.parser import parse_module
 from graphcore.ir.printer import format_module
+from graphcore.language.snapshot import snapshot
+from graphcore.runtime.pipelines import optimize
 from tests.rewriting import assert_rewrites
 
 TEXT = """\
@@ -75,6 +77,13 @@ def test_a_pass_may_ask_every_node_for_its_dtype():
     x = np.arange(6).reshape(3, 2) / 4
     found = g.compile(dx, passes=[through_float64, "default"])(x)
     np.testing.assert_allclose(found, g.compile(dx, backend="numpy")(x), atol=1e-6)
+
+
+def test_a_backend_with_a_kernel_for_attention_alone_meets_no_tuple():
+    g, _, dx = attending()
+    module = optimize(snapshot(g, [dx], None), [], {ops.attention})
+    assert not any(node.is_tuple or node.op is ops.result for node in module.nodes)
+    assert [node.op for node in module.nodes].count(ops.attention) == 1
 
 
 def test_a_tuple_is_no_tensor_of_the_graph():
