@@ -10,6 +10,21 @@ from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import floating, unwrap
 from graphcore.language.tensor import Tensor
 
+__all__ = [
+    "elu",
+    "gelu",
+    "hardswish",
+    "leaky_relu",
+    "log_softmax",
+    "mish",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
 
 def _floats(op: str, x: Tensor) -> Node:
     node = unwrap(op, x)
@@ -17,7 +32,7 @@ def _floats(op: str, x: Tensor) -> Node:
 
 
 def _wide(op: str, x: Tensor) -> Node:
-    """`x` in the dtype that its floats compute in, for a formula that should round only once."""
+    """Converts `x` to the dtype that it computes in, so that a formula rounds only once."""
     node = _floats(op, x)
     return ops.converted(node, dtypes.compute_dtype(node.dtype))
 
@@ -28,7 +43,7 @@ def _rounded(result: Node, like: Tensor) -> Tensor:
 
 @operation
 def relu(x: Tensor) -> Tensor:
-    """`maximum(x, 0)`, with a gradient of 0 at 0."""
+    """Returns `maximum(x, 0)`, with a gradient of 0 at 0."""
     node = ops.relu(unwrap("relu", x))
     return x.graph.core.wrap(node)
 
@@ -40,27 +55,27 @@ def _between(x: Node, low: float, high: float) -> Node:
 
 @operation
 def relu6(x: Tensor) -> Tensor:
-    """`x` held between 0 and 6."""
+    """Clips `x` to between 0 and 6."""
     return _rounded(_between(_floats("relu6", x), 0, 6), x)
 
 
 @operation
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    """`x` above 0, and `negative_slope * x` elsewhere."""
+    """Returns `x` above 0, and `negative_slope * x` elsewhere."""
     node, slope = _wide("leaky_relu", x), number("leaky_relu", "negative_slope", negative_slope)
     return _rounded(ops.where(node > 0, node, node * slope), x)
 
 
 @operation
 def hardswish(x: Tensor) -> Tensor:
-    """`x * relu6(x + 3) / 6`."""
+    """Returns `x * relu6(x + 3) / 6`."""
     node = _wide("hardswish", x)
     return _rounded(node * ((_between(node, -3, 3) + 3) / 6), x)
 
 
 @operation
 def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, which does not overflow."""
+    """Returns `log(1 + exp(beta * x)) / beta`, which does not overflow."""
     node, beta = _wide("softplus", x), number("softplus", "beta", beta)
     if beta == 0:
         raise UsageError("softplus: beta cannot be 0")
@@ -69,52 +84,47 @@ def softplus(x: Tensor, beta: float = 1.0) -> Tensor:
 
 @operation
 def mish(x: Tensor) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """Returns `x * tanh(softplus(x))`."""
     node = _wide("mish", x)
     return _rounded(node * ops.tanh(softplus(x.graph.core.wrap(node)).node), x)
 
 
 @operation
 def sigmoid(x: Tensor) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
-    node = ops.sigmoid(_floats("sigmoid", x))
-    return x.graph.core.wrap(node)
+    """Returns `1 / (1 + exp(-x))`."""
+    return _rounded(ops.sigmoid(_floats("sigmoid", x)), x)
 
 
 @operation
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    """`x` times the normal distribution's cumulative function, or its `"tanh"` approximation."""
+    """Returns `x` times the standard normal CDF of `x`, or its `"tanh"` approximation."""
     kind = choice("gelu", "approximate", approximate, ["none", "tanh"])
-    node = ops.gelu(_floats("gelu", x), tanh=kind == "tanh")
-    return x.graph.core.wrap(node)
+    return _rounded(ops.gelu(_floats("gelu", x), tanh=kind == "tanh"), x)
 
 
 @operation
 def silu(x: Tensor) -> Tensor:
-    """`x * sigmoid(x)`."""
-    node = ops.silu(_floats("silu", x))
-    return x.graph.core.wrap(node)
+    """Returns `x * sigmoid(x)`."""
+    return _rounded(ops.silu(_floats("silu", x)), x)
 
 
 @operation
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
-    node = ops.elu(_floats("elu", x), alpha=number("elu", "alpha", alpha))
-    return x.graph.core.wrap(node)
+    """Returns `x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _rounded(ops.elu(_floats("elu", x), alpha=number("elu", "alpha", alpha)), x)
 
 
 @operation
 def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 over `axis`."""
+    """Returns `exp(x)`, scaled to sum to 1 over `axis`."""
     node = _floats("softmax", x)
-    return x.graph.core.wrap(
-        ops.softmax(node, axes=tuple(sorted(many_axes("softmax", node, axis))))
-    )
+    axes = tuple(sorted(many_axes("softmax", node, axis)))
+    return x.graph.core.wrap(ops.softmax(node, axes=axes))
 
 
 @operation
 def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
-    """`log(softmax(x))`, without its underflow."""
+    """Returns `log(softmax(x))`, without its underflow."""
     node = _floats("log_softmax", x)
     axes = tuple(sorted(many_axes("log_softmax", node, axis)))
     return x.graph.core.wrap(ops.log_softmax(node, axes=axes))

@@ -21,6 +21,8 @@ from graphcore.language.functions.operands import (
 from graphcore.language.tensor import Tensor
 from graphcore.nn.dropout import dropout
 
+__all__ = ["attention"]
+
 _OP = "attention"
 
 
@@ -35,7 +37,7 @@ def attention(
     *,
     dropout_p: float = 0.0,
 ) -> Tensor:
-    """`softmax(q @ k.mT * scale) @ v`, for operands of the shape `(..., heads, length, size)`.
+    """Returns `softmax(q @ k.mT * scale) @ v`, for operands of `(..., heads, length, size)`.
 
     Args:
         q: The queries. They may have a multiple of the keys' heads: neighbours then share one.
@@ -46,7 +48,7 @@ def attention(
             A query that can attend to nothing gives zeros.
         causal: Hides later keys from each query. The last query lines up with the last key.
         scale: By default, `1 / sqrt(size)`.
-        dropout_p: The chance of dropping each weight. Give it only in training.
+        dropout_p: The probability of dropping each weight. Give it only in training.
     """
     return attended(q, k, v, mask, causal, scale, dropout_p)[0]
 
@@ -54,7 +56,7 @@ def attention(
 def attended(
     q: Operand, k: Operand, v: Operand, mask: Operand, causal: bool, scale: Operand, p: float
 ) -> tuple[Tensor, Tensor]:
-    """The result, and the weights, which cost nothing unless a program uses them."""
+    """Returns the result, and the weights, which cost nothing unless a program uses them."""
     graph = graph_of(_OP, [q, k, v, mask])
     dtype = floating(result_dtype(_OP, [q, k, v]))
     wide = dtypes.compute_dtype(dtype)
@@ -86,7 +88,7 @@ def attended(
 
 
 def _aligned(q: Node, k: Node, v: Node) -> tuple[list[Node], Shape]:
-    """The operands as the composite takes them, and the leading axes of the result."""
+    """Returns the operands as the composite takes them, and the leading axes of the result."""
     misfit = f"{_OP}: the queries {q.spec}, keys {k.spec} and values {v.spec} do not fit"
     if min(q.ndim, k.ndim, v.ndim) < 2:
         raise ShapeError(f"{misfit}: each needs a length and a size")
@@ -115,6 +117,6 @@ def _aligned(q: Node, k: Node, v: Node) -> tuple[list[Node], Shape]:
 
 
 def _group_size(query_heads: Size, key_heads: Size) -> Size:
-    """How many heads of the queries share one of the keys."""
+    """Returns how many heads of the queries share one of the keys."""
     divides = key_heads != 0 and query_heads % key_heads == 0
     return query_heads // key_heads if divides else 1

@@ -60,7 +60,7 @@ class _Relation:
         return {node for node in list(self._holders) if self.has(node, holder)}
 
 
-_arguments, _given_up = _Relation(), _Relation()
+_arguments, _replaced = _Relation(), _Relation()
 """What each module has been called on, and the variables that were once its attributes."""
 
 
@@ -78,7 +78,7 @@ def note_arguments(holder: Holder, value: Any) -> None:
 
 
 def variables_of(holder: Holder) -> list[Variable]:
-    """Each variable by dotted path. One that is an attribute comes under each of its paths."""
+    """Lists each variable by dotted path. An attribute comes under each of its paths."""
     attributes = list(_attributes(holder, holder))
     listed = {tensor for _, tensor, _ in attributes if is_variable(tensor)}
     found = []
@@ -88,7 +88,7 @@ def variables_of(holder: Holder) -> list[Variable]:
             found.append(Variable(attribute.path, attribute.tensor))
         elif originals := _originals(attribute, listed):
             listed.update(originals)
-            trained = _behind(attribute.tensor, lambda node: node.op is ops.stop_gradient)
+            trained = _ancestors(attribute.tensor, lambda node: node.op is ops.stop_gradient)
             for at, variable in enumerate(originals):
                 name = f"{attribute.path}.{ORIGINAL}{at if len(originals) > 1 else ''}"
                 found.append(Variable(name, variable, is_frozen=variable.node not in trained))
@@ -99,24 +99,24 @@ def release_replaced(holder: Holder, old: Any) -> None:
     """Lets the variables of a former attribute go once they are unused, unless another has them."""
     if former := _held(old, holder):
         for variable in former - {found.tensor for found in _attributes(holder, holder)}:
-            _given_up.add(variable.node, holder)
+            _replaced.add(variable.node, holder)
         for variable in former - _held(holder, holder):
             variable.graph.core.variables.release([variable.node])
 
 
 def was_replaced(variable: Tensor) -> bool:
     """Whether it is a former attribute of some module."""
-    return variable.node in _given_up
+    return variable.node in _replaced
 
 
 def _held(value: Any, holder: Holder) -> set[Tensor]:
-    """The variables in `value`, and the former attributes that its tensors are computed from."""
+    """Finds the variables in `value`, and the former attributes that its tensors come from."""
     held = set()
     for _, tensor, owner in _attributes(value, holder):
         if is_variable(tensor):
             held.add(tensor)
-        elif replaced := _given_up.nodes_of(owner):
-            nodes = _behind(tensor, partial(_arguments.has, holder=owner))
+        elif replaced := _replaced.nodes_of(owner):
+            nodes = _ancestors(tensor, partial(_arguments.has, holder=owner))
             held.update(map(tensor.graph.core.tensors.handle, nodes & replaced))
     return held
 
@@ -124,7 +124,7 @@ def _held(value: Any, holder: Holder) -> set[Tensor]:
 def _attributes(
     value: Any, holder: Holder, keys: tuple[Any, ...] = (), above: Set[int] = frozenset()
 ) -> Iterator[_Attribute]:
-    """The tensors in `value`. `above` holds the containers on the way here, which ends a cycle."""
+    """Yields the tensors in `value`. `above` has the enclosing containers, to end a cycle."""
     if isinstance(value, Tensor):
         yield _Attribute(keys, value, holder)
     elif isinstance(value, Holder | Mapping | Set | list | tuple) and id(value) not in above:
@@ -148,13 +148,13 @@ def _check(attribute: _Attribute) -> None:
 
 
 def _originals(attribute: _Attribute, listed: Set[Tensor]) -> list[Tensor]:
-    """The variables behind a computed attribute, such as a masked weight, less those `listed`."""
+    """Finds the variables behind a computed attribute, such as a masked weight, less `listed`."""
     path, tensor, holder = attribute.path, attribute.tensor, attribute.holder
     if tensor.node.op is deleted:
         return []
     graph = tensor.graph
     no_weights = {*graph.core.random.counters().values(), *graph.core.variables.caches}
-    nodes = _behind(tensor, lambda node: _arguments.has(node, holder))
+    nodes = _ancestors(tensor, lambda node: _arguments.has(node, holder))
     variables = (
         graph.core.tensors.handle(n) for n in nodes if n.op is ops.variable and n not in no_weights
     )
@@ -164,10 +164,10 @@ def _originals(attribute: _Attribute, listed: Set[Tensor]) -> list[Tensor]:
         return originals
 
     # It is an activation, and so may come from every layer before this one.
-    own = [variable for variable in originals if _given_up.has(variable.node, holder)]
-    near = () if is_called_on else _behind(tensor, _arguments.__contains__)
+    own = [variable for variable in originals if _replaced.has(variable.node, holder)]
+    near = () if is_called_on else _ancestors(tensor, _arguments.__contains__)
     for variable in originals:
-        if variable.node in near and not _given_up.has(variable.node, holder):
+        if variable.node in near and not _replaced.has(variable.node, holder):
             raise UsageError(
                 f"the module's {path!r} is computed from an input, and from {variable.name!r}, "
                 "which may or may not be the module's own; if it is, make that variable or its "
@@ -176,7 +176,7 @@ def _originals(attribute: _Attribute, listed: Set[Tensor]) -> list[Tensor]:
     return own
 
 
-def _behind(tensor: Tensor, stops_at: Callable[[Node], bool]) -> KeysView[Node]:
-    """The nodes that `tensor` comes from, in order, as far back as those that `stops_at` picks."""
+def _ancestors(tensor: Tensor, stops_at: Callable[[Node], bool]) -> KeysView[Node]:
+    """Lists the nodes that `tensor` comes from, in order, back to those that `stops_at` picks."""
     nodes = ancestry([tensor.node], lambda node: () if stops_at(node) else node.operands)
     return dict.fromkeys(nodes).keys()

@@ -11,7 +11,7 @@ from graphcore.language.functions.gathering import taken, taken_along
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import (
     Operand,
-    common_size,
+    may_match,
     node_of,
     promoted,
     result_dtype,
@@ -20,6 +20,8 @@ from graphcore.language.functions.operands import (
 from graphcore.language.tensor import Tensor
 from graphcore.nn.activations import log_softmax
 from graphcore.nn.losses import REDUCTIONS, Reduction, paired, reduced, weighted_log
+
+__all__ = ["cross_entropy", "nll_loss"]
 
 
 @operation
@@ -32,13 +34,13 @@ def cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`-log(softmax(logits)[label])`.
+    """Returns `-log(softmax(logits)[label])`.
 
     Args:
         logits: As in PyTorch, the classes lie along axis 1: `(batch, classes, ...)`, or just
             `(classes,)`.
         labels: Integer classes, of the logits' shape less that axis; one out of range fails the
-            call with an `IndexError`. Or floats of the logits' shape: the chance of each class.
+            call with an `IndexError`. Or floats of the logits' shape: each class's probability.
         reduction: `"mean"`, `"sum"` or `"none"`.
         weight: Scales the loss of each class. The mean over integer labels is weighted likewise.
         ignore_index: A label that adds nothing to the loss, to its gradient or to the mean's count.
@@ -49,25 +51,25 @@ def cross_entropy(
     weights = _class_weights(op, scores, weight)
     smoothing = number(op, "label_smoothing", label_smoothing, 0, 1)
 
-    def expected(chances: Operand) -> Tensor:
-        """The loss under a distribution over the classes."""
-        chances = chances if weights is None else chances * weights
-        return 0 - weighted_log(chances, log_softmax(scores)).sum(-1)
+    def expected(probs: Operand) -> Tensor:
+        """Returns the loss under a distribution over the classes."""
+        probs = probs if weights is None else probs * weights
+        return 0 - weighted_log(probs, log_softmax(scores)).sum(-1)
 
-    def even() -> Tensor:
+    def uniform() -> Tensor:
         return 1 / scores.graph.full((), scores.shape[-1], scores.dtype)
 
     if dtypes.is_float(result_dtype(op, [labels])):
         if ignore_index is not None:
             raise UsageError(f"{op}: ignore_index needs integer labels, not probabilities")
-        chances = _probabilities(op, logits, labels)
-        chances = chances * (1 - smoothing) + even() * smoothing if smoothing else chances
-        return reduced(op, expected(chances), reduction, logits)
+        probs = _probabilities(op, logits, labels)
+        probs = probs * (1 - smoothing) + uniform() * smoothing if smoothing else probs
+        return reduced(op, expected(probs), reduction, logits)
 
     classes = _Labels(op, logits, scores, labels, weights, ignore_index)
     losses = classes.weighted(ops.cross_entropy(scores.node, classes.index))
     if smoothing:
-        losses = losses * (1 - smoothing) + expected(even()) * smoothing
+        losses = losses * (1 - smoothing) + expected(uniform()) * smoothing
     return classes.reduced(losses, reduction)
 
 
@@ -80,7 +82,7 @@ def nll_loss(
     weight: Operand = None,
     ignore_index: int | None = None,
 ) -> Tensor:
-    """`-x[label]`, for log-probabilities. The arguments are those of `cross_entropy`."""
+    """Returns `-x[label]`, for log-probabilities. The arguments are those of `cross_entropy`."""
     op = "nll_loss"
     scores = _scores(op, x)
     classes = _Labels(op, x, scores, labels, _class_weights(op, scores, weight), ignore_index)
@@ -94,7 +96,7 @@ def _classes_last(x: Tensor) -> Tensor:
 
 
 def _scores(op: str, logits: Tensor) -> Tensor:
-    """The logits with their classes last, in the dtype to compute in."""
+    """Returns the logits with their classes last, in the dtype to compute in."""
     if not dtypes.is_float(unwrap(op, logits).dtype):
         raise DTypeError(f"{op}: needs a float score for each class, but got {logits.spec}")
     if not logits.ndim:
@@ -116,7 +118,7 @@ def _class_weights(op: str, scores: Tensor, weight: Operand) -> Tensor | None:
     if weight is None:
         return None
     _, node = promoted(op, [scores, weight], scores.dtype)
-    if node.ndim != 1 or common_size([node.shape[0], scores.shape[-1]]) is None:
+    if not may_match(node.shape, scores.shape[-1:]):
         raise ShapeError(
             f"{op}: needs a weight for each of {scores.shape[-1]} classes, but got {node.spec}"
         )
@@ -140,8 +142,7 @@ class _Labels:
         given = f"the scores {logits.spec} and the labels {wanted.spec}"
         if not dtypes.is_integer(wanted.dtype):
             raise DTypeError(f"{op}: needs integer labels, but got {given}")
-        pairs = zip(scores.shape, wanted.shape, strict=False)
-        if wanted.ndim != scores.ndim - 1 or None in map(common_size, pairs):
+        if not may_match(wanted.shape, scores.shape[:-1]):
             raise ShapeError(
                 f"{op}: {given} do not fit: the labels have the scores' shape less axis 1"
             )

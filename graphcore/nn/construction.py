@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar
 
 from graphcore.errors import DTypeError
 from graphcore.language.functions.naming import named
@@ -13,11 +13,18 @@ from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn.module import Module
 
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+class Layer(Module):
+    """The base of the built-in layers. Their constructors are checked; users' are left alone."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "__init__" in vars(cls) and cls.__module__.startswith(f"{__package__}."):
+            cls.__init__ = _checked(cls.__init__)  # type: ignore[method-assign]
 
 
-def constructor(init: Constructor) -> Constructor:
-    """Marks a layer's `__init__`. Its errors name the layer, and say where the graph belongs."""
+def _checked(init: Callable[..., None]) -> Callable[..., None]:
+    """Wraps an `__init__`, so that its errors name the layer, and say where the graph belongs."""
     needs_graph = "g" in inspect.signature(init).parameters
 
     @wraps(init)
@@ -32,7 +39,7 @@ def constructor(init: Constructor) -> Constructor:
             raise DTypeError(f"{layer}: has no variables of its own, so it takes no graph")
         named(layer, init)(self, *arguments, **keywords)
 
-    return cast(Constructor, checked)
+    return checked
 
 
 class FunctionLayer(Module):
@@ -42,12 +49,12 @@ class FunctionLayer(Module):
     _options: dict[str, Any]
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        """Each subclass gets its own, with the signature of its function."""
+        """Stands for each subclass's own, which has the signature of its function."""
 
     def __init_subclass__(
         cls, of: Callable[..., Tensor] | None = None, by_name: str | None = None
     ) -> None:
-        """`by_name` is a last option, whose place PyTorch's layer gives to another."""
+        """Makes a layer `of` a function. The option `by_name` has another place in PyTorch's."""
         if of is None:
             return
         first, *options = inspect.signature(of).parameters.values()
@@ -59,7 +66,8 @@ class FunctionLayer(Module):
             del self._options["self"]
 
         init.__signature__ = signature  # type: ignore[attr-defined]
-        cls.__init__, cls._function = constructor(init), of  # type: ignore[method-assign]
+        cls.__init__, cls._function = _checked(init), of  # type: ignore[method-assign]
+        cls.__doc__ = cls.__doc__ or f"`{of.__name__}` as a layer. {of.__doc__}"
 
     def forward(self, x: Tensor) -> Tensor:
         return type(self)._function(x, **self._options)

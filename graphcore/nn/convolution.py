@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Protocol
-
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.movement import replaced
 from graphcore.language.functions.arguments import choice, integer
-from graphcore.language.functions.naming import named
-from graphcore.language.functions.operands import Operand, common_size, graph_of, promoted
+from graphcore.language.functions.operands import (
+    Operand,
+    common_size,
+    graph_of,
+    may_match,
+    promoted,
+)
 from graphcore.language.functions.padding import Widths, zero_padded
 from graphcore.language.tensor import Tensor
-from graphcore.nn.spatial import PerAxis, checked_signal, fitting, integers, spans
+from graphcore.nn.spatial import PerAxis, checked_signal, fitting, for_each_rank, integers, spans
 
-
-class Convolution(Protocol):
-    def __call__(
-        self,
-        x: Operand,
-        weight: Operand,
-        bias: Operand = None,
-        stride: PerAxis = 1,
-        padding: PerAxis | str = 0,
-        dilation: PerAxis = 1,
-        groups: int = 1,
-    ) -> Tensor: ...
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 
 def _operands(
@@ -43,7 +35,7 @@ def _operands(
 
 
 def _grouped(op: str, x: Node, weight: Node, groups: int, transposed: bool) -> tuple[Node, Node]:
-    """Both with an axis for the groups before their channels, if there are several."""
+    """Gives both an axis for the groups before their channels, if there are several."""
     axis = x.ndim - weight.ndim + 1
     channels = weight.shape[0] if transposed else weight.shape[1] * groups
     misfit = f"{op}: the weight {weight.spec}, with groups={groups},"
@@ -60,18 +52,18 @@ def _grouped(op: str, x: Node, weight: Node, groups: int, transposed: bool) -> t
 
 
 def _finished(op: str, y: Node, batch: Shape, rank: int, bias: Node | None) -> Node:
-    """`y` with its groups merged back into channels, and the bias added."""
+    """Merges the groups of `y` back into channels, and adds the bias."""
     channels = dims.product(y.shape[len(batch) : -rank])
     y = ops.reshaped(y, (*batch, channels, *y.shape[-rank:]))
     if bias is None:
         return y
-    if bias.ndim != 1 or common_size([bias.shape[0], channels]) is None:
+    if not may_match(bias.shape, (channels,)):
         raise ShapeError(f"{op}: the bias must have the shape [{channels}], but is {bias.spec}")
     column = ops.reshaped(ops.conformed(bias, (channels,), op), (channels, *[1] * rank))
     return y + ops.broadcasted(ops.converted(column, y.dtype), y.shape)
 
 
-def _widths(op: str, padding: PerAxis | str, reach: Shape, steps: tuple[int, ...]) -> Widths:
+def padding_widths(op: str, padding: PerAxis | str, reach: Shape, steps: tuple[int, ...]) -> Widths:
     if not isinstance(padding, str):
         return [(width, width) for width in integers(op, "the padding", padding, len(reach), 0)]
     if choice(op, "padding by name", padding, ["same", "valid"]) == "valid":
@@ -81,94 +73,76 @@ def _widths(op: str, padding: PerAxis | str, reach: Shape, steps: tuple[int, ...
     return [((span - 1) // 2, span - 1 - (span - 1) // 2) for span in reach]
 
 
-def _convolution(rank: int) -> Convolution:
-    op = f"conv{rank}d"
+def _conv(
+    op: str,
+    rank: int,
+    x: Operand,
+    weight: Operand,
+    bias: Operand = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides `weight`, `(out, in / groups, *kernel)`, over `x`, `([batch,] in, *size)`.
 
-    def conv(
-        x: Operand,
-        weight: Operand,
-        bias: Operand = None,
-        stride: PerAxis = 1,
-        padding: PerAxis | str = 0,
-        dilation: PerAxis = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        """Slides `weight`, `(out, in / groups, *kernel)`, over `x`, `([batch,] in, *size)`.
-
-        `padding` is how many zeros go on both sides, or "same" or "valid".
-        """
-        data, kernel, offset = _operands(op, rank, x, weight, bias)
-        steps = integers(op, "the stride", stride, rank)
-        gaps = integers(op, "the dilation", dilation, rank)
-        batch, sizes = data.shape[: -rank - 1], kernel.shape[2:]
-        widths = _widths(op, padding, spans(sizes, gaps), steps)
-        data = fitting(op, data, widths, spans(sizes, gaps))
-        data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
-        y = ops.convolve(zero_padded(data, widths), kernel, steps=steps, dilations=gaps)
-        return graph_of(op, [x, weight, bias]).core.wrap(_finished(op, y, batch, rank, offset))
-
-    return named(op, conv)
-
-
-class TransposedConvolution(Protocol):
-    def __call__(
-        self,
-        x: Operand,
-        weight: Operand,
-        bias: Operand = None,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        output_padding: PerAxis = 0,
-        groups: int = 1,
-        dilation: PerAxis = 1,
-    ) -> Tensor: ...
+    `padding` is how many zeros go on both sides, or "same" or "valid".
+    """
+    data, kernel, offset = _operands(op, rank, x, weight, bias)
+    steps = integers(op, "the stride", stride, rank)
+    gaps = integers(op, "the dilation", dilation, rank)
+    batch, sizes = data.shape[: -rank - 1], kernel.shape[2:]
+    widths = padding_widths(op, padding, spans(sizes, gaps), steps)
+    data = fitting(op, data, widths, spans(sizes, gaps))
+    data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
+    y = ops.convolve(zero_padded(data, widths), kernel, steps=steps, dilations=gaps)
+    return graph_of(op, [x, weight, bias]).core.wrap(_finished(op, y, batch, rank, offset))
 
 
 def _cropped(op: str, y: Node, axis: int, margin: int, extra: int) -> Node:
-    """`y` less a `margin` at both ends of `axis`, and then `extra` longer."""
+    """Crops a `margin` from both ends of `axis`, and then makes it `extra` longer."""
     length: Size = y.shape[axis] - 2 * margin + extra
     y = ops.requiring(y, 1, length, f"{op}: a padding of {margin} leaves nothing of the result")
     y = ops.padded(y, axis, 0, y.shape[axis] + max(extra - margin, 0))
     return ops.sliced(y, axis, margin, length)
 
 
-def _transposed_convolution(rank: int) -> TransposedConvolution:
-    op = f"conv_transpose{rank}d"
+def _conv_transpose(
+    op: str,
+    rank: int,
+    x: Operand,
+    weight: Operand,
+    bias: Operand = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """Applies the adjoint of a convolution. `weight` is `(in, out / groups, *kernel)`."""
+    data, kernel, offset = _operands(op, rank, x, weight, bias)
+    steps = integers(op, "the stride", stride, rank)
+    gaps = integers(op, "the dilation", dilation, rank)
+    margins = integers(op, "the padding", padding, rank, 0)
+    extras = integers(op, "output_padding", output_padding, rank, 0)
+    if any(extra >= max(pair) for extra, *pair in zip(extras, steps, gaps, strict=True)):
+        raise UsageError(
+            f"{op}: output_padding, {list(extras)}, must be below the stride or the dilation"
+        )
+    dtype, batch, reach = data.dtype, data.shape[: -rank - 1], spans(kernel.shape[2:], gaps)
+    data, kernel = (ops.converted(node, dtypes.compute_dtype(dtype)) for node in (data, kernel))
+    data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), True)
 
-    def conv_transpose(
-        x: Operand,
-        weight: Operand,
-        bias: Operand = None,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        output_padding: PerAxis = 0,
-        groups: int = 1,
-        dilation: PerAxis = 1,
-    ) -> Tensor:
-        """The adjoint of a convolution. `weight` is `(in, out / groups, *kernel)`."""
-        data, kernel, offset = _operands(op, rank, x, weight, bias)
-        steps = integers(op, "the stride", stride, rank)
-        gaps = integers(op, "the dilation", dilation, rank)
-        margins = integers(op, "the padding", padding, rank, 0)
-        extras = integers(op, "output_padding", output_padding, rank, 0)
-        if any(extra >= max(pair) for extra, *pair in zip(extras, steps, gaps, strict=True)):
-            raise UsageError(
-                f"{op}: output_padding, {list(extras)}, must be below the stride or the dilation"
-            )
-        dtype, batch, reach = data.dtype, data.shape[: -rank - 1], spans(kernel.shape[2:], gaps)
-        data, kernel = (ops.converted(node, dtypes.compute_dtype(dtype)) for node in (data, kernel))
-        data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), True)
-
-        axes = zip(data.shape[-rank:], steps, reach, strict=True)
-        sizes = tuple((n - 1) * step + span for n, step, span in axes)
-        y = ops.deconvolved(data, kernel, steps, gaps, sizes)
-        for axis, crop in enumerate(zip(margins, extras, strict=True), y.ndim - rank):
-            y = _cropped(op, y, axis, *crop)
-        y = ops.converted(_finished(op, y, batch, rank, offset), dtype)
-        return graph_of(op, [x, weight, bias]).core.wrap(y)
-
-    return named(op, conv_transpose)
+    axes = zip(data.shape[-rank:], steps, reach, strict=True)
+    sizes = tuple((n - 1) * step + span for n, step, span in axes)
+    y = ops.deconvolved(data, kernel, steps, gaps, sizes)
+    for axis, crop in enumerate(zip(margins, extras, strict=True), y.ndim - rank):
+        y = _cropped(op, y, axis, *crop)
+    y = ops.converted(_finished(op, y, batch, rank, offset), dtype)
+    return graph_of(op, [x, weight, bias]).core.wrap(y)
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+conv1d, conv2d, conv3d = for_each_rank("conv", _conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(
+    "conv_transpose", _conv_transpose
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from graphcore.errors import UsageError
@@ -12,9 +13,10 @@ from graphcore.language.functions.padding import pad
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn import convolution, initial
-from graphcore.nn.construction import constructor
-from graphcore.nn.module import Module
+from graphcore.nn.construction import Layer
 from graphcore.nn.spatial import PerAxis, checked_signal, integers, spans
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 _OP = "conv"
 
@@ -27,10 +29,15 @@ _PADDING_MODES = {
 """NumPy's name for each of PyTorch's."""
 
 
-class _Filters(Module):
+class _ConvBase(Layer):
     """What both kinds share. The weight and the bias start uniform in ±1/√fan_in."""
 
     _rank: ClassVar[int]
+
+    def __init_subclass__(cls, rank: int = 0, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if rank:
+            cls._rank = rank
 
     def _set_sizes(
         self,
@@ -62,8 +69,7 @@ class _Filters(Module):
             self.bias = initial.by_fan_in(g, "conv.bias", (self.out_channels,), fan_in, dtype)
 
 
-class _Conv(_Filters):
-    @constructor
+class _Conv(_ConvBase):
     def __init__(
         self,
         g: Graph,
@@ -80,7 +86,7 @@ class _Conv(_Filters):
     ) -> None:
         self._set_sizes(in_channels, out_channels, kernel_size, stride, dilation, groups)
         reach = spans(self.kernel_size, self.dilation)
-        self._widths = convolution._widths(_OP, padding, reach, self.stride)
+        self._widths = convolution.padding_widths(_OP, padding, reach, self.stride)
         self.padding = padding
         self.padding_mode = choice(_OP, "padding_mode", padding_mode, _PADDING_MODES)
         self._make_weights(g, self.out_channels, self.in_channels, bias, dtype)
@@ -91,12 +97,11 @@ class _Conv(_Filters):
             lead = checked_signal(op, unwrap(op, x), self._rank).ndim - self._rank
             x = pad(x, [*[(0, 0)] * lead, *self._widths], _PADDING_MODES[self.padding_mode])
             padding = 0
-        conv: convolution.Convolution = getattr(convolution, op)
+        conv: Callable[..., Tensor] = getattr(convolution, op)
         return conv(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
-class _ConvTranspose(_Filters):
-    @constructor
+class _ConvTranspose(_ConvBase):
     def __init__(
         self,
         g: Graph,
@@ -117,43 +122,30 @@ class _ConvTranspose(_Filters):
         self._make_weights(g, self.in_channels, self.out_channels, bias, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        op = f"conv_transpose{self._rank}d"
-        conv: convolution.TransposedConvolution = getattr(convolution, op)
+        conv: Callable[..., Tensor] = getattr(convolution, f"conv_transpose{self._rank}d")
         options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return conv(x, self.weight, self.bias, *options)
 
 
-class Conv1d(_Conv):
+class Conv1d(_Conv, rank=1):
     """`conv1d` with a weight of `(out_channels, in_channels / groups, *kernel_size)`."""
 
-    _rank = 1
 
-
-class Conv2d(_Conv):
+class Conv2d(_Conv, rank=2):
     """`conv2d` with a weight of `(out_channels, in_channels / groups, *kernel_size)`."""
 
-    _rank = 2
 
-
-class Conv3d(_Conv):
+class Conv3d(_Conv, rank=3):
     """`conv3d` with a weight of `(out_channels, in_channels / groups, *kernel_size)`."""
 
-    _rank = 3
 
-
-class ConvTranspose1d(_ConvTranspose):
+class ConvTranspose1d(_ConvTranspose, rank=1):
     """`conv_transpose1d` with a weight of `(in_channels, out_channels / groups, *kernel_size)`."""
 
-    _rank = 1
 
-
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTranspose, rank=2):
     """`conv_transpose2d` with a weight of `(in_channels, out_channels / groups, *kernel_size)`."""
 
-    _rank = 2
 
-
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTranspose, rank=3):
     """`conv_transpose3d` with a weight of `(in_channels, out_channels / groups, *kernel_size)`."""
-
-    _rank = 3

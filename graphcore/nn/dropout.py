@@ -10,13 +10,15 @@ from graphcore.language.functions.arguments import number
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import unwrap
 from graphcore.language.tensor import Tensor
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.module import Module, is_training
+
+__all__ = ["Dropout", "dropout"]
 
 
 @operation
 def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
-    """In training, zeroes each element with the chance `p`, and scales the rest by `1 / (1 - p)`.
+    """Zeroes each element with probability `p` in training, and divides the rest by `1 - p`.
 
     `training` has to be given, here or to a module around this. Each call of a program draws a new
     mask.
@@ -32,14 +34,13 @@ def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
 
 
 def dropped(layer: Module, x: Tensor, p: float) -> Tensor:
-    """Dropout inside a larger layer, which needs a mode only if there is something to drop."""
+    """Applies dropout inside a larger layer, which needs a mode only if `p` is above 0."""
     return dropout(x, p, layer.training) if p else x
 
 
-class Dropout(Module):
+class Dropout(Layer):
     """`dropout` as a layer."""
 
-    @constructor
     def __init__(self, p: float = 0.5) -> None:
         self.p = number("Dropout", "p", p, 0, 1)
 

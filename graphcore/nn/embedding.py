@@ -23,8 +23,9 @@ from graphcore.language.functions.operands import (
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
-from graphcore.nn.construction import constructor
-from graphcore.nn.module import Module
+from graphcore.nn.construction import Layer
+
+__all__ = ["Embedding", "embedding"]
 
 _OP = "embedding"
 
@@ -38,7 +39,7 @@ def _padding_row(padding_idx: Any, rows: Size) -> Size:
 
 @operation
 def embedding(indices: Operand, weight: Operand, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at `indices`, none of which may be negative.
+    """Returns the rows of `weight` at `indices`, none of which may be negative.
 
     The row `padding_idx` gets no gradient.
     """
@@ -55,10 +56,9 @@ def embedding(indices: Operand, weight: Operand, padding_idx: int | None = None)
     return graph.core.wrap(rows)
 
 
-class Embedding(Module):
+class Embedding(Layer):
     """A table of vectors, which start standard normal. The row `padding_idx` starts as zeros."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,

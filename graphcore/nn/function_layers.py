@@ -13,6 +13,37 @@ from graphcore.language.tensor import Tensor
 from graphcore.nn import activations, pooling
 from graphcore.nn.construction import FunctionLayer
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "Flatten",
+    "Hardswish",
+    "Identity",
+    "LeakyReLU",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "Mish",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "Unflatten",
+]
+
 
 def _unchanged(x: Any) -> Any:
     return +x if isinstance(x, Tensor) else x
@@ -40,101 +71,76 @@ class Identity(FunctionLayer, of=_unchanged):
     """Gives the value of its input."""
 
 
-class Tanh(FunctionLayer, of=tanh):
-    """`tanh` as a layer."""
+class Tanh(FunctionLayer, of=tanh): ...
 
 
-class ReLU(FunctionLayer, of=activations.relu):
-    """`relu` as a layer."""
+class ReLU(FunctionLayer, of=activations.relu): ...
 
 
-class ReLU6(FunctionLayer, of=activations.relu6):
-    """`relu6` as a layer."""
+class ReLU6(FunctionLayer, of=activations.relu6): ...
 
 
-class LeakyReLU(FunctionLayer, of=activations.leaky_relu):
-    """`leaky_relu` as a layer."""
+class LeakyReLU(FunctionLayer, of=activations.leaky_relu): ...
 
 
-class ELU(FunctionLayer, of=activations.elu):
-    """`elu` as a layer."""
+class ELU(FunctionLayer, of=activations.elu): ...
 
 
-class GELU(FunctionLayer, of=activations.gelu):
-    """`gelu` as a layer."""
+class GELU(FunctionLayer, of=activations.gelu): ...
 
 
-class SiLU(FunctionLayer, of=activations.silu):
-    """`silu` as a layer."""
+class SiLU(FunctionLayer, of=activations.silu): ...
 
 
-class Mish(FunctionLayer, of=activations.mish):
-    """`mish` as a layer."""
+class Mish(FunctionLayer, of=activations.mish): ...
 
 
-class Hardswish(FunctionLayer, of=activations.hardswish):
-    """`hardswish` as a layer."""
+class Hardswish(FunctionLayer, of=activations.hardswish): ...
 
 
-class Sigmoid(FunctionLayer, of=activations.sigmoid):
-    """`sigmoid` as a layer."""
+class Sigmoid(FunctionLayer, of=activations.sigmoid): ...
 
 
-class Softplus(FunctionLayer, of=activations.softplus):
-    """`softplus` as a layer."""
+class Softplus(FunctionLayer, of=activations.softplus): ...
 
 
-class Softmax(FunctionLayer, of=activations.softmax):
-    """`softmax` as a layer."""
+class Softmax(FunctionLayer, of=activations.softmax): ...
 
 
-class LogSoftmax(FunctionLayer, of=activations.log_softmax):
-    """`log_softmax` as a layer."""
+class LogSoftmax(FunctionLayer, of=activations.log_softmax): ...
 
 
-class MaxPool1d(FunctionLayer, of=pooling.max_pool1d, by_name="ceil_mode"):
-    """`max_pool1d` as a layer."""
+class MaxPool1d(FunctionLayer, of=pooling.max_pool1d, by_name="ceil_mode"): ...
 
 
-class MaxPool2d(FunctionLayer, of=pooling.max_pool2d, by_name="ceil_mode"):
-    """`max_pool2d` as a layer."""
+class MaxPool2d(FunctionLayer, of=pooling.max_pool2d, by_name="ceil_mode"): ...
 
 
-class MaxPool3d(FunctionLayer, of=pooling.max_pool3d, by_name="ceil_mode"):
-    """`max_pool3d` as a layer."""
+class MaxPool3d(FunctionLayer, of=pooling.max_pool3d, by_name="ceil_mode"): ...
 
 
-class AvgPool1d(FunctionLayer, of=pooling.avg_pool1d):
-    """`avg_pool1d` as a layer."""
+class AvgPool1d(FunctionLayer, of=pooling.avg_pool1d): ...
 
 
-class AvgPool2d(FunctionLayer, of=pooling.avg_pool2d):
-    """`avg_pool2d` as a layer."""
+class AvgPool2d(FunctionLayer, of=pooling.avg_pool2d): ...
 
 
-class AvgPool3d(FunctionLayer, of=pooling.avg_pool3d):
-    """`avg_pool3d` as a layer."""
+class AvgPool3d(FunctionLayer, of=pooling.avg_pool3d): ...
 
 
-class AdaptiveMaxPool1d(FunctionLayer, of=pooling.adaptive_max_pool1d):
-    """`adaptive_max_pool1d` as a layer."""
+class AdaptiveMaxPool1d(FunctionLayer, of=pooling.adaptive_max_pool1d): ...
 
 
-class AdaptiveMaxPool2d(FunctionLayer, of=pooling.adaptive_max_pool2d):
-    """`adaptive_max_pool2d` as a layer."""
+class AdaptiveMaxPool2d(FunctionLayer, of=pooling.adaptive_max_pool2d): ...
 
 
-class AdaptiveMaxPool3d(FunctionLayer, of=pooling.adaptive_max_pool3d):
-    """`adaptive_max_pool3d` as a layer."""
+class AdaptiveMaxPool3d(FunctionLayer, of=pooling.adaptive_max_pool3d): ...
 
 
-class AdaptiveAvgPool1d(FunctionLayer, of=pooling.adaptive_avg_pool1d):
-    """`adaptive_avg_pool1d` as a layer."""
+class AdaptiveAvgPool1d(FunctionLayer, of=pooling.adaptive_avg_pool1d): ...
 
 
-class AdaptiveAvgPool2d(FunctionLayer, of=pooling.adaptive_avg_pool2d):
-    """`adaptive_avg_pool2d` as a layer."""
+class AdaptiveAvgPool2d(FunctionLayer, of=pooling.adaptive_avg_pool2d): ...
 
 
-class AdaptiveAvgPool3d(FunctionLayer, of=pooling.adaptive_avg_pool3d):
-    """`adaptive_avg_pool3d` as a layer."""
+class AdaptiveAvgPool3d(FunctionLayer, of=pooling.adaptive_avg_pool3d): ...

@@ -11,18 +11,19 @@ from graphcore.language.functions.operands import Operand, unwrap
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn.attention import attention
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.kv_cache import KVCache
 from graphcore.nn.linear import Linear
-from graphcore.nn.module import Module
 from graphcore.nn.multihead import head_size, merged_heads, split_heads
 from graphcore.nn.normalization_layers import RMSNorm
 from graphcore.nn.rotary import RotaryEmbedding
 
+__all__ = ["GroupedQueryAttention"]
+
 _OP = "GroupedQueryAttention"
 
 
-class GroupedQueryAttention(Module):
+class GroupedQueryAttention(Layer):
     """Self-attention over `([batch,] length, embed_dim)`, in which heads share keys and values.
 
     Args:
@@ -30,11 +31,10 @@ class GroupedQueryAttention(Module):
         head_dim: The size of a head; by default, `embed_dim / num_heads`.
         bias: Whether the projections have biases.
         out_bias: Whether `o_proj` has one, if that differs.
-        rotary: Turns the queries and the keys by their positions.
+        rotary: Rotates the queries and the keys by their positions.
         qk_norm_eps: If given, each head's queries and keys first go through an `RMSNorm`.
     """
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -72,7 +72,7 @@ class GroupedQueryAttention(Module):
         )
 
     def new_cache(self, capacity: int, batch: int = 1, dtype: Any = None) -> KVCache:
-        """A cache for this layer, by default of its weights' dtype. The layer does not keep it."""
+        """Makes a cache, by default of the weights' dtype. The layer does not keep it."""
         weight = self.k_proj.weight
         dtype = weight.dtype if dtype is None else dtype
         return KVCache(weight.graph, batch, self.num_kv_heads, capacity, self.head_dim, dtype)

@@ -28,7 +28,7 @@ def _floats(shape: Sizes, dtype: Any) -> TensorSpec:
 def drawn(
     g: Graph, name: str, shape: Sizes, dtype: Any, draw: Callable[[np.random.Generator], Array]
 ) -> Tensor:
-    """A parameter with a seed of its own, so the order in which they are read changes nothing."""
+    """Makes a parameter with its own seed, so that the order of first reads changes nothing."""
     spec, seed = _floats(shape, dtype), g.core.random.next_seed(_WEIGHT_STREAM)
     return g.core.variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
 
@@ -38,7 +38,7 @@ def uniform(g: Graph, name: str, shape: Sizes, bound: float, dtype: Any) -> Tens
 
 
 def by_fan_in(g: Graph, name: str, shape: Sizes, fan_in: int, dtype: Any) -> Tensor:
-    """PyTorch's default for weights and biases: uniform in ±1/√fan_in."""
+    """Makes a parameter with PyTorch's default initialisation: uniform in ±1/√fan_in."""
     return uniform(g, name, shape, max(fan_in, 1) ** -0.5, dtype)
 
 
@@ -47,10 +47,10 @@ def xavier(g: Graph, name: str, shape: tuple[int, int], dtype: Any) -> Tensor:
 
 
 def filled(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
-    """A parameter that starts as one number everywhere."""
+    """Makes a parameter that starts as one number everywhere."""
     return g.core.filled_variable(name, _floats(shape, dtype), lambda: value, trainable=True)
 
 
 def state(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
-    """A variable that is not trained, and starts as one number everywhere."""
+    """Makes a variable that is not trained, and starts as one number everywhere."""
     return g.core.filled_variable(name, TensorSpec(shape, dtype), lambda: value, trainable=False)

@@ -17,21 +17,21 @@ from graphcore.language.functions.naming import named
 from graphcore.language.functions.operands import common_size, own_node
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
-from graphcore.nn.construction import constructor
-from graphcore.nn.module import Module
+from graphcore.nn.construction import Layer
 from graphcore.runtime.variables import Slot
+
+__all__ = ["KVCache"]
 
 _OP = "KVCache"
 
 
-class KVCache(Module):
+class KVCache(Layer):
     """The keys and values of one attention layer, `(batch, heads, capacity, head_dim)` each.
 
     Each use says how many positions are `past`, usually by a dim, so one program serves a prompt
     and every token after it, and `past=0` starts afresh.
     """
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -58,7 +58,7 @@ class KVCache(Module):
         self.keys, self.values = store("cache.keys"), store("cache.values")
 
     def forward(self, keys: Tensor, values: Tensor, past: Size) -> tuple[Tensor, Tensor]:
-        """The first `past` keys and values, followed by these, `(batch, heads, length, head_dim)`.
+        """Returns the first `past` keys and values, then these, `(batch, heads, length, size)`.
 
         A program that computes the results also writes the new ones into the cache, in place.
         Only the next call sees them, so a program can hold just one use of a cache.
@@ -68,7 +68,7 @@ class KVCache(Module):
 
 
 def _zero_pages(shape: tuple[int, ...], dtype: DType) -> Array:
-    """Zeros that take up memory only where they are written.
+    """Allocates zeros that take up memory only where they are written.
 
     NumPy would ask for huge pages, of which the first token would fill one for each head.
     """

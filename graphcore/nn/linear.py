@@ -19,13 +19,14 @@ from graphcore.language.functions.operands import (
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
-from graphcore.nn.construction import constructor
-from graphcore.nn.module import Module
+from graphcore.nn.construction import Layer
+
+__all__ = ["Linear", "linear"]
 
 
 @operation
 def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
-    """`x @ weight.T + bias`, for a weight of shape `(out, in)`."""
+    """Returns `x @ weight.T + bias`, for a weight of shape `(out, in)`."""
     operands = [x, weight] if bias is None else [x, weight, bias]
     data, matrix, *offsets = promoted("linear", operands)
     if matrix.ndim != 2 or not data.ndim or common_size([data.shape[-1], matrix.shape[1]]) is None:
@@ -41,10 +42,9 @@ def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
     return graph_of("linear", operands).core.wrap(result)
 
 
-class Linear(Module):
+class Linear(Layer):
     """An affine map of the last axis. Its weight and bias start uniform in ±1/√in_features."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,

@@ -21,6 +21,8 @@ from graphcore.nn.attributes import (
     variables_of,
 )
 
+__all__ = ["Module"]
+
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
 
@@ -30,7 +32,7 @@ class NoModeError(DTypeError, AttributeError):
 
 
 def is_training(op: str, given: Any = None) -> bool:
-    """The mode, for something that depends on it: the one given, or else the enclosing call's."""
+    """Returns the mode that is given, or else the enclosing call's. It raises if there is none."""
     if given is None and (given := _training.get()) is None:
         raise NoModeError(
             f"{op}: training must be True or False, not None: this differs between training and "
@@ -79,11 +81,11 @@ class Module(Holder):
         )
 
     def parameters(self) -> TensorList:
-        """The trainable variables. One that is tied to several places is listed once."""
+        """Returns the trainable variables. One that is tied to several places is listed once."""
         return TensorList(tensor for _, tensor in self.named_parameters())
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        """Each trainable variable, with the dotted path by which it is first reached."""
+        """Returns each trainable variable, with the dotted path by which it is first reached."""
         first: dict[Tensor, str] = {}
         for name, variable, is_frozen in variables_of(self):
             if not is_frozen:
@@ -93,7 +95,7 @@ class Module(Holder):
         ]
 
     def named_variables(self) -> list[tuple[str, Tensor]]:
-        """Every variable, trainable or not, by dotted path. A tied one comes under each path."""
+        """Lists every variable, trainable or not, by dotted path: a tied one, by each path."""
         return [(name, variable) for name, variable, _ in variables_of(self)]
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from graphcore.language.functions.arguments import flag, integer, number
 from graphcore.language.functions.operands import (
     Operand,
     common_size,
+    may_match,
     node_of,
     result_dtype,
     unwrap,
@@ -22,9 +23,10 @@ from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
 from graphcore.nn.attention import attended
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.linear import Linear, linear
-from graphcore.nn.module import Module
+
+__all__ = ["MultiheadAttention"]
 
 _OP = "MultiheadAttention"
 
@@ -36,7 +38,7 @@ def head_size(op: str, embed_dim: int, num_heads: int) -> int:
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    """From `(batch, length, heads * size)` to `(batch, heads, length, size)`."""
+    """Reshapes `(batch, length, heads * size)` to `(batch, heads, length, size)`."""
     return x.reshape((*x.shape[:2], heads, x.shape[2] // heads)).swapaxes(1, 2)
 
 
@@ -45,17 +47,16 @@ def merged_heads(x: Tensor) -> Tensor:
     return x.swapaxes(1, 2).reshape((batch, length, heads * size))
 
 
-class MultiheadAttention(Module):
+class MultiheadAttention(Layer):
     """Attention between projections of `(length, batch, features)`, or of a lone sequence.
 
     Args:
-        dropout: The chance, in training, of dropping each attention weight.
+        dropout: The probability, in training, of dropping each attention weight.
         kdim: The features of the keys, if not `embed_dim`.
         vdim: The features of the values, if not `embed_dim`.
         batch_first: Takes and gives `(batch, length, features)`.
     """
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -102,7 +103,7 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """The result, and the attention weights, which cost nothing unless a program uses them.
+        """Returns the result, and the attention weights, which cost nothing unless used.
 
         `key` defaults to `query`, and `value` to `key`. As in PyTorch, and unlike `attention`,
         True in a mask *hides* a key; floats are added to the scores.
@@ -116,8 +117,8 @@ class MultiheadAttention(Module):
         q, k, v = self._projected(query, key, key if value is None else value)
         mask = self._mask(q, k, attn_mask, key_padding_mask, batched=query.ndim == 3)
         causal = flag(_OP, "is_causal", is_causal)
-        chance = self.dropout if self.dropout and self.training else 0
-        heads, weights = attended(q, k, v, mask, causal, None, chance)
+        p = self.dropout if self.dropout and self.training else 0
+        heads, weights = attended(q, k, v, mask, causal, None, p)
 
         result = self.out_proj(merged_heads(heads))
         result = result[0] if query.ndim == 2 else result
@@ -128,7 +129,7 @@ class MultiheadAttention(Module):
         return result, weights[0] if query.ndim == 2 else weights
 
     def _projected(self, *inputs: Tensor) -> list[Tensor]:
-        """The queries, keys and values, as `(batch, heads, length, size)`."""
+        """Projects the queries, keys and values, to `(batch, heads, length, size)`."""
         query, key, value = inputs
         for x, features in zip(inputs, (self.embed_dim, self.kdim, self.vdim), strict=True):
             fits = unwrap(_OP, x).ndim in (2, 3) and x.ndim == query.ndim
@@ -157,7 +158,7 @@ class MultiheadAttention(Module):
     def _mask(
         self, q: Tensor, k: Tensor, attn_mask: Operand, padding: Operand, batched: bool
     ) -> Tensor | None:
-        """Both masks as one that `attention` takes."""
+        """Combines both masks into one that `attention` takes."""
         (batch, heads, queries, _), keys = q.shape, k.shape[2]
         masks = []
         if attn_mask is not None:
@@ -182,8 +183,7 @@ def _checked_mask(q: Tensor, name: str, mask: Operand, shapes: list[Shape]) -> T
         raise DTypeError(f"{_OP}: {name} holds bools, or floats to add, not {dtype}")
     node = node_of(q.graph, mask, _OP, dtype)
     for shape in shapes:
-        pairs = zip(node.shape, shape, strict=False)
-        if node.ndim == len(shape) and None not in map(common_size, pairs):
+        if may_match(node.shape, shape):
             return q.graph.core.wrap(ops.conformed(node, shape, _OP))
     wanted = " or ".join(map(format_shape, shapes))
     raise ShapeError(f"{_OP}: {name} must have the shape {wanted}, but is {node.spec}")

@@ -14,8 +14,8 @@ from graphcore.language.functions.arguments import integer, number
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import (
     Operand,
-    common_size,
     floating,
+    may_match,
     promoted,
     result_dtype,
     unwrap,
@@ -23,11 +23,13 @@ from graphcore.language.functions.operands import (
 from graphcore.language.tensor import Tensor
 from graphcore.nn.module import is_training
 
+__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
+
 Parts = Sequence[Node | None]
 
 
 def _widened(op: str, x: Tensor, *others: Operand) -> tuple[Node, Parts, DType]:
-    """`x` and the `others` that are given in the dtype to compute in, and the result's dtype."""
+    """Converts the operands to the dtype to compute in, and returns the result's dtype too."""
     unwrap(op, x)
     operands = [x, *(other for other in others if other is not None)]
     dtype = floating(result_dtype(op, operands))
@@ -61,8 +63,7 @@ def over_last_axes(
         raise ShapeError(f"{op}: {x.spec} has too few axes to normalise the last {rank}")
 
     def fitted(part: Node) -> Node:
-        pairs = zip(part.shape, x.shape[-rank:], strict=False)
-        if part.ndim != rank or any(common_size(pair) is None for pair in pairs):
+        if not may_match(part.shape, x.shape[-rank:]):
             raise ShapeError(
                 f"{op}: a weight or a bias must match the last axes of {x.spec}, not {part.spec}"
             )
@@ -81,7 +82,7 @@ def over_last_axes(
 def layer_norm(
     x: Tensor, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
 ) -> Tensor:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, over the last axis.
+    """Returns `(x - mean) / sqrt(var + eps) * weight + bias`, over the last axis.
 
     A weight or a bias of several axes makes it that many of the last axes.
     """
@@ -90,7 +91,7 @@ def layer_norm(
 
 @operation
 def rms_norm(x: Tensor, weight: Operand = None, eps: float | None = None) -> Tensor:
-    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis or as many as the weight has.
+    """Returns `x / sqrt(mean(x * x) + eps) * weight`, over the last axis, or the weight's axes.
 
     `eps` is by default the machine epsilon of the dtype that `x` computes in.
     """
@@ -107,7 +108,7 @@ class _Channels:
         self.other_axes = (0, *range(2, x.ndim))
 
     def checked(self, part: Node) -> Node:
-        if part.ndim != 1 or common_size([part.shape[0], self.x.shape[1]]) is None:
+        if not may_match(part.shape, self.x.shape[1:2]):
             raise ShapeError(
                 f"{self.op}: {self.x.spec} has {self.x.shape[1]} channels, so weights and "
                 f"statistics need that many values, not {part.spec}"
@@ -187,7 +188,7 @@ def _statistic(op: str, x: Tensor, given: Operand) -> Node:
 
 
 def _tracked(x: Node, channels: _Channels, variables: Sequence[Node], momentum: float) -> Node:
-    """`x`, with the state updates of the running mean and of the running unbiased variance.
+    """Attaches to `x` the state updates of the running mean and of the unbiased variance.
 
     They are on the input, which the gradients read too, so a step need not return its loss. The
     sums are written as `standardize` writes them, and so are computed once.

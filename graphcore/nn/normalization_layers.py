@@ -9,21 +9,17 @@ from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import dtypes, ops
 from graphcore.ir.spec import format_shape
 from graphcore.language.functions.arguments import as_list, flag, integer, number
-from graphcore.language.functions.operands import common_size, own_node, unwrap
+from graphcore.language.functions.operands import may_match, own_node, unwrap
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn import initial
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.module import Module
 from graphcore.nn.normalization import batch_norm, group_norm, over_last_axes
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
+
 _OP = "norm"
-
-
-def _optional(
-    g: Graph, name: str, shape: initial.Sizes, value: float, wanted: bool, dtype: Any
-) -> Tensor | None:
-    return initial.filled(g, name, shape, value, dtype) if wanted else None
 
 
 def _sizes(normalized_shape: Any) -> initial.Sizes:
@@ -33,21 +29,19 @@ def _sizes(normalized_shape: Any) -> initial.Sizes:
 
 
 def _sized(layer: Module, x: Tensor, start: int, sizes: initial.Sizes) -> Tensor:
-    """`x`, whose axes from `start` must have these sizes, even where no weight would check it."""
+    """Checks that the axes of `x` from `start` have these sizes, even where no weight would."""
     op = type(layer).__name__
     node = unwrap(op, x)
-    found = x.shape[start:][: len(sizes)]
-    if len(found) != len(sizes) or None in map(common_size, zip(found, sizes, strict=True)):
+    if not may_match(x.shape[start:][: len(sizes)], sizes):
         where = "as its last axes" if start < 0 else "as its channels, on axis 1"
         raise ShapeError(f"{op}: needs {format_shape(sizes)} {where}, but got {x.spec}")
     shape = (*x.shape[:start], *sizes, *x.shape[start:][len(sizes) :])
     return x.graph.core.wrap(ops.conformed(node, shape, op))
 
 
-class LayerNorm(Module):
+class LayerNorm(Layer):
     """`layer_norm` over the last axes, which have the sizes `normalized_shape`."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -59,9 +53,10 @@ class LayerNorm(Module):
     ) -> None:
         self.normalized_shape = shape = _sizes(normalized_shape)
         self.eps = number(_OP, "eps", eps, 0)
-        affine, bias = flag(_OP, "elementwise_affine", elementwise_affine), flag(_OP, "bias", bias)
-        self.weight = _optional(g, "layer_norm.weight", shape, 1, affine, dtype)
-        self.bias = _optional(g, "layer_norm.bias", shape, 0, affine and bias, dtype)
+        affine = flag(_OP, "elementwise_affine", elementwise_affine)
+        bias = flag(_OP, "bias", bias) and affine
+        self.weight = initial.filled(g, "layer_norm.weight", shape, 1, dtype) if affine else None
+        self.bias = initial.filled(g, "layer_norm.bias", shape, 0, dtype) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         rank = len(self.normalized_shape)
@@ -69,10 +64,9 @@ class LayerNorm(Module):
         return over_last_axes("LayerNorm", x, self.weight, self.bias, self.eps, True, rank)
 
 
-class RMSNorm(Module):
+class RMSNorm(Layer):
     """`rms_norm` over the last axes, which have the sizes `normalized_shape`."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -84,7 +78,7 @@ class RMSNorm(Module):
         self.normalized_shape = shape = _sizes(normalized_shape)
         self.eps = None if eps is None else number(_OP, "eps", eps, 0)
         affine = flag(_OP, "elementwise_affine", elementwise_affine)
-        self.weight = _optional(g, "rms_norm.weight", shape, 1, affine, dtype)
+        self.weight = initial.filled(g, "rms_norm.weight", shape, 1, dtype) if affine else None
 
     def forward(self, x: Tensor) -> Tensor:
         rank = len(self.normalized_shape)
@@ -92,10 +86,9 @@ class RMSNorm(Module):
         return over_last_axes("RMSNorm", x, self.weight, None, self.eps, False, rank)
 
 
-class GroupNorm(Module):
+class GroupNorm(Layer):
     """`group_norm`, with a weight and a bias for each channel."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -111,20 +104,20 @@ class GroupNorm(Module):
             raise UsageError(
                 f"{_OP}: {num_channels} channels do not divide into {num_groups} groups"
             )
-        self.eps, affine = number(_OP, "eps", eps, 0), flag(_OP, "affine", affine)
-        self.weight = _optional(g, "group_norm.weight", (num_channels,), 1, affine, dtype)
-        self.bias = _optional(g, "group_norm.bias", (num_channels,), 0, affine, dtype)
+        self.eps = number(_OP, "eps", eps, 0)
+        shape, affine = (num_channels,), flag(_OP, "affine", affine)
+        self.weight = initial.filled(g, "group_norm.weight", shape, 1, dtype) if affine else None
+        self.bias = initial.filled(g, "group_norm.bias", shape, 0, dtype) if affine else None
 
     def forward(self, x: Tensor) -> Tensor:
         x = _sized(self, x, 1, (self.num_channels,))
         return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(Module):
-    _layouts: ClassVar[dict[int, str]]
+class _BatchNorm(Layer):
+    _shapes: ClassVar[dict[int, str]]
     """The axes that the input may have, by their number."""
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -136,13 +129,11 @@ class _BatchNorm(Module):
         dtype: Any = "float32",
     ) -> None:
         self.num_features = integer(_OP, "num_features", num_features, 1)
-        self.eps, self.momentum = (
-            number(_OP, "eps", eps, 0),
-            number(_OP, "momentum", momentum, 0, 1),
-        )
+        self.eps = number(_OP, "eps", eps, 0)
+        self.momentum = number(_OP, "momentum", momentum, 0, 1)
         shape, affine = (self.num_features,), flag(_OP, "affine", affine)
-        self.weight = _optional(g, "batch_norm.weight", shape, 1, affine, dtype)
-        self.bias = _optional(g, "batch_norm.bias", shape, 0, affine, dtype)
+        self.weight = initial.filled(g, "batch_norm.weight", shape, 1, dtype) if affine else None
+        self.bias = initial.filled(g, "batch_norm.bias", shape, 0, dtype) if affine else None
         self.running_mean: Tensor | None = None
         self.running_var: Tensor | None = None
         self.num_batches_tracked: Tensor | None = None
@@ -155,8 +146,8 @@ class _BatchNorm(Module):
     def forward(self, x: Tensor) -> Tensor:
         # With no running statistics, both modes use the batch's.
         op, training = type(self).__name__, self.running_mean is None or self.training
-        if unwrap(op, x).ndim not in self._layouts:
-            raise ShapeError(f"{op}: needs {' or '.join(self._layouts.values())}, but got {x.spec}")
+        if unwrap(op, x).ndim not in self._shapes:
+            raise ShapeError(f"{op}: needs {' or '.join(self._shapes.values())}, but got {x.spec}")
         x = _sized(self, x, 1, (self.num_features,))
         if training and self.num_batches_tracked is not None:
             count = own_node(x.graph, self.num_batches_tracked, op)
@@ -168,16 +159,16 @@ class _BatchNorm(Module):
 class BatchNorm1d(_BatchNorm):
     """`batch_norm` of features or of sequences. A training program updates its statistics."""
 
-    _layouts: ClassVar = {2: "[batch, channels]", 3: "[batch, channels, length]"}
+    _shapes: ClassVar = {2: "[batch, channels]", 3: "[batch, channels, length]"}
 
 
 class BatchNorm2d(_BatchNorm):
     """`batch_norm` of images. A training program updates its statistics."""
 
-    _layouts: ClassVar = {4: "[batch, channels, height, width]"}
+    _shapes: ClassVar = {4: "[batch, channels, height, width]"}
 
 
 class BatchNorm3d(_BatchNorm):
     """`batch_norm` of volumes. A training program updates its statistics."""
 
-    _layouts: ClassVar = {5: "[batch, channels, depth, height, width]"}
+    _shapes: ClassVar = {5: "[batch, channels, depth, height, width]"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.neural import averaged
 from graphcore.language.functions.arguments import count_of, flag, integer
 from graphcore.language.functions.gathering import taken
-from graphcore.language.functions.naming import named
 from graphcore.language.functions.operands import floating, size_filled, unwrap
 from graphcore.language.functions.padding import Widths, zero_padded
 from graphcore.language.tensor import Tensor
@@ -21,12 +19,27 @@ from graphcore.nn.spatial import (
     checked_signal,
     fitting,
     for_each_axis,
+    for_each_rank,
     integers,
     spans,
     windowed,
 )
 
-Pooling = Callable[..., Tensor]
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+]
+
 Window = tuple[Shape, tuple[int, ...], tuple[int, ...]]
 """Its sizes, strides and dilations."""
 
@@ -45,7 +58,7 @@ class Pool(NamedTuple):
         return ops.first_max(self.values, *masks, axes=self.axes)
 
     def average(self, divisor: int | None = None) -> Node:
-        """Those that do not count must be zeros."""
+        """Averages each window. The elements that do not count must be zeros."""
         dtype = floating(self.values.dtype)
         values = ops.converted(self.values, dtypes.compute_dtype(dtype))
         if divisor is not None:
@@ -100,7 +113,7 @@ def sliding_pool(
 
 
 def _overhang(length: Size, span: Size, step: int, pad: tuple[Size, Size]) -> Size:
-    """How far past the padding `ceil_mode` lets a last window go. It may not start there."""
+    """Returns how far past the padding `ceil_mode` lets a last window go, but not start."""
     most = dims.maximum(dims.minimum(step - 1, span - 1 - pad[1]), 0)
     needed = (span - length - sum(pad)) % step
     if isinstance(needed, int) and isinstance(most, int):
@@ -108,44 +121,38 @@ def _overhang(length: Size, span: Size, step: int, pad: tuple[Size, Size]) -> Si
     return most
 
 
-def _max_pool(rank: int) -> Pooling:
-    op = f"max_pool{rank}d"
-
-    def max_pool(
-        x: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
-        ceil_mode: bool = False,
-    ) -> Tensor:
-        """The greatest element of each window. Of tied ones, the first gets the gradient."""
-        windows = _sliding(op, x, rank, kernel_size, stride, padding, dilation, ceil_mode)
-        return x.graph.core.wrap(windows.greatest())
-
-    return named(op, max_pool)
+def _max_pool(
+    op: str,
+    rank: int,
+    x: Tensor,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """Returns the greatest element of each window. Of tied ones, the first gets the gradient."""
+    windows = _sliding(op, x, rank, kernel_size, stride, padding, dilation, ceil_mode)
+    return x.graph.core.wrap(windows.greatest())
 
 
-def _avg_pool(rank: int) -> Pooling:
-    op = f"avg_pool{rank}d"
-
-    def avg_pool(
-        x: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        """The mean of each window. The padding's zeros count, unless told otherwise."""
-        with_padding = flag(op, "count_include_pad", count_include_pad)
-        windows = _sliding(op, x, rank, kernel_size, stride, padding, 1, ceil_mode, with_padding)
-        if divisor_override is not None:
-            divisor_override = integer(op, "divisor_override", divisor_override, 1)
-        return x.graph.core.wrap(windows.average(divisor_override))
-
-    return named(op, avg_pool)
+def _avg_pool(
+    op: str,
+    rank: int,
+    x: Tensor,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Returns the mean of each window. The padding's zeros count, unless told otherwise."""
+    with_padding = flag(op, "count_include_pad", count_include_pad)
+    windows = _sliding(op, x, rank, kernel_size, stride, padding, 1, ceil_mode, with_padding)
+    if divisor_override is not None:
+        divisor_override = integer(op, "divisor_override", divisor_override, 1)
+    return x.graph.core.wrap(windows.average(divisor_override))
 
 
 def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> Pool:
@@ -171,7 +178,10 @@ def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> Pool:
 
 
 def _uneven_windows(length: Size, count: Size) -> tuple[Node, Node]:
-    """Window `i` runs from `i * length / count` rounded down to the next such rounded up."""
+    """Returns the positions in each window, and a mask of those that are inside it.
+
+    Window `i` runs from `i * length / count` rounded down to the next such rounded up.
+    """
     shape = count, dims.ceil_divide(length + count - 1, count)
     window, within = (ops.iota(shape=shape, axis=axis) for axis in (0, 1))
     total, parts = size_filled(shape, length), size_filled(shape, count)
@@ -179,22 +189,23 @@ def _uneven_windows(length: Size, count: Size) -> tuple[Node, Node]:
     return ops.minimum(positions, total - 1), positions * parts < (window + 1) * total
 
 
-def _adaptive_pool(kind: str, rank: int) -> Pooling:
-    op = f"adaptive_{kind}_pool{rank}d"
-
-    def adaptive_pool(x: Tensor, output_size: Any) -> Tensor:
-        """Pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
-        windows = _adaptive(op, x, rank, output_size)
-        return x.graph.core.wrap(windows.greatest() if kind == "max" else windows.average())
-
-    return named(op, adaptive_pool)
+def _adaptive_max(op: str, rank: int, x: Tensor, output_size: Any) -> Tensor:
+    """Max-pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
+    windows = _adaptive(op, x, rank, output_size)
+    return x.graph.core.wrap(windows.greatest())
 
 
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
-avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
-    _adaptive_pool("max", rank) for rank in (1, 2, 3)
+def _adaptive_avg(op: str, rank: int, x: Tensor, output_size: Any) -> Tensor:
+    """Average-pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
+    windows = _adaptive(op, x, rank, output_size)
+    return x.graph.core.wrap(windows.average())
+
+
+max_pool1d, max_pool2d, max_pool3d = for_each_rank("max_pool", _max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank("avg_pool", _avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(
+    "adaptive_max_pool", _adaptive_max
 )
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
-    _adaptive_pool("avg", rank) for rank in (1, 2, 3)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(
+    "adaptive_avg_pool", _adaptive_avg
 )

@@ -9,15 +9,16 @@ from graphcore.ir import Shape, ops
 from graphcore.ir.spec import format_shape
 from graphcore.language import functions as f
 from graphcore.language.functions.arguments import choice, flag, integer, number
-from graphcore.language.functions.operands import Operand, common_size, promoted, unwrap
+from graphcore.language.functions.operands import Operand, common_size, may_match, promoted, unwrap
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
-from graphcore.nn import initial
 from graphcore.nn.activations import relu, sigmoid
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.dropout import dropped
+from graphcore.nn.initial import Sizes, by_fan_in
 from graphcore.nn.linear import linear
-from graphcore.nn.module import Module
+
+__all__ = ["GRU", "LSTM", "RNN"]
 
 State = tuple[Tensor, ...]
 """What one direction of one layer carries from step to step. Its output comes first."""
@@ -25,13 +26,12 @@ State = tuple[Tensor, ...]
 _OP = "rnn"
 
 
-class _Recurrent(Module):
+class _Recurrent(Layer):
     """Its variables are `weight_ih_l0`, `bias_hh_l1_reverse` and so on, uniform in ±1/√hidden."""
 
     _gates: ClassVar[int]
     proj_size = 0
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -55,26 +55,23 @@ class _Recurrent(Module):
         rows, width = self._gates * hidden_size, self._state_sizes()[0]
         for layer in range(num_layers):
             features = width * len(self._cells(layer)) if layer else input_size
-            shapes: dict[str, initial.Sizes] = {
-                "weight_ih": (rows, features),
-                "weight_hh": (rows, width),
-            }
+            shapes: dict[str, Sizes] = {"weight_ih": (rows, features), "weight_hh": (rows, width)}
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
             shapes |= {"weight_hr": (width, hidden_size)} if self.proj_size else {}
             for cell in self._cells(layer):
                 for name, shape in shapes.items():
-                    variable = initial.by_fan_in(g, f"rnn.{name}", shape, hidden_size, dtype)
+                    variable = by_fan_in(g, f"rnn.{name}", shape, hidden_size, dtype)
                     setattr(self, name + cell, variable)
 
     def _cells(self, layer: int) -> list[str]:
-        """How the names of the weights end, for each direction of a layer."""
+        """Lists the suffix of the weights' names for each direction of a layer."""
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _state_sizes(self) -> tuple[int, ...]:
         return (self.hidden_size,)
 
-    def _step(self, cell: str, fed: Tensor, carried: Tensor, state: State) -> State:
-        """The next state, from the projections of the input and of the previous output."""
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        """Returns the next state, from the projections of the input and of the previous output."""
         raise NotImplementedError
 
     def _projection(self, x: Tensor, which: str) -> Tensor:
@@ -89,13 +86,13 @@ class _Recurrent(Module):
         for layer in range(self.num_layers):
             steps = [dropped(self, step, self.dropout) for step in steps] if layer else steps
             directions = []
-            for cell, way in zip(self._cells(layer), (1, -1), strict=False):
+            for cell, direction in zip(self._cells(layer), (1, -1), strict=False):
                 state, outputs = tuple(start[len(ends)] for start in starts), []
-                for step in steps[::way]:
-                    fed = self._projection(step, "ih" + cell)
-                    state = self._step(cell, fed, self._projection(state[0], "hh" + cell), state)
+                for step in steps[::direction]:
+                    from_x = self._projection(step, "ih" + cell)
+                    state = self._step(cell, from_x, self._projection(state[0], "hh" + cell), state)
                     outputs.append(state[0])
-                directions.append(outputs[::way])
+                directions.append(outputs[::direction])
                 ends.append(state)
             steps = [f.concatenate(both, -1) for both in zip(*directions, strict=True)]
         return f.stack(steps, time), tuple(map(f.stack, zip(*ends, strict=True)))
@@ -124,8 +121,7 @@ class _Recurrent(Module):
             return tuple(x.graph.zeros(shape, dtype) for shape in shapes)
         states = []
         for node, shape in zip(promoted(op, [x, *given], dtype)[1:], shapes, strict=True):
-            pairs = zip(node.shape, shape, strict=False)
-            if node.ndim != len(shape) or None in map(common_size, pairs):
+            if not may_match(node.shape, shape):
                 raise ShapeError(
                     f"{op}: for {x.spec}, the first state must have the shape "
                     f"{format_shape(shape)}, but is {node.spec}"
@@ -138,7 +134,7 @@ class _Hidden(_Recurrent):
     """A layer whose output is all its state."""
 
     def forward(self, x: Tensor, hx: Operand = None) -> tuple[Tensor, Tensor]:
-        """The last layer's output at each step, and each layer's last state.
+        """Returns the last layer's output at each step, and each layer's last state.
 
         `hx`, zeros by default, and that state are `(layers * directions, batch, hidden_size)`.
         """
@@ -151,7 +147,6 @@ class RNN(_Hidden):
 
     _gates = 1
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -164,8 +159,8 @@ class RNN(_Hidden):
         self.nonlinearity = choice(_OP, "the nonlinearity", nonlinearity, ["tanh", "relu"])
         super().__init__(g, input_size, hidden_size, num_layers, **options)
 
-    def _step(self, cell: str, fed: Tensor, carried: Tensor, state: State) -> State:
-        return (f.tanh(fed + carried) if self.nonlinearity == "tanh" else relu(fed + carried),)
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        return (f.tanh(from_x + from_h) if self.nonlinearity == "tanh" else relu(from_x + from_h),)
 
 
 class GRU(_Hidden):
@@ -173,21 +168,20 @@ class GRU(_Hidden):
 
     _gates = 3
 
-    def _step(self, cell: str, fed: Tensor, carried: Tensor, state: State) -> State:
-        (reset, update, new), old = f.split(fed, 3, -1), f.split(carried, 3, -1)
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        (reset, update, new), old = f.split(from_x, 3, -1), f.split(from_h, 3, -1)
         candidate = f.tanh(new + sigmoid(reset + old[0]) * old[2])
         return (candidate + sigmoid(update + old[1]) * (state[0] - candidate),)
 
 
 class LSTM(_Recurrent):
-    """Long short-term memory over `(length, batch, input_size)`. Its other arguments are `GRU`'s.
+    """Long short-term c over `(length, batch, input_size)`. Its other arguments are `GRU`'s.
 
     A `proj_size` above 0 projects each output down to that size.
     """
 
     _gates = 4
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -206,19 +200,19 @@ class LSTM(_Recurrent):
     def forward(
         self, x: Tensor, hx: tuple[Operand, Operand] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """As `GRU`'s, but a state is a pair: the output, and the memory."""
+        """Runs as `GRU` does, but a state is a pair: the output, and the cell state."""
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise DTypeError(f"{type(self).__name__}: the first state is a pair (h, c), not {hx!r}")
-        outputs, (last, memory) = self._run(x, hx)
-        return outputs, (last, memory)
+        outputs, (last, c) = self._run(x, hx)
+        return outputs, (last, c)
 
     def _state_sizes(self) -> tuple[int, ...]:
         return self.proj_size or self.hidden_size, self.hidden_size
 
-    def _step(self, cell: str, fed: Tensor, carried: Tensor, state: State) -> State:
-        admit, keep, candidate, emit = f.split(fed + carried, 4, -1)
-        memory = sigmoid(keep) * state[1] + sigmoid(admit) * f.tanh(candidate)
-        output = sigmoid(emit) * f.tanh(memory)
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        input_gate, forget_gate, candidate, output_gate = f.split(from_x + from_h, 4, -1)
+        c = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * f.tanh(candidate)
+        output = sigmoid(output_gate) * f.tanh(c)
         if self.proj_size:
             output = linear(output, getattr(self, "weight_hr" + cell))
-        return output, memory
+        return output, c

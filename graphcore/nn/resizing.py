@@ -17,6 +17,8 @@ from graphcore.language.tensor import Tensor
 from graphcore.nn.scaled_sizes import scaled_size
 from graphcore.nn.spatial import checked_signal, for_each_axis
 
+__all__ = ["interpolate"]
+
 _RANKS = {"nearest": None, "nearest-exact": None, "linear": None, "bilinear": 2, "trilinear": 3}
 """Each mode, and the number of spatial axes that its name promises."""
 
@@ -74,7 +76,7 @@ def _places(count: Size, dtype: DType) -> Node:
 def _step(
     length: Size, count: Size, factor: float | None, dtype: DType, exact: Sequence[int] = ()
 ) -> Node:
-    """How far apart the results lie on the source.
+    """Returns how far apart the results lie on the source.
 
     As in PyTorch, a given factor wins over the ratio of the sizes, unless that is one of `exact`.
     """

@@ -1,4 +1,4 @@
-"""Rotary position embeddings, which turn pairs of features by an angle that grows with position."""
+"""Rotary position embeddings, which rotate pairs of features by their position."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from graphcore.language import functions as f
 from graphcore.language.functions.arguments import choice, flag, integer, number
 from graphcore.language.functions.operands import Operand, promoted, stretched, unwrap
 from graphcore.language.tensor import Tensor
-from graphcore.nn.construction import constructor
-from graphcore.nn.module import Module
+from graphcore.nn.construction import Layer
+
+__all__ = ["RotaryEmbedding"]
 
 _OP = "RotaryEmbedding"
 
 
-class RotaryEmbedding(Module):
-    """Turns the first `size` features of queries or keys, `(..., length, features)`.
+class RotaryEmbedding(Layer):
+    """Rotates the first `size` features of queries or keys, `(..., length, features)`.
 
     Args:
-        size: How many features turn. Any further ones pass unchanged.
-        base: Pair `i` turns by `base ** (-2 * i / size)` radians for each position.
+        size: How many features rotate. Any further ones pass unchanged.
+        base: Pair `i` rotates by `base ** (-2 * i / size)` radians for each position.
         interleaved: Pairs neighbours, as GPT-J does. By default feature `i` pairs with feature
             `i + size / 2`, as in Llama-family checkpoints on Hugging Face.
         scaling: The `rope_scaling` of such a checkpoint's config: `"linear"` or `"llama3"`.
     """
 
-    @constructor
     def __init__(
         self,
         size: int,
@@ -54,7 +54,7 @@ class RotaryEmbedding(Module):
         """Radians for each position, by pair. Replace it for any other kind of scaling."""
 
     def forward(self, x: Tensor, positions: Operand = 0) -> Tensor:
-        """`positions` is the first one, or else all of them, to broadcast to `(..., length)`."""
+        """Rotates `x`. `positions` is the first, or all of them, broadcast to `(..., length)`."""
         if not dtypes.is_float(unwrap(_OP, x).dtype):
             raise DTypeError(f"{_OP}: needs floats, but got {x.spec}")
         if x.ndim < 2 or not isinstance(features := x.shape[-1], int) or features < self.size:
@@ -69,18 +69,18 @@ class RotaryEmbedding(Module):
         stretched(_OP, places.node, x.shape[:-1])  # Or they could make the result larger than x.
         angles = places[..., None] * g.constant(self.frequencies, wide)
 
-        # With the pair as an axis, the turn is elementwise, and fuses with its neighbours.
+        # With the pair as an axis, the rotation is elementwise, and so it fuses.
         axis, pairs = (-1, (self.size // 2, 2)) if self.interleaved else (-2, (2, self.size // 2))
-        turning = x[..., : self.size].astype(wide).reshape((*x.shape[:-1], *pairs))
+        paired = x[..., : self.size].astype(wide).reshape((*x.shape[:-1], *pairs))
         cos, sin = (f.expand_dims(wave(angles), axis) for wave in (f.cos, f.sin))
         signs = g.constant([-1, 1] if self.interleaved else [[-1], [1]], wide)
-        turned = turning * cos + f.flip(turning, axis) * (sin * signs)
-        turned = g.core.wrap(ops.reshaped(turned.astype(x.dtype).node, (*x.shape[:-1], self.size)))
-        return turned if features == self.size else f.concatenate([turned, x[..., self.size :]], -1)
+        rotated = paired * cos + f.flip(paired, axis) * (sin * signs)
+        y = g.core.wrap(ops.reshaped(rotated.astype(x.dtype).node, (*x.shape[:-1], self.size)))
+        return y if features == self.size else f.concatenate([y, x[..., self.size :]], -1)
 
 
 def _scaled(frequencies: Array, scaling: Mapping[str, Any]) -> Array:
-    """Slows the turns, so that a model reaches past the context that it was first trained on."""
+    """Lowers the frequencies, so that a model reaches past the context that it trained on."""
     if not isinstance(scaling, Mapping):
         raise DTypeError(f"{_OP}: the scaling must be a dict, not {scaling!r}")
 
@@ -95,7 +95,7 @@ def _scaled(frequencies: Array, scaling: Mapping[str, Any]) -> Array:
     slowed = frequencies / setting("factor")
     if kind == "linear":
         return slowed
-    # Pairs that turned many times within the first context keep their speed.
+    # Pairs that rotated many times within the first context keep their speed.
     turns = frequencies * setting("original_max_position_embeddings") / math.tau
     kept = np.interp(turns, [setting("low_freq_factor"), setting("high_freq_factor")], [0, 1])
     return np.asarray(kept * frequencies + (1 - kept) * slowed)

@@ -20,7 +20,7 @@ REACH = 2**20
 
 
 def scaled_size(op: str, x: Node, axis: int, scale: float, dtype: DType) -> tuple[Node, Size]:
-    """`x`, refusing any call for which the new size of `axis` would be wrong, and that size."""
+    """Returns `x`, which refuses a call if the new size of `axis` would be wrong, and that size."""
     n, exact, bits = x.shape[axis], Fraction(scale), np.finfo(dtype).nmant + 1
     ratio = exact.limit_denominator(2 ** (bits // 2 - 1))
     p, q = ratio.as_integer_ratio()
@@ -52,7 +52,7 @@ def scaled_size(op: str, x: Node, axis: int, scale: float, dtype: DType) -> tupl
 
 
 def _margin(n: Size, scale: Fraction, first: Fraction, start: int, reach: int) -> Size:
-    """`first` times the greatest power of two in `n * scale`, from `start` and for `n <= reach`."""
+    """Returns `first` times the greatest power of 2 in `n * scale`, from `start`, up to `reach`."""
     powers = range(start.bit_length() - 1, REACH.bit_length() - 1)
     steps = [math.floor(first * 2**power) for power in powers]
     margin: Size = steps[0]

@@ -11,7 +11,9 @@ from graphcore.language.tensor import Tensor
 from graphcore.nn.function_layers import Identity
 from graphcore.nn.module import Module
 
-Layer = Callable[[Tensor], Tensor]
+__all__ = ["Sequential"]
+
+Function = Callable[[Tensor], Tensor]
 
 _OP = "Sequential"
 
@@ -22,7 +24,7 @@ class Sequential(Module):
     Each is an attribute, named for its position, or for its key if they come as one dict.
     """
 
-    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
+    def __init__(self, *layers: Function | Mapping[str, Function]) -> None:
         self._names: list[str] = []
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
@@ -48,12 +50,12 @@ class Sequential(Module):
         return x if self._names else Identity()(x)
 
     def __getitem__(self, index: int | slice) -> Any:
-        """A layer, or a chain of some. They keep their names, so the whole's weights load."""
+        """Returns a layer, or a chain of some, which keep their names so that weights load."""
         if isinstance(index, slice):
             return Sequential({name: getattr(self, name) for name in self._names[index]})
         return getattr(self, self._name_at(index))
 
-    def __setitem__(self, index: int, layer: Layer) -> None:
+    def __setitem__(self, index: int, layer: Function) -> None:
         setattr(self, self._name_at(index), _checked(layer))
 
     def __iter__(self) -> Iterator[Any]:

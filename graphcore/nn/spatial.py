@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec
 
 from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import Node, Shape, ops
 from graphcore.ir.spec import format_shape
 from graphcore.language.functions.arguments import as_list, integer
+from graphcore.language.functions.naming import named
 from graphcore.language.functions.padding import Widths, zero_padded
+from graphcore.language.tensor import Tensor
 
 PerAxis = int | Sequence[int]
 """One integer for all the spatial axes, or one for each."""
+
+Options = ParamSpec("Options")
+
+
+def for_each_rank(
+    name: str, function: Callable[Concatenate[str, int, Options], Tensor]
+) -> list[Callable[Options, Tensor]]:
+    """Makes `{name}1d` to `{name}3d`, which call `function` with their own name and rank first."""
+
+    def of_rank(op: str, rank: int) -> Callable[Options, Tensor]:
+        @wraps(function)
+        def call(*arguments: Options.args, **keywords: Options.kwargs) -> Tensor:
+            return function(op, rank, *arguments, **keywords)
+
+        call.__signature__ = inspect.signature(partial(function, op, rank))  # type: ignore[attr-defined]
+        return named(op, call)
+
+    return [of_rank(f"{name}{rank}d", rank) for rank in (1, 2, 3)]
 
 
 def for_each_axis(op: str, what: str, value: Any, rank: int) -> list[Any]:
@@ -27,7 +49,7 @@ def integers(op: str, what: str, value: Any, rank: int, least: int = 1) -> tuple
 
 
 def checked_signal(op: str, x: Node, rank: int) -> Node:
-    """`x`, which must be channels of `rank` non-empty axes, or a batch of those."""
+    """Checks that `x` is channels of `rank` non-empty axes, or a batch of those."""
     if x.ndim not in (rank + 1, rank + 2):
         axes = ", ".join(["length"] if rank == 1 else ["depth", "height", "width"][-rank:])
         raise ShapeError(
@@ -39,12 +61,12 @@ def checked_signal(op: str, x: Node, rank: int) -> Node:
 
 
 def spans(sizes: Shape, dilations: Sequence[int]) -> Shape:
-    """How far a window reaches along each axis."""
+    """Returns how far a window reaches along each axis."""
     return tuple((size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True))
 
 
 def fitting(op: str, x: Node, widths: Widths, reach: Shape) -> Node:
-    """`x`, with the check that one window fits it once it is padded."""
+    """Checks that one window fits `x` once it is padded."""
     complaint = f"{op}: a window that spans {format_shape(reach)} does not fit {x.spec}"
     if any(width != (0, 0) for width in widths):
         complaint += " and its padding"
@@ -56,5 +78,5 @@ def fitting(op: str, x: Node, widths: Widths, reach: Shape) -> Node:
 def windowed(
     x: Node, widths: Widths, sizes: Shape, steps: tuple[int, ...], dilations: tuple[int, ...]
 ) -> Node:
-    """The windows of `x` padded with zeros."""
+    """Returns the windows of `x` padded with zeros."""
     return ops.windows(zero_padded(x, widths), sizes=sizes, steps=steps, dilations=dilations)

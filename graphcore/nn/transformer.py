@@ -11,12 +11,19 @@ from graphcore.language.functions.operands import Operand
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn.activations import gelu, relu
-from graphcore.nn.construction import constructor
+from graphcore.nn.construction import Layer
 from graphcore.nn.dropout import dropped
 from graphcore.nn.linear import Linear
 from graphcore.nn.module import Module
 from graphcore.nn.multihead import MultiheadAttention
 from graphcore.nn.normalization_layers import LayerNorm
+
+__all__ = [
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
 
 Function = Callable[[Tensor], Tensor]
 
@@ -24,10 +31,9 @@ _OP = "transformer"
 _ACTIVATIONS: dict[str, Function] = {"relu": relu, "gelu": gelu}
 
 
-class _Block(Module):
+class _Block(Layer):
     _reads_memory: ClassVar[bool]
 
-    @constructor
     def __init__(
         self,
         g: Graph,
@@ -124,8 +130,7 @@ class TransformerDecoderLayer(_Block):
         return self._residual(x, self.norm3, self._feed_forward)
 
 
-class _Stack(Module):
-    @constructor
+class _Stack(Layer):
     def __init__(self, layers: Iterable[Module], norm: Function | None = None) -> None:
         if not isinstance(layers, Iterable) or not (norm is None or callable(norm)):
             raise DTypeError(

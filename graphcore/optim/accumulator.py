@@ -31,7 +31,7 @@ class Accumulator:
     def add(
         self, grads: Mapping[Tensor, Tensor], weight: float | Dim | Tensor = 1
     ) -> dict[Tensor, Tensor]:
-        """The updates that take in one micro-batch. If their sizes differ, that is its `weight`."""
+        """Returns the updates that add a micro-batch. If sizes differ, give its own as `weight`."""
         if not isinstance(grads, Mapping):
             raise DTypeError(f"Accumulator: add takes what gx.grad returns, not {grads!r}")
         share = scalar_setting("Accumulator: weight", self._weight.graph, weight)
@@ -43,7 +43,7 @@ class Accumulator:
         return updates
 
     def mean(self) -> GradStore:
-        """The mean of what has been added since the last reset; zeros if that is nothing."""
+        """Returns the mean of what has been added since the last reset, or zeros if nothing."""
         scale = where(self._weight == 0, 0, 1 / self._weight)
         return GradStore(
             {
@@ -53,10 +53,10 @@ class Accumulator:
         )
 
     def reset(self) -> dict[Tensor, Tensor]:
-        """The updates that empty it. Compile them with the optimizer's step."""
+        """Returns the updates that empty it. Compile them with the optimizer's step."""
         return {v: v.graph.zeros(v.shape, v.dtype) for _, v in self.named_variables()}
 
     def named_variables(self) -> list[tuple[str, Tensor]]:
-        """Its state, by which a checkpoint can hold it as it holds a module."""
+        """Lists its state, so that a checkpoint can hold it as it holds a module."""
         sums = [(f"sums.{at}", total) for at, total in enumerate(self._sums.values())]
         return [*sums, ("weight", self._weight)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from graphcore.language.functions import sqrt
 from graphcore.language.tensor import Tensor
@@ -17,8 +17,6 @@ class AdaGrad(Optimizer):
     """Divides each gradient by the root of the sum of its squares so far.
 
     Args:
-        params: The variables to train.
-        lr: The learning rate.
         lr_decay: After `t` steps, the rate is divided by `1 + t * lr_decay`.
         weight_decay: `L2(rate)` or `Decoupled(rate)`. A number means `L2`.
         initial_accumulator_value: What the sum starts from.
@@ -27,6 +25,7 @@ class AdaGrad(Optimizer):
     """
 
     _type = "adagrad"
+    _counts_steps = True
     lr_decay = Number()
     initial_accumulator_value = Number(live=False)
     eps = Number()
@@ -42,27 +41,16 @@ class AdaGrad(Optimizer):
         *,
         schedule: Schedule | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            lr=lr,
-            lr_decay=lr_decay,
-            weight_decay=weight_decay,
-            initial_accumulator_value=initial_accumulator_value,
-            eps=eps,
-            schedule=schedule,
-        )
+        super().__init__(params, locals())
 
     def _buffer_starts(self, config: Config) -> dict[str, float]:
         return {"sum": config["initial_accumulator_value"]}
 
-    def _counts_steps(self, config: Config) -> bool:
-        return True
-
     def _rate(self) -> Tensor:
         return super()._rate() / (1 + self._number("steps") * self._number("lr_decay"))
 
-    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
-        return {"eps": number("eps")}
+    def _scalars(self) -> Tensors:
+        return {"eps": self._number("eps")}
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         total = state["sum"] + grad * grad

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from graphcore.language.functions import maximum, sqrt
 from graphcore.language.tensor import Tensor
@@ -17,8 +17,6 @@ class Adam(Optimizer):
     """Divides a running average of the gradient by the root of one of its square.
 
     Args:
-        params: The variables to train.
-        lr: The learning rate.
         betas: How much of each of the two averages a step keeps.
         eps: Keeps the divisor above 0.
         weight_decay: `L2(rate)` or `Decoupled(rate)`. A number means `L2`.
@@ -27,6 +25,7 @@ class Adam(Optimizer):
     """
 
     _type = "adam"
+    _counts_steps = True
     betas = Betas()
     eps = Number()
     amsgrad = Flag()
@@ -42,40 +41,29 @@ class Adam(Optimizer):
         *,
         schedule: Schedule | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            lr=lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            amsgrad=amsgrad,
-            schedule=schedule,
-        )
+        super().__init__(params, locals())
 
     def _buffer_starts(self, config: Config) -> dict[str, float]:
-        return {"exp_avg": 0, "exp_avg_sq": 0} | (
-            {"max_exp_avg_sq": 0} if config["amsgrad"] else {}
-        )
+        starts: dict[str, float] = {"exp_avg": 0, "exp_avg_sq": 0}
+        return starts | {"max_exp_avg_sq": 0} if config["amsgrad"] else starts
 
-    def _counts_steps(self, config: Config) -> bool:
-        return True
-
-    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
-        beta1, beta2, step = number("betas.0"), number("betas.1"), number("steps") + 1
+    def _scalars(self) -> Tensors:
+        beta1, beta2, taken = map(self._number, ("betas.0", "betas.1", "steps"))
+        step = taken + 1
         # Both bias corrections go into `gain` and `eps`, which leaves an element one division.
         root = sqrt(1 - beta2**step)
         return {
             "beta1": beta1,
             "beta2": beta2,
-            "fresh1": 1 - beta1,
-            "fresh2": 1 - beta2,
+            "1-beta1": 1 - beta1,
+            "1-beta2": 1 - beta2,
             "gain": root / (1 - beta1**step),
-            "eps": number("eps") * root,
+            "eps": self._number("eps") * root,
         }
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
-        mean = k["beta1"] * state["exp_avg"] + k["fresh1"] * grad
-        square = k["beta2"] * state["exp_avg_sq"] + k["fresh2"] * grad * grad
+        mean = k["beta1"] * state["exp_avg"] + k["1-beta1"] * grad
+        square = k["beta2"] * state["exp_avg_sq"] + k["1-beta2"] * grad * grad
         new = {"exp_avg": mean, "exp_avg_sq": square}
         if self.amsgrad:
             new["max_exp_avg_sq"] = square = maximum(state["max_exp_avg_sq"], square)

@@ -23,20 +23,20 @@ _masters: WeakKeyDictionary[Slot, ref[Node]] = WeakKeyDictionary()
 def buffer(
     graph: Graph, name: str, spec: TensorSpec, initial: Callable[[], float] = lambda: 0
 ) -> Tensor:
-    """A variable that is filled with `initial()` when it is first read."""
+    """Makes a variable that is filled with `initial()` when it is first read."""
     variable = graph.core.filled_variable(name, spec, initial, trainable=False)
     mark_buffer(variable)
     return variable
 
 
 def buffer_for(param: Tensor, name: str, initial: Callable[[], float] = lambda: 0) -> Tensor:
-    """A number for each element of `param`. 16 bits would lose small terms, so those get 32."""
+    """Makes a buffer of the shape of `param`. 16 bits would lose small terms, so those get 32."""
     spec = TensorSpec(param.shape, dtypes.compute_dtype(param.dtype))
     return buffer(param.graph, f"{param.name}.{name}", spec, initial)
 
 
 def master_of(param: Tensor) -> Tensor:
-    """The float32 copy of a 16-bit parameter, which all its optimizers share."""
+    """Returns the float32 copy of a 16-bit parameter, which all its optimizers share."""
     slot = slot_of(param, "master_of")
     if (master := _masters[slot]() if slot in _masters else None) is None:
         _masters[slot] = ref(master := buffer_for(param, MASTER).node)
@@ -44,7 +44,7 @@ def master_of(param: Tensor) -> Tensor:
 
 
 def unrounded(variable: Tensor, master: Tensor) -> Tensor:
-    """A 16-bit variable in float32, with the digits that its master copy has beyond it.
+    """Returns a 16-bit variable in float32, with the digits that its master copy has beyond it.
 
     The copy counts only where it rounds to the variable. So it can start as zeros, and nothing
     that sets, loads or updates the variable has to know of it.
@@ -62,7 +62,7 @@ def is_buffer(variable: Tensor) -> bool:
 
 
 def checked_parameters(op: str, params: Iterable[Tensor]) -> TensorList:
-    """Each of `params` once. They are float variables of one graph, and there is at least one."""
+    """Returns each of `params` once. They must be one or more float variables of one graph."""
     if isinstance(params, Mapping):
         params = params.values()
     if not isinstance(params, Tensor | Iterable):
@@ -91,7 +91,7 @@ def in_order_made(params: Sequence[Tensor]) -> list[Tensor]:
 
 
 def gradient_of(op: str, param: Tensor, grads: Mapping[Tensor, Tensor]) -> Tensor:
-    """The gradient of `param`, in the dtype of its buffers."""
+    """Returns the gradient of `param`, in the dtype of its buffers."""
     if param not in grads:
         raise UsageError(
             f"{op}: the parameter {param.name!r} has no gradient; if the loss is "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -37,18 +37,22 @@ class Optimizer:
     """The base of optimizers. A subclass declares its options, its buffers and its direction."""
 
     _type: ClassVar[str]
+    _counts_steps: ClassVar[bool] = False
+    """Whether it needs the number of steps so far, even with no schedule."""
     lr = Number()
     weight_decay = WeightDecay(plain=L2)
     schedule = Scheduled()
 
-    def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
+    def __init__(self, params: Iterable[Tensor], arguments: Mapping[str, Any]) -> None:
+        """Sets the options from `arguments`, the `locals()` of a subclass's constructor."""
         self._kind = type(self).__name__
         self._params = checked_parameters(self._kind, params)
-        self._options: dict[str, Option[Any]] = {key: getattr(type(self), key) for key in options}
+        declared = {name: getattr(type(self), name, None) for name in arguments}
+        self._options = {name: x for name, x in declared.items() if isinstance(x, Option)}
         self._starts: dict[str, float] = {}
         self._setup = Setup({}, {}, None, [{} for _ in self._params])
         self._built = False
-        self.configure(options)
+        self.configure({name: arguments[name] for name in self._options})
 
     def __init_subclass__(cls) -> None:
         """Makes arguments that do not fit an error of ours, which lists those that do."""
@@ -98,7 +102,7 @@ class Optimizer:
         return float(self._rate().eval())
 
     def config(self) -> Config:
-        """The type and every option, ready for JSON."""
+        """Returns the type and every option, ready for JSON."""
         return {"type": self._type} | {name: self._entry(name) for name in self._options}
 
     def configure(self, config: Mapping[str, Any]) -> None:
@@ -115,13 +119,13 @@ class Optimizer:
 
     @inner_steps()
     def step(self, grads: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
-        """The updates, of the parameters and of the optimizer's state, that make one step."""
+        """Returns one step's updates, of the parameters and of the optimizer's state."""
         if not isinstance(grads, Mapping):
             raise DTypeError(
                 f"{self._kind}: step takes what gx.grad returns, not {grads!r}; write "
                 "g.compile(loss, updates=opt.step(gx.grad(loss, opt.params))), and call that"
             )
-        shared = self._scalars(self._number) | {"lr": self._rate()}
+        shared = self._scalars() | {"lr": self._rate()}
         decay, steps = self.weight_decay, self._setup.steps
         if decay:
             shared["decay"] = self._number("weight_decay.rate")
@@ -151,30 +155,27 @@ class Optimizer:
         return updates
 
     def _buffer_starts(self, config: Config) -> dict[str, float]:
-        """The name of each buffer that a parameter needs, and the value that it starts from."""
+        """Names each buffer that a parameter needs, with the value that it starts from."""
         raise NotImplementedError
 
-    def _counts_steps(self, config: Config) -> bool:
-        return config["schedule"] is not None
-
-    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
-        """What a step works out once for all parameters, in float64 so that it rounds once."""
+    def _scalars(self) -> Tensors:
+        """Computes the scalars that all parameters share, in float64 so that they round once."""
         raise NotImplementedError
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
-        """What `lr` scales and a parameter loses, and its next `state`. `k` holds the scalars."""
+        """Returns the step before `lr` scales it, and the next `state`. `k` has the scalars."""
         raise NotImplementedError
 
     def _applied(self, changes: dict[Tensor, Tensor], grad: Tensor) -> dict[Tensor, Tensor]:
-        """The updates of one parameter and its buffers, as they are to be made."""
+        """Returns those updates of a parameter and its buffers that are to be made."""
         return changes
 
     def _conflict(self, config: Config) -> str | None:
-        """Why options that are each valid cannot go together, if they cannot."""
+        """Says why options that are each valid cannot go together, if they cannot."""
         return None
 
     def _number(self, path: str) -> Tensor:
-        """A number of the config or, for "steps", how many steps came before this one."""
+        """Returns a number of the config or, for "steps", how many steps came before this one."""
         variable = self._setup.steps if path == "steps" else self._setup.numbers[path]
         assert variable is not None
         return variable.astype(FLOAT64)
@@ -186,14 +187,14 @@ class Optimizer:
         return self._number("lr") * factor
 
     def _entry(self, name: str) -> Any:
-        """An option as JSON. Its variables have the last word, since a program can update them."""
+        """Returns an option as JSON, from its variables, since a program can update them."""
         entry, numbers = self._setup.config[name], self._setup.numbers
         if not self._options[name].live:
             return entry
         return map_numbers(entry, name, lambda path, _: numbers[path].get().item())
 
     def _planned(self, given: Mapping[str, Any]) -> Setup:
-        """The setup that `given` leads to. Nothing changes yet."""
+        """Returns the setup that `given` leads to. Nothing changes yet."""
         old = self._setup
         config = old.config | self._checked(given)
         if conflict := self._conflict(config):
@@ -213,8 +214,9 @@ class Optimizer:
             if option.live
             for path, number in numbers_in(config[name], name)
         }
-        steps = old.steps if self._counts_steps(config) else None
-        if steps is None and self._counts_steps(config):
+        counts = self._counts_steps or config["schedule"] is not None
+        steps = old.steps if counts else None
+        if steps is None and counts:
             steps = buffer(self.graph, f"{self._type}.steps", TensorSpec((), INT64))
         buffers = [
             {name: reused(param, held, name) for name in self._buffer_starts(config)}
@@ -229,7 +231,7 @@ class Optimizer:
         self._setup = setup
 
     def _checked(self, given: Mapping[str, Any]) -> Config:
-        """The entries that `given` sets. One error lists all that is wrong with it."""
+        """Returns the entries that `given` sets. One error lists all that is wrong with it."""
         if not isinstance(given, Mapping):
             raise DTypeError(f"{self._kind}: a config is a dict, not {given!r}")
         if str(kind := given.get("type", self._type)).lower() != self._type:

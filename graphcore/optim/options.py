@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, fields
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Option(Generic[Value]):
         optimizer.configure({self.name: value})
 
     def encode(self, value: Any, current: Any) -> Any:
-        """`value`, checked, as JSON. `current` is the entry that it is to replace."""
+        """Checks `value`, and returns it as JSON. `current` is the entry that it is to replace."""
         raise NotImplementedError
 
     def decode(self, entry: Any) -> Any:
@@ -77,16 +77,36 @@ class Betas(Option[tuple[float, float]]):
         return tuple(entry)
 
 
-class WeightDecay(Option[L2 | Decoupled | None]):
+class _OneOf(Option[Value | None]):
+    """One of some dataclasses, or None. Its JSON has a "type", and the fields."""
+
+    kinds: ClassVar[Mapping[str, Any]]
+
+    def decode(self, entry: Any) -> Any:
+        """Makes the object that a dict describes. Anything else is left as it is."""
+        if not isinstance(entry, Mapping):
+            return entry
+        kind = kind_named(self.name, self.kinds, entry)
+        given = {key: value for key, value in entry.items() if key != "type"}
+        known = {field.name: field.default for field in fields(kind)}
+        if unknown := [key for key in given if key not in known]:
+            keys = ", ".join(known)
+            raise UsageError(f"{self.name} has no key {unknown[0]!r}; its keys are {keys}")
+        if lacking := [key for key in known if known[key] is MISSING and key not in given]:
+            raise UsageError(f"{self.name} lacks the key {lacking[0]!r}")
+        return kind(**given)
+
+
+class WeightDecay(_OneOf[L2 | Decoupled]):
     """A plain number is a rate for the kind in use, or else for the kind `plain`."""
+
+    kinds = DECAYS
 
     def __init__(self, plain: type[L2 | Decoupled] | None) -> None:
         self._plain = plain
 
     def encode(self, value: Any, current: Any) -> dict[str, Any] | None:
-        if isinstance(value, Mapping):
-            value = _built(self.name, DECAYS, value)
-        if value is None:
+        if (value := self.decode(value)) is None:
             return None
         if isinstance(value, L2 | Decoupled):
             return {"type": value.type, "rate": real(self.name, value.rate)}
@@ -98,27 +118,21 @@ class WeightDecay(Option[L2 | Decoupled | None]):
             )
         return {"type": kind.type, "rate": rate}
 
-    def decode(self, entry: Any) -> Any:
-        return entry and _built(self.name, DECAYS, entry)
 
+class Scheduled(_OneOf[Schedule]):
+    kinds = SCHEDULES
 
-class Scheduled(Option[Schedule | None]):
     def encode(self, value: Any, current: Any) -> dict[str, Any] | None:
-        if isinstance(value, Mapping):
-            value = _built(self.name, SCHEDULES, value)
-        if value is None:
+        if (value := self.decode(value)) is None:
             return None
         if type(value) not in SCHEDULES.values():
             known = ", ".join(f"optim.{kind.__name__}" for kind in SCHEDULES.values())
             raise DTypeError(f"{self.name} must be one of {known}, not {value!r}")
         return {"type": value.type, **vars(value)}
 
-    def decode(self, entry: Any) -> Any:
-        return entry and _built(self.name, SCHEDULES, entry)
-
 
 def kind_named(what: str, kinds: Mapping[str, Value], config: Mapping[str, Any]) -> Value:
-    """The one of `kinds` that the config's "type" names, in any case."""
+    """Returns the one of `kinds` that the config's "type" names, in any case."""
     name = config.get("type")
     if not isinstance(name, str) or name.lower() not in kinds:
         known = ", ".join(map(repr, kinds))
@@ -127,7 +141,7 @@ def kind_named(what: str, kinds: Mapping[str, Value], config: Mapping[str, Any])
 
 
 def map_numbers(entry: Any, path: str, function: Callable[[str, Any], Any]) -> Any:
-    """`entry`, with `function(dotted path, number)` in place of each number in it."""
+    """Returns `entry`, with `function(dotted path, number)` in place of each number in it."""
     if isinstance(entry, dict):
         return {key: map_numbers(item, f"{path}.{key}", function) for key, item in entry.items()}
     if isinstance(entry, list):
@@ -136,18 +150,7 @@ def map_numbers(entry: Any, path: str, function: Callable[[str, Any], Any]) -> A
 
 
 def numbers_in(entry: Any, path: str) -> list[tuple[str, Any]]:
-    """Each number in `entry`, with its dotted path."""
+    """Returns each number in `entry`, with its dotted path."""
     found: list[tuple[str, Any]] = []
     map_numbers(entry, path, lambda *pair: found.append(pair))
     return found
-
-
-def _built(what: str, kinds: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
-    kind = kind_named(what, kinds, config)
-    given = {key: value for key, value in config.items() if key != "type"}
-    known = [field.name for field in fields(kind)]
-    if unknown := [key for key in given if key not in known]:
-        raise UsageError(f"{what} has no key {unknown[0]!r}; its keys are {', '.join(known)}")
-    if lacking := [f.name for f in fields(kind) if f.default is MISSING and f.name not in given]:
-        raise UsageError(f"{what} lacks the key {lacking[0]!r}")
-    return kind(**given)

@@ -20,7 +20,7 @@ _KINDS: dict[str, Callable[[Iterable[Tensor]], Optimizer]] = {
 
 
 def from_config(params: Iterable[Tensor], config: Mapping[str, Any]) -> Optimizer:
-    """An optimizer of the config's `"type"`. Options that it leaves out take their defaults."""
+    """Makes an optimizer of the config's `"type"`. Options left out take their defaults."""
     if not isinstance(config, Mapping):
         raise DTypeError(f"from_config: a config is a dict, not {config!r}")
     optimizer = kind_named("from_config: the config", _KINDS, config)(params)

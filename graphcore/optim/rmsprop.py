@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from graphcore.language.functions import sqrt, where
 from graphcore.language.tensor import Tensor
@@ -17,8 +17,6 @@ class RMSprop(Optimizer):
     """Divides each gradient by the root of a running average of its square.
 
     Args:
-        params: The variables to train.
-        lr: The learning rate.
         alpha: How much of the average each step keeps.
         eps: Keeps the divisor above 0.
         momentum: If given, the share of the previous step that is added to each one.
@@ -55,19 +53,7 @@ class RMSprop(Optimizer):
         skip_zero_grads: bool = False,
         schedule: Schedule | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            lr=lr,
-            alpha=alpha,
-            eps=eps,
-            momentum=momentum,
-            centered=centered,
-            weight_decay=weight_decay,
-            initial_square_avg=initial_square_avg,
-            eps_in_sqrt=eps_in_sqrt,
-            skip_zero_grads=skip_zero_grads,
-            schedule=schedule,
-        )
+        super().__init__(params, locals())
 
     def _buffer_starts(self, config: Config) -> dict[str, float]:
         starts = {"square_avg": config["initial_square_avg"]}
@@ -77,15 +63,18 @@ class RMSprop(Optimizer):
             starts["momentum_buffer"] = 0
         return starts
 
-    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
-        scalars = {"alpha": number("alpha"), "fresh": 1 - number("alpha"), "eps": number("eps")}
-        return scalars if self.momentum is None else scalars | {"momentum": number("momentum")}
+    def _scalars(self) -> Tensors:
+        alpha = self._number("alpha")
+        scalars = {"alpha": alpha, "1-alpha": 1 - alpha, "eps": self._number("eps")}
+        return (
+            scalars if self.momentum is None else scalars | {"momentum": self._number("momentum")}
+        )
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
-        variance = k["alpha"] * state["square_avg"] + k["fresh"] * grad * grad
+        variance = k["alpha"] * state["square_avg"] + k["1-alpha"] * grad * grad
         new = {"square_avg": variance}
         if self.centered:
-            new["grad_avg"] = mean = k["alpha"] * state["grad_avg"] + k["fresh"] * grad
+            new["grad_avg"] = mean = k["alpha"] * state["grad_avg"] + k["1-alpha"] * grad
             # Rounding can take the difference below 0 when the gradient is steady.
             variance = (variance - mean * mean).clip(0)
 

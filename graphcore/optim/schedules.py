@@ -40,7 +40,7 @@ class Schedule:
         return where(taken < warmup, rising, self._decay(maximum(taken - warmup, 0), field))
 
     def _decay(self, since: Tensor, field: Field) -> Tensor | float:
-        """The factor, `since` steps after the warmup."""
+        """Returns the factor, `since` steps after the warmup."""
         return 1.0
 
 
@@ -53,7 +53,7 @@ class Warmup(Schedule):
 
 
 @dataclass(frozen=True)
-class _Fall(Schedule):
+class _Annealing(Schedule):
     steps: int
     final: float = 0.0
     warmup: int = 0
@@ -69,7 +69,7 @@ class _Fall(Schedule):
 
 
 @dataclass(frozen=True)
-class CosineDecay(_Fall):
+class CosineDecay(_Annealing):
     """Falls along half a cosine, to `final * lr` after `steps` steps in all."""
 
     type = "cosine"
@@ -79,7 +79,7 @@ class CosineDecay(_Fall):
 
 
 @dataclass(frozen=True)
-class LinearDecay(_Fall):
+class LinearDecay(_Annealing):
     """Falls in a line, to `final * lr` after `steps` steps in all."""
 
     type = "linear"

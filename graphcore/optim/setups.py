@@ -31,7 +31,7 @@ class Setup(NamedTuple):
         return [*self.numbers.values(), *state, *([] if self.steps is None else [self.steps])]
 
     def values(self, options: Iterable[str]) -> dict[Tensor, Array]:
-        """What the config puts in the variables of some of its options."""
+        """Returns what the config puts in the variables of some of its options."""
         return {
             self.numbers[path]: aligned_copy(np.array(number, self.numbers[path].dtype))
             for name in options

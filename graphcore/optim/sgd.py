@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from graphcore.language.tensor import Tensor
 from graphcore.optim.decay import L2, Decoupled
@@ -16,8 +16,6 @@ class SGD(Optimizer):
     """Steps against the gradient.
 
     Args:
-        params: The variables to train.
-        lr: The learning rate.
         momentum: If given, the share of the previous step that is added to each one.
         weight_decay: `L2(rate)` or `Decoupled(rate)`. A number means `L2`.
         nesterov: Look one step of momentum ahead.
@@ -38,14 +36,7 @@ class SGD(Optimizer):
         nesterov: bool = False,
         schedule: Schedule | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            lr=lr,
-            momentum=momentum,
-            weight_decay=weight_decay,
-            nesterov=nesterov,
-            schedule=schedule,
-        )
+        super().__init__(params, locals())
 
     def _conflict(self, config: Config) -> str | None:
         lacking = config["nesterov"] and config["momentum"] is None
@@ -54,8 +45,8 @@ class SGD(Optimizer):
     def _buffer_starts(self, config: Config) -> dict[str, float]:
         return {} if config["momentum"] is None else {"momentum_buffer": 0}
 
-    def _scalars(self, number: Callable[[str], Tensor]) -> Tensors:
-        return {} if self.momentum is None else {"momentum": number("momentum")}
+    def _scalars(self) -> Tensors:
+        return {} if self.momentum is None else {"momentum": self._number("momentum")}
 
     def _direction(self, grad: Tensor, state: Tensors, k: Tensors) -> tuple[Tensor, Tensors]:
         if "momentum_buffer" not in state:

@@ -119,6 +119,11 @@ def common_size(sizes: Iterable[Size]) -> Size | None:
     return None if len(fixed) > 1 else next(iter(fixed), sizes[0])
 
 
+def may_match(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are equal, or may be at some values of their dims."""
+    return len(a) == len(b) and None not in map(common_size, zip(a, b, strict=True))
+
+
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape | None:
     """NumPy's broadcasting, in which only the integer 1 stretches. None if there is none."""
     result = []
