@@ -49,17 +49,17 @@ def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
         for source, pattern in accesses.reads(node, materialized):
             producers.setdefault(drafts[source], []).append((source, pattern))
-        hosts, rows = _choose_hosts(node, weight, producers)
+        joined, rows = _choose_joined(node, weight, producers)
         if (writer := accesses.writer(node)) is not node:
-            hosts = [drafts[writer]]
+            joined = [drafts[writer]]
         if node.op.kind is Kind.EFFECT:
             # It follows the one before as if it read it, so no group can span them backwards.
             if last_effect:
                 producers.setdefault(drafts[last_effect], [])
             last_effect = node
-        draft = _merged(node, rows, weight, hosts)
-        draft.level = _level(hosts, producers)
-        for producer in producers.keys() - hosts:
+        draft = _merged(node, rows, weight, joined)
+        draft.level = _level(joined, producers)
+        for producer in producers.keys() - joined:
             producer.ceiling = min(producer.ceiling, draft.level)
         drafts.update(dict.fromkeys(draft.rows, draft))
 
@@ -69,28 +69,28 @@ def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
     return tuple(tuple(groups[draft]) for draft in sorted(groups, key=lambda draft: draft.level))
 
 
-def _choose_hosts(
+def _choose_joined(
     node: Node, weight: int, producers: Mapping[_Draft, Sequence[tuple[Node, Pattern]]]
 ) -> tuple[list[_Draft], Rows]:
     """The groups that `node` joins into one, and its rows there."""
-    hosts: list[_Draft] = []
+    joined: list[_Draft] = []
     rows = natural_rows(node)
     for draft in sorted(producers, key=lambda draft: (-draft.level, draft.rank)):
-        wanted = rows if hosts or not is_pointwise(node) else None
+        wanted = rows if joined or not is_pointwise(node) else None
         found = _aligned_rows(draft, producers[draft], wanted)
-        trial = [*hosts, draft]
+        trial = [*joined, draft]
         if (
             found is not None
-            and _level(trial, producers) < min(host.ceiling for host in trial)
-            and weight + sum(host.weight for host in trial) <= MAX_KERNEL_WEIGHT
+            and _level(trial, producers) < min(each.ceiling for each in trial)
+            and weight + sum(each.weight for each in trial) <= MAX_KERNEL_WEIGHT
             and _is_worthwhile(node, found, trial)
         ):
-            hosts, rows = trial, found
-    return hosts, rows
+            joined, rows = trial, found
+    return joined, rows
 
 
-def _level(hosts: Sequence[_Draft], producers: Mapping[_Draft, object]) -> int:
-    return max((draft.level + (draft not in hosts) for draft in producers), default=0)
+def _level(joined: Sequence[_Draft], producers: Mapping[_Draft, object]) -> int:
+    return max((draft.level + (draft not in joined) for draft in producers), default=0)
 
 
 def _aligned_rows(
@@ -106,11 +106,11 @@ def _aligned_rows(
     return loops if found == {loops} and wanted in (None, loops) else None
 
 
-def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
+def _is_worthwhile(node: Node, rows: Rows, joined: Sequence[_Draft]) -> bool:
     """Whether the merged group would be a kind of kernel that runs well."""
-    reductions = [x for host in hosts for x in host.reductions]
+    reductions = [x for each in joined for x in each.reductions]
     reductions += [] if is_pointwise(node) else [node]
-    added = _added_loops(node, rows, hosts)
+    added = _added_loops(node, rows, joined)
     if any(map(accesses.has_own_kernels, reductions)):
         return False
     if any(x.op.kind is Kind.CONTRACTION for x in reductions):
@@ -121,20 +121,20 @@ def _is_worthwhile(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> bool:
     return added <= {accesses.inner_shape(x, natural_rows(x)) for x in reductions}
 
 
-def _added_loops(node: Node, rows: Rows, hosts: Sequence[_Draft]) -> set[Shape]:
+def _added_loops(node: Node, rows: Rows, joined: Sequence[_Draft]) -> set[Shape]:
     """The inner loops that joining would give to nodes that need none alone."""
     members = [(node, rows)]
-    for host in hosts:
-        if host.rank != len(rows):
-            members += [(member, own[: len(rows)]) for member, own in host.rows.items()]
+    for each in joined:
+        if each.rank != len(rows):
+            members += [(member, own[: len(rows)]) for member, own in each.rows.items()]
     return {accesses.inner_shape(*member) for member in members if is_pointwise(member[0])} - {()}
 
 
-def _merged(node: Node, rows: Rows, weight: int, hosts: Sequence[_Draft]) -> _Draft:
+def _merged(node: Node, rows: Rows, weight: int, joined: Sequence[_Draft]) -> _Draft:
     draft = _Draft({node: rows}, weight, reductions=[] if is_pointwise(node) else [node])
-    for host in hosts:
-        draft.rows.update((member, own[: len(rows)]) for member, own in host.rows.items())
-        draft.weight += host.weight
-        draft.ceiling = min(draft.ceiling, host.ceiling)
-        draft.reductions += host.reductions
+    for each in joined:
+        draft.rows.update((member, own[: len(rows)]) for member, own in each.rows.items())
+        draft.weight += each.weight
+        draft.ceiling = min(draft.ceiling, each.ceiling)
+        draft.reductions += each.reductions
     return draft

@@ -123,13 +123,13 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
                 _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
             steps[node] = host_steps.add_reduction(node, buffers, flow)
-        elif group[0].node.op.kind is Kind.SCATTER:
-            for kernel in lower_scatter(group[0].node, buffers, machine):
-                _add(flow, _piece_of(group[0].node, kernel, known))
-        elif group[0].node.op.kind is Kind.ASSEMBLY:
-            for kernel in copies.lower_assembly(group[0].node, buffers):
-                _add(flow, _piece_of(group[0].node, kernel, known))
-        elif group[0].node.op.kind is Kind.ATTENTION:
+        elif node.op.kind is Kind.SCATTER:
+            for kernel in lower_scatter(node, buffers, machine):
+                _add(flow, _credited_to(node, kernel, known))
+        elif node.op.kind is Kind.ASSEMBLY:
+            for kernel in copies.lower_assembly(node, buffers):
+                _add(flow, _credited_to(node, kernel, known))
+        elif node.op.kind is Kind.ATTENTION:
             for kernel in lower_attention([member.node for member in group], buffers):
                 flow.add(kernel)
         else:
@@ -140,7 +140,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
     return buffers
 
 
-def _piece_of(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:
+def _credited_to(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:
     """Has `kernel` name `node`, and none of the nodes that were made up to lower it."""
     others = (each for each in kernel.nodes if each in known and each is not node)
     return replace(kernel, nodes=(*others, node))

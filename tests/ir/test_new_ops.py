@@ -1,5 +1,8 @@
 """An op is defined in one place: its kind tells the passes and the backends what to do with it."""
 
+import pkgutil
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -57,6 +60,13 @@ def test_a_new_reduction_scan_and_composite_run(backend):
     reduced, scanned = g.compile(results, backend=backend)(value)
     assert (reduced == np.bitwise_xor.reduce(value**2, 1)).all()
     assert (scanned == np.bitwise_or.accumulate(value**2, 1)).all()
+
+
+def test_every_op_that_a_module_defines_has_its_name_in_the_package():
+    for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}."):
+        for name, op in vars(import_module(module.name)).items():
+            if isinstance(op, Op) and not name.startswith("_"):
+                assert getattr(ops, name) is ops.BY_NAME[op.name] is op
 
 
 def same_type(x, *others, **attrs):
