@@ -77,7 +77,7 @@ def _keeps_gradients(step: PassRun) -> bool:
     if step.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
     gone = {node.op for node in step.before.nodes} - {node.op for node in step.after.nodes}
-    gone -= {ops.provisional, ops.require, ops.with_update}  # These pass a gradient on as it is.
+    gone = {op for op in gone if not isinstance(op, ops.Transparent)}
     return not any(isinstance(op, Composite) and op.differentiate for op in gone)
 
 

@@ -59,7 +59,15 @@ def _(g: Node, y: Node, x: Node) -> Node:
     )
 
 
-class Sequenced(Annotation):
+class Transparent(Annotation):
+    """An annotation that passes a gradient on as it is."""
+
+    def __init__(self, expand: Callable[..., Node]) -> None:
+        super().__init__(expand)
+        self.derivative(lambda g, y, *operands, **attrs: g)
+
+
+class Sequenced(Transparent):
     """An annotation that numbers its nodes, from 1. `Node.with_operands` keeps a node's number."""
 
     _numbers = itertools.count(1)
@@ -77,10 +85,7 @@ def with_update(x: Node, variable: Node, value: Node, *captured: Node, **sequenc
     return x
 
 
-with_update.derivative(lambda g, y, *operands, sequence: g)
-
-
-@Annotation
+@Transparent
 def provisional(x: Node) -> Node:
     """`x`. Between a `cast` and the `cast` back, it makes a program skip the two."""
     return x
@@ -98,13 +103,10 @@ def before_rounding(node: Node) -> Node | None:
     return rounded.operands[0] if is_round_trip else None
 
 
-@Annotation
+@Transparent
 def require(x: Node, *, low: Size, high: Size, complaint: str, bounds: bool) -> Node:
     """`x`. A program that computes it refuses calls unless `low <= high`."""
     return x
-
-
-require.derivative(lambda g, y, x, **attrs: g)
 
 
 @require.requires
