@@ -65,7 +65,7 @@ class Shards:
         return [index for index, axis in pairs if axis == self.axis(node.operands[0])]
 
     def origin(self, index: Node) -> Node:
-        """Returns the node whose values `index` has, past any casts, checks and changes of shape."""
+        """Returns the node whose values `index` has, past any casts, checks and reshapes."""
         while index.op.keeps_values:
             index = index.operands[0]
         return index

@@ -7,6 +7,7 @@ import graphcore as gx
 from graphcore import nn, optim
 from graphcore.backends.cuda import call_plan
 from graphcore.compilers.schedule.memory_plan import aligned
+from graphcore.ir import ops
 from tests.ranks import assert_as_one_process, compiled
 
 pytestmark = pytest.mark.one_order
@@ -48,7 +49,7 @@ def test_a_step_stages_each_bucket_once_each_way_and_allocates_nothing(stand_in)
     names = "allocations", "host_allocations", "copies_in", "bytes_in", "bytes_out"
     before = {name: getattr(stand_in, name) for name in names}
     run(*arguments)
-    buckets = [node.spec.nbytes for node in module.effects]
+    buckets = [ops.bucket_of(node).packed.nbytes for node in module.effects]
     assert {name: getattr(stand_in, name) - count for name, count in before.items()} == {
         "allocations": 0,
         "host_allocations": 0,
