@@ -45,14 +45,10 @@ class DeviceArray:
         return array
 
     def copy(self) -> DeviceArray:
-        device = self._device
+        return self._device.run(self._duplicate)
 
-        def duplicate() -> DeviceArray:
-            twin = DeviceArray(device, self.shape, self.dtype)
-            if self._nbytes:
-                device.cuda.memcpy_dtod_async(
-                    twin.address, self.address, self._nbytes, device.stream
-                )
-            return twin
-
-        return device.run(duplicate)
+    def _duplicate(self) -> DeviceArray:
+        device, twin = self._device, DeviceArray(self._device, self.shape, self.dtype)
+        if self._nbytes:
+            device.cuda.memcpy_dtod_async(twin.address, self.address, self._nbytes, device.stream)
+        return twin

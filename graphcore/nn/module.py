@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import dims
-from graphcore.language.functions.advice import NoSuchAttributeError
+from graphcore.language.functions.advice import advising_getattr
 from graphcore.language.functions.arguments import flag
 from graphcore.language.tensor import Tensor, TensorList
 from graphcore.nn import spellings
@@ -107,13 +107,7 @@ class Module(Holder):
         return f"<{type(self).__name__}{f' of {count} weights' if parameters else ''}>"
 
     if not TYPE_CHECKING:  # Type checkers would take these to mean that every attribute exists.
-
-        def __getattr__(self, name: str) -> Any:
-            if name not in spellings.METHODS:
-                return super().__getattribute__(name)  # Raises what the look-up first did.
-            raise NoSuchAttributeError(
-                f"{type(self).__name__} has no attribute {name!r}", spellings.METHODS[name]
-            )
+        __getattr__ = advising_getattr(spellings.METHODS)
 
         def __setattr__(self, name: str, value: Any) -> None:
             # An array would compute the same, but be left out of training and of checkpoints.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 from graphcore.errors import DTypeError
@@ -48,21 +49,16 @@ class _Block(Layer):
         bias: bool = True,
         dtype: Any = "float32",
     ) -> None:
-        def new_attention() -> MultiheadAttention:
-            return MultiheadAttention(
-                g, d_model, nhead, dropout, bias, batch_first=batch_first, dtype=dtype
-            )
-
-        def new_norm() -> LayerNorm:
-            return LayerNorm(g, d_model, layer_norm_eps, bias=bias, dtype=dtype)
-
+        options: dict[str, Any] = {"bias": bias, "dtype": dtype}
+        new_attention = partial(MultiheadAttention, g, d_model, nhead, dropout, **options)
+        new_norm = partial(LayerNorm, g, d_model, layer_norm_eps, **options)
         self.dropout = number(_OP, "dropout", dropout, 0, 1)
         self.norm_first = flag(_OP, "norm_first", norm_first)
         if not callable(activation) or isinstance(activation, type):
             activation = _ACTIVATIONS[choice(_OP, "an activation's name", activation, _ACTIVATIONS)]
-        self.self_attn = new_attention()
+        self.self_attn = new_attention(batch_first=batch_first)
         if self._reads_memory:
-            self.multihead_attn = new_attention()
+            self.multihead_attn = new_attention(batch_first=batch_first)
         self.linear1 = Linear(g, d_model, dim_feedforward, bias, dtype)
         self.linear2 = Linear(g, dim_feedforward, d_model, bias, dtype)
         self.norm1, self.norm2 = new_norm(), new_norm()

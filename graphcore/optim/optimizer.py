@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType, is_half
-from graphcore.language.functions.advice import NoSuchAttributeError
+from graphcore.language.functions.advice import advising_getattr
 from graphcore.language.functions.naming import named
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
@@ -78,13 +78,7 @@ class Optimizer:
             raise UsageError(f"{self._kind}: {self._unknown(name)}")
 
     if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
-
-        def __getattr__(self, name: str) -> Any:
-            if name not in spellings.METHODS:
-                return super().__getattribute__(name)  # Raises what the look-up first did.
-            raise NoSuchAttributeError(
-                f"{type(self).__name__} has no attribute {name!r}", spellings.METHODS[name]
-            )
+        __getattr__ = advising_getattr(spellings.METHODS)
 
     @property
     def params(self) -> TensorList:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import Tile, k_steps
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import Span, transposed, vector_steps
+from graphcore.backends.numba.llvm.loops import Span, transposed
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma
 from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Axis
@@ -49,9 +49,9 @@ class Blocks:
         """Fills a block with some rows of a value that varies along two axes."""
         f, lanes, (down, across) = self._f, self._lanes, axes
         with f.loop(*rows) as row:
-            for step in vector_steps(f, 0, scope.index(across.extent), lanes, lanes):
-                found = scope.bound([down], [row]).along(across, step).value(value)
-                block.at(row - rows.start, step.at).store(found.spread(lanes))
+            for vector in scope.bound([down], [row]).vectors(across, lanes, lanes):
+                found = vector.value(value)
+                block.at(row - rows.start, vector.numbers[across]).store(found.spread(lanes))
 
     def drain(
         self,
@@ -65,10 +65,9 @@ class Blocks:
         """Gives some rows to a store, as its `Tiled` value, through `finish(vector, mask)`."""
         f, lanes, (down, across) = self._f, self._lanes, axes
         with f.loop(*rows) as row:
-            for step in vector_steps(f, 0, scope.index(across.extent), lanes, lanes):
-                vector = scope.bound([down], [row]).along(across, step)
+            for vector in scope.bound([down], [row]).vectors(across, lanes, lanes):
                 tiled, *_ = kir.reachable([store.value])
-                found = block.at(row - rows.start, step.at).load(lanes)
+                found = block.at(row - rows.start, vector.numbers[across]).load(lanes)
                 vector.known[tiled] = finish(found, vector.mask)
                 vector.run([store])
 

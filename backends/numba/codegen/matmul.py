@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs, prefetch, row_panels, sharing
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.packing import Packer, k_runs
-from graphcore.backends.numba.codegen.row_panels import RowPanel
+from graphcore.backends.numba.codegen.prefetch import Prefetcher
+from graphcore.backends.numba.codegen.row_panels import Reader, RowPanel
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import MAX_UNROLLING, Tile, choose_tile, k_steps
 from graphcore.backends.numba.llvm import storage
@@ -51,6 +53,18 @@ EPILOGUE_VECTORS = 2
 
 SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
+
+
+class _Block(NamedTuple):
+    """A block of `right`, as column panels."""
+
+    columns: Span
+    width: Value
+    """The columns that it has room for, which is also the pitch of its sums."""
+    panels: Pointer
+    length: Integer
+    """The steps of K that a panel has room for."""
+    prefetcher: Prefetcher | None = None
 
 
 class Matmul:
@@ -112,12 +126,12 @@ class Matmul:
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, product = frame.scope, frame.scope.f, self._product
-        self._width, height, self._length, kept, by_rows = (frame.settings[at] for at in range(5))
-        self._packed = frame.workspace.to(product.dtype)
-        copies = self._packed + (0 if self._prepacked else self._length * self._width)
-        sums = copies + self._length * self._left.copied
+        width, height, length, kept, by_rows = (frame.settings[at] for at in range(5))
+        packed = frame.workspace.to(product.dtype)
+        copies = packed + (0 if self._prepacked else length * width)
+        sums = copies + length * self._left.copied
         rows, columns, k_size = map(scope.index, self._extents[1:])
-        wide, tall = (columns + self._width - 1) // self._width, (rows + height - 1) // height
+        wide, tall = (columns + width - 1) // width, (rows + height - 1) // height
         by_rows = by_rows.differs(0)
         counts = [select(by_rows, tall, wide), select(by_rows, wide, tall)]
         scope.hoist(kir.needs(self.kernel.body))
@@ -126,59 +140,58 @@ class Matmul:
             *index, major, minor = unflatten(unit, batch + counts)
             column, row = select(by_rows, minor, major), select(by_rows, major, minor)
             scope = scope.bound(product.batch, index)
-            across = Span(column * self._width, lesser((column + 1) * self._width, columns))
+            across = Span(column * width, lesser((column + 1) * width, columns))
             down = Span(row * height, lesser((row + 1) * height, rows))
             with f.loop(0, greater(k_size, 1), self._step) as start:
                 k_span = Span(start, lesser(start + self._step, k_size))
-                self._load_block(scope, k_span, across, down)
+                block = self._load_block(scope, _Block(across, width, packed, length), k_span, down)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
                     panel = RowPanel(scope, own, k_span, sums + (top - down.start) * kept)
-                    self._left.load(panel, down, copies, self._length)
+                    left = self._left.load(panel, down, copies, length)
                     is_last = f.integer(k_span.stop).equals(k_size) | (not self._splits_k)
-                    self._multiply(panel, across, is_last)
+                    self._multiply(panel, left, block, is_last)
                     with f.when(is_last):
-                        self._emit_epilogue(panel, across)
+                        self._emit_epilogue(panel, block)
 
-    def _load_block(self, scope: Scope, k_span: Span, columns: Span, rows: Span) -> None:
-        """Packs this block of `right`, unless it is prepacked, and has the next prefetched."""
-        product, width = self._product, self._packer.width
-        if not self._prepacked:
-            self._column_panels = self._packed
-            self._pitch: Integer = self._length
-            self._packer.pack(scope, self._packed, self._length * width, k_span, columns)
-            if source := self._source:
-                corner = self._corner(scope, columns.stop, 0).address(source.buffer, source.index)
-                self._set_prefetch(scope, corner + k_span.start * self._taps * self._width, rows)
-            return
-        corner_scope = self._corner(scope, columns.start, k_span.start)
-        self._column_panels = corner_scope.address(self._prepacked.buffer, self._prepacked.index)
-        self._pitch = scope.index(extent(product.k_axes)) * self._taps
-        following = self._column_panels + k_span.length * self._taps * self._width
-        self._set_prefetch(scope, following, rows)
+    def _load_block(self, scope: Scope, block: _Block, k_span: Span, rows: Span) -> _Block:
+        """Packs this block of `right`, unless it is prepacked, and has the next prefetched.
+
+        The row panels of `rows` share the prefetching.
+        """
+        f, width, columns = scope.f, self._packer.width, block.columns
+        if load := self._prepacked:
+            first = self._corner(scope, columns.start, k_span.start)
+            panels = first.address(load.buffer, load.index)
+            length = scope.index(extent(self._product.k_axes)) * self._taps
+            block = block._replace(panels=panels, length=length)
+            following = panels + k_span.length * self._taps * block.width
+        else:
+            self._packer.pack(scope, block.panels, block.length * width, k_span, columns)
+            if not (load := self._source):
+                return block
+            corner = self._corner(scope, columns.stop, 0).address(load.buffer, load.index)
+            following = corner + k_span.start * self._taps * block.width
+        tall = f.integer(rows.length + (self._tile.rows - 1)) // self._tile.rows
+        nbytes = width * following.dtype.itemsize
+        fewest = 4 if self._source else 2  # Row panels. With fewer, some lines go unfetched.
+        return block._replace(prefetcher=Prefetcher(f, following, nbytes // tall, nbytes // fewest))
 
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
         product = self._product
         scope = scope.at(product.columns, column).at(product.k_axes, k)
         return scope.bound(product.taps, [0] * len(product.taps))
 
-    def _set_prefetch(self, scope: Scope, start: Pointer, rows: Span) -> None:
-        """Has the row panels of `rows` prefetch, between them, a block of `right` from `start`."""
-        tall = scope.f.integer(rows.length + (self._tile.rows - 1)) // self._tile.rows
-        nbytes = self._packer.width * start.dtype.itemsize
-        fewest = 4 if self._source else 2  # Row panels. With fewer, some lines go unfetched.
-        self._prefetcher = prefetch.Prefetcher(scope.f, start, nbytes // tall, nbytes // fewest)
-
-    def _multiply(self, panel: RowPanel, across: Span, is_last: Value) -> None:
-        f, width, columns = panel.scope.f, self._packer.width, across.length
+    def _multiply(self, panel: RowPanel, left: Reader, block: _Block, is_last: Value) -> None:
+        f, width, columns = panel.scope.f, self._packer.width, block.columns.length
         with f.loop(0, columns, width) as column:
             if self._prefetches:
                 with f.when(is_last):
-                    corner = across.start + column
+                    corner = block.columns.start + column
                     prefetch.for_epilogue(panel.scope, self._product, panel.rows, corner, width)
-            packed = self._column_panels + column * self._pitch
+            packed = block.panels + column * block.length
             for tile, row, offset in self._tiles(panel, columns - column):
-                self._emit_tile(panel, tile, row, packed + offset, column + offset)
+                self._emit_tile(panel, left, block, tile, row, packed + offset, column + offset)
 
     def _tiles(self, panel: RowPanel, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
         """Yields the tiles where a row panel meets a column panel: a whole one, or smaller ones.
@@ -201,7 +214,14 @@ class Matmul:
                     yield tile, row, offset
 
     def _emit_tile(
-        self, panel: RowPanel, tile: Tile, first: Integer, packed: Pointer, column: Integer
+        self,
+        panel: RowPanel,
+        left: Reader,
+        block: _Block,
+        tile: Tile,
+        first: Integer,
+        packed: Pointer,
+        column: Integer,
     ) -> None:
         f, product, lanes = panel.scope.f, self._product, self._lanes
         rows = [first + row for row in range(tile.rows)]
@@ -213,19 +233,19 @@ class Matmul:
         zero = f.constant(0, product.dtype, lanes)
         sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
         for run, steps in self._k_steps(panel, tile if tile == self._tile else None):
-            if self._prepacked or self._source:
-                self._prefetcher.prefetch(len(steps))
+            if block.prefetcher:
+                block.prefetcher.prefetch(len(steps))
             for k in steps:
                 place = packed + (run.origin + k) * self._packer.width
                 right = [(place + vector * lanes).load(lanes) for vector in range(tile.vectors)]
                 for row, scope, own in zip(sources, scopes, sums, strict=True):
-                    left = self._left.at(scope, row, run, k).spread(lanes)
+                    element = left(scope, row, run, k).spread(lanes)
                     for total, factor in zip(own, right, strict=True):
-                        total.value = fma(left, factor, total.value)
+                        total.value = fma(element, factor, total.value)
         for adds in f.either(self._splits_k and f.integer(panel.k_span.start) > 0):
             for row, own in zip(rows, sums, strict=True):
                 for vector, total in enumerate(own):
-                    place = panel.sums + (row * self._width + column) + vector * lanes
+                    place = panel.sums + (row * block.width + column) + vector * lanes
                     place.store(total.value + place.load(lanes) if adds else total.value)
 
     def _k_steps(
@@ -242,8 +262,8 @@ class Matmul:
             for steps in k_steps(panel.scope.f, span, unrolled, length if whole else None):
                 yield run, steps
 
-    def _emit_epilogue(self, panel: RowPanel, across: Span) -> None:
-        f, product, lanes = panel.scope.f, self._product, self._lanes
+    def _emit_epilogue(self, panel: RowPanel, block: _Block) -> None:
+        f, product, lanes, across = panel.scope.f, self._product, self._lanes, block.columns
         *outer, axis = product.columns
         extents = [panel.scope.index(each.extent) for each in product.columns]
         length = axis.extent if isinstance(axis.extent, int) and not outer else None
@@ -251,7 +271,7 @@ class Matmul:
         with runs(f, extents, *across) as run, f.loop(*panel.rows) as row:
             scope = panel.scope.at(product.rows, row).bound(outer, run.outer)
             scope.hoist(kir.needs(product.epilogue))
-            first = (row - panel.rows.start) * self._width
+            first = (row - panel.rows.start) * block.width
             sums = panel.sums + (first + (run.origin - across.start))
             for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)

@@ -199,7 +199,7 @@ class Nest:
                     taps = isinstance(each.extent, int) and each.extent <= MAX_TAP_LOOP and not axis
                     at = loops.enter_context(f.loop(0, scope.index(each.extent), tunable=taps))
                     scope = scope.bound([each], [at])
-            for inner in self._along(scope, axis, vectors.wide) if axis else [scope]:
+            for inner in scope.vectors(axis, vectors.wide, self._lanes) if axis else [scope]:
                 for state in states.values():
                     state.advance(inner)
                 inner.run(loop.body)
@@ -208,7 +208,3 @@ class Nest:
         for value, state in states.items():
             if isinstance(state, ReduceAccumulator):
                 row.known[value] = state.result()
-
-    def _along(self, scope: Scope, axis: Axis, wide: int) -> Iterator[Scope]:
-        for step in vector_steps(scope.f, 0, scope.index(axis.extent), wide, self._lanes):
-            yield scope.along(axis, step)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen.packing import k_runs
@@ -24,6 +24,9 @@ MIN_TRANSPOSED_SIDE = 65
 """With fewer rows, the lines that they lie in do not crowd. With fewer columns, too few tiles would
 share a copy to repay it."""
 
+Reader = Callable[[Scope, Integer, Run, Integer], Value]
+"""Loads an element of a row panel, given its row's scope, its row, its run of K and its `k`."""
+
 
 class RowPanel(NamedTuple):
     """What the tiles of some rows work on."""
@@ -44,12 +47,9 @@ class InPlace:
     def __init__(self, product: Contraction, height: int, lanes: int) -> None:
         self._product, self._height, self._lanes = product, height, lanes
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
         """Prepares a row panel, before its tiles. `block` has the rows of all the panels."""
-
-    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
-        """Loads an element of a row of the row panel. `scope` is that of the row."""
-        return self._value(scope, run, k)
+        return lambda scope, row, run, k: self._value(scope, run, k)
 
     def _value(self, scope: Scope, run: Run, k: Integer) -> Value:
         return scope.bound(self._product.summed, [*run.outer, k]).value(self._product.left)
@@ -62,9 +62,8 @@ class RowPack(InPlace):
         super().__init__(product, height, lanes)
         self.copied = height
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
         """Packs a row panel. It may write up to a vector past the end of each row."""
-        self._memory, self._length = memory, length
         f, product, lanes = panel.scope.f, self._product, self._lanes
         *outer, _ = product.summed
         with f.loop(*panel.rows) as row:
@@ -74,9 +73,7 @@ class RowPack(InPlace):
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes):
                     value = scope.bound(outer, run.outer).along(last, step).value(product.left)
                     (place + (run.origin + step.at)).store(value.spread(lanes))
-
-    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
-        return self._memory[row * self._length + (run.origin + k)]
+        return lambda scope, row, run, k: memory[row * length + (run.origin + k)]
 
 
 class TransposedPack(InPlace):
@@ -88,32 +85,27 @@ class TransposedPack(InPlace):
     max_k = TRANSPOSED_K
     copied = MAX_TILE_ROWS * TRANSPOSED_PANELS
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> None:
-        f, height, [axis] = panel.scope.f, self._height, self._product.rows
+    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
+        scope, f, height, [axis] = panel.scope, panel.scope.f, self._height, self._product.rows
         pitch = length * MAX_TILE_ROWS
         number = f.integer(panel.rows.start - block.start) // height % TRANSPOSED_PANELS
-        self._memory = memory + number * pitch
+        own = memory + number * pitch
         with f.when(number.equals(0)):
             tops = [f.integer(panel.rows.start) + at * height for at in range(TRANSPOSED_PANELS)]
             for inside in f.either(tops[-1] + MAX_TILE_ROWS <= panel.scope.index(axis.extent)):
-                steps = (
-                    VectorStep(at, MAX_TILE_ROWS, None if inside else block.stop - at)
-                    for at in tops
-                )
-                self._copy(panel, steps, memory, pitch)
+                vectors = []
+                for top in tops:
+                    left = None if inside else block.stop - top
+                    vectors.append(scope.along(axis, VectorStep(top, MAX_TILE_ROWS, left)))
+                self._copy(panel, vectors, memory, pitch)
+        return lambda scope, row, run, k: own[(run.origin + k) * MAX_TILE_ROWS + row]
 
-    def _copy(
-        self, panel: RowPanel, steps: Iterable[VectorStep], memory: Pointer, pitch: Integer
-    ) -> None:
+    def _copy(self, panel: RowPanel, vectors: list[Scope], memory: Pointer, pitch: Integer) -> None:
         scope, f, product = panel.scope, panel.scope.f, self._product
-        vectors = [scope.along(product.rows[0], step) for step in steps]
         with k_runs(scope, product, panel.k_span) as (_, run), f.loop(run.start, run.stop) as k:
             for at, vector in enumerate(vectors):
                 place = memory + (at * pitch + (run.origin + k) * MAX_TILE_ROWS)
                 place.store(self._value(vector, run, k))
-
-    def at(self, scope: Scope, row: Integer, run: Run, k: Integer) -> Value:
-        return self._memory[(run.origin + k) * MAX_TILE_ROWS + row]
 
 
 def reader(product: Contraction, height: int, lanes: int) -> InPlace:

@@ -21,7 +21,7 @@ from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
 from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.user import working_dtype
 
-_results: WeakKeyDictionary[ops.UserOp, dict[DType, Any]] = WeakKeyDictionary()
+_dispatchers: WeakKeyDictionary[ops.UserOp, dict[DType, Any]] = WeakKeyDictionary()
 """What Numba has made of each op, for as long as that is in use."""
 
 
@@ -58,24 +58,19 @@ def library(f: Function, name: str, *operands: Value) -> Value:
 def compiled(node: Node) -> Any:
     """Compiles the user's function behind `node` with Numba."""
     assert isinstance(node.op, ops.UserOp)
-    try:
-        result = _compiled(node.op, working_dtype(node.dtype))
-    except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
-        message = f"{node.op.name}: Numba cannot compile it for {node.dtype}:\n{error}"
-        raise BackendError(message, node.source) from None
+    op, dtype = node.op, working_dtype(node.dtype)
+    if dtype not in (dispatchers := _dispatchers.setdefault(op, {})):
+        try:
+            dispatcher = numba.njit(op.function, error_model="numpy", boundscheck=True)
+            dispatcher.compile((numba.from_dtype(dtype),) * op.arity)
+        except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
+            message = f"{op.name}: Numba cannot compile it for {node.dtype}:\n{error}"
+            raise BackendError(message, node.source) from None
+        dispatchers.setdefault(dtype, dispatcher)
+    [result] = dispatchers[dtype].overloads.values()
     returned = result.signature.return_type
     if not isinstance(returned, numba.types.Integer | numba.types.Float | numba.types.Boolean):
         raise BackendError(f"{node.op.name} must give a number, not {returned}", node.source)
-    return result
-
-
-def _compiled(op: ops.UserOp, dtype: DType) -> Any:
-    if dtype not in (results := _results.setdefault(op, {})):
-        arguments = (numba.from_dtype(dtype),) * op.arity
-        dispatcher = numba.njit(op.function, error_model="numpy", boundscheck=True)
-        dispatcher.compile(arguments)
-        results.setdefault(dtype, dispatcher)
-    [result] = results[dtype].overloads.values()
     return result
 
 

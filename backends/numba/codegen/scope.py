@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.values import (
     Integer,
     Pointer,
@@ -84,6 +84,11 @@ class Scope(BaseScope[Integer, Value]):
             if skipped is not None:
                 inner.mask = self._both(~inner._lanes_below(skipped), inner.mask)
         return inner
+
+    def vectors(self, axis: Axis, wide: int, narrow: int) -> Iterator[Scope]:
+        """Yields the scope of each vector of a loop over all of `axis`, as `vector_steps` does."""
+        for step in vector_steps(self.f, 0, self.index(axis.extent), wide, narrow):
+            yield self.along(axis, step)
 
     def row(self) -> Scope:
         """Returns the scope of a kernel's body. Local buffers interleave the rows in lanes."""

@@ -18,7 +18,7 @@ from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.sharing import UNITS_PER_THREAD
 from graphcore.backends.numba.codegen.tile import Tile, choose_tile
-from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma, lesser, select
 from graphcore.compilers.kernels import kir
@@ -265,14 +265,13 @@ class Winograd:
         of, lanes = self._of, self._lanes
         scope, corner = self._corner(scope, tile)
         rows, columns = self._input_places(scope, corner, 4)
-        for step in vector_steps(scope.f, 0, self._channels, lanes, lanes):
-            vector = scope.bound(of.taps, [0, 0]).along(of.channel, step)
+        for vector in scope.bound(of.taps, [0, 0]).vectors(of.channel, lanes, lanes):
             square = [
                 [vector.bound(of.places, [i, j]).value(self._product.left) for j in columns]
                 for i in rows
             ]
             for at, point in enumerate(transform_2d(_input_transform, square)):
-                (target.at(at) + step.at).store(point)
+                (target.at(at) + vector.numbers[of.channel]).store(point)
 
     def _emit_epilogue(self, scope: Scope, tile: Integer, start: Integer, products: Block) -> None:
         f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns

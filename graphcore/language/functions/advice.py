@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping
-from typing import NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
 
 from graphcore.errors import GraphError
 from graphcore.language import functions
@@ -25,6 +25,18 @@ def our_spelling(name: str) -> str | None:
         return spellings.NAMES.get(name)
     parameters = inspect.signature(getattr(functions, name)).parameters.values()
     return f"gx.{name}({', '.join(p.name for p in parameters if p.default is p.empty)})"
+
+
+def advising_getattr(methods: Mapping[str, str]) -> Callable[[object, str], Any]:
+    """Makes a class's `__getattr__`, which says what to write for one of PyTorch's `methods`."""
+
+    def missing(self: object, name: str) -> Any:
+        if name not in methods:
+            return self.__getattribute__(name)  # Raises what the look-up first did.
+        message = f"{type(self).__name__} has no attribute {name!r}"
+        raise NoSuchAttributeError(message, methods[name])
+
+    return missing
 
 
 def advise_on_missing_names(module: str, own: Mapping[str, str] | None = None) -> None:
