@@ -10,7 +10,8 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no tuples, and writes attention's gradients and `all_reduce` without them."""
 
 ROLES = ("parameter", "state", "buffer", "draw")
 """A variable is trained, is the model's other state, is an optimizer's, or is a draw's counter."""

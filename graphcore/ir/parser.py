@@ -129,10 +129,10 @@ class _Parser:
     def statement(self) -> None:
         tokens = self.tokens
         if not self.started and tokens.accept("graphcore"):
-            if (version := tokens.integer()) != VERSION:
+            if (version := tokens.integer()) not in range(1, VERSION + 1):
                 raise UsageError(
                     f"it is of format version {version}, "
-                    f"but this graphcore reads version {VERSION}; upgrade it"
+                    f"but this graphcore reads up to version {VERSION}; upgrade it"
                 )
             self.versioned = True
         elif tokens.accept("return"):
@@ -256,7 +256,7 @@ class _Parser:
             tokens.fail(f"the attribute {min(missing)}, which {op} needs")
         node = _one_gradient(operands, **attrs) if "of" in attrs else _built(op, operands, attrs)
         if op is ops.all_reduce and not isinstance(spec, TupleSpec):
-            node = ops.packed(ops.unpacked(node))  # The first files have the bucket as its value.
+            node = ops.packed(ops.unpacked(node))  # Version 1 has the bucket as its value.
         if spec not in (None, node.spec):
             raise TextError(f"expected the type {node.spec}, found {spec}", column)
         return node
@@ -317,7 +317,7 @@ def _built(op: Op, operands: list[Any], attrs: dict[str, Any]) -> Node:
 
 
 def _one_gradient(operands: list[Node], of: str, **attrs: Any) -> Node:
-    """`attention_gradient` as the first files have it: no normalisers, and a line for each."""
+    """`attention_gradient` as version 1 has it: no normalisers, and a line for each."""
     if of not in (names := ("q", "k", "v")):
         raise UsageError(f"attention_gradient: of cannot be {format_attr(of)[:MAX_SHOWN]}")
     _, *normalisers = ops.unpacked(_built(ops.attention_forward, operands[2:], attrs))

@@ -18,7 +18,7 @@ from graphcore.runtime.pipelines import optimize, pipeline
 SAMPLES = Path(__file__).with_name("samples")
 
 
-@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb", "version2.gxb"])
+@pytest.mark.parametrize("name", ["version1.gx", "version1.gxb", "version2.gx", "version2.gxb"])
 def test_graph_files(name, backend):
     g = gx.load(SAMPLES / name)
     program = g.compile(backend=backend)
@@ -40,8 +40,9 @@ def test_several_state_updates_of_a_variable_apply_in_the_order_of_the_file(tmp_
         np.testing.assert_allclose(g.tensor("batch_norm.running_var").get(), [8.875, 46.875], 1e-5)
 
 
-def test_gradients_of_attention_with_a_line_each(backend, tmp_path):
-    gx.load(SAMPLES / "version1.attention.gx").save(tmp_path / "again.gxb")
+@pytest.mark.parametrize("name", ["version1.attention.gx", "version2.attention.gx"])
+def test_gradients_of_attention(name, backend, tmp_path):
+    gx.load(SAMPLES / name).save(tmp_path / "again.gxb")
     x = np.arange(6).reshape(3, 2) / 4
     expected = {
         "y": [[0, 0.0625], [0.09782, 0.258139], [0.191267, 0.38349]],
@@ -49,7 +50,7 @@ def test_gradients_of_attention_with_a_line_each(backend, tmp_path):
         "dk": [[-0.295243, -0.37958], [0.09658, 0.131251], [0.198663, 0.248329]],
         "dv": [[0.908561, 1.461791], [0.468349, 0.634347], [0.12309, 0.153862]],
     }
-    for path in SAMPLES / "version1.attention.gx", tmp_path / "again.gxb":
+    for path in SAMPLES / name, tmp_path / "again.gxb":
         program = gx.load(path).compile(backend=backend)
         found = program(q=x, k=1 - x, v=x * x)
         np.testing.assert_allclose([found[x] for x in expected], [*expected.values()], atol=1e-6)
@@ -57,8 +58,9 @@ def test_gradients_of_attention_with_a_line_each(backend, tmp_path):
         assert len(tiled) == (0 if backend == "numpy" else 2)
 
 
-def test_all_reduces_that_give_their_whole_bucket(backend):
-    g, chosen = gx.load(SAMPLES / "version1.all_reduce.gx"), find_backend(backend)
+@pytest.mark.parametrize("name", ["version1.all_reduce.gx", "version2.all_reduce.gx"])
+def test_all_reduces(name, backend):
+    g, chosen = gx.load(SAMPLES / name), find_backend(backend)
     source = snapshot(g, list(g.outputs.values()), None)
     module = optimize(source, pipeline(None, chosen.passes), composites_of(chosen))
     # As if a second rank had the same rows.
