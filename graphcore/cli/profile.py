@@ -32,7 +32,7 @@ def profile(
     tune: Annotated[bool, typer.Option("--tune", help="Search for faster kernels first.")] = False,
     output: options.Output = None,
 ) -> None:
-    """Time each kernel on made-up inputs, with its GFLOP/s, GB/s and source lines."""
+    """Time each kernel on synthetic inputs, with its GFLOP/s, GB/s and source lines."""
     sizes = options.parse_dims(dim)
     model = sources.load(source, sizes)
     module = model.module
@@ -66,7 +66,7 @@ def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Prof
             return program.profile({**sizes, **inputs})
         except BoundsError as error:
             failure = error
-    advice = "no made-up inputs suit this model, so call program.profile with real ones"
+    advice = "no synthetic inputs suit this model, so call program.profile with real ones"
     raise BoundsError(f"{failure.message}; {advice}", failure.source)
 
 

@@ -33,7 +33,8 @@ _TO_PYTHON = {
 }
 _BAD_NUMBER = re.compile(r"[-+(]?[$€£]?[.,]?\d\S*|#\S*|[-?.]|n/?a|null|none|missing", re.I)
 """A cell that is more likely a mistyped or missing number than the name of a column."""
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|#)")  # A spreadsheet's `#N/A` or `#DIV/0!` is a cell.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|#)|```\w*$")
+"""Markdown's code fences count too. A spreadsheet's `#N/A` or `#DIV/0!` is a cell."""
 _TOTAL = re.compile(r'\W*((grand )?totals?|sum):?"? *[,;|\t]', re.I)
 
 _Table = tuple[int, int, Sequence[int]]
@@ -134,7 +135,7 @@ class _Reader:
         count, gap, padding, end, last = 0, 0, 0, 0, ""
         blanks = f'{self.delimiter}" \t\n'
         for line, text in islice(enumerate(self.file, 1), self.above, None):
-            if text[0] == "#" and self.is_comment(text):
+            if text[0] in "#`" and self.is_comment(text):
                 fits = 0 not in self.columns and text.count(self.delimiter) >= self.width - 1
                 if fits and self.user.comments is None:
                     advice = "say which, with --comments or --no-comments"

@@ -45,6 +45,7 @@ def read(tmp_path, told):
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16"),
         "a\tb\n1.5\t-2\n3\t4000.25\n".encode("utf-16-le"),
         "a;b\n1,5;-2\n3;4\u00a0000,25\n".encode("cp1252"),
+        "```csv\na,b\n1.5,-2\n3,4000.25\n```\n",
         "sep=;\n1.5;-2\n3;4000.25\n",
         '"a\n(m)",b\n1.5,-2\n3,4000.25\n',
         "Report, May, draft\n\n,a,b\n0,1.5,-2\n1,3,4000.25\n",

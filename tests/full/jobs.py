@@ -440,7 +440,7 @@ def end(folder, how):
     run.epoch()
     run.save(folder / "run.safetensors", metadata={"whole": True})
     if how == "mid-save" and RANK == 0:
-        files._flush = die_with_half_written
+        files._fsync = die_with_half_written
     elif how == "raises" and LAST:
         raise OSError("the data is unreadable")
     elif how == "killed" and LAST:

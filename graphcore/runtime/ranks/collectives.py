@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from graphcore.errors import GraphError, JobError
 from graphcore.ir import Module, ops
@@ -54,8 +54,7 @@ class Collective(NamedTuple):
 
 def digest(lines: Iterable[str]) -> int:
     """Returns a hash that is the same in every process, and fits in a signed 64-bit word."""
-    text = "\n".join(lines).encode(errors="replace")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
+    return xxhash.xxh3_64_intdigest("\n".join(lines).encode(errors="replace")) >> 1
 
 
 LEAVING = Collective.of("ending")

@@ -28,12 +28,9 @@ class Notices:
         self._sending: list[Any] = []
 
     def send(self, name: str | None, failure: Failure | None = None) -> None:
-        notice, others = (
-            Notice(self._sequence_number, name, failure),
-            range(1, self._ranks.Get_size()),
-        )
+        notice = Notice(self._sequence_number, name, failure)
         self._sending = [request for request in self._sending if not request.Test()]
-        self._sending += [self._ranks.isend(notice, to) for to in others]
+        self._sending += [self._ranks.isend(notice, to) for to in range(1, self._ranks.Get_size())]
         self.count += 1
 
     def about(self, name: str) -> Notice | None:

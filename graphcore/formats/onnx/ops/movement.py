@@ -19,6 +19,7 @@ from graphcore.language.tensor import Tensor
 
 RULES = Rules(
     Concat=lambda ctx, *parts: fn.concatenate(parts, ctx["axis"]),
+    Tile=lambda ctx, x, _: fn.tile(x, with_length("repeats", ctx.sizes("repeats"), x.ndim)),
     Transpose=lambda ctx, x: fn.transpose(x, ctx["perm"]),
 )
 
@@ -69,11 +70,6 @@ def flatten(ctx: Context, x: Tensor) -> Tensor:
 def expand(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
     sizes = tuple(ctx.sizes("shape"))
     return fn.broadcast_to(x, broadcast_shapes([sizes, x.shape]) or sizes)
-
-
-@RULES.op("Tile")
-def tile(ctx: Context, x: Tensor, repeats: Tensor) -> Tensor:
-    return fn.tile(x, with_length("repeats", ctx.sizes("repeats"), x.ndim))
 
 
 @RULES.op("Split")
