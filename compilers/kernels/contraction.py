@@ -11,7 +11,7 @@ from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import DType
 
 MAX_TAPS = 64
-"""Trailing summed axes with this few points in all, as a convolution has, are never cut."""
+"""Trailing summed axes with this few points in all, as a convolution has, are never split."""
 
 
 def extent(axes: Sequence[Axis]) -> Size:
@@ -63,9 +63,9 @@ def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | N
     if not columns or (rows and any(kir.stride(kernel.stores[0].index, a) == 1 for a in rows)):
         left, right, rows, columns = right, left, columns, rows
     batch = [axis for axis in kernel.rows if axis not in rows + columns]
-    cut = len(axes)
-    while cut > 1 and isinstance(taps := extent(axes[cut - 1 :]), int) and taps <= MAX_TAPS:
-        cut -= 1
+    outer = len(axes)
+    while outer > 1 and isinstance(taps := extent(axes[outer - 1 :]), int) and taps <= MAX_TAPS:
+        outer -= 1
     return Contraction(
-        reduction, left, right, batch, rows, columns, axes[:cut], axes[cut:], epilogue
+        reduction, left, right, batch, rows, columns, axes[:outer], axes[outer:], epilogue
     )

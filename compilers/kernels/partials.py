@@ -1,6 +1,6 @@
-"""Cuts a long reduction with few results into parts, which can run at once.
+"""Splits a long reduction with few results into parts, which can run at once.
 
-The cuts depend on the sizes alone, so the result is the same with any number of threads.
+The parts depend on the sizes alone, so the result is the same with any number of threads.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from graphcore.ir.ops.views import Index
 PARTS = 32
 
 MAX_RESULTS, MAX_MATRIX_RESULTS = 256, 1 << 15
-"""A reduction with more results than this is not cut. A matrix product is shared in large tiles."""
+"""A reduction with more results than this is not split. A matrix product has large tiles."""
 
 MIN_TERMS = 1 << 12
 MIN_WORK = 1 << 17
 """A reduction with fewer terms for each result, or in all, does not repay two more kernels."""
 
 TERMS_PER_RESULT = 16
-"""A matrix product is cut if it is deep beside its result, which is otherwise easier to share."""
+"""A matrix product is split if K is long beside its result, which is otherwise easier to share."""
 
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""

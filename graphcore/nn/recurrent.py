@@ -175,7 +175,7 @@ class GRU(_Hidden):
 
 
 class LSTM(_Recurrent):
-    """Long short-term c over `(length, batch, input_size)`. Its other arguments are `GRU`'s.
+    """Long short-term memory over `(length, batch, input_size)`. Its other arguments are `GRU`'s.
 
     A `proj_size` above 0 projects each output down to that size.
     """

@@ -42,7 +42,7 @@ class RotaryEmbedding(Layer):
     ) -> None:
         self.size = integer(_OP, "the size", size, 2)
         if size % 2:
-            raise UsageError(f"{_OP}: features turn in pairs, so the size cannot be {size}")
+            raise UsageError(f"{_OP}: features rotate in pairs, so the size cannot be {size}")
         self.interleaved = flag(_OP, "interleaved", interleaved)
         frequencies = number(_OP, "the base", base, 1) ** (-np.arange(0, size, 2) / size)
         if isinstance(scaling, Mapping) and (theta := scaling.get("rope_theta", base)) != base:

@@ -187,7 +187,7 @@ def test_bad_arguments():
         ValueError, r"KVCache: a cache of f32\[1, 1, 4, 4\] cannot take f32\[1, 2, 3, 4\]"
     ):
         layer(x, nn.KVCache(g, 1, 1, 4, 4), 0)
-    with refused(ValueError, "RotaryEmbedding: features turn in pairs"):
+    with refused(ValueError, "RotaryEmbedding: features rotate in pairs"):
         nn.RotaryEmbedding(5)
     with refused(ValueError, "RotaryEmbedding: the scaling's 'rope_type' must be one of"):
         nn.RotaryEmbedding(4, scaling={"rope_type": "yarn"})

@@ -53,7 +53,7 @@ template <class T> struct Mass {
   }
 };
 
-// With few queries, a head's keys are cut into `count` parts, each for a block of its own. A part
+// With few queries, a head's keys are split into `count` parts, each for a block of its own. A part
 // leaves a record for each query: the peak and the total of its mass, and then its weighted means.
 template <class T> struct Parts {
   i64 count, own;

@@ -16,7 +16,7 @@ from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 
 MIN_PARTS, MAX_PARTS = 3, 64
-"""Of a head's keys. Fewer would not repay the launch that merges them, which takes them in turn."""
+"""Into how many a head's keys split. Fewer would not repay the merge, which takes them in turn."""
 
 
 class _Function(NamedTuple):
@@ -95,7 +95,7 @@ class _Heads:
 
 
 class Attention(_Heads):
-    """Generates attention, and cuts the keys too if its queries would leave the GPU idle."""
+    """Generates attention, and splits the keys too if its queries would leave the GPU idle."""
 
     def __init__(self, kernel: kir.Kernel, statement: kir.Attention, processors: int) -> None:
         super().__init__(kernel, statement)
@@ -106,7 +106,7 @@ class Attention(_Heads):
         shape, results = (statement.query.extent, width), ("result", "peak", "total")
         self._attend, self._merge = (_Function(x, shape, results) for x in ("attend", "merge"))
         varies = dims.symbols([*self._counts(self._attend), statement.key.extent])
-        self._may_cut = bool(varies) or self._parts({}) > 1
+        self._may_split = bool(varies) or self._parts({}) > 1
 
     def _parts(self, sizes: Mapping[str, int]) -> int:
         blocks = self._blocks(self._attend, sizes)
@@ -125,9 +125,9 @@ class Attention(_Heads):
         return Work([*attend, *merge], numbers * self._of.product.dtype.itemsize)
 
     def emit(self, out: Writer, /) -> None:
-        parts = setting("parts").dim if self._may_cut else 1
+        parts = setting("parts").dim if self._may_split else 1
         records = self._of.query.extent * parts * (2 + self._of.width.extent)
-        for function in [self._attend, self._merge] if self._may_cut else [self._attend]:
+        for function in [self._attend, self._merge] if self._may_split else [self._attend]:
             counts = [*self._counts(function), parts if function is self._attend else 1]
             declared = Scope.task(out, self._kernel, function.name, counts, ["parts"], TIGHT)
             with declared as (scope, (*task, part)):

@@ -22,6 +22,7 @@ from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, 
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.tile import Tile
+from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span, VectorStep, unflatten
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
@@ -36,13 +37,22 @@ QUERY_VECTORS = 4
 KEYS = 48
 """The keys in a block: whole tiles of any height, whose scores fit in the first-level cache."""
 
-LIFT = 2.0**35
+EXP_SCALE = 2.0**35
 """A factor that keeps float32 weights far from the subnormals, which are slow on some CPUs."""
+
+
+class _Head(NamedTuple):
+    """The LLVM values that one head's code is emitted from."""
+
+    scope: Scope
+    blocks: Blocks
+    memory: Mapping[str, Block]
 
 
 class _Queries(NamedTuple):
     """A block of queries."""
 
+    head: _Head
     scope: Scope
     """With the queries along its lanes."""
     span: Span
@@ -60,7 +70,7 @@ class Attention:
         self.kernel, self._of, self._target = kernel, statement, target
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
-        self._lift = LIFT if self._dtype == FLOAT32 else 1.0
+        self._exp_scale = EXP_SCALE if self._dtype == FLOAT32 else 1.0
         self._backward = "g" in statement.operands
         self._wide = lanes * QUERY_VECTORS
         if isinstance(count := statement.query.extent, int):
@@ -92,7 +102,7 @@ class Attention:
         scored = KEYS if self._backward else of.key.extent
         shapes |= {"qT": (head_dim, wide), "gT": (width, wide), "scoresT": (scored, wide)}
         if self._backward:
-            shapes |= {"dqT": (head_dim, wide), "sharesT": (KEYS, wide)}
+            shapes |= {"dqT": (head_dim, wide), "dscoresT": (KEYS, wide)}
             shapes |= {"dk": (of.key.extent, head_dim), "dv": (of.key.extent, width)}
         spare = self._tile(1).rows
         return {name: (rows + spare, columns) for name, (rows, columns) in shapes.items()}
@@ -115,26 +125,25 @@ class Attention:
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, of = frame.scope, frame.scope.f, self._of
-        self._blocks, self._memory = Blocks(f, self._lanes), dict[str, Block]()
-        memory = frame.workspace.to(self._dtype)
+        memory, start = dict[str, Block](), frame.workspace.to(self._dtype)
         for name, (rows, columns) in self._shapes().items():
-            self._memory[name] = Block(memory, scope.index(columns))
-            memory += scope.index(rows * columns)
+            memory[name] = Block(start, scope.index(columns))
+            start += scope.index(rows * columns)
         batch = [scope.index(axis.extent) for axis in self.kernel.rows]
         blocks = 1 if self._backward else scope.index(dims.ceil_divide(of.query.extent, self._wide))
         with f.loop(frame.begin, frame.end) as unit:
             *index, block = unflatten(unit, [*batch, blocks])
-            scope = scope.bound(self.kernel.rows, index)
-            scope.hoist(of.operands.values())
+            head = _Head(scope.bound(self.kernel.rows, index), Blocks(f, self._lanes), memory)
+            head.scope.hoist(of.operands.values())
             if self._backward:
                 with attempts(f, self._lanes) as attempt:
-                    self._emit_gradients(scope, attempt)
+                    self._emit_gradients(head, attempt)
             else:
-                self._emit_forward(scope, block * self._wide)
+                self._emit_forward(head, block * self._wide)
 
-    def _emit_forward(self, scope: Scope, first: Integer) -> None:
+    def _emit_forward(self, head: _Head, first: Integer) -> None:
         """Emits attention. A few queries, as in decoding, take a vector at a time, not a tile."""
-        f, count, half = scope.f, scope.index(self._of.query.extent), self._wide // 2
+        f, count, half = head.scope.f, head.scope.index(self._of.query.extent), self._wide // 2
         always = self._wide == self._lanes or (
             isinstance(count, int) and -count % self._wide < half
         )
@@ -142,13 +151,14 @@ class Attention:
             stop = first + 1 if many else count
             lanes = self._wide if many else self._lanes
             with f.loop(first, stop, self._lanes) as start, attempts(f, self._lanes) as attempt:
-                self._attend(scope, self._queries(scope, start, lanes, attempt))
+                self._forward_block(self._queries(head, start, lanes, attempt))
 
-    def _attend(self, scope: Scope, queries: _Queries) -> None:
-        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
+    def _forward_block(self, queries: _Queries) -> None:
+        scope, blocks, memory = queries.head
+        f, of = scope.f, self._of
         lanes, width, sums = queries.scope.lanes, scope.index(of.width.extent), memory["gT"]
-        peak, total = self._weigh(scope, queries)
-        for name, value in ("peak", peak), ("total", total * (1 / self._lift)):
+        peak, total = self._softmax(queries)
+        for name, value in ("peak", peak), ("total", total * (1 / self._exp_scale)):
             if store := of.stores.get(name):
                 vector = queries.scope.bound([], [])
                 vector.known[store.value] = value
@@ -177,9 +187,9 @@ class Attention:
         axes = of.query, of.width
         blocks.drain(memory["g"], scope, of.stores["result"], axes, queries.span, attempt.checked)
 
-    def _emit_gradients(self, scope: Scope, attempt: Attempt) -> None:
+    def _emit_gradients(self, head: _Head, attempt: Attempt) -> None:
         """Emits the gradients, a head to a unit, as every block of queries adds to the keys'."""
-        of, blocks, memory = self._of, self._blocks, self._memory
+        of, (scope, blocks, memory) = self._of, head
         keys = scope.index(of.key.extent)
         sums = {
             name: axis for name, axis in (("k", of.head_dim), ("v", of.width)) if name in of.stores
@@ -187,44 +197,47 @@ class Attention:
         for name in sums:
             blocks.clear(memory[f"d{name}"], keys)
         with scope.f.loop(0, scope.index(of.query.extent), self._wide) as first:
-            self._pull_back(scope, self._queries(scope, first, self._wide, attempt))
+            self._backward_block(self._queries(head, first, self._wide, attempt))
         for name, axis in sums.items():
             store, axes = of.stores[name], (of.key, axis)
-            finish = self._unlifted(scope, attempt)
+            finish = self._unscaling(scope, attempt)
             blocks.drain(memory[f"d{name}"], scope, store, axes, Span(0, keys), finish)
 
-    def _gradient_lift(self, scope: Scope, attempt: Attempt) -> Value:
-        """The factor on the sums of the gradients. It may be why they overflowed."""
-        return select(attempt.is_careful, 1, scope.f.constant(self._lift, self._dtype))
+    def _gradient_scale(self, scope: Scope, attempt: Attempt) -> Value:
+        """Returns the factor on the gradients' sums: 1 once it may have made them overflow."""
+        return select(attempt.is_careful, 1, scope.f.constant(self._exp_scale, self._dtype))
 
-    def _unlifted(self, scope: Scope, attempt: Attempt) -> Callable[[Value, Value | None], Value]:
-        """What turns a gradient's sums into its checked results."""
-        factor = 1 / self._gradient_lift(scope, attempt)
+    def _unscaling(self, scope: Scope, attempt: Attempt) -> Callable[[Value, Value | None], Value]:
+        """Returns what turns a gradient's sums into its checked results."""
+        factor = 1 / self._gradient_scale(scope, attempt)
         return lambda total, mask: attempt.checked(total * factor, mask)
 
-    def _pull_back(self, scope: Scope, queries: _Queries) -> None:
-        f, of, blocks, memory = scope.f, self._of, self._blocks, self._memory
-        wide, shares, tile = self._wide, memory["sharesT"], self._tile(self._wide)
+    def _backward_block(self, queries: _Queries) -> None:
+        scope, blocks, memory = queries.head
+        f, of = scope.f, self._of
+        wide, dscores, tile = self._wide, memory["dscoresT"], self._tile(self._wide)
         head_dim, width = scope.index(of.head_dim.extent), scope.index(of.width.extent)
         attempt = queries.attempt
         mean, scale, peak, total = (
             queries.scope.value(of.operands[name]) for name in ("mean", "scale", "peak", "total")
         )
-        factor = self._inverse(scope, total * self._lift) * self._gradient_lift(scope, attempt)
-        self._load_queries(scope, queries)
+        factor = self._inverse(scope, total * self._exp_scale) * self._gradient_scale(
+            scope, attempt
+        )
+        self._load_queries(queries)
         blocks.fill(memory["g"], scope, of.operands["g"], (of.query, of.width), queries.span)
         blocks.transpose(memory["gT"], memory["g"], queries.size, width)
         blocks.clear(memory["dqT"], head_dim)
         with self._key_blocks(queries) as (keys, count, weights):
-            self._multiply_keys(scope, queries, keys, count, weights)
+            self._multiply_keys(queries, keys, count, weights)
             blocks.fill(memory["v"], scope, of.operands["v"], (of.key, of.width), keys)
-            blocks.multiply(shares, memory["v"], memory["gT"], (count, width, wide), tile)
+            blocks.multiply(dscores, memory["v"], memory["gT"], (count, width, wide), tile)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, weights.at(key).load(wide))
-                weight = self._lifted_exp(scope, score - peak) * factor
-                share = shares.at(key).load(wide)
-                kept, share = self._dropped(queries, keys.start + key, weight, share)
-                results = {weights: kept, shares: weight * (share - mean) * scale}
+                weight = self._scaled_exp(f, score - peak) * factor
+                dweight = dscores.at(key).load(wide)
+                kept, dweight = self._dropped(queries, keys.start + key, weight, dweight)
+                results = {weights: kept, dscores: weight * (dweight - mean) * scale}
                 for block, result in results.items():
                     block.at(key).store(result)
                 if of.omits_hidden:
@@ -233,7 +246,7 @@ class Attention:
                             block.at(key).store(select(score.equals(-math.inf), HIDDEN, result))
             for name, left, right, axis in (
                 ("v", weights, "g", of.width),
-                ("k", shares, "q", of.head_dim),
+                ("k", dscores, "q", of.head_dim),
             ):
                 if name in of.stores:
                     sums = memory[f"d{name}"].from_row(keys.start)
@@ -242,10 +255,10 @@ class Attention:
                     self._add_weighted(queries, sums, left, values, sizes, own, weights_first=True)
             if "q" in of.stores:
                 sizes = head_dim, count, wide
-                self._add_weighted(queries, memory["dqT"], memory["k"].T, shares, sizes, tile)
+                self._add_weighted(queries, memory["dqT"], memory["k"].T, dscores, sizes, tile)
         if "q" in of.stores:
             blocks.transpose(memory["q"], memory["dqT"], head_dim, queries.size)
-            axes, finish = (of.query, of.head_dim), self._unlifted(scope, attempt)
+            axes, finish = (of.query, of.head_dim), self._unscaling(scope, attempt)
             blocks.drain(memory["q"], scope, of.stores["q"], axes, queries.span, finish)
 
     def _add_weighted(
@@ -263,7 +276,7 @@ class Attention:
         def unless_hidden(a: Value, b: Value, total: Value) -> Value:
             return careful.add_unless_hidden(*((a, b) if weights_first else (b, a)), total)
 
-        multiply = partial(self._blocks.multiply, sums, left, right, sizes, adds=True)
+        multiply = partial(queries.head.blocks.multiply, sums, left, right, sizes, adds=True)
         omits = self._of.omits_hidden and queries.attempt.is_careful
         for omitting in queries.scope.f.either(omits):
             if omitting:
@@ -271,8 +284,8 @@ class Attention:
             else:
                 multiply(tile)
 
-    def _queries(self, scope: Scope, first: Integer, lanes: int, attempt: Attempt) -> _Queries:
-        of = self._of
+    def _queries(self, head: _Head, first: Integer, lanes: int, attempt: Attempt) -> _Queries:
+        of, scope = self._of, head.scope
         count, keys = scope.index(of.query.extent), scope.index(of.key.extent)
         whole = isinstance(count, int) and count % lanes == 0
         vector = scope.along(of.query, VectorStep(first, lanes, None if whole else count - first))
@@ -285,38 +298,38 @@ class Attention:
             rows = self._tile(1).rows
             keys = lesser((greater(most, 0) + (rows - 1)) // rows * rows, keys)
         span = Span(first, first + lanes if whole else lesser(first + lanes, count))
-        return _Queries(vector, span, keys, attempt)
+        return _Queries(head, vector, span, keys, attempt)
 
     @contextmanager
     def _key_blocks(self, queries: _Queries) -> Iterator[tuple[Span, Integer, Block]]:
         """Gives each block's keys, their number, and their rows of the scores."""
         with queries.scope.f.loop(0, queries.keys, KEYS) as first:
             count = lesser(queries.keys - first, KEYS)
-            scores = self._memory["scoresT"]._replace(pitch=queries.scope.lanes)
+            scores = queries.head.memory["scoresT"]._replace(pitch=queries.scope.lanes)
             yield Span(first, first + count), count, scores.from_row(0 if self._backward else first)
 
-    def _load_queries(self, scope: Scope, queries: _Queries) -> None:
-        of, blocks, memory = self._of, self._blocks, self._memory
+    def _load_queries(self, queries: _Queries) -> None:
+        of, (scope, blocks, memory) = self._of, queries.head
         blocks.fill(memory["q"], scope, of.operands["q"], (of.query, of.head_dim), queries.span)
         blocks.transpose(memory["qT"], memory["q"], queries.size, scope.index(of.head_dim.extent))
 
     def _multiply_keys(
-        self, scope: Scope, queries: _Queries, keys: Span, count: Integer, products: Block
+        self, queries: _Queries, keys: Span, count: Integer, products: Block
     ) -> None:
         """Loads a block of keys, and fills `products` with their dot products with the queries."""
-        of, blocks, memory, lanes = self._of, self._blocks, self._memory, queries.scope.lanes
+        of, (scope, blocks, memory), lanes = self._of, queries.head, queries.scope.lanes
         blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
         sizes, tile = (count, scope.index(of.head_dim.extent), lanes), self._tile(lanes)
         each_step = self._prefetcher(scope, keys, tile)
         blocks.multiply(products, memory["k"], memory["qT"], sizes, tile, each_step=each_step)
 
-    def _weigh(self, scope: Scope, queries: _Queries) -> tuple[Value, Value]:
-        """Leaves the lifted `exp(score - peak)` in the scores. Returns their peak and their sum."""
-        f, of, lanes = scope.f, self._of, queries.scope.lanes
-        self._load_queries(scope, queries)
+    def _softmax(self, queries: _Queries) -> tuple[Value, Value]:
+        """Replaces each score by the scaled `exp(score - peak)`. Returns the peak and the sum."""
+        f, of, lanes = queries.scope.f, self._of, queries.scope.lanes
+        self._load_queries(queries)
         peak, total = (f.variable(f.constant(x, self._dtype, lanes)) for x in (-math.inf, 0))
         with self._key_blocks(queries) as (keys, count, scores):
-            self._multiply_keys(scope, queries, keys, count, scores)
+            self._multiply_keys(queries, keys, count, scores)
             with f.loop(0, count) as key:
                 score = self._score(queries, keys.start + key, scores.at(key).load(lanes))
                 scores.at(key).store(score)
@@ -327,7 +340,7 @@ class Attention:
             part = f.variable(total.value.full(0))
             with f.loop(0, count) as key:
                 score = scores.at(key).load(lanes)
-                scores.at(key).store(weight := self._lifted_exp(scope, score - shift))
+                scores.at(key).store(weight := self._scaled_exp(f, score - shift))
                 part.value += weight
                 if of.omits_hidden:
                     with f.when(queries.attempt.is_careful, likely=False):
@@ -336,7 +349,7 @@ class Attention:
         return shift, total.value
 
     def _inverse(self, scope: Scope, total: Value) -> Value:
-        """1 over each query's sum, or what a query gives that sees no key."""
+        """Returns 1 over each query's sum, or what a query gives that sees no key."""
         return select(total.equals(0), scope.value(self._of.operands["empty"]), 1 / total)
 
     def _prefetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
@@ -365,9 +378,8 @@ class Attention:
         if "visible" not in of.operands:
             return score
         visible = scope.value(of.operands["visible"])
-        narrow = greater(visible, 0).astype(
-            INT32
-        )  # The scores of 2^31 keys would fit in no memory.
+        # The scores of 2^31 keys would fit in no memory.
+        narrow = greater(visible, 0).astype(INT32)
         return select(scope.f.integer(key).astype(INT32) < narrow, score, -math.inf)
 
     def _dropped(self, queries: _Queries, key: Integer, *values: Value) -> list[Value]:
@@ -376,10 +388,10 @@ class Attention:
         factor = queries.scope.bound([self._of.key], [key]).value(dropout)
         return [value * factor for value in values]
 
-    def _lifted_exp(self, scope: Scope, x: Value) -> Value:
+    def _scaled_exp(self, f: Function, x: Value) -> Value:
         if x.dtype != FLOAT32:
-            return arithmetic.apply(scope.f, ops.exp, [x], x.dtype)
-        return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, LIFT))
+            return arithmetic.apply(f, ops.exp, [x], x.dtype)
+        return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, EXP_SCALE))
 
 
 def _rounded_up(size: Size, multiple: int) -> Size:
