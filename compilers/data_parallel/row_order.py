@@ -85,7 +85,7 @@ class _RowOrder:
                     raise self._shards.refusal(node, "pairs rows that are in different orders")
                 if runs := self._from_sources(node):
                     self.runs[node] = runs
-                elif node.op in (ops.reshape, ops.slice_):
+                elif node.op.kind is Kind.VIEW:
                     reason = f"cuts across the rows of {sources[0].spec}, to give {node.spec}"
                     raise self._shards.refusal(node, reason)
             if self._shards.holds_rows(node) and _is_one_dim(length := self.length(node)):

@@ -96,7 +96,8 @@ class Shards:
         if not all(map(self._is_own_row, self.row_indices(node))):
             return "picks rows by an index other than arange"
         if self.reduces_rows(node):
-            reduces = op.kind is Kind.REDUCTION or op in (ops.contract, ops.scatter_add)
+            sums = op.kind is Kind.CONTRACTION or (op.kind is Kind.SCATTER and op.linear)
+            reduces = sums or op.kind is Kind.REDUCTION
             return None if reduces else f"makes {node.spec} of particular rows"
         if axis is None:
             placed = op is not ops.dim and any(map(self.mentioned, node.sizes()))

@@ -66,7 +66,9 @@ def _arithmetic(name: str, symbol: str) -> tuple[_Operator, _Operator, _Operator
 
 def _writes_through(op: Op) -> bool:
     """Whether, in NumPy and PyTorch, a write to the result would reach the operand."""
-    return op.repeats is None if isinstance(op, ops.View) else op in (ops.copy, ops.require)
+    if isinstance(op, ops.View):
+        return op.repeats is None
+    return op is ops.copy or isinstance(op, ops.Transparent)
 
 
 def _not_for_numpy(name: str) -> DTypeError:

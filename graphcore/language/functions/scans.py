@@ -17,7 +17,7 @@ __all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff"]
 
 def _scan(scan: ops.Scan, x: Tensor, axis: int | None, dtype: Any = None) -> Tensor:
     node, axis = or_flattened(scan.name, unwrap(scan.name, x), axis)
-    node = accumulated(node, dtype) if scan in (ops.cumsum, ops.cumprod) else node
+    node = node if scan.reduction.combine.idempotent else accumulated(node, dtype)
     return x.graph.core.wrap(scan(node, axis=axis))
 
 

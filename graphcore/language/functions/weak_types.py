@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 from typing import Any
@@ -18,7 +17,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphcore.ir import Composite, Literal, Module, Node, dtypes, ops
+from graphcore.compilers.dead_code import dead_code
+from graphcore.ir import Composite, Kind, Literal, Module, Node, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, Array
 from graphcore.ir.node import ancestry
 from graphcore.language.tensor import Tensor
@@ -36,10 +36,6 @@ class Weakness(IntEnum):
 
 _FLOAT16_RANGE = 2.0**-14, 65504.0
 
-_SOURCES = {
-    **dict.fromkeys([ops.input_, ops.variable], Weakness.NONE),
-    **dict.fromkeys([ops.constant, ops.iota], Weakness.DEFAULT),  # Data and positions need digits.
-}
 
 _weakness: WeakKeyDictionary[Node, Weakness] = WeakKeyDictionary()
 
@@ -58,7 +54,7 @@ def infer(result: Tensor, operands: Sequence[Any], call: partial[Any]) -> None:
     if result.dtype != FLOAT32 and not is_count:
         return
     if level and not any(isinstance(operand, Tensor) for operand in operands):
-        level = min(_SOURCES.get(node.op, level) for node in ancestry([result.node]))
+        level = min(level, *map(_weakness_of_source, ancestry([result.node])))
     if level:
         level = min(level, _weakness_of_dtype(call))
     if level:
@@ -77,6 +73,13 @@ def _least_weakness(operands: Sequence[Any]) -> Weakness:
         elif type(operand) is list or (type(operand) in (int, float) and not _fits(operand)):
             level = min(level, Weakness.DEFAULT)
     return level
+
+
+def _weakness_of_source(node: Node) -> Weakness:
+    if node.op.external:
+        return Weakness.NONE
+    needs_digits = node.op.kind is Kind.STORED or node.op is ops.iota  # Data and positions do.
+    return Weakness.DEFAULT if needs_digits else Weakness.NUMBERS
 
 
 def _fits(number: float) -> bool:
@@ -127,9 +130,7 @@ def resolved(module: Module) -> Module:
 
     if not (found := {node for node in module.nodes if node.op is promoted}):
         return module
-    module = module.rewrite(recomputed, only=found)
-    live = {*module.live_nodes(), *module.inputs}
-    return replace(module, nodes=tuple(node for node in module.nodes if node in live))
+    return dead_code(module.rewrite(recomputed, only=found))
 
 
 def _widened(node: Node, operands: Sequence[Node]) -> Node:
