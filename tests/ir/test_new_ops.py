@@ -1,5 +1,6 @@
 """An op is defined in one place: its kind tells the passes and the backends what to do with it."""
 
+import inspect
 import pkgutil
 from importlib import import_module
 
@@ -87,3 +88,9 @@ def test_an_op_that_a_backend_has_no_code_for_is_refused_by_name(backend, kind):
     y = applied(op, x, x, x, axis=0, axes=(0,))
     with pytest.raises(gx.BackendError, match="novel: "):
         g.compile(y, backend=backend)([0, 1, 2, 3])
+
+
+def test_the_package_of_ops_hides_no_module_and_shows_none_of_their_imports():
+    for found in pkgutil.iter_modules(ops.__path__):
+        assert inspect.ismodule(getattr(ops, found.name))
+    assert not {"np", "math", "e", "dims", "Node", "TensorSpec"} & vars(ops).keys()
