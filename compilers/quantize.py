@@ -105,18 +105,13 @@ def _use(node: Node, at: int) -> Use | None:
 def _stored(operand: Node, kept: Iterable[int]) -> tuple[Weight, Axes]:
     """The weight under any transposes and widening, so that tied uses share it, and their order."""
     order = tuple(range(operand.ndim))
-    while operand.op in (ops.permute, ops.copy) or _widens(operand):
+    while operand.op in (ops.permute, ops.copy) or ops.is_widening(operand):
+        if not dtypes.is_float(operand.operands[0].dtype):
+            break
         if operand.op is ops.permute:
             order = tuple(operand.attrs["order"][axis] for axis in order)
         [operand] = operand.operands
     return Weight(operand, tuple(sorted({*order} - {order[axis] for axis in kept}))), order
-
-
-def _widens(node: Node) -> bool:
-    if node.op is not ops.cast:
-        return False
-    narrow = node.operands[0].dtype
-    return dtypes.is_float(narrow) and narrow.itemsize < node.dtype.itemsize
 
 
 def _scaling(at: int, operand: Node, places: dict[int, int]) -> Use:
@@ -150,7 +145,7 @@ def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
 def round_weight(weight: Weight) -> Rounded:
     """Rounds to 8 bits. A row that is not finite gets zeros and such a scale, and so gives NaN."""
     with attributed_to(weight.node.source):
-        wide = ops.converted(weight.node, dtypes.compute_dtype(weight.node.dtype))
+        wide = ops.upcast(weight.node)
         maxima = ops.max_(ops.abs_(wide), axes=weight.axes)
         shares = wide / ops.spread(maxima, wide, weight.axes)
         shares = ops.where(ops.equal(shares, shares), shares, ops.filled(shares.spec, 0))

@@ -8,7 +8,6 @@ That also numbers the elements of a draw as one process would, in whatever order
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import partial
 
 from graphcore.compilers.data_parallel.buckets import bucketed
 from graphcore.compilers.data_parallel.shards import Shards
@@ -18,22 +17,15 @@ from graphcore.errors import UsageError
 from graphcore.ir import Module
 
 
-class DataParallel(Pass):
-    def __init__(self, names: Collection[str] | None = None) -> None:
-        super().__init__(partial(_split, names), "data_parallel")
-        self.__doc__ = 'Splits the dim "batch" over ranks, with all-reduces where rows are summed.'
-
-    def over(self, names: Collection[str]) -> Pass:
-        """Returns the same pass for other dims."""
-        return DataParallel(names)
+@Pass
+def data_parallel(module: Module) -> Module:
+    """Splits the dim "batch" over ranks, with all-reduces where rows are summed."""
+    if not module.effects and "batch" not in module.dim_names():
+        raise UsageError('data_parallel: there is no dim "batch"; compile with shard=DIM instead')
+    return split_over(["batch"], module)
 
 
-def _split(names: Collection[str] | None, module: Module) -> Module:
+def split_over(names: Collection[str], module: Module) -> Module:
     if module.effects:
         raise UsageError("data_parallel: the program has all-reduces, so it is split already")
-    if names is None and "batch" not in module.dim_names():
-        raise UsageError('data_parallel: there is no dim "batch"; compile with shard=DIM instead')
-    return bucketed(split(module, Shards(names or ["batch"], module.constraints)))
-
-
-data_parallel = DataParallel()
+    return bucketed(split(module, Shards(names, module.constraints)))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 
 from graphcore.ir import Kind, Module, Node, TensorSpec, dims, ops
-from graphcore.ir.module import checks_among
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import primitive
 from graphcore.source import attributed_to
@@ -41,14 +39,7 @@ def bucketed(module: Module) -> Module:
                 parts = (new[x] for x in needs(node))
                 bucket = ops.all_reduce(*parts, **node.attrs, turn=sequence[node])
                 new.update(zip(buckets[sequence[node]], ops.unpacked(bucket), strict=True))
-    nodes = tuple(ancestry(new.values()))
-    return replace(
-        module,
-        nodes=nodes,
-        outputs=tuple(new[node] for node in module.outputs),
-        updates={variable: new[value] for variable, value in module.updates.items()},
-        checks=checks_among(nodes),
-    )
+    return module.rebuilt(new.values(), new.__getitem__)
 
 
 def _buckets(nodes: Sequence[Node]) -> Iterator[list[Node]]:

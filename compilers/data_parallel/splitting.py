@@ -6,7 +6,6 @@ and each weight's gradient are combined, and what follows, clipping too, is alik
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
@@ -18,9 +17,9 @@ from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.inline import decomposition, is_inlined
 from graphcore.compilers.rewrite import Rewriter
 from graphcore.errors import UsageError
-from graphcore.ir import Kind, Module, Node, Size, dims, dtypes, ops
+from graphcore.ir import Kind, Module, Node, Size, dims, ops
 from graphcore.ir.dims import Atom, BinaryOp
-from graphcore.ir.module import checks_among
+from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
 from graphcore.source import attributed_to
 
@@ -60,18 +59,9 @@ def split(module: Module, shards: Shards) -> Module:
             enough = splitter.total(need.left - need.right) <= 0
             message = f"{need.complaint}: over all ranks, there are too few rows"
             checks.append(ops.check(enough, error="IndexError", message=message))
-    outputs = tuple(map(splitter.whole, module.outputs))
-    updates = {variable: splitter.whole(value) for variable, value in module.updates.items()}
-    nodes = tuple(ancestry([*module.inputs, *checks, *outputs, *updates.values(), *updates]))
-    return replace(
-        module,
-        nodes=nodes,
-        outputs=outputs,
-        updates=updates,
-        checks=checks_among(nodes),
-        constraints=tuple(need for need in module.constraints if need not in needs),
-        groups=None,
-    )
+    roots = [*module.inputs, *checks, *map(splitter.whole, module.results), *module.updates]
+    constraints = tuple(need for need in module.constraints if need not in needs)
+    return replace(module.rebuilt(roots, splitter.whole), constraints=constraints)
 
 
 def _unannotated(node: Node) -> Node:
@@ -103,8 +93,7 @@ def _decomposed(node: Node, shards: Shards) -> Node | None:
 class _Splitter:
     def __init__(self, module: Module, shards: Shards) -> None:
         self._shards = shards
-        self._readers = Counter(x for node in module.nodes for x in node.operands)
-        self._readers.update(module.results)
+        self._readers = reader_counts(module)
         self._partials: dict[Node, Node] = {}
         """For the nodes that are sums over the ranks, this rank's term."""
         self._wholes: dict[Node, Node] = {}
@@ -189,5 +178,4 @@ def _is_zero(node: Node) -> bool:
 
 def _over_ranks(part: Node, combine: str) -> Node:
     """Combines `part`. 16-bit floats travel as float32, so they round once and not on each rank."""
-    wide = ops.converted(part, dtypes.compute_dtype(part.dtype))
-    return ops.converted(combined(wide, combine=combine), part.dtype)
+    return ops.converted(combined(ops.upcast(part), combine=combine), part.dtype)

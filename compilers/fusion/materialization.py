@@ -31,7 +31,8 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
         computes = not only_indexes(node)
-        repeated = demand[node] > 1 and node not in cheap and not _widens(node)
+        # A widening cast is nearly free, so its operand is the one to store.
+        repeated = demand[node] > 1 and node not in cheap and not ops.is_widening(node)
         needs_kernel = node.op.can_fail or not is_pointwise(writer(node))
         if needs_kernel or (computes and (repeated or not fusing)):
             materialized.add(node)
@@ -68,11 +69,6 @@ def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
         else:
             costs[node] = math.inf
     return {node for node, cost in costs.items() if cost <= MAX_RECOMPUTED_OPS}
-
-
-def _widens(node: Node) -> bool:
-    """Whether it is a widening cast. That is nearly free, so its operand is the one to store."""
-    return node.op is ops.cast and node.operands[0].dtype.itemsize < node.dtype.itemsize
 
 
 def _rereads(node: Node, x: Node) -> bool:

@@ -48,7 +48,7 @@ class _Scatter:
         self.count = dims.product(self._shape)
 
         # Each place that is written gets one of its updates for an owner. No other place is read.
-        self._numbers = ops.reshaped(ops.iota(shape=(self.count,), axis=0), self._shape)
+        self._numbers = ops.flat_positions(self._shape)
         places = TensorSpec([node.shape[axis] for axis in node.attrs["axes"]], INT64)
         self._owners = ops.scatter_set(ops.filled(places, 0), self._numbers, *indices, axes=every)
         self._owner = ops.gather(self._owners, *indices, axes=every)

@@ -77,9 +77,8 @@ class _Writer:
                 return f"{self._buffers[order]} = argsort {self._buffers[keys]}, {direction}"
 
     def _define(self, values: Iterable[kir.Value], indent: str) -> None:
-        for value in kir.reachable(
-            (x for x in values if x not in self._names), through_reductions=False
-        ):
+        pending = (x for x in values if x not in self._names)
+        for value in kir.reachable(pending, through_reductions=False):
             if isinstance(value, kir.Constant):
                 signed_nan = value.number != value.number and math.copysign(1, value.number) < 0
                 self._names[value] = f"{SHORT_NAMES[value.dtype]}({'-' * signed_nan}{value.number})"

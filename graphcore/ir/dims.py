@@ -284,10 +284,7 @@ def binary_ops(size: Size) -> Iterator[BinaryOp]:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -296,6 +293,10 @@ def total(sizes: Iterable[Size]) -> Size:
 
 def ceil_divide(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
+
+
+def round_up(size: Size, multiple: int) -> Size:
+    return ceil_divide(size, multiple) * multiple
 
 
 def minimum(a: Size, b: Size) -> Size:

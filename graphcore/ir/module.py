@@ -54,7 +54,7 @@ class Module:
             inputs=tuple(node for node in nodes if node.op is ops.input_),
             outputs=outputs,
             updates=updates,
-            checks=checks_among(nodes),
+            checks=_checks_among(nodes),
             constraints=tuple(dict.fromkeys(need for node in nodes for need in node.constraints)),
         )
 
@@ -104,13 +104,17 @@ class Module:
                     new[node] = replacement(new[node])
         if all(map(operator.is_, new, new.values())):
             return self
-        nodes = tuple(ancestry([*new.values(), *self.inputs, *self.updates]))
+        return self.rebuilt([*new.values(), *self.inputs, *self.updates], new.__getitem__)
+
+    def rebuilt(self, roots: Iterable[Node], new: Callable[[Node], Node]) -> Module:
+        """Returns the module of `roots` and their ancestors, with `new(x)` for each result `x`."""
+        nodes = tuple(ancestry(roots))
         return replace(
             self,
             nodes=nodes,
-            outputs=tuple(new[output] for output in self.outputs),
-            updates={variable: new[value] for variable, value in self.updates.items()},
-            checks=checks_among(nodes),
+            outputs=tuple(map(new, self.outputs)),
+            updates={variable: new(value) for variable, value in self.updates.items()},
+            checks=_checks_among(nodes),
             groups=None,
         )
 
@@ -130,7 +134,7 @@ def unread_variables(module: Module) -> set[Node]:
     return found
 
 
-def checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
+def _checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """The effects and the checks. Effects come first, so that a walk meets them in order."""
     effects = [node for node in nodes if node.op.kind is Kind.EFFECT]
     effects.sort(key=lambda node: node.attrs["turn"])

@@ -113,7 +113,7 @@ class TupleSpec(TensorSpec):
         """The element of `packed` at which each part starts, and then its length."""
         line, starts = PART_ALIGNMENT // self.parts[0].dtype.itemsize, list[Size]([0])
         for part in self.parts[:-1]:
-            starts.append(starts[-1] + dims.ceil_divide(part.size, line) * line)
+            starts.append(starts[-1] + dims.round_up(part.size, line))
         return [*starts, starts[-1] + self.parts[-1].size]
 
     @property

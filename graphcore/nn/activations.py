@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphcore.errors import UsageError
-from graphcore.ir import Node, dtypes, ops
+from graphcore.ir import Node, ops
 from graphcore.language.functions.arguments import Axes, choice, many_axes, number
 from graphcore.language.functions.elementwise import logaddexp
 from graphcore.language.functions.naming import operation
@@ -33,8 +33,7 @@ def _floats(op: str, x: Tensor) -> Node:
 
 def _wide(op: str, x: Tensor) -> Node:
     """Converts `x` to the dtype that it computes in, so that a formula rounds only once."""
-    node = _floats(op, x)
-    return ops.converted(node, dtypes.compute_dtype(node.dtype))
+    return ops.upcast(_floats(op, x))
 
 
 def _rounded(result: Node, like: Tensor) -> Tensor:

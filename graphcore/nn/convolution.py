@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir import Node, Shape, Size, dims, dtypes, ops
+from graphcore.ir import Node, Shape, Size, dims, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.movement import replaced
 from graphcore.language.functions.arguments import choice, integer
@@ -130,7 +130,7 @@ def _conv_transpose(
             f"{op}: output_padding, {list(extras)}, must be below the stride or the dilation"
         )
     dtype, batch, reach = data.dtype, data.shape[: -rank - 1], spans(kernel.shape[2:], gaps)
-    data, kernel = (ops.converted(node, dtypes.compute_dtype(dtype)) for node in (data, kernel))
+    data, kernel = ops.upcast(data), ops.upcast(kernel)
     data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), True)
 
     axes = zip(data.shape[-rank:], steps, reach, strict=True)

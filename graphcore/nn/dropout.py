@@ -29,7 +29,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool | None = None) -> Tensor:
     if not is_training("dropout", training) or p == 0:
         return x
     kept = draws.uniform(x.graph, "dropout", TensorSpec(x.shape, FLOAT32)) >= p
-    scaled = ops.converted(node, dtypes.compute_dtype(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
+    scaled = ops.upcast(node) * (1 / (1 - p) if p < 1 else 0)
     return x.graph.core.wrap(ops.where(kept, ops.converted(scaled, x.dtype), 0))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from functools import partial
 
 from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass, run_passes
@@ -30,8 +31,9 @@ def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass])
 
 def sharding(names: Sequence[str]) -> Pass:
     """The pass that splits these dims over the ranks of a job."""
-    found: Pass = plugins.load("passes", "data_parallel").over(names)
-    return found
+    from graphcore.compilers.data_parallel import split_over  # Few programs need it loaded.
+
+    return Pass(partial(split_over, names), "data_parallel")
 
 
 def _installed(name: str) -> Pass:

@@ -14,7 +14,7 @@ from graphcore.backends.cuda.codegen.scope import Scope, stored_type
 from graphcore.backends.cuda.codegen.sweep import PACK_BYTES, coalescing, densest_last
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
-from graphcore.ir import Size, TensorSpec, dims
+from graphcore.ir import TensorSpec, dims
 from graphcore.ir.dtypes import INT64
 
 ELEMENTS_PER_MEMBER = 16
@@ -46,8 +46,9 @@ class Teams:
             sort: kir.Buffer(TensorSpec(sort.keys.spec.shape, INT64), local=True) for sort in sorts
         }
         """Where each sort puts all of its positions in order."""
-        self._locals = [*kernel.locals, *self.orders.values()]
-        self.local_bytes = dims.total(map(_aligned_bytes, self._locals))
+        buffers = *kernel.locals, *self.orders.values()
+        self._locals = {buffer: dims.round_up(buffer.spec.nbytes, PACK_BYTES) for buffer in buffers}
+        self.local_bytes = dims.total(self._locals.values())
         deciding = [*self._lengths, self.local_bytes, self.count if self.across else 0]
         self.fixed_size = None if dims.symbols(deciding) else self.size({})
         self.shared_bytes = SPARE_SHARED_BYTES
@@ -85,17 +86,10 @@ class Teams:
             out.line(f"__shared__ Pack<char, 16> shared[{room // PACK_BYTES}];")
             is_near = f"split.is_whole() && teams * {each} <= {room}"
             memory = f"{is_near} ? (char*)shared + team.number * {each} : {memory}"
-        for buffer in self._locals:
+        for buffer, nbytes in self._locals.items():
             kind, name = stored_type(buffer.spec.dtype), out.fresh("local")
             out.line(f"{kind}* const {name} = ({kind}*)({memory});")
-            scope.pointers[buffer], memory = (
-                name,
-                f"(char*){name} + {scope.index(_aligned_bytes(buffer))}",
-            )
-
-
-def _aligned_bytes(buffer: kir.Buffer) -> Size:
-    return dims.ceil_divide(buffer.spec.nbytes, PACK_BYTES) * PACK_BYTES
+            scope.pointers[buffer], memory = name, f"(char*){name} + {scope.index(nbytes)}"
 
 
 def _power_of_two(least: int) -> int:

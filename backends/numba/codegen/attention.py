@@ -90,7 +90,7 @@ class Attention:
         """The blocks of the workspace. Those named "..T" have a column for each query."""
         of, wide = self._of, self._wide
         head_dim, width = (
-            _rounded_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
+            dims.round_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
             for axis in (of.head_dim, of.width)
         )
         shapes: dict[str, tuple[Size, Size]] = {
@@ -392,7 +392,3 @@ class Attention:
         if x.dtype != FLOAT32:
             return arithmetic.apply(f, ops.exp, [x], x.dtype)
         return select(x < maths.LEAST_EXPONENT, 0, maths.exp_of_negative(x, EXP_SCALE))
-
-
-def _rounded_up(size: Size, multiple: int) -> Size:
-    return dims.ceil_divide(size, multiple) * multiple

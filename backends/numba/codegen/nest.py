@@ -141,7 +141,7 @@ class Nest:
     def _local_bytes(self, buffer: kir.Buffer) -> Size:
         nbytes = buffer.spec.nbytes * self._rows.wide
         overrun = self._lanes * buffer.spec.dtype.itemsize
-        return dims.ceil_divide(nbytes + overrun, ALIGNMENT) * ALIGNMENT
+        return dims.round_up(nbytes + overrun, ALIGNMENT)
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)

@@ -44,7 +44,7 @@ class _Strided(NamedTuple):
         lowest = min(stride * (lanes - 1), 0)
         return cls(lowest, abs(stride) * lanes, [lane * stride - lowest for lane in range(lanes)])
 
-    def spread(self, value: Value) -> Value:
+    def scattered(self, value: Value) -> Value:
         """Puts the lanes in their places, with zeros between."""
         lanes = {place: lane for lane, place in enumerate(self.places)}
         order = [lanes.get(at, value.lanes) for at in range(self.length)]
@@ -183,7 +183,7 @@ class Scope(BaseScope[Integer, Value]):
             return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
         mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
         if span := _Strided.of(stride, lanes):
-            wanted = self._opaque(span.spread(mask))
+            wanted = self._opaque(span.scattered(mask))
             start = self.address(buffer, index) + span.offset
             return start.load(span.length, wanted).shuffled(span.places)
         return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
@@ -203,7 +203,7 @@ class Scope(BaseScope[Integer, Value]):
             mask = (self.f.constant(True, BOOL) if mask is None else mask).spread(self.lanes)
             if span := _Strided.of(stride, self.lanes):
                 start = self.address(buffer, index) + span.offset
-                start.store(span.spread(value), self._opaque(span.spread(mask)))
+                start.store(span.scattered(value), self._opaque(span.scattered(mask)))
             else:
                 self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
         elif guard is None and self._may_overrun(buffer):

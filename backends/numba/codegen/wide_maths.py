@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from graphcore.backends.numba.codegen.maths import clamped, polynomial
 from graphcore.backends.numba.llvm.values import Value, alike, intrinsic, select
@@ -18,6 +19,7 @@ _ATAN = [(-1) ** (n // 2) / n for n in range(1, 23, 2)]
 _EXP2 = [math.log(2) ** n / math.factorial(n) for n in range(10)]
 _ROUNDER = 1.5 * 2**52
 _BIAS, _MANTISSA_BITS = 1023, 52
+_sqrt = partial(intrinsic, "sqrt")
 
 
 def _log2(x: Value) -> Value:
@@ -60,10 +62,6 @@ def _atan2(y: Value, x: Value) -> Value:
     angle = polynomial(t * t, _ATAN) * t + select(upper, math.pi / 4, t.full(0))
     angle = select(steep, math.pi / 2 - angle, angle)
     return intrinsic("copysign", select(x.view(INT64) < 0, math.pi - angle, angle), y)
-
-
-def _sqrt(x: Value) -> Value:
-    return intrinsic("sqrt", x)
 
 
 def _asinh(x: Value) -> Value:

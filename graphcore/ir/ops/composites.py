@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from graphcore.ir import dtypes
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite
 from graphcore.ir.ops import elementwise as e
@@ -20,8 +19,7 @@ def rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:
 
     @wraps(function)
     def widened(*operands: Node, **attrs: Any) -> Node:
-        wide = (e.converted(x, dtypes.compute_dtype(x.dtype)) for x in operands)
-        return e.converted(function(*wide, **attrs), operands[0].dtype)
+        return e.converted(function(*map(e.upcast, operands), **attrs), operands[0].dtype)
 
     return widened
 

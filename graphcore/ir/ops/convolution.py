@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphcore.ir import dtypes
+from graphcore.ir.dims import Size
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents
 from graphcore.ir.ops import elementwise as e
@@ -54,15 +54,13 @@ def deconvolved(y: Node, weight: Node, steps: Steps, dilations: Steps, sizes: Sh
     rank, labels = len(steps), _labels(y, weight, len(steps))
     taps = weight.shape[-rank:]
     if max(steps) > 1:
-        wide = [e.converted(x, dtypes.compute_dtype(x.dtype)) for x in (y, weight)]
-        patches = contracted(wide[0], labels.result, wide[1], labels.weight, labels.patches)
+        wide, weight = e.upcast(y), e.upcast(weight)
+        patches = contracted(wide, labels.result, weight, labels.weight, labels.patches)
         shape = *patches.shape[: -2 * rank], *sizes
-        return e.converted(
-            overlap_add(patches, steps=steps, dilations=dilations, shape=shape), y.dtype
-        )
-    margins = [0] * (y.ndim - rank) + [
-        (n - 1) * gap for n, gap in zip(taps, dilations, strict=True)
-    ]
+        sums = overlap_add(patches, steps=steps, dilations=dilations, shape=shape)
+        return e.converted(sums, y.dtype)
+    margins: list[Size] = [0] * (y.ndim - rank)
+    margins += [(n - 1) * gap for n, gap in zip(taps, dilations, strict=True)]
     if any(margin != 0 for margin in margins):
         shape = tuple(size + 2 * margin for size, margin in zip(y.shape, margins, strict=True))
         y = pad(y, starts=tuple(margins), steps=(1,) * y.ndim, shape=shape)

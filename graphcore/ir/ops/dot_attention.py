@@ -135,7 +135,7 @@ def attention_forward(*operands: Node, causal: bool, dropout: bool, empty: float
     of huge scores. Both are 0 for a query that sees no key, and neither passes a gradient.
     """
     y = attention(*operands, causal=causal, dropout=dropout, empty=empty)
-    q, k, _, *others = _widened(*operands)
+    q, k, _, *others = map(e.upcast, operands)
     scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty).masked
     peak = max_(scores, axes=(keys := (scores.ndim - 1,)))
     peak = e.where(e.equal(peak, -math.inf), 0, peak)
@@ -160,7 +160,7 @@ def attention_gradient(
     A kernel does so from the normalisers, which must be those of `operands`. This definition takes
     the softmax afresh, so that its own derivative is whole.
     """
-    wide_g, q, k, v, *others = _widened(g, *operands)
+    wide_g, q, k, v, *others = map(e.upcast, (g, *operands))
     scores = _Scores(q, k, *others, causal=causal, dropout=dropout, empty=empty)
     # If a visible key or query is not finite, its products are NaN already.
     products = scores.visible(scores.gradient(wide_g, mean, v) * scores.scale)
@@ -170,13 +170,9 @@ def attention_gradient(
     return tuple_(*(e.converted(x, g.dtype) for x in (dq, dk, dv)))
 
 
-def _widened(*operands: Node) -> list[Node]:
-    return [e.converted(x, dtypes.compute_dtype(x.dtype)) for x in operands]
-
-
 @attention.derivative
 def _(g: Node, y: Node, *operands: Node, **attrs: Any) -> Cotangents:
-    wide_g, y, q, k, v, scale, *masks = _widened(g, y, *operands)
+    wide_g, y, q, k, v, scale, *masks = map(e.upcast, (g, y, *operands))
     _, peak, total = unpacked(attention_forward(*operands, **attrs))
     mean = sum_(wide_g * y, axes=(y.ndim - 1,))
     scores = _Scores(q, k, scale, *masks, **attrs)

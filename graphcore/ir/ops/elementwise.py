@@ -253,3 +253,12 @@ cast.derivative(lambda g, y, x, dtype: cast(g, dtype=x.dtype))
 def converted(x: Node, dtype: DType) -> Node:
     """`x` in `dtype`, with a `cast` only if it needs one."""
     return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+def upcast(x: Node) -> Node:
+    """`x` in the dtype that it computes in: float32, if it is a 16-bit float."""
+    return converted(x, dtypes.compute_dtype(x.dtype))
+
+
+def is_widening(node: Node) -> bool:
+    return node.op is cast and node.operands[0].dtype.itemsize < node.dtype.itemsize

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.errors import DTypeError, ShapeError
-from graphcore.ir import dims
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Kind, Op, primitive
@@ -89,7 +88,7 @@ def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> C
 def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> Cotangents:
     """Gives no gradient to an update that a later one overwrites."""
     shape = indices[0].shape
-    order = movement.reshaped(iota(shape=(dims.product(shape),), axis=0), shape)
+    order = movement.flat_positions(shape)
     places = filled(TensorSpec([x.shape[axis] for axis in axes], INT64), 0)
     every = tuple(range(len(axes)))
     last = gather(scatter_set(places, order, *indices, axes=every), *indices, axes=every)

@@ -15,7 +15,7 @@ from graphcore.ir.dims import Size
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Kind, primitive
-from graphcore.ir.ops.sources import filled
+from graphcore.ir.ops.sources import filled, iota
 from graphcore.ir.ops.views import Index, reshaped_index, view
 from graphcore.ir.spec import Shape, TensorSpec, format_shape
 
@@ -47,6 +47,11 @@ reshape.derivative(lambda g, y, x, shape: reshaped(g, x.shape))
 
 def reshaped(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def flat_positions(shape: Shape) -> Node:
+    """Each element's position in row-major order."""
+    return reshaped(iota(shape=(dims.product(shape),), axis=0), shape)
 
 
 @view(linear=True, keeps_values=True, keeps_order=True)

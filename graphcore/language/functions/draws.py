@@ -10,7 +10,7 @@ import math
 from typing import TYPE_CHECKING
 
 from graphcore.errors import DTypeError
-from graphcore.ir import Node, Shape, TensorSpec, dims, dtypes, ops
+from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
@@ -57,11 +57,7 @@ def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, No
     key = ops.with_update(counter, counter, counter + 1)
     for size in spec.shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")
-    return ops.broadcasted(key, spec.shape), ops.cast(_positions(spec.shape), dtype=UINT64)
-
-
-def _positions(shape: Shape) -> Node:
-    return ops.reshaped(ops.iota(shape=(dims.product(shape),), axis=0), shape)
+    return ops.broadcasted(key, spec.shape), ops.cast(ops.flat_positions(spec.shape), dtype=UINT64)
 
 
 def _fraction(bits: Node, width: int, dtype: DType) -> Node:

@@ -65,6 +65,10 @@ def accumulated(x: Node, dtype: Any) -> Node:
     return ops.converted(x, wide if dtype is None else dtypes.as_dtype(dtype))
 
 
+def _in_dtype(reduction: ops.Reduction, dtype: Any) -> Reducer:
+    return lambda x, axes: reduction(accumulated(x, dtype), axes=axes)
+
+
 def _nonempty(op: str, x: Node, axes: tuple[int, ...]) -> Node:
     for axis in axes:
         x = ops.requiring(x, 1, x.shape[axis], f"{op}: axis {axis} of {x.spec} is empty")
@@ -87,17 +91,13 @@ def _root(x: Node, degree: float = 2) -> Node:
 @operation
 def sum(x: Tensor, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum. Bools and integers add up in 64 bits, unless `dtype` says otherwise."""
-    return _reduce(
-        "sum", x, axis, keepdims, lambda x, axes: ops.sum_(accumulated(x, dtype), axes=axes)
-    )
+    return _reduce("sum", x, axis, keepdims, _in_dtype(ops.sum_, dtype))
 
 
 @operation
 def prod(x: Tensor, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The product. Bools and integers multiply in 64 bits, unless `dtype` says otherwise."""
-    return _reduce(
-        "prod", x, axis, keepdims, lambda x, axes: ops.prod(accumulated(x, dtype), axes=axes)
-    )
+    return _reduce("prod", x, axis, keepdims, _in_dtype(ops.prod, dtype))
 
 
 @operation
@@ -126,17 +126,13 @@ def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @operation
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether any element is other than 0."""
-    return _reduce(
-        "any", x, axis, keepdims, lambda x, axes: ops.max_(ops.converted(x, BOOL), axes=axes)
-    )
+    return _reduce("any", x, axis, keepdims, _in_dtype(ops.max_, BOOL))
 
 
 @operation
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element is other than 0."""
-    return _reduce(
-        "all", x, axis, keepdims, lambda x, axes: ops.min_(ops.converted(x, BOOL), axes=axes)
-    )
+    return _reduce("all", x, axis, keepdims, _in_dtype(ops.min_, BOOL))
 
 
 def _first_extreme(
