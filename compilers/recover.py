@@ -66,17 +66,17 @@ def _softmax(node: Node) -> Node | None:
     """`exp(x - max(x)) / sum(exp(x - max(x)))`."""
     if node.op is not ops.div or (weights := node.operands[0]).op is not ops.exp:
         return None
-    total = _squeezed(_unspread(node.operands[1]))
+    total = _squeezed(_unbroadcast(node.operands[1]))
     if total.op is not ops.sum_ or total.operands[0] is not weights:
         return None
     [shifted], axes = weights.operands, total.attrs["axes"]
-    if shifted.op is not ops.sub or not _spreads(node.operands[1], axes):
+    if shifted.op is not ops.sub or not _repeats_along(node.operands[1], axes):
         return None
     x, maxima = shifted.operands
-    top = _squeezed(_unspread(maxima))
+    top = _squeezed(_unbroadcast(maxima))
     is_max = top.op is ops.max_ and _squeezed(top.operands[0]) is _squeezed(x)
     fits = is_max and top.attrs["axes"] == axes and top.operands[0].shape == x.shape
-    return ops.softmax(x, axes=axes) if fits and _spreads(maxima, axes) else None
+    return ops.softmax(x, axes=axes) if fits and _repeats_along(maxima, axes) else None
 
 
 def _layer_norm(node: Node) -> Node | None:
@@ -84,10 +84,10 @@ def _layer_norm(node: Node) -> Node | None:
     if node.op is not ops.div:
         return None
     deviations, divisor = node.operands
-    root = _squeezed(_unspread(divisor))
+    root = _squeezed(_unbroadcast(divisor))
     if root.op is not ops.sqrt or not (centred := _centred(deviations)):
         return None
-    if not _spreads(divisor, centred.axes):
+    if not _repeats_along(divisor, centred.axes):
         return None
     for variance, eps in _either_way(_squeezed(root.operands[0]), ops.add):
         mean, number = _mean(variance), _number(eps)
@@ -103,8 +103,8 @@ def _centred(node: Node) -> _Mean | None:
     if node.op is not ops.sub:
         return None
     x, means = node.operands
-    mean = _mean(_unspread(means))
-    return mean if mean and mean.x is x and _spreads(means, mean.axes) else None
+    mean = _mean(_unbroadcast(means))
+    return mean if mean and mean.x is x and _repeats_along(means, mean.axes) else None
 
 
 def _mean(node: Node) -> _Mean | None:
@@ -233,12 +233,12 @@ def _sizes(node: Node) -> list[dims.Size]:
     return [size for size in node.shape if size != 1]
 
 
-def _unspread(node: Node) -> Node:
+def _unbroadcast(node: Node) -> Node:
     return node.operands[0] if node.op is ops.broadcast else node
 
 
-def _spreads(node: Node, axes: Axes) -> bool:
+def _repeats_along(node: Node, axes: Axes) -> bool:
     """Whether `node` repeats a value along just these axes."""
-    shape = _unspread(node).shape
+    shape = _unbroadcast(node).shape
     kept = tuple(1 if at in axes else size for at, size in enumerate(node.shape))
     return (1,) * (node.ndim - len(shape)) + shape == kept

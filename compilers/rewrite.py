@@ -148,7 +148,7 @@ def rule(*patterns: Match) -> Callable[[Callable[..., Node | None]], Rule]:
 
 
 class Rewriter:
-    """For `Module.rewrite`: applies `step` to a node, and to what that makes, until all settle."""
+    """Applies `step` to a node and to what that makes, until all settle. For `Module.rewrite`."""
 
     def __init__(self, step: Callable[[Node], Node | None]) -> None:
         self._step = step

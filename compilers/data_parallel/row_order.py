@@ -92,21 +92,21 @@ class _RowOrder:
                 self.runs.setdefault(node, RowRuns.one(length))
 
     def infer(self) -> None:
-        """Spreads the known runs both ways. Where they do not reach, it takes the simplest."""
-        self._spread()
+        """Propagates the known runs both ways. Where they do not reach, it takes the simplest."""
+        self._propagate()
         for node, sources in self._sources.items():
             if node.op is ops.slice_ and node in self.runs and sources[0] not in self.runs:
                 start = node.attrs["starts"][self._axis(node)]
                 if runs := self.runs[node].around(start, self.length(sources[0])):
                     self.runs[sources[0]] = runs
-                    self._spread()
+                    self._propagate()
         for node in reversed(self._sources):
             is_open = node not in self.runs and self._shards.holds_rows(node)
             if is_open and any(x not in self.runs for x in self.numberings):
                 self.runs[node] = RowRuns.one(self.length(node))
-                self._spread()
+                self._propagate()
 
-    def _spread(self) -> None:
+    def _propagate(self) -> None:
         count = None
         while count != len(self.runs):
             count = len(self.runs)

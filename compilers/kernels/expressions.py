@@ -44,7 +44,7 @@ class Expressions:
         return tuple(filter(None, made)), tuple(axis.dim if axis else 0 for axis in made)
 
     def read(self, node: Node, index: Index, guard: Guard = None) -> Value:
-        """An element of `node`, from wherever it is to be had."""
+        """Returns an element of `node`: loaded if it is stored, and else recomputed."""
         key = node, tuple(0 if n == 1 else i for i, n in zip(index, node.shape, strict=True)), guard
         if key not in self._known:
             empty = constant(node.dtype, 0) if 0 in node.shape else None

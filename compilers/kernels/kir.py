@@ -305,7 +305,7 @@ class Kernel:
 
     @cached_property
     def statements(self) -> list[Statement]:
-        """Those of the body, and those inside its loops."""
+        """The statements of the body, and those inside its loops."""
         return [*self.body, *(statement for nest in self.nests for statement in nest.body)]
 
     @cached_property

@@ -52,7 +52,7 @@ def parse_document(text: str, file: str, fetch: Fetch | None = None) -> Document
 
 
 def _lines(text: str) -> list[str]:
-    """Counted before any is parsed, so that a text that is too long is refused at once."""
+    """Splits `text` into lines. It counts them first, so a text too long is refused at once."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     limits.check("the number of lines", text.count("\n"), limits.MAX_LINES)
     nodes = len(re.findall(r"^[^\S\n]*+%", text, re.MULTILINE))

@@ -154,5 +154,5 @@ def format_attr(value: Any) -> str:
 
 
 def _python_function(name: str) -> str:
-    """Marked, so that a user's `relu` is refused by the parser and not taken for the built-in."""
+    """Writes `@name`, so that the parser refuses a user's `relu`, unlike the built-in one."""
     return f"@{name if name.isidentifier() else json.dumps(name)}"

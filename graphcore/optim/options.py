@@ -52,7 +52,7 @@ class Number(Option[float]):
 
 
 class OptionalNumber(Option[float | None]):
-    """With None, the step leaves out the term, and any buffer that it needs."""
+    """A number, or None for the step to leave out the term, and any buffer that it needs."""
 
     def encode(self, value: Any, current: Any) -> float | None:
         return None if value is None else real(self.name, value)

@@ -106,7 +106,7 @@ def _op_name(node: Node) -> str:
 
 
 def _role(node: Node) -> str:
-    """A gradient's node has the line of an op that may be blameless in the forward pass."""
+    """Says if `node` is part of a gradient, whose line may be blameless in the forward pass."""
     source = node.source
     return (
         f"; it is part of the gradient of {source.of}" if isinstance(source, GradientSource) else ""
@@ -118,7 +118,7 @@ def _read_by(node: Node) -> Sequence[Node]:
 
 
 def _value(node: Node, known: Mapping[Node, Array], sizes: Mapping[str, int]) -> Array:
-    """A composite counts as one op: it may well pass through infinities inside."""
+    """Evaluates `node`. A composite counts as one op: it may pass through infinities inside."""
     if isinstance(node.op, Composite) or node.op is ops.result:
         values = {x: known[x] for x in _read_by(node)}
         result = decomposition(node)

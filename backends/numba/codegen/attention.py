@@ -109,7 +109,7 @@ class Attention:
 
     @cached_property
     def _extents(self) -> tuple[Size, ...]:
-        """Those of the batch, of each axis, and of the workspace."""
+        """The sizes of the batch, of each axis, and of the workspace."""
         elements = dims.total(rows * columns for rows, columns in self._shapes().values())
         return extent(self.kernel.rows), *(axis.extent for axis in self._of.axes), elements
 

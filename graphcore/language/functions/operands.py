@@ -45,7 +45,7 @@ def unwrap(op: str, tensor: Tensor) -> Node:
 
 
 def _is_weak(operand: Operand) -> bool:
-    """Scalars, lists and dims adapt to the dtype of the tensors that they meet."""
+    """Whether it is a scalar, a list or a dim, which takes the dtype of a tensor that it meets."""
     return not (isinstance(operand, Tensor) or getattr(operand, "ndim", 0) > 0)
 
 
