@@ -1,8 +1,8 @@
 """Tests of passes, written as the text form before and after."""
 
 from graphcore.compilers.passes import run_passes
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.parser import parse_module
+from graphcore.ir.text.printer import format_module
 from graphcore.runtime.pipelines import pipeline
 
 

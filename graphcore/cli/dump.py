@@ -26,7 +26,7 @@ from graphcore.cli.drawing.html import format_html
 from graphcore.cli.streams import is_terminal, printable, write_result
 from graphcore.compilers.passes import run_passes
 from graphcore.ir import Module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.printer import format_module
 from graphcore.runtime.pipelines import optimize
 
 JSON_VERSION = 1

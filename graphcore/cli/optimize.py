@@ -21,8 +21,8 @@ from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.serializing import named_outputs, to_document
 from graphcore.ir import Composite, Module, dims, dtypes, ops
-from graphcore.ir.document import Document
-from graphcore.ir.printer import format_document, format_module
+from graphcore.ir.text.document import Document
+from graphcore.ir.text.printer import format_document, format_module
 
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""

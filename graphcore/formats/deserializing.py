@@ -12,7 +12,7 @@ from functools import reduce
 
 from graphcore.errors import DTypeError, GraphError, InvalidModuleError, UsageError
 from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
-from graphcore.ir.document import Document, Holding
+from graphcore.ir.text.document import Document, Holding
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import snapshot
 from graphcore.optim import buffers

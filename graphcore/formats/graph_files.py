@@ -15,11 +15,11 @@ from graphcore.formats.serializing import as_built, named_outputs, to_document
 from graphcore.formats.tensor_files import Stored, open_tensors, write_tensors
 from graphcore.formats.text_files import read_text
 from graphcore.ir import TensorSpec, ops
-from graphcore.ir.document import Document
 from graphcore.ir.dtypes import Array
 from graphcore.ir.limits import check
-from graphcore.ir.parser import Fetch, parse_document
-from graphcore.ir.printer import format_document
+from graphcore.ir.text.document import Document
+from graphcore.ir.text.parser import Fetch, parse_document
+from graphcore.ir.text.printer import format_document
 from graphcore.language.arrays import with_plain_bools
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import Outputs, Updates

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphcore.errors import UsageError
 from graphcore.ir import Module, Node, dims, state_updates
-from graphcore.ir.document import Document, Holding, default_names
+from graphcore.ir.text.document import Document, Holding, default_names
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import Outputs, Updates, flatten, snapshot, stated_updates

@@ -10,8 +10,8 @@ from graphcore.cli.optimize import changes
 from graphcore.compilers.passes import PassRun
 from graphcore.formats import graph_files
 from graphcore.ir import Module
-from graphcore.ir.parser import parse_document, parse_module
-from graphcore.ir.printer import format_document, format_module
+from graphcore.ir.text.parser import parse_document, parse_module
+from graphcore.ir.text.printer import format_document, format_module
 
 
 def table(err):

@@ -3,7 +3,7 @@ import pytest
 from graphcore.compilers.constant_folding import MAX_FOLDED_BYTES, constant_folding
 from graphcore.compilers.dead_code import dead_code
 from graphcore.ir import ops
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from tests.rewriting import assert_rewrites, assert_unchanged
 
 FOLD = [constant_folding, dead_code]

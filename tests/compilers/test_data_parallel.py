@@ -7,7 +7,7 @@ import graphcore as gx
 from graphcore import nn, optim
 from graphcore.compilers.data_parallel import buckets, data_parallel
 from graphcore.errors import InvalidModuleError
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from tests.ranks import assert_as_one_process, compiled, cut, on_ranks
 from tests.rewriting import assert_rewrites, assert_unchanged
 

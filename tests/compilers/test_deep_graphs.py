@@ -4,8 +4,8 @@ import numpy as np
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.parser import parse_module
+from graphcore.ir.text.printer import format_module
 
 PASSES = ["inline", "simplify", "constant_folding", "cse", "dead_code", "dead_inputs", "toposort"]
 

@@ -1,7 +1,7 @@
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.inline import inline
 from graphcore.ir import Composite, Module, dtypes, ops
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from tests.rewriting import assert_rewrites
 
 

@@ -6,7 +6,7 @@ import graphcore as gx
 from graphcore.compilers.passes import run_passes
 from graphcore.errors import InvalidModuleError
 from graphcore.ir import Module, dtypes, ops
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from graphcore.runtime.pipelines import optimize, pipeline
 
 MODULE = parse_module("""

@@ -4,7 +4,7 @@ from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.rewrite import Match, Var, rewrite_pass, rule
 from graphcore.errors import DTypeError, InvalidModuleError, UsageError
 from graphcore.ir import ops
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from tests.rewriting import assert_rewrites
 
 x, y = Var("x"), Var("y")

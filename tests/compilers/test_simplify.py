@@ -7,8 +7,8 @@ from graphcore.backends.numpy import Interpreter
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.simplify import RULES, permute_contraction, simplify, slice_contraction
 from graphcore.ir import dtypes
-from graphcore.ir.parser import parse_module
 from graphcore.ir.spec import resolve_shape
+from graphcore.ir.text.parser import parse_module
 from tests.rewriting import assert_rewrites
 
 INPUTS = """

@@ -1,7 +1,7 @@
 import networkx as nx
 
 from graphcore.compilers.toposort import toposort
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from tests.rewriting import assert_rewrites
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dims
 from graphcore.ir.dims import Axis, BinaryOp, Symbol
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 
 N, M = Symbol("n"), Symbol("m")
 n, m = N.dim, M.dim

@@ -1,5 +1,5 @@
 from graphcore.ir import Composite, Module, dtypes, ops
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 from graphcore.runtime.pipelines import optimize
 
 TEXT = """

@@ -7,8 +7,8 @@ import pytest
 import graphcore as gx
 from graphcore.ir import Module, ops, state_updates
 from graphcore.ir.node import ancestry
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.parser import parse_module
+from graphcore.ir.text.printer import format_module
 
 HEAD = '%x = input "x" : i64[]\n%v = variable "v" : i64[]\n'
 FIRST = "%a = mul %v, 10\n%first = with_update %x, %v, %a\n"

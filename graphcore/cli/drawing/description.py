@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from graphcore.backend import KernelInfo
 from graphcore.ir import Module, Node
-from graphcore.ir.printer import TYPE_ATTRS, format_attr, format_module, node_names
 from graphcore.ir.spec import Literal
+from graphcore.ir.text.printer import TYPE_ATTRS, format_attr, format_module, node_names
 from graphcore.program.profiling import summarize_ops
 
 Description: TypeAlias = dict[str, Any]

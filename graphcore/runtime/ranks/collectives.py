@@ -13,7 +13,7 @@ import xxhash
 from graphcore.errors import GraphError, JobError
 from graphcore.ir import Module, ops
 from graphcore.ir.dtypes import Array
-from graphcore.ir.printer import format_module, node_names
+from graphcore.ir.text.printer import format_module, node_names
 from graphcore.source import Source
 
 MAX_SHOWN_ELEMENTS = 8

@@ -6,7 +6,7 @@ from graphcore.compilers.fusion import fuse
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.errors import InvalidModuleError
-from graphcore.ir.parser import parse_module
+from graphcore.ir.text.parser import parse_module
 
 
 def lowered(text):

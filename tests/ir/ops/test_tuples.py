@@ -7,8 +7,8 @@ import graphcore as gx
 from graphcore import nn
 from graphcore.cli.drawing.description import describe
 from graphcore.ir import Composite, TensorSpec, TupleSpec, ops
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.parser import parse_module
+from graphcore.ir.text.printer import format_module
 from graphcore.language.snapshot import snapshot
 from graphcore.runtime.pipelines import optimize
 from tests.rewriting import assert_rewrites

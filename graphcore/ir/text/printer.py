@@ -11,12 +11,12 @@ import numpy as np
 
 from graphcore.ir import ops
 from graphcore.ir.dims import Dim
-from graphcore.ir.document import VERSION, Document, Holding
 from graphcore.ir.dtypes import Array
-from graphcore.ir.literals import format_array
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
 from graphcore.ir.spec import Literal, TensorSpec
+from graphcore.ir.text.document import VERSION, Document, Holding
+from graphcore.ir.text.literals import format_array
 
 Store: TypeAlias = Callable[[str, Array], str]
 """Keeps an array outside the text, given a name for it, and returns its key."""

@@ -13,17 +13,17 @@ from graphcore.errors import DTypeError, GraphError, InvalidModuleError, ShapeEr
 from graphcore.ir import dims, limits, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Dim, Size
-from graphcore.ir.document import ROLES, VERSION, Document, Holding, default_names
 from graphcore.ir.dtypes import Array
-from graphcore.ir.literals import WORDS, Numbers, read_number
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
-from graphcore.ir.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
 from graphcore.ir.spec import Literal, TensorSpec, TupleSpec, resolve_shape
 from graphcore.ir.state_updates import TextReader
 from graphcore.ir.subscripts import Subscripts
-from graphcore.ir.tokens import MAX_SHOWN, TextError, Tokens
+from graphcore.ir.text.document import ROLES, VERSION, Document, Holding, default_names
+from graphcore.ir.text.literals import WORDS, Numbers, read_number
+from graphcore.ir.text.printer import BARE_ATTRS, TYPE_ATTRS, format_attr, format_name
+from graphcore.ir.text.tokens import MAX_SHOWN, TextError, Tokens
 from graphcore.ir.verifier import verify, verify_operands
 from graphcore.source import Source, attributed_to
 

@@ -13,7 +13,7 @@ import numpy as np
 from graphcore.errors import DTypeError, ShapeError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.tokens import TextError, Tokens
+from graphcore.ir.text.tokens import TextError, Tokens
 
 WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 

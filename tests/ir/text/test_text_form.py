@@ -10,8 +10,8 @@ import pytest
 from graphcore.errors import BoundsError, InvalidModuleError
 from graphcore.ir import Literal, Module, dtypes, ops
 from graphcore.ir.dims import Symbol
-from graphcore.ir.parser import parse_module
-from graphcore.ir.printer import format_module
+from graphcore.ir.text.parser import parse_module
+from graphcore.ir.text.printer import format_module
 
 MODULE = textwrap.dedent("""\
     %x = input "x" : f32[n, 4]
