@@ -293,7 +293,7 @@ class Attention:
             of.operands[name] for name in ("score", "visible", "dropout") if name in of.operands
         )
         if "visible" in of.operands:
-            visible = vector.value(of.operands["visible"]).spread(lanes)
+            visible = vector.value(of.operands["visible"]).splat(lanes)
             most = (select(vector.mask, visible, 0) if vector.mask else visible).reduced(greater)
             rows = self._tile(1).rows
             keys = lesser((greater(most, 0) + (rows - 1)) // rows * rows, keys)

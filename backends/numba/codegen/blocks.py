@@ -51,7 +51,7 @@ class Blocks:
         with f.loop(*rows) as row:
             for vector in scope.bound([down], [row]).vectors(across, lanes, lanes):
                 found = vector.value(value)
-                block.at(row - rows.start, vector.numbers[across]).store(found.spread(lanes))
+                block.at(row - rows.start, vector.numbers[across]).store(found.splat(lanes))
 
     def drain(
         self,
@@ -109,7 +109,7 @@ class Blocks:
                 for k in steps:
                     vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
                     for row, own in enumerate(sums):
-                        factor = panel.at(row, k).load().spread(lanes)
+                        factor = panel.at(row, k).load().splat(lanes)
                         for total, vector in zip(own, vectors, strict=True):
                             total.value = multiply_add(factor, vector, total.value)
             for row, own in enumerate(sums):

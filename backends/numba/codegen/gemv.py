@@ -126,7 +126,7 @@ class Gemv:
                 vectors = []
                 for side, value in sides:
                     here = side.at(outer, run).along(last, step)
-                    found = here.value(value).spread(step.lanes)
+                    found = here.value(value).splat(step.lanes)
                     vectors.append(select(here.mask, found, 0) if here.mask else found)
                 pairs = itertools.product(vectors[: len(rows)], vectors[len(rows) :])
                 for total, (left, right) in zip(totals[step.lanes], pairs, strict=True):

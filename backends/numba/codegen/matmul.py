@@ -239,7 +239,7 @@ class Matmul:
                 place = packed + (run.origin + k) * self._packer.width
                 right = [(place + vector * lanes).load(lanes) for vector in range(tile.vectors)]
                 for row, scope, own in zip(sources, scopes, sums, strict=True):
-                    element = left(scope, row, run, k).spread(lanes)
+                    element = left(scope, row, run, k).splat(lanes)
                     for total, factor in zip(own, right, strict=True):
                         total.value = fma(element, factor, total.value)
         for adds in f.either(self._splits_k and f.integer(panel.k_span.start) > 0):

@@ -78,7 +78,7 @@ class Packer:
             wide = width if width & (width - 1) == 0 else self._lanes
             for step in vector_steps(f, *columns, wide, self._lanes, length):
                 place = self._place(memory, pitch, step.at - columns.start)
-                value = row.along(axis, step).value(self._product.right).spread(step.lanes)
+                value = row.along(axis, step).value(self._product.right).splat(step.lanes)
                 (place + (run.origin + k) * width).store(value)
 
     def _pack_runs(
@@ -104,7 +104,7 @@ class Packer:
                 ):
                     row = vector.bound([*self._outer, last], [*run.outer, k])
                     target = place + (run.origin + k) * self.width
-                    value = row.value(product.right).spread(lanes)
+                    value = row.value(product.right).splat(lanes)
                     target.store(value if opens else select(vector.mask, value, target.load(lanes)))
 
     def _pack_transposed(
@@ -123,6 +123,6 @@ class Packer:
                 length = dims.evaluate(last.extent, {}) if alone else None
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes, length):
                     vectors = (s.bound(self._outer, run.outer).along(last, step) for s in scopes)
-                    square = [vector.value(product.right).spread(lanes) for vector in vectors]
+                    square = [vector.value(product.right).splat(lanes) for vector in vectors]
                     for k, vector in enumerate(transposed(square)):
                         (place + (run.origin + step.at + k) * self.width).store(vector)

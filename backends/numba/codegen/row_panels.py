@@ -72,7 +72,7 @@ class RowPack(InPlace):
             with k_runs(scope, product, panel.k_span) as (last, run):
                 for step in vector_steps(f, run.start, run.stop, lanes, lanes):
                     value = scope.bound(outer, run.outer).along(last, step).value(product.left)
-                    (place + (run.origin + step.at)).store(value.spread(lanes))
+                    (place + (run.origin + step.at)).store(value.splat(lanes))
         return lambda scope, row, run, k: memory[row * length + (run.origin + k)]
 
 

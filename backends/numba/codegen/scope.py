@@ -181,7 +181,7 @@ class Scope(BaseScope[Integer, Value]):
         if stride == 1:
             mask = None if guard is None and self._may_overrun(buffer) else mask
             return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
-        mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.spread(lanes)
+        mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.splat(lanes)
         if span := _Strided.of(stride, lanes):
             wanted = self._opaque(span.scattered(mask))
             start = self.address(buffer, index) + span.offset
@@ -194,13 +194,13 @@ class Scope(BaseScope[Integer, Value]):
         if store.combine:
             old = storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
             value = arithmetic.apply(self.f, store.combine, [old, value], value.dtype)
-        value = storage.encoded(value, buffer.spec.dtype).spread(self.lanes)
+        value = storage.encoded(value, buffer.spec.dtype).splat(self.lanes)
         mask = self._both(guard, self.mask)
         if self.lanes == 1 and guard is not None:
             with self.f.when(guard, likely=True):
                 self.address(buffer, index).store(value)
         elif self.lanes > 1 and (stride := self._lane_stride(buffer, index)) != 1:
-            mask = (self.f.constant(True, BOOL) if mask is None else mask).spread(self.lanes)
+            mask = (self.f.constant(True, BOOL) if mask is None else mask).splat(self.lanes)
             if span := _Strided.of(stride, self.lanes):
                 start = self.address(buffer, index) + span.offset
                 start.store(span.scattered(value), self._opaque(span.scattered(mask)))
@@ -228,7 +228,7 @@ class Scope(BaseScope[Integer, Value]):
         return stride
 
     def _offsets(self, buffer: kir.Buffer, index: Size) -> Value:
-        offsets = self.f.integer(self.index(index, lanewise=True)).spread(self.lanes)
+        offsets = self.f.integer(self.index(index, lanewise=True)).splat(self.lanes)
         if buffer.local and self._row_lanes > 1:
             return offsets * self.lanes + sequence(self.f.builder, range(self.lanes), INT64)
         return offsets

@@ -217,7 +217,7 @@ class Winograd:
             left = self._columns - start - column if self._columns % self._width else None
             vector = here.along(axis, VectorStep(start + column, lanes, left))
             weights = vector.value(self._product.right)
-            (filters.at(at, tap) + column).store(weights.spread(lanes))
+            (filters.at(at, tap) + column).store(weights.splat(lanes))
 
     def _add_directly(
         self, scope: Scope, tile: Integer, channels: _Channels, filters: Block, products: Block

@@ -75,7 +75,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def alike(*operands: Operand) -> list[Value]:
     """Broadcasts operands to the same number of lanes. Numbers take the values' dtype."""
     like = max((x for x in operands if isinstance(x, Value)), key=lambda x: x.lanes)
-    return [x.spread(like.lanes) if isinstance(x, Value) else like.full(x) for x in operands]
+    return [x.splat(like.lanes) if isinstance(x, Value) else like.full(x) for x in operands]
 
 
 def _arithmetic(floats: str, signed: str, unsigned: str | None = None) -> Binary:
@@ -149,7 +149,7 @@ class Value:
     def full(self, number: float) -> Value:
         return constant(self.builder, number, self.dtype, self.lanes)
 
-    def spread(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Value:
         """Splats a number to every lane. A vector is left as it is."""
         if self.lanes == lanes:
             return self
@@ -212,7 +212,7 @@ def select(condition: Value, a: Operand, b: Operand) -> Value:
     if not isinstance(a, Value) and not isinstance(b, Value):
         a = constant(condition.builder, a, INT64)
     x, y = alike(a, b)
-    x, y = x.spread(max(x.lanes, condition.lanes)), y.spread(max(x.lanes, condition.lanes))
+    x, y = x.splat(max(x.lanes, condition.lanes)), y.splat(max(x.lanes, condition.lanes))
     return x.holding(x.builder.select(condition.raw, x.raw, y.raw))
 
 
@@ -341,7 +341,7 @@ class Pointer:
         space = f"v{lanes}p0" if access in ("gather", "scatter") else "p0"
         name = f"llvm.masked.{access}.{mangled(self.dtype, lanes)}.{space}"
         zeros = constant(self.builder, 0, self.dtype, lanes)
-        place = where, llvm_type(INT32)(self.dtype.itemsize), mask.spread(lanes).raw
+        place = where, llvm_type(INT32)(self.dtype.itemsize), mask.splat(lanes).raw
         if value is None:
             return zeros.holding(call(self.builder, name, zeros.raw.type, *place, zeros.raw))
         call(self.builder, name, llvm_ir.VoidType(), value.raw, *place)
