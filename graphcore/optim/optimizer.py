@@ -44,7 +44,7 @@ class Optimizer:
     schedule = Scheduled()
 
     def __init__(self, params: Iterable[Tensor], arguments: Mapping[str, Any]) -> None:
-        """Sets the options from `arguments`, the `locals()` of a subclass's constructor."""
+        # `arguments` is the `locals()` of a subclass's constructor, among which are the options.
         self._kind = type(self).__name__
         self._params = checked_parameters(self._kind, params)
         declared = {name: getattr(type(self), name, None) for name in arguments}

@@ -46,7 +46,7 @@ def _cut(tensors: Sequence[Tensor], outputs: Outputs) -> None:
             new[node] = node if node.op is ops.variable else _as_variable(core, node)
         elif node in unused or not unused.isdisjoint(node.operands):
             unused.add(node)
-            _delete(core, node)
+            _delete(core, node, "nothing else" if outputs is None else "none of `outputs`")
         else:
             new[node] = node.with_operands(map(new.__getitem__, node.operands))
     core.tensors.set_order(new.values())
@@ -81,7 +81,7 @@ def _rebind(core: Core, old: Node, new: Node) -> None:
         core.tensors.results.add(new)
 
 
-def _delete(core: Core, node: Node) -> None:
+def _delete(core: Core, node: Node, users: str) -> None:
     """Frees the node's data. Programs and tensors may outlive it, so they are told why it went."""
     slot = core.variables.slots.get(node) or core.variables.kept.pop(node, None)
     if slot is None and node not in core.tensors.handles:
@@ -89,7 +89,7 @@ def _delete(core: Core, node: Node) -> None:
     tensor = core.tensors.handle(node)
     reason = (
         f"{tensor} was deleted by {_OP} at {current_source()}, since it, or what it comes from, "
-        "only served to compute tensors that are now variables"
+        f"served to compute tensors that are now variables, and {users} needs it"
     )
     if slot:
         slot.clear(f"{reason}; this program still reads it, so compile it again")
