@@ -14,6 +14,7 @@ import typer
 
 from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, TUNE_VARIABLE, cores
 from benchmarks.crowding import crowding, start_up
+from benchmarks.first_result import first_results
 from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
@@ -26,7 +27,9 @@ from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-NAMES = [*WORKLOADS, "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"]
+STARTS = {f"start-{name}": w for name, w in WORKLOADS.items() if w.file and not w.unsupported}
+OTHERS = "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"
+NAMES = [*WORKLOADS, *STARTS, *OTHERS]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -77,6 +80,8 @@ def main(
         yield _machine(limits, entrants, backend)
         if steady := [WORKLOADS[name] for name in chosen if name in WORKLOADS]:
             yield throughput(announced(steady), entrants, limits, rounds, seconds, chart=chart)
+        if started := [STARTS[name] for name in chosen if name in STARTS]:
+            yield first_results(announced(started), rounds)
         if "first-step" in chosen:
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:

@@ -18,6 +18,9 @@ RELATIVE_TOLERANCE = 1e-4
 ABSOLUTE_TOLERANCE = 1e-5
 """As a share of the largest element: cancellation leaves the small ones no relative accuracy."""
 
+REFUSALS = "UnsupportedError", "NotConstantError"
+"""How graphcore says that it lacks what a valid model needs."""
+
 
 @dataclass
 class Race:
@@ -58,7 +61,8 @@ class Race:
                     self.fail(name, str(error), faulty=name == OURS)
 
     def fastest_peer(self) -> str | None:
-        peers = [] if self.faulty else [name for name in self.times if name != OURS]
+        compared = OURS in self.times and not self.faulty
+        peers = [name for name in self.times if compared and name != OURS]
         return min(peers, key=lambda name: statistics.median(self.times[name]), default=None)
 
     def ratios(self, peer: str, ours: str = OURS) -> list[float]:
@@ -87,7 +91,8 @@ def run_race(
         try:
             results = workers[name].run(timing.set_up, workload.name, name)
         except WorkerError as error:
-            race.fail(name, str(error), faulty=name == OURS)
+            is_known = workload.unsupported and str(error).startswith(REFUSALS)
+            race.fail(name, str(error), faulty=name == OURS and not is_known)
             continue
         if name == OURS:
             ours = results

@@ -20,15 +20,20 @@ UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 """Some machines set these for the sake of portability, and they slow NumPy."""
 
 
+def environment(**added: str) -> dict[str, str]:
+    """The variables of a process that is to be timed."""
+    return {name: value for name, value in os.environ.items() if name not in UNSET} | added
+
+
 class WorkerError(Exception):
     """A request raised, or the process died."""
 
 
 class Worker:
-    """Runs module-level functions in a process of its own, with `environment` added to ours."""
+    """Runs module-level functions in a process of its own, with `variables` added to ours."""
 
-    def __init__(self, **environment: str) -> None:
-        self._environment = {k: v for k, v in os.environ.items() if k not in UNSET} | environment
+    def __init__(self, **variables: str) -> None:
+        self._environment = environment(**variables)
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
 

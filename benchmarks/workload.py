@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +39,10 @@ class Workload:
     """Those in a call, for a language model."""
     tolerance: float | None = None
     """For peers that round in other ways: the error allowed, as a share of the largest element."""
+    file: Callable[[], Path] | None = None
+    """Fetches the model's ONNX file, if new processes are timed on it too."""
+    unsupported: bool = False
+    """Whether graphcore is known to refuse the model. That is then reported, but is no fault."""
 
     def data(self) -> Data:
         """The same random data, in whichever process asks."""
