@@ -38,10 +38,11 @@ def processor() -> str:
 
 def measure_limits() -> Limits:
     import numba
-    from numba.core.registry import cpu_target
+
+    from graphcore.backends.numba.llvm.target import host
 
     # Numba's features, not the host's, so that `--avx2` counts.
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    features = host().options.features.split(",")
     lanes = 16 if "+avx512f" in features else 8 if {"+avx", "+avx2"} & {*features} else 4
     multiply_adds = _multiply_adds(lanes)
     spin = numba.njit(nogil=True)(lambda factor: multiply_adds(factor))

@@ -27,7 +27,13 @@ def from_hub(repository: str, name: str) -> Fetch:
 
 def from_wheel(package: str, version: str, member: str) -> Fetch:
     def extract(path: Path) -> None:
-        download = "download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", path.parent
+        download = (
+            "download",
+            "--quiet",
+            "--no-deps",
+            "--only-binary=:all:",
+            f"--dest={path.parent}",
+        )
         command = [sys.executable, "-m", "pip", *download, f"{package}=={version}"]
         subprocess.run(command, check=True, capture_output=True)
         [wheel] = path.parent.glob("*.whl")

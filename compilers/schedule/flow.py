@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Set
 
-import networkx as nx
-
 from graphcore.compilers.kernels.kir import Buffer, Kernel
+from graphcore.compilers.schedule.order import Order
 from graphcore.compilers.schedule.steps import Step
 
 CHECKED = "every check has passed"
@@ -16,8 +15,8 @@ CHECKED = "every check has passed"
 
 class Flow:
     def __init__(self) -> None:
-        self.order: nx.DiGraph[Hashable] = nx.DiGraph()
-        self.order.add_node(CHECKED)
+        self.order = Order[Hashable]()
+        self.order.add(CHECKED)
         self.readers: dict[Buffer, list[Step]] = defaultdict(list)
         self.writers: dict[Buffer, list[Step]] = defaultdict(list)
         self.dropped: set[Step] = set()
@@ -26,16 +25,16 @@ class Flow:
 
     def add(self, step: Step) -> Step:
         """Adds a step after those that write what it uses."""
-        self.order.add_node(step)
+        self.order.add(step)
         for buffer in step.arguments:
             self.run_after(self.writers[buffer][-1:], step)
             (self.writers if buffer in step.written else self.readers)[buffer].append(step)
         if step.failures:
-            self.order.add_edge(step, CHECKED)
+            self.order.add(CHECKED, after=[step])
         return step
 
     def run_after(self, earlier: Iterable[Hashable], step: Step) -> None:
-        self.order.add_edges_from((other, step) for other in earlier if other is not step)
+        self.order.add(step, after=earlier)
 
     def alias(self, buffer: Buffer, target: Buffer, offset: int = 0) -> None:
         """Makes `buffer` use the memory of `target`, from `offset` bytes into it."""
@@ -64,8 +63,7 @@ class Flow:
         for at, step in enumerate(self.order):
             if isinstance(step, Step):
                 priorities[step] = not set(map(self.alias_target, step.written)) <= persistent, at
-        order = list(nx.lexicographical_topological_sort(self.order, key=priorities.__getitem__))
-        self.order.clear()  # It is in a cycle with its views, and would keep dropped weights alive.
+        order = self.order.sorted(priorities.__getitem__)
         steps = (step for step in order if isinstance(step, Step) and step not in self.dropped)
         return tuple(step for step in steps if not _is_empty(step))
 

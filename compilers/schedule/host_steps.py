@@ -57,5 +57,6 @@ def order_steps(steps: Sequence[HostCall], flow: Flow) -> None:
     """Makes the steps run in order, and adds the last, which lets variables be written."""
     if steps:
         commit = flow.add(HostCall())
-        flow.run_after(list(flow.order.predecessors(CHECKED)), commit)
-        flow.order.add_edges_from(pairwise([*steps, commit, CHECKED]))
+        flow.run_after(flow.order.ancestors(CHECKED), commit)
+        for earlier, later in pairwise([*steps, commit, CHECKED]):
+            flow.order.add(later, after=[earlier])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Set
 
-import networkx as nx
-
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.flow import CHECKED, Flow
@@ -29,7 +27,7 @@ def overwrite(flow: Flow, updates: Mapping[Buffer, Buffer]) -> list[Buffer]:
 
     It is safe if all other readers of the old value, and all kernels that can fail, can run first.
     """
-    unchecked = nx.ancestors(flow.order, CHECKED)
+    unchecked = flow.order.ancestors(CHECKED)
     refused = []
     for variable, value in updates.items():
         writers = [step for step in flow.writers[value] if step not in flow.dropped]
@@ -52,7 +50,7 @@ def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer)
     if not isinstance(writer, Kernel):
         return False
     others = {reader for reader in flow.readers[variable] if reader not in flow.dropped} - {writer}
-    if others and not others.isdisjoint(nx.descendants(flow.order, writer)):
+    if others and not others.isdisjoint(flow.order.descendants(writer)):
         return False
     # The writer itself may read just the element that it is about to replace.
     read = {load.index for load in writer.loads if load.buffer is variable}

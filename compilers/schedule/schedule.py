@@ -10,8 +10,6 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import networkx as nx
-
 from graphcore.compilers.fusion import unfused, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads, writer
 from graphcore.compilers.kernels import copies
@@ -24,6 +22,7 @@ from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.flow import Flow
+from graphcore.compilers.schedule.order import Order
 from graphcore.compilers.schedule.steps import Step
 from graphcore.ir import Group, Kind, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
@@ -167,10 +166,7 @@ def live_groups(module: Module) -> list[Group]:
     age = {node: at for at, node in enumerate(module.live_nodes())}
     live = [tuple(member for member in group if member.node in age) for group in groups]
     group_of = {member.node: at for at, group in enumerate(live) for member in group}
-    order: nx.DiGraph[int] = nx.DiGraph()
+    order = Order[int]()
     for node, at in group_of.items():
-        order.add_node(at)
-        sources = {group_of[source] for source, _ in reads(node, group_of)} - {at}
-        order.add_edges_from((source, at) for source in sources)
-    first = nx.lexicographical_topological_sort(order, key=lambda at: age[live[at][0].node])
-    return [live[at] for at in first]
+        order.add(at, after=(group_of[source] for source, _ in reads(node, group_of)))
+    return [live[at] for at in order.sorted(lambda at: age[live[at][0].node])]

@@ -107,7 +107,7 @@ def _write(document: Document, output: Path | None) -> None:
 
 def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
     """Returns a row's counts: nodes, ops that have operands, kernels and memory."""
-    # It brings in the scheduler and networkx, which `graphc --help` should not wait for.
+    # It brings in the scheduler, which `graphc --help` should not wait for.
     from graphcore.cli.footprint import footprint
 
     counts = [str(len(module.nodes)), str(sum(bool(node.operands) for node in module.nodes))]

@@ -1,16 +1,16 @@
-"""Has a backend tune a program on the inputs of its first call, with a progress bar."""
+"""Has a backend tune a program on the inputs of its first call."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from graphcore.backend import Timer
 from graphcore.errors import UsageError
+from graphcore.runtime.progress import progress
 
 DEFAULT_SECONDS = 10.0
 
@@ -46,25 +46,6 @@ def search(
     run: Callable[[Timer], Sequence[float]],
     seconds: float,
 ) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    # It is redrawn only between trials, as a thread of its own would disturb them.
-    bar = Progress(
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task("Tuning", total=1)
-    with ExitStack() as shown:
-
-        def advance(done: float) -> None:
-            """A search that is all in the cache never comes here, and so shows no bar."""
-            if not bar.live.is_started:
-                shown.enter_context(bar)
-            bar.update(task, completed=done, refresh=True)
-
+    """Tunes `executable`. A search that is all in the cache shows no progress."""
+    with progress("Tuning", patience=0) as advance:
         executable.tune(sizes, run, seconds, advance)

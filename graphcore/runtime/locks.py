@@ -154,7 +154,7 @@ _forking = threading.local()
 def _before_fork() -> None:
     """Takes every lock, so the child gets whole steps only, and no lock whose holder it lacks."""
     held = _forking.held = ExitStack()
-    for name in _loaded_modules("graphcore."):
+    for name in _loaded_modules():
         with suppress(ImportError):
             importlib.import_module(name)  # Waits, if another thread is still loading a backend.
     for lock in _in_order(filter(None, (reference() for reference in _locks.valuerefs()))):
@@ -178,19 +178,16 @@ def _in_child() -> None:
 
 def _unlock_cached_properties() -> None:
     """Renews each `cached_property`'s lock, which any thread that computed a value may hold."""
-    for module in _loaded_modules("graphcore.", "networkx.classes.").values():
+    for module in _loaded_modules().values():
         for class_ in (value for value in vars(module).values() if isinstance(value, type)):
             for member in vars(class_).values():
                 if isinstance(member, cached_property):
                     vars(member)["lock"] = threading.RLock()
 
 
-def _loaded_modules(*prefixes: str) -> dict[str, ModuleType]:
-    return {
-        name: each
-        for name, each in sys.modules.copy().items()
-        if name.startswith(prefixes) and each
-    }
+def _loaded_modules() -> dict[str, ModuleType]:
+    loaded = sys.modules.copy().items()
+    return {name: module for name, module in loaded if name.startswith("graphcore.") and module}
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import UsageError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 BUILT_IN = {
     "backends": {
@@ -36,6 +38,8 @@ BUILT_IN = {
 @cache
 def installed(group: str) -> dict[str, EntryPoint]:
     """The built-in plug-ins, and the entry points of `graphcore.<group>`, by name."""
+    from importlib.metadata import EntryPoint, entry_points  # It would slow every start.
+
     points = {point.name: point for point in entry_points(group=f"graphcore.{group}")}
     points |= {name: EntryPoint(name, value, group) for name, value in BUILT_IN[group].items()}
     return dict(sorted(points.items()))

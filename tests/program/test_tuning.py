@@ -20,8 +20,7 @@ def test_what_is_no_budget(tune):
 
 @pytest.mark.parametrize("searches", [True, False])
 def test_the_bar_shows_only_for_a_search_and_leaves_stdout_alone(searches, monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
 
     def tune(sizes, run, seconds, progress):
         if searches:

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
-from llvmlite import ir as llvm_ir
-from numba.core.errors import NumbaError
-from numba.core.registry import cpu_target
 
 from graphcore.backends.numba.llvm import storage, values
 from graphcore.backends.numba.llvm.function import Function
@@ -21,7 +17,10 @@ from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
 from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.user import working_dtype
 
-_dispatchers: WeakKeyDictionary[ops.UserOp, dict[DType, Any]] = WeakKeyDictionary()
+if TYPE_CHECKING:
+    from graphcore.backends.numba.llvm.numba_api import ScalarFunction
+
+_results: WeakKeyDictionary[ops.UserOp, dict[DType, ScalarFunction]] = WeakKeyDictionary()
 """What Numba has made of each op, for as long as that is in use."""
 
 
@@ -55,23 +54,18 @@ def library(f: Function, name: str, *operands: Value) -> Value:
     return by_lane(f, scalar, operands)
 
 
-def compiled(node: Node) -> Any:
+def compiled(node: Node) -> ScalarFunction:
     """Compiles the user's function behind `node` with Numba."""
-    assert isinstance(node.op, ops.UserOp)
+    from graphcore.backends.numba.llvm.numba_api import ScalarFunction
+
     op, dtype = node.op, working_dtype(node.dtype)
-    if dtype not in (dispatchers := _dispatchers.setdefault(op, {})):
+    assert isinstance(op, ops.UserOp)
+    if dtype not in (results := _results.setdefault(op, {})):
         try:
-            dispatcher = numba.njit(op.function, error_model="numpy", boundscheck=True)
-            dispatcher.compile((numba.from_dtype(dtype),) * op.arity)
-        except (NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
-            message = f"{op.name}: Numba cannot compile it for {node.dtype}:\n{error}"
-            raise BackendError(message, node.source) from None
-        dispatchers.setdefault(dtype, dispatcher)
-    [result] = dispatchers[dtype].overloads.values()
-    returned = result.signature.return_type
-    if not isinstance(returned, numba.types.Integer | numba.types.Float | numba.types.Boolean):
-        raise BackendError(f"{node.op.name} must give a number, not {returned}", node.source)
-    return result
+            results.setdefault(dtype, ScalarFunction(op.name, op.function, dtype, op.arity))
+        except BackendError as error:
+            raise BackendError(error.message, node.source) from error.__cause__
+    return results[dtype]
 
 
 def status_words(failures: Sequence[Node]) -> int:
@@ -89,21 +83,15 @@ def user_function(
     failures: Sequence[Node],
 ) -> Value:
     """Calls a user's function. If it is the first to fail, `status` gets its operands."""
-    result, convention = compiled(node), cpu_target.target_context.call_conv
-    returned, arguments = result.signature.return_type, result.signature.args
-    name, working = result.fndesc.mangled_name, working_dtype(node.dtype)
-    callee = f.builder.module.globals.get(name) or llvm_ir.Function(
-        f.builder.module, convention.get_function_type(returned, arguments), name
-    )
+    function, working = compiled(node), working_dtype(node.dtype)
     wide = alike(*(operand.astype(working) for operand in operands))
     count = wide[0].lanes if count is None else count
     answer, raised = f.variable(wide[0]), f.variable(f.constant(False, BOOL))
 
     def call(*numbers: Value) -> tuple[Value, Value]:
-        raws = [number.raw for number in numbers]
-        outcome, raw = convention.call_function(f.builder, callee, returned, arguments, raws)
-        value = Value(f.builder, raw, numba.np.numpy_support.as_dtype(returned))
-        return storage.cast(value, working), Value(f.builder, outcome.is_error, BOOL)
+        raw, failed = function.call(f.builder, [number.raw for number in numbers])
+        value = Value(f.builder, raw, function.result_dtype)
+        return storage.cast(value, working), Value(f.builder, failed, BOOL)
 
     def compute(*numbers: Value) -> Value:
         value, failed = call(*numbers)
@@ -137,7 +125,7 @@ def error_of(node: Node, words: Array) -> GraphError:
     try:
         with np.errstate(all="ignore"):
             # Python writes the better message, but may not raise at all.
-            for function in with_ieee_math(op.function), compiled(node).entry_point:
+            for function in with_ieee_math(op.function), compiled(node).dispatcher:
                 op.call(operands, function)
     except GraphError as error:
         explained = type(error)(error.message, node.source)

@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
 from graphcore.runtime.interrupts import shielded
+from graphcore.runtime.locks import held_across_forks
 
 LIBRARIES_PER_SESSION = 32
 """An ORC session keeps 10 KB of each library that it has unloaded, so it is retired after so many.
 It goes with the last of them. A session for each would add 130 KB and 0.6 ms to every kernel."""
+
+LOCK: Any = llvm.ffi.lib._lock._lock
+"""llvmlite's own, which each call to LLVM takes. No child of a fork may start with it held."""
+held_across_forks.append(LOCK)
 
 _numbers = itertools.count()
 _session: Any = None
@@ -44,7 +48,7 @@ class Loaded:
 
 
 def link(code: ObjectCode, name: str) -> Loaded:
-    """Loads the function called `name`. The caller holds Numba's compiler lock."""
+    """Loads the function called `name`. The caller holds `LOCK`."""
     _unload_dropped()
     builder = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
     for symbol, address in code.imports.items():
@@ -56,6 +60,8 @@ def _place() -> tuple[Any, str]:
     """Returns a session, and a name for a library that it has not had yet."""
     global _session
     if (number := next(_numbers)) % LIBRARIES_PER_SESSION == 0 or _session is None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
         _session = llvm.create_lljit_compiler(use_jit_link=os.name == "posix")
     return _session, f"library{number}"
 
@@ -68,13 +74,11 @@ def _drop(library: Any) -> None:
 def _unload_dropped() -> None:
     """Unloads them now, or if another thread is compiling, leaves them for the next time.
 
-    The garbage collector calls this from anywhere, with any lock held, so it must never wait. It
-    takes the compiler's lock since a fork does: no child starts with llvmlite's own lock held.
+    The garbage collector calls this from anywhere, with any lock held, so it must never wait.
     """
-    lock = global_compiler_lock._lock
-    if lock.acquire(blocking=False):
+    if LOCK.acquire(blocking=False):
         try:
             while _dropped:
                 _dropped.pop().close()
         finally:
-            lock.release()
+            LOCK.release()

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+import os
+import sys
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
 
-from numba.core.registry import cpu_target
+import llvmlite.binding as llvm
 
+from graphcore.backends.numba.llvm.compiler import TargetOptions
 from graphcore.ir.dtypes import DType
+from graphcore.runtime import disk_cache
+from graphcore.runtime.interrupts import shielded
 
 
 @dataclass(frozen=True)
 class Target:
-    description: str
-    """The triple, the CPU and its features: code is reused only where all are the same."""
+    options: TargetOptions
+    """Code is reused only where all of them are the same."""
     vector_bytes: int
     registers: int
     converts_halves: bool
@@ -31,22 +39,45 @@ class Target:
         return self.vector_bytes // dtype.itemsize
 
 
-def codegen() -> Any:
-    """Returns Numba's JIT engine."""
-    return cpu_target.target_context.codegen()
-
-
 @cache
 def host() -> Target:
-    """Describes this CPU. It asks Numba, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES count."""
-    triple, cpu, listed = codegen().magic_tuple()
-    features = {name[1:] for name in listed.split(",") if name.startswith("+")}
-    arm = triple.startswith(("aarch64", "arm64"))
+    """Describes the CPU that Numba compiles for."""
+    options = _options()
+    features = {name[1:] for name in options.features.split(",") if name.startswith("+")}
+    arm = options.triple.startswith(("aarch64", "arm64"))
     avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
     return Target(
-        f"{triple} {cpu} {listed}",
+        options,
         vector_bytes=64 if avx512 else 32 if "avx2" in features else 16,
         registers=32 if avx512 or arm else 16,
         converts_halves=arm or "f16c" in features,
         scales=avx512,
     )
+
+
+def _options() -> TargetOptions:
+    """Asks Numba, or to save importing it, recalls what it last said in the same circumstances."""
+    # Once it is imported, the program may have changed its settings.
+    key = None if "numba" in sys.modules else shielded(_circumstances)
+    if key and (saved := disk_cache.read(key)):
+        return TargetOptions(*json.loads(saved))
+    from graphcore.backends.numba.llvm import numba_api
+
+    options = numba_api.target_options()
+    if key:
+        disk_cache.write(key, json.dumps(options).encode())
+    return options
+
+
+def _circumstances() -> str | None:
+    """A digest of all that Numba's choice depends on, unless some of that cannot be read."""
+    spec, settings = find_spec("numba"), Path(".numba_config.yaml")
+    try:
+        numba = Path(spec.origin if spec and spec.origin else "").with_name("_version.py")
+        files = [numba, Path(__file__).with_name("numba_api.py")]
+        facts = [path.read_bytes() for path in (*files, *filter(Path.exists, [settings]))]
+        cpu = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    except (OSError, RuntimeError, ValueError):
+        return None
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return hashlib.sha256(repr((facts, cpu, variables)).encode()).hexdigest()[:40]

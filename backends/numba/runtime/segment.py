@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.numba.codegen import scalar_calls
-from graphcore.backends.numba.codegen.generator import emit_kernel
+from graphcore.backends.numba.codegen.generator import Generator, emit_kernel
 from graphcore.backends.numba.codegen.selection import generator_for
 from graphcore.backends.numba.llvm import jit, target
 from graphcore.backends.numba.llvm.values import BYTE
@@ -27,7 +27,7 @@ from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.spec import resolve_shape
 from graphcore.runtime.arenas import SMALL_BYTES
-from graphcore.runtime.resources import check_memory
+from graphcore.runtime.resources import check_memory, own_cores
 from graphcore.runtime.variables import Slot, aligned_empty, paged_empty, replace_all
 
 MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
@@ -41,25 +41,11 @@ class Segment:
     ) -> None:
         """Compiles the kernels. `choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = schedule, threads
-        self._choices, self._known = choices or {}, dict[tuple[object, ...], Code]()
-        codes = {kernel: self._code(kernel) for kernel in schedule.kernels}
+        codes = _compile(schedule.kernels, choices or {}, threads)
         self.codes = list(codes.values())
         self.kernels = list(describe(schedule.steps, lambda kernel: _source(codes[kernel])))
         self._drive = driver.native_driver()
         self.planner = Planner(schedule, codes, threads)
-
-    def _code(self, kernel: Kernel) -> Code:
-        """Compiles a kernel, unless one with the same text and users' functions has been."""
-        text = format_kernel(kernel)
-        users = [node for node in kernel.failures if isinstance(node.op, ops.UserOp)]
-        links = [scalar_calls.compiled(node).library for node in users]
-        if (key := (text, *links)) not in self._known:
-            choice = self._choices.get(text, Choice())
-            generator = generator_for(kernel, target.host(), choice.vectors)
-            description = f"{type(generator).__name__} {choice.vectors} {text}"
-            loaded = jit.load(description, partial(emit_kernel, generator), links)
-            self._known[key] = Code(generator, loaded, text, choice)
-        return self._known[key]
 
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
         return Segment(self.schedule, self.threads, choices)
@@ -143,6 +129,31 @@ class Segment:
             large = dims.evaluate(spec.nbytes, sizes) >= least
             makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
         return plan, makers
+
+
+def _compile(
+    kernels: Sequence[Kernel], choices: Mapping[str, Choice], threads: int
+) -> dict[Kernel, Code]:
+    """Returns the code of each kernel. Those with the same text and users' functions share one."""
+    keys, known = dict[Kernel, jit.Key](), dict[tuple[object, ...], jit.Key]()
+    chosen = dict[jit.Key, tuple[Generator, str, Choice]]()
+    for kernel in kernels:
+        users = (node for node in kernel.failures if isinstance(node.op, ops.UserOp))
+        text, links = format_kernel(kernel), tuple(map(scalar_calls.compiled, users))
+        if (text, links) not in known:
+            choice = choices.get(text, Choice())
+            generator = generator_for(kernel, target.host(), choice.vectors)
+            digest = jit.key_of(f"{type(generator).__name__} {choice.vectors} {text}")
+            key = known[text, links] = jit.Key(digest, links)
+            chosen[key] = generator, text, choice
+        keys[kernel] = known[text, links]
+    wanted = {key: partial(emit_kernel, generator) for key, (generator, *_) in chosen.items()}
+    loaded = jit.load_all(wanted, min(threads, len(own_cores())))
+    codes = {
+        key: Code(generator, loaded[key], text, choice)
+        for key, (generator, text, choice) in chosen.items()
+    }
+    return {kernel: codes[key] for kernel, key in keys.items()}
 
 
 def _source(code: Code) -> str:

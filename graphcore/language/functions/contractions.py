@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import opt_einsum
-
 from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import Node, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64
@@ -161,6 +159,8 @@ def _order(terms: list[_Term], sizes: Mapping[str, Size], out: str) -> list[tupl
     """Returns the contraction path: the terms that each step removes. Its product is appended."""
     if len(terms) <= 2:
         return [tuple(range(len(terms)))]
+    import opt_einsum  # Few programs need it, and it would slow every start.
+
     shapes = [tuple(max(dims.estimate(sizes[c]), 1) for c in term.labels) for term in terms]
     equation = ",".join(term.labels for term in terms) + "->" + out
     return list(opt_einsum.contract_path(equation, *shapes, shapes=True)[0])

@@ -11,7 +11,6 @@ import uuid
 from pathlib import Path
 
 import llvmlite.binding
-import numba
 import pytest
 
 import graphcore as gx
@@ -100,9 +99,12 @@ def another(owner, name, value):
     return lambda patches, scratch: patches.setattr(owner, name, value)
 
 
-def another_cpu(patches, scratch):
-    other = dataclasses.replace(jit.host(), description=f"{jit.host().description},+amx-fp8")
-    patches.setattr(jit, "host", lambda: other)
+def another_target(**options):
+    def change(patches, scratch):
+        other = dataclasses.replace(jit.host(), options=jit.host().options._replace(**options))
+        patches.setattr(jit, "host", lambda: other)
+
+    return change
 
 
 CHANGES = {
@@ -110,11 +112,11 @@ CHANGES = {
     "the schedule": another_source(jit.schedule),
     "the kernel IR": another_source(kernels),
     "the graph IR": another_source(ir),
-    "Numba": another(numba, "__version__", "9.0"),
+    "Numba's settings": another_target(opt=1),
     "llvmlite": another(llvmlite, "__version__", "9.0"),
     "LLVM": another(llvmlite.binding, "llvm_version_info", (99, 0, 0)),
     "Python": another(jit, "EXTENSION_SUFFIXES", [".cpython-399-x86_64-linux-gnu.so"]),
-    "the CPU": another_cpu,
+    "the CPU": another_target(features=""),
 }
 
 

@@ -12,7 +12,7 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
-from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm import jit, linker
 from graphcore.backends.numba.runtime import driver, thread_pool
 from graphcore.runtime import resources
 from tests.processes import in_a_child
@@ -105,16 +105,19 @@ def test_a_forked_child_starts_its_own_workers():
     assert is_right(program, 300)
 
 
-def test_a_fork_waits_for_a_compilation_on_another_thread():
+@pytest.mark.parametrize(
+    "lock", [jit._compiling, global_compiler_lock, linker.LOCK], ids=["ours", "Numba", "LLVM"]
+)
+def test_a_fork_waits_for_a_compilation_on_another_thread(lock):
     compiling = threading.Event()
 
     def compile_():
-        with global_compiler_lock:
+        with lock:
             compiling.set()
             time.sleep(0.1)
 
     def child():
-        with mock.patch.object(jit, "_loaded", {}):
+        with lock, mock.patch.object(jit, "_loaded", {}):
             assert is_right(row_sums(threads=1), 5)
 
     with ThreadPoolExecutor(1) as compiler:

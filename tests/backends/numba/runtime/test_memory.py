@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
@@ -114,7 +113,7 @@ def test_a_drop_does_not_wait_for_a_compilation_and_the_next_load_unloads(librar
         program, compiling, done = scaling(3), threading.Event(), threading.Event()
 
         def compile_():
-            with global_compiler_lock:
+            with linker.LOCK:
                 compiling.set()
                 done.wait()
 

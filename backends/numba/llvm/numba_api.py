@@ -1,0 +1,106 @@
+"""All that is asked of Numba: the target, and users' scalar functions.
+
+Numba's private APIs are used nowhere else. It takes longer to import than a warm start does in all,
+so this module is imported only when its answers are needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir as llvm_ir
+
+from graphcore.backends.numba.llvm import linker
+from graphcore.backends.numba.llvm.compiler import TargetOptions
+from graphcore.errors import BackendError
+from graphcore.ir.dtypes import DType
+from graphcore.runtime.locks import held_across_forks
+
+
+@contextmanager
+def _private_api() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError, KeyError, TypeError) as error:
+        raise BackendError(
+            f"Numba {numba.__version__} has changed what the numba backend relies on ({error}); "
+            "upgrade graphcore, or install an earlier Numba"
+        ) from error
+
+
+with _private_api():
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.errors import NumbaError, UnsupportedBytecodeError
+    from numba.core.registry import cpu_target
+    from numba.np.numpy_support import as_dtype
+
+    # Numba makes it under a lock of its own. A fork waits for this import, but not for that.
+    _codegen = cpu_target.target_context.codegen()
+
+held_across_forks.insert(held_across_forks.index(linker.LOCK), global_compiler_lock)
+
+
+@_private_api()
+def target_options() -> TargetOptions:
+    """Returns what Numba compiles for, so that NUMBA_CPU_NAME and its like count."""
+    chosen: dict[str, Any] = {}
+    _codegen._customize_tm_options(chosen)
+    triple, cpu, features = _codegen.magic_tuple()
+    return TargetOptions(
+        triple,
+        cpu,
+        features,
+        opt=int(numba.config.OPT),
+        reloc=chosen["reloc"],
+        codemodel=chosen["codemodel"],
+        loop_vectorize=bool(numba.config.LOOP_VECTORIZE),
+        slp_vectorize=bool(numba.config.SLP_VECTORIZE),
+    )
+
+
+class ScalarFunction:
+    """A user's function of numbers, compiled for one dtype."""
+
+    def __init__(self, name: str, function: Callable[..., Any], dtype: DType, arity: int) -> None:
+        self.dispatcher = numba.njit(function, error_model="numpy", boundscheck=True)
+        """Calls it from Python."""
+        try:
+            self.dispatcher.compile((numba.from_dtype(dtype),) * arity)
+        except (NumbaError, UnsupportedBytecodeError) as error:
+            raise BackendError(f"{name}: Numba cannot compile it for {dtype}:\n{error}") from None
+        [self._compiled] = self.dispatcher.overloads.values()
+        returned = self._compiled.signature.return_type
+        if not isinstance(returned, numba.types.Integer | numba.types.Float | numba.types.Boolean):
+            raise BackendError(f"{name} must give a number, not {returned}")
+        self.result_dtype: DType = as_dtype(returned)
+        with _private_api(), global_compiler_lock:
+            self.bitcode: bytes = self._compiled.library._get_module_for_linking().as_bitcode()
+
+    @_private_api()
+    def call(self, builder: Any, arguments: Sequence[Any]) -> tuple[Any, Any]:
+        """Emits a call. Returns its result, and whether it raised."""
+        convention, name = cpu_target.target_context.call_conv, self._compiled.fndesc.mangled_name
+        types = self._compiled.signature.return_type, self._compiled.signature.args
+        callee = builder.module.globals.get(name) or llvm_ir.Function(
+            builder.module, convention.get_function_type(*types), name
+        )
+        outcome, result = convention.call_function(builder, callee, *types, arguments)
+        return result, outcome.is_error
+
+    @_private_api()
+    def link_into(self, module: Any, context: Any) -> dict[str, int]:
+        """Adds its code to `module`. Returns the addresses of Numba's helpers and its globals."""
+        own = llvm.parse_bitcode(self.bitcode, context)
+        shared = [
+            value.name
+            for value in (*own.functions, *own.global_variables)
+            if value.is_declaration or value.linkage == llvm.Linkage.common
+        ]
+        module.link_in(own)
+        find = _codegen._engine.get_global_value_address
+        addresses = {name: llvm.address_of_symbol(name) or find(name) for name in shared}
+        return {name: address for name, address in addresses.items() if address}
