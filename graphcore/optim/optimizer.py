@@ -43,16 +43,16 @@ class Optimizer:
     weight_decay = WeightDecay(plain=L2)
     schedule = Scheduled()
 
-    def __init__(self, params: Iterable[Tensor], arguments: Mapping[str, Any]) -> None:
-        # `arguments` is the `locals()` of a subclass's constructor, among which are the options.
+    def __init__(self, params: Iterable[Tensor], defaults: Mapping[str, Any]) -> None:
+        # `defaults` is the `locals()` of a subclass's constructor, among which are the options.
         self._kind = type(self).__name__
         self._params = checked_parameters(self._kind, params)
-        declared = {name: getattr(type(self), name, None) for name in arguments}
+        declared = {name: getattr(type(self), name, None) for name in defaults}
         self._options = {name: x for name, x in declared.items() if isinstance(x, Option)}
         self._starts: dict[str, float] = {}
         self._setup = Setup({}, {}, None, [{} for _ in self._params])
         self._built = False
-        self.configure({name: arguments[name] for name in self._options})
+        self.configure({name: defaults[name] for name in self._options})
 
     def __init_subclass__(cls) -> None:
         """Makes arguments that do not fit an error of ours, which lists those that do."""

@@ -1,5 +1,7 @@
 """Whole processes that embed graphcore: how they start, share a cache, keep memory and end."""
 
+import pytest
+
 from tests.processes import finished, started
 
 THREADED_RUN = """
@@ -42,7 +44,7 @@ import logging, sys, threading, time
 from tests.processes import in_a_child
 
 def slow_import(event, arguments):
-    if event == "import" and arguments[0] == "numba" and not loading.is_set():
+    if event == "import" and arguments[0] == sys.argv[1] and not loading.is_set():
         loading.set()
         time.sleep(0.5)
         logging.getLogger("it takes the lock of logging, as a fork does")
@@ -55,8 +57,10 @@ print(in_a_child(run))
 """
 
 
-def test_a_fork_while_another_thread_loads_the_backend():
-    assert finished(host(EARLY_FORK)) == ("0\n", "")
+@pytest.mark.parametrize("library", ["llvmlite", "numba"])
+def test_a_fork_while_another_thread_loads_the_backend(library, tmp_path):
+    """With an empty cache, as Numba is not imported otherwise."""
+    assert finished(host(EARLY_FORK, library, GRAPHCORE_CACHE_DIR=tmp_path)) == ("0\n", "")
 
 
 EXIT = """
