@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import NamedTuple
 
 from graphcore.backend import Runner
 from graphcore.errors import BoundsError
-from graphcore.ir import Module, Node, dims, ops
+from graphcore.ir import Module, Node, Size, dims, ops
 from graphcore.ir.dtypes import Array
 from graphcore.runtime.variables import Slot
-
-
-class _Append(NamedTuple):
-    slot: Slot
-    write: Node
-    past: int
-    lengths: tuple[int, ...]
-    """What the rows that it writes then hold."""
 
 
 class CacheLengths:
@@ -26,7 +17,13 @@ class CacheLengths:
     def __init__(self, module: Module, caches: Container[Node], slots: Mapping[Node, Slot]) -> None:
         appended = {node.operands[1] for node in module.nodes if node.op is ops.with_update}
         updated = [variable for variable in module.updates if variable in caches]
-        self._appends = [(slots[x], module.updates[x]) for x in updated if x in appended]
+        # A model's layers all append alike, so each new token works out its sizes once.
+        self._appends: dict[tuple[Size, ...], list[tuple[Slot, Node]]] = {}
+        for variable in filter(appended.__contains__, updated):
+            write = module.updates[variable]
+            batch, _, length, _ = write.operands[1].shape
+            place = batch, write.attrs["starts"][2], length
+            self._appends.setdefault(place, []).append((slots[variable], write))
         # A user's own update, such as one that reorders beams, may have put anything anywhere.
         self._rewritten = [slots[x] for x in updated if x not in appended]
 
@@ -34,18 +31,20 @@ class CacheLengths:
         """Returns `runner`, made to refuse a `past` beyond what the caches hold."""
         if not self._appends and not self._rewritten:
             return runner
-        appends = [_append(slot, write, sizes) for slot, write in self._appends]
+        appends = []
+        for place, caches in self._appends.items():
+            batch, past, length = (dims.evaluate(size, sizes) for size in place)
+            appends.append((caches, batch, past, (past + length,) * batch))
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[Array]:
             after: dict[Slot, tuple[int, ...]] = dict.fromkeys(self._rewritten, ())
-            for slot, write, past, lengths in appends:
-                if (held := min(slot.lengths[: len(lengths)], default=past)) < past:
-                    raise BoundsError(
-                        f"KVCache: past is {past}, but the sequence in the cache has only {held} "
-                        "positions; past=0 starts another",
-                        write.source,
-                    )
-                after[slot] = lengths + slot.lengths[len(lengths) :]
+            for caches, batch, past, lengths in appends:
+                known: dict[tuple[int, ...], tuple[int, ...]] = {}
+                for slot, write in caches:
+                    if (before := slot.lengths) not in known:
+                        _check(min(before[:batch], default=past), past, write)
+                        known[before] = lengths + before[batch:]
+                    after[slot] = known[before]
             outputs = runner(inputs, slots)
             for slot, lengths in after.items():
                 slot.lengths = lengths
@@ -54,7 +53,10 @@ class CacheLengths:
         return run
 
 
-def _append(slot: Slot, write: Node, sizes: Mapping[str, int]) -> _Append:
-    batch, _, length, _ = (dims.evaluate(size, sizes) for size in write.operands[1].shape)
-    past = dims.evaluate(write.attrs["starts"][2], sizes)
-    return _Append(slot, write, past, (past + length,) * batch)
+def _check(held: int, past: int, write: Node) -> None:
+    if held < past:
+        raise BoundsError(
+            f"KVCache: past is {past}, but the sequence in the cache has only {held} "
+            "positions; past=0 starts another",
+            write.source,
+        )
