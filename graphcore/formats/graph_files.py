@@ -23,6 +23,7 @@ from graphcore.ir.text.printer import format_document
 from graphcore.language.arrays import with_plain_bools
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import Outputs, Updates
+from graphcore.runtime.locks import importing
 
 SUFFIXES = (".gx", ".gxb", ".onnx")
 
@@ -53,7 +54,8 @@ def load(path: PathLike) -> Graph:
 def _load_onnx(path: Path) -> Graph:
     if find_spec("onnx") is None:
         raise UsageError(f"{path} needs the onnx extra: in a clone, pip install '.[onnx]'")
-    from graphcore.formats.onnx import load_onnx
+    with importing:
+        from graphcore.formats.onnx import load_onnx
 
     return load_onnx(path)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from graphcore.formats.errors import FormatError, file_errors
+from graphcore.runtime.locks import importing
 
 _UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _WINDOWS = *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))), "gb18030"
@@ -15,7 +16,8 @@ _WINDOWS = *(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1259))), 
 
 def encoding_of(content: bytes) -> str | None:
     """Returns the name of the codec that reads `content`, or None if it is binary data."""
-    import chardet  # Most programs read no text, and should not wait for it.
+    with importing:
+        import chardet  # Most programs read no text, and should not wait for it.
 
     found = chardet.detect(
         content.replace(b"\x1b", b" "),  # A terminal's colour codes would count as binary.

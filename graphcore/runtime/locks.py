@@ -144,7 +144,13 @@ def _within(guards: Sequence[Callable[..., Any]], function: Callable[[], Result]
 building = threading.RLock()
 """Guards the graphs' tables of names, tensors and counters. Its holder takes no other lock."""
 
-held_across_forks: list[AbstractContextManager[Any]] = [building]
+importing = threading.RLock()
+"""Held for an import that was put off: a fork's child would wait for ever for its other half."""
+
+compiling = threading.RLock()
+"""Held while a backend generates and compiles code."""
+
+held_across_forks: list[AbstractContextManager[Any]] = [importing, compiling, building]
 """What a fork waits for, a backend's locks too. A call may take them while it has a graph's."""
 
 _locks: WeakValueDictionary[int, AccessLock] = WeakValueDictionary()
@@ -156,7 +162,7 @@ def _before_fork() -> None:
     held = _forking.held = ExitStack()
     for name in _loaded_modules():
         with suppress(ImportError):
-            importlib.import_module(name)  # Waits, if another thread is still loading a backend.
+            importlib.import_module(name)  # Waits, if the user's own thread is importing it.
     for lock in _in_order(filter(None, (reference() for reference in _locks.valuerefs()))):
         lock.exclude_writers(held)
     for other in held_across_forks:

@@ -10,6 +10,7 @@ from graphcore.compilers.passes import Pass, run_passes
 from graphcore.errors import DTypeError
 from graphcore.ir import Module, Op
 from graphcore.runtime import plugins
+from graphcore.runtime.locks import importing
 
 
 def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass]) -> list[Pass]:
@@ -31,7 +32,8 @@ def pipeline(passes: Sequence[str | Pass] | None, default: Sequence[str | Pass])
 
 def sharding(names: Sequence[str]) -> Pass:
     """The pass that splits these dims over the ranks of a job."""
-    from graphcore.compilers.data_parallel import split_over  # Few programs need it loaded.
+    with importing:
+        from graphcore.compilers.data_parallel import split_over  # Few programs need it loaded.
 
     return Pass(partial(split_over, names), "data_parallel")
 

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from graphcore.errors import UsageError
+from graphcore.runtime.locks import importing
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -38,7 +39,8 @@ BUILT_IN = {
 @cache
 def installed(group: str) -> dict[str, EntryPoint]:
     """The built-in plug-ins, and the entry points of `graphcore.<group>`, by name."""
-    from importlib.metadata import EntryPoint, entry_points  # It would slow every start.
+    with importing:
+        from importlib.metadata import EntryPoint, entry_points  # It would slow every start.
 
     points = {point.name: point for point in entry_points(group=f"graphcore.{group}")}
     points |= {name: EntryPoint(name, value, group) for name, value in BUILT_IN[group].items()}
@@ -48,9 +50,11 @@ def installed(group: str) -> dict[str, EntryPoint]:
 def load(group: str, name: str) -> Any:
     """The plug-in called `name`. A built-in one costs no search of the installed packages."""
     if name in BUILT_IN[group]:
-        return resolve_name(BUILT_IN[group][name])
+        with importing:
+            return resolve_name(BUILT_IN[group][name])
     if name not in installed(group):
         installed.cache_clear()  # A notebook may have installed it since the last look.
     if name not in installed(group):
         raise UsageError(f"{name!r} is not one of the {group}: {', '.join(installed(group))}")
-    return installed(group)[name].load()
+    with importing:
+        return installed(group)[name].load()

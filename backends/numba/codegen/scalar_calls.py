@@ -16,6 +16,7 @@ from graphcore.ir import Node, ops
 from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
 from graphcore.ir.ieee_math import with_ieee_math
 from graphcore.ir.ops.user import working_dtype
+from graphcore.runtime.locks import importing
 
 if TYPE_CHECKING:
     from graphcore.backends.numba.llvm.numba_api import ScalarFunction
@@ -56,11 +57,11 @@ def library(f: Function, name: str, *operands: Value) -> Value:
 
 def compiled(node: Node) -> ScalarFunction:
     """Compiles the user's function behind `node` with Numba."""
-    from graphcore.backends.numba.llvm.numba_api import ScalarFunction
-
     op, dtype = node.op, working_dtype(node.dtype)
     assert isinstance(op, ops.UserOp)
     if dtype not in (results := _results.setdefault(op, {})):
+        with importing:
+            from graphcore.backends.numba.llvm.numba_api import ScalarFunction
         try:
             results.setdefault(dtype, ScalarFunction(op.name, op.function, dtype, op.arity))
         except BackendError as error:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import inspect
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
@@ -28,7 +27,7 @@ from graphcore.compilers import kernels, schedule
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.runtime import disk_cache
 from graphcore.runtime.interrupts import shielded
-from graphcore.runtime.locks import held_across_forks
+from graphcore.runtime.locks import compiling
 from graphcore.runtime.progress import progress
 
 if TYPE_CHECKING:
@@ -60,10 +59,6 @@ class Key(NamedTuple):
 _loaded: WeakValueDictionary[Key, Loaded] = WeakValueDictionary()
 _unsaved: deque[Loaded] = deque(maxlen=MAX_UNSAVED)
 
-_compiling = threading.RLock()
-"""Generators hold state while they emit, and threads that want the same code compile it once."""
-held_across_forks.insert(held_across_forks.index(linker.LOCK), _compiling)
-
 
 def load(description: str, emit: Emit) -> Loaded:
     """Returns the function that `emit` defines, of which `description` says everything."""
@@ -75,7 +70,8 @@ def load_all(wanted: Mapping[Key, Emit], cores: int) -> dict[Key, Loaded]:
     """Returns these functions. Those that no cache has are compiled, on up to so many cores."""
     found = _cached(wanted)
     if len(found) < len(wanted):
-        with _compiling, progress("Compiling") as advance:
+        with compiling, progress("Compiling") as advance:
+            # Another thread may have compiled them meanwhile.
             found |= _cached([key for key in wanted if key not in found])
             missing = {key: emit for key, emit in wanted.items() if key not in found}
             _compile_all(missing, cores, found, advance)
@@ -89,7 +85,7 @@ def key_of(description: str) -> str:
 
 def source_of(description: str, emit: Emit) -> str:
     """Returns the LLVM IR that `emit` writes, under its description."""
-    with _compiling:
+    with compiling:  # A generator holds state while it emits.
         source = _emitted("kernel", emit)
     return "".join(f"; {line}\n" for line in description.splitlines()) + source
 

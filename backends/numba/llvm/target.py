@@ -17,6 +17,7 @@ from graphcore.backends.numba.llvm.compiler import TargetOptions
 from graphcore.ir.dtypes import DType
 from graphcore.runtime import disk_cache
 from graphcore.runtime.interrupts import shielded
+from graphcore.runtime.locks import importing
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def _options() -> TargetOptions:
     key = None if "numba" in sys.modules else shielded(_circumstances)
     if key and (saved := disk_cache.read(key)):
         return TargetOptions(*json.loads(saved))
-    from graphcore.backends.numba.llvm import numba_api
+    with importing:
+        from graphcore.backends.numba.llvm import numba_api
 
     options = numba_api.target_options()
     if key:

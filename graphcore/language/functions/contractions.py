@@ -19,6 +19,7 @@ from graphcore.language.functions.operands import (
 )
 from graphcore.language.functions.subscripts import parse, spare_labels
 from graphcore.language.tensor import Tensor
+from graphcore.runtime.locks import importing
 
 __all__ = ["dot", "einsum", "matmul", "outer", "tensordot"]
 
@@ -159,7 +160,8 @@ def _order(terms: list[_Term], sizes: Mapping[str, Size], out: str) -> list[tupl
     """Returns the contraction path: the terms that each step removes. Its product is appended."""
     if len(terms) <= 2:
         return [tuple(range(len(terms)))]
-    import opt_einsum  # Few programs need it, and it would slow every start.
+    with importing:
+        import opt_einsum  # Few programs need it, and it would slow every start.
 
     shapes = [tuple(max(dims.estimate(sizes[c]), 1) for c in term.labels) for term in terms]
     equation = ",".join(term.labels for term in terms) + "->" + out

@@ -14,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
 from graphcore.backends.numba.runtime import driver, thread_pool
-from graphcore.runtime import resources
+from graphcore.runtime import locks, resources
 from tests.processes import in_a_child
 
 TASKS = Path("/proc/self/task")
@@ -106,9 +106,10 @@ def test_a_forked_child_starts_its_own_workers():
 
 
 @pytest.mark.parametrize(
-    "lock", [jit._compiling, global_compiler_lock, linker.LOCK], ids=["ours", "Numba", "LLVM"]
+    "lock", [locks.compiling, global_compiler_lock, linker.LOCK], ids=["ours", "Numba", "LLVM"]
 )
 def test_a_fork_waits_for_a_compilation_on_another_thread(lock):
+    row_sums(threads=1)
     compiling = threading.Event()
 
     def compile_():
