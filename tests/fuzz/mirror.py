@@ -77,6 +77,7 @@ def _gelu(x, approximate="none"):
 
 
 def _layer_norm(x):
+    x = x - x.mean(-1, keepdims=True)  # Twice, or the mean's rounding shows among close values.
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
 
 
