@@ -99,8 +99,11 @@ def test_with_no_python_to_start_all_is_compiled_here(processes, monkeypatch, ex
     assert processes == []
 
 
-def test_ctrl_c_ends_a_worker_that_is_busy(processes, monkeypatch, tmp_path):
-    (tmp_path / "worker.py").write_text("import time; time.sleep(1000)")
+def test_ctrl_c_ends_a_worker_that_is_busy(processes, monkeypatch, tmp_path, request):
+    # A shell's background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    (tmp_path / "worker.py").write_text("import time; time.sleep(60)")
     monkeypatch.setattr(compiler, "__file__", str(tmp_path / "worker.py"))
     submit = workers.Workers.submit
     monkeypatch.setattr(
