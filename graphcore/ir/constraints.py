@@ -28,9 +28,11 @@ class Constraint:
 
     def is_open(self) -> bool:
         """Whether it has to wait for a call. Raises if no call could meet it."""
+        if self.left == self.right:
+            return False
         slack = self.right - self.left
         equality = self.relation == "=="
-        if slack == 0 or (not equality and dims.is_nonnegative(slack)):
+        if not equality and dims.is_nonnegative(slack):
             return False
         if dims.is_nonnegative(-slack - 1) or (equality and dims.is_nonnegative(slack - 1)):
             raise self.error(self.complaint, self.source)

@@ -75,6 +75,9 @@ class Unknown(Atom):
         self.text = text
         super().__init__(text, nonnegative, frozenset([self]))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unknown, (self.text, self.nonnegative)  # By default its set would hash it too soon.
+
 
 class Symbol(Unknown):
     """A named dim: any size from 0 up, fixed for the length of a call."""
@@ -98,6 +101,9 @@ class Axis(Unknown):
     def __init__(self, name: str, extent: Size) -> None:
         self.extent = extent
         super().__init__(f"%{name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Axis, (self.text[1:], self.extent)
 
     def limits(self, upper: bool) -> tuple[Size, ...]:
         return (self.extent - 1 if upper else 0,)
@@ -160,19 +166,23 @@ def _needs_a_tensor(self: Dim, other: Any) -> Any:
 class Dim:
     """A size that is known only when a program is called. It has `+ - * // %`."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_text", "_unknowns", "terms")
     __array_ufunc__ = None
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
+        self._text = ""
+        self._unknowns: frozenset[Unknown] | None = None
 
     @_integers_only
     def __add__(self, other: Size) -> Size:
-        return _collect([*self.terms.items(), *terms(other).items()])
+        return self if other == 0 else _collect([*self.terms.items(), *terms(other).items()])
 
     @_integers_only
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int) and other:
+            return self if other == 1 else Dim({m: c * other for m, c in self.terms.items()})
         return _collect(
             (tuple(sorted(mine + theirs)), a * b)
             for mine, a in self.terms.items()
@@ -235,6 +245,10 @@ class Dim:
         self.__index__()
 
     def __repr__(self) -> str:
+        self._text = self._text or self._written()
+        return self._text
+
+    def _written(self) -> str:
         text = ""
         for monomial, factor in sorted(self.terms.items(), key=lambda term: (not term[0], term[0])):
             factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial)
@@ -265,7 +279,11 @@ def terms(size: Size) -> Mapping[Monomial, int]:
 
 def unknowns(size: Size) -> frozenset[Unknown]:
     """The symbols and counters that `size` depends on."""
-    return frozenset().union(*(atom.unknowns for monomial in terms(size) for atom in monomial))
+    if not isinstance(size, Dim):
+        return frozenset()
+    if size._unknowns is None:
+        size._unknowns = frozenset().union(*(atom.unknowns for m in size.terms for atom in m))
+    return size._unknowns
 
 
 def symbols(sizes: Iterable[Size]) -> set[str]:
@@ -436,7 +454,8 @@ def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
     merged: dict[Monomial, int] = {}
     for monomial, factor in parts:
         merged[monomial] = merged.get(monomial, 0) + factor
-    merged = {monomial: factor for monomial, factor in merged.items() if factor}
+    if 0 in merged.values():
+        merged = {monomial: factor for monomial, factor in merged.items() if factor}
     return Dim(merged) if any(merged) else merged.get((), 0)
 
 

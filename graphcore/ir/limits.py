@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from graphcore.errors import UsageError
 from graphcore.ir import dims
@@ -50,6 +51,7 @@ def check_product(*sizes: Size) -> None:
     check("the number of terms in a product of sizes", count, MAX_DIM_TERMS)
 
 
+@lru_cache(1024, typed=True)  # A model has few different sizes, each of them many times.
 def checked_size(size: Size) -> Size:
     if not isinstance(size, int):
         check("the number of terms in a size", len(size.terms), MAX_DIM_TERMS)

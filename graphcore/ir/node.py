@@ -99,8 +99,9 @@ class Node:
     def sizes(self) -> Iterator[Dim]:
         """The dim expressions in its shape and its attributes."""
         for value in (self.shape, *self.attrs.values()):
-            items = value if isinstance(value, tuple) else (value,)
-            yield from (item for item in items if isinstance(item, Dim))
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, Dim):
+                    yield item
 
     def key(self) -> tuple[Hashable, ...]:
         """Returns a key that is equal for nodes that must compute the same value."""

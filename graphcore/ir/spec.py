@@ -137,7 +137,8 @@ class Literal:
         self.spec = TensorSpec(self.array.shape, self.array.dtype)
 
     @cached_property
-    def _identity(self) -> tuple[DType, tuple[int, ...], bytes]:
+    def identity(self) -> tuple[DType, tuple[int, ...], bytes]:
+        """Its dtype, its shape, and its bits or a digest of them."""
         array = self.array
         if not array.ndim:
             return array.dtype, (), array.tobytes()
@@ -145,10 +146,10 @@ class Literal:
         return array.dtype, array.shape, digest
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and self._identity == other._identity
+        return isinstance(other, Literal) and self.identity == other.identity
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self.identity)
 
     def __repr__(self) -> str:
         return f"Literal({self.array!r})"

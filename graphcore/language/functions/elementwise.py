@@ -321,14 +321,16 @@ def clip(x: Tensor, min: Operand = None, max: Operand = None) -> Tensor:
         min = None if type(min) is int and min < lowest else min
         max = None if type(max) is int and max > highest else max
     if min is not None:
-        x = _apply("clip", lambda x, low: ops.where(_keeps(x, x >= low), x, low), _same, x, min)
+        x = _apply("clip", lambda x, low: _bounded(x, low, x < low), _same, x, min)
     if max is not None:
-        x = _apply("clip", lambda x, high: ops.where(_keeps(x, x <= high), x, high), _same, x, max)
+        x = _apply("clip", lambda x, high: _bounded(x, high, x > high), _same, x, max)
     return x
 
 
-def _keeps(x: Node, inside: Node) -> Node:
-    return inside | ops.not_equal(x, x) if dtypes.is_float(x.dtype) else inside
+def _bounded(x: Node, bound: Node, outside: Node) -> Node:
+    """Passes on a NaN in either. For a constant bound, that leaves a single instruction."""
+    taken = outside | ops.not_equal(bound, bound) if dtypes.is_float(x.dtype) else outside
+    return ops.where(taken, bound, x)
 
 
 @operation
