@@ -31,7 +31,7 @@ RUNS = (
 CALLERS, LARGE, SMALL_CALLS, IDLE_SECONDS = 8, 30_000_000, 5_000, 3
 """A burst has so many calls at once, each with scratch memory for `LARGE` int64s."""
 
-DROPPED = 100, 1_000, 2_000
+DROPPED = 100, 1_000, 5_000, 10_000
 """The numbers of programs after which memory is read."""
 
 
@@ -105,7 +105,8 @@ def churn(how: str) -> list[list[str]]:
     rows = []
     for count in range(1, max(DROPPED) + 1):
         g = gx.Graph()
-        g.compile(g.input("x", ()) + count)(np.float32(0))
+        # A divisor is part of the code, where a term would be a parameter.
+        g.compile(g.input("x", (), "int32") // (count + 1))(np.int32(0))
         if count in DROPPED:
             gc.collect()
             rows.append(_reading(f"{count:,} programs {how} and dropped"))

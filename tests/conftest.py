@@ -3,11 +3,13 @@
 import gc
 import os
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from graphcore.runtime import module_cache
 from tests import verifying
 
 pytest.register_assert_rewrite("tests.processes", "tests.rewriting")
@@ -49,6 +51,14 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = ["cuda"] if metafunc.config.getoption("cuda") else ["numpy", "numba"]
         metafunc.parametrize("backend", names)
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patched compiler has the same source, so it gets schedules and graphs of its own."""
+    own = uuid.uuid4().bytes
+    monkeypatch.setattr(module_cache, "environment", lambda: own)
+    return monkeypatch
 
 
 @pytest.fixture

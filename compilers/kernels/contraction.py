@@ -18,6 +18,16 @@ def extent(axes: Sequence[Axis]) -> Size:
     return dims.product(axis.extent for axis in axes)
 
 
+def flat_stride(index: Size, axes: Sequence[Axis]) -> Size | None:
+    """How far `index` moves for each point of `axes`, or None if that varies."""
+    step = kir.stride(index, axes[-1])
+    if step is None:
+        return None
+    outer = enumerate(axes[:-1], 1)
+    is_even = all(kir.stride(index, axis) == step * extent(axes[at:]) for at, axis in outer)
+    return step if is_even else None
+
+
 @dataclass(frozen=True)
 class Contraction:
     """`reduction[batch, rows, columns]` sums `left[batch, rows, k] * right[batch, k, columns]`.

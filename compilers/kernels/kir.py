@@ -45,6 +45,9 @@ class Indirect(Unknown):
         self.number, self.value, self.extent = number, value, extent
         super().__init__(f"%at{number}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Indirect, (self.number, self.value, self.extent)
+
     def limits(self, upper: bool) -> tuple[Size, ...]:
         return (self.extent - 1 if upper else 0,)
 
@@ -290,6 +293,10 @@ class Kernel:
     prepared: tuple[Buffer, ...] = ()
     """Buffers that no statement reads, from which a backend works the same out faster."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Has the values pickled in order, and so with no deep recursion."""
+        return {"values": self.values} | vars(self)
+
     @cached_property
     def plain(self) -> list[Store | Check]:
         """The stores and checks that are in no loop."""
@@ -375,6 +382,8 @@ class Kernel:
 
 def stride(index: Size, axis: Axis) -> Size | None:
     """How far `index` moves for each step of `axis`, or None if that is not the same throughout."""
+    if axis not in dims.unknowns(index) and not indirections(index):
+        return 0
     step, rest = dims.split_multiple(index, axis.dim)
     if axis in dims.unknowns(rest) or any(not isinstance(u, Symbol) for u in dims.unknowns(step)):
         return None

@@ -16,6 +16,8 @@ from graphcore.backend import (
 from graphcore.compilers.passes import Pass, run_passes
 from graphcore.ir import Module
 from graphcore.program import finite_check
+from graphcore.runtime import progress
+from graphcore.runtime.garbage import collector_paused
 from graphcore.runtime.pipelines import optimize, pipeline, sharding
 from graphcore.runtime.ranks import job
 
@@ -48,6 +50,8 @@ class Built(NamedTuple):
     on_device: bool
 
 
+@collector_paused()
+@progress.of_compile()
 def build(whole: Module, backend: str | Backend | None, options: Options = DEFAULTS) -> Built:
     """Compiles `whole`, for every value of its dims."""
     chosen, source = find_backend(backend), whole

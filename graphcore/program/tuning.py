@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore.backend import Timer
 from graphcore.errors import UsageError
-from graphcore.runtime.progress import progress
+from graphcore.runtime.progress import of_task
 
 DEFAULT_SECONDS = 10.0
 
@@ -47,5 +47,5 @@ def search(
     seconds: float,
 ) -> None:
     """Tunes `executable`. A search that is all in the cache shows no progress."""
-    with progress("Tuning", patience=0) as advance:
+    with of_task("Tuning") as advance:
         executable.tune(sizes, run, seconds, advance)

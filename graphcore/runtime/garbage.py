@@ -1,7 +1,9 @@
-"""Frees what is unreachable, so that a weak table lists just what the program can still reach."""
+"""Runs Python's collector where an answer depends on it, and pauses it where it is a waste."""
 
 import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 MAX_ROUNDS = 10
 """Another thread may go on making garbage, and a finalizer that calls this can collect none."""
@@ -10,7 +12,10 @@ _RETRY_SECONDS = 0.02
 
 
 def collect_garbage() -> None:
-    """Runs the collector until it finds nothing, since a finalizer may let go of more."""
+    """Frees what is unreachable, so that a weak table lists just what the program can still reach.
+
+    It runs the collector until that finds nothing, since a finalizer may let go of more.
+    """
     for _ in range(MAX_ROUNDS):
         # `gc.collect` does nothing while another thread is collecting. This cycle shows if it ran.
         witness: list[object] = []
@@ -20,3 +25,15 @@ def collect_garbage() -> None:
             return
         if not found:
             time.sleep(_RETRY_SECONDS)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Holds off automatic collection, which finds nothing among the nodes that the block makes."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
+from graphcore.compilers import pipeline as compiled
 from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass, run_passes
 from graphcore.errors import DTypeError
-from graphcore.ir import Module, Op
-from graphcore.runtime import plugins
+from graphcore.ir import Module, Op, ops
+from graphcore.runtime import module_cache, plugins, progress
 from graphcore.runtime.locks import importing
 
 
@@ -46,8 +47,32 @@ def _installed(name: str) -> Pass:
 
 
 def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -> Module:
-    """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`."""
-    for step in run_passes(module, passes):
+    """Runs `passes`, and leaves the module ready for a backend: with no composite but `kept`.
+
+    What graphcore's own passes make of a module is kept for the next start.
+    """
+    names = list(map(_built_in_name, passes))
+    if not (names and all(names)):
+        return _optimized(module, passes, kept)
+    whole = [name for name, op in ops.BY_NAME.items() if op in kept]
+    entry = module_cache.Entry[Module](module, f"passes {names} {whole}")
+    if (result := entry.load()) is None:
+        entry.save(result := _optimized(module, passes, kept))
+    return result
+
+
+def _built_in_name(given: Pass) -> str | None:
+    """Names a pass whose result depends on the module and on graphcore's source alone."""
+    if given in compiled.PASSES:
+        return f"default {compiled.PASSES.index(given)}"
+    is_listed = given.name in plugins.BUILT_IN["passes"] and given is _installed(given.name)
+    return given.name if is_listed else None
+
+
+def _optimized(module: Module, passes: Sequence[Pass], kept: Container[Op]) -> Module:
+    progress.report("passes")
+    for done, step in enumerate(run_passes(module, passes), 1):
+        progress.report("passes", done / len(passes))
         module = step.after
     if any(is_inlined(node, kept) for node in module.nodes):
         [step] = run_passes(module, [inline_except(kept)])

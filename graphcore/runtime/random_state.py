@@ -210,6 +210,8 @@ def _shifted(run: SavedRun, trained: Set[int]) -> UsageError:
 
 
 def _entropy(seed: int | None) -> int:
+    if seed is None:  # Without importing NumPy's generators, which a model may never need.
+        return int.from_bytes(os.urandom(16))
     return int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
 
 

@@ -3,10 +3,12 @@
 - Each line on the unoptimised `numpy` backend, against NumPy itself on that line's operands.
 - The outputs and the variables of the case's backend, and of optimised `numpy`, against those.
 - The gradients of a smooth case, against finite differences.
-- The bits of the case's backend, against its own with the buffers elsewhere in memory.
+- The bits of the case's backend, against its own with the buffers elsewhere in memory, and
+  with its passes' result and its schedule taken from the cache.
 """
 
 import contextlib
+import uuid
 import warnings
 from collections import Counter
 from functools import cache, partial
@@ -16,12 +18,13 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba.codegen import gemv, prepacking, sharing, winograd
+from graphcore.backends.numba.codegen import gemv, matmul, packing, prepacking, sharing, winograd
 from graphcore.backends.numba.codegen.selection import tilings
-from graphcore.backends.numba.runtime import call_plan, tuning
+from graphcore.backends.numba.runtime import call_plan, codes, tuning
 from graphcore.compilers.kernels import partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
+from graphcore.runtime import module_cache
 from tests import verifying
 from tests.fuzz import awkward, guards, hits, mirror
 from tests.fuzz.case import array, is_float, names_in
@@ -40,6 +43,8 @@ SMALL_BLOCKS = {
         "MIN_EVENED_PRODUCTS": 256,
     },
     gemv: {"MIN_K": 3, "MIN_RUN": 1, "MIN_ELEMENTS": 12},
+    matmul: {"MAX_INLINED_K": 6, "MIN_INLINED_RESULTS": 16},
+    packing: {"STAGED_ELEMENTS": 64},
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     hoisting: {"MIN_ELEMENTS": 4},
@@ -47,8 +52,7 @@ SMALL_BLOCKS = {
     partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
     scatters: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
 }
-"""Limits that only large tensors would pass. Any that shaped a kernel's code, and not its text,
-would spoil the kernel caches."""
+"""Limits that only large tensors would pass."""
 
 tally = Counter()
 """What the cases so far have reached, and what came of the comparisons, by group and name."""
@@ -95,7 +99,7 @@ def _tune_at_random(program, case):
     """A search would choose by the clock, and so differently each time."""
     native, random = program._executable, Random(case.seed)
     choices = {
-        code.text: call_plan.Choice(
+        code.text: codes.Choice(
             random.choice(tilings(code.generator) or [None]),
             random.choice(tuning.SPLITS),
             code.numbers(case.calls[0]),
@@ -111,6 +115,11 @@ def check(case):
     with backend.session(), contextlib.ExitStack() as patches:
         for module, constants in backend.small_blocks.items() if case.small_blocks else ():
             patches.enter_context(mock.patch.multiple(module, **constants))
+        # Even the smallest is cached, and apart from any that was compiled under other limits.
+        own = uuid.uuid4().bytes
+        patches.enter_context(
+            mock.patch.multiple(module_cache, MIN_NODES=0, environment=lambda: own)
+        )
         _Trial(case, backend).run()
 
 
@@ -144,6 +153,11 @@ class _Trial:
         self._recovered = any(group == "recovered" for group, _ in found)
         tested |= self._backend.ways(native)
         repeats = self._backend.repeats(native)
+        if case.backend == "numba":
+            again = self._compile(case.backend, passes=passes, threads=case.threads)
+            if case.tuned:
+                _tune_at_random(again, case)
+            repeats["numba from the cache"] = self._backend.ways(again)["numba"]
         self._state = self._read_state()
         for call, sizes in enumerate(case.calls):
             self._feeds, self._where = case.feeds(self._scope, call), f"call {call}, {sizes}"

@@ -12,9 +12,9 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba.runtime import driver
+from graphcore.backends.numba.runtime import python_entry
+from graphcore.backends.numba.runtime.abi import Entry, Table
 from graphcore.backends.numba.runtime.call_plan import Planner
-from graphcore.backends.numba.runtime.driver import Entry, Table
 from graphcore.ir import dims
 from tests.guard_pages import Fenced
 
@@ -43,16 +43,16 @@ class Guards:
     @contextlib.contextmanager
     def installed(self):
         """Guards the programs that are compiled and first called meanwhile."""
-        make_plan, drive = Planner.plan, partial(self._drive, driver.native_driver())
+        make_plan, drive = Planner.plan, partial(self._drive, python_entry.native_driver())
 
         def noted(planner, sizes):
             plan = make_plan(planner, sizes)
-            self._calls[driver.address(plan.table)] = planner, plan, sizes
+            self._calls[python_entry.address(plan.table)] = planner, plan, sizes
             return plan
 
         with (
             mock.patch.object(Planner, "plan", noted),
-            mock.patch.object(driver, "native_driver", return_value=drive),
+            mock.patch.object(python_entry, "native_driver", return_value=drive),
         ):
             yield self
 
@@ -63,10 +63,8 @@ class Guards:
     def _drive(self, drive, table, arrays, pool):
         planner, plan, sizes = self._calls[table]
         schedule, (arena, *others) = planner.schedule, arrays
-        given = dict(
-            zip([*schedule.inputs, *schedule.variables, *schedule.outputs], others, strict=True)
-        )
-        given |= schedule.constants
+        buffers = *schedule.inputs, *schedule.variables, *schedule.outputs, *schedule.constants
+        given = dict(zip(buffers, others[:-1], strict=True))
         written = {
             schedule.alias_targets[buffer]
             for kernel in schedule.kernels
@@ -98,7 +96,7 @@ class Guards:
             for chunking in map(plan.chunkings.get, planner._codes.values())
         ]
         moved = _pointed_at(plan.table, schedule, header, blocks, workspaces)
-        failed = drive(driver.address(moved), (header.bytes, *others), pool)
+        failed = drive(python_entry.address(moved), (header.bytes, *others), pool)
 
         arena[: len(header.bytes)] = header.bytes
         for target in written & given.keys():
@@ -115,7 +113,7 @@ def _pointed_at(table, schedule, header, blocks, workspaces):
     for kernel, workspace in zip(schedule.kernels, workspaces, strict=True):
         entry[Entry.WORKSPACE] = workspace.address - header.address
         entry[Entry.WORKSPACE_PITCH] = workspace.pitch
-        for at, (buffer, shift) in enumerate(kernel.arguments.items(), 1):
+        for at, (buffer, shift) in enumerate(kernel.arguments.items()):
             address = (
                 blocks[schedule.alias_targets[buffer]].address + shift * buffer.spec.dtype.itemsize
             )

@@ -16,11 +16,14 @@ from graphcore.backends.numba import NumbaBackend
 from graphcore.backends.numba.codegen import packing, row_panels
 from graphcore.backends.numba.codegen.attention import KEYS
 from graphcore.backends.numba.codegen.gemv import Gemv
+from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.matmul import Matmul
+from graphcore.backends.numba.codegen.microkernel import Layout
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
+from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.kernels import kir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
@@ -106,7 +109,15 @@ def required():
         ],
         "Nest": [*NESTS, "shared between threads"],
         "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
-        "Matmul": [*PRODUCTS, *PACKINGS, *LEFTS, "several blocks of K", "shared between threads"],
+        "Matmul": [
+            *PRODUCTS,
+            *PACKINGS,
+            *LEFTS,
+            *map(str, Layout),
+            "inlined",
+            "several blocks of K",
+            "shared between threads",
+        ],
         "Gemv": ["one row", "several rows"],
         "Variants": ["Gemv", "Matmul"],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
@@ -178,7 +189,7 @@ def of_program(program, calls):
             found |= matching("Nest", NESTS, generator)
         elif isinstance(generator, Matmul):
             found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
-            found |= _packings(program.kernels[at])
+            found |= _packings(generator)
         elif isinstance(generator, Winograd):
             frozen = native.main.schedule.kernels[at].prepared[0] in native.main.schedule.constants
             found.add(("Winograd", "frozen weights" if frozen else "weights of each call"))
@@ -232,12 +243,15 @@ def matching(group, tests, subject):
     return {(group, name) for name, test in tests.items() if test(subject)}
 
 
-def _packings(kernel):
-    """Generates the kernel's code again, since a cached one was not, and sees what that calls."""
+def _packings(generator):
+    """Generates the kernel's code again, and sees what that calls."""
     with contextlib.ExitStack() as patches:
         spies = {
             name: patches.enter_context(mock.patch.object(packing.Packer, name))
             for name in PACKINGS
         }
-        assert kernel.code
-    return {("Matmul", name) for name, spy in spies.items() if spy.called}
+        listing, _ = emit_kernel(generator, host().options.triple)
+    layouts = (each for each in Layout if any(each.name.lower() in x for x in listing.routines))
+    called = [name for name, spy in spies.items() if spy.called]
+    called += ["inlined"] * generator._inlines
+    return {("Matmul", name) for name in (*called, *map(str, layouts))}

@@ -6,13 +6,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from llvmlite import ir
 
 import graphcore as gx
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.llvm import jit
-from graphcore.backends.numba.llvm.values import BYTE, pointer_at
-from graphcore.backends.numba.runtime import call_plan, driver, segment
+from graphcore.backends.numba.llvm.pointers import BYTE, pointer_at
+from graphcore.backends.numba.runtime import call_plan, codes, python_entry
 from graphcore.compilers.schedule import memory_plan
 from graphcore.ir.dtypes import INT64
 from tests.fuzz import awkward, guards
@@ -35,10 +34,10 @@ class Straying:
     def emit(self, frame):
         f = frame.scope.f
         for buffer, start in {**frame.scope.pointers, "workspace": frame.workspace}.items():
-            orders = pointer_at(f.constant(driver.address(self._strays[buffer])), INT64)
+            orders = pointer_at(f.constant(python_entry.address(self._strays[buffer])), INT64)
             place = start.to(BYTE) + orders[1]
             with f.when(orders[0].equals(READ)):
-                f.builder.load_atomic(place.raw, "acquire", 1, typ=ir.IntType(8))
+                place.load_acquire()
             with f.when(orders[0].equals(WRITE)):
                 place[0] = 0
         self._generator.emit(frame)
@@ -73,10 +72,10 @@ def planted():
     strays, key = defaultdict(lambda: np.array([NOTHING, 0])), uuid.uuid4().bytes
     data = np.ones((64, 130), np.float32)
     with pytest.MonkeyPatch.context() as patches, guards.Guards().installed() as guarded:
-        # Under keys of their own, so that no other test gets these kernels from a cache.
+        # Under a key of its own, so that no other test gets this schedule from the cache.
         patches.setattr(jit, "environment", lambda: key)
         patches.setattr(
-            segment, "emit_kernel", lambda own, *where: emit_kernel(Straying(own, strays), *where)
+            codes, "emit_kernel", lambda own, *where: emit_kernel(Straying(own, strays), *where)
         )
         program = with_every_kind_of_buffer()
         program(data)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from graphcore.backends.numba.codegen import arithmetic
-from graphcore.backends.numba.llvm import jit
 from graphcore.compilers import simplify
 from graphcore.ir import ops
 from tests.fuzz import elementwise_moves, reduction_moves
@@ -38,8 +37,6 @@ def test_a_rule_that_forgets_signed_zeros_and_nan(monkeypatch):
 
 
 def test_a_kernel_that_is_one_ulp_out(monkeypatch):
-    # Under keys of their own, so that no other test gets these kernels from a cache.
-    monkeypatch.setattr(jit, "environment", lambda: b"planted")
     monkeypatch.setitem(arithmetic.ROUNDING, ops.div, lambda a, b: a * (b.full(1) / b))
     first_failure(elementwise_moves.division, "numba")
 

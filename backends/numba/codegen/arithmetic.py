@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -43,9 +42,9 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
 
 def _extreme(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
     """Takes a maximum or minimum. `pick` passes on a NaN in `b`, so a constant had best be `a`."""
-    a, b = (b, a) if b.number is not None else (a, b)
+    a, b = (b, a) if b.is_never_nan else (a, b)
     picked = pick(a, b)
-    if a.dtype.kind != "f" or (a.number is not None and not math.isnan(a.number)):
+    if a.dtype.kind != "f" or a.is_never_nan:
         return picked
     # Without the fence LLVM merges the two choices, and loses the CPU's own instruction.
     return select(a.differs(a), a, intrinsic("arithmetic.fence", picked))

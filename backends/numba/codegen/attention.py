@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import arithmetic, costs, maths, prefetch
 from graphcore.backends.numba.codegen import careful_attention as careful
-from graphcore.backends.numba.codegen.blocks import Block, Blocks
+from graphcore.backends.numba.codegen.blocks import Blocks
 from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, attempts
 from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.microkernel import Tile
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.codegen.tile import Tile
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span, VectorStep, unflatten
+from graphcore.backends.numba.llvm.pointers import Block
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import kir
@@ -67,7 +68,8 @@ class _Queries(NamedTuple):
 
 class Attention:
     def __init__(self, kernel: kir.Kernel, statement: kir.Attention, target: Target) -> None:
-        self.kernel, self._of, self._target = kernel, statement, target
+        self.kernel, self._of = kernel, statement
+        self._registers, self._tile_vectors = target.registers, target.tile_vectors
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
         self._exp_scale = EXP_SCALE if self._dtype == FLOAT32 else 1.0
@@ -78,19 +80,20 @@ class Attention:
 
     def _tile(self, columns: Size) -> Tile:
         """Chooses the tile: as few across `columns` as the registers allow, all of one width."""
-        vectors = self._target.tile_vectors
+        vectors = self._tile_vectors
         if isinstance(columns, int):
             needed = max(math.ceil(columns / self._lanes), 1)
             vectors = math.ceil(needed / math.ceil(needed / vectors))
-        if self._target.registers < 32:
-            return Tile(6, vectors)
-        return Tile(4 if vectors > 2 else 8, vectors)  # These heights divide a head's usual sizes.
+        if self._registers < 32:
+            return Tile(6, vectors, self._lanes)
+        # These heights divide a head's usual sizes.
+        return Tile(4 if vectors > 2 else 8, vectors, self._lanes)
 
     def _shapes(self) -> dict[str, tuple[Size, Size]]:
         """The blocks of the workspace. Those named "..T" have a column for each query."""
         of, wide = self._of, self._wide
         head_dim, width = (
-            dims.round_up(axis.extent, self._tile(axis.extent).vectors * self._lanes)
+            dims.round_up(axis.extent, self._tile(axis.extent).width)
             for axis in (of.head_dim, of.width)
         )
         shapes: dict[str, tuple[Size, Size]] = {
@@ -273,14 +276,12 @@ class Attention:
     ) -> None:
         """`sums += left @ right`, of values and weights. A careful attempt omits hidden terms."""
 
-        def unless_hidden(a: Value, b: Value, total: Value) -> Value:
-            return careful.add_unless_hidden(*((a, b) if weights_first else (b, a)), total)
-
         multiply = partial(queries.head.blocks.multiply, sums, left, right, sizes, adds=True)
         omits = self._of.omits_hidden and queries.attempt.is_careful
         for omitting in queries.scope.f.either(omits):
             if omitting:
-                multiply(careful.TILE, multiply_add=unless_hidden)
+                dot = careful.add_unless_left_hidden if weights_first else careful.add_unless_hidden
+                multiply(Tile(*careful.TILE, self._lanes), dot=dot)
             else:
                 multiply(tile)
 
@@ -320,8 +321,8 @@ class Attention:
         of, (scope, blocks, memory), lanes = self._of, queries.head, queries.scope.lanes
         blocks.fill(memory["k"], scope, of.operands["k"], (of.key, of.head_dim), keys)
         sizes, tile = (count, scope.index(of.head_dim.extent), lanes), self._tile(lanes)
-        each_step = self._prefetcher(scope, keys, tile)
-        blocks.multiply(products, memory["k"], memory["qT"], sizes, tile, each_step=each_step)
+        streams = self._prefetchers(scope, keys, tile)
+        blocks.multiply(products, memory["k"], memory["qT"], sizes, tile, prefetchers=streams)
 
     def _softmax(self, queries: _Queries) -> tuple[Value, Value]:
         """Replaces each score by the scaled `exp(score - peak)`. Returns the peak and the sum."""
@@ -352,7 +353,7 @@ class Attention:
         """Returns 1 over each query's sum, or what a query gives that sees no key."""
         return select(total.equals(0), scope.value(self._of.operands["empty"]), 1 / total)
 
-    def _prefetcher(self, scope: Scope, keys: Span, tile: Tile) -> Callable[[int], None]:
+    def _prefetchers(self, scope: Scope, keys: Span, tile: Tile) -> list[prefetch.Prefetcher]:
         """Returns what prefetches these keys' values, and the next keys, a step at a time.
 
         It matters most to a few queries, which do little with each key of a cache in memory.
@@ -364,12 +365,7 @@ class Attention:
                     start = scope.bound([of.key, axis], [first, 0]).address(load.buffer, load.index)
                     pace = tile.rows * load.dtype.itemsize
                     streams.append(prefetch.Prefetcher(scope.f, start, pace, pace))
-
-        def each_step(steps: int) -> None:
-            for prefetcher in streams:
-                prefetcher.prefetch(steps)
-
-        return each_step
+        return streams
 
     def _score(self, queries: _Queries, key: Integer, product: Value) -> Value:
         of, scope = self._of, queries.scope.bound([self._of.key], [key])

@@ -6,35 +6,19 @@ room is worked on too, and never used.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
+from graphcore.backends.numba.codegen.microkernel import Dot, Left, Tile, multiply_tile
+from graphcore.backends.numba.codegen.packing import Packer, Side
+from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.codegen.tile import Tile, k_steps
+from graphcore.backends.numba.codegen.transposing import transpose_strip
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import Span, transposed
-from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma
+from graphcore.backends.numba.llvm.loops import Span
+from graphcore.backends.numba.llvm.pointers import Block
+from graphcore.backends.numba.llvm.values import Integer, Value, fma
 from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Axis
-
-
-class Block(NamedTuple):
-    start: Pointer
-    pitch: Integer
-    step: Integer = 1
-
-    def at(self, row: Integer, column: Integer = 0) -> Pointer:
-        return self.start + (row * self.pitch + column * self.step)
-
-    def from_row(self, row: Integer) -> Block:
-        return self._replace(start=self.at(row))
-
-    def from_column(self, column: Integer) -> Block:
-        return self._replace(start=self.at(0, column))
-
-    @property
-    def T(self) -> Block:
-        return Block(self.start, self.step, self.pitch)
 
 
 class Blocks:
@@ -47,11 +31,8 @@ class Blocks:
         self, block: Block, scope: Scope, value: kir.Value, axes: tuple[Axis, Axis], rows: Span
     ) -> None:
         """Fills a block with some rows of a value that varies along two axes."""
-        f, lanes, (down, across) = self._f, self._lanes, axes
-        with f.loop(*rows) as row:
-            for vector in scope.bound([down], [row]).vectors(across, lanes, lanes):
-                found = vector.value(value)
-                block.at(row - rows.start, vector.numbers[across]).store(found.splat(lanes))
+        packer = Packer(value, Side(axes[:1]), Side(axes[1:]), self._lanes)
+        packer.pack(scope, block, rows, Span(0, scope.index(axes[1].extent)))
 
     def drain(
         self,
@@ -77,10 +58,9 @@ class Blocks:
 
     def transpose(self, target: Block, source: Block, rows: Integer, columns: Integer) -> None:
         f, lanes = self._f, self._lanes
-        with f.loop(0, rows, lanes) as row, f.loop(0, columns, lanes) as column:
-            square = [source.at(row + at, column).load(lanes) for at in range(lanes)]
-            for at, vector in enumerate(transposed(square)):
-                target.at(column + at, row).store(vector)
+        with f.loop(0, rows, lanes) as row:
+            strip = target.from_column(row), source.from_row(row)
+            transpose_strip(f, *strip, lanes, columns, lanes)
 
     def multiply(
         self,
@@ -90,29 +70,12 @@ class Blocks:
         sizes: tuple[Integer, Integer, Integer],
         tile: Tile,
         adds: bool = False,
-        each_step: Callable[[int], None] = lambda steps: None,
-        multiply_add: Callable[[Value, Value, Value], Value] = fma,
+        prefetchers: Sequence[Prefetcher] = (),
+        dot: Dot = fma,
     ) -> None:
-        """Emits `target = left @ right`, or `+=`, for `sizes` of rows, K and columns.
-
-        `each_step` is called in the inner loop, with the steps of K that it takes at once.
-        """
-        f, lanes, (rows, k_size, columns) = self._f, self._lanes, sizes
-        zero = f.constant(0, target.start.dtype, lanes)
-        offsets = range(0, tile.vectors * lanes, lanes)
-        with f.loop(0, columns, tile.vectors * lanes) as column, f.loop(0, rows, tile.rows) as top:
-            f.clear_registers()
-            sums = [[f.variable(zero) for _ in offsets] for _ in range(tile.rows)]
-            panel = left.from_row(top)
-            for steps in k_steps(f, Span(0, k_size), tile):
-                each_step(len(steps))
-                for k in steps:
-                    vectors = [(right.at(k, column) + offset).load(lanes) for offset in offsets]
-                    for row, own in enumerate(sums):
-                        factor = panel.at(row, k).load().splat(lanes)
-                        for total, vector in zip(own, vectors, strict=True):
-                            total.value = multiply_add(factor, vector, total.value)
-            for row, own in enumerate(sums):
-                for offset, total in zip(offsets, own, strict=True):
-                    place = target.at(top + row, column) + offset
-                    place.store(total.value + place.load(lanes) if adds else total.value)
+        """Emits `target = left @ right`, or `+=`, for `sizes` of rows, K and columns."""
+        f, (rows, k_size, columns) = self._f, sizes
+        with f.loop(0, columns, tile.width) as column, f.loop(0, rows, tile.rows) as top:
+            sums, panel = target.from_column(column).from_row(top), right.from_column(column)
+            own = Left.of(left.from_row(top), tile.rows)
+            multiply_tile(f, tile, sums, own, panel, k_size, adds, prefetchers, dot)

@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.tile import Tile
 from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.values import Value, fma, select
 from graphcore.ir.dtypes import BOOL
 
-TILE = Tile(2, 1)
-"""Small, as it seldom runs but always has to be compiled."""
+TILE = 2, 1
+"""Its rows and vectors: few, as it seldom runs but always has to be compiled."""
 
 HIDDEN = -0.0
 """The weight of a hidden key in a careful attempt. One that merely underflows is 0.0."""
@@ -48,10 +47,14 @@ def is_hidden(weight: Value) -> Value:
     return _bits(weight).equals(_bits(weight.full(HIDDEN)))
 
 
-def add_unless_hidden(weight: Value, value: Value, total: Value) -> Value:
+def add_unless_hidden(value: Value, weight: Value, total: Value) -> Value:
     """`total + weight * value`. However far its weight has underflowed, an infinity stays one."""
     positive = select(abs(value) < math.inf, weight, weight + 1)
     return select(is_hidden(weight), total, fma(positive, value, total))
+
+
+def add_unless_left_hidden(weight: Value, value: Value, total: Value) -> Value:
+    return add_unless_hidden(value, weight, total)
 
 
 def power_of_two_below(x: Value) -> Value:

@@ -18,8 +18,9 @@ from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
+from graphcore.backends.numba.llvm.pointers import BYTE, Pointer
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import BYTE, Integer, Pointer, Value, fma, lesser, select
+from graphcore.backends.numba.llvm.values import Integer, Value, fma, lesser, select
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims

@@ -7,13 +7,18 @@ range is split never changes a result.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from graphcore.backends.arguments import ARENA
+from graphcore.backends.numba.codegen.parameters import Parameters
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.listing import Listing, Unit
+from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.storage import stored_dtype
-from graphcore.backends.numba.llvm.values import Pointer, Value, pointer_at
+from graphcore.backends.numba.llvm.values import Value
 from graphcore.compilers.kernels import kir
+from graphcore.ir import Size
 from graphcore.ir.dtypes import INT64
 
 MAX_SETTINGS = 6
@@ -49,23 +54,24 @@ class Generator(Protocol):
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work: ...
 
 
-def emit_kernel(generator: Generator, module: Any, name: str) -> None:
-    """Defines `name(bases, words, workspace, begin, end)`.
+class Emitted(NamedTuple):
+    """A kernel's code, which others may share, and what makes it this kernel's."""
 
-    `words` holds the number of a base address and an offset from it, for the status and then for
-    each buffer; then the dims; then the settings.
-    """
-    kernel = generator.kernel
-    f = Function(module, name, pointers=3, integers=2)
-    bases, words, workspace = f.pointers
-    status, *addresses = (
-        bases[words[2 * at]] + words[2 * at + 1] for at in range(len(kernel.arguments) + 1)
-    )
-    words += 2 * (len(addresses) + 1)
-    scope = Scope(f, pointer_at(status, INT64), kernel.failures, zero=bases[0])
-    for (buffer, offset), address in zip(kernel.arguments.items(), addresses, strict=True):
-        scope.pointers[buffer] = pointer_at(address, stored_dtype(buffer.spec.dtype)) + -offset
-    scope.numbers = {symbol: words[at] for at, symbol in enumerate(kernel.symbols)}
-    begin, end = f.integers
-    generator.emit(Frame(scope, begin, end, workspace, words + len(kernel.symbols)))
+    listing: Listing
+    parameters: tuple[Size, ...]
+
+
+def emit_kernel(generator: Generator, triple: str) -> Emitted:
+    """Writes a `Kernel` function, as `abi.py` declares it."""
+    kernel, unit = generator.kernel, Unit(triple)
+    f = Function(unit, pointers=3, integers=2)
+    (bases, words, workspace), (begin, end) = f.pointers, f.integers
+    settings = 2 * len(kernel.arguments)
+    parameters = Parameters(f, words, settings + MAX_SETTINGS)
+    scope = Scope(f, kernel, parameters, pointer_at(bases[ARENA], INT64), zero=bases[0])
+    for at, buffer in enumerate(kernel.arguments):
+        start = pointer_at(bases[words[2 * at]]) + words[2 * at + 1]
+        scope.pointers[buffer] = start.to(stored_dtype(buffer.spec.dtype))
+    generator.emit(Frame(scope, begin, end, workspace, words + settings))
     f.finish()
+    return Emitted(unit.finished(), parameters.sizes)

@@ -16,13 +16,13 @@ from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import (
     Value,
-    call,
+    concatenated,
     constant,
     fma,
     greater,
     intrinsic,
-    joined,
     lesser,
+    pure_call,
     select,
 )
 from graphcore.ir import Op, ops
@@ -96,14 +96,14 @@ def _scaled(value: Value, bits: Value) -> Value:
 def _scaled_at_once(value: Value, bits: Value) -> Value:
     """Computes `_scaled`, to the same bits, by AVX-512's own instruction."""
     n = bits.view(FLOAT32) - (_ROUNDER + 2 * _BIAS)
-    mask = constant(value.builder, -1, np.dtype("int16")).raw
-    rounding = constant(value.builder, 4, INT32).raw  # The current mode.
+    mask = constant(value.builder, -1, np.dtype("int16"))
+    rounding = constant(value.builder, 4, INT32)  # The current mode.
     parts = []
     for first in range(0, value.lanes, _SCALED_LANES):
         a, b = (x.shuffled(range(first, first + _SCALED_LANES)) for x in (value, n))
-        name, operands = "llvm.x86.avx512.mask.scalef.ps.512", (a.raw, b.raw, a.raw)
-        parts.append(a.holding(call(a.builder, name, a.raw.type, *operands, mask, rounding)))
-    return joined(parts)
+        name = "llvm.x86.avx512.mask.scalef.ps.512"
+        parts.append(pure_call(name, FLOAT32, _SCALED_LANES, a, b, a, mask, rounding))
+    return concatenated(parts)
 
 
 def exp(x: Value) -> Value:

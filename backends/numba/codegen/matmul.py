@@ -14,23 +14,16 @@ from typing import NamedTuple
 from graphcore.backends.numba.codegen import costs, prefetch, row_panels, sharing
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.packing import Packer, k_runs
+from graphcore.backends.numba.codegen.microkernel import Tile, choose_tile, multiply_tile
+from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.row_panels import Reader, RowPanel
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.codegen.tile import MAX_UNROLLING, Tile, choose_tile, k_steps
 from graphcore.backends.numba.llvm import storage
-from graphcore.backends.numba.llvm.loops import Run, Span, runs, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import Span, unflatten, vector_steps
+from graphcore.backends.numba.llvm.pointers import Block, Pointer
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import (
-    Integer,
-    Pointer,
-    Value,
-    fma,
-    greater,
-    lesser,
-    select,
-)
+from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
@@ -45,8 +38,8 @@ MIN_PREFETCHING_K = 32
 MIN_UNCACHED_ELEMENTS = 100_000
 """A matrix so large comes from memory, and is prefetched while the block before is in use."""
 
-MAX_UNROLLED_TAPS = 7
-"""A loop so short would spend as long on its rows' addresses as on its products."""
+MAX_INLINED_K, MIN_INLINED_RESULTS = 32, 1 << 16
+"""A call would add a sixth to so short a tile. With so many of them, that is worth more code."""
 
 EPILOGUE_VECTORS = 2
 """Side by side, so that an activation's long chain of arithmetic does not leave the CPU waiting."""
@@ -64,7 +57,7 @@ class _Block(NamedTuple):
     panels: Pointer
     length: Integer
     """The steps of K that a panel has room for."""
-    prefetcher: Prefetcher | None = None
+    prefetchers: Sequence[Prefetcher] = ()
 
 
 class Matmul:
@@ -74,8 +67,9 @@ class Matmul:
         self.kernel, self._product = kernel, product
         self._lanes = lanes = target.lanes(product.dtype)
         self._tile = choose_tile(product, target, vectors)
-        self._packer = Packer(product, lanes, self._tile.vectors * lanes)
-        self._left = row_panels.reader(product, self._tile.rows, lanes)
+        sides = Side(product.k_axes, product.taps), Side(product.columns)
+        self._packer = Packer(product.right, *sides, lanes, self._tile.width)
+        self._left = row_panels.reader(product, self._tile)
         self._prepacked = None
         if isinstance(product.right, kir.Load) and isinstance(product.right.buffer, kir.Panels):
             self._prepacked = product.right
@@ -88,10 +82,12 @@ class Matmul:
         k_size, self._step = extent(product.k_axes), most // self._taps
         if isinstance(k_size, int):
             blocks = math.ceil(k_size / self._step)
-            whole = max(lanes, MAX_UNROLLING)  # No vector or unrolled step may span two blocks.
-            even = math.ceil(k_size / blocks / whole) * whole
+            even = math.ceil(k_size / blocks / lanes) * lanes  # No vector may span two blocks.
             self._step = k_size if blocks == 1 else even
         self._prefetches = dims.estimate(k_size) * self._taps >= MIN_PREFETCHING_K
+        is_short = isinstance(k_size, int) and k_size * self._taps <= MAX_INLINED_K
+        results = dims.estimate(dims.product(self._extents[:3]))
+        self._inlines = is_short and results >= MIN_INLINED_RESULTS
         self._splits_k = not (isinstance(k_size, int) and k_size <= self._step)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
@@ -106,18 +102,21 @@ class Matmul:
             columns,
             k_size * self._taps,
             tile_rows=self._tile.rows,
-            tile_columns=self._packer.width,
+            tile_columns=self._tile.width,
             column_bytes=block * itemsize,
             splits_k=splits_k,
-            copies_left=bool(self._left.copied),
+            copies_left=self._left.copies,
             packs_right=not self._prepacked,
         )
         width, height, by_rows = sharing.unit_of(problem, threads)
         units = batch * math.ceil(columns / width) * math.ceil(rows / height)
 
-        length, kept = block + lanes, height if splits_k else self._tile.rows
+        length, kept = (
+            (math.ceil(block / lanes) + 1) * lanes,
+            height if splits_k else self._tile.rows,
+        )
         packed = 0 if self._prepacked else width
-        elements = length * (packed + self._left.copied) + kept * width + lanes
+        elements = length * (packed + self._left.workspace) + kept * width + lanes
         used = kir.reachable(kir.needs(self._product.epilogue), through_reductions=False)
         finish = costs.step_cost([x for x in used if x.varies], self.kernel.stores, None, 1)
         cycles = batch * rows * math.ceil(columns / lanes) * (problem.k / 2 + finish)
@@ -126,29 +125,34 @@ class Matmul:
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, product = frame.scope, frame.scope.f, self._product
+        nests = product.rows, product.columns, product.k_axes
+        scope.parameters.strided.update(product.batch, *(axes for axes in nests if len(axes) == 1))
         width, height, length, kept, by_rows = (frame.settings[at] for at in range(5))
         packed = frame.workspace.to(product.dtype)
-        copies = packed + (0 if self._prepacked else length * width)
-        sums = copies + length * self._left.copied
-        rows, columns, k_size = map(scope.index, self._extents[1:])
+        copies = Block(packed + (0 if self._prepacked else length * width), length)
+        sums = copies.at(self._left.workspace)
+        rows, columns, k_size = map(scope.given, self._extents[1:])
         wide, tall = (columns + width - 1) // width, (rows + height - 1) // height
         by_rows = by_rows.differs(0)
         counts = [select(by_rows, tall, wide), select(by_rows, wide, tall)]
         scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
-            batch = [scope.index(axis.extent) for axis in product.batch]
+            batch = [scope.given(axis.extent) for axis in product.batch]
             *index, major, minor = unflatten(unit, batch + counts)
             column, row = select(by_rows, minor, major), select(by_rows, major, minor)
             scope = scope.bound(product.batch, index)
             across = Span(column * width, lesser((column + 1) * width, columns))
             down = Span(row * height, lesser((row + 1) * height, rows))
-            with f.loop(0, greater(k_size, 1), self._step) as start:
-                k_span = Span(start, lesser(start + self._step, k_size))
+            step = scope.given(self._step)
+            with f.loop(0, *((greater(k_size, 1), step) if self._splits_k else (1,))) as start:
+                k_span = Span(start, lesser(start + step, k_size))
                 block = self._load_block(scope, _Block(across, width, packed, length), k_span, down)
+                self._left.begin_block(scope, k_span, copies)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
-                    panel = RowPanel(scope, own, k_span, sums + (top - down.start) * kept)
-                    left = self._left.load(panel, down, copies, length)
+                    own_sums = Block(sums + (top - down.start) * kept, width)
+                    panel = RowPanel(scope, own, k_span, own_sums)
+                    left = self._left.load(panel, down, copies)
                     is_last = f.integer(k_span.stop).equals(k_size) | (not self._splits_k)
                     self._multiply(panel, left, block, is_last)
                     with f.when(is_last):
@@ -159,15 +163,16 @@ class Matmul:
 
         The row panels of `rows` share the prefetching.
         """
-        f, width, columns = scope.f, self._packer.width, block.columns
+        f, width, columns = scope.f, self._tile.width, block.columns
         if load := self._prepacked:
             first = self._corner(scope, columns.start, k_span.start)
             panels = first.address(load.buffer, load.index)
-            length = scope.index(extent(self._product.k_axes)) * self._taps
+            length = scope.given(extent(self._product.summed))
             block = block._replace(panels=panels, length=length)
             following = panels + k_span.length * self._taps * block.width
         else:
-            self._packer.pack(scope, block.panels, block.length * width, k_span, columns)
+            target = Block(block.panels, width)
+            self._packer.pack(scope, target, k_span, columns, block.length * width)
             if not (load := self._source):
                 return block
             corner = self._corner(scope, columns.stop, 0).address(load.buffer, load.index)
@@ -175,25 +180,35 @@ class Matmul:
         tall = f.integer(rows.length + (self._tile.rows - 1)) // self._tile.rows
         nbytes = width * following.dtype.itemsize
         fewest = 4 if self._source else 2  # Row panels. With fewer, some lines go unfetched.
-        return block._replace(prefetcher=Prefetcher(f, following, nbytes // tall, nbytes // fewest))
+        return block._replace(
+            prefetchers=[Prefetcher(f, following, nbytes // tall, nbytes // fewest)]
+        )
 
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
-        product = self._product
-        scope = scope.at(product.columns, column).at(product.k_axes, k)
-        return scope.bound(product.taps, [0] * len(product.taps))
+        return self._packer.rows.corner(self._packer.columns.corner(scope, column), k)
 
     def _multiply(self, panel: RowPanel, left: Reader, block: _Block, is_last: Value) -> None:
-        f, width, columns = panel.scope.f, self._packer.width, block.columns.length
+        f, width, columns = panel.scope.f, self._tile.width, block.columns.length
+        k_size = panel.k_span.length * self._taps
+        if self._inlines:
+            k_size = dims.evaluate(extent(self._product.summed), {})
+        adds = self._splits_k and f.integer(panel.k_span.start) > 0
         with f.loop(0, columns, width) as column:
             if self._prefetches:
                 with f.when(is_last):
                     corner = block.columns.start + column
                     prefetch.for_epilogue(panel.scope, self._product, panel.rows, corner, width)
-            packed = block.panels + column * block.length
-            for tile, row, offset in self._tiles(panel, columns - column):
-                self._emit_tile(panel, left, block, tile, row, packed + offset, column + offset)
+            packed = Block(block.panels + column * block.length, width)
+            for tile, first, offset in self._tiles(panel, columns - column):
+                rows = [first + row for row in range(tile.rows)]
+                if tile.rows < self._tile.rows and not isinstance(extent(self._product.rows), int):
+                    rows = [lesser(row, panel.rows.length - 1) for row in rows]
+                sums = panel.sums.from_row(first).from_column(column + offset)
+                right = packed.from_column(offset)
+                operands = sums, left(rows), right, k_size, adds, block.prefetchers
+                multiply_tile(f, tile, *operands, inline=self._inlines and tile == self._tile)
 
-    def _tiles(self, panel: RowPanel, columns: Value) -> Iterator[tuple[Tile, Integer, Integer]]:
+    def _tiles(self, panel: RowPanel, columns: Integer) -> Iterator[tuple[Tile, Integer, Integer]]:
         """Yields the tiles where a row panel meets a column panel: a whole one, or smaller ones.
 
         None reads a vector that was not packed: a stray subnormal can cost a hundred cycles a step.
@@ -204,75 +219,27 @@ class Matmul:
         slim = -(-width // lanes) % whole.vectors if isinstance(width, int) else 1 % whole.vectors
         rows = panel.rows.length
         for tall in f.either(not short or f.integer(rows).equals(whole.rows)):
-            for wide in f.either(not slim or columns > (whole.vectors - 1) * lanes):
-                tile = Tile(whole.rows if tall else short, whole.vectors if wide else slim)
+            for wide in f.either(not slim or f.integer(columns) > (whole.vectors - 1) * lanes):
+                tile = Tile(whole.rows if tall else short, whole.vectors if wide else slim, lanes)
                 down = tile.rows if tall or isinstance(height, int) else rows
                 with (
                     f.loop(0, down, tile.rows) as row,
-                    f.loop(0, 1 if wide else columns, tile.vectors * lanes) as offset,
+                    f.loop(0, 1 if wide else columns, tile.width) as offset,
                 ):
                     yield tile, row, offset
-
-    def _emit_tile(
-        self,
-        panel: RowPanel,
-        left: Reader,
-        block: _Block,
-        tile: Tile,
-        first: Integer,
-        packed: Pointer,
-        column: Integer,
-    ) -> None:
-        f, product, lanes = panel.scope.f, self._product, self._lanes
-        rows = [first + row for row in range(tile.rows)]
-        sources = rows
-        if tile.rows < self._tile.rows and not isinstance(extent(product.rows), int):
-            sources = [lesser(row, panel.rows.length - 1) for row in rows]
-        scopes = [panel.scope.at(product.rows, panel.rows.start + row) for row in sources]
-        f.clear_registers()
-        zero = f.constant(0, product.dtype, lanes)
-        sums = [[f.variable(zero) for _ in range(tile.vectors)] for _ in rows]
-        for run, steps in self._k_steps(panel, tile if tile == self._tile else None):
-            if block.prefetcher:
-                block.prefetcher.prefetch(len(steps))
-            for k in steps:
-                place = packed + (run.origin + k) * self._packer.width
-                right = [(place + vector * lanes).load(lanes) for vector in range(tile.vectors)]
-                for row, scope, own in zip(sources, scopes, sums, strict=True):
-                    element = left(scope, row, run, k).splat(lanes)
-                    for total, factor in zip(own, right, strict=True):
-                        total.value = fma(element, factor, total.value)
-        for adds in f.either(self._splits_k and f.integer(panel.k_span.start) > 0):
-            for row, own in zip(rows, sums, strict=True):
-                for vector, total in enumerate(own):
-                    place = panel.sums + (row * block.width + column) + vector * lanes
-                    place.store(total.value + place.load(lanes) if adds else total.value)
-
-    def _k_steps(
-        self, panel: RowPanel, unrolled: Tile | None
-    ) -> Iterator[tuple[Run, Sequence[Integer]]]:
-        product = self._product
-        with k_runs(panel.scope, product, panel.k_span) as (last, run):
-            length = last.extent if isinstance(last.extent, int) else None
-            if unrolled and product.taps and length and length <= MAX_UNROLLED_TAPS:
-                yield run, range(length)
-                return
-            whole = product.taps or len(product.k_axes) == 1
-            span = Span(run.start, run.stop)
-            for steps in k_steps(panel.scope.f, span, unrolled, length if whole else None):
-                yield run, steps
 
     def _emit_epilogue(self, panel: RowPanel, block: _Block) -> None:
         f, product, lanes, across = panel.scope.f, self._product, self._lanes, block.columns
         *outer, axis = product.columns
-        extents = [panel.scope.index(each.extent) for each in product.columns]
         length = axis.extent if isinstance(axis.extent, int) and not outer else None
         wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
-        with runs(f, extents, *across) as run, f.loop(*panel.rows) as row:
-            scope = panel.scope.at(product.rows, row).bound(outer, run.outer)
+        with (
+            self._packer.columns.runs(panel.scope, across) as (own, run),
+            f.loop(*panel.rows) as row,
+        ):
+            scope = own.at(product.rows, row)
             scope.hoist(kir.needs(product.epilogue))
-            first = (row - panel.rows.start) * block.width
-            sums = panel.sums + (first + (run.origin - across.start))
+            sums = panel.sums.at(row - panel.rows.start, run.origin)
             for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)
                 total = (sums + step.at).load(step.lanes)

@@ -6,6 +6,7 @@ loop has lanes along one of its own axes. The cost model chooses.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -17,9 +18,10 @@ from graphcore.backends.numba.codegen.accumulators import ReduceAccumulator, Sca
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import runs, vector_steps
+from graphcore.backends.numba.llvm.pointers import BYTE
 from graphcore.backends.numba.llvm.storage import stored_dtype
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import BYTE, Integer, lesser
+from graphcore.backends.numba.llvm.values import Integer, lesser
 from graphcore.compilers.kernels import kir, signs
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.compilers.kernels.machine import ALIGNMENT
@@ -36,8 +38,8 @@ MAX_REGISTERS = 4
 MAX_WHOLE_ROW, MIN_OUTER_UNITS = 2048, 16
 """An axis this short is not split between threads, if the others have so many points."""
 
-MAX_TAP_LOOP = 4
-"""LLVM may unroll a loop of so few steps, such as those over a pooling window."""
+MAX_TAP_LOOP, MAX_UNROLLED_VALUES = 4, 100
+"""Loops of so few steps, such as those over a pooling window, are unrolled to so many values."""
 
 
 class _Vectors(NamedTuple):
@@ -145,6 +147,7 @@ class Nest:
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)
+        scope.parameters.strided.update(self._outer)
         scope.minus_maxima = frozenset(signs.minus_maxima(self.kernel))
         for buffer in self.kernel.locals:
             scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))
@@ -162,10 +165,10 @@ class Nest:
 
     def _each_row(self, frame: Frame) -> Iterator[Scope]:
         scope, f, (axis, wide, _) = frame.scope, frame.scope.f, self._rows
-        extents = list(map(scope.index, self._unit_extents()))
+        extents = list(map(scope.given, self._unit_extents()))
         with runs(f, extents, frame.begin, frame.end) as run:
             if axis and self._splits_lanes:
-                stop = lesser(run.stop * wide, scope.index(axis.extent))
+                stop = lesser(run.stop * wide, scope.given(axis.extent))
                 yield from self._across(scope.bound(self._outer, run.outer), run.start * wide, stop)
                 return
             with f.loop(run.start, run.stop) as last:
@@ -192,14 +195,16 @@ class Nest:
             else ScanAccumulator(row, value)
             for value in loop.carried
         }
+        taps = [] if axis else _unrolled(loop)
         with ExitStack() as loops:
             scope = row
             for each in loop.axes:
-                if each != axis:
-                    taps = isinstance(each.extent, int) and each.extent <= MAX_TAP_LOOP and not axis
-                    at = loops.enter_context(f.loop(0, scope.index(each.extent), tunable=taps))
+                if each != axis and each not in taps:
+                    at = loops.enter_context(f.loop(0, scope.index(each.extent)))
                     scope = scope.bound([each], [at])
-            for inner in scope.vectors(axis, vectors.wide, self._lanes) if axis else [scope]:
+            window = itertools.product(*(range(dims.evaluate(tap.extent, {})) for tap in taps))
+            unrolled = (scope.bound(taps, point) for point in window) if taps else [scope]
+            for inner in scope.vectors(axis, vectors.wide, self._lanes) if axis else unrolled:
                 for state in states.values():
                     state.advance(inner)
                 inner.run(loop.body)
@@ -208,3 +213,16 @@ class Nest:
         for value, state in states.items():
             if isinstance(state, ReduceAccumulator):
                 row.known[value] = state.result()
+
+
+def _unrolled(loop: kir.Loop) -> list[Axis]:
+    """Finds the last axes of a loop that are short enough to unroll."""
+    used = kir.reachable(kir.needs([loop]), through_reductions=False)
+    size, taps = sum(not value.varies.isdisjoint(loop.axes) for value in used), list[Axis]()
+    for axis in reversed(loop.axes):
+        if not isinstance(axis.extent, int) or not 0 < axis.extent <= MAX_TAP_LOOP:
+            break
+        if (size := size * axis.extent) > MAX_UNROLLED_VALUES:
+            break
+        taps.insert(0, axis)
+    return taps

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span
-from graphcore.backends.numba.llvm.values import Integer, Pointer, pointer_at
+from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
+from graphcore.backends.numba.llvm.values import Integer
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.compilers.kernels.machine import ALIGNMENT
@@ -42,13 +43,19 @@ class Prefetcher:
     """
 
     def __init__(self, f: Function, start: Pointer, pace: Integer, fastest: int) -> None:
-        self._next, self._pace, self._fastest = f.variable(start.address), pace, fastest
+        self._next, self._pace, self.fastest = f.variable(start.address), pace, fastest
 
     def prefetch(self, steps: int = 1) -> None:
-        lines = math.ceil(steps * self._fastest / ALIGNMENT)
+        start, lines = pointer_at(self._next.value), math.ceil(steps * self.fastest / ALIGNMENT)
         for line in range(lines):
-            pointer_at(self._next.value + self._pace * (steps * line) // lines).prefetch()
+            (start + self._pace * (steps * line) // lines).prefetch()
         self._next.value += self._pace * steps
+
+    def hand_over(self, steps: Integer) -> tuple[Integer, Integer]:
+        """Returns its address and its pace, for a routine that will take so many steps."""
+        start = self._next.value
+        self._next.value = start + self._pace * steps
+        return start, self._pace
 
 
 def streams(kernel: kir.Kernel, axes: Sequence[Axis | None], busiest: int) -> list[Stream]:

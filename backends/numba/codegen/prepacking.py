@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from graphcore.backends.numba.codegen.gemv import streamed
-from graphcore.backends.numba.codegen.tile import choose_tile
+from graphcore.backends.numba.codegen.microkernel import choose_tile
 from graphcore.backends.numba.codegen.winograd import Convolution, as_convolution
 from graphcore.backends.numba.codegen.winograd_weights import weight_transform
 from graphcore.backends.numba.llvm.target import host
@@ -40,7 +40,7 @@ def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.K
     if product is None or not _is_worthwhile(product, frozen):
         yield kernel
         return
-    width = choose_tile(product, host()).vectors * host().lanes(product.dtype)
+    width = choose_tile(product, host()).width
     batch = [axis for axis in product.batch if axis in product.right.varies]
     nests = batch, product.columns, product.summed
     group, column, k = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)

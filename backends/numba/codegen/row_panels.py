@@ -1,31 +1,34 @@
-"""Reads a row panel of `left` for a product's tiles: in place, or from a packed copy."""
+"""Finds a row panel of `left` for a product's tiles: in place, or in a packed copy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.packing import k_runs
+from graphcore.backends.numba.codegen.microkernel import Layout, Left, Tile
+from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.codegen.tile import MAX_TILE_ROWS
-from graphcore.backends.numba.llvm.loops import Run, Span, VectorStep, vector_steps
-from graphcore.backends.numba.llvm.values import Integer, Pointer, Value
+from graphcore.backends.numba.llvm.loops import Span, VectorStep
+from graphcore.backends.numba.llvm.pointers import Block, Pointer
+from graphcore.backends.numba.llvm.values import Integer, lesser
 from graphcore.compilers.kernels import kir
-from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.compilers.kernels.contraction import Contraction, extent, flat_stride
 from graphcore.ir import dims
+from graphcore.ir.dtypes import INT64
 
 TRANSPOSED_PANELS = 8
 """The panels of a transposed matrix that are packed together, so that its lines are read once."""
 
 TRANSPOSED_K = 256
-"""The K of such a pack: a panel of it then takes a quarter of the smallest first-level cache."""
+"""The K of such a pack: a panel of it then takes half of the smallest first-level cache."""
 
 MIN_TRANSPOSED_SIDE = 65
 """With fewer rows, the lines that they lie in do not crowd. With fewer columns, too few tiles would
 share a copy to repay it."""
 
-Reader = Callable[[Scope, Integer, Run, Integer], Value]
-"""Loads an element of a row panel, given its row's scope, its row, its run of K and its `k`."""
+Reader = Callable[[Sequence[Integer]], Left]
+"""Finds a tile's rows, given their places in the row panel."""
 
 
 class RowPanel(NamedTuple):
@@ -34,88 +37,113 @@ class RowPanel(NamedTuple):
     scope: Scope
     rows: Span
     k_span: Span
-    sums: Pointer
+    sums: Block
 
 
 class InPlace:
-    """Reads a `left` that is a plain load where it lies."""
+    """Reads a `left` that is a plain load where it lies, with its K or its rows dense."""
 
     max_k: int | None = None
-    copied = 0
-    """The elements of workspace that it needs for each step of K."""
+    copies = False
+    workspace = 0
+    """The elements that it needs for each step of K."""
 
-    def __init__(self, product: Contraction, height: int, lanes: int) -> None:
-        self._product, self._height, self._lanes = product, height, lanes
+    def __init__(self, product: Contraction, tile: Tile) -> None:
+        self._product, self._tile = product, tile
+        self._rows, self._k = Side(product.rows), Side(product.k_axes, product.taps)
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
+    def begin_block(self, scope: Scope, k_span: Span, memory: Block) -> None:
+        """Prepares a block of K, before its row panels."""
+
+    def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
         """Prepares a row panel, before its tiles. `block` has the rows of all the panels."""
-        return lambda scope, row, run, k: self._value(scope, run, k)
+        step = flat_stride(self._product.left.index, self._k.every)
+        assert step is not None
+        scope = self._k.corner(panel.scope, panel.k_span.start)
+        if step == 1:
+            return lambda rows: Left(Layout.ROWS, self._starts(scope, panel, rows))
+        pitch = scope.given(step)
+        return lambda rows: Left(Layout.COLUMNS, self._starts(scope, panel, rows[:1]), pitch)
 
-    def _value(self, scope: Scope, run: Run, k: Integer) -> Value:
-        return scope.bound(self._product.summed, [*run.outer, k]).value(self._product.left)
+    def _starts(self, scope: Scope, panel: RowPanel, rows: Sequence[Integer]) -> list[Pointer]:
+        load = self._product.left
+        assert isinstance(load, kir.Load)
+        corners = (self._rows.corner(scope, panel.rows.start + row) for row in rows)
+        return [corner.address(load.buffer, load.index) for corner in corners]
+
+
+class Gathered(InPlace):
+    """Reads any other plain load where it lies, through a table with the offset of each `k`."""
+
+    def __init__(self, product: Contraction, tile: Tile) -> None:
+        super().__init__(product, tile)
+        self.workspace = INT64.itemsize // product.dtype.itemsize
+
+    def begin_block(self, scope: Scope, k_span: Span, memory: Block) -> None:
+        f, lanes, axes = scope.f, self._tile.lanes, self._k.every
+        index = self._product.left.index
+        offset = index - dims.substitute(index, dict.fromkeys(axes, 0))
+        with self._k.runs(scope, k_span) as (own, run), f.loop(run.start, run.stop, lanes) as k:
+            offsets = own.along(axes[-1], VectorStep(k, lanes, None)).index(offset, lanewise=True)
+            (memory.start.to(INT64) + (run.origin + k)).store(f.integer(offsets).splat(lanes))
+
+    def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
+        scope = panel.scope.bound(self._k.every, [0] * len(self._k.every))
+        table = memory.start.address
+        return lambda rows: Left(Layout.GATHERED, self._starts(scope, panel, rows), table)
 
 
 class RowPack(InPlace):
     """Packs a `left` that is any other expression a row at a time, as `[row, k]`."""
 
-    def __init__(self, product: Contraction, height: int, lanes: int) -> None:
-        super().__init__(product, height, lanes)
-        self.copied = height
+    copies = True
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
-        """Packs a row panel. It may write up to a vector past the end of each row."""
-        f, product, lanes = panel.scope.f, self._product, self._lanes
-        *outer, _ = product.summed
-        with f.loop(*panel.rows) as row:
-            place = memory + (row - panel.rows.start) * length
-            scope = panel.scope.at(product.rows, row)
-            with k_runs(scope, product, panel.k_span) as (last, run):
-                for step in vector_steps(f, run.start, run.stop, lanes, lanes):
-                    value = scope.bound(outer, run.outer).along(last, step).value(product.left)
-                    (place + (run.origin + step.at)).store(value.splat(lanes))
-        return lambda scope, row, run, k: memory[row * length + (run.origin + k)]
+    def __init__(self, product: Contraction, tile: Tile) -> None:
+        super().__init__(product, tile)
+        self.workspace = tile.rows
+
+    def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
+        packer = Packer(self._product.left, self._rows, self._k, self._tile.lanes)
+        packer.pack(panel.scope, memory, panel.rows, panel.k_span)
+        return lambda rows: Left(Layout.ROWS, list(map(memory.at, rows)))
 
 
 class TransposedPack(InPlace):
-    """Packs a transposed matrix, as in a weight's gradient, as `[panel, k, row]`.
+    """Packs several panels of a transposed matrix, as in a weight's gradient, as `[k, row]`.
 
     Where it lies, each step of K is another line, and those crowd a few of a cache's sets.
     """
 
     max_k = TRANSPOSED_K
-    copied = MAX_TILE_ROWS * TRANSPOSED_PANELS
+    copies = True
 
-    def load(self, panel: RowPanel, block: Span, memory: Pointer, length: Integer) -> Reader:
-        scope, f, height, [axis] = panel.scope, panel.scope.f, self._height, self._product.rows
-        pitch = length * MAX_TILE_ROWS
-        number = f.integer(panel.rows.start - block.start) // height % TRANSPOSED_PANELS
-        own = memory + number * pitch
-        with f.when(number.equals(0)):
-            tops = [f.integer(panel.rows.start) + at * height for at in range(TRANSPOSED_PANELS)]
-            for inside in f.either(tops[-1] + MAX_TILE_ROWS <= panel.scope.index(axis.extent)):
-                vectors = []
-                for top in tops:
-                    left = None if inside else block.stop - top
-                    vectors.append(scope.along(axis, VectorStep(top, MAX_TILE_ROWS, left)))
-                self._copy(panel, vectors, memory, pitch)
-        return lambda scope, row, run, k: own[(run.origin + k) * MAX_TILE_ROWS + row]
+    def __init__(self, product: Contraction, tile: Tile) -> None:
+        super().__init__(product, tile)
+        self._height = TRANSPOSED_PANELS * tile.rows
+        self.workspace = math.ceil(self._height / tile.lanes) * tile.lanes
 
-    def _copy(self, panel: RowPanel, vectors: list[Scope], memory: Pointer, pitch: Integer) -> None:
-        scope, f, product = panel.scope, panel.scope.f, self._product
-        with k_runs(scope, product, panel.k_span) as (_, run), f.loop(run.start, run.stop) as k:
-            for at, vector in enumerate(vectors):
-                place = memory + (at * pitch + (run.origin + k) * MAX_TILE_ROWS)
-                place.store(self._value(vector, run, k))
+    def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
+        scope, top, copy = panel.scope, panel.rows.start, Block(memory.start, self.workspace)
+        first = scope.f.integer(top - block.start) % self._height
+        with scope.f.when(first.equals(0)):
+            lanes, rows = self._tile.lanes, Span(top, lesser(top + self._height, block.stop))
+            packer = Packer(self._product.left, self._k, self._rows, lanes, is_aligned=False)
+            packer.pack(scope, copy, panel.k_span, rows)
+        return lambda rows: Left(Layout.COLUMNS, [copy.at(0, first + rows[0])], copy.pitch)
 
 
-def reader(product: Contraction, height: int, lanes: int) -> InPlace:
-    """Chooses how tiles of that height read `left`."""
-    left = product.left
+def reader(product: Contraction, tile: Tile) -> InPlace:
+    """Chooses how tiles read `left`."""
+    left, height = product.left, extent(product.rows)
     plain = isinstance(left, kir.Load) and not left.inputs and left.dtype == product.dtype
-    if not plain or any(dims.binary_ops(left.index)):
-        return RowPack(product, height, lanes)
-    rows, columns = (dims.estimate(extent(axes)) for axes in (product.rows, product.columns))
+    if not plain or any(kir.stride(left.index, axis) is None for axis in product.summed):
+        return RowPack(product, tile)
+    step = flat_stride(left.index, product.summed)
     transposed = len(product.rows) == 1 and kir.stride(left.index, product.rows[0]) == 1
-    if transposed and min(rows, columns) >= MIN_TRANSPOSED_SIDE:
-        return TransposedPack(product, height, lanes)
-    return InPlace(product, height, lanes)
+    least = min(dims.estimate(height), dims.estimate(extent(product.columns)))
+    if transposed and least >= MIN_TRANSPOSED_SIDE:
+        return TransposedPack(product, tile)
+    # Only a fixed number of rows is made up of tiles exactly, so that none reads past the last.
+    if step == 1 or (transposed and step is not None and isinstance(height, int)):
+        return InPlace(product, tile)
+    return Gathered(product, tile)

@@ -10,7 +10,8 @@ import numpy as np
 
 from graphcore.backends.numba.llvm import storage, values
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, alike, lesser, pointer_at
+from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
+from graphcore.backends.numba.llvm.values import Integer, Value, alike, lesser
 from graphcore.errors import BackendError, GraphError, UsageError
 from graphcore.ir import Node, ops
 from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
@@ -49,8 +50,7 @@ def library(f: Function, name: str, *operands: Value) -> Value:
 
     def scalar(*numbers: Value) -> Value:
         wide = [number.astype(FLOAT64) for number in numbers]
-        raw = values.call(f.builder, name, wide[0].raw.type, *(x.raw for x in wide))
-        return wide[0].holding(raw).astype(numbers[0].dtype)
+        return values.pure_call(name, FLOAT64, 1, *wide).astype(numbers[0].dtype)
 
     return by_lane(f, scalar, operands)
 
@@ -90,9 +90,13 @@ def user_function(
     answer, raised = f.variable(wide[0]), f.variable(f.constant(False, BOOL))
 
     def call(*numbers: Value) -> tuple[Value, Value]:
-        raw, failed = function.call(f.builder, [number.raw for number in numbers])
-        value = Value(f.builder, raw, function.result_dtype)
-        return storage.cast(value, working), Value(f.builder, failed, BOOL)
+        builder, dtype = f.builder, function.result_dtype
+        kind = values.llvm_type(dtype)
+        symbol, pair = builder.unit.scalar(function), f"{{{kind}, i1}}"
+        outcome = builder.here(pair, builder.call_of(symbol, pair, [x.raw for x in numbers]))
+        value = Value(builder, builder.here(kind, f"extractvalue {outcome}, 0"), dtype)
+        failed = Value(builder, builder.here("i1", f"extractvalue {outcome}, 1"), BOOL)
+        return storage.cast(value, working), failed
 
     def compute(*numbers: Value) -> Value:
         value, failed = call(*numbers)

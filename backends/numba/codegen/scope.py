@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add, mul
 from typing import Any, NamedTuple
 
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
+from graphcore.backends.numba.codegen.parameters import Parameters
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
+from graphcore.backends.numba.llvm.loops import VectorStep, lanes_below, unflatten, vector_steps
+from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import (
     Integer,
-    Pointer,
     Value,
     greater,
     lesser,
-    pointer_at,
+    quotient,
     select,
     sequence,
 )
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.scope import BaseScope
 from graphcore.compilers.kernels.signs import never_positive
-from graphcore.ir import Node, Size, dims, dtypes, ops
+from graphcore.ir import Node, Op, Size, dims, dtypes, ops
 from graphcore.ir.dims import Atom, Axis, Unknown
-from graphcore.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64
+from graphcore.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, UINT64
 
 MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, a masked access to the whole span is faster than a gather or a scatter."""
+
+MAX_NARROW_INDEX = 1 << 30
+"""An index that is known to stay within this is compared in 32 bits, spare lanes and all."""
 
 
 class _Strided(NamedTuple):
@@ -57,22 +64,27 @@ class Scope(BaseScope[Integer, Value]):
     One axis may run along the lanes of a vector. What does not vary with it stays a scalar.
     """
 
-    def __init__(self, f: Function, status: Pointer, failures: Sequence[Node], zero: Value) -> None:
+    def __init__(
+        self, f: Function, kernel: kir.Kernel, parameters: Parameters, status: Pointer, zero: Value
+    ) -> None:
         """Makes a function's outermost scope. `zero` is a 0 that LLVM cannot see to be one."""
         super().__init__()
-        self.f, self._zero = f, zero
+        self.f, self.parameters, self._zero = f, parameters, zero
         self.pointers: dict[kir.Buffer, Pointer] = {}
+        """Where each buffer is. An argument's includes the offset that its accesses share."""
+        self._shifts = kernel.arguments
         self.minus_maxima: frozenset[kir.Value] = frozenset()
         self.lanes = 1
         self.mask: Value | None = None
         self._axis: Axis | None = None
         self._count: Integer | None = None
         self._row_lanes = 1
-        self._status, self._failures = status, failures
+        self._status, self._failures = status, kernel.failures
 
     def at(self, axes: Sequence[Axis], position: Integer) -> Scope:
         """Returns the scope at a flat position among `axes`."""
-        return self.bound(axes, unflatten(position, [self.index(axis.extent) for axis in axes]))
+        extents = [self.index(axis.extent) if at else 0 for at, axis in enumerate(axes)]
+        return self.bound(axes, unflatten(position, extents))
 
     def along(self, axis: Axis, step: VectorStep, skipped: Integer | None = None) -> Scope:
         """Returns the scope of one vector, whose first lanes may be `skipped`."""
@@ -98,28 +110,41 @@ class Scope(BaseScope[Integer, Value]):
 
     def index(self, index: Size, lanewise: bool = False) -> Integer:
         """Computes an index for the first lane, or for each."""
-        total: Integer = 0
-        for monomial, factor in dims.terms(index).items():
-            term: Integer = factor
-            for atom in monomial:
-                term = self._atom(atom, lanewise) * term
-            total = term + total
-        return total
+        if isinstance(index, int):
+            return index
+        terms = (
+            reduce(mul, _outer_first([factor, *(self._atom(atom, lanewise) for atom in atoms)]))
+            for atoms, factor in self.parameters.terms(index)
+        )
+        return reduce(add, _outer_first(terms))
+
+    def given(self, size: Size) -> Integer:
+        """Returns a size as a parameter, even if it is fixed."""
+        return self.parameters.size(size) if isinstance(size, int) else self.index(size)
 
     def address(self, buffer: kir.Buffer, index: Size) -> Pointer:
         """Computes the address of the first lane's element."""
-        scale = self._row_lanes if buffer.local else 1
-        return self.pointers[buffer] + self.index(index * scale)
+        own = index * self._row_lanes if buffer.local else self._shifted(buffer, index)
+        return self.pointers[buffer] + self.index(own)
+
+    def _shifted(self, buffer: kir.Buffer, index: Size) -> Size:
+        return index - shift if (shift := self._shifts.get(buffer)) else index
+
+    def _operand(self, value: kir.Value, reader: Op | None) -> Value:
+        if isinstance(value, kir.Constant):
+            return self.parameters.number(value.number, value.dtype, reader)
+        return self.value(value)
 
     def _computed(self, value: kir.Value) -> Value:
-        operands = [self.value(x) for x in value.operands]
+        reader = value.op if isinstance(value, kir.Apply) else ops.copy
+        operands = [self._operand(x, reader) for x in value.operands]
         match value:
             case kir.Constant(number=number):
                 return self.f.constant(number, dtypes.compute_dtype(value.dtype))
             case kir.Position():
                 return self.f.integer(self.index(value.index, lanewise=True))
             case kir.Within(extent=extent):
-                return self._within(value.index, self.index(extent))
+                return self._within(value.index, extent)
             case kir.Load(buffer=buffer):
                 return storage.decoded(self._load(buffer, value.index, *operands), value.dtype)
             case kir.Apply(origin=Node() as origin):
@@ -147,10 +172,14 @@ class Scope(BaseScope[Integer, Value]):
         if not dims.is_nonnegative(atom.right):
             op = ops.floor_div if atom.function == "//" else ops.mod
             return arithmetic.apply(self.f, op, [left, self.f.integer(right)], INT64)
-        right = greater(right, 1)  # With a size of 0 nothing is read, but this may be hoisted.
+        # With a size of 0 nothing is read, but this may be hoisted.
         sign = 0 if dims.is_nonnegative(atom.left) else left >> 63
-        quotient = left // right if sign == 0 else (left ^ sign) // right ^ sign
-        return quotient if atom.function == "//" else left - quotient * right
+        whole = (
+            quotient(left, right)
+            if sign == 0
+            else self.f.integer(quotient(left ^ sign, right)) ^ sign
+        )
+        return whole if atom.function == "//" else left - whole * greater(right, 1)
 
     def _stride(self, index: Size) -> Size | None:
         """Finds how far apart the lanes' indices are, if they are evenly spaced."""
@@ -159,12 +188,18 @@ class Scope(BaseScope[Integer, Value]):
         return kir.stride(index, self._axis) if self._axis else 0
 
     def _lanes_below(self, count: Integer) -> Value:
-        limit = self.f.integer(greater(lesser(count, self.lanes), 0)).astype(INT32)
-        return sequence(self.f.builder, range(self.lanes)) < limit
+        return lanes_below(self.f, count, self.lanes)
 
-    def _within(self, index: Size, extent: Integer) -> Value:
+    def _within(self, index: Size, size: Size) -> Value:
+        extent = self.index(size)
         if self._stride(index) == 1:
             first = self.index(index)
+            small = (dims.is_nonnegative(MAX_NARROW_INDEX - n) for n in (index, -index, size))
+            if not kir.indirections(index) and all(small):
+                at = sequence(self.f.builder, range(self.lanes)) + self.f.integer(first).astype(
+                    INT32
+                )
+                return at.view(UINT32) < self.f.integer(extent).astype(UINT32)
             return self._lanes_below(extent - first) & ~self._lanes_below(0 - first)
         at, limit = self.f.integer(self.index(index, lanewise=True)), self.f.integer(extent)
         return at.view(UINT64) < limit.view(UINT64)
@@ -189,7 +224,7 @@ class Scope(BaseScope[Integer, Value]):
         return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
 
     def _store(self, store: kir.Store) -> None:
-        buffer, index, value = store.buffer, store.index, self.value(store.value)
+        buffer, index, value = store.buffer, store.index, self._operand(store.value, None)
         guard = self.value(store.guard) if store.guard else None
         if store.combine:
             old = storage.decoded(self._load(buffer, index, guard), buffer.spec.dtype)
@@ -228,7 +263,8 @@ class Scope(BaseScope[Integer, Value]):
         return stride
 
     def _offsets(self, buffer: kir.Buffer, index: Size) -> Value:
-        offsets = self.f.integer(self.index(index, lanewise=True)).splat(self.lanes)
+        offsets = self.f.integer(self.index(self._shifted(buffer, index), lanewise=True))
+        offsets = offsets.splat(self.lanes)
         if buffer.local and self._row_lanes > 1:
             return offsets * self.lanes + sequence(self.f.builder, range(self.lanes), INT64)
         return offsets
@@ -248,3 +284,8 @@ class Scope(BaseScope[Integer, Value]):
             number = self._failures.index(check.origin) + 1
             self._status[number] = shown.lane(first).astype(INT64)
             self._status[0] = number
+
+
+def _outer_first(numbers: Iterable[Integer]) -> list[Integer]:
+    """Orders operands so that those from outside a loop are combined outside it. Integers end."""
+    return sorted(numbers, key=lambda x: x.raw.depth if isinstance(x, Value) else math.inf)

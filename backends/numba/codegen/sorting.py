@@ -9,7 +9,8 @@ import numpy as np
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, greater, lesser, select
+from graphcore.backends.numba.llvm.pointers import Pointer
+from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser, select
 from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dtypes
 from graphcore.ir.dtypes import INT64, DType

@@ -12,15 +12,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from graphcore.backends.numba.codegen.blocks import Block, Blocks
+from graphcore.backends.numba.codegen.blocks import Blocks
 from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.microkernel import choose_tile
+from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.sharing import UNITS_PER_THREAD
-from graphcore.backends.numba.codegen.tile import Tile, choose_tile
-from graphcore.backends.numba.llvm.loops import VectorStep, unflatten
+from graphcore.backends.numba.llvm.loops import Span, VectorStep, unflatten
+from graphcore.backends.numba.llvm.pointers import Block, Pointer
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import Integer, Pointer, Value, fma, lesser, select
+from graphcore.backends.numba.llvm.values import Integer, Value, fma, lesser, select
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import Size, dims
@@ -115,10 +117,10 @@ class Winograd:
             heights = range(self._tile.rows, self._tile.rows * 2 // 3 - 1, -1)
             # The least padding, and of equals the tallest.
             rows = min(heights, key=lambda rows: math.ceil(count / rows) * (rows + 0.1))
-            self._tile = Tile(max(rows, 1), self._tile.vectors)
+            self._tile = self._tile._replace(rows=max(rows, 1))
         self._channels = dims.evaluate(convolution.channel.extent, {})
         self._pitch = math.ceil(self._channels / lanes) * lanes
-        self._width = self._tile.vectors * lanes
+        self._width = self._tile.width
         self._columns = dims.evaluate(self._product.columns[0].extent, {})
         self._panels = math.ceil(self._columns / self._width)
 
@@ -191,7 +193,7 @@ class Winograd:
                 Block(weights.at(panel * POINTS + point), width),
                 (tiles, self._channels, width),
                 self._tile,
-                each_step=prefetcher.prefetch,
+                prefetchers=[prefetcher],
             )
 
     def _list_direct_channels(self, scope: Scope, panel: Integer, numbers: Pointer) -> Value:
@@ -207,17 +209,13 @@ class Winograd:
         self, scope: Scope, start: Integer, channels: _Channels, filters: Block
     ) -> None:
         """Copies some channels' weights for the panel at `start`, as `[channel, tap, column]`."""
-        f, of, lanes, [axis] = scope.f, self._of, self._lanes, self._product.columns
-        with (
-            f.loop(0, channels.length) as at,
-            f.loop(0, TAPS) as tap,
-            f.loop(0, self._width, lanes) as column,
-        ):
-            here = scope.bound([of.channel, *of.taps], [channels.numbers[at], tap // 3, tap % 3])
-            left = self._columns - start - column if self._columns % self._width else None
-            vector = here.along(axis, VectorStep(start + column, lanes, left))
-            weights = vector.value(self._product.right)
-            (filters.at(at, tap) + column).store(weights.splat(lanes))
+        f, of, product = scope.f, self._of, self._product
+        packer = Packer(product.right, Side(of.taps), Side(product.columns), self._lanes)
+        columns = Span(start, lesser(start + self._width, self._columns))
+        Blocks(f, self._lanes).clear(filters, channels.length)
+        with f.loop(0, channels.length) as at:
+            here = scope.bound([of.channel], [channels.numbers[at]])
+            packer.pack(here, Block(filters.at(at), self._width), Span(0, TAPS), columns)
 
     def _add_directly(
         self, scope: Scope, tile: Integer, channels: _Channels, filters: Block, products: Block

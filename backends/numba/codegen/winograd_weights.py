@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from graphcore.backends.numba.codegen.tile import choose_tile
+from graphcore.backends.numba.codegen.microkernel import choose_tile
 from graphcore.backends.numba.codegen.winograd import POINTS, TAPS, Convolution, transform_2d
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import expressions as e
@@ -35,7 +35,7 @@ def weight_transform(
     filters that have to be applied directly, for which the first holds zeros.
     """
     product, channel = convolution.product, convolution.channel
-    width = choose_tile(product, target).vectors * target.lanes(FLOAT32)
+    width = choose_tile(product, target).width
     columns = product.columns[0].extent
     panel, lane = Axis("panel", dims.ceil_divide(columns, width)), Axis("lane", width)
     panels = kir.Panels(TensorSpec((panel.extent, POINTS, channel.extent, width), FLOAT32))

@@ -18,6 +18,9 @@ if __name__ == "__main__":
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+FEW_PASSES = "sroa", "instruction_combine", "simplify_cfg", "loop_rotate"
+"""They put variables in registers, and tidy up. The builder has shared and hoisted expressions."""
+
 
 class TargetOptions(NamedTuple):
     """What Numba has chosen to compile for, and how hard to try."""
@@ -32,10 +35,14 @@ class TargetOptions(NamedTuple):
     slp_vectorize: bool
 
 
-@cache
-def target_machine(options: TargetOptions) -> Any:
+def initialize() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+
+
+@cache
+def target_machine(options: TargetOptions) -> Any:
+    initialize()
     target = llvm.Target.from_triple(options.triple)
     return target.create_target_machine(
         options.cpu, options.features, options.opt, options.reloc, options.codemodel, jit=True
@@ -43,40 +50,47 @@ def target_machine(options: TargetOptions) -> Any:
 
 
 def object_code(
-    listing: str, options: TargetOptions, link: Callable[[Any, Any], None] | None = None
+    text: str,
+    thorough: bool,
+    options: TargetOptions,
+    link: Callable[[Any, Any], None] | None = None,
 ) -> bytes:
     """Compiles a module's text. `link` takes the module and its context, and may add code to it."""
+    machine = target_machine(options)
+    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{options.triple}"\n'
     # A context keeps every constant that it meets, so each module has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(listing, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         if link:
             link(module, context)
         module.verify()
-        _optimize(module, options)
-        return bytes(target_machine(options).emit_object(module))
+        _optimize(module, thorough, options)
+        return bytes(machine.emit_object(module))
 
 
-def _optimize(module: Any, options: TargetOptions) -> None:
-    """Runs LLVM's standard pipeline, once.
-
-    A few cheap passes would do for plain products. But llvmlite offers no hoisting from loops on
-    its own, and with those passes alone convolutions ran up to a fifth slower.
-    """
+def _optimize(module: Any, thorough: bool, options: TargetOptions) -> None:
+    """Runs LLVM's standard pipeline, or just the passes that pay on code that is in vectors."""
     tuning = llvm.create_pipeline_tuning_options(options.opt)
     tuning.loop_vectorization = options.loop_vectorize
     tuning.slp_vectorization = options.slp_vectorize
     builder = llvm.create_pass_builder(target_machine(options), tuning)
-    passes = builder.getModulePassManager()
+    if thorough:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        for name in FEW_PASSES:
+            getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
     NewPassManager._dispose(passes)  # llvmlite's `close` misses this, and leaks 48 KB.
     passes.detach()
 
 
 def _serve() -> None:
-    """Answers each listing on standard input with its object code, until the input ends."""
+    """Answers the listings on standard input with their object code, until the input ends."""
     with suppress(EOFError):
         while True:
-            listing, options = pickle.load(sys.stdin.buffer)
-            pickle.dump(object_code(listing, TargetOptions(*options)), sys.stdout.buffer)
+            listings, options = pickle.load(sys.stdin.buffer)
+            images = [object_code(text, full, TargetOptions(*options)) for text, full in listings]
+            pickle.dump(images, sys.stdout.buffer)
             sys.stdout.buffer.flush()
 
 

@@ -2,56 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
-
-from llvmlite import ir as llvm_ir
 
 from graphcore.backends.numba.llvm import values
-from graphcore.backends.numba.llvm.values import (
-    POINTER,
-    Integer,
-    Operand,
-    Pointer,
-    Value,
-    llvm_type,
-)
+from graphcore.backends.numba.llvm.listing import ENTRY, Builder, Register, Routine, Unit
+from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
+from graphcore.backends.numba.llvm.values import WORD, Integer, Operand, Value, llvm_type
+from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir.dtypes import INT64, DType
 
-WORD = llvm_type(INT64)
+_WEIGHTS = {
+    None: "",
+    True: ', !prof !{!"branch_weights", i32 99, i32 1}',
+    False: ', !prof !{!"branch_weights", i32 1, i32 99}',
+}
+"""What a branch carries, by whether it is likely to be taken."""
 
 
 class Variable:
     """A value that can be set again. LLVM keeps it in registers."""
 
-    def __init__(self, function: Function, initial: Value) -> None:
+    def __init__(self, initial: Value) -> None:
         self._like = initial
-        self._slot = function.allocate(initial.raw.type)
+        self._slot = initial.builder.at_entry("ptr", f"alloca {initial.raw.type}")
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return self._like.holding(self._like.builder.load(self._slot, typ=self._like.raw.type))
+        kind = self._like.raw.type
+        return self._like.holding(self._like.builder.here(kind, f"load {kind}, {self._slot}"))
 
     @value.setter
     def value(self, value: Operand) -> None:
-        self._like.builder.store(values.alike(self._like, value)[1].raw, self._slot)
+        self._like.builder.write(f"store {values.alike(self._like, value)[1].raw}, {self._slot}")
 
 
 class Function:
     """A function under construction. It takes pointers to int64s, and int64s, and returns one."""
 
-    def __init__(self, module: Any, name: str, pointers: int, integers: int = 0) -> None:
-        self.raw = llvm_ir.Function(module, signature(pointers, integers), name)
-        self.raw.attributes.add("nounwind")
-        entry, body = self.raw.append_basic_block(), self.raw.append_basic_block()
-        self._entry = llvm_ir.IRBuilder(entry)
-        self._entry.position_before(self._entry.branch(body))
-        self.builder = llvm_ir.IRBuilder(body)
-        self.pointers = [Pointer(self.builder, raw, INT64) for raw in self.raw.args[:pointers]]
-        self.integers = [Value(self.builder, raw, INT64) for raw in self.raw.args[pointers:]]
+    def __init__(self, unit: Unit, pointers: int, integers: int = 0, name: str = ENTRY) -> None:
+        self.name, self.builder = name, Builder(unit)
+        kinds = ["ptr"] * pointers + [WORD] * integers
+        self._arguments = [Register(kind, f"%a{at}") for at, kind in enumerate(kinds)]
+        self.pointers = [Pointer(self.builder, raw, INT64) for raw in self._arguments[:pointers]]
+        self.integers = [Value(self.builder, raw, INT64) for raw in self._arguments[pointers:]]
 
     def constant(self, number: float, dtype: DType = INT64, lanes: int = 1) -> Value:
         return values.constant(self.builder, number, dtype, lanes)
@@ -60,73 +55,90 @@ class Function:
         return number if isinstance(number, Value) else self.constant(number)
 
     def variable(self, initial: Integer) -> Variable:
-        return Variable(self, self.integer(initial))
-
-    def allocate(self, kind: Any) -> Any:
-        slot = self._entry.alloca(kind)
-        slot.type = POINTER
-        return slot
+        return Variable(self.integer(initial))
 
     def array(self, dtype: DType, length: int) -> Pointer:
         """Allocates memory on the stack."""
-        kind = llvm_ir.ArrayType(llvm_type(dtype), length)
-        return Pointer(self.builder, self.allocate(kind), dtype)
+        alignment = ALIGNMENT if length * dtype.itemsize > ALIGNMENT else dtype.itemsize
+        allocation = f"alloca [{length} x {llvm_type(dtype)}], align {alignment}"
+        return Pointer(self.builder, self.builder.at_entry("ptr", allocation), dtype)
 
-    def call(self, callee: Function | Value, *arguments: Pointer | Integer) -> Value:
-        """Calls another function of this kind, or the one at an address."""
+    def word(self, argument: Pointer, at: int) -> Value:
+        """Reads, as the function starts, a word that one of its arguments points to."""
+        place = self.builder.at_entry("ptr", f"getelementptr {WORD}, {argument.raw}, {WORD} {at}")
+        return Value(self.builder, self.builder.at_entry(WORD, f"load {WORD}, {place}"), INT64)
+
+    def call(self, callee: Function | Routine | Value, *arguments: Pointer | Integer) -> Value:
+        """Calls a function of this kind: one of the same unit, a routine, or one at an address."""
+        builder = self.builder
         raw = [(x if isinstance(x, Pointer) else self.integer(x)).raw for x in arguments]
-        if isinstance(callee, Function):
-            return Value(self.builder, self.builder.call(callee.raw, raw), INT64)
-        pointers = sum(isinstance(x, Pointer) for x in arguments)
-        kind = signature(pointers, len(raw) - pointers).as_pointer()
-        result = self.builder.call(self.builder.inttoptr(callee.raw, kind), raw)
-        return Value(self.builder, result, INT64)
+        if isinstance(callee, Function | Value):
+            target = pointer_at(callee).raw.name if isinstance(callee, Value) else f"@{callee.name}"
+            instruction = f"call {WORD} {target}({', '.join(map(str, raw))})"
+        else:
+            instruction = builder.call_of(builder.unit.routine(callee), WORD, raw)
+        return Value(builder, builder.here(WORD, instruction), INT64)
 
     def clear_registers(self) -> None:
         """Has LLVM keep nothing in a vector register past here, so the next loop gets them all.
 
         It would else hold on to an outer loop's constants, and spill a tile's sums.
         """
-        if self.raw.module.triple.startswith("x86_64"):
+        if self.builder.unit.triple.startswith("x86_64"):
             clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
-            self.builder.asm(llvm_ir.FunctionType(llvm_ir.VoidType(), []), "", clobbered, [], True)
+            self.builder.write(f'call void asm sideeffect "", "{clobbered}"()')
 
     def finish(self, result: Integer = 0) -> None:
-        self.builder.ret(self.integer(result).raw)
+        self.builder.write(f"ret {self.integer(result).raw}")
+        linkage, arguments = (
+            "internal " * (self.name != ENTRY),
+            ", ".join(map(str, self._arguments)),
+        )
+        head = f"define {linkage}{WORD} @{self.name}({arguments}) nounwind"
+        self.builder.unit.definitions.append(f"{head} {{\n{self.builder.body()}\n}}")
 
     @contextmanager
     def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.raw, likely):
+        builder = self.builder
+        then, done = builder.label(), builder.label()
+        with builder.region(is_rare=likely is False):
+            branch = f"br {condition.raw}, label %{then}, label %{done}{_WEIGHTS[likely]}"
+            builder.write(branch, f"{then}:")
             yield
+            builder.write(f"br label %{done}", f"{done}:")
 
     def either(self, condition: Value | bool) -> Iterator[bool]:
         """Yields True inside one branch, and False inside the other. A bool needs just one."""
         if isinstance(condition, bool):
             yield condition
             return
-        with self.builder.if_else(condition.raw) as branches:
-            for holds, branch in zip((True, False), branches, strict=True):
-                with branch:
-                    yield holds
+        builder = self.builder
+        then, otherwise, done = builder.label(), builder.label(), builder.label()
+        with builder.region():
+            builder.write(f"br {condition.raw}, label %{then}, label %{otherwise}", f"{then}:")
+            yield True
+            builder.write(f"br label %{done}", f"{otherwise}:")
+        with builder.region():
+            yield False
+            builder.write(f"br label %{done}", f"{done}:")
 
     @contextmanager
     def while_(self, condition: Callable[[], Value], tunable: bool = False) -> Iterator[None]:
         """Emits a loop. Unless it is `tunable`, LLVM neither unrolls it nor vectorises it."""
-        head, body, done = (self.raw.append_basic_block() for _ in range(3))
-        self.builder.branch(head)
-        self.builder.position_at_end(head)
-        self.builder.cbranch(condition().raw, body, done)
-        self.builder.position_at_end(body)
-        yield
-        back = self.builder.branch(head)
-        if not tunable:
-            back.set_metadata("llvm.loop", self._as_written)
-        self.builder.position_at_end(done)
+        builder, unit = self.builder, self.builder.unit
+        head, body, done = builder.label(), builder.label(), builder.label()
+        unit.thorough |= tunable
+        with builder.region(is_loop=True):
+            builder.write(f"br label %{head}", f"{head}:")
+            builder.write(f"br {condition().raw}, label %{body}, label %{done}", f"{body}:")
+            yield
+            hints = "" if tunable else f", !llvm.loop {unit.loop_hints()}"
+            builder.write(f"br label %{head}{hints}", f"{done}:")
 
     @contextmanager
     def loop(
         self, start: Integer, stop: Integer, step: Integer = 1, tunable: bool = False
-    ) -> Iterator[Any]:
+    ) -> Iterator[Integer]:
         """Counts as `range` does."""
         if all(isinstance(x, int) for x in (start, stop, step)) and start < stop <= start + step:
             yield start
@@ -134,19 +146,4 @@ class Function:
         counter = self.variable(start)
         with self.while_(lambda: counter.value < stop, tunable):
             yield (at := counter.value)
-            counter.value = at + step
-
-    @cached_property
-    def _as_written(self) -> Any:
-        module = self.raw.module
-        hints: Sequence[Any] = [
-            module.add_metadata(["llvm.loop.unroll.disable"]),
-            module.add_metadata(["llvm.loop.isvectorized", llvm_ir.IntType(32)(1)]),
-        ]
-        node = llvm_ir.MDValue(module, [], name=str(len(module.metadata)))
-        node.operands = (node, *hints)  # A loop's metadata has to start with itself.
-        return node
-
-
-def signature(pointers: int, integers: int) -> Any:
-    return llvm_ir.FunctionType(WORD, [POINTER] * pointers + [WORD] * integers)
+            counter.value = values.without_wrapping("add", at, step)

@@ -6,12 +6,14 @@ import itertools
 import os
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 
+from graphcore.backends.numba.llvm import compiler
+from graphcore.backends.numba.llvm.listing import ENTRY
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import held_across_forks
 
@@ -38,8 +40,9 @@ class ObjectCode(NamedTuple):
 class Loaded:
     """A function in memory. Whatever may call its `address` has to hold this object."""
 
-    def __init__(self, library: Any, name: str) -> None:
-        self.address: int = library[name]
+    def __init__(self, library: Any, callees: Sequence[Loaded]) -> None:
+        self.address: int = library[ENTRY]
+        self._callees = callees
         # The collector clears weak references before it runs finalizers, which may yet call a
         # program. It does not track arrays, so this one goes only when the garbage really does.
         self._token = np.empty(0)
@@ -47,21 +50,21 @@ class Loaded:
         weakref.finalize(self._token, _drop, library).atexit = False
 
 
-def link(code: ObjectCode, name: str) -> Loaded:
-    """Loads the function called `name`. The caller holds `LOCK`."""
+def link(code: ObjectCode, routines: Mapping[str, Loaded]) -> Loaded:
+    """Loads a listing's code, which calls `routines` by their symbols. The caller holds `LOCK`."""
     _unload_dropped()
     builder = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
-    for symbol, address in code.imports.items():
+    addresses = {symbol: routine.address for symbol, routine in routines.items()}
+    for symbol, address in {**code.imports, **addresses}.items():
         builder.import_symbol(symbol, address)
-    return Loaded(builder.export_symbol(name).link(*_place()), name)
+    return Loaded(builder.export_symbol(ENTRY).link(*_place()), list(routines.values()))
 
 
 def _place() -> tuple[Any, str]:
     """Returns a session, and a name for a library that it has not had yet."""
     global _session
     if (number := next(_numbers)) % LIBRARIES_PER_SESSION == 0 or _session is None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
+        compiler.initialize()
         _session = llvm.create_lljit_compiler(use_jit_link=os.name == "posix")
     return _session, f"library{number}"
 

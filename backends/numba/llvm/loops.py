@@ -7,10 +7,16 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.values import Integer, Value, lesser, select
-
-SEGMENT_BYTES = 16
-"""Before AVX-512, a shuffle is cheap only within these, or of these as wholes."""
+from graphcore.backends.numba.llvm.values import (
+    Integer,
+    Value,
+    greater,
+    lesser,
+    quotient,
+    select,
+    sequence,
+)
+from graphcore.ir.dtypes import INT32
 
 
 class Span(NamedTuple):
@@ -46,7 +52,7 @@ class VectorStep(NamedTuple):
 def unflatten(position: Integer, extents: Sequence[Integer]) -> list[Integer]:
     index: list[Integer] = []
     for extent in reversed(extents[1:]):
-        above = position // extent
+        above = quotient(position, extent)
         index.append(position - above * extent)
         position = above
     return [position, *reversed(index)] if extents else []
@@ -90,29 +96,15 @@ def vector_steps(
     if length is None or length >= wide:
         with f.loop(start, middle, wide) as at:
             yield VectorStep(at, wide, None)
-    if wide > 1 and (length is None or length % wide):
+    if isinstance(middle, int) and isinstance(stop, int) and stop - middle <= 2 * narrow:
+        for at in range(middle, stop, narrow):  # With no loop, their masks are constants.
+            yield VectorStep(at, narrow, stop - at if stop - at < narrow else None)
+    elif wide > 1 and (length is None or length % wide):
         with f.loop(middle, stop, narrow) as at:
             yield VectorStep(at, narrow, None if length and length % narrow == 0 else stop - at)
 
 
-def transposed(rows: Sequence[Value]) -> list[Value]:
-    """Transposes a square of vectors, by shuffles that are each one instruction.
-
-    Small squares are transposed inside the segments of the vectors, and then change places.
-    """
-    size, rows = len(rows), list(rows)
-    side = min(SEGMENT_BYTES // rows[0].dtype.itemsize, size)
-    low = [at - at % side + at % side // 2 + size * (at % 2) for at in range(size)]
-    halves = low, [at + side // 2 for at in low]
-    for _ in range(side.bit_length() - 1):
-        firsts = (at for at in range(size) if at % side < side // 2)
-        rows = [rows[at].shuffled(half, rows[at + side // 2]) for at in firsts for half in halves]
-    while side < size:
-        low = [at - side + size if at & side else at for at in range(size)]
-        halves = low, [at + side for at in low]
-        rows = [
-            rows[at & ~side].shuffled(halves[bool(at & side)], rows[at | side])
-            for at in range(size)
-        ]
-        side *= 2
-    return rows
+def lanes_below(f: Function, count: Integer, lanes: int) -> Value:
+    """Returns the mask of the first `count` lanes, for any `count`."""
+    limit = f.integer(greater(lesser(count, lanes), 0)).astype(INT32)
+    return sequence(f.builder, range(lanes)) < limit

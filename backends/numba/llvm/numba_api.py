@@ -6,7 +6,7 @@ so this module is imported only when its answers are needed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -81,19 +81,9 @@ class ScalarFunction:
             self.bitcode: bytes = self._compiled.library._get_module_for_linking().as_bitcode()
 
     @_private_api()
-    def call(self, builder: Any, arguments: Sequence[Any]) -> tuple[Any, Any]:
-        """Emits a call. Returns its result, and whether it raised."""
-        convention, name = cpu_target.target_context.call_conv, self._compiled.fndesc.mangled_name
-        types = self._compiled.signature.return_type, self._compiled.signature.args
-        callee = builder.module.globals.get(name) or llvm_ir.Function(
-            builder.module, convention.get_function_type(*types), name
-        )
-        outcome, result = convention.call_function(builder, callee, *types, arguments)
-        return result, outcome.is_error
-
-    @_private_api()
-    def link_into(self, module: Any, context: Any) -> dict[str, int]:
-        """Adds its code to `module`. Returns the addresses of Numba's helpers and its globals."""
+    def link_into(self, module: Any, context: Any, symbol: str) -> dict[str, int]:
+        """Defines `symbol` in `module`. Returns the addresses of Numba's helpers and globals."""
+        module.link_in(llvm.parse_assembly(self._wrapper(module, symbol), context))
         own = llvm.parse_bitcode(self.bitcode, context)
         shared = [
             value.name
@@ -104,3 +94,22 @@ class ScalarFunction:
         find = _codegen._engine.get_global_value_address
         addresses = {name: llvm.address_of_symbol(name) or find(name) for name in shared}
         return {name: address for name, address in addresses.items() if address}
+
+    def _wrapper(self, module: Any, symbol: str) -> str:
+        """Writes a function that calls it, and returns its result and whether it raised."""
+        target, name = cpu_target.target_context, self._compiled.fndesc.mangled_name
+        returned, taken = self._compiled.signature.return_type, self._compiled.signature.args
+        own = llvm_ir.Module(symbol)
+        own.triple, own.data_layout = module.triple, module.data_layout
+        callee = llvm_ir.Function(own, target.call_conv.get_function_type(returned, taken), name)
+        pair = llvm_ir.LiteralStructType([target.get_value_type(returned), llvm_ir.IntType(1)])
+        signature = llvm_ir.FunctionType(pair, list(map(target.get_value_type, taken)))
+        wrapper = llvm_ir.Function(own, signature, symbol)
+        wrapper.attributes.add("alwaysinline")
+        builder = llvm_ir.IRBuilder(wrapper.append_basic_block())
+        outcome, result = target.call_conv.call_function(
+            builder, callee, returned, taken, wrapper.args
+        )
+        first = builder.insert_value(pair(llvm_ir.Undefined), result, 0)
+        builder.ret(builder.insert_value(first, outcome.is_error, 1))
+        return str(own)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphcore.backends.numba.llvm.pointers import BYTE
 from graphcore.backends.numba.llvm.target import host
-from graphcore.backends.numba.llvm.values import BYTE, Value, intrinsic, lesser, select
+from graphcore.backends.numba.llvm.values import Value, intrinsic, lesser, select
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT32, DType
 

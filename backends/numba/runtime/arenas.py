@@ -1,6 +1,6 @@
 """The arenas that hold calls' scratch memory, which later calls of any program reuse."""
 
-from graphcore.backends.numba.llvm.values import BYTE
+from graphcore.backends.numba.llvm.pointers import BYTE
 from graphcore.ir.dtypes import Array
 from graphcore.runtime.arenas import SMALL_BYTES, ArenaPool
 from graphcore.runtime.resources import free_bytes, memory_bytes

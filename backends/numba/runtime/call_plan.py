@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
@@ -13,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcore.backends.arguments import ARENA, ArgumentTable, Place, Scratch, rounded
-from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Generator, Work
+from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Work
 from graphcore.backends.numba.codegen.scalar_calls import status_words
 from graphcore.backends.numba.codegen.selection import streamed_argument
-from graphcore.backends.numba.llvm.linker import Loaded
-from graphcore.backends.numba.runtime import driver
-from graphcore.backends.numba.runtime.driver import Entry, Table
+from graphcore.backends.numba.runtime.abi import Entry, Table
+from graphcore.backends.numba.runtime.codes import Code
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import Schedule
@@ -38,29 +36,6 @@ CHUNKS_PER_THREAD = 8
 
 REMEMBERED_CHUNKINGS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
-
-
-class Choice(NamedTuple):
-    """What tuning has found for a kernel. None leaves it to the cost model."""
-
-    vectors: int | None = None
-    """The registers side by side in a tile, or in a step of a loop."""
-    split: int | None = None
-    """The chunks for each thread, or 0 for one thread alone. It holds at `sizes` only."""
-    sizes: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Code:
-    """A compiled kernel."""
-
-    generator: Generator
-    loaded: Loaded
-    text: str
-    choice: Choice
-
-    def numbers(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(sizes[symbol.name] for symbol in self.generator.kernel.symbols)
 
 
 class Chunking(NamedTuple):
@@ -83,7 +58,6 @@ class Chunking(NamedTuple):
 
 
 _CHUNKING_WORDS = len(Chunking(Work(0, 0), 0).words)
-_STATUS = Place(ARENA)
 
 
 class _Word(NamedTuple):
@@ -91,7 +65,7 @@ class _Word(NamedTuple):
 
     fixed: int = 0
     pick: int = 0
-    """Which of a call's numbers is added: its scratch offsets, its dims, each chunking's words."""
+    """Which of a call's numbers is added: scratch offsets, parameters, each chunking's words."""
 
 
 class CallPlan(NamedTuple):
@@ -117,25 +91,24 @@ class CallPlan(NamedTuple):
 
 
 class Planner:
-    """Plans a schedule's calls."""
+    """Plans a schedule's calls. Its tables number the distinct codes in order of first use."""
 
     def __init__(self, schedule: Schedule, codes: dict[Kernel, Code], threads: int) -> None:
         self.schedule, self._threads = schedule, threads
         self._codes, self._uses = codes, Counter(codes.values())
-        self._symbols = sorted({s.name for kernel in codes for s in kernel.symbols})
+        given = (size for code in self._uses for size in code.emitted.parameters)
+        self._parameters = list(dict.fromkeys(size for size in given if not isinstance(size, int)))
         remembered = lru_cache(REMEMBERED_CHUNKINGS)
         self._chunkings = {code: remembered(partial(_chunked, code)) for code in self._uses}
 
-        arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs]
+        arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs, *schedule.constants]
         status = max((status_words(kernel.failures) for kernel in codes), default=1)
         self._header = aligned((status + ARENA + 1 + len(arrays)) * INT64.itemsize)
         self.argument_table = ArgumentTable(schedule, codes, arrays, self._header)
-        for constant, array in schedule.constants.items():
-            self.argument_table.places[constant] = Place(offset=driver.address(array))
         head = {
             Table.KERNELS: len(codes),
-            Table.ARRAYS: 1 + len(arrays),
-            Table.BASES_OFFSET: status,
+            Table.BASES: 1 + len(arrays),
+            Table.STATUS_WORDS: status,
         }
         words = [*(_Word(head[field]) for field in sorted(head)), *self._entries()]
         self._fixed, self._picks = (np.array(each, INT64) for each in zip(*words, strict=True))
@@ -155,7 +128,7 @@ class Planner:
         scratch = self.argument_table.plan(sizes, workspaces)
         if scratch.nbytes > MAX_INTEGER:  # No table could hold the offsets.
             check_memory(scratch.nbytes, "a call at these sizes")
-        numbers = [sizes[name] for name in self._symbols]
+        numbers = [_wrapped(dims.evaluate(size, sizes)) for size in self._parameters]
         numbers += (word for chunking in chunkings.values() for word in chunking.words)
         varying = np.concatenate([scratch.offsets, np.array(numbers, INT64)])
         table = self._fixed + varying[self._picks]
@@ -166,19 +139,22 @@ class Planner:
         """Yields the words of each kernel's entry."""
         places, upcoming = self.argument_table.places, self._next_weights()
         picks = count(1 + max((place.block for place in places.values()), default=0))
-        symbols = {name: _Word(pick=next(picks)) for name in self._symbols}
+        parameters = {size: _Word(pick=next(picks)) for size in self._parameters}
+        functions = {code: at for at, code in enumerate(self._uses)}
         varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self._uses}
         for kernel, code in self._codes.items():
             words: list[_Word] = []
-            for base, offset, block in _STATUS, *self.argument_table.arguments(kernel):
+            for base, offset, block in self.argument_table.arguments(kernel):
                 words += _Word(base), _Word(offset, block)
-            words += (symbols[symbol.name] for symbol in code.generator.kernel.symbols)
             units, grain, pitch, *settings = varying[code]
+            words += settings
+            for size in code.emitted.parameters:
+                words.append(_Word(size) if isinstance(size, int) else parameters[size])
             workspace, weights = places[kernel], upcoming[kernel]
             stored = places[weights] if weights else Place()
             entry = {
-                Entry.LENGTH: _Word(Entry.WORDS + len(words) + len(settings)),
-                Entry.FUNCTION: _Word(code.loaded.address),
+                Entry.LENGTH: _Word(Entry.WORDS + len(words)),
+                Entry.FUNCTION: _Word(functions[code]),
                 Entry.UNITS: units,
                 Entry.GRAIN: grain,
                 Entry.WORKSPACE: _Word(workspace.offset, workspace.block),
@@ -187,7 +163,7 @@ class Planner:
                 Entry.WEIGHTS_OFFSET: _Word(stored.offset),
                 Entry.WEIGHTS_BYTES: _Word(int(weights.spec.nbytes) if weights else 0),
             }
-            yield from (*(entry[field] for field in sorted(entry)), *words, *settings)
+            yield from (*(entry[field] for field in sorted(entry)), *words)
 
     def _next_weights(self) -> dict[Kernel, Buffer | None]:
         """Finds for each kernel the next variable or constant that a later one streams."""
@@ -201,6 +177,11 @@ class Planner:
                 if target in stored and not dims.symbols(target.spec.shape):
                     following = target
         return upcoming
+
+
+def _wrapped(number: int) -> int:
+    """Wraps a number as 64-bit arithmetic does. A stride may overflow where it is never used."""
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def _chunked(code: Code, numbers: tuple[int, ...], threads: int) -> Chunking:

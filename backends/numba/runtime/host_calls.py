@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from graphcore.backend import Host
 from graphcore.backends.arguments import ARENA
-from graphcore.backends.numba.llvm.values import BYTE
-from graphcore.backends.numba.runtime import driver
+from graphcore.backends.numba.llvm.pointers import BYTE
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Planner
-from graphcore.backends.numba.runtime.driver import Drive
+from graphcore.backends.numba.runtime.python_entry import Drive, address
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir.dtypes import INT64, Array
@@ -32,11 +31,11 @@ def hosted(
 
     def run(_: int, arrays: tuple[Array, ...], pool: int) -> int:
         for first, table, call, offset in stretches:
-            if failed := drive(driver.address(table), arrays, pool):
+            if failed := drive(address(table), arrays, pool):
                 return first + failed
             # A status of 0 would say that the whole call has succeeded.
             arrays[0][: INT64.itemsize].view(INT64)[0] = -1
             call(arrays[call.bucket.base - ARENA].reshape(-1).view(BYTE)[offset:])
-        return drive(driver.address(last), arrays, pool)  # No kernel of it can fail.
+        return drive(address(last), arrays, pool)  # No kernel of it can fail.
 
     return run

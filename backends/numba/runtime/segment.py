@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.numba.codegen import scalar_calls
-from graphcore.backends.numba.codegen.generator import Generator, emit_kernel
-from graphcore.backends.numba.codegen.selection import generator_for
-from graphcore.backends.numba.llvm import jit, target
-from graphcore.backends.numba.llvm.values import BYTE
-from graphcore.backends.numba.runtime import arenas, driver, host_calls, thread_pool
-from graphcore.backends.numba.runtime.call_plan import CallPlan, Choice, Code, Planner
+from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm.linker import Loaded
+from graphcore.backends.numba.llvm.listing import Listing
+from graphcore.backends.numba.llvm.pointers import BYTE
+from graphcore.backends.numba.runtime import arenas, host_calls, python_entry, thread_pool
+from graphcore.backends.numba.runtime.call_plan import CallPlan, Planner
+from graphcore.backends.numba.runtime.codes import Choice, Code, choose_codes
+from graphcore.backends.numba.runtime.python_entry import address
 from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
-from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.schedule import Schedule
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.spec import resolve_shape
+from graphcore.runtime import progress
 from graphcore.runtime.arenas import SMALL_BYTES
 from graphcore.runtime.resources import check_memory, own_cores
 from graphcore.runtime.variables import Slot, aligned_empty, paged_empty, replace_all
@@ -37,24 +39,33 @@ sooner where threads share it, as the lines at the edges of their parts would pa
 
 class Segment:
     def __init__(
-        self, schedule: Schedule, threads: int, choices: Mapping[str, Choice] | None = None
+        self,
+        schedule: Schedule,
+        codes: Mapping[Kernel, Code],
+        loaded: Mapping[Code, Loaded],
+        threads: int,
     ) -> None:
-        """Compiles the kernels. `choices` has what tuning found, by the text of the kernel."""
         self.schedule, self.threads = schedule, threads
-        codes = _compile(schedule.kernels, choices or {}, threads)
-        self.codes = list(codes.values())
-        self.kernels = list(describe(schedule.steps, lambda kernel: _source(codes[kernel])))
-        self._drive = driver.native_driver()
-        self.planner = Planner(schedule, codes, threads)
+        self.codes = [codes[kernel] for kernel in schedule.kernels]
+        self._loaded = [loaded[code] for code in dict.fromkeys(self.codes)]
+        functions = np.array([each.address for each in self._loaded], INT64)
+        self._fixed = *schedule.constants.values(), functions
+        """What ends the arrays of every call."""
+        self.kernels = list(describe(schedule.steps, lambda kernel: codes[kernel].source))
+        self._drive = python_entry.native_driver()
+        self.planner = Planner(
+            schedule, dict(zip(schedule.kernels, self.codes, strict=True)), threads
+        )
 
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
-        return Segment(self.schedule, self.threads, choices)
+        codes = choose_codes(self.schedule.kernels, choices)
+        return Segment(self.schedule, codes, load_codes(codes.values(), self.threads), self.threads)
 
     def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
         plan, makers = self._plan(sizes)
-        start, nbytes = driver.address(plan.table), plan.arena_bytes
+        start, nbytes = address(plan.table), plan.arena_bytes
         threads = plan.threads if plan.threads > 1 else 0
-        drive, resized = self._drive, self.schedule.resized
+        drive, fixed, resized = self._drive, self._fixed, self.schedule.resized
         small, large = arenas.small_arenas, arenas.large_arenas
         spare = large.spare
         if host:
@@ -72,11 +83,11 @@ class Segment:
                 arena = small.pop() if lent is None else lent
             except IndexError:
                 arena = arenas.small_arena()
-            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *fixed
             pool = threads and thread_pool.pool(threads)
             if resized:
-                replaced = [slots[at] for at in resized]
-                failed = _drive_and_replace(partial(drive, start, arrays, pool), arrays, replaced)
+                replaced, call = [slots[at] for at in resized], partial(drive, start, arrays, pool)
+                failed = _drive_and_replace(call, arena, replaced, outputs[-len(resized) :])
                 del outputs[-len(resized) :]
             else:
                 failed = drive(start, arrays, pool)
@@ -100,9 +111,9 @@ class Segment:
         outputs = [make() for make in makers]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
-            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs
+            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *self._fixed
             pool = thread_pool.pool(plan.threads) if plan.threads > 1 else 0
-            starts, seconds = list(map(driver.address, tables)), list[float]()
+            starts, seconds = list(map(address, tables)), list[float]()
             self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
             for at, start in enumerate(starts, -1):
                 began = time.perf_counter()
@@ -131,41 +142,27 @@ class Segment:
         return plan, makers
 
 
-def _compile(
-    kernels: Sequence[Kernel], choices: Mapping[str, Choice], threads: int
-) -> dict[Kernel, Code]:
-    """Returns the code of each kernel. Those with the same text and users' functions share one."""
-    keys, known = dict[Kernel, jit.Key](), dict[tuple[object, ...], jit.Key]()
-    chosen = dict[jit.Key, tuple[Generator, str, Choice]]()
-    for kernel in kernels:
-        users = (node for node in kernel.failures if isinstance(node.op, ops.UserOp))
-        text, links = format_kernel(kernel), tuple(map(scalar_calls.compiled, users))
-        if (text, links) not in known:
-            choice = choices.get(text, Choice())
-            generator = generator_for(kernel, target.host(), choice.vectors)
-            digest = jit.key_of(f"{type(generator).__name__} {choice.vectors} {text}")
-            key = known[text, links] = jit.Key(digest, links)
-            chosen[key] = generator, text, choice
-        keys[kernel] = known[text, links]
-    wanted = {key: partial(emit_kernel, generator) for key, (generator, *_) in chosen.items()}
-    loaded = jit.load_all(wanted, min(threads, len(own_cores())))
-    codes = {
-        key: Code(generator, loaded[key], text, choice)
-        for key, (generator, text, choice) in chosen.items()
-    }
-    return {kernel: codes[key] for kernel, key in keys.items()}
+def load_codes(codes: Iterable[Code], threads: int) -> dict[Code, Loaded]:
+    """Loads each one's machine code, and compiles what no cache has."""
+    distinct = list(dict.fromkeys(codes))
+
+    def listings() -> Iterator[Listing]:
+        for done, code in enumerate(distinct):
+            progress.report("kernels", done / len(distinct))
+            yield code.emitted.listing
+
+    loaded = jit.load_all(listings(), min(threads, len(own_cores())))
+    return dict(zip(distinct, loaded, strict=True))
 
 
-def _source(code: Code) -> str:
-    return jit.source_of(code.text, partial(emit_kernel, code.generator))
-
-
-def _drive_and_replace(drive: Callable[[], int], arrays: Sequence[Array], slots: list[Slot]) -> int:
-    """Runs the kernels, and if they succeed puts the last of `arrays` in `slots`, despite Ctrl-C.
+def _drive_and_replace(
+    drive: Callable[[], int], arena: Array, slots: list[Slot], values: list[Array]
+) -> int:
+    """Runs the kernels, and if they succeed puts `values` in `slots`, despite Ctrl-C.
 
     Else the variables that the kernels wrote in place would be a step ahead of these.
     """
-    status, values = arrays[0][: INT64.itemsize].view(INT64), arrays[-len(slots) :]
+    status = arena[: INT64.itemsize].view(INT64)
     status[0] = -1
     try:
         if not (failed := drive()):

@@ -6,7 +6,8 @@ import ctypes
 import os
 
 from graphcore.backends.numba.runtime import driver
-from graphcore.backends.numba.runtime.driver import Pool, WorkerSlot
+from graphcore.backends.numba.runtime.abi import Pool, WorkerSlot
+from graphcore.backends.numba.runtime.python_entry import load_permanently
 from graphcore.errors import OutOfMemoryError
 from graphcore.runtime.interrupts import signals_blocked
 from graphcore.runtime.resources import own_cores
@@ -32,7 +33,7 @@ def _started(threads: int) -> int:
     They are not Python's threads, which a host may join, or have gevent turn into coroutines.
     There is at most one for each core, since a spinning worker would hold up one that has work.
     """
-    work = driver.load_permanently("worker", driver.emit_worker).address
+    work = load_permanently(driver.emit_worker).address
     length = Pool.SLOTS + threads * WorkerSlot.LENGTH
     start = _python_call("PyMem_RawCalloc", 1, length * ctypes.sizeof(_WORD) + _PAGE)
     if not start:
@@ -40,6 +41,9 @@ def _started(threads: int) -> int:
     start += -start % _PAGE
     words = (_WORD * length).from_address(start)
     words[Pool.THREADS], words[Pool.SLEEP_LOCK] = threads, _held_lock()
+    # CPython's lock functions are portable, and need no GIL.
+    words[Pool.ACQUIRE] = _python_address("PyThread_acquire_lock_timed")
+    words[Pool.RELEASE] = _python_address("PyThread_release_lock")
     if _pools.setdefault(threads, start) == start:
         with signals_blocked():
             for thread in range(1, min(threads, len(own_cores()))):
@@ -59,6 +63,10 @@ def _held_lock() -> int:
     lock = _python_call("PyThread_allocate_lock")
     _python_call("PyThread_acquire_lock", lock, 1)
     return lock
+
+
+def _python_address(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
 def _python_call(name: str, *arguments: int) -> int:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphcore.backend import Timer
 from graphcore.backends.numba.codegen.selection import tilings
 from graphcore.backends.numba.llvm import jit
-from graphcore.backends.numba.runtime.call_plan import Choice, Code
+from graphcore.backends.numba.runtime.codes import Choice, Code
 from graphcore.backends.numba.runtime.segment import Segment
 from graphcore.runtime import disk_cache
 

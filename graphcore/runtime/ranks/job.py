@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import secrets
 import sys
 import threading
 import time
@@ -80,7 +79,7 @@ class Job:
         self._ranks = mpi.COMM_WORLD.Dup()  # So that no message of the user's matches one of ours.
         self.rank: int = self._ranks.Get_rank()
         self.size: int = self._ranks.Get_size()
-        self.seed: int = self._ranks.bcast(secrets.randbits(128))
+        self.seed: int = self._ranks.bcast(int.from_bytes(os.urandom(16)))
         """A random number that all ranks have, for shuffles that are given no seed."""
         host = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
         quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.

@@ -14,10 +14,9 @@ import llvmlite.binding
 import pytest
 
 import graphcore as gx
-from graphcore import ir
+from graphcore.backends import numba as backend
 from graphcore.backends.numba.llvm import jit
-from graphcore.compilers import kernels
-from graphcore.runtime import disk_cache
+from graphcore.runtime import disk_cache, module_cache
 from tests.processes import in_a_child
 
 A, B = "a" * 40, "b" * 40
@@ -85,12 +84,13 @@ def test_what_is_no_file_is_a_miss(folder, make):
     assert disk_cache.read(B) is None
 
 
-def another_source(module):
+def another_source(package):
     def change(patches, scratch):
-        shutil.copytree(Path(module.__file__).parent, scratch, ignore=lambda *_: ["__pycache__"])
+        shutil.copytree(Path(package.__file__).parent, scratch, ignore=lambda *_: ["__pycache__"])
         with max(scratch.rglob("*.py")).open("a") as source:
             source.write("#")
-        patches.setattr(module, "__file__", str(scratch / "__init__.py"))
+        patches.setattr(package.__spec__, "origin", str(scratch / "__init__.py"))
+        patches.setattr(module_cache, "_source_digest", module_cache._source_digest.__wrapped__)
 
     return change
 
@@ -108,14 +108,10 @@ def another_target(**options):
 
 
 CHANGES = {
-    "the generators": another_source(jit.backend),
-    "the schedule": another_source(jit.schedule),
-    "the kernel IR": another_source(kernels),
-    "the graph IR": another_source(ir),
+    "the generators": another_source(backend),
     "Numba's settings": another_target(opt=1),
     "llvmlite": another(llvmlite, "__version__", "9.0"),
     "LLVM": another(llvmlite.binding, "llvm_version_info", (99, 0, 0)),
-    "Python": another(jit, "EXTENSION_SUFFIXES", [".cpython-399-x86_64-linux-gnu.so"]),
     "the CPU": another_target(features=""),
 }
 
@@ -132,8 +128,8 @@ def test_what_another_version_or_cpu_compiled_is_a_miss(change, compilations, tm
 
 
 def test_a_package_without_its_source_shares_nothing(monkeypatch, tmp_path):
-    for module in jit.backend, kernels, jit.schedule, ir:
-        monkeypatch.setattr(module, "__file__", str(tmp_path / "package.zip" / "module.py"))
+    monkeypatch.setattr(backend.__spec__, "origin", str(tmp_path / "package.zip" / "module.py"))
+    monkeypatch.setattr(module_cache, "_source_digest", module_cache._source_digest.__wrapped__)
     assert jit.environment.__wrapped__() != jit.environment.__wrapped__()
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import compiler, jit, workers
+from graphcore.backends.numba.llvm.listing import Listing
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.runtime import segment
 
@@ -35,8 +36,8 @@ def processes(monkeypatch, tmp_path):
 
 
 def check_four_kernels(threads=3):
-    g, arrays = gx.Graph(), {f"x{n}": np.arange(n, dtype=np.float32) for n in range(2, 6)}
-    doubles = [g.input(name, array.shape) * 2 for name, array in arrays.items()]
+    g, arrays = gx.Graph(), {kind: np.arange(5, dtype=kind) for kind in ("f4", "f8", "i4", "i8")}
+    doubles = [g.input(name, array.shape, array.dtype) * 2 for name, array in arrays.items()]
     results = g.compile(doubles, threads=threads)(**arrays)
     assert [x.tolist() for x in results] == [(x * 2).tolist() for x in arrays.values()]
 
@@ -56,9 +57,9 @@ def leave_all_to_the_workers(monkeypatch):
 def test_a_worker_writes_the_same_code_as_the_caller(processes):
     listing = "define i64 @twice(i64 %x) {\n %y = mul i64 %x, 2\n ret i64 %y\n}"
     with workers.Workers(host().options, 1) as pool:
-        pool.submit("twice", listing)
+        pool.submit("twice", Listing(listing))
         pool.join()
-    assert list(pool.finished) == [("twice", compiler.object_code(listing, host().options))]
+    assert list(pool.finished) == [("twice", compiler.object_code(listing, False, host().options))]
 
 
 def test_workers_compile_a_programs_kernels(processes, monkeypatch):

@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
-from graphcore.backends.numba.runtime import driver, thread_pool
+from graphcore.backends.numba.runtime import python_entry, thread_pool
 from graphcore.runtime import locks, resources
 from tests.processes import in_a_child
 
@@ -210,12 +210,12 @@ def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
 
 @pytest.mark.parametrize("steps", [0, 1])
 def test_an_interrupt_before_or_after_the_kernels_leaves_whole_steps(steps, monkeypatch):
-    def interrupted(*arguments, drive=driver.native_driver()):  # noqa: B008
+    def interrupted(*arguments, drive=python_entry.native_driver()):  # noqa: B008
         for _ in range(steps):
             drive(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(driver, "native_driver", lambda: interrupted)
+    monkeypatch.setattr(python_entry, "native_driver", lambda: interrupted)
     g = gx.Graph()
     count, log = g.state("count", np.zeros(1)), g.state("log", np.zeros(0), ("n",))
     with pytest.raises(KeyboardInterrupt):

@@ -11,7 +11,7 @@ import pytest
 
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
-from graphcore.backends.numba.runtime import arenas, driver
+from graphcore.backends.numba.runtime import arenas, python_entry
 from graphcore.runtime import disk_cache
 from graphcore.runtime.arenas import SMALL_BYTES, ArenaPool
 from tests.processes import in_a_child
@@ -57,7 +57,7 @@ def test_programs_that_alternate_large_and_small_calls_share_one_arena(allocated
 @pytest.fixture
 def libraries(monkeypatch):
     """Each library that is loaded for a kernel."""
-    driver.native_driver()
+    python_entry.native_driver()
     loaded, init = [], linker.Loaded.__init__
     monkeypatch.setattr(jit, "_loaded", weakref.WeakValueDictionary())
     monkeypatch.setattr(
@@ -67,8 +67,10 @@ def libraries(monkeypatch):
 
 
 def scaling(factor):
+    """By additions, so that each factor has code of its own."""
     g = gx.Graph()
-    return g.compile(g.input("x", ()) * factor, threads=1)
+    x = g.input("x", ())
+    return g.compile(sum([x] * (factor - 1), x), threads=1)
 
 
 def unloaded(libraries):

@@ -6,7 +6,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.numba.runtime import tuning
-from graphcore.backends.numba.runtime.call_plan import Choice
+from graphcore.backends.numba.runtime.codes import Choice
 from graphcore.program.calls import Calls
 
 

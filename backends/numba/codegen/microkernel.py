@@ -1,0 +1,211 @@
+"""The microkernel: a tile of sums in registers, and its loop along K.
+
+Every product of matrices calls it, in a matmul, a convolution or attention. It is a routine, so
+each variant is compiled once, and a kernel holds only its own packing and epilogue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from graphcore.backends.numba.codegen.prefetch import Prefetcher
+from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.listing import Unit
+from graphcore.backends.numba.llvm.loops import vector_steps
+from graphcore.backends.numba.llvm.pointers import Block, Pointer, pointer_at
+from graphcore.backends.numba.llvm.target import Target
+from graphcore.backends.numba.llvm.values import Integer, Value, fma
+from graphcore.compilers.kernels.contraction import Contraction, extent
+from graphcore.ir.dtypes import INT64, DType
+
+MAX_TILE_ROWS = 8
+"""Each row of a tile may take a general register for its address."""
+
+UNROLLED_PRODUCTS = 32
+MAX_UNROLLING = 4
+"""A step of a tile's loop has up to so many multiply-adds, from up to so many steps of K.
+Counting and branching would else be an eighth of its instructions."""
+
+
+class Tile(NamedTuple):
+    """The accumulators that stay in registers."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tile(product: Contraction, target: Target, vectors: int | None = None) -> Tile:
+    """Chooses, of the tiles that fit, the one with the most multiply-adds for each load.
+
+    Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
+    """
+    height, width = extent(product.rows), extent(product.columns)
+    vectors, lanes = vectors or target.tile_vectors, target.lanes(product.dtype)
+    if isinstance(width, int):
+        vectors = min(vectors, math.ceil(width / lanes))
+    rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
+    return Tile(min(rows, height) if isinstance(height, int) else rows, vectors, lanes)
+
+
+Dot = Callable[[Value, Value, Value], Value]
+"""The instruction that adds to a vector of sums: `dot(left, right, sums)`. A function of a module.
+
+It takes a word of each operand for each lane, which it may read as several narrower elements.
+"""
+
+
+class Layout(Enum):
+    """Where a tile finds element `k` of each of its rows of `left`."""
+
+    ROWS = auto()
+    """At `rows[row] + k`."""
+    COLUMNS = auto()
+    """At `rows[0] + row + k * step`."""
+    GATHERED = auto()
+    """At `rows[row] + offsets[k]`, as a convolution finds its window. The table has a spare end."""
+
+
+class Left(NamedTuple):
+    """A tile's rows of the left operand."""
+
+    layout: Layout
+    rows: Sequence[Pointer]
+    step: Integer = 0
+    """The `step` of its layout, or the address of the `offsets`."""
+
+    @classmethod
+    def of(cls, block: Block, height: int) -> Left:
+        """Returns the first rows of a block, whose rows or whose columns are dense."""
+        if block.step == 1:
+            return cls(Layout.ROWS, [block.at(row) for row in range(height)])
+        return cls(Layout.COLUMNS, [block.start], block.step)
+
+
+def multiply_tile(
+    f: Function,
+    tile: Tile,
+    sums: Block,
+    left: Left,
+    right: Block,
+    k_size: Integer,
+    adds: Value | bool = False,
+    prefetchers: Sequence[Prefetcher] = (),
+    dot: Dot = fma,
+    inline: bool = False,
+) -> None:
+    """Emits `sums = left @ right` for one tile, or `+=` if `adds`."""
+    routine = Microkernel(
+        dot,
+        right.start.dtype,
+        sums.start.dtype,
+        tile,
+        left.layout,
+        is_packed=right.pitch == tile.width,
+        prefetched=tuple(prefetcher.fastest for prefetcher in prefetchers),
+    )
+    if inline:
+        f.clear_registers()
+        routine.multiply(f, sums, left, right, k_size, adds, prefetchers)
+        return
+    streams = [word for prefetcher in prefetchers for word in prefetcher.hand_over(k_size)]
+    flag = adds.astype(INT64) if isinstance(adds, Value) else int(adds)
+    numbers = k_size, flag, sums.pitch, right.pitch, left.step
+    f.call(routine, sums.start, right.start, *left.rows, *numbers, *streams)
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """One variant. Addresses, pitches and the length of K are its arguments."""
+
+    dot: Dot
+    operands: DType
+    sums: DType
+    tile: Tile
+    layout: Layout
+    is_packed: bool
+    """Whether the rows of `right` are as wide as the tile, and follow one another."""
+    prefetched: tuple[int, ...]
+    """For each stream that it prefetches, the most bytes at each step of K."""
+
+    @property
+    def name(self) -> str:
+        shape = "x".join(map(str, self.tile))
+        parts = self.dot.__name__, self.operands, self.sums, shape, self.layout.name.lower()
+        return "_".join(map(str, [*parts, *["packed"] * self.is_packed, *self.prefetched]))
+
+    def emit(self, unit: Unit, /) -> None:
+        tile, streams = self.tile, len(self.prefetched)
+        f = Function(unit, 2 + (1 if self.layout is Layout.COLUMNS else tile.rows), 5 + 2 * streams)
+        target, source, *rows = f.pointers
+        k_size, adds, sums_pitch, pitch, step, *words = f.integers
+        left = Left(self.layout, [row.to(self.operands) for row in rows], step)
+        right = Block(source.to(self.operands), tile.width if self.is_packed else pitch)
+        prefetchers = [
+            Prefetcher(f, pointer_at(start), pace, fastest)
+            for start, pace, fastest in zip(words[::2], words[1::2], self.prefetched, strict=True)
+        ]
+        sums = Block(target.to(self.sums), sums_pitch)
+        self.multiply(f, sums, left, right, k_size, adds.differs(0), prefetchers)
+        f.finish()
+
+    def multiply(
+        self,
+        f: Function,
+        target: Block,
+        left: Left,
+        right: Block,
+        k_size: Integer,
+        adds: Value | bool,
+        prefetchers: Sequence[Prefetcher],
+    ) -> None:
+        tile = self.tile
+        columns, zero = range(0, tile.width, tile.lanes), f.constant(0, self.sums, tile.lanes)
+        totals = [[f.variable(zero) for _ in columns] for _ in range(tile.rows)]
+        elements = self._reader(f, left)
+        for steps in vector_steps(f, 0, k_size, self._unrolling, 1):
+            for prefetcher in prefetchers:
+                prefetcher.prefetch(steps.lanes)
+            sums = [[total.value for total in own] for own in totals]
+            for k in (steps.at + at for at in range(steps.lanes)):
+                vectors = [right.at(k, column).load(tile.lanes) for column in columns]
+                for own, place in zip(sums, elements(k), strict=True):
+                    factor = place.load().splat(tile.lanes)
+                    own[:] = (self.dot(factor, *pair) for pair in zip(vectors, own, strict=True))
+            for variables, own in zip(totals, sums, strict=True):
+                for total, value in zip(variables, own, strict=True):
+                    total.value = value
+        for is_added in f.either(adds):
+            for row, variables in enumerate(totals):
+                for column, total in zip(columns, variables, strict=True):
+                    place = target.at(row, column)
+                    place.store(total.value + place.load(tile.lanes) if is_added else total.value)
+
+    @property
+    def _unrolling(self) -> int:
+        most = UNROLLED_PRODUCTS // (self.tile.rows * self.tile.vectors)
+        return min(1 << max(most.bit_length() - 1, 0), MAX_UNROLLING)
+
+    def _reader(self, f: Function, left: Left) -> Callable[[Integer], list[Pointer]]:
+        """Returns what finds each row's element, for one `k` after another."""
+        if self.layout is Layout.ROWS:
+            return lambda k: [row + k for row in left.rows]
+        if self.layout is Layout.COLUMNS:
+            return lambda k: [left.rows[0] + k * left.step + row for row in range(self.tile.rows)]
+        offsets = pointer_at(f.integer(left.step), INT64)
+        upcoming = f.variable(offsets[0])
+
+        def gathered(k: Integer) -> list[Pointer]:
+            # Read a step ahead. Else LLVM starts all the loads early, and spills the sums.
+            offset, upcoming.value = upcoming.value, offsets[k + 1]
+            return [row + offset for row in left.rows]
+
+        return gathered

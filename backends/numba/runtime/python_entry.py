@@ -1,0 +1,71 @@
+"""Python's way into the driver: a shim that takes a call's arrays as a tuple, and finds their data.
+
+This is all the native code that knows of CPython. To ask each array in Python would take longer
+than a small call does.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from graphcore.backends.arguments import ARENA
+from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.linker import Loaded
+from graphcore.backends.numba.llvm.listing import Unit, written
+from graphcore.backends.numba.llvm.pointers import pointer_at
+from graphcore.backends.numba.llvm.target import host
+from graphcore.backends.numba.llvm.values import Integer, Value
+from graphcore.backends.numba.runtime.abi import Table
+from graphcore.backends.numba.runtime.driver import Driver
+from graphcore.errors import BackendError
+from graphcore.ir.dtypes import INT64, Array
+
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA = object.__basicsize__
+"""Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
+
+Drive: TypeAlias = Callable[[int, tuple[Array, ...], int], int]
+"""`drive(table, arrays, pool)`. `arrays` has the array of each base, and then the functions."""
+
+
+@cache
+def native_driver() -> Drive:
+    """Loads the driver, which runs with the GIL released."""
+    probe, word = (np.empty(1),), ctypes.c_int64.from_address
+    item = word(id(probe) + TUPLE_ITEMS).value
+    if item != id(*probe) or word(item + ARRAY_DATA).value != address(*probe):
+        raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return signature(load_permanently(_emit_shim).address)
+
+
+@cache
+def load_permanently(emit: Callable[[Unit], None]) -> Loaded:
+    """Loads code that is never unloaded, since workers run until the process ends."""
+    [loaded] = jit.load_all([written(emit, host().options.triple)])
+    return loaded
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _emit_shim(unit: Unit) -> None:
+    f = Function(unit, pointers=3)
+    table, arrays, pool = f.pointers
+
+    def data(at: Integer) -> Value:
+        item = (arrays + TUPLE_ITEMS // INT64.itemsize)[at]
+        return pointer_at(item + ARRAY_DATA, INT64)[0]
+
+    bases = pointer_at(data(0), INT64) + table[Table.STATUS_WORDS]
+    bases[0] = 0
+    with f.loop(0, count := table[Table.BASES]) as at:
+        bases[at + ARENA] = data(at)
+    f.finish(f.call(Driver(), table, pointer_at(data(count)), bases, pool))

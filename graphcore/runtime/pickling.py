@@ -1,0 +1,76 @@
+"""Pickles nodes, and what holds them, for the disk cache: never for a file that users are given."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcore.ir import Node, Op, ops
+from graphcore.ir.dtypes import SHORT_NAMES
+from graphcore.source import Source, current_source
+
+_BUILT_IN = *ops.BY_NAME.values(), *SHORT_NAMES
+
+
+def dumps(
+    value: Any, shared: Sequence[Any], reducer: Callable[[Any], Any] = lambda value: NotImplemented
+) -> bytes | None:
+    """Pickles `value`, unless it has an op that is not built in, or is too deep.
+
+    What is in `shared` goes by its number, so `loads` needs it too. List nodes in order first.
+    """
+    content = io.BytesIO()
+    try:
+        _Saver(content, [*_BUILT_IN, *shared], reducer).dump(value)
+    except (pickle.PicklingError, RecursionError):
+        return None
+    return content.getvalue()
+
+
+def loads(content: bytes, shared: Sequence[Any]) -> Any:
+    return _Loader(content, [*_BUILT_IN, *shared]).load()
+
+
+def identity(value: object) -> Hashable:
+    """Tells what is shared apart: a dtype or a line by its value, and all else by its address."""
+    if isinstance(value, Source):
+        return *value, getattr(value, "of", None)
+    return (value,) if isinstance(value, np.dtype) else id(value)
+
+
+def _shared(number: int) -> Any:
+    """Stands in a pickle for the lookup that `_Loader` puts in its place."""
+    raise NotImplementedError
+
+
+class _Saver(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, shared: list[Any], reducer: Callable[[Any], Any]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._reducer, self._line = reducer, current_source()
+        self._numbers = {identity(value): at for at, value in enumerate(shared)}
+
+    def reducer_override(self, value: Any) -> Any:
+        if (number := self._numbers.get(identity(value))) is not None:
+            return _shared, (number,)
+        if type(value) is Source and value == self._line:
+            return current_source, ()
+        if isinstance(value, Node):  # It gets an id of its own.
+            fields = value.op, value.operands, value.attrs, value.spec, value.source
+            return Node, (*fields, value.constraints)
+        if isinstance(value, Op):
+            raise pickle.PicklingError(f"{value} is not built in")
+        return self._reducer(value)
+
+
+class _Loader(pickle.Unpickler):
+    def __init__(self, content: bytes, shared: list[Any]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._lookup = shared.__getitem__
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_lookup = (module, name) == (__name__, _shared.__name__)
+        return self._lookup if is_lookup else super().find_class(module, name)
