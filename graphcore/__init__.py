@@ -1,6 +1,9 @@
 """graphcore: build a symbolic `Graph`, compile it to fused native kernels, call it on arrays."""
 
-from graphcore import distributed
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
 from graphcore.backend import Backend
 from graphcore.compilers.passes import Pass
 from graphcore.errors import (
@@ -13,10 +16,6 @@ from graphcore.errors import (
     ShapeError,
     UsageError,
 )
-from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
-from graphcore.formats.graph_files import load
-from graphcore.formats.graph_files import save as _save
-from graphcore.formats.weights import load_weights
 from graphcore.ir import Dim, TensorSpec
 from graphcore.language import functions
 from graphcore.language.batching import batches
@@ -29,13 +28,37 @@ from graphcore.language.graph import Graph
 from graphcore.language.state import state_dict, state_set
 from graphcore.language.tensor import Tensor
 from graphcore.program.program import Program
-from graphcore.transforms.delete_inputs import delete_inputs
-from graphcore.transforms.downstream import downstream
-from graphcore.transforms.gradient_check import check_gradients
-from graphcore.transforms.gradients import grad, vjp
-from graphcore.transforms.quantize import quantize_weights
-from graphcore.transforms.substitute import substitute
-from graphcore.transforms.transfer import transfer_data, transfer_data_same_graph
+from graphcore.runtime.locks import importing as _importing
+
+if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pays for no others.
+    from graphcore import distributed
+    from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
+    from graphcore.formats.suffixes import load
+    from graphcore.formats.weights import load_weights
+    from graphcore.transforms.delete_inputs import delete_inputs
+    from graphcore.transforms.downstream import downstream
+    from graphcore.transforms.gradient_check import check_gradients
+    from graphcore.transforms.gradients import grad, vjp
+    from graphcore.transforms.quantize import quantize_weights
+    from graphcore.transforms.substitute import substitute
+    from graphcore.transforms.transfer import transfer_data, transfer_data_same_graph
+
+_MODULES = "distributed", "nn", "optim"
+_DEFERRED = {
+    "check_gradients": "transforms.gradient_check",
+    "delete_inputs": "transforms.delete_inputs",
+    "downstream": "transforms.downstream",
+    "grad": "transforms.gradients",
+    "load": "formats.suffixes",
+    "load_checkpoint": "formats.checkpoints",
+    "load_weights": "formats.weights",
+    "quantize_weights": "transforms.quantize",
+    "save_checkpoint": "formats.checkpoints",
+    "substitute": "transforms.substitute",
+    "transfer_data": "transforms.transfer",
+    "transfer_data_same_graph": "transforms.transfer",
+    "vjp": "transforms.gradients",
+}
 
 __all__ = [
     "Backend",
@@ -77,5 +100,21 @@ __all__ = [
 ]
 __all__ += functions.__all__  # type: ignore[attr-defined]
 
-_Core.write = _save
-advise_on_missing_names(__name__, {"nn": "from graphcore import nn"})
+
+def _imported(module: str, name: str) -> _Any:
+    with _importing:
+        return getattr(_import_module(f"{__name__}.{module}"), name)
+
+
+def _deferred(name: str) -> _Any:
+    if name in _MODULES:  # With no lock, as a module that is being imported may ask for one.
+        return _import_module(f"{__name__}.{name}")
+    return name in _DEFERRED and globals().setdefault(name, _imported(_DEFERRED[name], name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES, *_DEFERRED})
+
+
+_Core.write = lambda *arguments: _imported("formats.graph_files", "save")(*arguments)
+advise_on_missing_names(__name__, deferred=_deferred)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphcore.cli import python_source
 from graphcore.errors import InputError, UsageError
-from graphcore.formats import graph_files
+from graphcore.formats import suffixes
 from graphcore.ir import Module
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
@@ -31,8 +31,8 @@ def load(source: str, dims: Collection[str] = ()) -> Model:
     file, _, function = source.rpartition(":")
     if file.endswith(".py") and function and not os.path.isfile(source):
         graph, outputs, updates = python_source.load(path := Path(file), function)
-    elif (path := Path(os.path.expanduser(source))).suffix.lower() in graph_files.SUFFIXES:
-        graph = graph_files.load(source)
+    elif (path := Path(os.path.expanduser(source))).suffix.lower() in suffixes.SUFFIXES:
+        graph = suffixes.load(source)
         outputs, updates = graph.outputs, graph.updates
     elif (file := source.removesuffix(":")).endswith(".py"):
         raise UsageError(f"{file}: name the function that builds the graph, as in {file}:build")

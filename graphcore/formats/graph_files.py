@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 
 from graphcore.errors import InvalidModuleError, UsageError
@@ -23,9 +22,6 @@ from graphcore.ir.text.printer import format_document
 from graphcore.language.arrays import with_plain_bools
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import Outputs, Updates
-from graphcore.runtime.locks import importing
-
-SUFFIXES = (".gx", ".gxb", ".onnx")
 
 TEXT_KEY = "graphcore.graph"
 """Where a `.gxb` file's metadata has the text."""
@@ -34,30 +30,12 @@ MAX_TEXT_NUMBERS = MAX_TEXT_BYTES // 16
 """As many as are sure to fit in a `.gx` file if they are float32, told before any is written."""
 
 
-def load(path: PathLike) -> Graph:
-    """Loads a `.gx`, `.gxb` or `.onnx` file as a graph, with `inputs`, `outputs` and `updates`.
-
-    Nothing in the file is run.
-    """
-    file = as_path(path)
-    suffix = file.suffix.lower()
-    if suffix == ".onnx":
-        return _load_onnx(file)
-    if suffix == ".gxb":
+def read(file: Path) -> Graph:
+    """Reads a `.gx` or a `.gxb` file."""
+    if file.suffix.lower() == ".gxb":
         return from_document(_read_binary(file), str(file))
-    if suffix == ".gx":
-        check_file(file, MAX_TEXT_BYTES)
-        return from_document(parse_document(read_text(file), str(file)), str(file))
-    raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
-
-
-def _load_onnx(path: Path) -> Graph:
-    if find_spec("onnx") is None:
-        raise UsageError(f"{path} needs the onnx extra: in a clone, pip install '.[onnx]'")
-    with importing:
-        from graphcore.formats.onnx import load_onnx
-
-    return load_onnx(path)
+    check_file(file, MAX_TEXT_BYTES)
+    return from_document(parse_document(read_text(file), str(file)), str(file))
 
 
 def _read_binary(path: Path) -> Document:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphcore.formats.header import BUFFERS, OPTIMIZERS
 from graphcore.formats.tensor_files import Stored
+from graphcore.formats.untying import untied_from
 from graphcore.ir.spec import resolve_shape
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
@@ -20,18 +20,10 @@ from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.buffers import MASTER, is_buffer
 from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.variable_table import FormerName
-from graphcore.runtime.variables import Slot
 
 _MASTER = re.compile(rf"\.{MASTER}(_\d+)?$")
 _ORIGINAL = re.compile(rf"\.{ORIGINAL}\d*$")
 _STATE = re.compile(rf"{OPTIMIZERS}.*?:\w+/")
-
-_untied_from: WeakKeyDictionary[Slot, Slot] = WeakKeyDictionary()
-
-
-def note_untied(copy: Slot, merged: Slot) -> None:
-    """Records that ONNX's loader has split off a weight, for which `merged` used to serve too."""
-    _untied_from[copy] = _untied_from.get(merged, merged)
 
 
 def model_of(module: Holder, stored: Container[str]) -> dict[str, Tensor]:
@@ -98,12 +90,12 @@ def _merged(variables: Mapping[str, Tensor]) -> dict[str, str | None]:
     """For each untied weight, the name of the one that served for it, if that is among them."""
     slots = {name: slot_of(variable, "load") for name, variable in variables.items()}
     names = {slot: name for name, slot in slots.items()}
-    return {name: names.get(_untied_from[x]) for name, x in slots.items() if x in _untied_from}
+    return {name: names.get(untied_from[x]) for name, x in slots.items() if x in untied_from}
 
 
 def _unlisted(variables: Mapping[str, Tensor]) -> set[str]:
     """The parameters that `parameters()` left out: replaced, or merged with a frozen weight."""
-    pairs = list(_untied_from.items())
+    pairs = list(untied_from.items())
     frozen = {merged for copy, merged in pairs if not (copy.trainable and merged.trainable)}
     frozen |= {copy for copy, merged in pairs if merged in frozen}
     return {

@@ -2,8 +2,6 @@ import ast
 import re
 from pathlib import Path
 
-import pytest
-
 import graphcore.nn
 from tests.api.surface import SNAPSHOT, surface
 
@@ -53,7 +51,8 @@ def test_nothing_reaches_into_the_parts_of_a_graph():
     assert reaches == []
 
 
-def test_nn_is_loaded_on_request_and_its_absence_says_so(monkeypatch):
+def test_nn_is_loaded_on_first_use(monkeypatch):
+    loaded = graphcore.nn
     monkeypatch.delattr(graphcore, "nn")
-    with pytest.raises(AttributeError, match="no attribute 'nn'; use from graphcore import nn"):
-        graphcore.nn  # noqa: B018
+    assert graphcore.nn is loaded
+    assert {"nn", *graphcore.__all__} <= set(dir(graphcore))

@@ -29,6 +29,10 @@ class ExternalData:
         self._model, self._total = model, 0
         self._sizes: dict[tuple[int, int], int] = {}  # By inode, as a file can have many names.
 
+    @property
+    def was_read(self) -> bool:
+        return bool(self._sizes)
+
     def locate(self, tensor: Any, spec: TensorSpec) -> ByteRange:
         if self._model is None:
             raise FormatError(

@@ -1,34 +1,25 @@
-"""`load_onnx`: reads a model's file, and gives its graph the model's inputs, outputs and names."""
+"""`load_onnx`: reads a model's file, and finds its graph in the cache or else has it built."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from pathlib import Path
+from importlib.util import find_spec
 from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError
-
-from graphcore.errors import InputError
-from graphcore.formats.errors import FormatError, file_errors
+from graphcore.errors import UsageError
+from graphcore.formats.errors import file_errors
 from graphcore.formats.files import as_path, check_file
-from graphcore.formats.onnx import schemas
-from graphcore.formats.onnx.errors import UnsupportedError, located
-from graphcore.formats.onnx.importer import Importer, Scope
-from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
-from graphcore.ir import TensorSpec
-from graphcore.ir.node import ancestry
-from graphcore.ir.signature import Extent, solve_dims
-from graphcore.language import arrays
-from graphcore.language.functions.results import inner_steps
+from graphcore.formats.onnx import graph_cache
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor
+from graphcore.runtime.garbage import collector_paused
+from graphcore.runtime.locks import importing
 
 MAX_MODEL_BYTES = 2**31
 """Protobuf's own limit. A larger model keeps its weights in external files."""
 
 
-@inner_steps()
+@collector_paused()
 def load_onnx(
     model: Any, constants: Mapping[str, Any] | None = None, *, untie: bool = True
 ) -> Graph:
@@ -37,88 +28,21 @@ def load_onnx(
     `constants` fixes some inputs or initializers by name, for those that a shape depends on.
     With `untie`, equal weights that the exporter merged are parameters of their own again.
     """
-    path = None if isinstance(model, onnx.ModelProto) else as_path(model)
-    proto = model if path is None else _read(path)
-    place = str(path or "the model")
-    with located(place):
-        opsets = _opsets(proto)
-        importer = Importer(proto, path, untie)
-        declared = _declared(proto.graph)
-    fixed = _fixed(importer.graph, declared, constants or {})
-    with located(place):
-        scope = Scope(importer.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
-        for name, spec in declared.items():
-            if name not in scope.values:
-                scope.values[name] = importer.graph.input(name, spec.shape, spec.dtype)
-        importer.run(proto.graph.node, scope)
-        outputs = {value.name: _output(value, scope) for value in proto.graph.output}
-        for folder in importer.constants, importer.variables:
-            outputs = {name: folder.guarded(x) for name, x in outputs.items()}
+    path = as_path(model) if isinstance(model, str | os.PathLike) else None
+    if (package := find_spec("onnx")) is None:
+        what = path or "load_onnx"
+        raise UsageError(f"{what} needs the onnx extra: in a clone, pip install '.[onnx]'")
+    options = f"{untie} {package.origin and os.stat(package.origin).st_mtime_ns} {package.origin}"
+    if path:
+        check_file(path, MAX_MODEL_BYTES)
+        if not constants and (graph := graph_cache.find(path, options)):
+            return graph
+        with file_errors("read", path):
+            model = path.read_bytes()
+    with importing:  # The onnx package takes longer to import than a cached model does to load.
+        from graphcore.formats.onnx.building import build_graph, parsed
 
-    graph = importer.graph
-    graph.outputs.update(outputs)
-    graph.core.tensors.named.update({name: x for name, x in scope.values.items() if x is not None})
-    used = set(ancestry(x.node for x in outputs.values()))
-    importer.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
+    graph, is_whole = build_graph(parsed(model, path), path, constants or {}, untie)
+    if path and is_whole and not constants:
+        graph_cache.keep(path, options, model, graph)
     return graph
-
-
-def _read(path: Path) -> Any:
-    check_file(path, MAX_MODEL_BYTES)
-    with file_errors("read", path):
-        data = path.read_bytes()
-    try:
-        return onnx.ModelProto.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        raise FormatError(f"{path}: it is cut short, damaged, or not an ONNX model") from None
-
-
-def _opsets(model: Any) -> dict[str, int]:
-    if not (model.graph.output and model.opset_import):
-        lacks = "opset" if model.graph.output else "outputs" if model.graph.node else "graph"
-        raise FormatError(f"it has no {lacks}, so it is cut short, damaged, or not an ONNX model")
-    opsets, newest = schemas.read_opsets(model.opset_import), onnx.defs.onnx_opset_version()
-    if opsets.get("", 0) > newest:
-        raise UnsupportedError(
-            f"it needs opset {opsets['']}, and the installed onnx package knows up to {newest}"
-        )
-    return opsets
-
-
-def _declared(graph: Any) -> dict[str, TensorSpec]:
-    """Returns the type of each initializer and input. Old models list some as both."""
-    specs = {}
-    for tensor in graph.initializer:
-        with located(f"the initializer {tensor.name!r}"):
-            specs[tensor.name] = stored_spec(tensor)
-    initializers = set(specs)
-    for value in (value for value in graph.input if value.name not in initializers):
-        with located(f"the input {value.name!r}"):
-            if value.name in specs:
-                raise FormatError("it is defined twice")
-            specs[value.name] = read_spec(value)
-    return specs
-
-
-def _fixed(
-    graph: Graph, declared: Mapping[str, TensorSpec], constants: Mapping[str, Any]
-) -> dict[str, Tensor]:
-    fixed = {}
-    for name, value in constants.items():
-        if name not in declared:
-            raise InputError(f"constants: the model has no input or initializer named {name!r}")
-        what = f"the constant {name!r}"
-        array = arrays.fit(value, declared[name].dtype, what)
-        solve_dims([Extent(what, declared[name], array.shape)], {})
-        fixed[name] = graph.constant(array)
-    return fixed
-
-
-def _output(value: Any, scope: Scope) -> Tensor:
-    with located(f"the output {value.name!r}"):
-        if value.type.WhichOneof("value") not in (None, "tensor_type"):
-            raise UnsupportedError("only tensors are supported")
-        result, code = scope.result(value.name), value.type.tensor_type.elem_type
-        if code and read_dtype(code) != result.dtype:
-            raise FormatError(f"it is declared as {read_dtype(code)}, but is {result.spec}")
-        return result

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graphcore.formats import version1
 from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx import analysis
 from graphcore.formats.onnx.errors import UnsupportedError, located
 from graphcore.formats.onnx.external_data import ByteRange, ExternalData
 from graphcore.formats.onnx.tensors import read_array, stored_spec
+from graphcore.formats.untying import note_untied
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.language.graph import Graph
@@ -123,7 +123,7 @@ class Weights:
     def _copy(self, merged: Tensor, name: str) -> Tensor:
         slot = slot_of(merged, "load").lazy_copy()
         slot.trainable = True  # Another reader may have frozen the original.
-        version1.note_untied(slot, slot_of(merged, "load"))
+        note_untied(slot, slot_of(merged, "load"))
         return self._graph.core.variable_in(slot, name, merged.spec)
 
     def freeze(self, nodes: Iterable[Node]) -> None:

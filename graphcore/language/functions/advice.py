@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from graphcore.errors import GraphError
 from graphcore.language import functions
@@ -39,10 +39,19 @@ def advising_getattr(methods: Mapping[str, str]) -> Callable[[object, str], Any]
     return missing
 
 
-def advise_on_missing_names(module: str, own: Mapping[str, str] | None = None) -> None:
-    """Gives `module` a `__getattr__`. Type checkers would take a written one to allow any name."""
+def advise_on_missing_names(
+    module: str,
+    own: Mapping[str, str] | None = None,
+    deferred: Callable[[str], Any] = lambda name: None,
+) -> None:
+    """Gives `module` a `__getattr__`. Type checkers would take a written one to allow any name.
 
-    def missing(name: str) -> NoReturn:
+    `deferred` gives what the module imports on first use, and something false for any other name.
+    """
+
+    def missing(name: str) -> Any:
+        if found := deferred(name):
+            return found
         advice = (own or {}).get(name) or our_spelling(name)
         raise NoSuchAttributeError(f"module {module!r} has no attribute {name!r}", advice)
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -37,14 +37,15 @@ class Weakness(IntEnum):
 _FLOAT16_RANGE = 2.0**-14, 65504.0
 
 
-_weakness: WeakKeyDictionary[Node, Weakness] = WeakKeyDictionary()
+LEVELS: WeakKeyDictionary[Node, Weakness] = WeakKeyDictionary()
+"""The nodes that are weak."""
 
 
 def weakness(operand: Any) -> Weakness:
     """Returns how weak a tensor's dtype is. Anything else has no weakness."""
     if not isinstance(operand, Tensor):
         return Weakness.NONE
-    return _weakness.get(operand.node, Weakness.NONE)
+    return LEVELS.get(operand.node, Weakness.NONE)
 
 
 def infer(result: Tensor, operands: Sequence[Any], call: partial[Any]) -> None:
@@ -58,9 +59,9 @@ def infer(result: Tensor, operands: Sequence[Any], call: partial[Any]) -> None:
     if level:
         level = min(level, _weakness_of_dtype(call))
     if level:
-        _weakness[result.node] = level
+        LEVELS[result.node] = level
     else:  # An inner call may have found it weak.
-        _weakness.pop(result.node, None)
+        LEVELS.pop(result.node, None)
 
 
 def _least_weakness(operands: Sequence[Any]) -> Weakness:
@@ -86,8 +87,11 @@ def _fits(number: float) -> bool:
     return not number or _FLOAT16_RANGE[0] <= abs(number) <= _FLOAT16_RANGE[1]
 
 
+_signature = cache(inspect.signature)
+
+
 def _weakness_of_dtype(call: partial[Any]) -> Weakness:
-    signature = inspect.signature(call.func)
+    signature = _signature(call.func)
     if "dtype" not in signature.parameters:
         return Weakness.NUMBERS
     if signature.bind(*call.args, **call.keywords).arguments.get("dtype") is not None:

@@ -1,0 +1,178 @@
+"""Keeps on disk the graph that a model's file gave, under a hash of all of that file's bytes.
+
+Weights are not stored again: an entry says where in the file each of them lies.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import xxhash
+
+from graphcore.formats.errors import file_errors
+from graphcore.formats.untying import untied_from
+from graphcore.ir import Literal, Node
+from graphcore.ir.dtypes import Array, DType
+from graphcore.language.functions import weak_types
+from graphcore.language.graph import Graph
+from graphcore.runtime import disk_cache, module_cache, pickling
+from graphcore.runtime.variables import Slot, aligned_empty
+
+MIN_SOUGHT_BYTES = 4096
+"""A smaller array is stored itself, as is one that the file does not hold as plain bytes."""
+
+HEAD_BYTES, MAX_FALSE_STARTS = 256, 8
+"""An array is looked for by its first bytes, at so many places that have them."""
+
+_BUILDERS = "graphcore.formats", "graphcore.language", "graphcore.nn"
+"""The packages whose source, with that of the layers below, decides what graph a file gives."""
+
+
+class _Variable(NamedTuple):
+    node: Node
+    former_name: str
+    array: Array
+    trainable: bool
+    pinned: str | None
+    untied_from: Node | None
+
+
+class _Record(NamedTuple):
+    """All that a graph holds when it has just been imported."""
+
+    nodes: list[Node]
+    """In the order built."""
+    results: list[Node]
+    weakness: dict[Node, weak_types.Weakness]
+    variables: list[_Variable]
+    inputs: list[Node]
+    outputs: dict[str, Node]
+    named: dict[str, Node]
+
+
+def find(path: Path, options: str) -> Graph | None:
+    """Returns the graph of the file at `path`, if the cache has it for these `options`."""
+    with file_errors("read", path), path.open("rb") as file:
+        before = _version(file)
+        digest = hashlib.file_digest(file, xxhash.xxh3_128).digest()
+        if saved := disk_cache.read(_key(path, options, digest)):
+            record = pickling.loads(saved, [file])
+            if _version(file) == before:  # Else it was written to between the two readings.
+                return _restored(record)
+    return None
+
+
+def keep(path: Path, options: str, content: bytes, graph: Graph) -> None:
+    """Saves the graph that was just built from a file with this `content`."""
+    if len((record := _recorded(graph)).nodes) >= module_cache.MIN_NODES:
+        finder = _Finder(content, [variable.array for variable in record.variables])
+        key = _key(path, options, xxhash.xxh3_128_digest(content))
+        module_cache.write(key, pickling.dumps(record, [finder], finder.reduced))
+
+
+def _key(path: Path, options: str, digest: bytes) -> str:
+    sources = module_cache.environment() + module_cache.sources_digest(*_BUILDERS)
+    return hashlib.sha256(sources + digest + ascii([path, options]).encode()).hexdigest()[:40]
+
+
+def _version(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def _recorded(graph: Graph) -> _Record:
+    tensors, table = graph.core.tensors, graph.core.variables
+    owners = {table.slots[node]: node for node in table.of_model()}
+    nodes = tensors.in_order([*tensors.in_use(), *owners.values()])
+    variables = []
+    for slot, node in owners.items():
+        merged = owners[untied_from[slot]] if slot in untied_from else None
+        name = table.former_name(node).name
+        variables.append(_Variable(node, name, slot.array, slot.trainable, slot.pinned, merged))
+    return _Record(
+        nodes,
+        results=[node for node in nodes if node in tensors.results],
+        weakness={node: weak_types.LEVELS[node] for node in nodes if node in weak_types.LEVELS},
+        variables=variables,
+        inputs=[x.node for x in tensors.inputs.values()],
+        outputs={name: x.node for name, x in graph.outputs.items()},
+        named={name: x.node for name, x in tensors.named.items()},
+    )
+
+
+def _restored(record: _Record) -> Graph:
+    graph = Graph()
+    tensors, table = graph.core.tensors, graph.core.variables
+    for node, former_name, array, trainable, pinned, merged in record.variables:
+        slot = table.slots[merged].lazy_copy() if merged else Slot(np.empty(0).copy, trainable)
+        slot.array, slot.trainable, slot.pinned = array, trainable, pinned
+        table.add(node, slot, former_name)
+        if merged:
+            untied_from[slot] = table.slots[merged]
+    tensors.set_order(record.nodes)
+    tensors.results.update(record.results)
+    weak_types.LEVELS.update(record.weakness)
+    for node in record.inputs:
+        tensors.add_input(tensors.handle(node))
+    graph.outputs = {name: tensors.handle(node) for name, node in record.outputs.items()}
+    tensors.named = {name: tensors.handle(node) for name, node in record.named.items()}
+    return graph
+
+
+class _Finder:
+    """Finds arrays in a file's bytes, and is quickest if asked in the file's own order.
+
+    In a pickle it stands for the file.
+    """
+
+    def __init__(self, content: bytes, in_order: list[Array]) -> None:
+        self._content, self._position = content, 0
+        distinct = {id(array): array for array in in_order}
+        self._offsets = {key: self._offset(array) for key, array in distinct.items()}
+
+    def reduced(self, value: Any) -> Any:
+        """Tells `pickle` how to make an array again."""
+        if isinstance(value, Literal):
+            hash(value)  # So that its digest is stored with it.
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        offset = self._offsets[id(value)] if id(value) in self._offsets else self._offset(value)
+        place = value.tobytes() if offset is None else (self, offset)
+        return _array, (place, value.shape, value.dtype, value.flags.writeable)
+
+    def _offset(self, array: Array) -> int | None:
+        if array.nbytes < MIN_SOUGHT_BYTES:
+            return None
+        own = _bytes(array)
+        head = own[:HEAD_BYTES].tobytes()
+        for start in self._position, 0:
+            for _ in range(MAX_FALSE_STARTS):
+                if (at := self._content.find(head, start)) < 0:
+                    break
+                if self._content.startswith(own, at):
+                    self._position = at + len(own)
+                    return at
+                start = at + HEAD_BYTES
+        return None
+
+
+def _array(
+    place: bytes | tuple[io.BufferedReader, int],
+    shape: tuple[int, ...],
+    dtype: DType,
+    writeable: bool,
+) -> Array:
+    file, offset = (io.BytesIO(place), 0) if isinstance(place, bytes) else place
+    file.seek(offset)
+    file.readinto(_bytes(array := aligned_empty(shape, dtype)))
+    array.flags.writeable = writeable
+    return array
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -1,0 +1,29 @@
+"""`load`, which picks the reader of a graph by its file's suffix, and imports that one alone."""
+
+from __future__ import annotations
+
+from graphcore.formats.errors import FormatError
+from graphcore.formats.files import PathLike, as_path
+from graphcore.language.graph import Graph
+from graphcore.runtime.garbage import collector_paused
+from graphcore.runtime.locks import importing
+
+SUFFIXES = (".gx", ".gxb", ".onnx")
+
+
+@collector_paused()
+def load(path: PathLike) -> Graph:
+    """Loads a `.gx`, `.gxb` or `.onnx` file as a graph, with `inputs`, `outputs` and `updates`.
+
+    Nothing in the file is run.
+    """
+    file = as_path(path)
+    if (suffix := file.suffix.lower()) not in SUFFIXES:
+        raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
+    if suffix != ".onnx":
+        with importing:
+            from graphcore.formats.graph_files import read
+        return read(file)
+    with importing:
+        from graphcore.formats.onnx import load_onnx
+    return load_onnx(file)
