@@ -19,6 +19,7 @@ from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
 from benchmarks.markdown import Section
 from benchmarks.memory import memory, server
+from benchmarks.repeats import repeats
 from benchmarks.scaling import scaling
 from benchmarks.scratch import scratch
 from benchmarks.throughput import throughput
@@ -92,6 +93,7 @@ def main(
             yield scratch()
         if "scaling" in chosen:
             yield scaling()
+            yield repeats()
         if "crowding" in chosen:
             yield crowding(rounds, seconds)
             yield start_up(rounds)
