@@ -109,7 +109,9 @@ def _imported(module: str, name: str) -> _Any:
 def _deferred(name: str) -> _Any:
     if name in _MODULES:  # With no lock, as a module that is being imported may ask for one.
         return _import_module(f"{__name__}.{name}")
-    return name in _DEFERRED and globals().setdefault(name, _imported(_DEFERRED[name], name))
+    if name in _DEFERRED:
+        globals()[name] = _imported(_DEFERRED[name], name)
+    return globals().get(name)
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from graphcore.runtime import module_cache
+from graphcore.runtime import fingerprints
 from tests import verifying
 
 pytest.register_assert_rewrite("tests.processes", "tests.rewriting")
@@ -57,7 +57,7 @@ def pytest_generate_tests(metafunc):
 def monkeypatch(monkeypatch):
     """A patched compiler has the same source, so it gets schedules and graphs of its own."""
     own = uuid.uuid4().bytes
-    monkeypatch.setattr(module_cache, "environment", lambda: own)
+    monkeypatch.setattr(fingerprints, "of_passes", lambda: own)
     return monkeypatch
 
 

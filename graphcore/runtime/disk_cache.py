@@ -1,4 +1,4 @@
-"""Compiled kernels on disk, a file each. A file that is missing or damaged is simply a miss.
+"""Compiled kernels and schedules on disk, a file each. One that is missing or damaged is a miss.
 
 An entry is code that will be run, so one that another user could have written is a miss too.
 """
@@ -46,6 +46,11 @@ def directory() -> Path:
         chosen = os.environ.get("GRAPHCORE_CACHE_DIR") or platformdirs.user_cache_dir("graphcore")
         return Path(chosen).expanduser() / "kernels"
     raise OSError(errno.ENOENT, "there is no home folder")
+
+
+def key(fingerprint: bytes, description: str) -> str:
+    """Names the entry for what the code with this `fingerprint` makes of a description."""
+    return hashlib.sha256(fingerprint + description.encode()).hexdigest()[:40]
 
 
 def read(key: str) -> bytes | None:

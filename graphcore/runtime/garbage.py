@@ -1,6 +1,7 @@
 """Runs Python's collector where an answer depends on it, and pauses it where it is a waste."""
 
 import gc
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,11 +30,30 @@ def collect_garbage() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Holds off automatic collection, which finds nothing among the nodes that the block makes."""
-    was_enabled = gc.isenabled()
+    """Holds off automatic collection, which finds nothing among the nodes that the block makes.
+
+    Of blocks that overlap, the first to start ends the pause, so that it always ends.
+    """
+    global _is_paused
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _is_paused = True
         gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _resume()
+
+
+def _resume() -> None:
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
+        gc.enable()
+
+
+_is_paused = False
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume)  # The child lacks the thread that would.

@@ -148,7 +148,7 @@ importing = threading.RLock()
 """Held for an import that was put off: a fork's child would wait for ever for its other half."""
 
 compiling = threading.RLock()
-"""Held while a backend generates and compiles code."""
+"""Held while a backend compiles code that no cache has."""
 
 held_across_forks: list[AbstractContextManager[Any]] = [importing, compiling, building]
 """What a fork waits for, a backend's locks too. A call may take them while it has a graph's."""

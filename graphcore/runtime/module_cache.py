@@ -7,31 +7,19 @@ It holds no variable's data, as a module has none.
 
 from __future__ import annotations
 
-import hashlib
-import os
-import sys
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 from graphcore.ir import Dim, Literal, Module, Node, ops
 from graphcore.ir.dtypes import SHORT_NAMES
-from graphcore.runtime import disk_cache, pickling
-from graphcore.source import Source
+from graphcore.runtime import disk_cache, fingerprints, pickling
 
 Result = TypeVar("Result")
 
 MIN_NODES = 16
 """A smaller module is worked out again in about the time that it takes to find it."""
-
-MAX_ENTRY_BYTES = disk_cache.MAX_BYTES // 4
-"""Folded constants may make an entry so large that it would crowd out the kernels."""
 
 _PLAIN = frozenset({int, float, bool, str, type(None), Dim})
 """The attributes that their `repr` says everything of."""
@@ -41,7 +29,7 @@ class _UnknownError(Exception):
     """The module depends on something that cannot be hashed, such as a user's function."""
 
 
-class Entry(Generic[Result]):
+class Cached(Generic[Result]):
     """The place in the cache for one result about one module."""
 
     def __init__(self, module: Module, purpose: str) -> None:
@@ -51,18 +39,17 @@ class Entry(Generic[Result]):
         self._key: str | None = None
         if len(module.nodes) >= MIN_NODES:
             with suppress(_UnknownError):
-                text = f"{purpose} {self._described(module)}"
-                self._key = hashlib.sha256(environment() + text.encode()).hexdigest()[:40]
+                self._key = disk_cache.key(
+                    fingerprints.of_passes(), f"{purpose} {self._described(module)}"
+                )
 
     def load(self) -> Result | None:
-        if self._key and (content := disk_cache.read(self._key)):
-            found: Result = pickling.loads(content, self._own)
-            return found
-        return None
+        found: Result | None = pickling.fetch(self._key, self._own) if self._key else None
+        return found
 
     def save(self, result: Result) -> None:
         if self._key:
-            write(self._key, pickling.dumps(result, self._own))
+            pickling.store(self._key, result, self._own)
 
     def _described(self, module: Module) -> str:
         place = {node: at for at, node in enumerate(module.nodes)}.__getitem__
@@ -101,40 +88,3 @@ class Entry(Generic[Result]):
             self._numbers[key] = len(self._numbers)
             self._own.append(value)
         return self._numbers[key]
-
-
-def write(key: str, content: bytes | None) -> None:
-    if content and len(content) <= MAX_ENTRY_BYTES:
-        disk_cache.write(key, content)
-
-
-@cache
-def environment() -> bytes:
-    """Hashes all that shapes a pass's result besides the module."""
-    versions = sys.version, np.__version__, ml_dtypes.__version__
-    sources = sources_digest("graphcore.ir", "graphcore.compilers", "graphcore.runtime")
-    return sources + repr(versions).encode()
-
-
-def sources_digest(*modules: str) -> bytes:
-    """Hashes the source of some modules and packages, without importing them."""
-    return b"".join(map(_source_digest, modules))
-
-
-@cache
-def _source_digest(module: str) -> bytes:
-    digest, spec = hashlib.sha256(), find_spec(module)
-    file = Path((spec and spec.origin) or "")
-    if file.suffix != ".py" or not file.is_file():
-        # In a zip file, or as bytecode alone, one version cannot be told from another.
-        return os.urandom(digest.digest_size)
-    for path in sorted(_files(file.parent)) if file.stem == "__init__" else [file]:
-        with open(path, "rb", buffering=0) as source:
-            digest.update(source.read() + b"\0")
-    return digest.digest()
-
-
-def _files(package: Path) -> Iterator[str]:
-    for folder, folders, names in os.walk(package):
-        folders[:] = (name for name in folders if name != "__pycache__")
-        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))

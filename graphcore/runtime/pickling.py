@@ -5,34 +5,42 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from graphcore.ir import Node, Op, ops
 from graphcore.ir.dtypes import SHORT_NAMES
+from graphcore.runtime import disk_cache
 from graphcore.source import Source, current_source
 
 _BUILT_IN = *ops.BY_NAME.values(), *SHORT_NAMES
 
+MAX_BYTES = disk_cache.MAX_BYTES // 4
+"""Folded constants may make an entry so large that it would crowd out the kernels."""
 
-def dumps(
-    value: Any, shared: Sequence[Any], reducer: Callable[[Any], Any] = lambda value: NotImplemented
-) -> bytes | None:
-    """Pickles `value`, unless it has an op that is not built in, or is too deep.
 
-    What is in `shared` goes by its number, so `loads` needs it too. List nodes in order first.
+def store(
+    key: str,
+    value: Any,
+    shared: Sequence[Any],
+    reducer: Callable[[Any], Any] = lambda value: NotImplemented,
+) -> None:
+    """Caches `value`, unless it is too large or too deep, or has an op that is not built in.
+
+    What is in `shared` goes by its number, so `fetch` needs it too. List nodes in order first.
     """
-    content = io.BytesIO()
-    try:
-        _Saver(content, [*_BUILT_IN, *shared], reducer).dump(value)
-    except (pickle.PicklingError, RecursionError):
-        return None
-    return content.getvalue()
+    with suppress(pickle.PicklingError, RecursionError, TypeError, AttributeError):
+        _Saver(content := io.BytesIO(), [*_BUILT_IN, *shared], reducer).dump(value)
+        if content.tell() <= MAX_BYTES:
+            disk_cache.write(key, content.getvalue())
 
 
-def loads(content: bytes, shared: Sequence[Any]) -> Any:
-    return _Loader(content, [*_BUILT_IN, *shared]).load()
+def fetch(key: str, shared: Sequence[Any]) -> Any:
+    """Returns what `store` has cached, or else None."""
+    content = disk_cache.read(key)
+    return _Loader(content, [*_BUILT_IN, *shared]).load() if content else None
 
 
 def identity(value: object) -> Hashable:

@@ -55,7 +55,7 @@ def optimize(module: Module, passes: Sequence[Pass], kept: Container[Op] = ()) -
     if not (names and all(names)):
         return _optimized(module, passes, kept)
     whole = [name for name, op in ops.BY_NAME.items() if op in kept]
-    entry = module_cache.Entry[Module](module, f"passes {names} {whole}")
+    entry = module_cache.Cached[Module](module, f"passes {names} {whole}")
     if (result := entry.load()) is None:
         entry.save(result := _optimized(module, passes, kept))
     return result

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
+from graphcore.runtime.interrupts import signals_blocked
+
 PATIENCE_SECONDS = 1.0
 """A compile that is over sooner shows nothing."""
 
@@ -60,7 +62,7 @@ def of_compile() -> Iterator[None]:
     token = _compile.set(line := _Line(PATIENCE_SECONDS))
     timer = threading.Timer(PATIENCE_SECONDS, line.refresh)  # One step may take many seconds.
     try:
-        with suppress(RuntimeError):  # There is no room for a thread.
+        with suppress(RuntimeError), signals_blocked():  # There may be no room for a thread.
             timer.start()
         yield
     finally:

@@ -24,7 +24,7 @@ from graphcore.backends.numba.runtime import call_plan, codes, tuning
 from graphcore.compilers.kernels import partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
-from graphcore.runtime import module_cache
+from graphcore.runtime import fingerprints, module_cache
 from tests import verifying
 from tests.fuzz import awkward, guards, hits, mirror
 from tests.fuzz.case import array, is_float, names_in
@@ -117,9 +117,8 @@ def check(case):
             patches.enter_context(mock.patch.multiple(module, **constants))
         # Even the smallest is cached, and apart from any that was compiled under other limits.
         own = uuid.uuid4().bytes
-        patches.enter_context(
-            mock.patch.multiple(module_cache, MIN_NODES=0, environment=lambda: own)
-        )
+        patches.enter_context(mock.patch.object(module_cache, "MIN_NODES", 0))
+        patches.enter_context(mock.patch.object(fingerprints, "of_passes", return_value=own))
         _Trial(case, backend).run()
 
 

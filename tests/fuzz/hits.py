@@ -18,7 +18,7 @@ from graphcore.backends.numba.codegen.attention import KEYS
 from graphcore.backends.numba.codegen.gemv import Gemv
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.matmul import Matmul
-from graphcore.backends.numba.codegen.microkernel import Layout
+from graphcore.backends.numba.codegen.microkernel import Access
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
@@ -113,7 +113,7 @@ def required():
             *PRODUCTS,
             *PACKINGS,
             *LEFTS,
-            *map(str, Layout),
+            *map(str, Access),
             "inlined",
             "several blocks of K",
             "shared between threads",
@@ -251,7 +251,7 @@ def _packings(generator):
             for name in PACKINGS
         }
         listing, _ = emit_kernel(generator, host().options.triple)
-    layouts = (each for each in Layout if any(each.name.lower() in x for x in listing.routines))
+    accesses = (each for each in Access if any(each.name.lower() in x for x in listing.routines))
     called = [name for name, spy in spies.items() if spy.called]
     called += ["inlined"] * generator._inlines
-    return {("Matmul", name) for name in (*called, *map(str, layouts))}
+    return {("Matmul", name) for name in (*called, *map(str, accesses))}

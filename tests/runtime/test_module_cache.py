@@ -8,11 +8,11 @@ import pytest
 import graphcore as gx
 from graphcore import compilers, ir, nn, optim
 from graphcore.backends.numba.runtime import codes, executable
-from graphcore.runtime import disk_cache, module_cache, pipelines
+from graphcore.runtime import disk_cache, fingerprints, module_cache, pipelines
 from tests.backends.numba.llvm.test_cache import DAMAGE, another, another_source
 from tests.processes import finished, started
 
-ENVIRONMENT = module_cache.environment.__wrapped__
+ENVIRONMENT = fingerprints.of_passes.__wrapped__
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 
 
@@ -160,13 +160,13 @@ CHANGES = {
     "the passes": another_source(compilers),
     "the IR": another_source(ir),
     "NumPy": another(np, "__version__", "9.0"),
-    "Python": another(module_cache.sys, "version", "3.99"),
+    "Python": another(fingerprints.sys, "version", "3.99"),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_another_version_worked_out_is_a_miss(work, change, monkeypatch, tmp_path):
-    monkeypatch.setattr(module_cache, "environment", ENVIRONMENT)
+    monkeypatch.setattr(fingerprints, "of_passes", ENVIRONMENT)
     affine()
     work()
     CHANGES[change](monkeypatch, tmp_path / "source")

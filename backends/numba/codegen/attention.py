@@ -280,7 +280,7 @@ class Attention:
         omits = self._of.omits_hidden and queries.attempt.is_careful
         for omitting in queries.scope.f.either(omits):
             if omitting:
-                dot = careful.add_unless_left_hidden if weights_first else careful.add_unless_hidden
+                dot = careful.WEIGHTS_LEFT if weights_first else careful.WEIGHTS_RIGHT
                 multiply(Tile(*careful.TILE, self._lanes), dot=dot)
             else:
                 multiply(tile)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphcore.backends.numba.codegen.microkernel import Dot, Left, Tile, multiply_tile
+from graphcore.backends.numba.codegen.microkernel import FMA, Dot, Left, Tile, multiply_tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
@@ -16,7 +16,7 @@ from graphcore.backends.numba.codegen.transposing import transpose_strip
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span
 from graphcore.backends.numba.llvm.pointers import Block
-from graphcore.backends.numba.llvm.values import Integer, Value, fma
+from graphcore.backends.numba.llvm.values import Integer, Value
 from graphcore.compilers.kernels import kir
 from graphcore.ir.dims import Axis
 
@@ -71,7 +71,7 @@ class Blocks:
         tile: Tile,
         adds: bool = False,
         prefetchers: Sequence[Prefetcher] = (),
-        dot: Dot = fma,
+        dot: Dot = FMA,
     ) -> None:
         """Emits `target = left @ right`, or `+=`, for `sizes` of rows, K and columns."""
         f, (rows, k_size, columns) = self._f, sizes

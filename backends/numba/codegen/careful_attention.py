@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from graphcore.backends.numba.codegen.microkernel import Dot
 from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.values import Value, fma, select
 from graphcore.ir.dtypes import BOOL
@@ -53,8 +54,8 @@ def add_unless_hidden(value: Value, weight: Value, total: Value) -> Value:
     return select(is_hidden(weight), total, fma(positive, value, total))
 
 
-def add_unless_left_hidden(weight: Value, value: Value, total: Value) -> Value:
-    return add_unless_hidden(value, weight, total)
+WEIGHTS_RIGHT = Dot("unless_right_hidden", add_unless_hidden)
+WEIGHTS_LEFT = Dot("unless_left_hidden", lambda w, value, total: add_unless_hidden(value, w, total))
 
 
 def power_of_two_below(x: Value) -> Value:

@@ -13,7 +13,7 @@ from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.codegen.parameters import Parameters
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.listing import Listing, Unit
+from graphcore.backends.numba.llvm.listing import Listing, LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.storage import stored_dtype
 from graphcore.backends.numba.llvm.values import Value
@@ -63,8 +63,8 @@ class Emitted(NamedTuple):
 
 def emit_kernel(generator: Generator, triple: str) -> Emitted:
     """Writes a `Kernel` function, as `abi.py` declares it."""
-    kernel, unit = generator.kernel, Unit(triple)
-    f = Function(unit, pointers=3, integers=2)
+    kernel, module = generator.kernel, LlvmModule(triple)
+    f = Function(module, pointers=3, integers=2)
     (bases, words, workspace), (begin, end) = f.pointers, f.integers
     settings = 2 * len(kernel.arguments)
     parameters = Parameters(f, words, settings + MAX_SETTINGS)
@@ -74,4 +74,4 @@ def emit_kernel(generator: Generator, triple: str) -> Emitted:
         scope.pointers[buffer] = start.to(stored_dtype(buffer.spec.dtype))
     generator.emit(Frame(scope, begin, end, workspace, words + settings))
     f.finish()
-    return Emitted(unit.finished(), parameters.sizes)
+    return Emitted(module.finished(), parameters.sizes)

@@ -48,7 +48,7 @@ SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
 
 
-class _Block(NamedTuple):
+class _Right(NamedTuple):
     """A block of `right`, as column panels."""
 
     columns: Span
@@ -146,7 +146,7 @@ class Matmul:
             step = scope.given(self._step)
             with f.loop(0, *((greater(k_size, 1), step) if self._splits_k else (1,))) as start:
                 k_span = Span(start, lesser(start + step, k_size))
-                block = self._load_block(scope, _Block(across, width, packed, length), k_span, down)
+                block = self._load_block(scope, _Right(across, width, packed, length), k_span, down)
                 self._left.begin_block(scope, k_span, copies)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
@@ -158,7 +158,7 @@ class Matmul:
                     with f.when(is_last):
                         self._emit_epilogue(panel, block)
 
-    def _load_block(self, scope: Scope, block: _Block, k_span: Span, rows: Span) -> _Block:
+    def _load_block(self, scope: Scope, block: _Right, k_span: Span, rows: Span) -> _Right:
         """Packs this block of `right`, unless it is prepacked, and has the next prefetched.
 
         The row panels of `rows` share the prefetching.
@@ -187,7 +187,7 @@ class Matmul:
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
         return self._packer.rows.corner(self._packer.columns.corner(scope, column), k)
 
-    def _multiply(self, panel: RowPanel, left: Reader, block: _Block, is_last: Value) -> None:
+    def _multiply(self, panel: RowPanel, left: Reader, block: _Right, is_last: Value) -> None:
         f, width, columns = panel.scope.f, self._tile.width, block.columns.length
         k_size = panel.k_span.length * self._taps
         if self._inlines:
@@ -228,7 +228,7 @@ class Matmul:
                 ):
                     yield tile, row, offset
 
-    def _emit_epilogue(self, panel: RowPanel, block: _Block) -> None:
+    def _emit_epilogue(self, panel: RowPanel, block: _Right) -> None:
         f, product, lanes, across = panel.scope.f, self._product, self._lanes, block.columns
         *outer, axis = product.columns
         length = axis.extent if isinstance(axis.extent, int) and not outer else None

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.listing import Unit
+from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.loops import vector_steps
 from graphcore.backends.numba.llvm.pointers import Block, Pointer, pointer_at
 from graphcore.backends.numba.llvm.target import Target
@@ -56,14 +56,18 @@ def choose_tile(product: Contraction, target: Target, vectors: int | None = None
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors, lanes)
 
 
-Dot = Callable[[Value, Value, Value], Value]
-"""The instruction that adds to a vector of sums: `dot(left, right, sums)`. A function of a module.
+class Dot(NamedTuple):
+    """The instruction that adds to a vector of sums. Its dtypes are those of the blocks given."""
 
-It takes a word of each operand for each lane, which it may read as several narrower elements.
-"""
+    name: str
+    emit: Callable[[Value, Value, Value], Value]
+    """`(left, right, sums) -> sums`."""
 
 
-class Layout(Enum):
+FMA = Dot("fma", fma)
+
+
+class Access(Enum):
     """Where a tile finds element `k` of each of its rows of `left`."""
 
     ROWS = auto()
@@ -77,17 +81,17 @@ class Layout(Enum):
 class Left(NamedTuple):
     """A tile's rows of the left operand."""
 
-    layout: Layout
+    access: Access
     rows: Sequence[Pointer]
     step: Integer = 0
-    """The `step` of its layout, or the address of the `offsets`."""
+    """The `step` of its access, or the address of the `offsets`."""
 
     @classmethod
     def of(cls, block: Block, height: int) -> Left:
         """Returns the first rows of a block, whose rows or whose columns are dense."""
         if block.step == 1:
-            return cls(Layout.ROWS, [block.at(row) for row in range(height)])
-        return cls(Layout.COLUMNS, [block.start], block.step)
+            return cls(Access.ROWS, [block.at(row) for row in range(height)])
+        return cls(Access.COLUMNS, [block.start], block.step)
 
 
 def multiply_tile(
@@ -99,7 +103,7 @@ def multiply_tile(
     k_size: Integer,
     adds: Value | bool = False,
     prefetchers: Sequence[Prefetcher] = (),
-    dot: Dot = fma,
+    dot: Dot = FMA,
     inline: bool = False,
 ) -> None:
     """Emits `sums = left @ right` for one tile, or `+=` if `adds`."""
@@ -108,7 +112,7 @@ def multiply_tile(
         right.start.dtype,
         sums.start.dtype,
         tile,
-        left.layout,
+        left.access,
         is_packed=right.pitch == tile.width,
         prefetched=tuple(prefetcher.fastest for prefetcher in prefetchers),
     )
@@ -130,7 +134,7 @@ class Microkernel:
     operands: DType
     sums: DType
     tile: Tile
-    layout: Layout
+    access: Access
     is_packed: bool
     """Whether the rows of `right` are as wide as the tile, and follow one another."""
     prefetched: tuple[int, ...]
@@ -139,15 +143,17 @@ class Microkernel:
     @property
     def name(self) -> str:
         shape = "x".join(map(str, self.tile))
-        parts = self.dot.__name__, self.operands, self.sums, shape, self.layout.name.lower()
+        parts = self.dot.name, self.operands, self.sums, shape, self.access.name.lower()
         return "_".join(map(str, [*parts, *["packed"] * self.is_packed, *self.prefetched]))
 
-    def emit(self, unit: Unit, /) -> None:
+    def emit(self, module: LlvmModule, /) -> None:
         tile, streams = self.tile, len(self.prefetched)
-        f = Function(unit, 2 + (1 if self.layout is Layout.COLUMNS else tile.rows), 5 + 2 * streams)
+        f = Function(
+            module, 2 + (1 if self.access is Access.COLUMNS else tile.rows), 5 + 2 * streams
+        )
         target, source, *rows = f.pointers
         k_size, adds, sums_pitch, pitch, step, *words = f.integers
-        left = Left(self.layout, [row.to(self.operands) for row in rows], step)
+        left = Left(self.access, [row.to(self.operands) for row in rows], step)
         right = Block(source.to(self.operands), tile.width if self.is_packed else pitch)
         prefetchers = [
             Prefetcher(f, pointer_at(start), pace, fastest)
@@ -179,7 +185,9 @@ class Microkernel:
                 vectors = [right.at(k, column).load(tile.lanes) for column in columns]
                 for own, place in zip(sums, elements(k), strict=True):
                     factor = place.load().splat(tile.lanes)
-                    own[:] = (self.dot(factor, *pair) for pair in zip(vectors, own, strict=True))
+                    own[:] = (
+                        self.dot.emit(factor, *pair) for pair in zip(vectors, own, strict=True)
+                    )
             for variables, own in zip(totals, sums, strict=True):
                 for total, value in zip(variables, own, strict=True):
                     total.value = value
@@ -196,9 +204,9 @@ class Microkernel:
 
     def _reader(self, f: Function, left: Left) -> Callable[[Integer], list[Pointer]]:
         """Returns what finds each row's element, for one `k` after another."""
-        if self.layout is Layout.ROWS:
+        if self.access is Access.ROWS:
             return lambda k: [row + k for row in left.rows]
-        if self.layout is Layout.COLUMNS:
+        if self.access is Access.COLUMNS:
             return lambda k: [left.rows[0] + k * left.step + row for row in range(self.tile.rows)]
         offsets = pointer_at(f.integer(left.step), INT64)
         upcoming = f.variable(offsets[0])

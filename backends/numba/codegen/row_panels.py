@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.microkernel import Layout, Left, Tile
+from graphcore.backends.numba.codegen.microkernel import Access, Left, Tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import Span, VectorStep
@@ -61,9 +61,9 @@ class InPlace:
         assert step is not None
         scope = self._k.corner(panel.scope, panel.k_span.start)
         if step == 1:
-            return lambda rows: Left(Layout.ROWS, self._starts(scope, panel, rows))
+            return lambda rows: Left(Access.ROWS, self._starts(scope, panel, rows))
         pitch = scope.given(step)
-        return lambda rows: Left(Layout.COLUMNS, self._starts(scope, panel, rows[:1]), pitch)
+        return lambda rows: Left(Access.COLUMNS, self._starts(scope, panel, rows[:1]), pitch)
 
     def _starts(self, scope: Scope, panel: RowPanel, rows: Sequence[Integer]) -> list[Pointer]:
         load = self._product.left
@@ -90,7 +90,7 @@ class Gathered(InPlace):
     def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
         scope = panel.scope.bound(self._k.every, [0] * len(self._k.every))
         table = memory.start.address
-        return lambda rows: Left(Layout.GATHERED, self._starts(scope, panel, rows), table)
+        return lambda rows: Left(Access.GATHERED, self._starts(scope, panel, rows), table)
 
 
 class RowPack(InPlace):
@@ -105,7 +105,7 @@ class RowPack(InPlace):
     def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
         packer = Packer(self._product.left, self._rows, self._k, self._tile.lanes)
         packer.pack(panel.scope, memory, panel.rows, panel.k_span)
-        return lambda rows: Left(Layout.ROWS, list(map(memory.at, rows)))
+        return lambda rows: Left(Access.ROWS, list(map(memory.at, rows)))
 
 
 class TransposedPack(InPlace):
@@ -129,7 +129,7 @@ class TransposedPack(InPlace):
             lanes, rows = self._tile.lanes, Span(top, lesser(top + self._height, block.stop))
             packer = Packer(self._product.left, self._k, self._rows, lanes, is_aligned=False)
             packer.pack(scope, copy, panel.k_span, rows)
-        return lambda rows: Left(Layout.COLUMNS, [copy.at(0, first + rows[0])], copy.pitch)
+        return lambda rows: Left(Access.COLUMNS, [copy.at(0, first + rows[0])], copy.pitch)
 
 
 def reader(product: Contraction, tile: Tile) -> InPlace:

@@ -92,7 +92,7 @@ def user_function(
     def call(*numbers: Value) -> tuple[Value, Value]:
         builder, dtype = f.builder, function.result_dtype
         kind = values.llvm_type(dtype)
-        symbol, pair = builder.unit.scalar(function), f"{{{kind}, i1}}"
+        symbol, pair = builder.module.scalar(function), f"{{{kind}, i1}}"
         outcome = builder.here(pair, builder.call_of(symbol, pair, [x.raw for x in numbers]))
         value = Value(builder, builder.here(kind, f"extractvalue {outcome}, 0"), dtype)
         failed = Value(builder, builder.here("i1", f"extractvalue {outcome}, 1"), BOOL)

@@ -287,5 +287,5 @@ class Scope(BaseScope[Integer, Value]):
 
 
 def _outer_first(numbers: Iterable[Integer]) -> list[Integer]:
-    """Orders operands so that those from outside a loop are combined outside it. Integers end."""
+    """Orders operands by loop depth, so that outer ones combine outside, and integers last."""
     return sorted(numbers, key=lambda x: x.raw.depth if isinstance(x, Value) else math.inf)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.listing import Unit
+from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.loops import lanes_below
 from graphcore.backends.numba.llvm.pointers import Block
 from graphcore.backends.numba.llvm.values import Integer, Value, lesser
@@ -44,8 +44,8 @@ class _Transposer:
     def name(self) -> str:
         return f"transpose_{self.dtype}_{self.lanes}"
 
-    def emit(self, unit: Unit, /) -> None:
-        f, lanes = Function(unit, pointers=2, integers=4), self.lanes
+    def emit(self, module: LlvmModule, /) -> None:
+        f, lanes = Function(module, pointers=2, integers=4), self.lanes
         (start, first), (target_pitch, source_pitch, rows, columns) = f.pointers, f.integers
         target = Block(start.to(dtypes.compute_dtype(self.dtype)), target_pitch)
         source = Block(first.to(storage.stored_dtype(self.dtype)), source_pitch)

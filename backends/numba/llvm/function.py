@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graphcore.backends.numba.llvm import values
-from graphcore.backends.numba.llvm.listing import ENTRY, Builder, Register, Routine, Unit
+from graphcore.backends.numba.llvm.listing import ENTRY, Builder, LlvmModule, Register, Routine
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import WORD, Integer, Operand, Value, llvm_type
 from graphcore.compilers.kernels.machine import ALIGNMENT
@@ -41,8 +41,10 @@ class Variable:
 class Function:
     """A function under construction. It takes pointers to int64s, and int64s, and returns one."""
 
-    def __init__(self, unit: Unit, pointers: int, integers: int = 0, name: str = ENTRY) -> None:
-        self.name, self.builder = name, Builder(unit)
+    def __init__(
+        self, module: LlvmModule, pointers: int, integers: int = 0, name: str = ENTRY
+    ) -> None:
+        self.name, self.builder = name, Builder(module)
         kinds = ["ptr"] * pointers + [WORD] * integers
         self._arguments = [Register(kind, f"%a{at}") for at, kind in enumerate(kinds)]
         self.pointers = [Pointer(self.builder, raw, INT64) for raw in self._arguments[:pointers]]
@@ -69,14 +71,14 @@ class Function:
         return Value(self.builder, self.builder.at_entry(WORD, f"load {WORD}, {place}"), INT64)
 
     def call(self, callee: Function | Routine | Value, *arguments: Pointer | Integer) -> Value:
-        """Calls a function of this kind: one of the same unit, a routine, or one at an address."""
+        """Calls a function of this kind: the same module's, a routine, or one at an address."""
         builder = self.builder
         raw = [(x if isinstance(x, Pointer) else self.integer(x)).raw for x in arguments]
         if isinstance(callee, Function | Value):
             target = pointer_at(callee).raw.name if isinstance(callee, Value) else f"@{callee.name}"
             instruction = f"call {WORD} {target}({', '.join(map(str, raw))})"
         else:
-            instruction = builder.call_of(builder.unit.routine(callee), WORD, raw)
+            instruction = builder.call_of(builder.module.routine(callee), WORD, raw)
         return Value(builder, builder.here(WORD, instruction), INT64)
 
     def clear_registers(self) -> None:
@@ -84,7 +86,7 @@ class Function:
 
         It would else hold on to an outer loop's constants, and spill a tile's sums.
         """
-        if self.builder.unit.triple.startswith("x86_64"):
+        if self.builder.module.triple.startswith("x86_64"):
             clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
             self.builder.write(f'call void asm sideeffect "", "{clobbered}"()')
 
@@ -95,7 +97,7 @@ class Function:
             ", ".join(map(str, self._arguments)),
         )
         head = f"define {linkage}{WORD} @{self.name}({arguments}) nounwind"
-        self.builder.unit.definitions.append(f"{head} {{\n{self.builder.body()}\n}}")
+        self.builder.module.definitions.append(f"{head} {{\n{self.builder.body()}\n}}")
 
     @contextmanager
     def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
@@ -125,14 +127,14 @@ class Function:
     @contextmanager
     def while_(self, condition: Callable[[], Value], tunable: bool = False) -> Iterator[None]:
         """Emits a loop. Unless it is `tunable`, LLVM neither unrolls it nor vectorises it."""
-        builder, unit = self.builder, self.builder.unit
+        builder, module = self.builder, self.builder.module
         head, body, done = builder.label(), builder.label(), builder.label()
-        unit.thorough |= tunable
+        module.thorough |= tunable
         with builder.region(is_loop=True):
             builder.write(f"br label %{head}", f"{head}:")
             builder.write(f"br {condition().raw}, label %{body}, label %{done}", f"{body}:")
             yield
-            hints = "" if tunable else f", !llvm.loop {unit.loop_hints()}"
+            hints = "" if tunable else f", !llvm.loop {module.loop_hints()}"
             builder.write(f"br label %{head}{hints}", f"{done}:")
 
     @contextmanager

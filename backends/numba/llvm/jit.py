@@ -17,10 +17,9 @@ from graphcore.backends.numba.llvm import compiler, linker
 from graphcore.backends.numba.llvm.linker import Loaded, ObjectCode
 from graphcore.backends.numba.llvm.listing import Listing
 from graphcore.backends.numba.llvm.target import host
-from graphcore.runtime import disk_cache, progress
+from graphcore.runtime import disk_cache, fingerprints, progress
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import compiling
-from graphcore.runtime.module_cache import sources_digest
 
 if TYPE_CHECKING:
     from graphcore.backends.numba.llvm.numba_api import ScalarFunction
@@ -56,14 +55,14 @@ def load_all(listings: Iterable[Listing], cores: int = 1) -> list[Loaded]:
 
 def key_of(description: str) -> str:
     """Returns the disk cache's key for a description. It holds for this environment alone."""
-    return hashlib.sha256(environment() + description.encode()).hexdigest()[:40]
+    return disk_cache.key(environment(), description)
 
 
 @cache
 def environment() -> bytes:
     """Hashes all that shapes code besides a schedule: the generators, the libraries and the CPU."""
     facts = llvmlite.__version__, llvm.llvm_version_info, host()
-    sources = sources_digest("graphcore.backends.numba", "graphcore.backends.arguments")
+    sources = fingerprints.of_sources("graphcore.backends.numba", "graphcore.backends.arguments")
     return hashlib.sha256(sources + repr(facts).encode()).digest()
 
 
@@ -75,7 +74,7 @@ class _Batch:
         self._keys: dict[Listing, _Key] = {}
         self._listings: dict[_Key, Listing] = {}
         self._code: dict[_Key, Loaded | ObjectCode] = {}
-        self._unsaved: set[_Key] = set()
+        self._not_on_disk: set[_Key] = set()
         self._workers: Workers[_Key] | None = None
 
     def request(self, listing: Listing) -> _Key:
@@ -106,7 +105,7 @@ class _Batch:
         with linker.LOCK:
             if not (loaded := _loaded.get(key)):  # Another thread may have been first.
                 loaded = _loaded[key] = linker.link(code, callees)
-        if key in self._unsaved:
+        if key in self._not_on_disk:
             _unsaved.append(loaded)
         self._code[key] = loaded
         return loaded
@@ -137,7 +136,7 @@ class _Batch:
         def finish() -> None:
             code = _compiled(self._listings[key]) if image is None else ObjectCode(image, {})
             if key.scalars or not disk_cache.write(key.digest, code.image):
-                self._unsaved.add(key)
+                self._not_on_disk.add(key)
             self._code[key] = code
 
         shielded(finish)  # What a handler raised could leave a lock held, or lose the work.

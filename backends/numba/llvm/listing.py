@@ -40,11 +40,11 @@ class Routine(Hashable, Protocol):
     def name(self) -> str:
         """Tells it from any other routine."""
 
-    def emit(self, unit: Unit, /) -> None:
+    def emit(self, module: LlvmModule, /) -> None:
         """Defines it, as `ENTRY`."""
 
 
-class Unit:
+class LlvmModule:
     """A module that is being written."""
 
     def __init__(self, triple: str) -> None:
@@ -78,10 +78,10 @@ class Unit:
         return Listing(text, self._routines, scalars, self.thorough)
 
 
-def written(emit: Callable[[Unit], object], triple: str) -> Listing:
+def written(emit: Callable[[LlvmModule], object], triple: str) -> Listing:
     """Returns the listing that `emit` writes."""
-    emit(unit := Unit(triple))
-    return unit.finished()
+    emit(module := LlvmModule(triple))
+    return module.finished()
 
 
 @cache
@@ -114,8 +114,8 @@ class _Region(NamedTuple):
 class Builder:
     """Writes the body of one function."""
 
-    def __init__(self, unit: Unit) -> None:
-        self.unit = unit
+    def __init__(self, module: LlvmModule) -> None:
+        self.module = module
         self._entry: list[str] = []
         self._regions = [_Region([], [])]
         self._known: dict[str, Register] = {}
@@ -154,14 +154,14 @@ class Builder:
 
     def call_of(self, symbol: str, result: str, arguments: Sequence[Register]) -> str:
         """Declares an external function, and returns the instruction that calls it."""
-        if symbol not in self.unit.declarations:
+        if symbol not in self.module.declarations:
             types = ", ".join(argument.type for argument in arguments)
-            self.unit.declarations[symbol] = f"declare {result} @{symbol}({types})"
+            self.module.declarations[symbol] = f"declare {result} @{symbol}({types})"
         return f"call {result} @{symbol}({', '.join(map(str, arguments))})"
 
     @contextmanager
     def region(self, is_loop: bool = False, is_rare: bool = False) -> Iterator[None]:
-        """Encloses a loop or a branch, from the jump into it. Nothing leaves one that is rare."""
+        """Encloses a loop or a branch, from the jump into it. A rare one is not hoisted from."""
         self._regions.append(_Region([], [], is_loop, is_rare))
         yield
         closed = self._regions.pop()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import sys
@@ -82,4 +81,4 @@ def _circumstances() -> str | None:
     except (OSError, RuntimeError, ValueError):
         return None
     variables = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return hashlib.sha256(repr((facts, cpu, variables)).encode()).hexdigest()[:40]
+    return disk_cache.key(b"".join(facts), ascii([cpu, variables]))

@@ -119,6 +119,7 @@ class Workers(Generic[Key]):
                 images = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
                 self.waiting.extend(jobs)
+                self._queued.release(len(jobs) + 1)
                 return
             self.finished.extend(zip((key for key, _ in jobs), images, strict=True))
 

@@ -10,6 +10,7 @@ Every field is one `int64_t`, and the enumerations below give their order.
 `bases` holds 0, the arena's address, and then that of each input, variable, output and constant.
 The arena starts with the call's status. `pool` may be null. `drive` gives 0, or 1 more than the
 number of the kernel that failed. `work` is a worker thread's function, and never returns.
+Each object file exports its one function as `ENTRY`, and the linker gives it its name.
 """
 
 from enum import IntEnum

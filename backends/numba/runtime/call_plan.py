@@ -149,7 +149,7 @@ class Planner:
             units, grain, pitch, *settings = varying[code]
             words += settings
             for size in code.emitted.parameters:
-                words.append(_Word(size) if isinstance(size, int) else parameters[size])
+                words.append(_Word(_wrapped(size)) if isinstance(size, int) else parameters[size])
             workspace, weights = places[kernel], upcoming[kernel]
             stored = places[weights] if weights else Place()
             entry = {

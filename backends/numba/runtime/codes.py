@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen.generator import Emitted, Generator, emit_kernel
+from graphcore.backends.numba.codegen.scalar_calls import compiled
 from graphcore.backends.numba.codegen.selection import generator_for
 from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.kernels.kir import Kernel
@@ -52,7 +53,8 @@ def choose_codes(kernels: Iterable[Kernel], choices: Mapping[str, Choice]) -> di
     """Returns the code of each kernel. `choices` has what tuning found, by the kernel's text."""
     codes, known = dict[Kernel, Code](), dict[tuple[object, ...], Code]()
     for kernel in kernels:
-        users = [(x.op, x.dtype) for x in kernel.failures if isinstance(x.op, ops.UserOp)]
+        # Compiled now, since that may import Numba, which no holder of `compiling` may wait to do.
+        users = [compiled(node) for node in kernel.failures if isinstance(node.op, ops.UserOp)]
         if (key := (text := format_kernel(kernel), *users)) not in known:
             choice = choices.get(text, Choice())
             known[key] = Code(generator_for(kernel, host(), choice.vectors), text, choice)

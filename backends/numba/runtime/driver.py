@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.listing import Register, Unit
+from graphcore.backends.numba.llvm.listing import LlvmModule, Register
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer, Value, lesser, select
 from graphcore.backends.numba.runtime.abi import Entry, Pool, Table, WorkerSlot
@@ -42,13 +42,13 @@ class Driver:
 
     name = "drive"
 
-    def emit(self, unit: Unit, /) -> None:
-        _emit_driver(unit)
+    def emit(self, module: LlvmModule, /) -> None:
+        _emit_driver(module)
 
 
-def _emit_driver(unit: Unit) -> None:
-    share = _emit_share(unit)
-    f = Function(unit, pointers=4)
+def _emit_driver(module: LlvmModule) -> None:
+    share = _emit_share(module)
+    f = Function(module, pointers=4)
     table, functions, bases, pool = f.pointers
     status = pointer_at(bases[ARENA], INT64)
     status[0] = 0
@@ -72,10 +72,10 @@ def _emit_driver(unit: Unit) -> None:
     f.finish(select(status[0].equals(0), 0, done.value))
 
 
-def emit_worker(unit: Unit) -> None:
+def emit_worker(module: LlvmModule) -> None:
     """Defines the function `work` of `abi.py`."""
-    claim = _emit_claim(unit)
-    f = Function(unit, pointers=1)
+    claim = _emit_claim(module)
+    f = Function(module, pointers=1)
     [slot], spins = f.pointers, f.variable(0)
     pool, thread = pointer_at(slot[WorkerSlot.POOL], INT64), slot[WorkerSlot.THREAD]
     with f.while_(lambda: f.constant(1) > 0):
@@ -93,9 +93,9 @@ def emit_worker(unit: Unit) -> None:
     f.finish()
 
 
-def _emit_share(unit: Unit) -> Function:
-    claim = _emit_claim(unit)
-    f = Function(unit, pointers=3, integers=1, name="share")
+def _emit_share(module: LlvmModule) -> Function:
+    claim = _emit_claim(module)
+    f = Function(module, pointers=3, integers=1, name="share")
     (pool, entry, bases), [function] = f.pointers, f.integers
     pool[Pool.FUNCTION] = function
     threads, grain = pool[Pool.THREADS], entry[Entry.GRAIN]
@@ -119,9 +119,9 @@ def _emit_share(unit: Unit) -> Function:
     return f
 
 
-def _emit_claim(unit: Unit) -> Function:
+def _emit_claim(module: LlvmModule) -> Function:
     """Runs chunks until none is left to claim."""
-    f = Function(unit, pointers=1, integers=1, name="claim")
+    f = Function(module, pointers=1, integers=1, name="claim")
     [pool], [thread] = f.pointers, f.integers
     threads, finished = pool[Pool.THREADS], f.variable(0)
     with f.loop(0, threads) as distance:
@@ -189,7 +189,7 @@ def _halves(word: Value) -> tuple[Value, Value]:
 
 def _pause(f: Function) -> None:
     builder = f.builder
-    if builder.unit.triple.startswith("x86_64"):
+    if builder.module.triple.startswith("x86_64"):
         builder.write(builder.call_of("llvm.x86.sse2.pause", "void", []))
-    elif builder.unit.triple.startswith(("aarch64", "arm64")):
+    elif builder.module.triple.startswith(("aarch64", "arm64")):
         builder.write(builder.call_of("llvm.aarch64.isb", "void", [Register("i32", "15")]))

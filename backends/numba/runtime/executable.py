@@ -45,7 +45,7 @@ class _Lowered(NamedTuple):
 
 class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
-        entry = module_cache.Entry[_Lowered](module, f"schedule {jit.environment().hex()}")
+        entry = module_cache.Cached[_Lowered](module, f"schedule {jit.environment().hex()}")
         lowered = (saved := entry.load()) or _Lowered.of(module)
         hoisted, codes, self._limit = lowered
         loaded = load_codes(codes.values(), threads)

@@ -17,7 +17,7 @@ from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.linker import Loaded
-from graphcore.backends.numba.llvm.listing import Unit, written
+from graphcore.backends.numba.llvm.listing import LlvmModule, written
 from graphcore.backends.numba.llvm.pointers import pointer_at
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Integer, Value
@@ -46,7 +46,7 @@ def native_driver() -> Drive:
 
 
 @cache
-def load_permanently(emit: Callable[[Unit], None]) -> Loaded:
+def load_permanently(emit: Callable[[LlvmModule], None]) -> Loaded:
     """Loads code that is never unloaded, since workers run until the process ends."""
     [loaded] = jit.load_all([written(emit, host().options.triple)])
     return loaded
@@ -56,8 +56,8 @@ def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _emit_shim(unit: Unit) -> None:
-    f = Function(unit, pointers=3)
+def _emit_shim(module: LlvmModule) -> None:
+    f = Function(module, pointers=3)
     table, arrays, pool = f.pointers
 
     def data(at: Integer) -> Value:

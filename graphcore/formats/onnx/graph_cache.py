@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import pickle
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,11 +21,11 @@ from graphcore.ir import Literal, Node
 from graphcore.ir.dtypes import Array, DType
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
-from graphcore.runtime import disk_cache, module_cache, pickling
+from graphcore.runtime import disk_cache, fingerprints, module_cache, pickling
 from graphcore.runtime.variables import Slot, aligned_empty
 
 MIN_SOUGHT_BYTES = 4096
-"""A smaller array is stored itself, as is one that the file does not hold as plain bytes."""
+"""A smaller array is stored itself."""
 
 HEAD_BYTES, MAX_FALSE_STARTS = 256, 8
 """An array is looked for by its first bytes, at so many places that have them."""
@@ -60,24 +61,21 @@ def find(path: Path, options: str) -> Graph | None:
     with file_errors("read", path), path.open("rb") as file:
         before = _version(file)
         digest = hashlib.file_digest(file, xxhash.xxh3_128).digest()
-        if saved := disk_cache.read(_key(path, options, digest)):
-            record = pickling.loads(saved, [file])
-            if _version(file) == before:  # Else it was written to between the two readings.
-                return _restored(record)
-    return None
+        record = pickling.fetch(_key(path, options, digest), [file])
+        # It may have been written to between the two readings.
+        return _restored(record) if record and _version(file) == before else None
 
 
 def keep(path: Path, options: str, content: bytes, graph: Graph) -> None:
     """Saves the graph that was just built from a file with this `content`."""
     if len((record := _recorded(graph)).nodes) >= module_cache.MIN_NODES:
-        finder = _Finder(content, [variable.array for variable in record.variables])
-        key = _key(path, options, xxhash.xxh3_128_digest(content))
-        module_cache.write(key, pickling.dumps(record, [finder], finder.reduced))
+        finder, key = _Finder(content), _key(path, options, xxhash.xxh3_128_digest(content))
+        pickling.store(key, record, [finder], finder.reduced)
 
 
 def _key(path: Path, options: str, digest: bytes) -> str:
-    sources = module_cache.environment() + module_cache.sources_digest(*_BUILDERS)
-    return hashlib.sha256(sources + digest + ascii([path, options]).encode()).hexdigest()[:40]
+    sources = fingerprints.of_passes() + fingerprints.of_sources(*_BUILDERS)
+    return disk_cache.key(sources, ascii([digest, path, options]))
 
 
 def _version(file: BinaryIO) -> tuple[int, int]:
@@ -130,10 +128,8 @@ class _Finder:
     In a pickle it stands for the file.
     """
 
-    def __init__(self, content: bytes, in_order: list[Array]) -> None:
+    def __init__(self, content: bytes) -> None:
         self._content, self._position = content, 0
-        distinct = {id(array): array for array in in_order}
-        self._offsets = {key: self._offset(array) for key, array in distinct.items()}
 
     def reduced(self, value: Any) -> Any:
         """Tells `pickle` how to make an array again."""
@@ -141,13 +137,10 @@ class _Finder:
             hash(value)  # So that its digest is stored with it.
         if not isinstance(value, np.ndarray):
             return NotImplemented
-        offset = self._offsets[id(value)] if id(value) in self._offsets else self._offset(value)
-        place = value.tobytes() if offset is None else (self, offset)
+        place = value.tobytes() if value.nbytes < MIN_SOUGHT_BYTES else (self, self._offset(value))
         return _array, (place, value.shape, value.dtype, value.flags.writeable)
 
-    def _offset(self, array: Array) -> int | None:
-        if array.nbytes < MIN_SOUGHT_BYTES:
-            return None
+    def _offset(self, array: Array) -> int:
         own = _bytes(array)
         head = own[:HEAD_BYTES].tobytes()
         for start in self._position, 0:
@@ -158,7 +151,7 @@ class _Finder:
                     self._position = at + len(own)
                     return at
                 start = at + HEAD_BYTES
-        return None
+        raise pickle.PicklingError("the file does not hold this array as plain bytes")
 
 
 def _array(

@@ -46,7 +46,7 @@ def advise_on_missing_names(
 ) -> None:
     """Gives `module` a `__getattr__`. Type checkers would take a written one to allow any name.
 
-    `deferred` gives what the module imports on first use, and something false for any other name.
+    `deferred` gives what the module imports on first use, and None for any other name.
     """
 
     def missing(name: str) -> Any:

@@ -135,6 +135,16 @@ def test_large_arrays_stay_in_the_file(path):
         assert own.tobytes()[:64] not in entry.read_bytes()
 
 
+def test_a_file_whose_weights_are_not_plain_bytes_leaves_no_entry(path):
+    proto = onnx.load(path)
+    [codes] = (tensor for tensor in proto.graph.initializer if tensor.name == "codes")
+    values = onnx.numpy_helper.to_array(codes)
+    codes.CopyFrom(onnx.helper.make_tensor("codes", codes.data_type, values.shape, values.ravel()))
+    onnx.save(proto, path)
+    gx.load(path)
+    assert not disk_cache.entries()
+
+
 def test_a_warm_start_does_not_import_onnx(path, tmp_path):
     script = "import sys, graphcore as gx; gx.load(sys.argv[1]); print('onnx' in sys.modules)"
     runs = (finished(started(script, path, GRAPHCORE_CACHE_DIR=tmp_path))[0] for _ in range(2))

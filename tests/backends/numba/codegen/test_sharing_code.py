@@ -47,6 +47,10 @@ def test_a_parameter_keeps_every_bit_of_its_number():
     assert program(whole=0, real=0) == [*numbers, 5e-324, -0.1]
 
 
+def test_a_stride_that_overflows_where_it_is_never_used():
+    matches(lambda x: x[:: 2**61] * 3, ("n", 8), n=[0, 3])
+
+
 def test_a_nan_passes_a_bound_that_is_a_parameter():
     g = gx.Graph()
     x = g.input("x", (3,))

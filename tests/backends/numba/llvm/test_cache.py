@@ -16,7 +16,7 @@ import pytest
 import graphcore as gx
 from graphcore.backends import numba as backend
 from graphcore.backends.numba.llvm import jit
-from graphcore.runtime import disk_cache, module_cache
+from graphcore.runtime import disk_cache, fingerprints
 from tests.processes import in_a_child
 
 A, B = "a" * 40, "b" * 40
@@ -89,8 +89,9 @@ def another_source(package):
         shutil.copytree(Path(package.__file__).parent, scratch, ignore=lambda *_: ["__pycache__"])
         with max(scratch.rglob("*.py")).open("a") as source:
             source.write("#")
+        patches.setattr(fingerprints, "_IMPORTED", 2**63)
         patches.setattr(package.__spec__, "origin", str(scratch / "__init__.py"))
-        patches.setattr(module_cache, "_source_digest", module_cache._source_digest.__wrapped__)
+        patches.setattr(fingerprints, "_of_source", fingerprints._of_source.__wrapped__)
 
     return change
 
@@ -129,7 +130,14 @@ def test_what_another_version_or_cpu_compiled_is_a_miss(change, compilations, tm
 
 def test_a_package_without_its_source_shares_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(backend.__spec__, "origin", str(tmp_path / "package.zip" / "module.py"))
-    monkeypatch.setattr(module_cache, "_source_digest", module_cache._source_digest.__wrapped__)
+    monkeypatch.setattr(fingerprints, "_of_source", fingerprints._of_source.__wrapped__)
+    assert jit.environment.__wrapped__() != jit.environment.__wrapped__()
+
+
+def test_nor_does_one_whose_source_has_changed_since_its_import(monkeypatch, tmp_path):
+    another_source(backend)(monkeypatch, tmp_path / "source")
+    assert jit.environment.__wrapped__() == jit.environment.__wrapped__()
+    monkeypatch.setattr(fingerprints, "_IMPORTED", 0)
     assert jit.environment.__wrapped__() != jit.environment.__wrapped__()
 
 

@@ -7,8 +7,8 @@ from graphcore.backends.numba.llvm.listing import written
 def steps(body):
     """The arithmetic of a function, in order, with its loops' heads and their ends."""
 
-    def emit(unit):
-        f = Function(unit, pointers=1, integers=2)
+    def emit(module):
+        f = Function(module, pointers=1, integers=2)
         body(f, *f.pointers, *f.integers)
         f.finish()
 
