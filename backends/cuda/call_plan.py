@@ -87,7 +87,8 @@ class CallPlan:
 
     def __init__(self, generated: Generated, sizes: Mapping[str, int]) -> None:
         generated.limit.check(sizes)
-        self.sizes, schedule = sizes, generated.schedule
+        schedule = generated.schedule
+        self.sizes = sizes = schedule.sums.completed(sizes)
         works = {code: code.work(sizes) for code in generated.sources}
         self.scratch = generated.table.plan(sizes, (work.workspace for work in works.values()))
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Buffer
-from graphcore.ir import Node, Size, ops
-from graphcore.ir.ops.movement import offsets, replaced
+from graphcore.ir import Node, Shape, Size, TensorSpec, ops
+from graphcore.ir.ops.movement import replaced
 from graphcore.ir.ops.views import flat
 
 
-def lower_assembly(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[kir.Kernel]:
-    """The kernels that write `node`'s buffer, in the order that they must run."""
+def lower_assembly(
+    node: Node, buffers: Mapping[Node, Buffer], short: Callable[[Size], Size]
+) -> Iterator[kir.Kernel]:
+    """The kernels that write `node`'s buffer, in order. `short` gives a long size a name."""
     target, (first, *others) = buffers[node], node.operands
     if node.op is ops.concatenate:
-        axis = node.attrs["axis"]
-        for part, start in zip(node.operands, offsets(node.operands, axis), strict=True):
-            yield copy(part, target, buffers, replaced((0,) * node.ndim, axis, start))
+        axis, shape = node.attrs["axis"], tuple(map(short, node.shape))
+        start: Size = 0
+        for part in node.operands:
+            yield copy(part, target, buffers, replaced((0,) * node.ndim, axis, start), shape=shape)
+            start = short(start + part.shape[axis])
     elif node.op is ops.update_slice:
         yield copy(first, target, buffers)
         yield copy(others[0], target, buffers, node.attrs["starts"], node.attrs["steps"])
@@ -32,13 +37,15 @@ def copy(
     buffers: Mapping[Node, Buffer],
     starts: Sequence[Size] | None = None,
     steps: Sequence[int] | None = None,
+    shape: Shape | None = None,
 ) -> kir.Kernel:
-    """The kernel that writes `node` to all of `target`, or to a slice of it."""
+    """The kernel that writes `node` to `target`, or to a slice. `shape` may restate its sizes."""
     values = e.reading(buffers)
     rows, index = values.axes("i", node.shape)
     value = e.converted(values.read(node, index), target.spec.dtype)
     offset = flat(index, node.shape)
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
-        offset = e.offset_in(target, [start + i * step for i, start, step in places])
+        laid_out = replace(target, spec=TensorSpec(shape)) if shape else target
+        offset = e.offset_in(laid_out, [start + i * step for i, start, step in places])
     return values.kernel(rows, kir.Store(target, offset, value))

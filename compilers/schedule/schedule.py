@@ -24,6 +24,7 @@ from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.flow import Flow
 from graphcore.compilers.schedule.order import Order
 from graphcore.compilers.schedule.steps import Step
+from graphcore.compilers.schedule.sums import NamedSums
 from graphcore.ir import Group, Kind, Module, Node, TensorSpec, ops
 from graphcore.ir.dtypes import Array
 
@@ -44,6 +45,7 @@ class Schedule:
     """For each buffer of each step, the one whose memory it uses: often itself."""
     offsets: dict[Buffer, int]
     """For the parts of a bucket, how many bytes into their alias target they start."""
+    sums: NamedSums
 
     @property
     def given(self) -> tuple[Buffer, ...]:
@@ -59,8 +61,8 @@ class Schedule:
 
 
 def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
-    flow = Flow()
-    buffers = _lower(module, flow, machine)
+    flow, sums = Flow(), NamedSums(module.dim_names())
+    buffers = _lower(module, flow, machine, sums)
     stored = {buffer for node, buffer in buffers.items() if node.op.kind is Kind.STORED}
     results = _own_buffers(module.results, buffers, flow, taken=set(stored))
     in_place.forward_copies(flow, kept=stored | set(results))
@@ -90,6 +92,7 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
         resized=tuple(resized),
         alias_targets={buffer: target for buffer, (target, _) in places.items()},
         offsets={buffer: offset for buffer, (_, offset) in places.items() if offset},
+        sums=sums,
     )
 
 
@@ -97,7 +100,7 @@ def _add(flow: Flow, kernel: Kernel) -> Step:
     return flow.add(simplify_axes(kernel))
 
 
-def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
+def _lower(module: Module, flow: Flow, machine: Machine, sums: NamedSums) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
     groups = live_groups(module)
     if machine.longest_fused_row:
@@ -126,7 +129,7 @@ def _lower(module: Module, flow: Flow, machine: Machine) -> dict[Node, Buffer]:
             for kernel in lower_scatter(node, buffers, machine):
                 _add(flow, _credited_to(node, kernel, known))
         elif node.op.kind is Kind.ASSEMBLY:
-            for kernel in copies.lower_assembly(node, buffers):
+            for kernel in copies.lower_assembly(node, buffers, sums.short):
                 _add(flow, _credited_to(node, kernel, known))
         elif node.op.kind is Kind.ATTENTION:
             for kernel in lower_attention([member.node for member in group], buffers):

@@ -76,21 +76,21 @@ class NativeProgram:
         def refreshed(timer: Timer) -> Sequence[float]:
             return run(self._after_prologue(timer))
 
-        self._limit.check(sizes)
+        sizes = self._completed(sizes)
         self.main = tuning.tune(self.main, sizes, refreshed, seconds, progress)
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
-        self._limit.check(sizes)
+        sizes = self._completed(sizes)
         return self.main.planner.plan(sizes).scratch.nbytes
 
     def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
-        self._limit.check(sizes)
+        sizes = self._completed(sizes)
         return self._after_prologue(self.main.runner(sizes, host))
 
     hosted = prepare
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
-        self._limit.check(sizes)
+        sizes = self._completed(sizes)
         timer, schedule = self._after_prologue(self.main.timer(sizes)), self.main.schedule
 
         def by_step(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
@@ -98,6 +98,10 @@ class NativeProgram:
             return [next(seconds) if isinstance(step, Kernel) else 0.0 for step in schedule.steps]
 
         return by_step
+
+    def _completed(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
+        self._limit.check(sizes)
+        return self.main.schedule.sums.completed(sizes)
 
     def _after_prologue(
         self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
