@@ -21,9 +21,11 @@ class _Line:
     def __init__(self, patience: float) -> None:
         self._due, self._lock = time.monotonic() + patience, threading.RLock()
         self._text = self._drawn = ""
+        self._done: dict[str, float] = {}
 
     def show(self, task: str, done: float) -> None:
-        self._text = f"{task} {done:4.0%}"
+        self._done[task] = max(done, self._done.get(task, 0))  # A task may come in batches.
+        self._text = f"{task} {self._done[task]:4.0%}"
         self.refresh()
 
     def refresh(self) -> None:

@@ -6,6 +6,7 @@ It imports nothing of graphcore, so that a worker starts in the time that llvmli
 from __future__ import annotations
 
 import pickle
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -86,6 +87,8 @@ def _optimize(module: Any, thorough: bool, options: TargetOptions) -> None:
 
 def _serve() -> None:
     """Answers the listings on standard input with their object code, until the input ends."""
+    if hasattr(signal, "pthread_sigmask"):  # It starts with every signal blocked.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     with suppress(EOFError):
         while True:
             listings, options = pickle.load(sys.stdin.buffer)

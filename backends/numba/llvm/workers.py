@@ -36,6 +36,9 @@ MAX_AT_ONCE = 8
 MAX_WORKERS = 8
 """The caller writes the listings, and cannot keep more of them busy."""
 
+PATIENCE_SECONDS = 5
+"""A worker that the caller has to wait longer for is taken to be stuck."""
+
 
 class Workers(Generic[Key]):
     """A queue of listings, and the processes that take from it. Leaving the block ends them."""
@@ -56,8 +59,7 @@ class Workers(Generic[Key]):
         return self
 
     def __exit__(self, *failure: object) -> None:
-        if self._processes:
-            shielded(self._kill)
+        self._end()
 
     def submit(self, key: Key, listing: Listing) -> None:
         """Queues a listing, and starts another worker if enough is waiting."""
@@ -76,7 +78,8 @@ class Workers(Generic[Key]):
             while (job := None if self.finished else self.take()) or self.finished:
                 yield (job[0], None) if job else self.finished.popleft()
             if not is_last:
-                self.join()
+                self.join(PATIENCE_SECONDS)
+                self._end()
 
     def take(self) -> tuple[Key, Listing] | None:
         """Removes the listing that has waited longest, if there is one."""
@@ -85,12 +88,12 @@ class Workers(Generic[Key]):
         except IndexError:
             return None
 
-    def join(self) -> None:
+    def join(self, seconds: float | None = None) -> None:
         """Waits for the workers to finish what they have. Call it once nothing is waiting."""
         self._is_closed = True
         self._queued.release(len(self._threads) + 1)
         for thread in self._threads:
-            thread.join()
+            thread.join(seconds)
 
     def _start(self) -> None:
         libraries = Path(llvmlite.__file__).parents[1]
@@ -122,6 +125,10 @@ class Workers(Generic[Key]):
                 self._queued.release(len(jobs) + 1)
                 return
             self.finished.extend(zip((key for key, _ in jobs), images, strict=True))
+
+    def _end(self) -> None:
+        if any(process.returncode is None for process in self._processes):
+            shielded(self._kill)
 
     def _kill(self) -> None:
         for process in self._processes:

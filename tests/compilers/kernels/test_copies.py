@@ -28,7 +28,7 @@ def test_a_scatter_add_along_several_axes_of_a_large_target():
 def test_each_part_of_a_long_concatenation_is_given_few_dims(axis, backend):
     g, rng = gx.Graph(), np.random.default_rng(0)
     parts = [g.input(f"x{at}", [(f"sum{at}", 3), (3, f"sum{at}")][axis]) for at in range(20)]
-    program = g.compile(gx.concatenate(parts, axis), backend=backend)
+    program = g.compile(gx.concatenate(parts, axis), inputs=parts, backend=backend)
     arrays = [rng.random((at % 4, 3), np.float32).swapaxes(0, axis) for at in range(20)]
     np.testing.assert_array_equal(program(*arrays), np.concatenate(arrays, axis))
     assert max(len(kernel.symbols) for kernel in build_schedule(program.module).kernels) <= 6

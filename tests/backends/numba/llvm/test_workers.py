@@ -80,14 +80,15 @@ def test_little_work_starts_none(processes, monkeypatch):
 
 @pytest.mark.parametrize(
     "script",
-    ["", "input()", "print('no pickle')", "import os; os.abort()"],
-    ids=["exits", "exits on reading", "prints", "crashes"],
+    ["", "input()", "print('no pickle')", "import os; os.abort()", "import time; time.sleep(60)"],
+    ids=["exits", "exits on reading", "prints", "crashes", "stalls"],
 )
 def test_what_a_dead_worker_had_is_compiled_here(processes, monkeypatch, tmp_path, script):
     (tmp_path / "worker.py").write_text(
         f"import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n{script}"
     )
     monkeypatch.setattr(compiler, "__file__", str(tmp_path / "worker.py"))
+    monkeypatch.setattr(workers, "PATIENCE_SECONDS", 0.2)
     leave_all_to_the_workers(monkeypatch)
     check_four_kernels()
     assert processes
