@@ -51,7 +51,8 @@ class Scratch(NamedTuple):
 class ArgumentTable:
     """The `places` of a schedule's alias targets, and of its kernels' workspaces.
 
-    Scratch lies from `start` in the arena. Each of `arrays` has a base address, after the arena's.
+    Scratch lies from `start` in the arena. Each of `arrays` has a base address, after the arena's,
+    and then so has each row that a loop moves along.
     Kernels with the same one of `codes` need the same workspace.
     """
 
@@ -66,7 +67,9 @@ class ArgumentTable:
         kernels = {s: Lifetime(at, at) for at, s in enumerate(schedule.steps) if s in codes}
         blocks = enumerate([*buffers, *kernels], 1)
         self.places: dict[object, Place] = {b: Place(ARENA, start, at) for at, b in blocks}
-        self.places |= {buffer: Place(base) for base, buffer in enumerate(arrays, ARENA + 1)}
+        based = [*arrays, *schedule.rows]
+        self.places |= {buffer: Place(base) for base, buffer in enumerate(based, ARENA + 1)}
+        self.bases = ARENA + 1 + len(based)
 
         self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in buffers))
         keys = [*(buffer.spec.nbytes for buffer in buffers), *codes.values()]
@@ -77,10 +80,14 @@ class ArgumentTable:
         """Returns the address that `step` is given for each of its buffers."""
         found = []
         for buffer, shift in step.arguments.items():
-            base, offset, block = self.places[self._schedule.alias_targets[buffer]]
-            offset += self._schedule.offsets.get(buffer, 0) + shift * buffer.spec.dtype.itemsize
-            found.append(Place(base, offset, block))
+            base, offset, block = self.place_of(buffer)
+            found.append(Place(base, offset + shift * buffer.spec.dtype.itemsize, block))
         return found
+
+    def place_of(self, buffer: Buffer) -> Place:
+        """Returns where a buffer starts."""
+        base, offset, block = self.places[self._schedule.alias_targets[buffer]]
+        return Place(base, offset + self._schedule.offsets.get(buffer, 0), block)
 
     def plan(self, sizes: Mapping[str, int], workspaces: Iterable[int]) -> Scratch:
         """Plans the scratch memory. `workspaces` has the bytes for each distinct code, in order."""

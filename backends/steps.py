@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -14,22 +15,41 @@ from graphcore.compilers.cost import Cost
 from graphcore.compilers.kernels.counting import kernel_cost
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.text import format_kernel
-from graphcore.compilers.schedule.steps import HostCall, Step
+from graphcore.compilers.schedule.steps import Block, HostCall, Step, with_blocks
+from graphcore.errors import GraphError
 from graphcore.ir import Node, dims, ops
 from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.stepping import in_step, position
 
 
 def describe(
     steps: Iterable[Step], generate: Callable[[Kernel], str], comment: str = ""
 ) -> Iterator[KernelInfo]:
-    """Describes each step for users. A host call's code is its text, after `comment`."""
-    for step in steps:
+    """Describes each step but the jumps. A host call's code is its text, after `comment`."""
+    for step, around in with_blocks(steps):
         if isinstance(step, HostCall):
             text, code = partial(str, step.text), partial(str, comment + step.text)
             yield KernelInfo(step.ops, text, code, step.nodes, lambda sizes: Cost(0, 0))
-        else:
+        elif isinstance(step, Kernel):
             text, code = partial(format_kernel, step), partial(generate, step)
-            yield KernelInfo(step.ops, text, code, step.nodes, partial(kernel_cost, step))
+            is_counted = not any(block.flag for block in around)
+            cost = partial(_cost, step, around) if is_counted else None
+            inside = tuple(block.node.op.name for block in around)
+            yield KernelInfo(step.ops, text, code, step.nodes, cost, inside)
+
+
+def _cost(kernel: Kernel, around: Iterable[Block], sizes: Mapping[str, int]) -> Cost:
+    runs = math.prod(dims.evaluate(block.limit, sizes) for block in around)
+    return Cost(*(runs * count for count in kernel_cost(kernel, sizes)))
+
+
+def with_steps(
+    error: GraphError, counts: Sequence[tuple[Block, int]], sizes: Mapping[str, int]
+) -> GraphError:
+    """Names in `error` the step of each loop around it, given how many each has done."""
+    for block, count in reversed(counts):
+        error = in_step(error, block.node, position(block.node, count, sizes))
+    return error
 
 
 class HostRunner:

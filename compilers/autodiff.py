@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from graphcore.compilers.control.dependence import Dependence
+from graphcore.compilers.control.derivatives import Autodiff, pull_back
 from graphcore.errors import UsageError
 from graphcore.ir import Composite, Node, TupleSpec, dtypes, ops
 from graphcore.ir.node import ancestry
@@ -20,11 +22,7 @@ def backward(
     """
     floor = min((node.depth for node in wrt), default=0)
     order = ancestry(seeds, lambda x: x.operands if x.depth > floor and x not in leaves else ())
-    active = set(wrt)
-    for node in order:
-        has_floats = dtypes.is_float(node.dtype) or node.is_tuple
-        if has_floats and node.op is not ops.stop_gradient and not active.isdisjoint(node.operands):
-            active.add(node)
+    active = Dependence(_passes_gradients).dependents(order, wrt)
 
     # A tuple's gradient is kept part by part, under the tuple and the index.
     gradients: dict[Any, Node] = dict(seeds)
@@ -32,11 +30,15 @@ def backward(
         if active.isdisjoint(node.operands) or not (gradient := _gradient_of(node, gradients)):
             continue
         with attributed_to(GradientSource.at(node.source, node.op.name)):
-            for x, part in zip(node.operands, _pull_back(node, gradient), strict=False):
+            for x, part in zip(node.operands, _pull_back(node, gradient, active), strict=False):
                 if part is not None and x in active:
                     key = (x, node.attrs["index"]) if x.is_tuple else x
                     gradients[key] = gradients[key] + part if key in gradients else part
     return gradients
+
+
+def _passes_gradients(node: Node) -> bool:
+    return (dtypes.is_float(node.dtype) or node.is_tuple) and node.op is not ops.stop_gradient
 
 
 def _gradient_of(node: Node, gradients: Mapping[Any, Node]) -> Node | list[Node | None] | None:
@@ -46,8 +48,16 @@ def _gradient_of(node: Node, gradients: Mapping[Any, Node]) -> Node | list[Node 
     return parts if any(parts) else None
 
 
-def _pull_back(node: Node, gradient: Node | list[Node | None]) -> Sequence[Node | None]:
+def _pull_back(
+    node: Node, gradient: Node | list[Node | None], active: Container[Node]
+) -> Sequence[Node | None]:
     """What `node` adds to the gradient of each of its operands."""
+    if isinstance(gradient, list) and node.regions:
+        wanted, by = (
+            [x in active for x in node.operands],
+            Autodiff(backward, Dependence(_passes_gradients)),
+        )
+        return pull_back(node, gradient, wanted, by)
     if node.op.differentiate:
         parts = node.op.differentiate(gradient, node, *node.operands, **node.attrs)
         return [parts] if isinstance(parts, Node) else parts

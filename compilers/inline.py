@@ -5,12 +5,13 @@ from collections.abc import Container
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.passes import Pass
 from graphcore.compilers.rewrite import Rewriter
-from graphcore.ir import Composite, Module, Node, Op, ops
+from graphcore.ir import Composite, Kind, Module, Node, Op, ops
 
 
 def is_inlined(node: Node, kept: Container[Op] = ()) -> bool:
     """Whether `node` has to go, for a backend that runs primitives and the `kept` ops."""
-    return (isinstance(node.op, Composite) or node.is_tuple) and node.op not in kept
+    is_packed = node.is_tuple and node.op.kind is not Kind.CONTROL
+    return (isinstance(node.op, Composite) or is_packed) and node.op not in kept
 
 
 def decomposition(node: Node) -> Node:

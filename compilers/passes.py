@@ -7,20 +7,28 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphcore.errors import InvalidModuleError
-from graphcore.ir import Module, ops
+from graphcore.ir import Module, Node, ops
 from graphcore.ir.verifier import verify
 
 
 class Pass:
     """A named function from a module to an equivalent one. It works as a decorator."""
 
-    def __init__(self, run: Callable[[Module], Module], name: str | None = None) -> None:
-        self.run = run
+    def __init__(
+        self, run: Callable[[Module], Module], name: str | None = None, *, whole: bool = False
+    ) -> None:
+        """Unless it takes a program `whole`, it is given the module of each region first."""
+        self.run, self.whole = run, whole
         self.name: str = name or getattr(run, "__name__", type(run).__name__)
         self.__doc__ = run.__doc__
 
     def __call__(self, module: Module) -> Module:
-        return self.run(module)
+        return self.run(module if self.whole else module.with_regions(self._on_region))
+
+    def _on_region(self, module: Module) -> Module:
+        if (result := self(module)) is not module:
+            _verify_step(module, result)
+        return result
 
     def __repr__(self) -> str:
         return f"<Pass {self.name}>"
@@ -37,12 +45,12 @@ class PassRun(NamedTuple):
 
 def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[PassRun]:
     """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
-    module = (_without_copies(module) if passes else module).unrounded()
+    module = (module.throughout(_without_copies) if passes else module).throughout(Module.unrounded)
     for current in passes:
         start = time.perf_counter()
-        result = current(module)
-        seconds = time.perf_counter() - start
         try:
+            result = current(module)
+            seconds = time.perf_counter() - start
             if result is not module:
                 _verify_step(module, result)
         except InvalidModuleError as error:
@@ -56,7 +64,14 @@ def _without_copies(module: Module) -> Module:
     """Removes copies, which tell tensors apart in a graph, but would hide patterns from a pass."""
     if not (copies := {node for node in module.nodes if node.op is ops.copy}):
         return module
-    return module.rewrite(lambda node: node.operands[0], only=copies)
+    numbers = {node for node in copies if node.operands[0].op is ops.full}
+    spread = {x for x in module.nodes if x.op is ops.broadcast and x.operands[0] in numbers}
+
+    def plain(node: Node) -> Node:
+        [x] = node.operands
+        return x if node.op is ops.copy else ops.full(value=x.attrs["value"], shape=node.shape)
+
+    return module.rewrite(plain, only=copies | spread)
 
 
 def _verify_step(before: Module, after: Module) -> None:

@@ -7,6 +7,7 @@ from graphcore.compilers.recover import recover
 PASSES = (
     recover,
     inline_except(KEPT_COMPOSITES),
+    "loops",
     "simplify",
     "constant_folding",
     "cse",

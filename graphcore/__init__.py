@@ -35,29 +35,40 @@ if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pa
     from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
     from graphcore.formats.suffixes import load
     from graphcore.formats.weights import load_weights
+    from graphcore.transforms.control import cond, remat, scan, while_loop
     from graphcore.transforms.delete_inputs import delete_inputs
     from graphcore.transforms.downstream import downstream
     from graphcore.transforms.gradient_check import check_gradients
     from graphcore.transforms.gradients import grad, vjp
+    from graphcore.transforms.jacobians import hessian, jacobian, jvp
     from graphcore.transforms.quantize import quantize_weights
     from graphcore.transforms.substitute import substitute
     from graphcore.transforms.transfer import transfer_data, transfer_data_same_graph
+    from graphcore.transforms.vmap import vmap
 
 _MODULES = "distributed", "nn", "optim"
 _DEFERRED = {
     "check_gradients": "transforms.gradient_check",
+    "cond": "transforms.control",
     "delete_inputs": "transforms.delete_inputs",
     "downstream": "transforms.downstream",
     "grad": "transforms.gradients",
+    "hessian": "transforms.jacobians",
+    "jacobian": "transforms.jacobians",
+    "jvp": "transforms.jacobians",
     "load": "formats.suffixes",
     "load_checkpoint": "formats.checkpoints",
     "load_weights": "formats.weights",
     "quantize_weights": "transforms.quantize",
+    "remat": "transforms.control",
     "save_checkpoint": "formats.checkpoints",
+    "scan": "transforms.control",
     "substitute": "transforms.substitute",
     "transfer_data": "transforms.transfer",
     "transfer_data_same_graph": "transforms.transfer",
     "vjp": "transforms.gradients",
+    "vmap": "transforms.vmap",
+    "while_loop": "transforms.control",
 }
 
 __all__ = [
@@ -79,17 +90,23 @@ __all__ = [
     "UsageError",
     "batches",
     "check_gradients",
+    "cond",
     "custom_gradient",
     "delete_inputs",
     "distributed",
     "downstream",
     "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "load",
     "load_checkpoint",
     "load_weights",
     "quantize_weights",
+    "remat",
     "save_checkpoint",
     "scalar_op",
+    "scan",
     "state_dict",
     "state_set",
     "stop_gradient",
@@ -97,6 +114,8 @@ __all__ = [
     "transfer_data",
     "transfer_data_same_graph",
     "vjp",
+    "vmap",
+    "while_loop",
 ]
 __all__ += functions.__all__  # type: ignore[attr-defined]
 

@@ -54,11 +54,18 @@ class KernelInfo:
     """The nodes of the module that it computes. A cheap one may be in several kernels."""
     cost: Callable[[Mapping[str, int]], Cost] | None = field(default=None, repr=False)
     """Gives its cost at some dims, if the backend can tell."""
+    inside: tuple[str, ...] = ()
+    """The loops and branches around it, the outermost first. Its cost is that of all its runs."""
 
     @property
     def sources(self) -> tuple[Source, ...]:
         """The lines of the user's program that it comes from."""
         return tuple(sorted({node.source for node in self.nodes if node.source}))
+
+    @property
+    def place(self) -> str:
+        """What goes before its ops in a listing, as in `in scan: `."""
+        return f"in {'/'.join(self.inside)}: " if self.inside else ""
 
     @property
     def loops(self) -> str:
@@ -149,7 +156,7 @@ def find_backend(backend: str | Backend | None) -> Backend:
 
 
 def composites_of(backend: Backend) -> Container[Op]:
-    """Returns the composite ops that `backend` has kernels of its own for."""
+    """Returns the composites, loops and branches that `backend` has kernels of its own for."""
     return getattr(backend, "composites", ())
 
 

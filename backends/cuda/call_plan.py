@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from graphcore.backends.arguments import ArgumentTable, Place
+from graphcore.backends.arguments import ArgumentTable, Place, Scratch
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
 from graphcore.backends.steps import describe
 from graphcore.compilers.kernels.failures import SizeLimit
@@ -77,6 +77,17 @@ class PlannedLaunch(NamedTuple):
     numbers: tuple[int, ...]
 
 
+class Addresses(NamedTuple):
+    """Resolves the places of one call."""
+
+    bases: list[int]
+    scratch: Scratch
+
+    def __call__(self, place: Place) -> int:
+        # An offset can be negative where a kernel guards its accesses.
+        return (self.bases[place.base] + self.scratch.offset_of(place)) % (1 << 64)
+
+
 class CallPlan:
     """A call at some sizes: where its memory is, and its launches.
 
@@ -103,6 +114,7 @@ class CallPlan:
         self.inputs = copied[: len(schedule.inputs)]
         self.status, *self.outputs = copied[len(schedule.inputs) :]
         self._starts = end, *(transfer.offset for transfer in copied)
+        self._bases = generated.table.bases
         self.arena_bytes = end + self.scratch.nbytes
 
         self.launches: list[PlannedLaunch] = []
@@ -117,8 +129,7 @@ class CallPlan:
                 ]
                 failure += len(step.failures)
 
-    def addresses(self, arena: int, *persistent: int) -> Callable[[Place], int]:
+    def addresses(self, arena: int, *persistent: int) -> Addresses:
         """Returns what resolves places, given the addresses of the arena and the other arrays."""
         bases = [0, *(arena + start for start in self._starts), *persistent]
-        # An offset can be negative where a kernel guards its accesses.
-        return lambda place: (bases[place.base] + self.scratch.offset_of(place)) % (1 << 64)
+        return Addresses(bases + [0] * (self._bases - len(bases)), self.scratch)

@@ -5,25 +5,26 @@ A host call makes it wait sooner: its bucket is staged through page-locked memor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from itertools import pairwise
-from typing import Any, TypeAlias
+from itertools import pairwise, starmap
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphcore.backend import Host, Runner, Timer
-from graphcore.backends.arguments import Place
 from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
-from graphcore.backends.cuda.call_plan import CallPlan, Generated, PlannedLaunch
+from graphcore.backends.cuda.call_plan import Addresses, CallPlan, Generated, PlannedLaunch
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.memory import Block
+from graphcore.backends.cuda.walk import walk
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.schedule.steps import HostCall
+from graphcore.compilers.schedule.steps import HostCall, Jump
 from graphcore.ir import Module, TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.module import unread_variables
@@ -37,6 +38,13 @@ _HALF_UPDATED = "The call had begun to update its variables, so load them from a
 
 Launches: TypeAlias = list[tuple[int, Callable[[], None]]]
 """Each has the number of its step."""
+
+
+class _Clock(NamedTuple):
+    """What times a call: an event for each step's start, and the seconds of steps that repeat."""
+
+    events: Sequence[Any]
+    totals: list[float]
 
 
 class DeviceProgram:
@@ -101,23 +109,33 @@ class PreparedCall:
             if host and isinstance(step, HostCall)
         }
         self._pinned_bytes = plan.staged_bytes
-        self._pinned_bytes += max((call.nbytes for call in self._host_calls.values()), default=0)
+        staged = (call.nbytes for call in self._host_calls.values())
+        self._pinned_bytes += max([len(schedule.blocks) > 0, *staged])  # A flag, or a bucket.
         launchers = list(map(self._launcher, plan.launches))
+        self._by_step: defaultdict[int, list[Callable[[Addresses], Callable[[], None]]]] = (
+            defaultdict(list)
+        )
+        for planned, launcher in (
+            zip(plan.launches, launchers, strict=True) if schedule.blocks else ()
+        ):
+            self._by_step[planned.step].append(
+                partial(_bound_launch, planned, launcher, self._device.stream)
+            )
         bind = partial(_bound, plan, launchers, self._device.stream)
         self._launches = lru_cache(MAX_BINDINGS)(bind)
 
     def run(
-        self, inputs: Sequence[Array], slots: Sequence[Slot], events: Sequence[Any] = ()
+        self, inputs: Sequence[Array], slots: Sequence[Slot], clock: _Clock | None = None
     ) -> list[Array]:
         """Runs the call. All memory is found before any launch, so running out changes nothing."""
-        run = partial(self._run_in, inputs, slots, events)
+        run = partial(self._run_in, inputs, slots, clock)
         return self._device.lend(self._plan.arena_bytes, self._pinned_bytes, run)
 
     def _run_in(
         self,
         inputs: Sequence[Array],
         slots: Sequence[Slot],
-        events: Sequence[Any],
+        clock: _Clock | None,
         on_device: Block,
         pinned: Block,
     ) -> list[Array]:
@@ -128,18 +146,12 @@ class PreparedCall:
         arena, staging = int(on_device.handle), pinned.handle
         persistent = *self._program.constants, *values, *replacements
         addresses = [array.address if array else 0 for array in persistent]
-        launches = self._launches(arena, *addresses)
-        if self._host_calls:
-            call_host = partial(self._call_host, plan.addresses(arena, *addresses), arena, staging)
-            stops = [(at, partial(call_host, call)) for at, call in self._host_calls.items()]
-            launches = sorted([*launches, *stops], key=lambda each: each[0])
+        launches = self._in_order(arena, addresses, staging, clock)
 
         self._send(inputs, arena, staging)
         reached = -1
         try:
-            for step, launch in (
-                _with_events(launches, events, device.stream) if events else launches
-            ):
+            for step, launch in launches:
                 launch()
                 reached = step
             self._receive(outputs, arena, staging)
@@ -156,26 +168,68 @@ class PreparedCall:
 
     def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
         """Times each kernel on the GPU, with any wait for Python to launch it."""
-        with self._device.events(len(self._schedule.steps) + 1) as events:
-            self.run(inputs, slots, events)
-            return [max(end.time_since(start), 0) / 1e3 for start, end in pairwise(events)]
+        steps = self._schedule.steps
+        with self._device.events(len(steps) + 1) as events:
+            clock = _Clock(events, [0.0] * len(steps))
+            self.run(inputs, slots, clock)
+            seconds = (
+                clock.totals if self._schedule.blocks else list(starmap(_seconds, pairwise(events)))
+            )
+        return [
+            taken for step, taken in zip(steps, seconds, strict=True) if not isinstance(step, Jump)
+        ]
+
+    def _in_order(
+        self, arena: int, addresses: Sequence[int], staging: Array, clock: _Clock | None
+    ) -> Iterable[tuple[int, Callable[[], None]]]:
+        """Returns what to call, each with the number of its step."""
+        if self._schedule.blocks:
+            return self._walked(self._plan.addresses(arena, *addresses), arena, staging, clock)
+        launches = self._launches(arena, *addresses)
+        if self._host_calls:
+            call_host = partial(
+                self._call_host, self._plan.addresses(arena, *addresses), arena, staging
+            )
+            stops = [(at, partial(call_host, call)) for at, call in self._host_calls.items()]
+            launches = sorted([*launches, *stops], key=lambda each: each[0])
+        return _with_events(launches, clock.events, self._device.stream) if clock else launches
+
+    def _walked(
+        self, address: Addresses, arena: int, staging: Array, clock: _Clock | None
+    ) -> Iterator[tuple[int, Callable[[], None]]]:
+        def fetch(flag: int | None = None) -> bool:
+            return bool(self._fetched(flag or 0, int(flag is not None), arena, staging).any())
+
+        stream = self._device.stream
+        for at in walk(self._program.generated, self._plan, address, fetch):
+            if at in self._host_calls:
+                yield at, partial(self._call_host, address, arena, staging, self._host_calls[at])
+            if clock:
+                clock.events[0].record(stream)
+            yield from ((at, bound(address)) for bound in self._by_step.get(at, ()))
+            if clock:
+                clock.events[1].record(stream)
+                stream.synchronize()
+                clock.totals[at] += _seconds(*clock.events[:2])
 
     def _check(self, number: int = 0, word: int = 0) -> None:
         if number:
             raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
 
-    def _call_host(
-        self, address: Callable[[Place], int], arena: int, staging: Array, call: HostRunner
-    ) -> None:
-        """Stages a bucket to the host and back, after the status, as a check may have failed."""
+    def _fetched(self, address: int, nbytes: int, arena: int, staging: Array) -> Array:
+        """Waits for some bytes from the device, and for the status, as a check may have failed."""
         device, plan = self._device, self._plan
-        status, bucket = plan.status.view(staging), staging[plan.staged_bytes :][: call.nbytes]
+        status, memory = plan.status.view(staging), staging[plan.staged_bytes :][:nbytes]
         device.download(status, arena + plan.status.offset)
-        device.download(bucket, address(call.bucket))
+        device.download(memory, address)
         device.stream.synchronize()
         self._check(*status.tolist())
-        call(bucket)
-        device.upload(address(call.bucket), bucket)
+        return memory
+
+    def _call_host(self, address: Addresses, arena: int, staging: Array, call: HostRunner) -> None:
+        """Stages a bucket to the host and back."""
+        call(bucket := self._fetched(address(call.bucket), call.nbytes, arena, staging))
+        self._device.upload(address(call.bucket), bucket)
 
     def _launcher(self, planned: PlannedLaunch) -> Callable[..., None]:
         formats = "P" * len(planned.pointers) + "q" * len(planned.numbers)
@@ -229,10 +283,19 @@ def _bound(
     """Binds each launch to its arguments, given the addresses of a call's arrays."""
     address, launches = plan.addresses(*arrays), Launches()
     for planned, launch in zip(plan.launches, launchers, strict=True):
-        grid, block = (planned.blocks, 1, 1), (THREADS, 1, 1)
-        arguments = *map(address, planned.pointers), *planned.numbers
-        launches.append((planned.step, partial(launch, grid, block, stream, *arguments)))
+        launches.append((planned.step, _bound_launch(planned, launch, stream, address)))
     return launches
+
+
+def _bound_launch(
+    planned: PlannedLaunch, launcher: Callable[..., None], stream: Any, address: Addresses
+) -> Callable[[], None]:
+    arguments = *(address(place) for place in planned.pointers), *planned.numbers
+    return partial(launcher, (planned.blocks, 1, 1), (THREADS, 1, 1), stream, *arguments)
+
+
+def _seconds(start: Any, end: Any) -> float:
+    return float(max(end.time_since(start), 0) / 1e3)
 
 
 def _with_events(launches: Launches, events: Sequence[Any], stream: Any) -> Launches:

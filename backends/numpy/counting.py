@@ -12,7 +12,7 @@ from graphcore.ir.spec import resolve_shape
 
 
 def node_cost(node: Node, sizes: Mapping[str, int]) -> Cost:
-    if node.op.kind is Kind.VIEW:
+    if node.op.kind in (Kind.VIEW, Kind.RESULT):
         return Cost(0, 0)
     written = dims.evaluate(node.spec.nbytes, sizes)
     read = {x: _held(x, sizes) for x in node.operands}

@@ -8,6 +8,7 @@ That also numbers the elements of a draw as one process would, in whatever order
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from graphcore.compilers.data_parallel.buckets import bucketed
 from graphcore.compilers.data_parallel.shards import Shards
@@ -17,7 +18,7 @@ from graphcore.errors import UsageError
 from graphcore.ir import Module
 
 
-@Pass
+@partial(Pass, whole=True)
 def data_parallel(module: Module) -> Module:
     """Splits the dim "batch" over ranks, with all-reduces where rows are summed."""
     if not module.effects and "batch" not in module.dim_names():

@@ -67,7 +67,14 @@ class _RowOrder:
         picking = {shards.origin(x) for node in module.nodes for x in shards.row_indices(node)}
         for node in module.nodes:
             numbers = node.op is ops.iota and shards.needs_other_ranks(node)
-            sources = [x for x in node.operands if x in self._sources and shards.holds_rows(x)]
+            if node.op.kind is Kind.CONTROL:
+                continue  # Each of its results stands for it.
+            read = (
+                whole.operands
+                if (whole := ops.producer(node)).op.kind is Kind.CONTROL
+                else node.operands
+            )
+            sources = [x for x in read if x in self._sources and shards.holds_rows(x)]
             if sources or numbers or (node.op is ops.input_ and shards.holds_rows(node)):
                 self._sources[node] = sources
             if numbers and node not in picking:

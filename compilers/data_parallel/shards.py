@@ -72,7 +72,8 @@ class Shards:
 
     def check(self, node: Node) -> None:
         """Refuses a primitive that needs other ranks' rows, and not just their reduction."""
-        if reason := self.fault(node):
+        is_control = ops.producer(node).op.kind is Kind.CONTROL  # `loops.py` looks inside those.
+        if not is_control and (reason := self.fault(node)):
             raise self.refusal(node, reason)
 
     def refusal(self, node: Node, reason: str) -> UsageError:
@@ -126,3 +127,8 @@ class Shards:
 
     def _is_own_row(self, index: Node) -> bool:
         return (origin := self.origin(index)).op is ops.iota and self.needs_other_ranks(origin)
+
+
+def is_zero(node: Node) -> bool:
+    """Whether it is zeros, which may stand for each rank's term of a sum."""
+    return bool(ops.fill_value(node) == 0)

@@ -7,12 +7,15 @@ and each weight's gradient are combined, and what follows, clipping too, is alik
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
+from graphcore.compilers.control.tidying import tidied
+from graphcore.compilers.control.unrolling import picked
 from graphcore.compilers.cse import cse
 from graphcore.compilers.data_parallel.buckets import combined
+from graphcore.compilers.data_parallel.loops import partial_results, unrolled_if_shared
 from graphcore.compilers.data_parallel.row_order import check_row_order, number_by_runs
-from graphcore.compilers.data_parallel.shards import Shards
+from graphcore.compilers.data_parallel.shards import Shards, is_zero
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.inline import decomposition, is_inlined
 from graphcore.compilers.rewrite import Rewriter
@@ -31,14 +34,16 @@ def split(module: Module, shards: Shards) -> Module:
     # That there are enough rows, as a maximum or a batch norm needs, is asked of the whole batch.
     needs = [
         need
-        for node in module.nodes
+        for node in module.all_nodes()
         if node.op is ops.require and not node.attrs["bounds"]
         for need in node.constraints
         if isinstance(need.left, int) and need.left > 0 and shards.adds_up(need.right)
     ]
     needs = list(dict.fromkeys(needs))
-    module = dead_code(module.rewrite(_unannotated))
-    module = dead_code(module.rewrite(Rewriter(lambda node: _decomposed(node, shards))))
+    module = module.throughout(partial(_simplified, shards))
+    # What needs the count of all the rows, or their numbers, then lies outside the loops.
+    module = tidied(module, hoists_all=True)
+    module = dead_code(module.rewrite(Rewriter(partial(unrolled_if_shared, shards=shards))))
     for variable, value in module.updates.items():
         # A kept tensor's variable has a fixed shape, and may well hold this rank's rows.
         if shards.holds_rows(value) and dims.symbols(variable.shape):
@@ -64,6 +69,12 @@ def split(module: Module, shards: Shards) -> Module:
     return replace(module.rebuilt(roots, splitter.whole), constraints=constraints)
 
 
+def _simplified(shards: Shards, module: Module) -> Module:
+    """Returns `module` with no annotation, and no composite that needs other ranks."""
+    module = dead_code(module.rewrite(_unannotated))
+    return dead_code(module.rewrite(Rewriter(partial(_decomposed, shards=shards))))
+
+
 def _unannotated(node: Node) -> Node:
     return node.operands[0] if isinstance(node.op, ops.Annotation) else node
 
@@ -74,10 +85,14 @@ def _decomposed(node: Node, shards: Shards) -> Node | None:
     Of several results, each is decomposed or kept on its own.
     """
     whole = ops.producer(node)
+    if whole.op is ops.remat:
+        return decomposition(node) if node is whole else None
+    if whole.op is ops.tuple_:
+        return picked(node)
     if node.is_tuple or not is_inlined(whole) or not any(map(shards.holds_rows, whole.operands)):
         return None
     result = decomposition(node)
-    if whole.op is ops.tuple_ or shards.axis(node) != shards.axis(whole):
+    if shards.axis(node) != shards.axis(whole):
         return result
     for inner in ancestry([result], lambda x: () if x in whole.operands else x.operands):
         if inner in whole.operands:
@@ -96,6 +111,7 @@ class _Splitter:
         self._readers = reader_counts(module)
         self._partials: dict[Node, Node] = {}
         """For the nodes that are sums over the ranks, this rank's term."""
+        self._partial_results: dict[Node, list[bool]] = {}
         self._wholes: dict[Node, Node] = {}
         self._sizes: dict[tuple[Size, str], Node] = {}
         for node in module.nodes:
@@ -135,6 +151,13 @@ class _Splitter:
         return self._sizes[size, combine]
 
     def _add(self, node: Node) -> None:
+        if (whole := ops.producer(node)).op.kind is Kind.CONTROL:
+            if node is whole:
+                self._partial_results[node] = partial_results(node, self._shards)
+            is_partial = node is not whole and self._partial_results[whole][node.attrs["index"]]
+            new = node.with_operands(map(self.whole, node.operands))
+            (self._partials if is_partial else self._wholes)[node] = new
+            return
         if self._stays_partial(node):
             self._partials[node] = node.with_operands(
                 self._partials[x] if x in self._partials else self.whole(x) for x in node.operands
@@ -150,7 +173,7 @@ class _Splitter:
             # Rows are numbered across the ranks, so each draws its own part of a random stream.
             start = self._size_over_ranks(node.shape[node.attrs["axis"]], "sum_before")
             self._wholes[node] = node + ops.broadcasted(start, node.shape)
-        elif node.op is ops.scatter_add and not _is_zero(base := new.operands[0]):
+        elif node.op is ops.scatter_add and not is_zero(base := new.operands[0]):
             added = new.with_operands([ops.filled(base.spec, 0), *new.operands[1:]])
             self._wholes[node] = base + _over_ranks(added, "sum")
         elif node.op.kind is Kind.REDUCTION and not node.op.linear:
@@ -168,12 +191,8 @@ class _Splitter:
             return False
         indices = node.operands[2:]
         return not any(x in self._partials for x in indices) and all(
-            (x in self._partials and self._readers[x] == 1) or _is_zero(x) for x in terms
+            (x in self._partials and self._readers[x] == 1) or is_zero(x) for x in terms
         )
-
-
-def _is_zero(node: Node) -> bool:
-    return bool(ops.fill_value(node) == 0)
 
 
 def _over_ranks(part: Node, combine: str) -> Node:

@@ -34,7 +34,7 @@ def is_sequential(node: Node) -> bool:
 
 def has_own_kernels(node: Node) -> bool:
     """Whether the node is written to memory by kernels that no other node can join."""
-    return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION)
+    return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION, Kind.CONTROL)
 
 
 def writer(node: Node) -> Node:
@@ -56,6 +56,14 @@ def in_memory_order(node: Node) -> Node:
     while node.op.keeps_order:
         node = node.operands[0]
     return node
+
+
+def read_in_place(node: Node) -> list[Node]:
+    """The nodes that a loop or a branch needs in row-major buffers. A first carry is copied."""
+    if node.op.kind is not Kind.CONTROL:
+        return []
+    first = 0 if node.op is ops.cond else ops.carry_count(node)
+    return list(map(in_memory_order, node.operands[first:]))
 
 
 def natural_rows(node: Node) -> tuple[int, ...]:

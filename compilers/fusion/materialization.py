@@ -6,7 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from graphcore.compilers.fusion.accesses import in_memory_order, is_pointwise, only_indexes, writer
+from graphcore.compilers.fusion.accesses import (
+    in_memory_order,
+    is_pointwise,
+    only_indexes,
+    read_in_place,
+    writer,
+)
 from graphcore.ir import Kind, Module, Node, ops
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.views import kept_axes
@@ -28,6 +34,7 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     materialized = {in_memory_order(node) for node in module.results}
     # Materialised, a bucket's parts can be the epilogues of what makes them.
     materialized |= {in_memory_order(part) for node in module.effects for part in node.operands}
+    materialized |= {x for node in nodes if node.is_tuple for x in read_in_place(node)}
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     for node in reversed(nodes):
         computes = not only_indexes(node)

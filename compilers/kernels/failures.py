@@ -21,8 +21,9 @@ class SizeLimit:
     """Refuses the dims at which a tensor has too many elements, or a size overflows."""
 
     def __init__(self, module: Module) -> None:
-        self._nodes = {node.spec.size: node for node in module.nodes}
-        self._expressions = {n: node for node in module.nodes for n in node.sizes() if not n.name}
+        nodes = list(module.all_nodes())
+        self._nodes = {node.spec.size: node for node in nodes}
+        self._expressions = {n: node for node in nodes for n in node.sizes() if not n.name}
 
     def check(self, sizes: Mapping[str, int]) -> None:
         for size, node in self._nodes.items():

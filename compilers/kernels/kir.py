@@ -282,7 +282,7 @@ def accesses(statements: Sequence[Statement]) -> list[Load | Store]:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Runs `body` for each point of `rows`, in any order, or at once."""
+    """Runs `body` for each point of `rows`, in any order or at once, unless it is `ordered`."""
 
     rows: tuple[Axis, ...]
     body: tuple[Statement, ...]
@@ -292,6 +292,8 @@ class Kernel:
     """The graph's nodes that it computes, views included, or whose work it shares."""
     prepared: tuple[Buffer, ...] = ()
     """Buffers that no statement reads, from which a backend works the same out faster."""
+    ordered: bool = False
+    """Whether the rows are the steps of a loop, and so have to run one by one, in order."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Has the values pickled in order, and so with no deep recursion."""

@@ -173,7 +173,7 @@ class _Lowering:
         summed = tuple(0 if size == 1 else next(counters) for size in _summed_loops(node))
         if op is ops.contract:
             *labels, out = node.attrs["subscripts"].labels
-            at = dict(zip([*out, *_summed_labels(node)], index + summed, strict=True))
+            at = dict(zip([*out, *ops.summed_labels(node)], index + summed, strict=True))
             pairs = zip(node.operands, labels, strict=True)
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
         elif op is ops.overlap_add:
@@ -198,16 +198,10 @@ def _local(shape: list[Size], like: Node) -> Buffer:
     return Buffer(TensorSpec(shape, like.dtype), local=True)
 
 
-def _summed_labels(node: Node) -> dict[str, Size]:
-    left, _, out = node.attrs["subscripts"].labels
-    sizes = zip(left, node.operands[0].shape, strict=True)
-    return {label: size for label, size in sizes if label not in out}
-
-
 def _summed_loops(node: Node) -> Shape:
     """The loops of a sum that are not axes of its operand."""
     if node.op is ops.contract:
-        return tuple(_summed_labels(node).values())
+        return tuple(ops.summed_labels(node).values())
     if node.op is ops.overlap_add:
         sizes = node.operands[0].shape[node.ndim :]
         taps = zip(sizes, node.attrs["steps"], node.attrs["dilations"], strict=True)

@@ -13,8 +13,10 @@ class Machine(NamedTuple):
     """Whether a long reduction with few results becomes several kernels, for threads to share."""
     channels_last: bool = False
     """Whether convolutions, and what is computed from them, are stored that way."""
+    fuses_loops: bool = False
+    """Whether a scan of a few numbers is one kernel, which one thread runs."""
     longest_fused_row: int | None = None
     """A sort, or a scan of a scan, of rows that may be longer takes passes, and is not fused."""
 
 
-CPU = Machine(atomics=False, splits_reductions=True, channels_last=True)
+CPU = Machine(atomics=False, splits_reductions=True, channels_last=True, fuses_loops=True)

@@ -32,6 +32,9 @@ TERMS_PER_RESULT = 16
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
+MAX_PART = 1 << 20
+"""The most, since a call can pause for Ctrl-C only between parts."""
+
 
 def split_reductions(kernel: kir.Kernel) -> Iterator[kir.Kernel]:
     """Yields the kernel, or else those for the whole parts, for the rest, and to combine them."""
@@ -90,7 +93,7 @@ def _terms(kernel: kir.Kernel) -> int:
 def _part_length(kernel: kir.Kernel) -> int:
     """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
     outer, *inner = kernel.loops[0].axes
-    wanted = max(_terms(kernel) / PARTS, MIN_PART)
+    wanted = min(max(_terms(kernel) / PARTS, MIN_PART), MAX_PART)
     length = math.ceil(wanted / max(dims.estimate(extent(inner)), 1))
     if isinstance(count := outer.extent, int):
         return next((n for n in range(length, length // 2, -1) if count % n == 0), length)

@@ -30,7 +30,9 @@ class _Writer:
             for b in kernel.arguments
         )
         self._lines = [f"kernel({', '.join([*given, *map(str, kernel.symbols)])})"]
-        self._lines.append(f"parallel {_ranges(kernel.rows)}:")
+        self._lines.append(
+            f"{'in order' if kernel.ordered else 'parallel'} {_ranges(kernel.rows)}:"
+        )
         self._lines += [f"  {self._buffers[buffer]}: {buffer.spec}" for buffer in kernel.locals]
         self._block(kernel.body, "  ")
         self.text = "\n".join(self._lines) + "\n"

@@ -74,7 +74,9 @@ class _Verifier:
         self._index(store, store.guard is not None, axes)
         if store.buffer.local:
             self._ready.add(store.buffer)
-        elif not (store.combine or store.guard or store.buffer.spec.size == 0):
+        elif not (
+            store.combine or store.guard or store.buffer.spec.size == 0 or self._kernel.ordered
+        ):
             racing = (row not in unknowns and row.extent not in (0, 1) for row in self._kernel.rows)
             self._require(not any(racing), "has rows that store to the same element")
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel, Panels
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.compilers.schedule.steps import Step
+from graphcore.compilers.schedule.steps import Block, Jump, Step, with_blocks
 from graphcore.ir import dims
 from graphcore.ir.dtypes import Array
 
 MIN_ELEMENTS = 1 << 12
 """A smaller result is made again in less time than it takes to see whether it is stale."""
 
-Prepare = Callable[[Kernel, Container[Buffer]], Iterable[Kernel]]
-"""A backend's chance to split off a kernel's work on the buffers that are frozen."""
+Prepare = Callable[[Kernel, Container[Buffer], bool], Iterable[Kernel]]
+"""A backend's chance to split off a kernel's work on the buffers that are frozen. It is told if the
+kernel is in a loop, and what that only reads then counts as frozen."""
 
 
 class Hoisted(NamedTuple):
@@ -45,9 +46,18 @@ def hoist(schedule: Schedule, prepare: Prepare) -> Hoisted:
     changing = {*writers, *(schedule.variables[at] for at in schedule.resized)}
     frozen = {*schedule.variables, *schedule.constants} - changing
     steps, invariant = list[Step](), list[Kernel]()
-    for old in schedule.steps:
-        for step in prepare(old, frozen) if isinstance(old, Kernel) else [old]:
-            steps.append(step)
+    unchanged: dict[Block, set[Buffer]] = {}  # What is ready as each loop opens, and stays so.
+    for old, around in with_blocks(schedule.steps):
+        if isinstance(old, Jump) and old.opens and old.block.captured and old.block.limit != 1:
+            unchanged[old.block] = frozen.union(old.block.captured)
+        loop = next(filter(unchanged.__contains__, reversed(around)), None)
+        fixed = unchanged[loop] if loop else frozen
+        for step in prepare(old, fixed, loop is not None) if isinstance(old, Kernel) else [old]:
+            # What `prepare` splits off for a loop's sake runs once, before that loop.
+            is_early = (
+                step is not old and step.written.isdisjoint(old.written) and step.read <= fixed
+            )
+            steps.insert(_opening(steps, loop) if loop and is_early else len(steps), step)
             alone = all(
                 targets.get(b, b) is b and writers[b] <= 1 and b not in given for b in step.written
             )
@@ -62,13 +72,20 @@ def hoist(schedule: Schedule, prepare: Prepare) -> Hoisted:
             moved.add(kernel)
             wanted.update(kernel.arguments)
     made = wanted - given
-    read = (b for step in steps if step not in moved for b in step.arguments if b in made)
     targets = {buffer: targets.get(buffer, buffer) for step in steps for buffer in step.arguments}
+    used = (targets[buffer] for step in steps if step not in moved for buffer in step.arguments)
+    read = (buffer for buffer in used if buffer in made)
     return Hoisted(
         replace(schedule, steps=tuple(steps), alias_targets=targets),
         once=tuple(kernel for kernel in invariant if kernel in moved),
         persistent=list(dict.fromkeys(read)),
         sources=[at for at, buffer in enumerate(schedule.variables) if buffer in wanted],
+    )
+
+
+def _opening(steps: Sequence[Step], block: Block) -> int:
+    return next(
+        at for at, step in enumerate(steps) if isinstance(step, Jump) and step.block is block
     )
 
 
@@ -78,7 +95,12 @@ def _is_invariant(kernel: Kernel, frozen: Container[Buffer]) -> bool:
     A larger result would be slower to read than to make.
     """
     read = kernel.read - kernel.written
-    if kernel.symbols or kernel.failures or not all(buffer in frozen for buffer in read):
+    if (
+        kernel.symbols
+        or kernel.failures
+        or kernel.ordered
+        or not all(buffer in frozen for buffer in read)
+    ):
         return False
     if not all(isinstance(buffer.spec.size, int) for buffer in kernel.arguments):
         return False

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Set
 
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Buffer, Kernel
-from graphcore.compilers.schedule.flow import CHECKED, Flow
-from graphcore.compilers.schedule.steps import Step
+from graphcore.compilers.schedule.flow import CHECKED, Flow, Item
 
 
 def forward_copies(flow: Flow, kept: Set[Buffer]) -> None:
@@ -42,11 +41,11 @@ def overwrite(flow: Flow, updates: Mapping[Buffer, Buffer]) -> list[Buffer]:
     return refused
 
 
-def after_readers(flow: Flow, variable: Buffer, writer: Step) -> None:
+def after_readers(flow: Flow, variable: Buffer, writer: Item) -> None:
     flow.run_after([CHECKED, *flow.readers[variable]], writer)
 
 
-def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer) -> bool:
+def _reads_come_first(flow: Flow, writer: Item, variable: Buffer, value: Buffer) -> bool:
     if not isinstance(writer, Kernel):
         return False
     others = {reader for reader in flow.readers[variable] if reader not in flow.dropped} - {writer}
@@ -55,8 +54,8 @@ def _reads_come_first(flow: Flow, writer: Step, variable: Buffer, value: Buffer)
     # The writer itself may read just the element that it is about to replace.
     read = {load.index for load in writer.loads if load.buffer is variable}
     stores = [store for store in writer.stores if flow.alias_target(store.buffer) is value]
-    if read and isinstance(writer.body[0], kir.Attention):
-        return False  # Its rows are read by many tiles.
+    if read and (isinstance(writer.body[0], kir.Attention) or writer.ordered):
+        return False  # Its rows are read by many tiles, or by many steps.
     return not read or all(
         read == {store.index} and not store.guard and not _is_read_after(writer, store, variable)
         for store in stores
@@ -72,7 +71,7 @@ def _is_read_after(kernel: Kernel, store: kir.Store, variable: Buffer) -> bool:
     return False
 
 
-def _copies(step: Step, source: Buffer) -> bool:
+def _copies(step: Item, source: Buffer) -> bool:
     """Whether all that the step does is to fill a buffer with the whole of `source`."""
     match step:
         case Kernel(rows, [kir.Store(target, index, kir.Load(operands=()) as load, None, None)]):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from graphcore.compilers.kernels.kir import Buffer
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
+from graphcore.compilers.schedule.steps import with_blocks
 
 MAX_BLOCKS_BY_SIZE = 1000
 """Placing the largest blocks first packs best, but takes quadratic time."""
@@ -39,10 +40,15 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
     """Returns when each scratch buffer is live."""
     given = set(schedule.given)
     spans: dict[Buffer, Lifetime] = {}
-    for at, step in enumerate(schedule.steps):
+    for at, (step, around) in enumerate(with_blocks(schedule.steps)):
         for target in map(schedule.alias_targets.__getitem__, step.arguments):
             if target not in given:
-                spans[target] = Lifetime(spans[target].first if target in spans else at, at)
+                first, last = spans.get(target, (at, at))
+                # What comes from before a loop is needed again by its next step.
+                ends = (
+                    end for start, end in map(schedule.blocks.__getitem__, around) if first < start
+                )
+                spans[target] = Lifetime(first, max(last, next(ends, at)))
     return spans
 
 

@@ -6,12 +6,18 @@ memory, and is copied at the end.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from graphcore.compilers.fusion import unfused, with_long_rows_apart
-from graphcore.compilers.fusion.accesses import has_own_kernels, in_memory_order, reads, writer
+from graphcore.compilers.fusion.accesses import (
+    has_own_kernels,
+    in_memory_order,
+    read_in_place,
+    reads,
+    writer,
+)
 from graphcore.compilers.kernels import copies
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -21,11 +27,12 @@ from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.schedule import host_steps, in_place, layouts
-from graphcore.compilers.schedule.flow import Flow
+from graphcore.compilers.schedule.control import ControlLowering
+from graphcore.compilers.schedule.flow import Flow, Item
 from graphcore.compilers.schedule.order import Order
-from graphcore.compilers.schedule.steps import Step
+from graphcore.compilers.schedule.steps import Block, Step, extents
 from graphcore.compilers.schedule.sums import NamedSums
-from graphcore.ir import Group, Kind, Module, Node, TensorSpec, ops
+from graphcore.ir import Group, Kind, Module, Node, TensorSpec, TupleSpec, ops
 from graphcore.ir.dtypes import Array
 
 
@@ -46,10 +53,29 @@ class Schedule:
     offsets: dict[Buffer, int]
     """For the parts of a bucket, how many bytes into their alias target they start."""
     sums: NamedSums
+    carries: tuple[Buffer, ...] = ()
+    """What the body of a loop changes in place."""
 
     @property
     def given(self) -> tuple[Buffer, ...]:
-        return *self.constants, *self.inputs, *self.variables, *self.outputs
+        return (
+            *self.constants,
+            *self.inputs,
+            *self.variables,
+            *self.outputs,
+            *self.carries,
+            *self.rows,
+        )
+
+    @cached_property
+    def blocks(self) -> dict[Block, tuple[int, int]]:
+        """Where the two jumps of each block are."""
+        return extents(self.steps)
+
+    @property
+    def rows(self) -> list[Buffer]:
+        """The buffers whose addresses move from step to step of a loop."""
+        return [window.row for block in self.blocks for window in block.windows]
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -61,8 +87,15 @@ class Schedule:
 
 
 def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
-    flow, sums = Flow(), NamedSums(module.dim_names())
-    buffers = _lower(module, flow, machine, sums)
+    return _schedule(machine, NamedSums(module.dim_names()), module, None)
+
+
+def _schedule(
+    machine: Machine, sums: NamedSums, module: Module, given: Mapping[Node, Buffer] | None
+) -> Schedule:
+    """Schedules a program; or with the buffers that it is `given`, the body of a loop or branch."""
+    flow = Flow(keeps_variables=given is None)
+    buffers = _lower(module, flow, machine, sums, given or {})
     stored = {buffer for node, buffer in buffers.items() if node.op.kind is Kind.STORED}
     results = _own_buffers(module.results, buffers, flow, taken=set(stored))
     in_place.forward_copies(flow, kept=stored | set(results))
@@ -83,11 +116,13 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
 
     steps = flow.sorted(persistent=stored | outputs.keys())
     places = {buffer: flow.place(buffer) for step in steps for buffer in step.arguments}
+    constants = {b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant}
     return Schedule(
         steps,
-        inputs=tuple(buffers[node] for node in module.inputs),
+        inputs=tuple(buffers[node] for node in module.inputs if node not in module.updates),
         variables=tuple(buffers[node] for node in module.variables),
-        constants={b: n.attrs["value"].array for n, b in buffers.items() if n.op is ops.constant},
+        carries=tuple(buffers[node] for node in module.updates if node.op is ops.input_),
+        constants=constants | flow.constants,
         outputs=outputs,
         resized=tuple(resized),
         alias_targets={buffer: target for buffer, (target, _) in places.items()},
@@ -96,11 +131,13 @@ def build_schedule(module: Module, machine: Machine = CPU) -> Schedule:
     )
 
 
-def _add(flow: Flow, kernel: Kernel) -> Step:
+def _add(flow: Flow, kernel: Kernel) -> Item:
     return flow.add(simplify_axes(kernel))
 
 
-def _lower(module: Module, flow: Flow, machine: Machine, sums: NamedSums) -> dict[Node, Buffer]:
+def _lower(
+    module: Module, flow: Flow, machine: Machine, sums: NamedSums, given: Mapping[Node, Buffer]
+) -> dict[Node, Buffer]:
     """Adds the kernels of every group, and returns the buffer of each node that has one."""
     groups = live_groups(module)
     if machine.longest_fused_row:
@@ -114,10 +151,13 @@ def _lower(module: Module, flow: Flow, machine: Machine, sums: NamedSums) -> dic
     orders = layouts.channels_last(group_of) if machine.channels_last else {}
     orders |= layouts.as_permuted(module.live_nodes())
     placed = host_steps.placed_parts(module, group_of)
-    for node in (*map(in_memory_order, module.results), *placed):
+    by_regions = (x for node in group_of if node.is_tuple for x in read_in_place(node))
+    for node in (*map(in_memory_order, module.results), *placed, *by_regions):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
     buffers |= {node: Buffer(ops.bucket_of(node).packed) for node in module.effects}
+    buffers |= given
+    control = ControlLowering(flow, buffers, partial(_schedule, machine, sums), machine.fuses_loops)
     known = set(module.nodes)
     steps = {}
     for group in groups:
@@ -125,6 +165,8 @@ def _lower(module: Module, flow: Flow, machine: Machine, sums: NamedSums) -> dic
             for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
                 _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
             steps[node] = host_steps.add_reduction(node, buffers, flow)
+        elif node.op.kind is Kind.CONTROL:
+            control.add(node, _result_buffers(group, buffers))
         elif node.op.kind is Kind.SCATTER:
             for kernel in lower_scatter(node, buffers, machine):
                 _add(flow, _credited_to(node, kernel, known))
@@ -140,6 +182,15 @@ def _lower(module: Module, flow: Flow, machine: Machine, sums: NamedSums) -> dic
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
     return buffers
+
+
+def _result_buffers(group: Group, buffers: dict[Node, Buffer]) -> list[Buffer]:
+    """Gives each part of a tuple one row-major buffer, however many nodes read it."""
+    whole, *results = (member.node for member in group)
+    assert isinstance(whole.spec, TupleSpec)
+    parts = list(map(Buffer, whole.spec.parts))
+    buffers.update((node, parts[node.attrs["index"]]) for node in results)
+    return parts
 
 
 def _credited_to(node: Node, kernel: Kernel, known: Container[Node]) -> Kernel:

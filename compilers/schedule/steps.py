@@ -7,11 +7,12 @@ memory plan go by those alone. Only a backend has to tell the kinds apart.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel
-from graphcore.ir import Node, ops
+from graphcore.ir import Node, Size, ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,4 +56,81 @@ class HostCall:
         return f"host: all_reduce {node.attrs['combine']} of {bucket}, {parts}, in place\n"
 
 
-Step: TypeAlias = Kernel | HostCall
+class Window(NamedTuple):
+    """A buffer whose address moves: in each step of a loop it is another row of the whole."""
+
+    row: Buffer
+    whole: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Steps that run up to `limit` times, while `flag` is `runs_if`: a loop, or a branch's side."""
+
+    node: Node
+    limit: Size
+    flag: Buffer | None = None
+    runs_if: bool = True
+    windows: tuple[Window, ...] = ()
+    captured: tuple[Buffer, ...] = ()
+    """What a loop reads and leaves as it is."""
+    written: tuple[Buffer, ...] = ()
+    """The wholes that it fills."""
+
+    @property
+    def reverse(self) -> bool:
+        return bool(self.node.attrs.get("reverse"))
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """Either end of a block. It goes on to the block's first step, or else past its end."""
+
+    block: Block
+    opens: bool
+
+    failures: ClassVar[tuple[Node, ...]] = ()
+
+    @property
+    def arguments(self) -> dict[Buffer, int]:
+        wholes = (window.whole for window in self.block.windows)
+        return dict.fromkeys(filter(None, [self.block.flag, *wholes]), 0)
+
+    @property
+    def read(self) -> set[Buffer]:
+        return self.arguments.keys() - self.written
+
+    @property
+    def written(self) -> set[Buffer]:
+        return set(self.block.written)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.block.node,)
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return (self.block.node.op.name,)
+
+
+Step: TypeAlias = Kernel | HostCall | Jump
+
+
+def with_blocks(steps: Iterable[Step]) -> Iterator[tuple[Step, tuple[Block, ...]]]:
+    """Yields each step with the blocks around it, the outermost first."""
+    around: tuple[Block, ...] = ()
+    for step in steps:
+        if isinstance(step, Jump) and not step.opens:
+            around = around[:-1]
+        yield step, around
+        if isinstance(step, Jump) and step.opens:
+            around += (step.block,)
+
+
+def extents(steps: Iterable[Step]) -> dict[Block, tuple[int, int]]:
+    """Returns where each block's two jumps are."""
+    found: dict[Block, tuple[int, int]] = {}
+    for at, step in enumerate(steps):
+        if isinstance(step, Jump):
+            found[step.block] = at if step.opens else found[step.block][0], at
+    return found

@@ -1,8 +1,8 @@
 """Checks a schedule: each kernel, and what its steps read and write. Only tests run this."""
 
+from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.verifier import verify_kernel
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.compilers.schedule.steps import HostCall
 from graphcore.errors import InvalidModuleError
 
 
@@ -19,7 +19,7 @@ def verify_schedule(schedule: Schedule) -> None:
             "reads a buffer that nothing has written": any(b.spec.size != 0 for b in read - filled),
             "writes an input": not written.isdisjoint(schedule.inputs),
             "can fail once a variable has been written": has_updated
-            and (step.failures or isinstance(step, HostCall)),
+            and (step.failures or not isinstance(step, Kernel) or step.ordered),
         }
         for fault in filter(faults.get, faults):
             raise InvalidModuleError(f"step {at}, of {', '.join(step.ops)}, {fault}")

@@ -102,5 +102,7 @@ def _format_kernels(kernels: Sequence[KernelInfo], with_code: bool) -> str:
     for number, kernel in enumerate(kernels):
         body = kernel.code if with_code else kernel.loops
         remark = "//" if body.startswith("#include") else "#"
-        sections.append(f"{remark} kernel {number}: {', '.join(kernel.ops)}\n{body.rstrip()}\n")
+        sections.append(
+            f"{remark} kernel {number}: {kernel.place}{', '.join(kernel.ops)}\n{body.rstrip()}\n"
+        )
     return printable("\n".join(sections))

@@ -76,7 +76,7 @@ def _keeps_gradients(step: PassRun) -> bool:
     """Whether a pass kept gradients right: it neither inlined a custom derivative nor rounded."""
     if step.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
-    gone = {node.op for node in step.before.nodes} - {node.op for node in step.after.nodes}
+    gone = {x.op for x in step.before.all_nodes()} - {x.op for x in step.after.all_nodes()}
     gone = {op for op in gone if not isinstance(op, ops.Transparent)}
     return not any(isinstance(op, Composite) and op.differentiate for op in gone)
 
@@ -121,8 +121,8 @@ def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
 def changes(step: PassRun) -> str:
     """Summarizes what a pass did: mostly, how many of each op it added or removed."""
     before, after = step.before, step.after
-    gains = Counter(node.op.name for node in after.nodes)
-    gains.subtract(node.op.name for node in before.nodes)
+    gains = Counter(node.op.name for node in after.all_nodes())
+    gains.subtract(node.op.name for node in before.all_nodes())
     changed = sorted((op for op in gains if gains[op]), key=lambda op: (-abs(gains[op]), op))
     notes = [f"{gains[op]:+} {op}" for op in changed[:MAX_LISTED_OPS]]
     if len(changed) > MAX_LISTED_OPS:

@@ -105,7 +105,9 @@ def as_text(document: Document) -> str:
 
 
 def count_numbers(document: Document) -> int:
-    constants = [node.attrs["value"] for node in document.module.nodes if node.op is ops.constant]
+    constants = [
+        node.attrs["value"] for node in document.module.all_nodes() if node.op is ops.constant
+    ]
     holders = [*constants, *document.holdings.values()]
     return sum(holder.array.size for holder in holders if holder.array is not None)
 
@@ -120,7 +122,7 @@ def _store(arrays: dict[str, Array], name: str, array: Array) -> str:
 
 
 def _check_portable(document: Document) -> None:
-    for node in document.module.nodes:
+    for node in document.module.all_nodes():
         if node.op is ops.custom_gradient:
             what = f"the gradient of {getattr(node.attrs['backward'], '__name__', 'an op')!r}"
         elif ops.BY_NAME.get(node.op.name) is not node.op:

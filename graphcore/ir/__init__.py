@@ -5,6 +5,7 @@ from graphcore.ir.dims import Dim, Size
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Kind, Op
+from graphcore.ir.region import Region
 from graphcore.ir.spec import Literal, Shape, TensorSpec, TupleSpec
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Module",
     "Node",
     "Op",
+    "Region",
     "Shape",
     "Size",
     "TensorSpec",

@@ -21,6 +21,9 @@ MAX_RANK = 32
 MAX_NESTING = 32
 """Brackets, dim expressions and subgraphs within each other, which are read by recursion."""
 
+MAX_REGION_DEPTH = 12
+"""Loops and branches within each other. Some analyses go over a body again for each level."""
+
 MAX_TENSOR_BYTES = 2**36
 """One tensor's fixed sizes. The largest embedding tables take a few gigabytes."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -38,8 +38,8 @@ class Module:
     updates: Mapping[Node, Node] = field(default_factory=dict)
     """The next value of each variable. Every node sees the values from before the call."""
     checks: tuple[Node, ...] = ()
-    """Nodes that can fail: the effects, in order, and the checks. They run, before any
-    variable is written, even if nothing reads them."""
+    """Nodes that can fail: the effects, in order, the checks, and the loops and branches that
+    hold some. They run, before any variable is written, even if nothing reads them."""
     constraints: tuple[Constraint, ...] = ()
     groups: tuple[Group, ...] | None = None
     """The kernels, once fusion has chosen them."""
@@ -71,6 +71,30 @@ class Module:
     def effects(self) -> tuple[Node, ...]:
         """The nodes that run on the host, in order."""
         return tuple(node for node in self.checks if node.op.kind is Kind.EFFECT)
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Its nodes, and those of its regions."""
+        for node in self.nodes:
+            for region in node.regions.values() if node.is_tuple else ():
+                yield from region.module.all_nodes()
+            yield node
+
+    def with_regions(self, change: Callable[[Module], Module]) -> Module:
+        """This module, with `change` made to the module of each region of its own nodes."""
+
+        def changed(node: Node) -> Node:
+            new = {name: (old, change(old.module)) for name, old in node.regions.items()}
+            if all(old.module is module for old, module in new.values()):
+                return node
+            attrs = {name: replace(old, module=module) for name, (old, module) in new.items()}
+            return replace(node, attrs={**node.attrs, **attrs})
+
+        holders = {node for node in self.nodes if node.is_tuple and node.regions}
+        return self.rewrite(changed, only=holders) if holders else self
+
+    def throughout(self, change: Callable[[Module], Module]) -> Module:
+        """Makes `change` to every region, the innermost first, and then to this module."""
+        return change(self.with_regions(lambda inner: inner.throughout(change)))
 
     def live_nodes(self) -> list[Node]:
         """The nodes that a call needs, depth first from the checks and the results."""
@@ -138,4 +162,8 @@ def _checks_among(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """The effects and the checks. Effects come first, so that a walk meets them in order."""
     effects = [node for node in nodes if node.op.kind is Kind.EFFECT]
     effects.sort(key=lambda node: node.attrs["turn"])
-    return *effects, *(node for node in nodes if node.op.kind is Kind.CHECK)
+    return *effects, *(node for node in nodes if node.op.kind is Kind.CHECK or _has_checks(node))
+
+
+def _has_checks(node: Node) -> bool:
+    return node.op.kind is Kind.CONTROL and any(x.module.checks for x in node.regions.values())

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from graphcore.ir.dims import Dim
+from graphcore.ir.region import Region
 from graphcore.ir.spec import Shape, TensorSpec, TupleSpec
 
 if TYPE_CHECKING:
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 
 Vertex = TypeVar("Vertex")
+
+recording: ContextVar[set[Node] | None] = ContextVar("recording", default=None)
+"""Gets each node that is made, while a body is being traced."""
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Node, Node | float], Node]:
@@ -55,6 +60,8 @@ class Node:
             if operand.depth >= depth:
                 depth = operand.depth + 1
         object.__setattr__(self, "depth", depth)
+        if (made := recording.get()) is not None:
+            made.add(self)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
@@ -89,6 +96,11 @@ class Node:
         """Whether it has several results, which only `ops.result` may read."""
         return type(self.spec) is TupleSpec
 
+    @property
+    def regions(self) -> dict[str, Region]:
+        """The bodies among its attributes, by name."""
+        return {name: value for name, value in self.attrs.items() if type(value) is Region}
+
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """The same op on other operands of the same specs, or this node if none differs."""
         operands = tuple(operands)
@@ -96,9 +108,15 @@ class Node:
             return self
         return Node(self.op, operands, self.attrs, self.spec, self.source, self.constraints)
 
+    def copied(self, operands: Iterable[Node]) -> Node:
+        """As `with_operands`, but always a new node."""
+        return Node(self.op, tuple(operands), self.attrs, self.spec, self.source, self.constraints)
+
     def sizes(self) -> Iterator[Dim]:
         """The dim expressions in its shape and its attributes."""
         for value in (self.shape, *self.attrs.values()):
+            if type(value) is Region:
+                yield from value.sizes
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Dim):
                     yield item

@@ -61,6 +61,8 @@ class Kind(Enum):
     A module's effects each run once, in the order of their sequence numbers, the attribute `turn`,
     whether or not anything reads them. None is merged, folded or hoisted.
     """
+    CONTROL = auto()
+    """Runs regions: a loop or a branch."""
     RESULT = auto()
     """One part of a tuple, which lies wherever the tuple's op has put it."""
     ATTENTION = auto()

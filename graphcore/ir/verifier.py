@@ -9,6 +9,7 @@ from graphcore.ir import dtypes, ops
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Kind
+from graphcore.ir.region import Region
 from graphcore.ir.spec import TensorSpec
 
 
@@ -29,6 +30,8 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
                 )
         if node not in trusted:
             _verify_type(node)
+            for region in node.regions.values() if node.is_tuple else ():
+                _verify_region(region, node)
         if node.op.external:
             if (leaf := (node.op.name, node.attrs["name"])) in leaves:
                 raise InvalidModuleError(f"there are two {leaf[0]}s named {leaf[1]!r}", node.source)
@@ -52,6 +55,14 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
         if (variable.dtype, variable.ndim) != (value.dtype, value.ndim):
             raise InvalidModuleError(f"{variable} cannot be updated to {value.spec}", value.source)
     _verify_effects(module)
+
+
+def _verify_region(region: Region, holder: Node) -> None:
+    """A region is closed. Its module was verified when a pass or the parser made it."""
+    module = region.module
+    if module.variables or module.effects or not set(module.inputs) <= set(region.parameters):
+        message = f"{holder.op}: a region reads only its parameters, and has no effects"
+        raise InvalidModuleError(message, holder.source)
 
 
 def _verify_effects(module: Module) -> None:

@@ -14,6 +14,7 @@ from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.errors import DTypeError
 from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.node import ancestry
 from graphcore.ir.spec import resolve_shape
 from graphcore.language.snapshot import Outputs, Updates, check_caches
 from graphcore.language.tensor import Tensor
@@ -75,7 +76,7 @@ class Core:
             self.lock.writing(self.random.note_training, variables, updated)
 
     def evaluate(self, tensor: Tensor, inputs: Mapping[str, Any]) -> Array:
-        check_caches(tensor.graph, [tensor.node])
+        check_caches(tensor.graph, ancestry([tensor.node]))
         program = Program(tensor.graph, tensor, "numpy", Options(passes=[]), read_only=True)
         result: Array = program(inputs)
         return result

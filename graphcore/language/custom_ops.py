@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
@@ -56,7 +56,7 @@ def custom_gradient(gradient: Gradient) -> Callable[[TensorFunction], TensorFunc
             nodes = [own_node(graph, x, name) for x in operands]
             value = function(*map(stop_gradient, operands), **settings)
             result = own_node(graph, value, f"the result of {name}")
-            return _attach(name, graph, result, nodes, partial(gradient, **settings))
+            return _attach(name, graph, result, nodes, gradient, settings)
 
         return apply
 
@@ -113,12 +113,23 @@ def _check_callable(op: str, gradient: object) -> None:
 
 
 def _attach(
-    name: str, graph: Graph, result: Node, operands: Sequence[Node], gradient: Gradient
+    name: str,
+    graph: Graph,
+    result: Node,
+    operands: Sequence[Node],
+    gradient: Gradient,
+    settings: Mapping[str, Any] = {},
 ) -> Tensor:
     """`result`, computed from stopped copies of `operands`, with `gradient` as its derivative."""
 
-    def backward(g: Node, y: Node, inner: Node, *nodes: Node) -> list[Node | None]:
-        returned = gradient(*map(graph.core.wrap, (g, y, *nodes)))
+    # A tensor among the settings is an operand too, so that it follows into loops and batches.
+    named = {key: own_node(graph, x, name) for key, x in settings.items() if isinstance(x, Tensor)}
+    plain = {key: x for key, x in settings.items() if key not in named}
+    keys, count = list(named), len(operands)
+
+    def backward(g: Node, y: Node, inner: Node, *given: Node) -> list[Node | None]:
+        nodes, tensors = given[:count], zip(keys, map(graph.core.wrap, given[count:]), strict=True)
+        returned = gradient(*map(graph.core.wrap, (g, y, *nodes)), **plain, **dict(tensors))
         parts = returned if isinstance(returned, tuple | list) else [returned]
         if len(parts) != len(nodes):
             raise DTypeError(
@@ -129,7 +140,9 @@ def _attach(
 
     backward.__name__ = name
     # `result` is an operand too: through it, whatever the function captured gets its gradient.
-    return graph.core.wrap(ops.custom_gradient(result, result, *operands, backward=backward))
+    return graph.core.wrap(
+        ops.custom_gradient(result, result, *operands, *named.values(), backward=backward)
+    )
 
 
 def _fitted(name: str, graph: Graph, part: Operand, operand: Node) -> Node | None:

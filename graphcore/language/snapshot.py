@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from graphcore.compilers.control.tracing import argument
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Dim, Module, Node, ops, state_updates
 from graphcore.ir.node import ancestry
@@ -55,19 +56,30 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     results = nodes_of(graph, outputs, "compile")
     pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
     roots = [*results, *(value for _, value in pairs)]
-    check_caches(graph, roots)
+    check_caches(graph, nodes := ancestry(roots))
     merged: dict[Node, Node] = {}
-    for variable, value in [*pairs, *_state_updates(roots).items()]:
+    for variable, value in [*pairs, *final_values(nodes).items()]:
         if variable in merged:
             raise _updated_twice(variable)
         merged[variable] = value
-    module = Module.of(results, merged)
+    module = closed(Module.of(results, merged))
     return replace(module, inputs=tuple(graph.core.tensors.in_order(module.inputs)))
 
 
-def check_caches(graph: Graph, roots: Sequence[Node]) -> None:
+def closed(module: Module) -> Module:
+    """Returns `module`, unless it needs a tensor that only exists inside a body."""
+    if not (escaped := {node for node in module.nodes if node.op is argument}):
+        return module
+    readers = (node for node in module.nodes if not escaped.isdisjoint(node.operands))
+    raise UsageError(
+        "a tensor of this line has a value only inside the function that scan, while_loop, cond "
+        "or vmap was given, but it is used outside; return it from that function",
+        next(readers, next(iter(escaped))).source,
+    )
+
+
+def check_caches(graph: Graph, nodes: Iterable[Node]) -> None:
     """Refuses two uses of a cache, since the second would not see what the first one writes."""
-    nodes = ancestry(roots) if graph.core.variables.caches else []
     for variable, uses in Counter(n.operands[1] for n in nodes if n.op is ops.with_update).items():
         if uses > 1 and variable in graph.core.variables.caches:
             raise UsageError(
@@ -81,11 +93,11 @@ def _updated_twice(variable: Node) -> UsageError:
     return UsageError(f"updates: the variable {variable.attrs['name']!r} is updated twice")
 
 
-def _state_updates(roots: Sequence[Node]) -> dict[Node, Node]:
-    """The value that the state updates behind `roots` leave in each of their variables."""
+def final_values(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """The value that the state updates among `nodes` leave in each of their variables."""
     held: dict[Node, Node] = {}
     last: dict[Node, Node] = {}
-    for update in state_updates.among(ancestry(roots)):
+    for update in state_updates.among(nodes):
         _, variable, value, *_ = update.operands
         if variable not in held:
             held[variable] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set
 from functools import partial
 from itertools import takewhile
@@ -125,6 +126,7 @@ def _attributes(
     value: Any, holder: Holder, keys: tuple[Any, ...] = (), above: Set[int] = frozenset()
 ) -> Iterator[_Attribute]:
     """Yields the tensors in `value`. `above` has the enclosing containers, to end a cycle."""
+    value = inspect.unwrap(value) if inspect.isfunction(value) else value  # As in `remat(layer)`.
     if isinstance(value, Tensor):
         yield _Attribute(keys, value, holder)
     elif isinstance(value, Holder | Mapping | Set | list | tuple) and id(value) not in above:

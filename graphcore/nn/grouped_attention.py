@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Size
+from graphcore.ir.dtypes import BOOL
+from graphcore.language import functions as f
 from graphcore.language.functions.arguments import count_of, integer
-from graphcore.language.functions.operands import Operand, unwrap
+from graphcore.language.functions.operands import Operand, result_dtype, unwrap
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn.attention import attention
@@ -81,7 +84,7 @@ class GroupedQueryAttention(Layer):
         self,
         x: Tensor,
         cache: KVCache | None = None,
-        past: Size | None = None,
+        past: Size | Tensor | None = None,
         *,
         mask: Operand = None,
         causal: bool = True,
@@ -91,7 +94,8 @@ class GroupedQueryAttention(Layer):
 
         Args:
             cache: Holds the keys and values of the positions before `x`, and takes those of `x`.
-            past: How many positions come before `x`. A cache needs it.
+            past: How many positions come before `x`. A cache needs it. In a loop it is a tensor,
+                and the last axis of `mask` is then the cache's capacity.
             mask: As for `attention`: it broadcasts to `(batch, heads, length, past + length)`.
             positions: `([batch,] length)`, for `rotary`, if they do not count up from `past`.
         """
@@ -105,7 +109,8 @@ class GroupedQueryAttention(Layer):
             raise UsageError(
                 f'{_OP}: say how much of the cache is filled, as in past=g.dim("past")'
             )
-        past = count_of(_OP, "past", 0 if past is None else past)
+        if not isinstance(past, Tensor):
+            past = count_of(_OP, "past", 0 if past is None else past)
 
         batched = x if x.ndim == 3 else x[None]
         q = split_heads(self.q_proj(batched), self.num_heads)
@@ -117,5 +122,17 @@ class GroupedQueryAttention(Layer):
             q, k = self.rotary(q, places), self.rotary(k, places)
         if cache is not None:
             k, v = cache(k, v, past)
+            if isinstance(past, Tensor):
+                mask, causal = _up_to(past, q.shape[-2], k.shape[-2], causal, mask), False
         result: Tensor = self.o_proj(merged_heads(attention(q, k, v, mask, causal)))
         return result if x.ndim == 3 else result[0]
+
+
+def _up_to(past: Tensor, length: Size, capacity: Size, causal: bool, mask: Operand) -> Tensor:
+    """Returns `mask`, made to hide the positions of a cache that each query may not see."""
+    g = past.graph
+    last = past + (g.arange(length)[:, None] if causal else length - 1)
+    visible = g.arange(capacity) <= last
+    if mask is None:
+        return visible
+    return f.where(visible, mask, False if result_dtype(_OP, [mask]) == BOOL else -math.inf)

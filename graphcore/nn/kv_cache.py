@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphcore.errors import DTypeError, OutOfMemoryError, ShapeError
-from graphcore.ir import Size, TensorSpec, dtypes, ops
+from graphcore.ir import Node, Size, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
 from graphcore.language.functions.arguments import count_of, integer
 from graphcore.language.functions.naming import named
@@ -57,13 +57,17 @@ class KVCache(Layer):
 
         self.keys, self.values = store("cache.keys"), store("cache.values")
 
-    def forward(self, keys: Tensor, values: Tensor, past: Size) -> tuple[Tensor, Tensor]:
+    def forward(self, keys: Tensor, values: Tensor, past: Size | Tensor) -> tuple[Tensor, Tensor]:
         """Returns the first `past` keys and values, then these, `(batch, heads, length, size)`.
 
         A program that computes the results also writes the new ones into the cache, in place.
         Only the next call sees them, so a program can hold just one use of a cache.
+
+        In a loop, whose next step sees them, `past` is a tensor. The results then have all the
+        `capacity` positions, and attention needs a mask for those from `past + length` on.
         """
-        extended, past = named(_OP, _extended), count_of(_OP, "past", past)
+        extended = named(_OP, _extended)
+        past = past if isinstance(past, Tensor) else count_of(_OP, "past", past)
         return extended(self.keys, keys, past), extended(self.values, values, past)
 
 
@@ -82,22 +86,34 @@ def _zero_pages(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, pages)
 
 
-def _extended(store: Tensor, new: Tensor, past: Size) -> Tensor:
+def _extended(store: Tensor, new: Tensor, past: Size | Tensor) -> Tensor:
     g, (rows, heads, capacity, size) = store.graph, store.shape
     node = own_node(g, new, _OP)
     misfit = f"{_OP}: a cache of {store.spec} cannot take {new.spec}"
     if new.ndim != 4 or None in map(common_size, [(heads, new.shape[1]), (size, new.shape[3])]):
         raise ShapeError(misfit)
     batch, _, length, _ = new.shape
-    end = past + length
     node = ops.requiring(node, batch, rows, f"{misfit}: the batch is too large")
-    node = ops.requiring(node, 0, past, f"{_OP}: past, {past}, is negative", bounds=True)
-    complaint = f"{_OP}: {end} positions do not fit its capacity of {capacity}"
-    node = ops.requiring(node, end, capacity, complaint, bounds=True)
     node = ops.conformed(ops.converted(node, store.dtype), (batch, heads, length, size), _OP)
-
-    written = ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4)
+    if isinstance(past, Tensor):
+        written, end = _scattered(store.node, node, own_node(g, past, _OP)), capacity
+    else:
+        end = past + length
+        node = ops.requiring(node, 0, past, f"{_OP}: past, {past}, is negative", bounds=True)
+        complaint = f"{_OP}: {end} positions do not fit its capacity of {capacity}"
+        node = ops.requiring(node, end, capacity, complaint, bounds=True)
+        written = ops.update_slice(store.node, node, starts=(0, 0, past, 0), steps=(1,) * 4)
     held = ops.sliced(ops.sliced(written, 0, 0, batch), 2, 0, end)
     return g.core.wrap(
         ops.with_update(ops.converted(held, new.dtype), store.node, written, written)
     )
+
+
+def _scattered(store: Node, new: Node, past: Node) -> Node:
+    """Returns `store` with `new` from the position that the scalar `past` holds."""
+    if past.ndim or not dtypes.is_integer(past.dtype):
+        raise DTypeError(f"{_OP}: past must be one integer, not {past.spec}")
+    rows, heads, places = (ops.iota(shape=new.shape[:3], axis=axis) for axis in range(3))
+    places += ops.broadcasted(ops.converted(past, dtypes.INT64), places.shape)
+    places = ops.check_index(places, size=store.shape[2], wrap=False, what=f"{_OP}: the position")
+    return ops.scatter_set(store, new, rows, heads, places, axes=(0, 1, 2))

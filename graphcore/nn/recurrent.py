@@ -1,15 +1,25 @@
-"""Recurrent layers, unrolled over a fixed length, with PyTorch's weights and order of gates."""
+"""Recurrent layers, which run on `scan`, with PyTorch's weights and order of gates."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, ClassVar
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
-from graphcore.ir import Shape, ops
+from graphcore.ir import Shape, dtypes, ops
 from graphcore.ir.spec import format_shape
 from graphcore.language import functions as f
 from graphcore.language.functions.arguments import choice, flag, integer, number
-from graphcore.language.functions.operands import Operand, common_size, may_match, promoted, unwrap
+from graphcore.language.functions.operands import (
+    Operand,
+    common_size,
+    may_match,
+    node_of,
+    promoted,
+    result_dtype,
+    size_filled,
+    unwrap,
+)
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
 from graphcore.nn.activations import relu, sigmoid
@@ -17,11 +27,15 @@ from graphcore.nn.construction import Layer
 from graphcore.nn.dropout import dropped
 from graphcore.nn.initial import Sizes, by_fan_in
 from graphcore.nn.linear import linear
+from graphcore.transforms.control import scan
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
 State = tuple[Tensor, ...]
 """What one direction of one layer carries from step to step. Its output comes first."""
+
+Outcome = tuple[State, Tensor]
+"""The next state, and what a gradient needs so that it does not repeat the step's product."""
 
 _OP = "rnn"
 
@@ -70,7 +84,7 @@ class _Recurrent(Layer):
     def _state_sizes(self) -> tuple[int, ...]:
         return (self.hidden_size,)
 
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
         """Returns the next state, from the projections of the input and of the previous output."""
         raise NotImplementedError
 
@@ -78,26 +92,51 @@ class _Recurrent(Layer):
         bias = getattr(self, f"bias_{which}") if self.bias else None
         return linear(x, getattr(self, f"weight_{which}"), bias)
 
-    def _run(self, x: Tensor, given: tuple[Operand, ...] | None) -> tuple[Tensor, State]:
-        time = int(self.batch_first and unwrap(type(self).__name__, x).ndim == 3)
-        steps = self._steps(x, time)
-        starts = self._first_states(x, steps[0].shape[:-1], given)
-        ends: list[State] = []
+    def _run(
+        self, x: Tensor, given: tuple[Operand, ...] | None, lengths: Operand
+    ) -> tuple[Tensor, State]:
+        self._check_input(x)
+        x = self._time_first(x)
+        starts, ends = self._first_states(x, x.shape[1:-1], given), list[State]()
+        live = None if lengths is None else self._live(x, lengths)
+        x = x if live is None else f.where(live, x, 0)  # Padding may hold anything.
         for layer in range(self.num_layers):
-            steps = [dropped(self, step, self.dropout) for step in steps] if layer else steps
-            directions = []
-            for cell, direction in zip(self._cells(layer), (1, -1), strict=False):
-                state, outputs = tuple(start[len(ends)] for start in starts), []
-                for step in steps[::direction]:
-                    from_x = self._projection(step, "ih" + cell)
-                    state = self._step(cell, from_x, self._projection(state[0], "hh" + cell), state)
-                    outputs.append(state[0])
-                directions.append(outputs[::direction])
-                ends.append(state)
-            steps = [f.concatenate(both, -1) for both in zip(*directions, strict=True)]
-        return f.stack(steps, time), tuple(map(f.stack, zip(*ends, strict=True)))
+            x, directions = self._dropped(x) if layer else x, []
+            for cell, reverse in zip(self._cells(layer), (False, True), strict=False):
+                first, rows = (
+                    tuple(start[len(ends)] for start in starts),
+                    self._projection(x, "ih" + cell),
+                )
+                last, (outputs, _) = scan(
+                    partial(self._body, cell), first, (rows, live), reverse=reverse
+                )
+                directions.append(outputs)
+                ends.append(last)
+            x = f.concatenate(directions, -1) if self.bidirectional else directions[0]
+        return self._time_first(x), tuple(map(f.stack, zip(*ends, strict=True)))
 
-    def _steps(self, x: Tensor, time: int) -> list[Tensor]:
+    def _body(
+        self, cell: str, state: State, row: tuple[Tensor, Tensor | None]
+    ) -> tuple[State, Any]:
+        from_x, live = row
+        new, kept = self._step(cell, from_x, self._projection(state[0], "hh" + cell), state)
+        if live is None:
+            return new, (new[0], kept)
+        state = tuple(f.where(live, *pair) for pair in zip(new, state, strict=True))
+        return state, (f.where(live, new[0], 0), kept)
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        y = dropped(self, x, self.dropout)
+        if y is not x and isinstance(length := x.shape[0], int):
+            # Checkpoints know draws by number, and those of version 1 had one for each step.
+            x.graph.core.random.skip(max(length - 1, 0))
+        return y
+
+    def _time_first(self, x: Tensor) -> Tensor:
+        """Swaps the batch and the length, if the layer is `batch_first`. It is its own inverse."""
+        return x.swapaxes(0, 1) if self.batch_first and x.ndim == 3 else x
+
+    def _check_input(self, x: Tensor) -> None:
         op = type(self).__name__
         if unwrap(op, x).ndim not in (2, 3) or common_size([x.shape[-1], self.input_size]) is None:
             axes = "batch, length" if self.batch_first else "length, batch"
@@ -105,13 +144,24 @@ class _Recurrent(Layer):
                 f"{op}: needs [{axes}, {self.input_size}], with or without the batch, but got "
                 f"{x.spec}"
             )
-        if not isinstance(length := x.shape[time], int) or length == 0:
+
+    def _live(self, x: Tensor, lengths: Operand) -> Tensor:
+        """Returns whether each step of each sequence is within its length."""
+        op, g, batch = type(self).__name__, x.graph, x.shape[1:-1]
+        node = node_of(g, lengths, op, result_dtype(op, [lengths]))
+        if not may_match(node.shape, batch):
             raise ShapeError(
-                f"{op}: the steps are unrolled, so the length must be a fixed number above 0, but "
-                f"axis {time} of {x.spec} is {length}"
-                + ("" if self.batch_first or x.ndim == 2 else "; see batch_first")
+                f"{op}: lengths must have the shape {format_shape(batch)}, but is {node.spec}"
             )
-        return [x[:, at] if time else x[at] for at in range(length)]
+        node = ops.conformed(node, batch, op)
+        if not dtypes.is_integer(node.dtype):
+            raise DTypeError(f"{op}: lengths must be integers, not {node.spec}")
+        node = ops.converted(node, dtypes.INT64)
+        fits = (node >= 0) & (node <= size_filled(batch, x.shape[0]))
+        message = f"{op}: each of lengths must be from 0 to the length of the input, {x.shape[0]}"
+        node = ops.where(ops.check(fits, error="IndexError", message=message), node, 0)
+        steps = g.arange(x.shape[0]).reshape((x.shape[0], *[1] * (x.ndim - 1)))
+        return steps < g.core.wrap(node)[..., None]
 
     def _first_states(self, x: Tensor, batch: Shape, given: tuple[Operand, ...] | None) -> State:
         op, cells = type(self).__name__, self.num_layers * (1 + self.bidirectional)
@@ -133,12 +183,16 @@ class _Recurrent(Layer):
 class _Hidden(_Recurrent):
     """A layer whose output is all its state."""
 
-    def forward(self, x: Tensor, hx: Operand = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, hx: Operand = None, lengths: Operand = None
+    ) -> tuple[Tensor, Tensor]:
         """Returns the last layer's output at each step, and each layer's last state.
 
         `hx`, zeros by default, and that state are `(layers * directions, batch, hidden_size)`.
+        With `lengths`, each sequence ends at its own, in both directions, and its later outputs
+        are 0.
         """
-        outputs, (last,) = self._run(x, None if hx is None else (hx,))
+        outputs, (last,) = self._run(x, None if hx is None else (hx,), lengths)
         return outputs, last
 
 
@@ -159,8 +213,9 @@ class RNN(_Hidden):
         self.nonlinearity = choice(_OP, "the nonlinearity", nonlinearity, ["tanh", "relu"])
         super().__init__(g, input_size, hidden_size, num_layers, **options)
 
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        return (f.tanh(from_x + from_h) if self.nonlinearity == "tanh" else relu(from_x + from_h),)
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
+        output = (f.tanh if self.nonlinearity == "tanh" else relu)(from_x + from_h)
+        return (output,), output
 
 
 class GRU(_Hidden):
@@ -168,10 +223,10 @@ class GRU(_Hidden):
 
     _gates = 3
 
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
         (reset, update, new), old = f.split(from_x, 3, -1), f.split(from_h, 3, -1)
         candidate = f.tanh(new + sigmoid(reset + old[0]) * old[2])
-        return (candidate + sigmoid(update + old[1]) * (state[0] - candidate),)
+        return (candidate + sigmoid(update + old[1]) * (state[0] - candidate),), from_h
 
 
 class LSTM(_Recurrent):
@@ -198,21 +253,22 @@ class LSTM(_Recurrent):
         super().__init__(g, input_size, hidden_size, num_layers, **options)
 
     def forward(
-        self, x: Tensor, hx: tuple[Operand, Operand] | None = None
+        self, x: Tensor, hx: tuple[Operand, Operand] | None = None, lengths: Operand = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Runs as `GRU` does, but a state is a pair: the output, and the cell state."""
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise DTypeError(f"{type(self).__name__}: the first state is a pair (h, c), not {hx!r}")
-        outputs, (last, c) = self._run(x, hx)
+        outputs, (last, c) = self._run(x, hx, lengths)
         return outputs, (last, c)
 
     def _state_sizes(self) -> tuple[int, ...]:
         return self.proj_size or self.hidden_size, self.hidden_size
 
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        input_gate, forget_gate, candidate, output_gate = f.split(from_x + from_h, 4, -1)
+    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
+        gates = from_x + from_h
+        input_gate, forget_gate, candidate, output_gate = f.split(gates, 4, -1)
         c = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * f.tanh(candidate)
         output = sigmoid(output_gate) * f.tanh(c)
         if self.proj_size:
             output = linear(output, getattr(self, "weight_hr" + cell))
-        return output, c
+        return (output, c), gates

@@ -15,7 +15,8 @@ class CacheLengths:
     """Checks and advances `Slot.lengths` for the caches that one program updates."""
 
     def __init__(self, module: Module, caches: Container[Node], slots: Mapping[Node, Slot]) -> None:
-        appended = {node.operands[1] for node in module.nodes if node.op is ops.with_update}
+        updates = (node.operands for node in module.nodes if node.op is ops.with_update)
+        appended = {variable for _, variable, value, *_ in updates if value.op is ops.update_slice}
         updated = [variable for variable in module.updates if variable in caches]
         # A model's layers all append alike, so each new token works out its sizes once.
         self._appends: dict[tuple[Size, ...], list[tuple[Slot, Node]]] = {}
@@ -24,7 +25,7 @@ class CacheLengths:
             batch, _, length, _ = write.operands[1].shape
             place = batch, write.attrs["starts"][2], length
             self._appends.setdefault(place, []).append((slots[variable], write))
-        # A user's own update, such as one that reorders beams, may have put anything anywhere.
+        # A loop, or a user's own update that reorders beams, may have put anything anywhere.
         self._rewritten = [slots[x] for x in updated if x not in appended]
 
     def guarding(self, runner: Runner, sizes: Mapping[str, int]) -> Runner:

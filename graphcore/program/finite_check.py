@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore.compilers.inline import decomposition
 from graphcore.errors import GraphError
-from graphcore.ir import Composite, Module, Node, dtypes, ops
+from graphcore.ir import Composite, Module, Node, Region, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, Array
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
+from graphcore.ir.stepping import run_control
 from graphcore.runtime.variables import Slot
 from graphcore.source import GradientSource
 
@@ -45,6 +46,8 @@ class _Fault(NamedTuple):
     text: str
     causes: list[Node]
     """The operands that brought it something not finite."""
+    inside: Callable[[], object] | None = None
+    """For the result of a loop or a branch, what runs that again and raises at the op at fault."""
 
 
 class Replay:
@@ -55,7 +58,9 @@ class Replay:
 
     def explain(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> NotFiniteError:
         """The error for a call that failed the check, and so left the variables as they were."""
-        faults = self._faults(inputs, sizes)
+        return self._error(self._faults(dict(zip(self._module.inputs, inputs, strict=True)), sizes))
+
+    def _error(self, faults: Mapping[Node, _Fault]) -> NotFiniteError:
         # A fault that was masked on the way, as by `where`, is not the cause.
         trail = ancestry(
             (x for x in self._module.results if x in faults), lambda x: faults[x].causes
@@ -68,6 +73,11 @@ class Replay:
         trail.sort(key=lambda node: node.depth)
         starts = [node for node in trail if not faults[node].causes]
         if made := next((node for node in starts if node.operands), None):
+            if run_again := faults[made].inside:
+                try:
+                    run_again()
+                except NotFiniteError as error:
+                    return error
             message = f"{_op_name(made)} gave {faults[made].text}, though its operands are finite"
             return NotFiniteError(f"check_finite: {message}{_role(made)}", made.source)
 
@@ -82,10 +92,10 @@ class Replay:
             )
         return NotFiniteError(message, None if what else leaf.source)
 
-    def _faults(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> dict[Node, _Fault]:
-        values = dict(zip(self._module.inputs, inputs, strict=True))
+    def _faults(self, values: dict[Node, Any], sizes: Mapping[str, int]) -> dict[Node, _Fault]:
+        """Finds the faults. `values` has the inputs, and gains the results."""
         nodes = ancestry(self._module.results, _read_by)
-        readers = Counter(x for node in nodes for x in _read_by(node))
+        readers = Counter([*self._module.results, *(x for node in nodes for x in _read_by(node))])
         faults: dict[Node, _Fault] = {}
         for node in nodes:
             if node.op is ops.variable:
@@ -94,11 +104,42 @@ class Replay:
                 values[node] = _value(node, values, sizes)
             if fault := _fault(node, values, faults):
                 faults[node] = fault
+                if (whole := ops.producer(node)).regions:
+                    operands = [values[x] for x in whole.operands]
+                    again = partial(_run, whole, operands, sizes, partial(_explained, sizes))
+                    faults[node] = fault._replace(inside=again)
             for operand in _read_by(node):
                 readers[operand] -= 1
                 if not readers[operand]:
                     del values[operand]
         return faults
+
+
+def _explained(sizes: Mapping[str, int], region: Region, arguments: Sequence[Array]) -> list[Array]:
+    """Runs a region, and raises if an output is not finite."""
+    replay, values = Replay(region.module, {}), dict(zip(region.parameters, arguments, strict=True))
+    if not (faults := replay._faults(values, sizes)).keys().isdisjoint(region.outputs):
+        raise replay._error(faults)
+    return [values[output] for output in region.outputs]
+
+
+def _outputs(sizes: Mapping[str, int], region: Region, arguments: Sequence[Array]) -> list[Array]:
+    values = dict(zip(region.parameters, arguments, strict=True))
+    for node in ancestry(region.outputs, _read_by):
+        if node not in values:
+            values[node] = _value(node, values, sizes)
+    return [values[output] for output in region.outputs]
+
+
+def _run(
+    whole: Node,
+    operands: Sequence[Array],
+    sizes: Mapping[str, int],
+    call: Callable[[Region, Sequence[Array]], Sequence[Array]],
+) -> Sequence[Array]:
+    if whole.op is ops.remat:
+        return call(whole.attrs["body"], operands)
+    return run_control(whole, operands, sizes, call)
 
 
 def _op_name(node: Node) -> str:
@@ -117,8 +158,13 @@ def _read_by(node: Node) -> Sequence[Node]:
     return node.operands[:1] if isinstance(node.op, ops.Annotation) else ops.producer(node).operands
 
 
-def _value(node: Node, known: Mapping[Node, Array], sizes: Mapping[str, int]) -> Array:
+def _value(node: Node, known: dict[Node, Any], sizes: Mapping[str, int]) -> Any:
     """Evaluates `node`. A composite counts as one op: it may pass through infinities inside."""
+    if (whole := ops.producer(node)).regions:
+        if whole not in known:
+            operands = [known[x] for x in whole.operands]
+            known[whole] = _run(whole, operands, sizes, partial(_outputs, sizes))
+        return known[whole][node.attrs["index"]]
     if isinstance(node.op, Composite) or node.op is ops.result:
         values = {x: known[x] for x in _read_by(node)}
         result = decomposition(node)

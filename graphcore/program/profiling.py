@@ -52,7 +52,10 @@ class Profile(tuple[KernelTime, ...]):
         rows = [["kernel", "µs", "share", "GFLOP/s", "GB/s", "ops", "source"]]
         total = self.seconds
         for at, row in sorted(enumerate(self), key=lambda pair: -pair[1].seconds):
-            words = summarize_ops(row.kernel.ops), _summarize_sources(row.kernel.sources)
+            words = (
+                row.kernel.place + summarize_ops(row.kernel.ops),
+                _summarize_sources(row.kernel.sources),
+            )
             figures = _figures(row.seconds, row.flops, row.bytes, total)
             rows.append([str(at), *figures, *map(_escaped, words)])
         flops, moved = sum(x.flops or 0 for x in self), sum(x.bytes or 0 for x in self)

@@ -13,7 +13,7 @@ from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import Dim, Module, Node, dims
 from graphcore.language.functions import weak_types
 from graphcore.language.functions.operands import own_node
-from graphcore.language.snapshot import Outputs, Updates, flatten, snapshot, stated_updates
+from graphcore.language.snapshot import Outputs, Updates, closed, flatten, snapshot, stated_updates
 from graphcore.language.tensor import Tensor, listed
 from graphcore.program import keeping
 from graphcore.program.build import DEFAULTS, Options, build
@@ -48,7 +48,7 @@ class Program:
         for tensor in kept:
             own_node(graph, tensor, "keep")
         if read_only:
-            whole = Module.of(own_node(graph, tensor, "eval") for tensor in tensors)
+            whole = closed(Module.of(own_node(graph, tensor, "eval") for tensor in tensors))
         else:
             whole = snapshot(graph, [*tensors, *kept], updates)
         self.graph, core = graph, graph.core

@@ -10,6 +10,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -19,6 +20,10 @@ _sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *argu
 
 _ACTION_BYTES = 512
 """More than any system's `struct sigaction`, which is only kept and handed back."""
+
+_deferred: list[Callable[[], None]] = []
+"""What runs the waiting handlers, for each operation that the main thread is inside. It is no
+context variable, since finalizers come here, and setting one from those can corrupt the others."""
 
 
 def uninterrupted(function: Callable[[], Result]) -> Result:
@@ -33,6 +38,12 @@ def shielded(function: Callable[[], Result]) -> Result:
     for number, action in actions.items():
         _sigaction(number, None, action)
     return _deferring(function, actions, actions)
+
+
+def run_deferred() -> None:
+    """Runs now the handlers that are waiting, at a point where the operation can safely end."""
+    if _deferred and threading.current_thread() is threading.main_thread():
+        _deferred[-1]()
 
 
 @contextmanager
@@ -57,16 +68,24 @@ def _deferring(
         return function()  # Python runs no handler here.
     handlers = {n: handler for n in signals if callable(handler := _signal.getsignal(n))}
     caught: dict[int, Any] = {}
+    depth = len(_deferred)
     try:
+        _deferred.append(partial(_handle, handlers, caught))
         for number in handlers:
             _signal.signal(number, caught.__setitem__)
         return function()
     finally:
+        del _deferred[depth:]
         for number, handler in handlers.items():
             _signal.signal(number, handler)
         for number, action in actions.items():
             _sigaction(number, action, None)
         if caught:
-            with ExitStack() as pending:  # Each handler runs, even if another raises.
-                for number, frame in caught.items():
-                    pending.callback(handlers[number], number, frame)
+            _handle(handlers, caught)
+
+
+def _handle(handlers: dict[int, Any], caught: dict[int, Any]) -> None:
+    with ExitStack() as pending:  # Each handler runs, even if another raises.
+        while caught:
+            number, frame = caught.popitem()
+            pending.callback(handlers[number], number, frame)

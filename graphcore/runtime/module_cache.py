@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from graphcore.ir import Dim, Literal, Module, Node, ops
+from graphcore.ir import Dim, Literal, Module, Node, Region, ops
 from graphcore.ir.dtypes import SHORT_NAMES
 from graphcore.runtime import disk_cache, fingerprints, pickling
 
@@ -34,13 +34,13 @@ class Cached(Generic[Result]):
 
     def __init__(self, module: Module, purpose: str) -> None:
         """`purpose` says what is worked out, and all else that it depends on."""
-        self._own: list[Any] = list(module.nodes)
+        self._own: list[Any] = list(module.all_nodes())
         self._numbers: dict[Any, int] = {}
         self._key: str | None = None
-        if len(module.nodes) >= MIN_NODES:
+        if len(self._own) >= MIN_NODES:
             with suppress(_UnknownError):
                 self._key = disk_cache.key(
-                    fingerprints.of_passes(), f"{purpose} {self._described(module)}"
+                    fingerprints.of_passes(), f"{purpose} {self._described(module)!a}"
                 )
 
     def load(self) -> Result | None:
@@ -51,7 +51,7 @@ class Cached(Generic[Result]):
         if self._key:
             pickling.store(self._key, result, self._own)
 
-    def _described(self, module: Module) -> str:
+    def _described(self, module: Module) -> object:
         place = {node: at for at, node in enumerate(module.nodes)}.__getitem__
         facts: list[object] = []
         for node in module.nodes:
@@ -66,7 +66,7 @@ class Cached(Generic[Result]):
         for nodes in module.inputs, module.results, module.updates, module.checks:
             facts.append(list(map(place, nodes)))
         groups = module.groups and [[(place(x), rows) for x, rows in g] for g in module.groups]
-        return ascii([facts, groups])
+        return [facts, groups]
 
     def _attribute(self, node: Node, value: Any) -> object:
         if type(value) in _PLAIN or isinstance(value, str):
@@ -78,6 +78,9 @@ class Cached(Generic[Result]):
         if isinstance(value, Literal):
             self._own += value, value.array
             return [SHORT_NAMES[value.array.dtype], *value.identity[1:]]
+        if isinstance(value, Region):
+            self._own += value, *value.parameters
+            return [str(x.attrs) for x in value.parameters], self._described(value.module)
         if isinstance(node.op, ops.Annotation):  # Only autodiff looks inside these.
             return {self._number(value)}
         raise _UnknownError

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
 from graphcore.compilers import pipeline as compiled
+from graphcore.compilers.control.unrolling import unrolled
 from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass, run_passes
 from graphcore.errors import DTypeError
@@ -36,7 +37,7 @@ def sharding(names: Sequence[str]) -> Pass:
     with importing:
         from graphcore.compilers.data_parallel import split_over  # Few programs need it loaded.
 
-    return Pass(partial(split_over, names), "data_parallel")
+    return Pass(partial(split_over, names), "data_parallel", whole=True)
 
 
 def _installed(name: str) -> Pass:
@@ -71,10 +72,12 @@ def _built_in_name(given: Pass) -> str | None:
 
 def _optimized(module: Module, passes: Sequence[Pass], kept: Container[Op]) -> Module:
     progress.report("passes")
+    if ops.scan not in kept:
+        module = unrolled(module)
     for done, step in enumerate(run_passes(module, passes), 1):
         progress.report("passes", done / len(passes))
         module = step.after
-    if any(is_inlined(node, kept) for node in module.nodes):
+    if any(is_inlined(node, kept) for node in module.all_nodes()):
         [step] = run_passes(module, [inline_except(kept)])
         return step.after
     return module

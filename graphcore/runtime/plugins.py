@@ -27,6 +27,7 @@ BUILT_IN = {
         "fold_batch_norm": "graphcore.compilers.fold_batch_norm:fold_batch_norm",
         "fuse": "graphcore.compilers.fusion:fuse",
         "inline": "graphcore.compilers.inline:inline",
+        "loops": "graphcore.compilers.control.tidying:loops",
         "quantize": "graphcore.compilers.quantize:quantize",
         "recover": "graphcore.compilers.recover:recover",
         "simplify": "graphcore.compilers.simplify:simplify",

@@ -94,6 +94,11 @@ class RandomState:
         else:
             self._from_file.add(draw)
 
+    def skip(self, count: int) -> None:
+        """Leaves the numbers of the next draws unused."""
+        with building:
+            self._made += count
+
     def is_fixed(self, draw: int) -> bool:
         """Whether a seed or a file says what it draws, so that every copy has to draw the same."""
         return self._seeded or draw in self._from_file

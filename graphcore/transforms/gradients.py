@@ -45,17 +45,32 @@ def vjp(
         raise UsageError(f"vjp: needs a list of {len(outputs)} cotangents, one for each output")
     seeds: dict[Tensor, Node] = {}
     for output, cotangent in zip(outputs, cotangents, strict=True):
-        _check_float("vjp", graph, output)
-        seed = ops.converted(node_of(graph, cotangent, "vjp", like=output.dtype), output.dtype)
-        try:
-            seed = ops.conformed(seed, output.shape, "vjp")
-        except ShapeError:
-            raise ShapeError(f"vjp: the cotangent of {output} cannot be {seed.spec}") from None
+        check_float("vjp", graph, output)
+        seed = fitted_seed("vjp", "cotangent", output, cotangent)
         seeds[output] = seeds[output] + seed if output in seeds else seed
     return _gradients("vjp", seeds, wrt, missing)
 
 
-def _check_float(op: str, graph: Graph, tensor: Tensor) -> None:
+def fitted_seed(op: str, what: str, tensor: Tensor, given: Operand) -> Node:
+    """Returns a tangent or a cotangent as a node with the spec of its tensor."""
+    seed = ops.converted(node_of(tensor.graph, given, op, like=tensor.dtype), tensor.dtype)
+    try:
+        return ops.conformed(seed, tensor.shape, op)
+    except ShapeError:
+        raise ShapeError(f"{op}: the {what} of {tensor} cannot be {seed.spec}") from None
+
+
+def targets_of(op: str, graph: Graph, wrt: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """Returns the tensors to differentiate by."""
+    if isinstance(wrt, HasVariables | Graph):
+        raise DTypeError(f"{op}: needs tensors, not {type(wrt).__name__}; give its .parameters()")
+    targets = list(listed(op, wrt))
+    for tensor in targets:
+        check_float(op, graph, tensor)
+    return targets
+
+
+def check_float(op: str, graph: Graph, tensor: Tensor) -> None:
     if not dtypes.is_float(own_node(graph, tensor, op).dtype):
         raise DTypeError(f"{op}: only floats have gradients, and {tensor} is not one")
 
@@ -66,11 +81,9 @@ def _gradients(
     if missing not in ("omit", "zeros", "error"):
         raise UsageError(f'{op}: missing must be "omit", "zeros" or "error", not {missing!r}')
     graph = next(iter(seeds)).graph
-    if isinstance(wrt, HasVariables | Graph):
-        raise DTypeError(f"{op}: needs tensors, not {type(wrt).__name__}; give its .parameters()")
-    targets = listed(op, wrt)
-    for tensor in [*seeds, *targets]:
-        _check_float(op, graph, tensor)
+    targets = targets_of(op, graph, wrt)
+    for tensor in seeds:
+        check_float(op, graph, tensor)
 
     graph.core.note_training([t.node for t in targets if t.node in graph.core.variables.slots])
     found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])

@@ -43,6 +43,6 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
     for old in state_updates.in_text_order(ancestry(module.outputs)):
         with attributed_to(old.source):
             node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
-            new[old] = uses[old].rebuild(node, held[uses[old].weight]) if old in uses else node
+            new[old] = uses[old].applied(node, held) if old in uses else node
     result: Structure = rebuild(graph.core.wrap(new[output]) for output in module.outputs)
     return result

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from graphcore.errors import DTypeError, ShapeError
-from graphcore.ir import Dim, Node, Size, dims, ops, state_updates
+from graphcore.ir import Dim, Module, Node, Region, Size, dims, ops, state_updates
 from graphcore.ir.dims import Symbol, Unknown
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.operands import Operand, node_of, own_node
@@ -107,10 +108,21 @@ def _rebuilt(node: Node, new: Mapping[Node, Node], sizes: Bindings) -> Node:
 
 def _fitted(node: Node, old: Node, sizes: Bindings) -> Node:
     """`node` with the shape that `old` has at the new sizes."""
-    return ops.conformed(node, _resized(old.shape, sizes), _OP)
+    return node if node.is_tuple else ops.conformed(node, _resized(old.shape, sizes), _OP)
 
 
 def _resized(value: Any, sizes: Bindings) -> Any:
     if isinstance(value, tuple):
         return tuple(_resized(item, sizes) for item in value)
+    if isinstance(value, Region) and any(
+        dims.unknowns(size) & sizes.keys() for size in value.sizes
+    ):
+        new: dict[Node, Node] = {}
+        for node in dict.fromkeys([*value.parameters, *value.module.nodes]):
+            with attributed_to(node.source):
+                new[node] = _rebuilt(node, new, sizes)
+        module = replace(
+            Module.of(new.values()), outputs=tuple(map(new.__getitem__, value.outputs))
+        )
+        return Region([new[x] for x in value.parameters], module)
     return dims.substitute(value, sizes) if sizes and isinstance(value, Dim) else value

@@ -107,7 +107,7 @@ def test_text_does_not_replace_weights(graphc, command, weights):
 def test_text_replaces_text(graphc, encoding):
     Path("old.gx").write_text("# " + "é€" * 3000, encoding)
     assert graphc("optimize", "model.py:build", "-o", "old.gx").code == 0
-    assert Path("old.gx").read_text().startswith("graphcore 2")
+    assert Path("old.gx").read_text().startswith("graphcore 3")
 
 
 @pytest.mark.parametrize("name", ["a.gxb", "a.ONNX", "a.safetensors"])

@@ -141,7 +141,7 @@ def test_nested_quotients_do_not_take_exponential_time(tmp_path):
         ('%y = constant stored "a" : u8[3]', "the array 'a' must be u8[3], but is uint8"),
         ('%y = constant stored "a" : u8[2]\n%z = constant stored "a" : u8[2]', "is used twice"),
         ('%y = constant stored "flags" : bool[2]', "a bool that is neither 0 nor 1"),
-        ("graphcore 3\nanything", "format version 3, but this graphcore reads up to version 2"),
+        ("graphcore 4\nanything", "format version 4, but this graphcore reads up to version 3"),
     ],
 )
 def test_bad_binary(tmp_path, lines, message):

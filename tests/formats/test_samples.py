@@ -40,6 +40,20 @@ def test_several_state_updates_of_a_variable_apply_in_the_order_of_the_file(tmp_
         np.testing.assert_allclose(g.tensor("batch_norm.running_var").get(), [8.875, 46.875], 1e-5)
 
 
+@pytest.mark.parametrize("name", ["version3.gx", "version3.gxb"])
+def test_loops_and_branches(name, backend):
+    """It sums the odd numbers, each halved to at most 2, and draws a number at each step."""
+    g = gx.load(SAMPLES / name)
+    found = g.compile(backend=backend)(xs=[1, 2, 3, 9])
+    assert (found["total"], found["slope"]) == (2 * 3.625, 3.625)
+    assert found["noise"].tolist() == [
+        0.8702428340911865,
+        0.911780834197998,
+        0.5521484017372131,
+        0.37027931213378906,
+    ]
+
+
 @pytest.mark.parametrize("name", ["version1.attention.gx", "version2.attention.gx"])
 def test_gradients_of_attention(name, backend, tmp_path):
     gx.load(SAMPLES / name).save(tmp_path / "again.gxb")

@@ -10,7 +10,7 @@ import numpy as np
 import graphcore as gx
 from graphcore import nn
 from graphcore.ir import dims, dtypes, ops
-from tests.fuzz import awkward
+from tests.fuzz import awkward, looping
 
 DIMS = "n", "m", "p"
 
@@ -75,6 +75,7 @@ def new_scope():
     g = gx.Graph(seed=0)
     scope = {"g": g, "gx": gx, "nn": nn, "array": _awkward_array, "either": either, "idle": idle}
     scope |= {"checked": checked, "unrounded": unrounded}
+    scope |= {"looped": looping.Native(), "by_tangents": looping.by_tangents}
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 
 

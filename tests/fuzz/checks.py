@@ -1,6 +1,7 @@
 """Runs a case every way, and raises `Mismatch` where two ways disagree.
 
 - Each line on the unoptimised `numpy` backend, against NumPy itself on that line's operands.
+  A loop, a branch or a transform is held against its unrolled equivalent.
 - The outputs and the variables of the case's backend, and of optimised `numpy`, against those.
 - The gradients of a smooth case, against finite differences.
 - The bits of the case's backend, against its own with the buffers elsewhere in memory, and
@@ -26,14 +27,14 @@ from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
 from graphcore.runtime import fingerprints, module_cache
 from tests import verifying
-from tests.fuzz import awkward, guards, hits, mirror
+from tests.fuzz import awkward, guards, hits, looping, mirror
 from tests.fuzz.case import array, is_float, names_in
 from tests.fuzz.finite_differences import slope
 from tests.fuzz.jitter import Jitter
 from tests.fuzz.tolerance import Spread
 
 SMALL_BLOCKS = {
-    call_plan: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1},
+    call_plan: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1, "MAX_SLICE": 5000},
     sharing: {
         "BLOCK_BYTES": 1024,
         "MAX_BLOCK_COLUMNS": 64,
@@ -221,7 +222,11 @@ class _Trial:
     def _check_lines(self, values, sizes):
         spread = self._spread(list(values.values()), every_line=True)
         for at, (name, line) in enumerate(self._case.lines.items()):
-            if not line.startswith(mirror.UNMIRRORED) and name != "loss":
+            if line.startswith("looped"):
+                if complaint := spread.complaint(at, [self._unrolled(line, sizes)], tally):
+                    raise Mismatch("unrolled", f"{name}, in {self._where}: {complaint}")
+                tally["comparisons", line.partition("(")[0]] += 1
+            elif not line.startswith(mirror.UNMIRRORED) and name != "loss":
                 # In float64, and in the tensor's own width too, where NumPy itself may overflow.
                 mirrored = (
                     _mirrored(line, values, sizes, values[name].dtype, wide)
@@ -229,6 +234,11 @@ class _Trial:
                 )
                 if complaint := spread.complaint(at, mirrored, tally):
                     raise Mismatch("NumPy itself", f"{name}, in {self._where}: {complaint}")
+
+    def _unrolled(self, line, sizes):
+        twin = eval(line, self._scope | {"looped": looping.Unrolled(sizes)})
+        outputs = [twin, *map(self._scope.get, self._case.lines)]
+        return self._results(self._scope["g"].compile(outputs, backend="numpy", passes=()))[0]
 
     def _check_gradients(self, values):
         case = self._case

@@ -10,12 +10,19 @@ from typing import NamedTuple
 import hypothesis
 from hypothesis import strategies as st
 
-from tests.fuzz import elementwise_moves, model_moves, movement_moves, reduction_moves
+from tests.fuzz import (
+    control_moves,
+    elementwise_moves,
+    model_moves,
+    movement_moves,
+    reduction_moves,
+)
 from tests.fuzz.builder import Builder, Unfit
 from tests.fuzz.case import Case, names_in
 from tests.fuzz.shrinking import pruned
 
 MAX_MOVES = 10
+MAX_TANGENTS = 24
 
 THINNING = 12
 """Hypothesis follows a new plan with several near copies, so one in this many is kept."""
@@ -83,6 +90,10 @@ def _weighted_total(b, x):
 
 
 def _gradient(b, loss, x):
+    if b.chance(0.1):
+        return b.emit(f"gx.jacobian({loss}, {x})[{x}]")
+    if b.chance(0.3) and b.most(math.prod(x.shape)) <= MAX_TANGENTS:
+        return b.emit(f"by_tangents({loss}, {x})")
     return b.emit(f'gx.grad({loss}, {x}, "zeros")[{x}]')
 
 
@@ -115,6 +126,7 @@ FAMILIES = (
     movement_moves.MOVES,
     reduction_moves.MOVES,
     model_moves.MOVES,
+    control_moves.MOVES,
     {update: 7, growth: 1, gradient: 5},
 )
 

@@ -12,9 +12,11 @@ from unittest import mock
 
 import numpy as np
 
+from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.runtime import python_entry
-from graphcore.backends.numba.runtime.abi import Entry, Table
+from graphcore.backends.numba.runtime.abi import UNLIMITED, WINDOW_WORDS, Entry, Jump
 from graphcore.backends.numba.runtime.call_plan import Planner
+from graphcore.compilers.kernels.kir import Kernel
 from graphcore.ir import dims
 from tests.guard_pages import Fenced
 
@@ -65,24 +67,21 @@ class Guards:
         schedule, (arena, *others) = planner.schedule, arrays
         buffers = *schedule.inputs, *schedule.variables, *schedule.outputs, *schedule.constants
         given = dict(zip(buffers, others[:-1], strict=True))
-        written = {
-            schedule.alias_targets[buffer]
-            for kernel in schedule.kernels
-            for buffer in kernel.written
-        }
+        written = schedule.targets(buffer for step in schedule.steps for buffer in step.written)
         # Constants that are written are weights in their prepared form.
         for array in arena, *(given[b] for b in written - {*schedule.variables} if b in given):
             _bytes(array)[...] = self._mode.poison
         if self._mode.at_end is None:
-            return drive(table, arrays, pool)
+            resume = python_entry.resumable(drive, table, arrays, pool)
+            outcome = resume(0, 0)
+            while outcome < 0:  # It pauses after every entry, and every slice.
+                outcome = resume(-outcome, 0)
+            return outcome
 
         fenced = partial(Fenced, at_end=self._mode.at_end, fill=self._mode.poison)
         header, blocks = fenced(plan.arena_bytes - plan.scratch.nbytes), {}
-        for target in {
-            schedule.alias_targets[buffer]
-            for kernel in schedule.kernels
-            for buffer in kernel.arguments
-        }:
+        used = schedule.targets(buffer for step in schedule.steps for buffer in step.arguments)
+        for target in used.difference(schedule.rows):
             block = blocks[target] = fenced(dims.evaluate(target.spec.nbytes, sizes))
             if target in given:
                 block.bytes[...] = _bytes(given[target])
@@ -95,8 +94,9 @@ class Guards:
             )
             for chunking in map(plan.chunkings.get, planner._codes.values())
         ]
-        moved = _pointed_at(plan.table, schedule, header, blocks, workspaces)
-        failed = drive(python_entry.address(moved), (header.bytes, *others), pool)
+        moved = _pointed_at(plan.table, planner, header, blocks, workspaces)
+        start, arrays = python_entry.address(moved), (header.bytes, *others)
+        failed = python_entry.resumable(drive, start, arrays, pool)(0, UNLIMITED)
 
         arena[: len(header.bytes)] = header.bytes
         for target in written & given.keys():
@@ -106,20 +106,27 @@ class Guards:
         return failed
 
 
-def _pointed_at(table, schedule, header, blocks, workspaces):
-    """A copy of `table` whose kernels use these blocks. Base 0 is the address 0."""
-    table = table.copy()
-    entry = table[Table.ENTRIES :]
-    for kernel, workspace in zip(schedule.kernels, workspaces, strict=True):
-        entry[Entry.WORKSPACE] = workspace.address - header.address
-        entry[Entry.WORKSPACE_PITCH] = workspace.pitch
-        for at, (buffer, shift) in enumerate(kernel.arguments.items()):
-            address = (
-                blocks[schedule.alias_targets[buffer]].address + shift * buffer.spec.dtype.itemsize
-            )
-            entry[Entry.WORDS + 2 * at :][:2] = 0, address
-        entry = entry[entry[Entry.LENGTH] :]
-    assert not len(entry)
+def _pointed_at(table, planner, header, blocks, workspaces):
+    """A copy of `table` whose steps use these blocks. Base 0 is the address 0."""
+    table, schedule, workspaces = table.copy(), planner.schedule, iter(workspaces)
+
+    def point(words, buffer, shift=0):
+        if block := blocks.get(schedule.alias_targets[buffer]):  # Else it is a loop's row.
+            words[:2] = 0, block.address + shift * buffer.spec.dtype.itemsize
+
+    for step, start in zip(schedule.steps, planner.starts, strict=False):
+        entry = table[start:]
+        if isinstance(step, Kernel):
+            workspace = next(workspaces)
+            entry[Entry.WORKSPACE] = workspace.address - header.address
+            entry[Entry.WORKSPACE_PITCH] = workspace.pitch
+            for at, (buffer, shift) in enumerate(step.arguments.items()):
+                point(entry[Entry.WORDS + 2 * at :], buffer, shift)
+            continue
+        if (flag := step.block.flag) and (block := blocks.get(schedule.alias_targets[flag])):
+            entry[Jump.FLAG_BASE :][:2] = ARENA, block.address - header.address
+        for at, window in enumerate(step.block.windows):
+            point(entry[Jump.WINDOWS + WINDOW_WORDS * at + 1 :], window.whole)
     return table
 
 

@@ -31,11 +31,13 @@ from graphcore.ir import Composite, dims, dtypes, ops
 from graphcore.ir.op import Kind
 from tests.fuzz.builder import DTYPES
 from tests.fuzz.case import names_in
+from tests.fuzz.looping import Native
 
 PACKINGS = [name for name in vars(packing.Packer) if name.startswith("_pack_")]
 LEFTS = [
     f"left {kind.__name__}" for kind in (row_panels.InPlace, *row_panels.InPlace.__subclasses__())
 ]
+LOOPED = [f"looped.{name}" for name in vars(Native) if not name.startswith("_")]
 
 
 def _loops(nest):
@@ -55,6 +57,7 @@ NESTS = {
     "lanes across rows, with inner loops": lambda nest: nest._rows.axis and nest._loops,
     "lanes along a loop": lambda nest: not nest._rows.axis and any(_loops(nest)),
     "scalar": lambda nest: not nest._rows.axis and not any(_loops(nest)),
+    "the steps of a scan": lambda nest: nest.kernel.ordered,
     "prefetches": lambda nest: any(nest._streams.values()),
     "unrolled": lambda nest: any(v.wide > nest._lanes for v in [nest._rows, *nest._loops]),
 }
@@ -126,7 +129,7 @@ def required():
         "tuned": ["Nest by 1", "Nest by 2", "Nest by 4", "Matmul by 2", "Matmul by 3"],
         "recovered": ["softmax", "standardize", "gelu", "attention"],
         "updates": UPDATES,
-        "comparisons": ["calls that raise", "gradients that agree"],
+        "comparisons": ["calls that raise", "gradients that agree", *LOOPED],
     }
     return {(group, name) for group, names in groups.items() for name in names}
 

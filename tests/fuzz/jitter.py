@@ -13,8 +13,9 @@ import numpy as np
 from graphcore.backends.numba.codegen.winograd_weights import MAX_TAP_RATIO
 from graphcore.compilers.inline import inline
 from graphcore.compilers.schedule.layouts import _windows_summed
-from graphcore.ir import dtypes, ops
+from graphcore.ir import Kind, dtypes, ops
 from graphcore.ir.op import evaluate
+from graphcore.ir.stepping import run_control
 from graphcore.runtime.variables import aligned_copy
 
 FUNCTION_ULPS = 4
@@ -35,6 +36,7 @@ class Jitter:
     """With `every_rounding`, the exact ops move too, which allows for another formula."""
 
     passes = (inline,)
+    composites = ops.of_kind(Kind.CONTROL)
     kernels = ()
 
     def __init__(self, every_rounding=False, parallel_scans=False):
@@ -54,18 +56,29 @@ class Jitter:
             slot_of = dict(zip(module.variables, slots, strict=True))
             values = dict(zip(module.inputs, inputs, strict=True))
             values |= {variable: slot.array for variable, slot in slot_of.items()}
-            for node in module.live_nodes():
-                if node not in values:
-                    with np.errstate(all="ignore"):
-                        values[node] = self._value(node, [values[x] for x in node.operands], sizes)
+            self._evaluate(module, values, sizes)
             for old, new in module.updates.items():
                 slot_of[old].array = aligned_copy(values[new])
             return [np.array(values[node]) for node in module.outputs]
 
         return run
 
+    def _evaluate(self, module, values, sizes):
+        for node in module.live_nodes():
+            if node not in values:
+                with np.errstate(all="ignore"):
+                    values[node] = self._value(node, [values[x] for x in node.operands], sizes)
+        return [values[node] for node in module.outputs]
+
     def _value(self, node, operands, sizes):
-        op = node.op
+        def call(region, arguments):
+            given = dict(zip(region.parameters, arguments, strict=True))
+            return self._evaluate(region.module, given, sizes)
+
+        if (op := node.op).kind is Kind.CONTROL:
+            return run_control(node, operands, sizes, call)
+        if op is ops.result:
+            return operands[0][node.attrs["index"]]
         moves = op in FUNCTIONS | SUMS | PRODUCTS | EXTREMES or (
             self._every_rounding and op in ROUNDED
         )

@@ -209,5 +209,5 @@ NAMES = {
     "nan": np.nan,
 }
 
-UNMIRRORED = "g.input", "g.state", "g.uniform", "g.normal", "gx.grad"
+UNMIRRORED = "g.input", "g.state", "g.uniform", "g.normal", "gx.grad", "gx.jacobian", "by_tangents"
 """Lines that NumPy has no word for."""

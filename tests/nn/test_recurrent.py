@@ -39,6 +39,26 @@ def test_each_direction_ends_at_its_own_end():
     assert_close(last, [outputs[-1, :2], outputs[0, 2:]])
 
 
+def test_each_sequence_ends_at_its_own_length(backend):
+    g, lengths = gx.Graph(seed=0), [3, 0, 1]
+    layer, x = nn.LSTM(g, 3, 2, bidirectional=True), g.input("x", ("length", "n", 3))
+    outputs, (last, _) = layer(x, lengths=g.input("lengths", ("n",), "int32"))
+    slope = gx.grad(outputs.sum(), layer.weight_ih_l0)[layer.weight_ih_l0]
+    data = np.where(np.arange(4)[:, None, None] < np.c_[lengths], sample((4, 3, 3)), np.nan)
+    found = g.compile([outputs, last, slope], backend=backend)(x=data, lengths=lengths)
+    for at, length in enumerate(lengths):
+        own, (end, _) = layer(g.constant(data[:length, at], "float32"))
+        assert_close(found[0][:, at], np.pad(own.eval(), ((0, 4 - length), (0, 0))))
+        assert_close(found[1][:, at], end.eval())
+    assert np.isfinite(found[2]).all()
+
+
+def test_later_draws_have_the_numbers_that_checkpoints_of_version_1_know_them_by():
+    g = gx.Graph(seed=0)
+    results = nn.RNN(g, 3, 2, 2, dropout=0.5)(g.ones((7, 3)), training=True), g.uniform(())
+    assert list(g.core.random.counters()) == [1, 8], results
+
+
 def test_dropout_comes_between_layers_only():
     g = gx.Graph(seed=0)
     layer = nn.RNN(g, 3, 2, 2, dropout=1.0)
@@ -50,8 +70,10 @@ def test_dropout_comes_between_layers_only():
 def test_bad_arguments():
     g = gx.Graph()
     layer, x = nn.LSTM(g, 3, 2), g.ones((4, 5, 3))
-    with refused(ValueError, "LSTM: .* must be a fixed number above 0, .* is n; see batch_first"):
-        layer(g.input("x", ("n", 4, 3)))
+    with refused(ValueError, r"LSTM: lengths must have the shape \[5\]"):
+        layer(x, lengths=[1, 2])
+    with pytest.raises(IndexError, match="LSTM: each of lengths must be from 0 to the length"):
+        layer(x, lengths=[1, 2, 3, 4, 5])[0].eval()
     with refused(ValueError, r"LSTM: needs \[length, batch, 3\]"):
         layer(g.ones((4, 5, 2)))
     with refused(ValueError, r"LSTM: .* the first state must have the shape \[1, 5, 2\]"):

@@ -170,3 +170,14 @@ def test_a_module_in_place_of_its_parameters_gets_advice():
     layer = nn.Linear(g, 1, 1)
     with pytest.raises(gx.GraphError, match=r"not Linear; give its \.parameters\(\)"):
         gx.grad(layer(g.ones(1)), layer)
+
+
+def test_a_scalar_constant_is_a_tensor_like_any_other():
+    g = gx.Graph()
+    x, zero, half = g.constant([1.0, 4.0]), g.zeros(()), g.constant(0.5)
+    y = (x * half + x**half).sum() + gx.pad(x, 1, constant_values=zero).sum() + half
+    grads = gx.grad(y, [half, zero])
+    np.testing.assert_allclose(
+        [grads[half].eval(), grads[zero].eval()], [6 + 2 * np.log(4), 2], 1e-6
+    )
+    assert gx.substitute(x * half, {half: 5.0}).eval().tolist() == [5, 20]

@@ -21,6 +21,8 @@ GATHERED_LANE = 1.5
 SCATTERED_LANE = 3.0
 STREAMED_BYTE = 0.15
 SORTED_KEY = 20.0
+LATENCY = 8
+"""How many times longer an op takes if the next has to wait for it, as in the steps of a loop."""
 ACROSS_LANES = 10.0
 """Combining the lanes of an accumulator."""
 

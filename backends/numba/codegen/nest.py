@@ -57,7 +57,7 @@ class Nest:
         self._lanes = target.lanes(FLOAT32)
         self._sorts = [each for each in kernel.body if isinstance(each, kir.Sort)]
         self._points = [extent(loop.axes) for loop in kernel.loops]
-        options = [None] if self._sorts else [None, *reversed(kernel.rows)]
+        options = [None] if self._sorts or kernel.ordered else [None, *reversed(kernel.rows)]
         choices = map(self._vectorized, options)
         self._rows, self._loops = min(choices, key=lambda each: self._row_cost(*each))
         self._outer = [axis for axis in kernel.rows if axis != self._rows.axis]
@@ -132,6 +132,7 @@ class Nest:
         cycles = self._row_cost(self._rows, self._loops, sizes)
         for sort in self._sorts:
             cycles += costs.SORTED_KEY * dims.evaluate(sort.keys.spec.size, sizes)
+        cycles *= costs.LATENCY if self.kernel.ordered else 1
         return Work(units if rows else 0, rows * cycles, workspace)
 
     def _unit_extents(self) -> list[Size]:
@@ -147,7 +148,7 @@ class Nest:
 
     def emit(self, frame: Frame, /) -> None:
         scope, memory = frame.scope, frame.workspace.to(BYTE)
-        scope.parameters.strided.update(self._outer)
+        scope.parameters.strided.update(() if self.kernel.ordered else self._outer)
         scope.minus_maxima = frozenset(signs.minus_maxima(self.kernel))
         for buffer in self.kernel.locals:
             scope.pointers[buffer] = memory.to(stored_dtype(buffer.spec.dtype))

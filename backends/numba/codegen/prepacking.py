@@ -15,7 +15,7 @@ from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import TensorSpec, dims, ops
+from graphcore.ir import Node, TensorSpec, dims, ops
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.ir.ops.views import flat
 
@@ -29,7 +29,10 @@ MIN_TILES = {True: 9, False: 128}
 """The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
 
 
-def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.Kernel]:
+def prepack(
+    kernel: kir.Kernel, frozen: Container[kir.Buffer], repeats: bool = False
+) -> Iterator[kir.Kernel]:
+    """Yields `kernel` after any that pack for it. If it `repeats`, even a small matrix pays."""
     product = as_contraction(kernel)
     served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
@@ -37,7 +40,10 @@ def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.K
         yield simplify_axes(replace(transform, nodes=served))
         yield replace(kernel, prepared=(panels, flags))
         return
-    if product is None or not _is_worthwhile(product, frozen):
+    if repeats and not product and (vector := as_contraction(kernel, vectors=True)):
+        yield from _transposed(kernel, vector, frozen, served)
+        return
+    if product is None or not _is_worthwhile(product, frozen, 0 if repeats else MIN_ELEMENTS):
         yield kernel
         return
     width = choose_tile(product, host()).width
@@ -54,13 +60,32 @@ def prepack(kernel: kir.Kernel, frozen: Container[kir.Buffer]) -> Iterator[kir.K
     yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
 
 
+def _transposed(
+    kernel: kir.Kernel,
+    product: Contraction,
+    frozen: Container[kir.Buffer],
+    served: tuple[Node, ...],
+) -> Iterator[kir.Kernel]:
+    """Lays a small matrix across K, so that its product with a vector combines no lanes."""
+    matrix, axes = product.right, (*product.summed, *product.columns)
+    is_plain = isinstance(matrix, kir.Load) and matrix.buffer in frozen and not matrix.inputs
+    is_small = isinstance(size := extent(axes), int) and 0 < size < MIN_ELEMENTS
+    is_whole = matrix.varies == set(axes) and not dims.symbols([matrix.index])
+    if is_plain and is_small and is_whole and kir.stride(matrix.index, axes[-1]) != 1:
+        copy = kir.Buffer(TensorSpec([axis.extent for axis in axes], matrix.dtype))
+        place = tuple(axis.dim for axis in axes)
+        yield simplify_axes(kir.Kernel(axes, (e.store(copy, place, matrix),), ("pack",), served))
+        kernel = substituted(kernel, {}, {}, {matrix: e.load(copy, place)})
+    yield kernel
+
+
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
     loads = [x for x in kir.reachable([convolution.product.right]) if isinstance(x, kir.Load)]
     invariant = all(load.buffer in frozen and load.dtype == FLOAT32 for load in loads)
     return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[invariant]
 
 
-def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer]) -> bool:
+def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: int) -> bool:
     """Whether to pack `right` beforehand. One that can be streamed, or is narrow, never is."""
     values, last = kir.reachable([product.right]), product.summed[-1]
     loads = [value for value in values if isinstance(value, kir.Load)]
@@ -79,4 +104,4 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer]) -> bool:
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
     invariant = all(load.buffer in frozen for load in loads)
-    return invariant and size * product.dtype.itemsize <= largest and size >= MIN_ELEMENTS
+    return invariant and size * product.dtype.itemsize <= largest and size >= least

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
-from itertools import count
+from itertools import accumulate, count
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,14 @@ from graphcore.backends.arguments import ARENA, ArgumentTable, Place, Scratch, r
 from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Work
 from graphcore.backends.numba.codegen.scalar_calls import status_words
 from graphcore.backends.numba.codegen.selection import streamed_argument
-from graphcore.backends.numba.runtime.abi import Entry, Table
+from graphcore.backends.numba.runtime.abi import JUMP, UNLIMITED, WINDOW_WORDS, Entry, Jump, Table
 from graphcore.backends.numba.runtime.codes import Code
 from graphcore.compilers.kernels.kir import Buffer, Kernel
+from graphcore.compilers.schedule import steps
 from graphcore.compilers.schedule.memory_plan import aligned
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.ir import dims
+from graphcore.compilers.schedule.steps import Block, Step
+from graphcore.ir import Size, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.limits import MAX_INTEGER
 from graphcore.runtime.resources import check_memory
@@ -37,27 +39,38 @@ CHUNKS_PER_THREAD = 8
 REMEMBERED_CHUNKINGS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
 
+MAX_SLICE = 250_000_000
+"""A kernel of more cycles runs in slices, between which the call can pause for Ctrl-C."""
+
+DISPATCH = 50
+"""The cycles that the driver takes over an entry."""
+
 
 class Chunking(NamedTuple):
-    """A kernel's work, split into chunks."""
+    """A kernel's work, split into slices, and those into chunks."""
 
     work: Work
     grain: int
     """The units in a chunk."""
+    slice: int
 
     @property
     def is_shared(self) -> bool:
-        return self.grain < self.work.units
+        return self.grain < self.slice
 
     @property
     def words(self) -> list[int]:
-        """Returns the units, the grain, the workspace's pitch, and then all the settings."""
-        units, _, workspace, settings = self.work
+        """Returns a slice's cost, the three counts, the workspace's pitch, and all the settings."""
+        units, cycles, workspace, settings = self.work
+        cost = min(DISPATCH + int(cycles * self.slice / max(units, 1)), UNLIMITED)
         spare = [0] * (MAX_SETTINGS - len(settings))
-        return [units, self.grain, aligned(workspace), *settings, *spare]
+        return [cost, units, self.slice, self.grain, aligned(workspace), *settings, *spare]
 
 
-_CHUNKING_WORDS = len(Chunking(Work(0, 0), 0).words)
+_CHUNKING_WORDS = len(Chunking(Work(0, 0), 0, 0).words)
+
+_PROGRESS = Buffer(TensorSpec((), INT64))
+"""Stands for the word of the bases that says how far a paused kernel has come."""
 
 
 class _Word(NamedTuple):
@@ -76,18 +89,8 @@ class CallPlan(NamedTuple):
     scratch: Scratch
     arena_bytes: int
     chunkings: Mapping[Code, Chunking]
-
-    def entries(self) -> list[Array]:
-        """Returns the words of each kernel."""
-        entries, rest = [], self.table[Table.ENTRIES :]
-        while len(rest):
-            entries.append(rest[: rest[Entry.LENGTH]])
-            rest = rest[rest[Entry.LENGTH] :]
-        return entries
-
-    def table_of(self, entries: Sequence[Array]) -> Array:
-        """Returns a table that runs just those kernels."""
-        return np.concatenate([[len(entries)], self.table[1 : Table.ENTRIES], *entries])
+    cycles: float
+    """Those of running each kernel once."""
 
 
 class Planner:
@@ -97,16 +100,24 @@ class Planner:
         self.schedule, self._threads = schedule, threads
         self._codes, self._uses = codes, Counter(codes.values())
         given = (size for code in self._uses for size in code.emitted.parameters)
-        self._parameters = list(dict.fromkeys(size for size in given if not isinstance(size, int)))
+        limits = (block.limit for block in schedule.blocks)
+        sizes = *given, *limits, *(row.spec.nbytes for row in schedule.rows)
+        self._parameters = list(dict.fromkeys(size for size in sizes if not isinstance(size, int)))
         remembered = lru_cache(REMEMBERED_CHUNKINGS)
         self._chunkings = {code: remembered(partial(_chunked, code)) for code in self._uses}
 
         arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs, *schedule.constants]
         status = max((status_words(kernel.failures) for kernel in codes), default=1)
-        self._header = aligned((status + ARENA + 1 + len(arrays)) * INT64.itemsize)
-        self.argument_table = ArgumentTable(schedule, codes, arrays, self._header)
+        # After the arrays' come a kernel's progress, the rows' addresses, and the blocks' counts.
+        first = ARENA + 2 + len(arrays) + len(schedule.rows)
+        self._counters = dict(zip(schedule.blocks, count(first)))
+        self._status_words = status
+        self._header = aligned((status + first + len(schedule.blocks)) * INT64.itemsize)
+        self.argument_table = ArgumentTable(schedule, codes, [*arrays, _PROGRESS], self._header)
+        self.starts = [*accumulate(map(self._length, schedule.steps), initial=int(Table.ENTRIES))]
+        """The offset of each step's entry, and then the end of the table."""
         head = {
-            Table.KERNELS: len(codes),
+            Table.END: self.starts[-1],
             Table.BASES: 1 + len(arrays),
             Table.STATUS_WORDS: status,
         }
@@ -117,7 +128,7 @@ class Planner:
         given = {code: code.numbers(sizes) for code in self._uses}
         chunkings = {code: self._chunkings[code](own, 1) for code, own in given.items()}
         cycles = sum(each.work.cycles * self._uses[code] for code, each in chunkings.items())
-        if self._threads > 1 and cycles >= MIN_SHARED_PROGRAM:
+        if self._threads > 1 and (cycles >= MIN_SHARED_PROGRAM or self.schedule.blocks):
             chunkings = {c: self._chunkings[c](own, self._threads) for c, own in given.items()}
 
         workspaces = []
@@ -133,29 +144,47 @@ class Planner:
         varying = np.concatenate([scratch.offsets, np.array(numbers, INT64)])
         table = self._fixed + varying[self._picks]
         threads = self._threads if any(each.is_shared for each in chunkings.values()) else 1
-        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, chunkings)
+        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, chunkings, cycles)
+
+    def counts(self, at: int, arena: Array) -> list[tuple[Block, int]]:
+        """Reads from a call's arena how many steps each block around the step `at` has done."""
+        bases = arena[: self._header].view(INT64)[self._status_words :]
+        around = (block for block, (start, end) in self.schedule.blocks.items() if start < at < end)
+        return [(block, int(bases[self._counters[block]])) for block in around]
+
+    def _length(self, step: Step) -> int:
+        if isinstance(step, Kernel):
+            parameters = self._codes[step].emitted.parameters
+            return Entry.WORDS + 2 * len(step.arguments) + MAX_SETTINGS + len(parameters)
+        windows = step.block.windows if isinstance(step, steps.Jump) else ()
+        return Jump.WINDOWS + WINDOW_WORDS * len(windows)
 
     def _entries(self) -> Iterator[_Word]:
-        """Yields the words of each kernel's entry."""
+        """Yields the words of each step's entry."""
         places, upcoming = self.argument_table.places, self._next_weights()
         picks = count(1 + max((place.block for place in places.values()), default=0))
         parameters = {size: _Word(pick=next(picks)) for size in self._parameters}
         functions = {code: at for at, code in enumerate(self._uses)}
         varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self._uses}
-        for kernel, code in self._codes.items():
-            words: list[_Word] = []
-            for base, offset, block in self.argument_table.arguments(kernel):
-                words += _Word(base), _Word(offset, block)
-            units, grain, pitch, *settings = varying[code]
-            words += settings
-            for size in code.emitted.parameters:
-                words.append(_Word(_wrapped(size)) if isinstance(size, int) else parameters[size])
-            workspace, weights = places[kernel], upcoming[kernel]
+        variables, has_written = set(self.schedule.variables), False
+
+        def given(size: Size) -> _Word:
+            return _Word(_wrapped(size)) if isinstance(size, int) else parameters[size]
+
+        for at, step in enumerate(self.schedule.steps):
+            if not isinstance(step, Kernel):
+                yield from self._jump(at, given)
+                continue
+            has_written |= not variables.isdisjoint(self.schedule.targets(step.written))
+            code, workspace, weights = self._codes[step], places[step], upcoming[step]
+            cost, units, slice_, grain, pitch, *settings = varying[code]
             stored = places[weights] if weights else Place()
             entry = {
-                Entry.LENGTH: _Word(Entry.WORDS + len(words)),
                 Entry.FUNCTION: _Word(functions[code]),
+                Entry.COST: _Word() if has_written else cost,
+                Entry.LENGTH: _Word(self.starts[at + 1] - self.starts[at]),
                 Entry.UNITS: units,
+                Entry.SLICE: slice_,
                 Entry.GRAIN: grain,
                 Entry.WORKSPACE: _Word(workspace.offset, workspace.block),
                 Entry.WORKSPACE_PITCH: pitch,
@@ -163,7 +192,42 @@ class Planner:
                 Entry.WEIGHTS_OFFSET: _Word(stored.offset),
                 Entry.WEIGHTS_BYTES: _Word(int(weights.spec.nbytes) if weights else 0),
             }
-            yield from (*(entry[field] for field in sorted(entry)), *words)
+            yield from (entry[field] for field in sorted(entry))
+            for place in self.argument_table.arguments(step):
+                yield from _address(place)
+            yield from (*settings, *map(given, code.emitted.parameters))
+
+    def _jump(self, at: int, given: Callable[[Size], _Word]) -> Iterator[_Word]:
+        """Yields a jump's entry. A host call is one to itself that uses up any budget."""
+        step, table, starts = self.schedule.steps[at], self.argument_table, self.starts
+        entry = dict.fromkeys(range(Jump.WINDOWS), _Word())
+        entry |= {Jump.FUNCTION: _Word(JUMP), Jump.LENGTH: _Word(starts[at + 1] - starts[at])}
+        if not isinstance(step, steps.Jump):
+            entry |= {
+                Jump.COST: _Word(UNLIMITED),
+                Jump.EXIT: _Word(starts[at]),
+                Jump.OPENS: _Word(1),
+            }
+            yield from entry.values()
+            return
+        block, (first, last) = step.block, self.schedule.blocks[step.block]
+        flag_base, flag_offset = _address(table.place_of(block.flag) if block.flag else Place())
+        entry |= {
+            Jump.COST: _Word(DISPATCH),
+            Jump.COUNTER: _Word(self._counters[block]),
+            Jump.OPENS: _Word(step.opens),
+            Jump.LIMIT: given(block.limit),
+            Jump.FLAG_BASE: flag_base,
+            Jump.FLAG_OFFSET: flag_offset,
+            Jump.RUNS_IF: _Word(block.runs_if),
+            Jump.REVERSE: _Word(block.reverse),
+            Jump.BODY: _Word(starts[first + 1]),
+            Jump.EXIT: _Word(starts[last + 1]),
+        }
+        yield from entry.values()
+        for row, whole in block.windows:
+            yield _Word(table.places[row].base)
+            yield from (*_address(table.place_of(whole)), given(row.spec.nbytes))
 
     def _next_weights(self) -> dict[Kernel, Buffer | None]:
         """Finds for each kernel the next variable or constant that a later one streams."""
@@ -179,6 +243,10 @@ class Planner:
         return upcoming
 
 
+def _address(place: Place) -> tuple[_Word, _Word]:
+    return _Word(place.base), _Word(place.offset, place.block)
+
+
 def _wrapped(number: int) -> int:
     """Wraps a number as 64-bit arithmetic does. A stride may overflow where it is never used."""
     return (number + 2**63) % 2**64 - 2**63
@@ -189,10 +257,13 @@ def _chunked(code: Code, numbers: tuple[int, ...], threads: int) -> Chunking:
     names = (symbol.name for symbol in code.generator.kernel.symbols)
     sizes = dict(zip(names, numbers, strict=True))
     work = code.generator.work(sizes, 1)
+    slices = max(math.ceil(work.cycles / MAX_SLICE), 1)
     chunks = min(int(work.cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
     if code.choice.split is not None and code.choice.sizes == numbers:
         chunks = threads * code.choice.split
-    if threads == 1 or chunks <= 1:
-        return Chunking(work, work.units)
-    work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD))
-    return Chunking(work, math.ceil(work.units / (chunks - chunks % threads or chunks)))
+    if threads == 1 or chunks <= 1 or code.generator.kernel.ordered:
+        threads = chunks = 1
+    if threads * slices > 1:
+        work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD) * slices)
+    units = math.ceil(work.units / slices)
+    return Chunking(work, math.ceil(units / (chunks - chunks % threads or chunks)), units)

@@ -19,7 +19,15 @@ from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.listing import LlvmModule, Register
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer, Value, lesser, select
-from graphcore.backends.numba.runtime.abi import Entry, Pool, Table, WorkerSlot
+from graphcore.backends.numba.runtime.abi import (
+    JUMP,
+    WINDOW_WORDS,
+    Entry,
+    Jump,
+    Pool,
+    Table,
+    WorkerSlot,
+)
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir.dtypes import INT64
 
@@ -48,28 +56,65 @@ class Driver:
 
 def _emit_driver(module: LlvmModule) -> None:
     share = _emit_share(module)
-    f = Function(module, pointers=4)
-    table, functions, bases, pool = f.pointers
-    status = pointer_at(bases[ARENA], INT64)
+    f = Function(module, pointers=4, integers=2)
+    (table, functions, bases, pool), (start, budget) = f.pointers, f.integers
+    status, saved = pointer_at(bases[ARENA], INT64), bases + table[Table.BASES] + 1
     status[0] = 0
     threaded = f.variable(pool.address.differs(0))
     with f.when(threaded.value):  # While another call has the pool, this one runs alone.
         threaded.value = (pool + Pool.TAKEN).compare_and_swap(f.constant(0), f.constant(1))
-    offset, done = f.variable(Table.ENTRIES), f.variable(0)
-    with f.while_(lambda: (done.value < table[Table.KERNELS]) & status[0].equals(0)):
-        entry = table + offset.value
-        function = functions[entry[Entry.FUNCTION]]
-        for shared in f.either(threaded.value & (entry[Entry.GRAIN] < entry[Entry.UNITS])):
-            if shared:
-                f.call(share, pool, entry, bases, function)
-            else:
-                with f.when(entry[Entry.UNITS] > 0):
-                    _run(f, function, entry, bases, 0, 0, entry[Entry.UNITS])
-        offset.value += entry[Entry.LENGTH]
-        done.value += 1
+    offset, done = f.variable(select(start > 0, start, Table.ENTRIES)), f.variable(0)
+    with f.when(start > 0):
+        done.value = saved[0]
+    outcome, spent, end = f.variable(0), f.variable(0), table[Table.END]
+    with f.while_(lambda: (offset.value < end) & outcome.value.equals(0)):
+        entry = table + (here := offset.value)
+        for is_jump in f.either(entry[Entry.FUNCTION].equals(JUMP)):
+            if is_jump:
+                offset.value = _jump(f, entry, bases)
+                continue
+            function, begin, units = (
+                functions[entry[Entry.FUNCTION]],
+                done.value,
+                entry[Entry.UNITS],
+            )
+            stop = lesser(units - begin, entry[Entry.SLICE]) + begin
+            for shared in f.either(threaded.value & (entry[Entry.GRAIN] < stop - begin)):
+                if shared:
+                    f.call(share, pool, entry, bases, function, begin, stop)
+                else:
+                    with f.when(begin < stop):
+                        _run(f, function, entry, bases, 0, begin, stop)
+            done.value = select(stop < units, stop, 0)
+            with f.when(stop >= units, likely=True):
+                offset.value = here + entry[Entry.LENGTH]
+            with f.when(status[0].differs(0), likely=False):
+                outcome.value = here
+        spent.value += entry[Entry.COST]
+        goes_on = outcome.value.equals(0) & (offset.value < end)
+        with f.when((spent.value >= budget) & goes_on, likely=False):
+            # A status of 0 would say that the whole call has succeeded.
+            outcome.value, saved[0], status[0] = -offset.value, done.value, -1
     with f.when(threaded.value):
         (pool + Pool.TAKEN).store_release(f.constant(0))
-    f.finish(select(status[0].equals(0), 0, done.value))
+    f.finish(outcome.value)
+
+
+def _jump(f: Function, entry: Pointer, bases: Pointer) -> Value:
+    """Counts a step, moves the rows on, and returns the offset of the next entry."""
+    counter, limit = bases + entry[Jump.COUNTER], entry[Jump.LIMIT]
+    counter[0] = count = select(entry[Jump.OPENS] > 0, 0, counter[0] + 1)
+    goes, following = f.variable(count < limit), f.variable(entry[Jump.EXIT])
+    with f.when(entry[Jump.FLAG_BASE] > 0):
+        flag = pointer_at(bases[entry[Jump.FLAG_BASE]] + entry[Jump.FLAG_OFFSET])[0]
+        goes.value &= flag.astype(INT64).equals(entry[Jump.RUNS_IF])
+    with f.when(goes.value):
+        following.value = entry[Jump.BODY]
+        row = select(entry[Jump.REVERSE] > 0, limit - 1 - count, count)
+        with f.loop(Jump.WINDOWS, entry[Jump.LENGTH], WINDOW_WORDS) as at:
+            base, whole, offset, pitch = (entry[at + word] for word in range(WINDOW_WORDS))
+            bases[base] = bases[whole] + offset + row * pitch
+    return following.value
 
 
 def emit_worker(module: LlvmModule) -> None:
@@ -95,11 +140,11 @@ def emit_worker(module: LlvmModule) -> None:
 
 def _emit_share(module: LlvmModule) -> Function:
     claim = _emit_claim(module)
-    f = Function(module, pointers=3, integers=1, name="share")
-    (pool, entry, bases), [function] = f.pointers, f.integers
-    pool[Pool.FUNCTION] = function
+    f = Function(module, pointers=3, integers=3, name="share")
+    (pool, entry, bases), (function, begin, stop) = f.pointers, f.integers
+    pool[Pool.FUNCTION], pool[Pool.BEGIN], pool[Pool.END] = function, begin, stop
     threads, grain = pool[Pool.THREADS], entry[Entry.GRAIN]
-    chunks = (entry[Entry.UNITS] + grain - 1) // grain
+    chunks = (stop - begin + grain - 1) // grain
     pool[Pool.ENTRY], pool[Pool.BASES], pool[Pool.DONE] = entry.address, bases.address, 0
     with f.loop(0, threads) as thread:
         first, end = ((chunks * (thread + at) + threads - 1) // threads for at in (0, 1))
@@ -132,8 +177,8 @@ def _emit_claim(module: LlvmModule) -> Function:
             own = f.integer(distance).equals(0)
             with f.when(word.compare_and_swap(seen.value, seen.value + select(own, 1, -1 << 32))):
                 entry, bases = (pointer_at(pool[at], INT64) for at in (Pool.ENTRY, Pool.BASES))
-                begin = select(own, first, end - 1) * entry[Entry.GRAIN]
-                stop = lesser(begin + entry[Entry.GRAIN], entry[Entry.UNITS])
+                begin = pool[Pool.BEGIN] + select(own, first, end - 1) * entry[Entry.GRAIN]
+                stop = lesser(begin + entry[Entry.GRAIN], pool[Pool.END])
                 _run(f, pool[Pool.FUNCTION], entry, bases, thread, begin, stop)
                 finished.value += 1
             seen.value = word.load_acquire()

@@ -17,6 +17,7 @@ from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.hoisting import Hoisted, hoist
 from graphcore.compilers.schedule.schedule import build_schedule
+from graphcore.compilers.schedule.steps import Jump
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import resolve_shape
@@ -95,7 +96,8 @@ class NativeProgram:
 
         def by_step(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             seconds = iter(timer(inputs, slots))
-            return [next(seconds) if isinstance(step, Kernel) else 0.0 for step in schedule.steps]
+            shown = (step for step in schedule.steps if not isinstance(step, Jump))
+            return [next(seconds) if isinstance(step, Kernel) else 0.0 for step in shown]
 
         return by_step
 

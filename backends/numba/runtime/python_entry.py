@@ -7,7 +7,7 @@ than a small call does.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TypeAlias
 
@@ -21,7 +21,7 @@ from graphcore.backends.numba.llvm.listing import LlvmModule, written
 from graphcore.backends.numba.llvm.pointers import pointer_at
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Integer, Value
-from graphcore.backends.numba.runtime.abi import Table
+from graphcore.backends.numba.runtime.abi import UNLIMITED, Table
 from graphcore.backends.numba.runtime.driver import Driver
 from graphcore.errors import BackendError
 from graphcore.ir.dtypes import INT64, Array
@@ -31,7 +31,7 @@ ARRAY_DATA = object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
 
 Drive: TypeAlias = Callable[[int, tuple[Array, ...], int], int]
-"""`drive(table, arrays, pool)`. `arrays` has the array of each base, and then the functions."""
+"""`drive(table, arrays, pool)`. `arrays` has the array of each base, and then `settings`."""
 
 
 @cache
@@ -52,6 +52,24 @@ def load_permanently(emit: Callable[[LlvmModule], None]) -> Loaded:
     return loaded
 
 
+def settings(functions: Iterable[int]) -> Array:
+    """Returns the start, the budget and the functions. Arguments would slow a small call."""
+    return np.array([0, UNLIMITED, *functions], INT64)
+
+
+def resumable(
+    drive: Drive, table: int, arrays: tuple[Array, ...], pool: int
+) -> Callable[[int, int], int]:
+    """Returns what runs a call from a start, within a budget."""
+    arrays = *arrays[:-1], (own := arrays[-1].copy())
+
+    def run(start: int, budget: int) -> int:
+        own[0], own[1] = start, budget
+        return drive(table, arrays, pool)
+
+    return run
+
+
 def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
@@ -68,4 +86,5 @@ def _emit_shim(module: LlvmModule) -> None:
     bases[0] = 0
     with f.loop(0, count := table[Table.BASES]) as at:
         bases[at + ARENA] = data(at)
-    f.finish(f.call(Driver(), table, pointer_at(data(count)), bases, pool))
+    given = pointer_at(data(count), INT64)
+    f.finish(f.call(Driver(), table, given + 2, bases, pool, given[0], given[1]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -14,15 +16,16 @@ from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.llvm.listing import Listing
 from graphcore.backends.numba.llvm.pointers import BYTE
-from graphcore.backends.numba.runtime import arenas, host_calls, python_entry, thread_pool
+from graphcore.backends.numba.runtime import arenas, pausing, python_entry, thread_pool
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Planner
 from graphcore.backends.numba.runtime.codes import Choice, Code, choose_codes
 from graphcore.backends.numba.runtime.python_entry import address
-from graphcore.backends.steps import describe
+from graphcore.backends.steps import describe, with_steps
 from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
@@ -48,7 +51,7 @@ class Segment:
         self.schedule, self.threads = schedule, threads
         self.codes = [codes[kernel] for kernel in schedule.kernels]
         self._loaded = [loaded[code] for code in dict.fromkeys(self.codes)]
-        functions = np.array([each.address for each in self._loaded], INT64)
+        functions = python_entry.settings(each.address for each in self._loaded)
         self._fixed = *schedule.constants.values(), functions
         """What ends the arrays of every call."""
         self.kernels = list(describe(schedule.steps, lambda kernel: codes[kernel].source))
@@ -68,8 +71,8 @@ class Segment:
         drive, fixed, resized = self._drive, self._fixed, self.schedule.resized
         small, large = arenas.small_arenas, arenas.large_arenas
         spare = large.spare
-        if host:
-            drive = host_calls.hosted(drive, self.planner, plan, sizes, host)
+        if pausing.may_pause(self.planner, plan):
+            drive = pausing.to_the_end(drive, self.planner, plan, sizes, host)
 
         def run(
             inputs: Sequence[Array],
@@ -86,13 +89,14 @@ class Segment:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *fixed
             pool = threads and thread_pool.pool(threads)
             if resized:
-                replaced, call = [slots[at] for at in resized], partial(drive, start, arrays, pool)
+                replaced = [slots[at] for at in resized]
+                call = partial(drive, start, arrays, pool)
                 failed = _drive_and_replace(call, arena, replaced, outputs[-len(resized) :])
                 del outputs[-len(resized) :]
             else:
                 failed = drive(start, arrays, pool)
             if failed:
-                raise _failure(self.schedule.kernels[failed - 1], arena, sizes)
+                raise self._failure(failed, arena, sizes)
             if lent is None:
                 small.append(arena)
                 if spare:
@@ -104,26 +108,39 @@ class Segment:
         return lambda inputs, slots: large.lend(nbytes, partial(run, inputs, slots))
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
-        """Returns what times each kernel by a native call of its own, less an empty call."""
+        """Returns what times each kernel by pausing after it, less an empty call for each run."""
         plan, makers = self._plan(sizes)
-        tables = [plan.table_of([]), *(plan.table_of([entry]) for entry in plan.entries())]
+        starts, steps = self.planner.starts, self.schedule.steps
+        skipped = {
+            starts[at]: starts[at + 1] for at, x in enumerate(steps) if isinstance(x, HostCall)
+        }
+        timed = [
+            start for start, step in zip(starts, steps, strict=False) if isinstance(step, Kernel)
+        ]
         arena = paged_empty((plan.arena_bytes,), BYTE)
         outputs = [make() for make in makers]
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *self._fixed
             pool = thread_pool.pool(plan.threads) if plan.threads > 1 else 0
-            starts, seconds = list(map(address, tables)), list[float]()
-            self._drive(starts[0], arrays, pool)  # So that the empty call is timed warm.
-            for at, start in enumerate(starts, -1):
-                began = time.perf_counter()
-                failed = self._drive(start, arrays, pool)
-                seconds.append(time.perf_counter() - began)
-                if failed:
-                    raise _failure(self.schedule.kernels[at], arena, sizes)
-            return [max(each - seconds[0], 0) for each in seconds[1:]]
+            drive = python_entry.resumable(self._drive, address(plan.table), arrays, pool)
+            empty = statistics.median(_timed(drive, starts[-1])[1] for _ in range(5))
+            seconds, start = defaultdict[int, float](float), 0
+            while True:
+                outcome, taken = _timed(drive, start)
+                seconds[start or starts[0]] += taken - empty
+                if outcome > 0:
+                    raise self._failure(outcome, arena, sizes)
+                if not outcome:
+                    return [max(seconds[start], 0) for start in timed]
+                start = skipped.get(-outcome, -outcome)
 
         return run
+
+    def _failure(self, offset: int, arena: Array, sizes: Mapping[str, int]) -> GraphError:
+        kernel = self.schedule.steps[at := self.planner.starts.index(offset)]
+        assert isinstance(kernel, Kernel)
+        return with_steps(_error_of(kernel, arena, sizes), self.planner.counts(at, arena), sizes)
 
     def _plan(self, sizes: Mapping[str, int]) -> tuple[CallPlan, list[Callable[[], Array]]]:
         """Returns the plan of a call that fits in memory, and what allocates each output."""
@@ -174,7 +191,13 @@ def _drive_and_replace(
     return failed
 
 
-def _failure(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
+def _timed(drive: Callable[[int, int], int], start: int) -> tuple[int, float]:
+    """Runs one entry, or one slice of it."""
+    began = time.perf_counter()
+    return drive(start, 0), time.perf_counter() - began
+
+
+def _error_of(kernel: Kernel, arena: Array, sizes: Mapping[str, int]) -> GraphError:
     status = arena[: scalar_calls.status_words(kernel.failures) * INT64.itemsize].view(INT64)
     if isinstance((node := kernel.failures[status[0] - 1]).op, ops.UserOp):
         return scalar_calls.error_of(node, status[1 + len(kernel.failures) :])

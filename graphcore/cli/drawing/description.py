@@ -7,9 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcore.backend import KernelInfo
-from graphcore.ir import Module, Node
+from graphcore.ir import Module, Node, ops
 from graphcore.ir.spec import Literal
-from graphcore.ir.text.printer import TYPE_ATTRS, format_attr, format_module, node_names
+from graphcore.ir.text.printer import (
+    TYPE_ATTRS,
+    format_attr,
+    format_module,
+    node_names,
+    with_parameters,
+)
 from graphcore.program.profiling import summarize_ops
 
 Description: TypeAlias = dict[str, Any]
@@ -22,32 +28,67 @@ MAX_SHOWN_ELEMENTS = 16
 def describe(
     module: Module, kernels: Sequence[KernelInfo] | None = None, with_code: bool = False
 ) -> Description:
-    ids = {node: at for at, node in enumerate(module.nodes)}
-    names = node_names(module)
-    text = format_module(module, MAX_SHOWN_ELEMENTS)
-    lines = {line.partition(" = ")[0]: line for line in text.split("\n")}
+    flat = _Flattened()
+    ids = flat.add(module)
     description: Description = {
-        "nodes": [_node(node, ids, names.get(node), lines) for node in module.nodes],
+        "nodes": flat.nodes,
         "inputs": [ids[node] for node in module.inputs],
         "outputs": [ids[node] for node in module.outputs],
         "updates": [[ids[old], ids[new]] for old, new in module.updates.items()],
         "constraints": list(map(str, module.constraints)),
-        "groups": [[ids[member.node] for member in group] for group in module.groups or ()],
+        "groups": flat.groups or [*flat.regions.values()],
+        "fused": bool(flat.groups),
     }
     if kernels is not None:
-        description["groups"] = [
-            [ids[n] for n in own if n in names] for own in _nodes_by_kernel(kernels)
-        ]
-        description["kernels"] = [_kernel(kernel, ids, with_code) for kernel in kernels]
+        owned = ([flat.ids[x] for x in own if x in flat.ids] for own in _nodes_by_kernel(kernels))
+        description["groups"] = [[at for at in own if flat.nodes[at]["name"]] for own in owned]
+        description["kernels"] = [_kernel(kernel, flat.ids, with_code) for kernel in kernels]
     return description
+
+
+class _Flattened:
+    """The nodes of a module and of its regions in one list. A region's come before their holder."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Description] = []
+        self.ids: dict[Node, int] = {}
+        self.groups: list[list[int]] = []
+        self.regions: dict[str, list[int]] = {}
+
+    def add(
+        self, module: Module, region: str = "", given: Mapping[Node, int] = {}
+    ) -> dict[Node, int]:
+        """Adds a module, whose inputs may be `given` by other nodes, and returns its nodes' ids."""
+        names, ids = node_names(module), dict[Node, int]()
+        text = format_module(module, MAX_SHOWN_ELEMENTS)
+        lines = {line.partition(" = ")[0]: line for line in text.split("\n")}
+        for node in module.nodes:
+            entry = _node(node, ids, names.get(node), lines)
+            entry["operands"] += [given[node]] if node in given else []
+            for name, body in node.regions.items():
+                arguments = ops.arguments_of(node, entry["operands"][: len(node.operands)])
+                title = f"{region and region + ' / '}{name} of {node.op} {names[node]}"
+                own = self.add(
+                    with_parameters(body), title, dict(zip(body.parameters, arguments, strict=True))
+                )
+                entry["operands"] += [own[output] for output in body.outputs]
+            ids[node] = self.ids[node] = len(self.nodes)
+            self.nodes.append(entry | {"region": region} if region else entry)
+        self.groups += [[ids[member.node] for member in group] for group in module.groups or ()]
+        if region:
+            self.regions[region] = [ids[node] for node in names]
+        return ids
 
 
 def group_titles(description: Description) -> list[str]:
     """Returns the label of the box around each group."""
     if "kernels" not in description:
+        firsts = (description["nodes"][group[0]] for group in description["groups"])
+        if not description["fused"]:
+            return [first["region"] for first in firsts]
         return [f"fused group {at}" for at in range(len(description["groups"]))]
-    ops = (summarize_ops(kernel["ops"]) for kernel in description["kernels"])
-    return [f"kernel {at}: {summary}" for at, summary in enumerate(ops)]
+    titles = (x.get("place", "") + summarize_ops(x["ops"]) for x in description["kernels"])
+    return [f"kernel {at}: {title}" for at, title in enumerate(titles)]
 
 
 def _node(
@@ -58,7 +99,9 @@ def _node(
         "op": node.op.name,
         "operands": [ids[operand] for operand in node.operands],
         "attrs": {
-            key: _to_json(value) for key, value in node.attrs.items() if key not in TYPE_ATTRS
+            key: _to_json(value)
+            for key, value in node.attrs.items()
+            if key not in {*TYPE_ATTRS, *node.regions}
         },
         "type": str(node.spec),
         "dtype": None if node.is_tuple else node.dtype.name,
@@ -71,6 +114,7 @@ def _node(
 def _kernel(kernel: KernelInfo, ids: Mapping[Node, int], with_code: bool) -> Description:
     nodes = [ids[node] for node in kernel.nodes if node in ids]
     described = {"ops": list(kernel.ops), "nodes": nodes, "loops": kernel.loops}
+    described |= {"place": kernel.place} if kernel.inside else {}
     return described | {"code": kernel.code} if with_code else described
 
 

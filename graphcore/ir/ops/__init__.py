@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Type checkers cannot follow `_definitions`.
     from graphcore.ir.ops.collectives import *
     from graphcore.ir.ops.composites import *
     from graphcore.ir.ops.contraction import *
+    from graphcore.ir.ops.control import *
     from graphcore.ir.ops.convolution import *
     from graphcore.ir.ops.dot_attention import *
     from graphcore.ir.ops.elementwise import *

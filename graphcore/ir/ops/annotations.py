@@ -86,6 +86,15 @@ def with_update(x: Node, variable: Node, value: Node, *captured: Node, **sequenc
 
 
 @Transparent
+def along_with(x: Node, *others: Node) -> Node:
+    """`x`. A program that computes it, or its gradient, has the state updates of `others` too."""
+    return x
+
+
+along_with.derivative(lambda g, y, x, *others: along_with(g, *others))
+
+
+@Transparent
 def provisional(x: Node) -> Node:
     """`x`. Between a `cast` and the `cast` back, it makes a program skip the two."""
     return x

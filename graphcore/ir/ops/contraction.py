@@ -49,6 +49,13 @@ def _(g: Node, y: Node, a: Node, b: Node, *, subscripts: Subscripts) -> Cotangen
     return contracted(g, out, b, right, left), contracted(g, out, a, left, right)
 
 
+def summed_labels(node: Node) -> dict[str, Size]:
+    """The labels that a `contract` sums over, with their sizes."""
+    left, _, out = node.attrs["subscripts"].labels
+    sizes = zip(left, node.operands[0].shape, strict=True)
+    return {label: size for label, size in sizes if label not in out}
+
+
 def contracted(a: Node, left: str, b: Node, right: str, out: str) -> Node:
     """A `contract` with its labels renamed in order of appearance, so that equal ones merge."""
     names = dict(zip(map(ord, dict.fromkeys(left + right)), LETTERS, strict=False))

@@ -10,8 +10,9 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
 
-VERSION = 2
-"""Version 1 has no tuples, and writes attention's gradients and `all_reduce` without them."""
+VERSION = 3
+"""Version 2 has no regions. Version 1 has no tuples either, and writes attention's gradients and
+`all_reduce` without them."""
 
 ROLES = ("parameter", "state", "buffer", "draw")
 """A variable is trained, is the model's other state, is an optimizer's, or is a draw's counter."""

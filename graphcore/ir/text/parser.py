@@ -17,6 +17,7 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.module import Group, Member, Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Op
+from graphcore.ir.region import Region
 from graphcore.ir.spec import Literal, TensorSpec, TupleSpec, resolve_shape
 from graphcore.ir.state_updates import TextReader
 from graphcore.ir.subscripts import Subscripts
@@ -40,7 +41,9 @@ def parse_document(text: str, file: str, fetch: Fetch | None = None) -> Document
     parser = _Parser(file, fetch)
     try:
         for number, line in enumerate(_lines(text), start=1):
-            parser.read_line(line, number)
+            parser = parser.read_line(line, number)
+        if parser.outer:
+            raise InvalidModuleError("a region has no closing brace: it is cut short")
         return parser.finish()
     except TextError as error:
         message = f"{file}:{number}:{error.column + 1}: {error.message}"
@@ -78,9 +81,15 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
 
 
 class _Parser:
-    def __init__(self, file: str, fetch: Fetch | None) -> None:
-        self.file, self.fetch = file, fetch
-        self.versioned = self.started = False
+    def __init__(
+        self, file: str, fetch: Fetch | None, outer: _Parser | None = None, name: str = ""
+    ) -> None:
+        """Reads a file, or else the region of an `outer` one that is to be the attribute `name`."""
+        self.file, self.fetch, self.outer, self.name = file, fetch, outer, name
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.versioned, self.started = False, outer is not None
+        self.regions: dict[str, Region] = {}
+        """Those that wait for the next node."""
         self.nodes: dict[str, Node] = {}
         self.names: dict[Node, str] = {}
         self.outputs: dict[str, Node] | None = None
@@ -108,16 +117,15 @@ class _Parser:
         verify(module, trusted=set(module.nodes))
         return Document(module, list(self.outputs), self.holdings, self.names)
 
-    def read_line(self, line: str, number: int) -> None:
+    def read_line(self, line: str, number: int) -> _Parser:
+        """Returns the parser of the next line, which is another where a region opens or closes."""
         tokens = self.tokens = Tokens(line)
         if not tokens.next:
-            return
-        if self.outputs is not None:
-            tokens.fail("nothing after the return line")
+            return self
         start = tokens.column
         try:
             with attributed_to(Source(self.file, number, tokens.next[:MAX_SHOWN])):
-                self.statement()
+                following = self.statement() or self
         except GraphError as error:
             raise TextError(error.message, start) from None
         except (ValueError, OverflowError) as error:
@@ -125,9 +133,34 @@ class _Parser:
         if tokens.next:
             tokens.fail("the end of the line")
         self.started = True
+        return following
 
-    def statement(self) -> None:
+    def opened(self) -> _Parser:
         tokens = self.tokens
+        if not tokens.next.isidentifier() or tokens.next in self.regions:
+            tokens.fail("the attribute that the region is for")
+        name, _ = tokens.take(), tokens.expect("{")
+        limits.check("the depth of regions", self.depth + 1, limits.MAX_REGION_DEPTH)
+        return _Parser(self.file, self.fetch, self, name)
+
+    def closed(self) -> _Parser:
+        if not self.outer:
+            self.tokens.fail("nothing after the return line")
+        self.tokens.expect("}")
+        module = self.finish().module
+        if module.variables or module.effects or any(x.op is ops.with_update for x in module.nodes):
+            raise UsageError("a region reads only its inputs, and has no effects")
+        self.outer.regions[self.name] = Region(module.inputs, module)
+        return self.outer
+
+    def statement(self) -> _Parser | None:
+        tokens = self.tokens
+        if self.outputs is not None:
+            return self.closed()
+        if tokens.accept("region"):
+            return self.opened()
+        if self.regions and not tokens.next.startswith("%"):
+            tokens.fail("the node that the region above is for")
         if not self.started and tokens.accept("graphcore"):
             if (version := tokens.integer()) not in range(1, VERSION + 1):
                 raise UsageError(
@@ -150,6 +183,7 @@ class _Parser:
             self.holding(tokens.take())
         else:
             self.node()
+        return None
 
     def node(self) -> None:
         tokens, column = self.tokens, self.tokens.column
@@ -232,7 +266,10 @@ class _Parser:
         if tokens.next not in ops.BY_NAME:
             tokens.fail("the name of an op")
         op = ops.BY_NAME[tokens.take()]
-        attrs: dict[str, Any] = {}
+        attrs: dict[str, Any] = self.regions
+        self.regions = {}
+        if unknown := [name for name in attrs if _attributes(op).get(name) is not Region]:
+            raise UsageError(f"{op}: takes no region {unknown[0][:MAX_SHOWN]}")
         operands: list[Any] = []
         if "name" in op.attr_names:
             attrs["name"] = tokens.text()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from graphcore.ir.dims import Dim
 from graphcore.ir.dtypes import Array
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node
+from graphcore.ir.region import Region
 from graphcore.ir.spec import Literal, TensorSpec
 from graphcore.ir.text.document import VERSION, Document, Holding
 from graphcore.ir.text.literals import format_array
@@ -30,10 +32,7 @@ BARE_ATTRS = ("name", "value")
 
 def format_module(module: Module, max_elements: int | None = None) -> str:
     """The text form. A constant of more than `max_elements` is elided, and cannot be read back."""
-    names = node_names(module)
-    lines = _statements(module, names, partial(_values, max_elements, None))
-    lines.append(" ".join(["return", ", ".join(names[node] for node in module.outputs)]).rstrip())
-    return "\n".join(lines) + "\n"
+    return "\n".join(_returning(module, partial(_values, max_elements, None))) + "\n"
 
 
 def format_document(
@@ -49,12 +48,25 @@ def format_document(
     return "\n".join([f"graphcore {VERSION}", *lines, *held, f"return {{{returned}}}", ""])
 
 
+def with_parameters(region: Region) -> Module:
+    """A region's module as it is written: all its parameters come first, in order."""
+    nodes = dict.fromkeys([*region.parameters, *region.module.nodes])
+    return replace(region.module, nodes=tuple(nodes), inputs=tuple(region.parameters))
+
+
+def _returning(module: Module, write: _Writer) -> list[str]:
+    names = node_names(module)
+    returned = ", ".join(names[node] for node in module.outputs)
+    return [*_statements(module, names, write), f"return {returned}".rstrip()]
+
+
 def _statements(module: Module, names: dict[Node, str], write: _Writer) -> list[str]:
-    lines = [
-        f"{names[node]} = {_definition(node, names, write)} : {node.spec}"
-        for node in module.nodes
-        if node in names
-    ]
+    lines = []
+    for node in filter(names.__contains__, module.nodes):
+        for name, region in node.regions.items() if node.is_tuple else ():
+            body = _returning(with_parameters(region), write)
+            lines += [f"region {name} {{", *(f"  {line}" for line in body), "}"]
+        lines.append(f"{names[node]} = {_definition(node, names, write)} : {node.spec}")
     lines += [f"assume {constraint}" for constraint in module.constraints]
     for group in module.groups or ():
         lines.append("kernel " + ", ".join(f"{names[m.node]}{list(m.rows)}" for m in group))
@@ -134,7 +146,7 @@ def _definition(node: Node, names: dict[Node, str], write: _Writer) -> str:
             words.append(write(names[node], array) if array.ndim else format_array(array))
         elif name in BARE_ATTRS:
             words.append(format_attr(value))
-        elif name not in TYPE_ATTRS:
+        elif name not in TYPE_ATTRS and not isinstance(value, Region):
             attrs.append(f"{name}={format_attr(value)}")
     if attrs:
         words.append("{" + ", ".join(attrs) + "}")

@@ -75,6 +75,9 @@ def node_of(graph: Graph, operand: Operand, op: str, like: DType) -> Node:
     if isinstance(operand, Tensor):
         node = own_node(graph, operand, op)
         widens = like == FLOAT64 and node.dtype == FLOAT32 and weak_types.weakness(operand)
+        if node.op is ops.full and not node.ndim:
+            # Functions fold a plain number away, but `grad` and `substitute` must find a tensor.
+            node = ops.copy(node)
         return weak_types.promoted(node) if widens else node
     if isinstance(operand, Dim):
         return ops.converted(ops.dim(size=operand), like)

@@ -76,7 +76,9 @@ NAMES = {
         ["autograd", "backward", "grad", "requires_grad", "requires_grad_"],
         "gx.grad(loss, tensors)",
     ),
-    **dict.fromkeys(["jacobian", "hessian"], "gx.grad or gx.vjp, once for each row"),
+    **dict.fromkeys(["jacfwd", "jacrev"], "gx.jacobian(output, tensors)"),
+    "checkpoint": "gx.remat(function)",
+    "fori_loop": "gx.scan(body, init, length=...)",
     "no_grad": "nothing: a program computes only the gradients that it is compiled with",
     # Values
     **dict.fromkeys(

@@ -9,7 +9,7 @@ float32 tensor, so `grad` and `substitute` find it on the way to the result.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cache, partial
 from typing import Any
@@ -135,6 +135,19 @@ def resolved(module: Module) -> Module:
     if not (found := {node for node in module.nodes if node.op is promoted}):
         return module
     return dead_code(module.rewrite(recomputed, only=found))
+
+
+def widened_inside(x: Node, is_inside: Callable[[Node], bool]) -> Node:
+    """`promoted(x)` for a body that is being closed. What it reads from outside stays promoted."""
+    wide: dict[Node, Node] = {}
+
+    def floats(node: Node) -> list[Node]:
+        return [x for x in node.operands if x.dtype == FLOAT32 and is_inside(node)]
+
+    for part in ancestry([x], floats):
+        operands = [wide.get(operand, operand) for operand in part.operands]
+        wide[part] = _widened(part, operands) if is_inside(part) else promoted(part)
+    return wide[x]
 
 
 def _widened(node: Node, operands: Sequence[Node]) -> Node:

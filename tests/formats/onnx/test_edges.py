@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import graphcore as gx
-from graphcore.ir import limits
 from tests.formats.onnx.models import load, run
 
 
@@ -41,15 +40,11 @@ def test_a_count_of_elements_cannot_have_terms_without_end():
         load(f"(float[{shape}] x) => (y) {{ z = Pad(x, pads) y = Size(z) }}", pads=[1] * 18)
 
 
-def test_unrolled_layers_count_together_toward_the_limit_on_nodes(monkeypatch):
-    def layers(count):
-        nodes = " ".join(f"y{at} = RNN<hidden_size = 1>(x, w, w)" for at in range(count))
-        return load(f"(float[10, 1, 1] x) => (y0) {{ {nodes} }}", w=np.ones((1, 1, 1)))
-
-    monkeypatch.setattr(limits, "MAX_NODES", 500)
-    assert layers(1).outputs["y0"].shape == (10, 1, 1, 1)
-    with pytest.raises(gx.GraphError, match="the number of nodes"):
-        layers(2)
+def test_a_recurrent_layer_takes_any_length(backend):
+    text = "(float[n, 1, 1] x) => (y) { y = RNN<hidden_size = 1>(x, w, w) }"
+    program = load(text, w=np.ones((1, 1, 1))).compile(backend=backend)
+    found = program(x=np.ones((2, 1, 1)))["y"]
+    np.testing.assert_allclose(found.ravel(), np.tanh([1, 1 + np.tanh(1)]), 1e-6)
 
 
 def test_a_vast_trip_count_is_refused_at_once_unless_the_condition_can_end_it():

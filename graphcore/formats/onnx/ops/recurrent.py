@@ -1,21 +1,19 @@
-"""Recurrent layers, unrolled over a fixed length."""
+"""Recurrent layers, as scans."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from graphcore import nn
 from graphcore.formats.onnx.context import Context, Rules, with_length
 from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.control import fixed_length
 from graphcore.formats.onnx.ops.operands import conformed
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
+from graphcore.transforms.control import scan
 
 RULES = Rules()
-
-NODES_PER_STEP = 30
-"""Roughly. It only has to stop a sequence that is absurdly long."""
 
 Activation = Callable[[Tensor], Tensor]
 State = list[Tensor]
@@ -52,6 +50,19 @@ def _step(
     return [gate(0, o + peeps[1] * c if peeps else o) * activations[2](c), c]
 
 
+def _masked(
+    step: Callable[..., State], state: State, row: tuple[Tensor, Tensor | None]
+) -> tuple[State, Tensor]:
+    """Makes a step, which changes nothing for the sequences that have ended."""
+    x, live = row
+    new = step(x, *state)
+    if live is None:
+        return new, new[0]
+    return [fn.where(live, *pair) for pair in zip(new, state, strict=True)], fn.where(
+        live, new[0], 0
+    )
+
+
 def _activations(ctx: Context, directions: int) -> Iterator[list[Activation]]:
     each = len(_DEFAULTS[ctx.op])
     names = (ctx["activations"] or _DEFAULTS[ctx.op] * directions)[: each * directions]
@@ -71,8 +82,6 @@ def recurrent(ctx: Context, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor |
     def time_first(x: Tensor) -> Tensor:
         return x.swapaxes(0, 1) if ctx["layout"] else x
 
-    steps = fixed_length(ctx, x, 1 if ctx["layout"] else 0, NODES_PER_STEP)
-    ctx.importer.count_nodes(steps * len(orders) * NODES_PER_STEP)
     x = time_first(x)
     shape = len(orders), x.shape[1], r.shape[-1]
     firsts = [
@@ -82,22 +91,17 @@ def recurrent(ctx: Context, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor |
         for first in [first_h, first_c][: 1 + (ctx.op == "LSTM")]
     ]
     bias = ctx.graph.zeros((len(orders), 2 * r.shape[1]), x.dtype) if bias is None else bias
+    live = (
+        None if lengths is None else ctx.graph.arange(x.shape[0])[:, None, None] < lengths[:, None]
+    )
     sequences, lasts = [], []
     for at, activations in enumerate(_activations(ctx, len(orders))):
         input_bias, own_bias = fn.split(bias[at], 2)
         weights = [r[at], own_bias, *([] if peepholes is None else fn.split(peepholes[at], 3))]
         gates, state = nn.linear(x, w[at], input_bias), [first[at] for first in firsts]
-        outputs = []
-        for time in range(steps)[:: orders[at]]:
-            new = _step(ctx, activations, weights, gates[time], *state)
-            if lengths is None:
-                state = new
-                outputs.append(new[0])
-            else:
-                live = time < lengths[:, None]
-                state = [fn.where(live, *pair) for pair in zip(new, state, strict=True)]
-                outputs.append(fn.where(live, new[0], 0))
-        sequences.append(fn.stack(outputs[:: orders[at]]))
+        step = partial(_masked, partial(_step, ctx, activations, weights))
+        state, outputs = scan(step, state, (gates, live), reverse=orders[at] < 0)
+        sequences.append(outputs)
         lasts.append(state)
     y = fn.stack(sequences, 1)
     finals = (time_first(fn.stack(parts)) for parts in zip(*lasts, strict=True))

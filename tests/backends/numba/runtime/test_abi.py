@@ -9,6 +9,7 @@ from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.listing import written
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.runtime import driver
+from graphcore.backends.numba.runtime.abi import UNLIMITED, Table
 from graphcore.backends.numba.runtime.python_entry import address
 
 
@@ -32,7 +33,9 @@ def test_a_table_holds_no_address():
         jit.load_all([listing_of(driver.Driver().emit)]),
     )
     assert abs(plan.table).max() < 1000
-    drive = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(loaded.address)
+    drive = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)(
+        loaded.address
+    )
 
     arena, indices, output = (
         np.empty(plan.arena_bytes, np.uint8),
@@ -40,9 +43,9 @@ def test_a_table_holds_no_address():
         np.empty(2, "f4"),
     )
     elsewhere = np.array([10, 20, 40], np.float32)
-    bases = np.array([0, *map(address, [arena, indices, output, elsewhere])])
+    bases = np.array([0, *map(address, [arena, indices, output, elsewhere]), 0])
     functions = np.array([code.address for code in segment._loaded])
-    assert drive(*map(address, [plan.table, functions, bases]), None) == 0
+    assert drive(*map(address, [plan.table, functions, bases]), None, 0, UNLIMITED) == 0
     assert output.tolist() == [40, 10]
     indices[1] = 3
-    assert drive(*map(address, [plan.table, functions, bases]), None) == 1
+    assert drive(*map(address, [plan.table, functions, bases]), None, 0, UNLIMITED) == Table.ENTRIES

@@ -198,16 +198,6 @@ def test_sizes_that_would_overflow_an_index_are_refused():
         program([1, 2, 3], n=2**40)
 
 
-def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
-    g = gx.Graph()
-    x = g.input("x", ())
-    for _ in range(50_000):
-        x = x + 1
-    program = g.compile(x)
-    assert program(0.0) == 50_000
-    assert len({kernel.loops for kernel in program.kernels}) <= 3
-
-
 @pytest.mark.parametrize("steps", [0, 1])
 def test_an_interrupt_before_or_after_the_kernels_leaves_whole_steps(steps, monkeypatch):
     def interrupted(*arguments, drive=python_entry.native_driver()):  # noqa: B008

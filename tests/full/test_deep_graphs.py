@@ -50,3 +50,13 @@ def test_the_sizes_of_slices_of_slices_stay_short():
     assert (tail.shape, window.shape) == (x[70:].shape, (5,))
     results = g.compile([tail, window, strided], backend="numpy")(np.arange(1, 73))
     assert [result.tolist() for result in results] == [[71, 72], [1, 2, 3, 4, 5], [1]]
+
+
+def test_fifty_thousand_additions_compile_to_a_few_distinct_kernels():
+    g = gx.Graph()
+    x = g.input("x", ())
+    for _ in range(50_000):
+        x = x + 1
+    program = g.compile(x)
+    assert program(0.0) == 50_000
+    assert len({kernel.loops for kernel in program.kernels}) <= 3

@@ -1,0 +1,1 @@
+"""Loops and branches: how they are built, differentiated, tidied and unrolled."""
