@@ -15,6 +15,7 @@ LIBRARIES = {
     "torch": "torch",
     "torch.compile": "torch",
     "jax": "jax",
+    "jax-loops": "jax",
     "onnxruntime": "onnxruntime",
     "llama.cpp": "llama_cpp",
     "numpy": "numpy",
