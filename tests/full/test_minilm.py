@@ -8,6 +8,7 @@ import pytest
 
 import graphcore as gx
 from examples import hub
+from graphcore.compilers.passes import run_passes
 from graphcore.compilers.recover import recover
 from graphcore.ir import Module
 
@@ -51,8 +52,8 @@ def test_one_compile_matches_onnx_runtime_on_padded_texts(program, reference, le
 
 
 def test_recover_finds_every_layer_norm_gelu_and_attention(graph):
-    module = Module.of(output.node for output in graph.outputs.values())
-    before, after = (Counter(n.op.name for n in m.live_nodes()) for m in (module, recover(module)))
+    [step] = run_passes(Module.of(output.node for output in graph.outputs.values()), [recover])
+    before, after = (Counter(n.op.name for n in m.live_nodes()) for m in (step.before, step.after))
     wholes = "standardize", "gelu", "attention"
     assert [before[name] for name in wholes] == [0, 0, 0]
     assert [after[name] for name in wholes] == [13, 6, 6]

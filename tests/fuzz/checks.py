@@ -167,10 +167,10 @@ class _Trial:
                 for kind, program in (tested | repeats).items():
                     self._check_raises(kind, program)
                 continue
-            values = dict(zip(case.lines, self._results(self._trace), strict=False))
-            found.update(hits.of_values(case.lines, values))
-            self._check_lines(values, sizes)
-            self._check_gradients(values)
+            if values := self._every_line():
+                found.update(hits.of_values(case.lines, values))
+                self._check_lines(values, sizes)
+                self._check_gradients(values)
             spread = self._spread(expected, every_line=False)
             labels = [*case.outputs, *(f"the variable {name}" for name in self._variables)]
             for kind, program in tested.items():
@@ -184,6 +184,17 @@ class _Trial:
                     raise Mismatch(kind, f"other bits than the first time, in {self._where}")
             self._state = after
         tally.update(found | self._backend.hits(native, case.calls))
+
+    def _every_line(self):
+        """None if a line raises that is only the pattern of a body, and so is in no output."""
+        lines = self._case.lines
+        try:
+            return dict(zip(lines, self._results(self._trace), strict=False))
+        except IndexError:
+            if not any(line.startswith("looped") for line in lines.values()):
+                raise
+            tally["comparisons", "calls whose lines go unchecked"] += 1
+            return None
 
     def _read_state(self):
         return {name: variable.get() for name, variable in self._variables.items()}

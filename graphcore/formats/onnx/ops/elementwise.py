@@ -10,7 +10,7 @@ import numpy as np
 from graphcore.formats.onnx.context import Context, Rule, Rules
 from graphcore.formats.onnx.ops.operands import aligned
 from graphcore.formats.onnx.tensors import read_dtype
-from graphcore.ir import dtypes
+from graphcore.ir import dtypes, ops
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
@@ -101,6 +101,8 @@ def mod(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
 @RULES.op("Pow")
 def power(ctx: Context, x: Tensor, exponent: Tensor) -> Tensor:
     """Raises `x` to `exponent`, in the dtype of `x` whatever that of the exponent."""
+    if dtypes.is_float(x.dtype) and not exponent.ndim and ops.fill_value(exponent.node) == 0.5:
+        return fn.sqrt(x)
     x, exponent = aligned(ctx.op, x, exponent)
     if dtypes.is_float(x.dtype):
         return (x**exponent).astype(x.dtype)

@@ -150,6 +150,8 @@ def pad(
     if (mode := ctx.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
         return fn.pad(cropped(x), added, mode)
     fill = ctx["value"] or 0 if value is None or value.size == 0 else value.reshape(())
+    if isinstance(fill, Tensor) and (number := ops.fill_value(fill.node)) is not None:
+        fill = number  # Zeros then need no choice between the padding and the rest.
     return cropped(fn.pad(x, added, constant_values=fill))
 
 
