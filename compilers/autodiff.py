@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphcore.compilers.control.dependence import Dependence
@@ -14,26 +14,32 @@ from graphcore.source import GradientSource, attributed_to
 
 
 def backward(
-    seeds: Mapping[Node, Node], wrt: Sequence[Node], leaves: Container[Node] = ()
+    seeds: Iterable[tuple[Node, Node | None]], wrt: Sequence[Node], leaves: Container[Node] = ()
 ) -> dict[Node, Node]:
-    """Returns the gradient of each node between `wrt` and the keys of `seeds`, given theirs.
+    """Returns the gradient of each node between `wrt` and some outputs, given a seed for each.
 
-    To save time, the walk stops at `leaves`, and at nodes too shallow to depend on `wrt`.
+    An output may come twice. To save time, the walk stops at `leaves`, and at nodes too shallow to
+    depend on `wrt`.
     """
-    floor = min((node.depth for node in wrt), default=0)
-    order = ancestry(seeds, lambda x: x.operands if x.depth > floor and x not in leaves else ())
-    active = Dependence(_passes_gradients).dependents(order, wrt)
-
     # A tuple's gradient is kept part by part, under the tuple and the index.
-    gradients: dict[Any, Node] = dict(seeds)
+    gradients: dict[Any, Node] = {}
+
+    def add(key: Any, part: Node) -> None:
+        gradients[key] = gradients[key] + part if key in gradients else part
+
+    for output, seed in seeds:
+        if seed:
+            add(output, seed)
+    floor = min((node.depth for node in wrt), default=0)
+    order = ancestry(gradients, lambda x: x.operands if x.depth > floor and x not in leaves else ())
+    active = Dependence(_passes_gradients).dependents(order, wrt)
     for node in reversed(order):
         if active.isdisjoint(node.operands) or not (gradient := _gradient_of(node, gradients)):
             continue
         with attributed_to(GradientSource.at(node.source, node.op.name)):
             for x, part in zip(node.operands, _pull_back(node, gradient, active), strict=False):
                 if part is not None and x in active:
-                    key = (x, node.attrs["index"]) if x.is_tuple else x
-                    gradients[key] = gradients[key] + part if key in gradients else part
+                    add((x, node.attrs["index"]) if x.is_tuple else x, part)
     return gradients
 
 
@@ -66,7 +72,7 @@ def _pull_back(
         operands = [ops.copy(operand) for operand in node.operands]
         results = ops.unpacked(node.op.expand(*operands, **node.attrs))
         seeds = zip(results, gradient if isinstance(gradient, list) else [gradient], strict=True)
-        found = backward({y: seed for y, seed in seeds if seed}, operands, operands)
+        found = backward(seeds, operands, operands)
         return [found.get(operand) for operand in operands]
     advice = "; give `scalar_op` a `gradient=`" if isinstance(node.op, ops.UserOp) else ""
     raise UsageError(f"grad: the op {node.op.name!r} has no derivative{advice}")

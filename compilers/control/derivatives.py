@@ -23,7 +23,7 @@ Gradients: TypeAlias = Sequence[Node | None]
 class Autodiff(NamedTuple):
     """What a derivative needs of autodiff, which comes back here for nested regions."""
 
-    backward: Callable[[Mapping[Node, Node], Sequence[Node], Sequence[Node]], Mapping[Node, Node]]
+    backward: Callable[..., Mapping[Node, Node]]
     dependence: Dependence
 
 
@@ -45,11 +45,8 @@ class _Body:
         self.outputs = tracing.called(region, self.arguments)
 
     def gradients(self, seeds: Gradients, wanted: Sequence[bool], by: Autodiff) -> Gradients:
-        merged: dict[Node, Node] = {}
-        for output, seed in zip(self.outputs, seeds, strict=True):
-            if seed:
-                merged[output] = merged[output] + seed if output in merged else seed
-        found = by.backward(merged, [*compress(self.arguments, wanted)], self.arguments)
+        pairs = zip(self.outputs, seeds, strict=True)
+        found = by.backward(pairs, [*compress(self.arguments, wanted)], self.arguments)
         return [
             found.get(x) if want else None for x, want in zip(self.arguments, wanted, strict=True)
         ]

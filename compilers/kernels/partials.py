@@ -82,8 +82,21 @@ def _is_worth_splitting(kernel: kir.Kernel) -> bool:
             most = MAX_RESULTS
             if as_contraction(kernel):
                 most = min(MAX_MATRIX_RESULTS, terms * PARTS // TERMS_PER_RESULT)
-            return results <= most and terms >= MIN_TERMS and terms * results >= MIN_WORK
+            is_long = terms >= MIN_TERMS and terms * results >= MIN_WORK
+            return results <= most and (is_long or _is_unbounded(kernel))
     return False
+
+
+def _is_unbounded(kernel: kir.Kernel) -> bool:
+    """Whether a lone sum may outgrow all that it reads, as one over pairs does, and take hours."""
+    terms = extent(kernel.loops[0].axes)
+    if kernel.rows or isinstance(terms, int):
+        return False
+    return all(_degree(buffer.spec.size) < _degree(terms) for buffer in kernel.read)
+
+
+def _degree(size: Size) -> int:
+    return max(map(len, dims.terms(size)), default=0)
 
 
 def _terms(kernel: kir.Kernel) -> int:

@@ -81,7 +81,7 @@ def _not_for_numpy(name: str) -> DTypeError:
 
 @primitive(Kind.PLACEHOLDER)
 def deleted(*, spec: TensorSpec, name: str | None, reason: str) -> TensorSpec:
-    """The node of a tensor that `delete_inputs` has deleted. It is in no graph."""
+    """The node of a tensor that has been deleted, or has outlived its body. It is in no graph."""
     return spec
 
 

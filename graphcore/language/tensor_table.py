@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 from graphcore.ir import Node, TensorSpec, ops
 from graphcore.ir.node import ancestry
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, deleted
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
 
@@ -43,6 +43,12 @@ class TensorTable:
                 tensor = self.handles[node] = Tensor(graph, node)
                 self._places.setdefault(self._key(node), self._next_place())
         return tensor
+
+    def retire(self, node: Node, reason: str) -> None:
+        """Makes the tensor of `node` raise `reason`. Every use of one asks for its graph."""
+        tensor = self.handles.pop(node)
+        tensor.node = deleted(spec=tensor.spec, name=tensor.name, reason=reason)
+        del tensor.graph
 
     def add_input(self, tensor: Tensor) -> None:
         name = tensor.node.attrs["name"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from graphcore.compilers.control.tracing import LoopTrace, Trace, argument
 from graphcore.errors import ShapeError
@@ -11,7 +11,6 @@ from graphcore.ir.dtypes import UINT64
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import check_caches, final_values
-from graphcore.language.tensor import deleted
 
 
 def draw_keys(graph: Graph, trace: Trace, outputs: Sequence[Node]) -> list[Node]:
@@ -67,27 +66,26 @@ def carry_state(
     return new[count : len(outputs)], carries
 
 
-def with_updates(results: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
-    """Returns `results`, made to leave in each variable its value, which is a further result."""
-    marks = []
-    for variable, value in values.items():
+def with_updates(results: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
+    """Returns the first of `results`, made to leave the last ones in `variables`."""
+    count, marks = len(results) - len(variables), []
+    for variable, value in zip(variables, results[count:], strict=True):
         others = (x for x in ops.producer(value).operands if x is not variable)
         marks.append(ops.with_update(variable, variable, value, *others))
-    return [ops.along_with(node, *marks) if marks else node for node in results]
+    return [ops.along_with(node, *marks) if marks else node for node in results[:count]]
 
 
 def expire(op: str, graph: Graph, made: Iterable[Node]) -> None:
     """Makes the tensors that a function has computed raise, if they are used after it."""
-    handles = graph.core.tensors.handles
+    tensors = graph.core.tensors
     for node in made:
         is_computed = node.operands or node.op is argument
-        if is_computed and (tensor := handles.pop(node, None)) is not None:
-            reason = (
+        if is_computed and (tensor := tensors.handles.get(node)) is not None:
+            tensors.retire(
+                node,
                 f"{tensor}, from {node.source}, has a value only inside the function that {op} was "
-                "given; to use it afterwards, return it from there"
+                "given; to use it afterwards, return it from there",
             )
-            tensor.node = deleted(spec=node.spec, name=None, reason=reason)
-            del tensor.graph
 
 
 def _without_promotions(trace: Trace, outputs: Sequence[Node]) -> Sequence[Node]:

@@ -60,7 +60,12 @@ def scan(
         raise UsageError(f"{op}: the body gives no carry and no y")
     rows, variables = bodies.carry_state(graph, loop, rows)
     lasts, stacks = loop.scan(rows, size, flag(op, "reverse", reverse))
-    results = _loop_results(lasts, carries, stacks, variables)
+    outputs = [
+        *map(lasts.__getitem__, carries),
+        *stacks,
+        *map(lasts.__getitem__, variables.values()),
+    ]
+    results = bodies.with_updates(outputs, list(variables))
     bodies.expire(op, graph, loop.nodes)
     count = len(carries)
     return trees.wrapped(graph, init, results[:count]), trees.wrapped(graph, ys, results[count:])
@@ -92,7 +97,9 @@ def while_loop(
         loop.nexts[running] = goes_on(loop.nexts)
     _, variables = bodies.carry_state(graph, loop, [])
     bodies.expire(op, graph, loop.nodes)
-    return trees.wrapped(graph, init, _loop_results(loop.while_(limit), carries, [], variables))
+    lasts = loop.while_(limit)
+    outputs = [lasts[carry] for carry in (*carries, *variables.values())]
+    return trees.wrapped(graph, init, bodies.with_updates(outputs, list(variables)))
 
 
 def cond(
@@ -132,7 +139,7 @@ def cond(
     outputs = [[*own, *(values.get(x, x) for x in variables)] for own, values in ready]
     results = tracing.branch(chosen, traces, outputs)
     bodies.expire(op, graph, [*traces[0].nodes, *traces[1].nodes])
-    return trees.wrapped(graph, sides[0], _with_variables(results, variables))
+    return trees.wrapped(graph, sides[0], bodies.with_updates(results, variables))
 
 
 def remat(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -148,7 +155,7 @@ def remat(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         graph = graph_of(op, tensors.values())
         nodes = [trees.as_node(op, graph, x) for x in tensors.values()]
         outputs, values = bodies.outputs_and_updates(graph, trace, nodes)
-        results = _with_variables(
+        results = bodies.with_updates(
             tracing.rematerialized(trace, [*outputs, *values.values()]), list(values)
         )
         bodies.expire(op, graph, trace.nodes)
@@ -231,19 +238,3 @@ def _traced(
             problem = f"the body gives {node.spec} as the carry{path}, which starts as {old.spec}"
             loop.nexts[old] = trees.conformed(op, node, old, problem)
     return loop, list(carries.values()), other
-
-
-def _loop_results(
-    lasts: Mapping[Node, Node],
-    carries: Sequence[Node],
-    stacks: Sequence[Node],
-    variables: Mapping[Node, Node],
-) -> list[Node]:
-    values = {variable: lasts[carry] for variable, carry in variables.items()}
-    return bodies.with_updates([*map(lasts.__getitem__, carries), *stacks], values)
-
-
-def _with_variables(results: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
-    """Returns the first of `results`. The last are the next values of `variables`."""
-    count = len(results) - len(variables)
-    return bodies.with_updates(results[:count], dict(zip(variables, results[count:], strict=True)))

@@ -8,7 +8,7 @@ from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.core import Core
 from graphcore.language.snapshot import Outputs, nodes_of
-from graphcore.language.tensor import Tensor, deleted, listed, slot_of
+from graphcore.language.tensor import Tensor, listed, slot_of
 from graphcore.runtime.garbage import collect_garbage
 from graphcore.source import current_source
 
@@ -96,9 +96,7 @@ def _delete(core: Core, node: Node, users: str) -> None:
     if node.op is ops.variable:
         core.variables.remove(node)
     _forget_input(core, node)
-    # Every use of a tensor asks for its graph, so from now on each raises with `reason`.
-    tensor.node = deleted(spec=tensor.spec, name=tensor.name, reason=reason)
-    del tensor.graph, core.tensors.handles[node]
+    core.tensors.retire(node, reason)
 
 
 def _forget_input(core: Core, node: Node) -> None:

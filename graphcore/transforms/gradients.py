@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from graphcore.compilers.autodiff import backward
@@ -25,7 +25,7 @@ def grad(loss: Tensor, wrt: Tensor | Iterable[Tensor], missing: Missing = "omit"
     node = unwrap("grad", loss)
     if node.spec.size != 1:
         raise ShapeError(f"grad: the loss must be a scalar, but is {loss.spec}; sum it, or use vjp")
-    return _gradients("grad", {loss: ops.filled(node.spec, 1)}, wrt, missing)
+    return _gradients("grad", [(loss, ops.filled(node.spec, 1))], wrt, missing)
 
 
 def vjp(
@@ -43,11 +43,10 @@ def vjp(
     graph = graph_of("vjp", outputs)
     if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
         raise UsageError(f"vjp: needs a list of {len(outputs)} cotangents, one for each output")
-    seeds: dict[Tensor, Node] = {}
+    seeds = []
     for output, cotangent in zip(outputs, cotangents, strict=True):
         check_float("vjp", graph, output)
-        seed = fitted_seed("vjp", "cotangent", output, cotangent)
-        seeds[output] = seeds[output] + seed if output in seeds else seed
+        seeds.append((output, fitted_seed("vjp", "cotangent", output, cotangent)))
     return _gradients("vjp", seeds, wrt, missing)
 
 
@@ -76,17 +75,17 @@ def check_float(op: str, graph: Graph, tensor: Tensor) -> None:
 
 
 def _gradients(
-    op: str, seeds: Mapping[Tensor, Node], wrt: Tensor | Iterable[Tensor], missing: Missing
+    op: str, seeds: Sequence[tuple[Tensor, Node]], wrt: Tensor | Iterable[Tensor], missing: Missing
 ) -> GradStore:
     if missing not in ("omit", "zeros", "error"):
         raise UsageError(f'{op}: missing must be "omit", "zeros" or "error", not {missing!r}')
-    graph = next(iter(seeds)).graph
+    graph = seeds[0][0].graph
     targets = targets_of(op, graph, wrt)
-    for tensor in seeds:
+    for tensor, _ in seeds:
         check_float(op, graph, tensor)
 
     graph.core.note_training([t.node for t in targets if t.node in graph.core.variables.slots])
-    found = backward({t.node: seed for t, seed in seeds.items()}, [t.node for t in targets])
+    found = backward([(t.node, seed) for t, seed in seeds], [t.node for t in targets])
     store = GradStore()
     for tensor in targets:
         if tensor.node in found:

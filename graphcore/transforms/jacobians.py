@@ -70,7 +70,7 @@ def hessian(loss: Tensor, wrt: Tensor | Iterable[Tensor]) -> Blocks:
     check_float("hessian", graph := loss.graph, loss)
     targets = targets_of("hessian", graph, wrt)
     nodes, pairs = [x.node for x in targets], dict[tuple[int, int], Tensor]()
-    found = backward({node: ops.filled(node.spec, 1)}, nodes)
+    found = backward([(node, ops.filled(node.spec, 1))], nodes)
     for x in targets:
         blocks = _jacobians(found.get(x.node) or ops.filled(x.spec, 0), nodes)
         pairs |= {
@@ -82,10 +82,8 @@ def hessian(loss: Tensor, wrt: Tensor | Iterable[Tensor]) -> Blocks:
 def _forward(outputs: Sequence[Node], wrt: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
     """A backward pass is linear in its seeds, so its own backward pass goes forward."""
     seeds = {output: ops.copy(ops.filled(output.spec, 0)) for output in outputs}
-    found, second = backward(seeds, wrt), dict[Node, Node]()
-    for x, tangent in zip(wrt, tangents, strict=True):
-        if gradient := found.get(x):
-            second[gradient] = second[gradient] + tangent if gradient in second else tangent
+    found = backward(seeds.items(), wrt)
+    second = [(found[x], tangent) for x, tangent in zip(wrt, tangents, strict=True) if x in found]
     found = backward(second, list(seeds.values()))
     return [ops.copy(found.get(seeds[y]) or ops.filled(y.spec, 0)) for y in outputs]
 
@@ -94,7 +92,7 @@ def _jacobians(output: Node, wrt: Sequence[Node]) -> list[Node]:
     """Makes a pass for each element of the output; or of `wrt`, if that has fewer."""
     if dims.estimate(dims.total(x.spec.size for x in wrt)) < dims.estimate(output.spec.size):
         return [_by_columns(output, x) for x in wrt]
-    found = backward({output: (seed := argument(spec=output.spec))}, wrt)
+    found = backward([(output, seed := argument(spec=output.spec))], wrt)
     rows = _along_each(seed).of(found.get(x) or ops.filled(x.spec, 0) for x in wrt)
     return [
         ops.reshape(block, shape=output.shape + x.shape) for block, x in zip(rows, wrt, strict=True)

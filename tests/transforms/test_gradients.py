@@ -16,7 +16,7 @@ from tests.rewriting import assert_rewrites
 def differentiate(module):
     """Returns, in place of the output, its gradient with respect to the first input."""
     [loss], x = module.outputs, module.inputs[0]
-    gradient = backward({loss: ops.filled(loss.spec, 1)}, [x])[x]
+    gradient = backward([(loss, ops.filled(loss.spec, 1))], [x])[x]
     nodes = Module.of([*module.inputs, gradient]).nodes
     return replace(module, nodes=nodes, outputs=(gradient,))
 

@@ -33,3 +33,9 @@ def test_the_number_of_threads_does_not_change_a_bit():
     g, data = gx.Graph(), np.random.default_rng(0).normal(size=300_001)
     total = g.input("x", data.shape).sum()
     assert len({float(g.compile(total, threads=n)(data)) for n in (1, 2, 3)}) == 1
+
+
+def test_a_sum_that_may_outgrow_its_operands_has_parts_between_which_a_call_can_pause():
+    pairs = matches(lambda x: abs(x[:, None] - x).sum(), ("n",), n=[0, 1, 5, 300])
+    assert "parallel %part" in pairs.kernels[0].loops
+    assert len(matches(lambda x: abs(x).sum(), ("n",), n=[5]).kernels) == 1
