@@ -21,6 +21,10 @@ class FormatError(GraphError, ValueError):
     """A file is damaged, or is of another kind."""
 
 
+class UnsupportedError(FormatError):
+    """A model may be valid, but needs something that graphs do not have."""
+
+
 class MismatchError(GraphError, ValueError):
     """What a file holds does not fit what it is to be loaded into."""
 

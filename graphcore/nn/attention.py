@@ -57,6 +57,22 @@ def attended(
     q: Operand, k: Operand, v: Operand, mask: Operand, causal: bool, scale: Operand, p: float
 ) -> tuple[Tensor, Tensor]:
     """Returns the result, and the weights, which cost nothing unless a program uses them."""
+    (queries, keys, values, *others), lead = attention_operands(q, k, v, mask, scale)
+    graph, scores = graph_of(_OP, [q, k, v, mask]), (*queries.shape[:-1], keys.shape[-2])
+    if p := number(_OP, "dropout_p", p, 0, 1):
+        others.append(dropout(graph.ones(scores, others[0].dtype), p, training=True).node)
+
+    options = {"causal": flag(_OP, "causal", causal), "dropout": p > 0, "empty": 0.0}
+    result = ops.attention(queries, keys, values, *others, **options)
+    weights = ops.attention_weights(queries, keys, *others, **options)
+    result, weights = (ops.reshaped(x, lead + x.shape[-2:]) for x in (result, weights))
+    return graph.core.wrap(result), graph.core.wrap(weights)
+
+
+def attention_operands(
+    q: Operand, k: Operand, v: Operand, mask: Operand, scale: Operand
+) -> tuple[list[Node], Shape]:
+    """Returns all the operands of the op `attention`, and the leading axes of the result."""
     graph = graph_of(_OP, [q, k, v, mask])
     dtype = floating(result_dtype(_OP, [q, k, v]))
     wide = dtypes.compute_dtype(dtype)
@@ -76,15 +92,7 @@ def attended(
         like = BOOL if own == BOOL else wide
         node = stretched(_OP, ops.converted(node_of(graph, mask, _OP, like), like), lead + scores)
         masks.append(ops.reshaped(node, queries.shape[:-2] + scores))
-
-    if p := number(_OP, "dropout_p", p, 0, 1):
-        masks.append(dropout(graph.ones(queries.shape[:-2] + scores, wide), p, training=True).node)
-
-    options = {"causal": flag(_OP, "causal", causal), "dropout": p > 0, "empty": 0.0}
-    result = ops.attention(queries, keys, values, factor, *masks, **options)
-    weights = ops.attention_weights(queries, keys, factor, *masks, **options)
-    result, weights = (ops.reshaped(x, lead + x.shape[-2:]) for x in (result, weights))
-    return graph.core.wrap(result), graph.core.wrap(weights)
+    return [queries, keys, values, factor, *masks], lead
 
 
 def _aligned(q: Node, k: Node, v: Node) -> tuple[list[Node], Shape]:

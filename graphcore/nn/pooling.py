@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from graphcore.errors import UsageError
 from graphcore.ir import Node, Shape, Size, TensorSpec, dims, dtypes, ops
-from graphcore.ir.dtypes import BOOL
+from graphcore.ir.dtypes import BOOL, INT64
 from graphcore.ir.ops.neural import averaged
+from graphcore.ir.ops.reductions import attains
 from graphcore.language.functions.arguments import count_of, flag, integer
 from graphcore.language.functions.gathering import taken
 from graphcore.language.functions.operands import floating, size_filled, unwrap
@@ -56,6 +57,14 @@ class Pool(NamedTuple):
     def greatest(self) -> Node:
         masks = [] if self.counted is None else [ops.broadcasted(self.counted, self.values.shape)]
         return ops.first_max(self.values, *masks, axes=self.axes)
+
+    def first_greatest(self, places: Node) -> Node:
+        """Returns, for each window, the least of `places` at which its greatest element lies."""
+        winners = attains(self.values, ops.spread(self.greatest(), self.values, self.axes))
+        if self.counted is not None:
+            winners &= ops.broadcasted(self.counted, winners.shape)
+        places = ops.broadcasted(places, winners.shape)
+        return ops.min_(ops.where(winners, places, dtypes.extremes(INT64)[1]), axes=self.axes)
 
     def average(self, divisor: int | None = None) -> Node:
         """Averages each window. The elements that do not count must be zeros."""
@@ -155,7 +164,7 @@ def _avg_pool(
     return x.graph.core.wrap(windows.average(divisor_override))
 
 
-def _adaptive(op: str, x: Tensor, rank: int, output_size: Any) -> Pool:
+def adaptive_pool(op: str, x: Tensor, rank: int, output_size: Any) -> Pool:
     """Splits each spatial axis in two: the windows, and the places within one."""
     node = checked_signal(op, unwrap(op, x), rank)
     lead, masks = x.ndim - rank, []
@@ -191,13 +200,13 @@ def _uneven_windows(length: Size, count: Size) -> tuple[Node, Node]:
 
 def _adaptive_max(op: str, rank: int, x: Tensor, output_size: Any) -> Tensor:
     """Max-pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
-    windows = _adaptive(op, x, rank, output_size)
+    windows = adaptive_pool(op, x, rank, output_size)
     return x.graph.core.wrap(windows.greatest())
 
 
 def _adaptive_avg(op: str, rank: int, x: Tensor, output_size: Any) -> Tensor:
     """Average-pools to `output_size`, whatever the size of `x`. None keeps an axis as it is."""
-    windows = _adaptive(op, x, rank, output_size)
+    windows = adaptive_pool(op, x, rank, output_size)
     return x.graph.core.wrap(windows.average())
 
 

@@ -22,7 +22,7 @@ from graphcore.language.functions.operands import (
 )
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
-from graphcore.nn.activations import relu, sigmoid
+from graphcore.nn.cells import CELLS, State
 from graphcore.nn.construction import Layer
 from graphcore.nn.dropout import dropped
 from graphcore.nn.initial import Sizes, by_fan_in
@@ -31,12 +31,6 @@ from graphcore.transforms.control import scan
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
-State = tuple[Tensor, ...]
-"""What one direction of one layer carries from step to step. Its output comes first."""
-
-Outcome = tuple[State, Tensor]
-"""The next state, and what a gradient needs so that it does not repeat the step's product."""
-
 _OP = "rnn"
 
 
@@ -44,6 +38,7 @@ class _Recurrent(Layer):
     """Its variables are `weight_ih_l0`, `bias_hh_l1_reverse` and so on, uniform in ±1/√hidden."""
 
     _gates: ClassVar[int]
+    _kind: str
     proj_size = 0
 
     def __init__(
@@ -84,10 +79,6 @@ class _Recurrent(Layer):
     def _state_sizes(self) -> tuple[int, ...]:
         return (self.hidden_size,)
 
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
-        """Returns the next state, from the projections of the input and of the previous output."""
-        raise NotImplementedError
-
     def _projection(self, x: Tensor, which: str) -> Tensor:
         bias = getattr(self, f"bias_{which}") if self.bias else None
         return linear(x, getattr(self, f"weight_{which}"), bias)
@@ -119,7 +110,9 @@ class _Recurrent(Layer):
         self, cell: str, state: State, row: tuple[Tensor, Tensor | None]
     ) -> tuple[State, Any]:
         from_x, live = row
-        new, kept = self._step(cell, from_x, self._projection(state[0], "hh" + cell), state)
+        new, kept = CELLS[self._kind](from_x, self._projection(state[0], "hh" + cell), state)
+        if self.proj_size:
+            new = linear(new[0], getattr(self, "weight_hr" + cell)), *new[1:]
         if live is None:
             return new, (new[0], kept)
         state = tuple(f.where(live, *pair) for pair in zip(new, state, strict=True))
@@ -211,22 +204,14 @@ class RNN(_Hidden):
         **options: Any,
     ) -> None:
         self.nonlinearity = choice(_OP, "the nonlinearity", nonlinearity, ["tanh", "relu"])
+        self._kind = self.nonlinearity
         super().__init__(g, input_size, hidden_size, num_layers, **options)
-
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
-        output = (f.tanh if self.nonlinearity == "tanh" else relu)(from_x + from_h)
-        return (output,), output
 
 
 class GRU(_Hidden):
     """Gated recurrent units over `(length, batch, input_size)`."""
 
-    _gates = 3
-
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
-        (reset, update, new), old = f.split(from_x, 3, -1), f.split(from_h, 3, -1)
-        candidate = f.tanh(new + sigmoid(reset + old[0]) * old[2])
-        return (candidate + sigmoid(update + old[1]) * (state[0] - candidate),), from_h
+    _gates, _kind = 3, "gru"
 
 
 class LSTM(_Recurrent):
@@ -235,7 +220,7 @@ class LSTM(_Recurrent):
     A `proj_size` above 0 projects each output down to that size.
     """
 
-    _gates = 4
+    _gates, _kind = 4, "lstm"
 
     def __init__(
         self,
@@ -263,12 +248,3 @@ class LSTM(_Recurrent):
 
     def _state_sizes(self) -> tuple[int, ...]:
         return self.proj_size or self.hidden_size, self.hidden_size
-
-    def _step(self, cell: str, from_x: Tensor, from_h: Tensor, state: State) -> Outcome:
-        gates = from_x + from_h
-        input_gate, forget_gate, candidate, output_gate = f.split(gates, 4, -1)
-        c = sigmoid(forget_gate) * state[1] + sigmoid(input_gate) * f.tanh(candidate)
-        output = sigmoid(output_gate) * f.tanh(c)
-        if self.proj_size:
-            output = linear(output, getattr(self, "weight_hr" + cell))
-        return (output, c), gates

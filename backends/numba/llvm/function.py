@@ -81,6 +81,11 @@ class Function:
             instruction = builder.call_of(builder.module.routine(callee), WORD, raw)
         return Value(builder, builder.here(WORD, instruction), INT64)
 
+    def address_of(self, function: Function) -> Value:
+        return Value(
+            self.builder, self.builder.here(WORD, f"ptrtoint ptr @{function.name} to {WORD}"), INT64
+        )
+
     def clear_registers(self) -> None:
         """Has LLVM keep nothing in a vector register past here, so the next loop gets them all.
 

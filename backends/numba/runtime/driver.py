@@ -15,7 +15,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graphcore.backends.arguments import ARENA
-from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.listing import LlvmModule, Register
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer, Value, lesser, select
@@ -124,18 +124,39 @@ def emit_worker(module: LlvmModule) -> None:
     [slot], spins = f.pointers, f.variable(0)
     pool, thread = pointer_at(slot[WorkerSlot.POOL], INT64), slot[WorkerSlot.THREAD]
     with f.while_(lambda: f.constant(1) > 0):
-        first, end = _halves((slot + WorkerSlot.RANGE).load_acquire())
-        for busy in f.either(first < end):
-            spins.value = 0 if busy else spins.value + 1
-            if busy:
-                f.call(claim, pool, thread)
-            else:
-                _wait(f, slot)
+        _look_for_work(f, claim, pool, thread, spins)
         with f.when(spins.value > IDLE_SPINS):
             (slot + WorkerSlot.ASLEEP).store_release(f.constant(1))
             f.call(pool[Pool.ACQUIRE], slot[WorkerSlot.LOCK], -1, 0)
             spins.value = 0
     f.finish()
+
+
+def emit_borrowed_worker(module: LlvmModule) -> Function:
+    """Defines `(pool, running, thread)`: a worker that returns once the word `running` is 0."""
+    claim = _emit_claim(module)
+    f = Function(module, pointers=2, integers=1, name="borrowed_worker")
+    (pool, running), [thread], spins = f.pointers, f.integers, f.variable(0)
+    with f.while_(lambda: running.load_acquire().differs(0)):
+        _look_for_work(f, claim, pool, thread, spins)
+        with f.when(spins.value > IDLE_SPINS):
+            f.call(pool[Pool.ACQUIRE], pool[Pool.SLEEP_LOCK], SLEEP_MICROSECONDS, 0)
+    f.finish()
+    return f
+
+
+def _look_for_work(
+    f: Function, claim: Function, pool: Pointer, thread: Value, spins: Variable
+) -> None:
+    """Runs the chunks that a worker has been dealt; or if there are none, counts a spin."""
+    slot = _slot_of(pool, thread)
+    first, end = _halves((slot + WorkerSlot.RANGE).load_acquire())
+    for busy in f.either(first < end):
+        spins.value = 0 if busy else spins.value + 1
+        if busy:
+            f.call(claim, pool, thread)
+        else:
+            _wait(f, slot)
 
 
 def _emit_share(module: LlvmModule) -> Function:

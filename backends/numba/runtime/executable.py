@@ -111,6 +111,7 @@ class NativeProgram:
         def refreshed(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
             if (versions := [slots[at].version for at in self._sources]) != self._versions:
                 # Threads may do this at once. A lock could be left held for ever by a fork.
+                self._versions = None
                 self.prologue.runner({})((), slots)
                 self._versions = versions
             return run(inputs, slots)

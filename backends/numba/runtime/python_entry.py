@@ -17,12 +17,12 @@ from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.linker import Loaded
-from graphcore.backends.numba.llvm.listing import LlvmModule, written
+from graphcore.backends.numba.llvm.listing import ENTRY, LlvmModule, written
 from graphcore.backends.numba.llvm.pointers import pointer_at
 from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Integer, Value
-from graphcore.backends.numba.runtime.abi import UNLIMITED, Table
-from graphcore.backends.numba.runtime.driver import Driver
+from graphcore.backends.numba.runtime.abi import LINE, UNLIMITED, Pool, Table
+from graphcore.backends.numba.runtime.driver import Driver, emit_borrowed_worker
 from graphcore.errors import BackendError
 from graphcore.ir.dtypes import INT64, Array
 
@@ -30,23 +30,26 @@ TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA = object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
 
+_OUTCOME, _RUNNING = 3, LINE
+"""The words that the threads of a team share, after the shim's three arguments."""
+
 Drive: TypeAlias = Callable[[int, tuple[Array, ...], int], int]
 """`drive(table, arrays, pool)`. `arrays` has the array of each base, and then `settings`."""
 
 
 @cache
-def native_driver() -> Drive:
-    """Loads the driver, which runs with the GIL released."""
+def native_driver(on_openmp: bool = False) -> Drive:
+    """Loads the driver, which runs with the GIL released. Its pool says which OpenMP it is on."""
     probe, word = (np.empty(1),), ctypes.c_int64.from_address
     item = word(id(probe) + TUPLE_ITEMS).value
     if item != id(*probe) or word(item + ARRAY_DATA).value != address(*probe):
         raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return signature(load_permanently(_emit_shim).address)
+    return signature(load_permanently(_emit_team_shim if on_openmp else _emit_shim).address)
 
 
 @cache
-def load_permanently(emit: Callable[[LlvmModule], None]) -> Loaded:
+def load_permanently(emit: Callable[[LlvmModule], object]) -> Loaded:
     """Loads code that is never unloaded, since workers run until the process ends."""
     [loaded] = jit.load_all([written(emit, host().options.triple)])
     return loaded
@@ -74,8 +77,36 @@ def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _emit_shim(module: LlvmModule) -> None:
+def _emit_team_shim(module: LlvmModule) -> None:
+    """Runs the shim on the first thread of a parallel region, whose others are its workers."""
+    shim, worker = _emit_shim(module, "shim"), emit_borrowed_worker(module)
+    member = f = Function(module, pointers=1, name="member")
+    [call] = f.pointers
+    table, arrays, pool = (pointer_at(call[at], INT64) for at in range(3))
+    thread = f.call(pool[Pool.THREAD_NUMBER]) & 0xFFFFFFFF
+    for leads in f.either(thread.equals(0)):
+        if leads:
+            call[_OUTCOME] = f.call(shim, table, arrays, pool)
+            (call + _RUNNING).store_release(f.constant(0))
+        else:
+            f.call(worker, pool, call + _RUNNING, thread)
+    f.finish()
+
     f = Function(module, pointers=3)
+    call, pool = f.array(INT64, 2 * LINE), f.pointers[-1]
+    for at, argument in enumerate(f.pointers):
+        call[at] = argument.address
+    for shared in f.either(pool.address.differs(0)):
+        if shared:
+            call[_RUNNING] = 1
+            f.call(pool[Pool.PARALLEL], f.address_of(member), call, pool[Pool.THREADS], 0)
+        else:
+            call[_OUTCOME] = f.call(shim, *f.pointers)
+    f.finish(call[_OUTCOME])
+
+
+def _emit_shim(module: LlvmModule, name: str = ENTRY) -> Function:
+    f = Function(module, pointers=3, name=name)
     table, arrays, pool = f.pointers
 
     def data(at: Integer) -> Value:
@@ -88,3 +119,4 @@ def _emit_shim(module: LlvmModule) -> None:
         bases[at + ARENA] = data(at)
     given = pointer_at(data(count), INT64)
     f.finish(f.call(Driver(), table, given + 2, bases, pool, given[0], given[1]))
+    return f

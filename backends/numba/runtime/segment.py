@@ -30,7 +30,7 @@ from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.spec import resolve_shape
-from graphcore.runtime import progress
+from graphcore.runtime import openmp, progress
 from graphcore.runtime.arenas import SMALL_BYTES
 from graphcore.runtime.resources import check_memory, own_cores
 from graphcore.runtime.variables import Slot, aligned_empty, paged_empty, replace_all
@@ -55,7 +55,9 @@ class Segment:
         self._fixed = *schedule.constants.values(), functions
         """What ends the arrays of every call."""
         self.kernels = list(describe(schedule.steps, lambda kernel: codes[kernel].source))
-        self._drive = python_entry.native_driver()
+        borrowed = openmp.borrowed.get()
+        self._drive = python_entry.native_driver(True) if borrowed else python_entry.native_driver()
+        self._pool = partial(thread_pool.borrowed_pool, borrowed) if borrowed else thread_pool.pool
         self.planner = Planner(
             schedule, dict(zip(schedule.kernels, self.codes, strict=True)), threads
         )
@@ -70,7 +72,7 @@ class Segment:
         threads = plan.threads if plan.threads > 1 else 0
         drive, fixed, resized = self._drive, self._fixed, self.schedule.resized
         small, large = arenas.small_arenas, arenas.large_arenas
-        spare = large.spare
+        spare, pool_of = large.spare, self._pool
         if pausing.may_pause(self.planner, plan):
             drive = pausing.to_the_end(drive, self.planner, plan, sizes, host)
 
@@ -87,7 +89,7 @@ class Segment:
             except IndexError:
                 arena = arenas.small_arena()
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *fixed
-            pool = threads and thread_pool.pool(threads)
+            pool = threads and pool_of(threads)
             if resized:
                 replaced = [slots[at] for at in resized]
                 call = partial(drive, start, arrays, pool)
@@ -122,7 +124,7 @@ class Segment:
 
         def run(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
             arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *self._fixed
-            pool = thread_pool.pool(plan.threads) if plan.threads > 1 else 0
+            pool = self._pool(plan.threads) if plan.threads > 1 else 0
             drive = python_entry.resumable(self._drive, address(plan.table), arrays, pool)
             empty = statistics.median(_timed(drive, starts[-1])[1] for _ in range(5))
             seconds, start = defaultdict[int, float](float), 0

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
+from functools import cache
+from typing import Any
 
 from graphcore.backends.numba.runtime import driver
 from graphcore.backends.numba.runtime.abi import Pool, WorkerSlot
-from graphcore.backends.numba.runtime.python_entry import load_permanently
+from graphcore.backends.numba.runtime.python_entry import address, load_permanently
 from graphcore.errors import OutOfMemoryError
+from graphcore.ir.dtypes import INT64
 from graphcore.runtime.interrupts import signals_blocked
+from graphcore.runtime.openmp import OpenMp
 from graphcore.runtime.resources import own_cores
+from graphcore.runtime.variables import aligned_empty
 
 _WORD = ctypes.c_int64
 _PAGE = 4096
 
 _pools: dict[int, int] = {}
 """The address of the pool for each number of threads."""
+
+_callers = threading.local()
 
 
 def pool(threads: int) -> int:
@@ -25,6 +33,29 @@ def pool(threads: int) -> int:
     Some may be empty: the threads that there are claim the chunks of those that are not.
     """
     return _pools.get(threads) or _started(threads)
+
+
+def borrowed_pool(openmp: OpenMp, threads: int) -> int:
+    """Returns the address of a pool with no workers of its own. Each caller has one, and a team."""
+    if (found := vars(_callers).get(key := f"{openmp} {threads}")) is None:
+        words = aligned_empty((Pool.SLOTS + threads * WorkerSlot.LENGTH,), INT64)
+        words[:] = 0
+        words[Pool.PARALLEL], words[Pool.THREAD_NUMBER] = openmp
+        _fill(words, threads)
+        found = vars(_callers)[key] = address(words), words
+    return int(found[0])
+
+
+def _fill(words: Any, threads: int) -> None:
+    words[Pool.THREADS], words[Pool.SLEEP_LOCK] = threads, _sleep_lock()
+    # CPython's lock functions are portable, and need no GIL.
+    words[Pool.ACQUIRE] = _python_address("PyThread_acquire_lock_timed")
+    words[Pool.RELEASE] = _python_address("PyThread_release_lock")
+
+
+@cache
+def _sleep_lock() -> int:
+    return _held_lock()
 
 
 def _started(threads: int) -> int:
@@ -40,10 +71,7 @@ def _started(threads: int) -> int:
         raise OutOfMemoryError(f"there is not enough memory for {threads:,} threads")
     start += -start % _PAGE
     words = (_WORD * length).from_address(start)
-    words[Pool.THREADS], words[Pool.SLEEP_LOCK] = threads, _held_lock()
-    # CPython's lock functions are portable, and need no GIL.
-    words[Pool.ACQUIRE] = _python_address("PyThread_acquire_lock_timed")
-    words[Pool.RELEASE] = _python_address("PyThread_release_lock")
+    _fill(words, threads)
     if _pools.setdefault(threads, start) == start:
         with signals_blocked():
             for thread in range(1, min(threads, len(own_cores()))):
@@ -76,3 +104,4 @@ def _python_call(name: str, *arguments: int) -> int:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)  # A child has none of the threads.
+    os.register_at_fork(after_in_child=_sleep_lock.cache_clear)

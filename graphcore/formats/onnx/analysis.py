@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from graphcore.formats.errors import FormatError
+from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.onnx import schemas
-from graphcore.formats.onnx.errors import UnsupportedError
 from graphcore.formats.onnx.ops import RANDOM, RULES
 from graphcore.ir import limits
 

@@ -1,15 +1,15 @@
-"""`Context`, one ONNX node as the rule for its op sees it, and `Rules`, a table of rules."""
+"""`Context`, one ONNX node as the rule for its op sees it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.errors import NotConstantError, UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.ir import Dim, Size, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.arguments import one_axis
@@ -19,23 +19,7 @@ from graphcore.language.tensor import Tensor
 if TYPE_CHECKING:
     from graphcore.formats.onnx.importer import Importer
 
-Results: TypeAlias = "Tensor | Sequence[Tensor] | None"
-Rule: TypeAlias = Callable[..., Results]
-"""`(ctx, *inputs) -> outputs`. An omitted input is None. None leaves it to the op's function."""
-
-Function = TypeVar("Function", bound=Rule)
 Item = TypeVar("Item")
-
-
-class Rules(dict[str, Rule]):
-    """The rule for each op, by the op's name."""
-
-    def op(self, *names: str) -> Callable[[Function], Function]:
-        def add(rule: Function) -> Function:
-            self.update(dict.fromkeys(names, rule))
-            return rule
-
-        return add
 
 
 @dataclass(frozen=True)

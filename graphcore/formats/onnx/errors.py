@@ -6,11 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphcore.errors import GraphError
-from graphcore.formats.errors import FormatError
-
-
-class UnsupportedError(FormatError):
-    """A model may be valid, but needs something that graphs do not have."""
+from graphcore.formats.errors import FormatError, UnsupportedError
 
 
 class NotConstantError(UnsupportedError):

@@ -10,10 +10,10 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from graphcore.formats.errors import FormatError
+from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.errors import UnsupportedError, located
+from graphcore.formats.onnx.errors import located
 from graphcore.formats.onnx.folding import ConstantFolder
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array
@@ -142,7 +142,7 @@ class Importer:
         if (results := RULES[node.op_type](ctx, *inputs)) is None:
             return None
         return [
-            self.upcaster.downcast(y, halves[at]) if at in halves else y
+            self.upcaster.downcast(y, halves[at]) if y is not None and at in halves else y
             for at, y in enumerate([results] if isinstance(results, Tensor) else results)
         ]
 

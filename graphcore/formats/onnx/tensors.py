@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.onnx.external_data import ExternalData
 from graphcore.ir import Size, TensorSpec, dtypes, limits
 from graphcore.ir.dtypes import Array, DType

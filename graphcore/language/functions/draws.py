@@ -23,7 +23,12 @@ _SIGNIFICANT_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
     """Draws multiples of the dtype's spacing below 1, so each is exact and none rounds up to 1."""
-    key, position = _key_and_position(graph, op, spec)
+    return uniform_from(_new_key(graph, op, spec), spec)
+
+
+def uniform_from(key: Node, spec: TensorSpec) -> Node:
+    """Returns the uniform numbers that the scalar `key` stands for."""
+    key, position = _spread(key, spec)
     width = _SIGNIFICANT_BITS[spec.dtype]
     fraction = _fraction(ops.threefry(key, position), width, dtypes.compute_dtype(spec.dtype))
     return ops.converted(fraction, spec.dtype)
@@ -31,7 +36,7 @@ def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
 
 def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
     """Draws normal numbers, by the Box-Muller transform."""
-    key, position = _key_and_position(graph, op, spec)
+    key, position = _spread(_new_key(graph, op, spec), spec)
     bits = ops.threefry(key, position)
     if spec.dtype == FLOAT64:
         wide, width, more = FLOAT64, 53, ops.threefry(key, ops.not_(position))
@@ -42,8 +47,8 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
     return ops.converted(radius * ops.cos(angle), spec.dtype)
 
 
-def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, Node]:
-    """Makes a new draw's counter, and returns each element's key and position.
+def _new_key(graph: Graph, op: str, spec: TensorSpec) -> Node:
+    """Makes a new draw's counter, and returns its value.
 
     The seed is only where the counter starts, so every seed shares the same kernels.
     """
@@ -57,6 +62,11 @@ def _key_and_position(graph: Graph, op: str, spec: TensorSpec) -> tuple[Node, No
     key = ops.with_update(counter, counter, counter + 1)
     for size in spec.shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")
+    return key
+
+
+def _spread(key: Node, spec: TensorSpec) -> tuple[Node, Node]:
+    """Returns each element's key and position."""
     return ops.broadcasted(key, spec.shape), ops.cast(ops.flat_positions(spec.shape), dtype=UINT64)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.onnx import load_onnx
-from graphcore.formats.onnx.errors import NotConstantError, UnsupportedError
+from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.ir import dtypes
 
 REQUIRED = 1400

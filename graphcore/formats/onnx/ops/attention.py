@@ -6,7 +6,8 @@ import numpy as np
 
 from graphcore import nn
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.ir import Dim, dtypes
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules, with_length
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 

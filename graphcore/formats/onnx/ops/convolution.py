@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphcore import nn
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules, with_length
-from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, sliced
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.operands import along, sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
 from graphcore.ir import dims
 from graphcore.language import functions as fn

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.folding import dim_vector
-from graphcore.formats.onnx.ops.operands import along
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
 from graphcore.language import functions as fn

@@ -7,8 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from graphcore.formats.onnx.context import Context, Rule, Rules
-from graphcore.formats.onnx.ops.operands import aligned
+from graphcore.formats.importing.division import truncated_quotient, truncated_remainder
+from graphcore.formats.importing.operands import aligned
+from graphcore.formats.importing.rules import Rule, Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes, ops
 from graphcore.language import functions as fn
@@ -73,15 +75,6 @@ def variadic(ctx: Context, *inputs: Tensor) -> Tensor:
     return result / len(inputs) if ctx.op == "Mean" else result
 
 
-def _floors_further(a: Tensor, b: Tensor) -> Tensor:
-    """Returns where NumPy's quotient of integers, which rounds down, is one below C's."""
-    return ((a < 0) != (b < 0)) & (a % b != 0)
-
-
-def truncated_quotient(a: Tensor, b: Tensor) -> Tensor:
-    return a // b + _floors_further(a, b).astype(a.dtype)
-
-
 @RULES.op("Div")
 def div(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
     a, b = aligned(ctx.op, a, b)
@@ -91,11 +84,7 @@ def div(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
 @RULES.op("Mod")
 def mod(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
     a, b = aligned(ctx.op, a, b)
-    if not ctx.choice("fmod", 0, 1):
-        return a % b
-    if dtypes.is_integer(a.dtype):
-        return a % b - b * _floors_further(a, b).astype(a.dtype)
-    return fn.sign(a) * (abs(a) % abs(b))
+    return truncated_remainder(a, b) if ctx.choice("fmod", 0, 1) else a % b
 
 
 @RULES.op("Pow")

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along, conformed
-from graphcore.ir import dims, dtypes, limits
-from graphcore.ir.dtypes import BOOL
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.operands import along, conformed, positions
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.importing.scattering import element_index, scattered
+from graphcore.formats.onnx.context import Context
+from graphcore.ir import limits
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
 RULES = Rules(Gather=lambda ctx, x, indices: fn.take(x, indices, ctx["axis"]))
 
 
-def _positions(x: Tensor, axis: int) -> Tensor:
-    return along(x.graph.arange(x.shape[axis]), axis, x.ndim)
-
-
 def _element_index(ctx: Context, x: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
     """Builds an index of `indices` on the op's axis, and each element's position on the others."""
     if indices.ndim != x.ndim:
         raise FormatError(f"the indices {indices.spec} must have as many axes as {x.spec}")
-    axis = ctx.axis(x)
-    return tuple(indices if at == axis else _positions(indices, at) for at in range(x.ndim))
+    return element_index(indices, ctx.axis(x))
 
 
 def _tuple_index(indices: Tensor) -> tuple[Tensor, ...]:
@@ -46,7 +41,7 @@ def gather_nd(ctx: Context, x: Tensor, indices: Tensor) -> Tensor:
     if not index or not 0 <= batch < indices.ndim:
         raise FormatError(f"{indices.spec} cannot index {x.spec} with batch_dims = {batch}")
     x = conformed(ctx.op, x, indices.shape[:batch] + x.shape[batch:])
-    return x[(*(_positions(index[0], axis) for axis in range(batch)), *index)]
+    return x[(*(positions(index[0], axis) for axis in range(batch)), *index)]
 
 
 @RULES.op("ScatterElements", "Scatter")
@@ -66,28 +61,8 @@ def scatter_nd(ctx: Context, x: Tensor, indices: Tensor, updates: Tensor) -> Ten
 
 
 def _scattered(ctx: Context, x: Tensor, index: Sequence[Tensor], updates: Tensor) -> Tensor:
-    index = tuple(index)
     reduction = ctx.choice("reduction", None, "none", "add", "mean", "mul", "max", "min")
-    if reduction in (None, "none"):
-        return x.at[index].set(updates)
-    if reduction == "add" and x.dtype != BOOL:
-        return x.at[index].add(updates)
-    if reduction == "mean":
-        if not dtypes.is_float(x.dtype):
-            raise UnsupportedError("the mean of integers is not supported")
-        total = x.at[index].add(updates)
-        return total / fn.ones_like(total).at[index].add(1)
-    if reduction == "mul" and x.dtype != BOOL:
-        raise UnsupportedError("reduction = 'mul' is not supported")
-    # Of a repeated index the last write stays, so writing in order leaves the extreme.
-    greatest, flat = reduction in ("max", "add"), x.ravel()
-    offsets = ctx.graph.arange(dims.product(x.shape)).reshape(x.shape)[index].ravel()
-    values = updates.ravel()
-    order = fn.argsort(values, descending=not greatest)
-    if not greatest and dtypes.is_float(x.dtype):
-        order = fn.argsort(-values)  # This keeps NaN last.
-    written = flat.at[offsets[order]].set(values[order])
-    return (fn.maximum if greatest else fn.minimum)(flat, written).reshape(x.shape)
+    return scattered(x, index, updates, reduction or "none")
 
 
 @RULES.op("TensorScatter")
@@ -107,5 +82,5 @@ def tensor_scatter(
 @RULES.op("ReverseSequence")
 def reverse_sequence(ctx: Context, x: Tensor, lengths: Tensor) -> Tensor:
     time = ctx.choice("time_axis", 0, 1)
-    steps, ends = _positions(x, time), along(lengths, ctx.choice("batch_axis", 1 - time), x.ndim)
+    steps, ends = positions(x, time), along(lengths, ctx.choice("batch_axis", 1 - time), x.ndim)
     return fn.take_along_axis(x, fn.where(steps < ends, ends - 1 - steps, steps), time)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from itertools import accumulate
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules, with_length
+from graphcore.formats.importing.operands import conformed, flattened, sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.dim_arithmetic import is_less
-from graphcore.formats.onnx.ops.operands import conformed, flattened, sliced
 from graphcore.ir import Dim, Size, dims, limits, ops
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape

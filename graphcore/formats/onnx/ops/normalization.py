@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from graphcore import nn
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import along
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.ir import ops
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.ops.windows import read_windows, spatial_rank
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
@@ -40,10 +41,8 @@ def max_pool(ctx: Context, x: Tensor) -> list[Tensor]:
     if not ctx.wants(1):
         return [y]
 
-    values, indices = wrap(pool.values), ctx.graph.arange(x.size).reshape(x.shape)
-    winners = (values == fn.expand_dims(y, pool.axes)) | fn.isnan(values)
-    winners = winners if pool.counted is None else winners & wrap(pool.counted)
-    first = fn.where(winners, wrap(_pool(ctx, indices).values), x.size).min(pool.axes)
+    indices = ctx.graph.arange(x.size).reshape(x.shape)
+    first = wrap(pool.first_greatest(_pool(ctx, indices).values))
     if ctx["storage_order"]:
         by_columns = indices.reshape(*x.shape[:2], *x.shape[:1:-1])
         first = by_columns.transpose(0, 1, *_spatial(x)[::-1]).ravel()[first]

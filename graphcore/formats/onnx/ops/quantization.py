@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.operands import along, sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.ops.convolution import conv
-from graphcore.formats.onnx.ops.operands import along, sliced
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType

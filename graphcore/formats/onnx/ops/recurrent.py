@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphcore import nn
-from graphcore.formats.onnx.context import Context, Rules, with_length
-from graphcore.formats.onnx.errors import UnsupportedError
-from graphcore.formats.onnx.ops.operands import conformed
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.operands import conformed
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 from graphcore.transforms.control import scan

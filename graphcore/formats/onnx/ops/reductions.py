@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphcore.formats.onnx.context import Context, Rules
-from graphcore.formats.onnx.ops.elementwise import truncated_quotient
-from graphcore.formats.onnx.ops.operands import sliced
+from graphcore.formats.importing.division import truncated_quotient
+from graphcore.formats.importing.operands import sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
 from graphcore.ir import dims, dtypes
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import many_axes, one_axis

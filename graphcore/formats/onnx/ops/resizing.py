@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context, Rules, with_length
-from graphcore.formats.onnx.errors import UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.importing.sampling import cubic_weight
+from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.ops.movement import chosen_axes
-from graphcore.formats.onnx.ops.operands import along
 from graphcore.ir import Size, dtypes
 from graphcore.ir.dtypes import DType
 from graphcore.language import functions as fn
@@ -95,12 +96,6 @@ def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
     shift = {"round_prefer_floor": -0.5 - TIE, "round_prefer_ceil": 0.5 + TIE}.get(rounding, 0)
     down = rounding in ("floor", "round_prefer_ceil")
     return _taken(x, axis, (fn.floor if down else fn.ceil)(at.astype("float64") + shift))
-
-
-def cubic_weight(distance: Tensor, a: float) -> Tensor:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return fn.where(distance <= 1, near, fn.where(distance < 2, far, 0))
 
 
 def _interpolated(ctx: Context, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:

@@ -13,6 +13,11 @@ def along(x: Tensor, axis: int, ndim: int) -> Tensor:
     return x.reshape(x.size, *[1] * (ndim - axis - 1))
 
 
+def positions(x: Tensor, axis: int) -> Tensor:
+    """Returns each element's position along `axis`, in a shape that broadcasts to that of `x`."""
+    return along(x.graph.arange(x.shape[axis]), axis, x.ndim)
+
+
 def sliced(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
     return x.graph.core.wrap(ops.sliced(x.node, axis, start, length, step))
 
