@@ -33,6 +33,7 @@ from graphcore.runtime.locks import importing as _importing
 if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pays for no others.
     from graphcore import distributed
     from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
+    from graphcore.formats.pytorch.loading import from_torch
     from graphcore.formats.suffixes import load
     from graphcore.formats.weights import load_weights
     from graphcore.transforms.control import cond, remat, scan, while_loop
@@ -52,6 +53,7 @@ _DEFERRED = {
     "cond": "transforms.control",
     "delete_inputs": "transforms.delete_inputs",
     "downstream": "transforms.downstream",
+    "from_torch": "formats.pytorch.loading",
     "grad": "transforms.gradients",
     "hessian": "transforms.jacobians",
     "jacobian": "transforms.jacobians",
@@ -95,6 +97,7 @@ __all__ = [
     "delete_inputs",
     "distributed",
     "downstream",
+    "from_torch",
     "grad",
     "hessian",
     "jacobian",

@@ -38,7 +38,7 @@ def load(source: str, dims: Collection[str] = ()) -> Model:
         raise UsageError(f"{file}: name the function that builds the graph, as in {file}:build")
     else:
         raise UsageError(
-            f"SOURCE must be a .gx, .gxb or .onnx file, or file.py:function, not {source!r}"
+            f"SOURCE must be a {suffixes.LISTED} file, or file.py:function, not {source!r}"
         )
     module = weak_types.resolved(snapshot(graph, flatten(outputs)[0], updates))
     if unknown := set(dims) - module.dim_names():

@@ -39,3 +39,21 @@ def file_errors(verb: str, path: Path | str) -> Iterator[None]:
         ours = kind(f"cannot {verb} {path}: {error.strerror or error}")
         ours.errno = error.errno
         raise ours from None
+
+
+_MALFORMED = ArithmeticError, LookupError, TypeError, ValueError
+"""What a rule raises on attributes of the right types, but the wrong lengths or ranges."""
+
+
+@contextmanager
+def located(place: str, malformed: tuple[type[Exception], ...] = _MALFORMED) -> Iterator[None]:
+    """Prefixes each error with `place`, and reports it as a fault of the model."""
+    try:
+        yield
+    except GraphError as error:
+        if not isinstance(error, FormatError | OSError):
+            raise FormatError(f"{place}: {error.message}") from None
+        error.args, error.source = (f"{place}: {error.message}",), None
+        raise
+    except malformed as error:
+        raise FormatError(f"{place}: it is malformed ({error!r:.300})") from error

@@ -8,18 +8,23 @@ from graphcore.language.graph import Graph
 from graphcore.runtime.garbage import collector_paused
 from graphcore.runtime.locks import importing
 
-SUFFIXES = (".gx", ".gxb", ".onnx")
+SUFFIXES = (".gx", ".gxb", ".onnx", ".pt2")
+LISTED = f"{', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}"
 
 
 @collector_paused()
 def load(path: PathLike) -> Graph:
-    """Loads a `.gx`, `.gxb` or `.onnx` file as a graph, with `inputs`, `outputs` and `updates`.
+    """Loads a `.gx`, `.gxb`, `.onnx` or `.pt2` file, as a graph with its inputs and outputs.
 
     Nothing in the file is run.
     """
     file = as_path(path)
     if (suffix := file.suffix.lower()) not in SUFFIXES:
-        raise FormatError(f"{file} is not a graph file: its name must end in .gx, .gxb or .onnx")
+        raise FormatError(f"{file} is not a graph file: its name must end in {LISTED}")
+    if suffix == ".pt2":
+        with importing:
+            from graphcore.formats.pytorch.loading import load_pt2
+        return load_pt2(file)
     if suffix != ".onnx":
         with importing:
             from graphcore.formats.graph_files import read

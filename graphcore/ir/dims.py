@@ -325,6 +325,13 @@ def maximum(a: Size, b: Size) -> Size:
     return _extreme("max", a, b)
 
 
+def is_less(a: Size, b: Size) -> Size:
+    """A size that is 1 if `a < b`, and else 0."""
+    if is_nonnegative(a - b):
+        return 0
+    return 1 if is_nonnegative(b - a - 1) else minimum(maximum(b - a, 0), 1)
+
+
 def _extreme(function: str, a: Size, b: Size) -> Size:
     def wins(x: Size, y: Size) -> bool:
         return is_nonnegative(x - y if function == "max" else y - x)

@@ -61,7 +61,7 @@ def _named(prefix: str, part: Part) -> list[tuple[str, Tensor]]:
     if isinstance(part, Tensor):
         return [(prefix.removesuffix("."), part)]
     if isinstance(part, Graph):
-        return [
-            (prefix + x.attrs["name"], part.core.wrap(x)) for x in part.core.variables.of_model()
-        ]
+        variables = part.core.variables
+        named = {x.attrs["name"]: x for x in variables.of_model()} | dict(variables.ties)
+        return [(prefix + name, part.core.wrap(x)) for name, x in named.items()]
     return [(prefix + name, variable) for name, variable in part.named_variables()]

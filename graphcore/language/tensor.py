@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 import numpy as np
 
 from graphcore.errors import DTypeError, InputError, UsageError
-from graphcore.ir import Kind, Node, Op, Shape, Size, TensorSpec, ops
+from graphcore.ir import Kind, Node, Op, Shape, Size, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.op import primitive
 from graphcore.ir.signature import Extent, solve_dims
@@ -259,6 +259,21 @@ class Tensor:
         if function in (np.shape, np.ndim):
             return getattr(self, function.__name__)
         raise _not_for_numpy(function.__name__)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, given: Any = (), named: Any = None
+    ) -> Any:
+        """Lets PyTorch copy from a variable, as `load_state_dict` does, and refuses the rest."""
+        if function.__name__ == "copy_" and not isinstance(given[0], Tensor):
+            value = given[1].get()
+            return given[0].copy_(
+                given[0].new_tensor(value.astype(dtypes.compute_dtype(value.dtype)))
+            )
+        raise DTypeError(
+            f"a tensor has no value until a program runs, so PyTorch's {function.__name__} cannot "
+            "take one; use graphcore's functions and layers, or import a model with gx.from_torch"
+        )
 
     def __format__(self, spec: str) -> str:
         return self.__array__() if spec[-1:] in tuple("defg%") else format(str(self), spec)

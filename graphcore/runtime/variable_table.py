@@ -47,6 +47,8 @@ class VariableTable:
         """The storage of each tensor that a program keeps."""
         self.caches: WeakSet[Node] = WeakSet()
         """The variables of key-value caches, each of which a program may use only once."""
+        self.ties: WeakValueDictionary[str, Node] = WeakValueDictionary()
+        """The further names that an imported model has for its tied weights."""
         self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
         self._by_node: WeakKeyDictionary[Node, _Entry] = WeakKeyDictionary()
         self._held: set[_Entry] = set()

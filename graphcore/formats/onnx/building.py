@@ -10,9 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphcore.errors import DTypeError, InputError
-from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import schemas
-from graphcore.formats.onnx.errors import located
 from graphcore.formats.onnx.importer import Importer, Scope
 from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
 from graphcore.ir import TensorSpec

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphcore.ir import Node, Op, Size, dims, dtypes, ops
+from graphcore.ir.dims import is_less
 from graphcore.ir.dtypes import BOOL
 
 MAX_DENOMINATOR = 1024
@@ -20,12 +21,6 @@ class Ratio:
 
     top: Size
     bottom: int = 1
-
-
-def is_less(a: Size, b: Size) -> Size:
-    if dims.is_nonnegative(a - b):
-        return 0
-    return 1 if dims.is_nonnegative(b - a - 1) else dims.minimum(dims.maximum(b - a, 0), 1)
 
 
 def _differ(a: Size, b: Size) -> Size:

@@ -10,10 +10,9 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.errors import located
 from graphcore.formats.onnx.folding import ConstantFolder
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis
-from graphcore.formats.onnx.errors import located
 from graphcore.formats.onnx.external_data import ByteRange, ExternalData
 from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.formats.untying import note_untied

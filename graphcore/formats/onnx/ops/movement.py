@@ -8,7 +8,6 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.importing.operands import conformed, flattened, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
-from graphcore.formats.onnx.dim_arithmetic import is_less
 from graphcore.ir import Dim, Size, dims, limits, ops
 from graphcore.ir.ops.movement import replaced
 from graphcore.ir.spec import format_shape
@@ -119,7 +118,7 @@ def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
     def clamped(bound: Size, least: int) -> Size:
         if isinstance(bound, int) and abs(bound) >= BEYOND_ANY_SIZE:
             return size - back if bound > 0 else dims.minimum(least, size - back)
-        at = bound + size * is_less(bound, 0)
+        at = bound + size * dims.is_less(bound, 0)
         return dims.minimum(dims.maximum(at, least), size - back)
 
     first, last = clamped(start, 0), clamped(end, -back)

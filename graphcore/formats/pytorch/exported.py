@@ -1,0 +1,116 @@
+"""Describes a module, or a program that `torch.export` has made of one, as a `Model`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_map_only
+
+from graphcore.errors import DTypeError, UsageError
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.pytorch.model import Input, Linear, Model, Nesting, Stored
+
+_ROLES = {
+    InputKind.PARAMETER: "parameter",
+    InputKind.BUFFER: "buffer",
+    InputKind.CONSTANT_TENSOR: "constant",
+}
+
+
+def exported(module: Any, examples: Any, dynamic_shapes: Any) -> Any:
+    """Returns the program that `module` is, or that it gives on the examples."""
+    if isinstance(module, torch.export.ExportedProgram):
+        if examples is not None or dynamic_shapes is not None:
+            raise UsageError("from_torch: an ExportedProgram has its inputs and shapes already")
+        return module
+    if not isinstance(module, torch.nn.Module):
+        raise DTypeError(f"from_torch: needs a module of PyTorch's, not {type(module).__name__}")
+    if examples is None:
+        raise UsageError("from_torch: needs example inputs, as in from_torch(model, (x,))")
+    examples = tree_map_only(np.ndarray, torch.tensor, examples)
+    named = dict(examples) if isinstance(examples, Mapping) else {}
+    if not isinstance(examples, tuple | list):
+        examples = () if isinstance(examples, Mapping) else (examples,)
+    module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
+    return torch.export.export(module, tuple(examples), named, dynamic_shapes=dynamic_shapes)
+
+
+def described(program: Any) -> Model:
+    signature, nodes = program.graph_signature, program.graph.find_nodes(op="placeholder")
+    specs, names = signature.input_specs, iter(_nesting(program.call_spec.out_spec).names())
+    places = {spec.target or spec.arg.name: at for at, spec in enumerate(specs)}
+    is_result = [spec.kind is OutputKind.USER_OUTPUT for spec in signature.output_specs]
+    ranges = {
+        str(symbol): (
+            max(int(bounds.lower), 0) if bounds.lower.is_Integer else 0,
+            int(bounds.upper) if bounds.upper.is_Integer else None,
+        )
+        for symbol, bounds in program.range_constraints.items()
+    }
+    return Model(
+        program.graph,
+        program.graph_module,
+        [
+            _argument(program, spec, node.meta.get("val"))
+            for spec, node in zip(specs, nodes, strict=True)
+        ],
+        [next(names) if own else None for own in is_result],
+        {at: places[x.target] for at, x in enumerate(signature.output_specs) if not is_result[at]},
+        ranges,
+        _dim_names(program.graph_module),
+        program._guards_code,
+    )
+
+
+def _argument(program: Any, spec: Any, value: Any) -> Any:
+    if spec.kind in _ROLES:
+        tensor = program.state_dict.get(spec.target, program.constants.get(spec.target))
+        return Stored(
+            spec.target, tensor, "transient" if spec.persistent is False else _ROLES[spec.kind]
+        )
+    if spec.kind is not InputKind.USER_INPUT:
+        raise UnsupportedError(f"its input {spec.arg.name!r} is no tensor, but a {spec.kind.name}")
+    if isinstance(value, torch.Tensor):
+        return Input(spec.arg.name, list(map(_size, value.shape)), value.dtype)
+    return (
+        Input(spec.arg.name, [_size(value)], None)
+        if isinstance(value, torch.SymInt)
+        else spec.arg.value
+    )
+
+
+def _size(size: Any) -> int | Linear:
+    if isinstance(size, int) or not (symbols := (expression := size.node.expr).free_symbols):
+        return int(size)
+    [symbol, *others] = symbols
+    slope, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+    if others or slope * symbol + offset != expression:
+        raise UnsupportedError(
+            f"an input has the size {expression}, which is not linear in one dim"
+        )
+    return Linear(str(symbol), int(slope), int(offset), size.node.hint)
+
+
+def _dim_names(module: Any) -> dict[str, str]:
+    """Finds the names that the user has given to dims, which only a fresh export knows."""
+    if (shapes := getattr(module, "shape_env", None)) is None:
+        return {}
+    given = shapes.source_name_to_debug_name
+    return {
+        str(symbol): given[source.name]
+        for symbol, sources in shapes.var_to_sources.items()
+        for source in sources
+        if given.get(source.name, "").isidentifier()
+    }
+
+
+def _nesting(spec: Any) -> Nesting:
+    if spec.is_leaf():
+        return Nesting(None, None)
+    keys, parts = getattr(spec.context, "_fields", spec.context), spec.children()
+    has_keys = isinstance(keys, list | tuple) and len(keys) == len(parts)
+    return Nesting(list(map(str, keys)) if has_keys else None, list(map(_nesting, parts)))

@@ -1,0 +1,87 @@
+"""Sorting, the statistics of order, and searches in what is sorted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.operands import positions, sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.pytorch.context import Context
+from graphcore.formats.pytorch.ops.reductions import with_axis
+from graphcore.ir import Size
+from graphcore.ir.dtypes import INT64
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
+from graphcore.transforms.control import while_loop
+
+RULES = Rules()
+
+
+def _at(x: Tensor, places: Tensor, axis: int) -> list[Tensor]:
+    return [fn.take_along_axis(x, places, axis), places]
+
+
+@RULES.op("sort")
+def sort(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
+    x, axis = with_axis(ctx, x)
+    return _at(x, fn.argsort(x, axis, ctx["descending"]), axis)
+
+
+@RULES.op("topk")
+def topk(ctx: Context, x: Tensor, k: Size, dim: int, largest: bool, ordered: bool) -> list[Tensor]:
+    x, axis = with_axis(ctx, x)
+    return list(fn.top_k(x, k if ctx.shape else 1, axis, largest))
+
+
+@RULES.op("kthvalue")
+def kthvalue(ctx: Context, x: Tensor, k: Size, *how: Any) -> list[Tensor]:
+    x, axis = with_axis(ctx, x)
+    return _at(x, sliced(fn.argsort(x, axis), axis, k - 1, 1), axis)
+
+
+@RULES.op("median", "nanmedian")
+def median(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
+    """Returns the lower of the two in the middle. For `median`, a NaN wins."""
+    x, axis = with_axis(ctx, x)
+    numbers = (~fn.isnan(x)).sum(axis, keepdims=True)  # NaNs sort last, so the first is there.
+    rank = fn.maximum(numbers - 1, 0) // 2
+    if ctx.op == "median":
+        rank = fn.where(numbers < x.shape[axis], numbers, rank)
+    return _at(x, fn.take_along_axis(fn.argsort(x, axis), rank, axis), axis)[: len(ctx.results)]
+
+
+@RULES.op("mode")
+def mode(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
+    """Returns the least of the most frequent values, and the last place that has it."""
+    x, axis = with_axis(ctx, x)
+    values, order = _at(x, fn.argsort(x, axis), axis)
+    steps = positions(x, axis)
+    starts = fn.cummax(fn.where(values != fn.roll(values, 1, axis), steps, 0), axis)
+    longest = fn.argmax(steps - starts, axis, keepdims=True)
+    return _at(x, fn.take_along_axis(order, longest, axis), axis)
+
+
+@RULES.op("searchsorted", "bucketize")
+def searchsorted(ctx: Context, a: Any, b: Any) -> Tensor:
+    """Finds by bisection where each value would go in a sorted row."""
+    rows, values = (a, b) if ctx.op == "searchsorted" else (b, a)
+    values = values if isinstance(values, Tensor) else ctx.graph.constant(values)
+    if ctx["sorter"] is not None:
+        rows = fn.take_along_axis(rows, ctx["sorter"], -1)
+    if rows.shape[-1] == 0:
+        return ctx.full(ctx.shape, 0, INT64)
+    if rows.ndim > 1 and values.ndim != rows.ndim:
+        raise UnsupportedError("its values have fewer axes than its rows")
+    is_right = ctx["right"] or ctx["side"] == "right"
+
+    def halved(bounds: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        low, high = bounds
+        middle = fn.minimum((low + high) // 2, rows.shape[-1] - 1)
+        found = fn.take_along_axis(rows, middle, -1) if rows.ndim > 1 else rows[middle]
+        is_later = ~(found > values if is_right else found >= values) & (low < high)
+        return fn.where(is_later, middle + 1, low), fn.where(is_later | (low == high), high, middle)
+
+    bounds = tuple(ctx.full(ctx.shape, end, INT64) for end in (0, rows.shape[-1]))
+    low: Tensor = while_loop(lambda bounds: fn.less(*bounds).any(), halved, bounds)[0]
+    return low

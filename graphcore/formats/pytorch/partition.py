@@ -1,0 +1,312 @@
+"""Splits a traced graph into stages that graphcore compiles, and what PyTorch does between them.
+
+PyTorch makes the views that are results, draws from its generator, writes the inputs that the model
+changes, and runs the ops that have no rule.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.pytorch import importer, tensors
+from graphcore.formats.pytorch.importer import Importer, name_of, traced
+from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
+from graphcore.formats.pytorch.stage import Stage
+from graphcore.formats.pytorch.tensors import Order
+from graphcore.ir import Module, Node, TensorSpec, dims, ops
+from graphcore.ir.dtypes import INT64, UINT64
+from graphcore.language.functions import draws, weak_types
+from graphcore.language.tensor import Tensor
+
+_MASKS = "native_dropout", "bernoulli"
+"""The draws that are worth making in kernels: PyTorch takes 10 ns over each element."""
+
+_REPLAYS = "higher_order.run_and_save_rng_state", "higher_order.run_with_rng_state"
+
+
+@dataclass(eq=False)
+class _Part:
+    """A stage, while its graph is being walked."""
+
+    inputs: dict[Node, Any] = field(default_factory=dict)
+    """The node of PyTorch's new graph that feeds each input."""
+    weights: set[Node] = field(default_factory=set)
+    outputs: list[tuple[Node, Order]] = field(default_factory=list)
+    checks: list[Node] = field(default_factory=list)
+    seed: Node | None = None
+    draws: int = 0
+    call: Any = None
+    """Where PyTorch's new graph calls it, once it has ended."""
+
+
+class Partition(Importer):
+    """Walks `model`, and writes a new graph for PyTorch, which calls the stages."""
+
+    def __init__(self, model: Any, weights: Container[int], draws_masks: bool) -> None:
+        """`weights` are the places of the inputs that seldom change."""
+        super().__init__(Sizes(names_unknowns=True))
+        self.refused: list[str] = []
+        """The ops that PyTorch runs because graphcore cannot."""
+        self._model, self._draws_masks = model, draws_masks
+        self._host, self._hosted = torch.fx.Graph(), dict[Any, Any]()
+        """The new graph, and its node for each value that PyTorch has."""
+        self._attributes: dict[str, Any] = {}
+        self._symbols: dict[Any, Callable[[], Any]] = {}
+        """For each symbol, what makes a node of the new graph that has its value."""
+        self._numbers: dict[Any, Any] = {}
+        self._parts, self._built = [_Part()], dict[Any, tuple[_Part, Any]]()
+        self._weights = set[Any]()
+
+        results = model.graph.output_node().args[0]
+        self._shared = _shared_storage(model.graph.nodes, results)
+        for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
+            self._note(node, self._host.placeholder(f"input_{at}"))
+            self._weights.update([node] if at in weights else [])
+        for node in model.graph.nodes:
+            if node.op == "call_function":
+                self._visit(node)
+        outputs = torch.fx.map_arg(results, self._on_host)
+        self._end_stage()
+        self._host.output(outputs)
+
+    def function(self, make_stage: Callable[[Module, int, Sequence[Order]], Stage]) -> Any:
+        """Returns what runs the whole graph, on a list of its inputs."""
+        for part in self._parts[:-1]:
+            self._call(part, make_stage)
+        forward = torch.fx.GraphModule(self._attributes, self._host).forward
+
+        def run(inputs: list[Any]) -> Any:
+            return forward(*inputs)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def missing(self, node: Any) -> Tensor:
+        spec = self.spec(traced(node))
+        fed = self._input(spec, self._on_host(node))
+        if node in self._weights and not dims.symbols(spec.shape):
+            self._parts[-1].weights.add(fed)
+        tensor = self.values[node] = self.graph.core.wrap(fed)
+        return tensor
+
+    def uniform(self, spec: TensorSpec) -> Node:
+        """Draws from a seed that PyTorch's generator gives at each call."""
+        part = self._parts[-1]
+        if part.seed is None:
+            drawn = self._host.call_function(_seed)
+            part.seed = ops.cast(self._input(TensorSpec((), INT64), drawn), dtype=UINT64)
+        part.draws += 1
+        return draws.uniform_from(ops.threefry(part.seed, part.draws), spec)
+
+    def call(self, body: Any, *arguments: Any) -> list[Any]:
+        if any(node.op == "call_function" and _is_draw(node) for node in body.graph.nodes):
+            raise UnsupportedError("it holds a random draw")
+        return super().call(body, *arguments)
+
+    def _input(self, spec: TensorSpec, hosted: Any) -> Node:
+        inputs = self._parts[-1].inputs
+        node = ops.input_(name=f"input {len(inputs)}", shape=spec.shape, dtype=spec.dtype)
+        inputs[node] = hosted
+        return node
+
+    def _visit(self, node: Any) -> None:
+        value, name = traced(node), name_of(node.target)
+        if node.target is operator.getitem and node.args[0] not in self.values:
+            return  # It is made when something needs it.
+        if not importer.is_computed(node):
+            is_new = isinstance(value, SYMBOLIC) and not self._is_known(value.node.expr)
+            if is_new or name == "_assert_scalar":
+                self._run_on_host(node)
+        elif name in ("copy_", "set_", "inductor.resize_storage_bytes_"):
+            self._end_stage()
+            self._run_on_host(node)
+        elif self._is_drawn_by_torch(node):
+            self._run_on_host(node)
+        else:
+            self._build_or_refuse(node)
+
+    def _is_drawn_by_torch(self, node: Any) -> bool:
+        return _is_draw(node) and not (self._draws_masks and name_of(node.target) in _MASKS)
+
+    def _build_or_refuse(self, node: Any) -> None:
+        try:
+            self.build(node)
+        except UnsupportedError as error:
+            if _base(node) is None:
+                self.refused.append(importer.described(node, error))
+                if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
+                    self._end_stage()
+            self._run_on_host(node)
+        else:
+            self._built[node] = self._parts[-1], self.values[node]
+
+    def _end_stage(self) -> None:
+        part = self._parts[-1]
+        part.call, part.checks = (
+            self._host.call_function(operator.call),
+            [x.node for x in self.checks],
+        )
+        self._parts.append(_Part())
+        self.values, self.checks = {}, []
+
+    def _on_host(self, node: Any) -> Any:
+        """Returns the node of the new graph that has the value of `node`."""
+        if node in self._hosted:
+            return self._hosted[node]
+        value = traced(node)
+        if node.op == "get_attr":
+            return self._note(node, self._attribute(value))
+        if isinstance(value, SYMBOLIC) and self._is_known(value.node.expr):
+            return self._number(value.node.expr)
+        if isinstance(value, int | float):
+            return value
+        if node not in self._built or self._is_hosted_view(node):
+            return self._run_on_host(node)
+        part, tensor = self._built[node]
+        if part.call is None:
+            self._end_stage()
+        order = self._order(value)
+        part.outputs.append((tensor.node, order or tuple(range(value.ndim))))
+        result = self._host.call_function(operator.getitem, (part.call, len(part.outputs) - 1))
+        if order is None:
+            strides = [
+                self._number(x.node.expr) if isinstance(x, SYMBOLIC) else x for x in value.stride()
+            ]
+            result = self._host.call_function(_with_strides, (result, strides))
+        self._hosted[node] = result
+        return result
+
+    def _is_hosted_view(self, node: Any) -> bool:
+        """Whether `node` is a view that has to be in its base's memory, and not a copy."""
+        if _base(node) is None:
+            return False
+        root, value = _root(node), traced(node)
+        is_own = (
+            root in self._built and root not in self._shared and isinstance(value, torch.Tensor)
+        )
+        return not is_own or self._order(value) is None
+
+    def _order(self, value: Any) -> Order | None:
+        strides = [self.sizes.number(stride) for stride in value.stride()]
+        try:
+            known = self.sizes.shape(value.stride()) if None in strides else strides
+        except UnsupportedError:
+            return None
+        return tensors.dense_order(self.sizes.shape(value.shape), known)
+
+    def _run_on_host(self, node: Any) -> Any:
+        arguments, named = torch.fx.map_arg((node.args, node.kwargs), self._on_host)
+        return self._note(node, self._host.call_function(node.target, arguments, named))
+
+    def _note(self, node: Any, hosted: Any) -> Any:
+        """Records that PyTorch has the value of `node`, and so of the symbols that it shows."""
+        self._hosted[node] = hosted
+        self._note_symbols(traced(node), lambda: hosted)
+        return hosted
+
+    def _note_symbols(self, value: Any, get: Callable[[], Any]) -> None:
+        def part(function: Callable[..., Any], *where: Any) -> Callable[[], Any]:
+            return lambda: self._host.call_function(function, (get(), *where))
+
+        if isinstance(value, SYMBOLIC):
+            self.sizes.declare(value)
+            for expression in value.node.expr, value.node._expr:
+                if expression.is_Symbol:
+                    self._symbols.setdefault(expression, get)
+        elif isinstance(value, list | tuple):
+            for at, item in enumerate(value):
+                self._note_symbols(item, part(operator.getitem, at))
+        elif isinstance(value, torch.Tensor):
+            for axis, size in enumerate(value.shape):
+                self._note_symbols(size, part(torch.ops.aten.sym_size.int, axis))
+
+    def _is_known(self, expression: Any) -> bool:
+        return bool(expression.free_symbols <= self._symbols.keys())
+
+    def _number(self, expression: Any) -> Any:
+        """Returns a node with the value of an expression, which needs no tensor but an input."""
+        if expression not in self._numbers:
+            if expression.is_Symbol:
+                self._numbers[expression] = self._symbols[expression]()
+            else:
+                symbols = tuple(expression.free_symbols)
+                function = self._attribute(lru_cache(256)(partial(_evaluated, expression, symbols)))
+                arguments = function, *map(self._number, symbols)
+                self._numbers[expression] = self._host.call_function(operator.call, arguments)
+        return self._numbers[expression]
+
+    def _attribute(self, value: Any) -> Any:
+        self._attributes[name := f"attribute_{len(self._attributes)}"] = value
+        return self._host.create_node("get_attr", name)
+
+    def _call(self, part: _Part, make_stage: Callable[..., Stage]) -> None:
+        """Fills in the call of a stage, now that all its outputs are known."""
+        if not part.outputs and not part.checks:
+            self._host.erase_node(part.call)
+            return
+        outputs = tuple(node for node, _ in part.outputs)
+        module = weak_types.resolved(Module.of([*outputs, *part.checks]))
+        inputs = sorted(module.inputs, key=lambda node: node not in part.weights)
+        module = replace(module, inputs=tuple(inputs), outputs=module.outputs[: len(outputs)])
+        weights = len(part.weights.intersection(inputs))
+        stage = make_stage(module, weights, [order for _, order in part.outputs])
+        with self._host.inserting_before(part.call):
+            self._numbers = {}  # Those made so far may come later in the graph.
+            sizes = [self._number(self.sizes.expressions[name]) for name in stage.dim_names]
+            part.call.args = self._attribute(stage), sizes, *map(part.inputs.__getitem__, inputs)
+
+
+def _is_draw(node: Any) -> bool:
+    name, tags = name_of(node.target), getattr(node.target, "tags", ())
+    return name in _REPLAYS or (
+        torch.Tag.nondeterministic_seeded in tags and "attention" not in name
+    )
+
+
+def _base(node: Any) -> Any:
+    """Returns the node that `node` is a view of, if it is one."""
+    if node.op != "call_function":
+        return None
+    if node.target is operator.getitem:
+        return node.args[0] if _base(node.args[0]) is not None else None
+    is_view = getattr(node.target, "is_view", False) or name_of(node.target) == "_unsafe_view"
+    return node.args[0] if is_view else None
+
+
+def _root(node: Any) -> Any:
+    while (base := _base(node)) is not None:
+        node = base
+    return node
+
+
+def _shared_storage(nodes: Iterable[Any], results: Any) -> set[Any]:
+    """Finds the nodes whose memory several results share, or a view addresses by position."""
+    counts = Counter(_root(x) for x in set(tree_leaves(results)) if isinstance(x, torch.fx.Node))
+    addressed = {
+        _root(x) for x in nodes if _base(x) is not None and not importer.rule_for(x.target)
+    }
+    return addressed | {root for root, count in counts.items() if count > 1}
+
+
+def _seed() -> int:
+    return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+
+def _with_strides(tensor: Any, strides: Sequence[int]) -> Any:
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def _evaluated(expression: Any, symbols: Sequence[Any], *values: Any) -> Any:
+    number = expression.subs(dict(zip(symbols, values, strict=True)))
+    return (
+        bool(number) if number.is_Boolean else int(number) if number.is_Integer else float(number)
+    )

@@ -1,0 +1,108 @@
+"""Has PyTorch trace a model to ATen ops with no side effects, decomposing those with no rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch._functorch import config, partitioners
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch.utils._pytree import tree_map_only
+
+from graphcore.formats.pytorch.importer import name_of, rule_for
+from graphcore.formats.pytorch.recurrence import KINDS, kept_whole
+
+Compiler = Callable[[Any, Sequence[Any]], Callable[[list[Any]], Any]]
+"""Takes a traced graph and its inputs, and gives a function of a list of them."""
+
+_DECOMPOSED = (
+    "_addmm_activation addmv alias_copy celu dist elu expand_copy ldexp linalg_cross narrow_copy "
+    "permute_copy rrelu_with_noise_backward tril_indices triu_indices unbind_copy view_copy"
+)
+"""What PyTorch can write in ops that have rules, beyond its core decompositions."""
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
+    core = torch._decomp._core_aten_decompositions_post_autograd()
+    return {op: function for op, function in (core | more).items() if not rule_for(op)}
+
+
+class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if name_of(target) != "higher_order.wrap_with_set_grad_enabled":
+            return call(target, args, kwargs)
+        # Only a forward pass is traced, so what is under `no_grad` has to say so.
+        is_enabled, body, *operands = args
+        results = (interpreted(body.graph, body) if hasattr(body, "graph") else body)(*operands)
+        return results if is_enabled else tree_map_only(torch.Tensor, torch.Tensor.detach, results)
+
+
+def interpreted(graph: Any, owner: Any) -> Callable[..., Any]:
+    """Returns a function that runs an exported graph, node by node."""
+
+    def run(*arguments: Any) -> Any:
+        interpreter = _Interpreter(owner, graph=graph)
+        interpreter.extra_traceback = False
+        with torch.fx.traceback.preserve_node_meta():
+            return interpreter.run(*arguments, enable_io_processing=False)
+
+    return run
+
+
+def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
+    """Traces the forward pass of `function`. Its writes to its arguments come last, as `copy_`."""
+    module, graphs = torch.nn.Module(), []
+    module.forward = function
+
+    def keep(graph: Any, inputs: Sequence[Any]) -> Any:
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    with torch.no_grad():
+        traced(module, examples, keep, keep)
+    return graphs[0]
+
+
+def call(function: Callable[..., Any], arguments: Sequence[Any], named: Any) -> Any:
+    """Calls an op of a model, as it is to be traced."""
+    return kept_whole(function, arguments)(*arguments, **named)
+
+
+def prepared(model: Any) -> Any:
+    """Returns Dynamo's graph, changed to keep its recurrent layers whole."""
+    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
+    layers = [node for node in nodes if node.op == "call_function" and node.target in KINDS]
+    for node in layers:
+        node.target = _calling(node.target)
+    if layers:
+        model.recompile()
+    return model
+
+
+def _calling(function: Callable[..., Any]) -> Callable[..., Any]:
+    def recurrent_layer(*arguments: Any, **named: Any) -> Any:
+        return call(function, arguments, named)
+
+    return recurrent_layer
+
+
+def traced(model: Any, inputs: Sequence[Any], inference: Compiler, training: Compiler) -> Any:
+    """Traces `model`, and returns a function that runs the compiled graphs, under autograd.
+
+    If it needs gradients, `training` is given the forward graph and then the backward one.
+    """
+    with config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
+        return aot_module_simplified(
+            model,
+            inputs,
+            fw_compiler=training,
+            inference_compiler=inference,
+            partition_fn=partitioners.min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )
