@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+import torch._dynamo
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from graphcore.backend import Backend, find_backend, thread_count
 from graphcore.errors import BackendError, UsageError
@@ -15,6 +17,10 @@ from graphcore.formats.pytorch import tracing
 from graphcore.formats.pytorch.partition import Partition
 from graphcore.formats.pytorch.stage import Stage
 from graphcore.runtime.garbage import collector_paused
+
+# Else Dynamo leaves to eager mode every function that touches a recurrent layer. It has no switch
+# for one backend alone, and reads this one before it calls any. A user's own setting still wins.
+torch._dynamo.config._config["allow_rnn"].default = True
 
 
 class FallbackWarning(UserWarning):
@@ -38,13 +44,14 @@ def compile_graph(
     stage = partial(Stage, backend=find_backend(chosen.backend), threads=chosen.threads)
 
     def lowered(graph: Any, weights: Container[int]) -> Any:
-        partition = Partition(graph, weights, draws_masks=not chosen.eager_dropout)
+        with unset_fake_temporarily():
+            partition = Partition(graph, weights, draws_masks=not chosen.eager_dropout)
         refused.extend(partition.refused)
         return partition.function(stage)
 
     with collector_paused():
         run = tracing.traced(
-            tracing.prepared(model),
+            model,
             inputs,
             inference=lambda graph, _: lowered(graph, _static_inputs()),
             training=lambda graph, _: lowered(graph, ()),  # Its weights change at every step.

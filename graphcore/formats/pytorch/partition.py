@@ -7,17 +7,15 @@ changes, and runs the ops that have no rule.
 from __future__ import annotations
 
 import operator
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.pytorch import importer, tensors
+from graphcore.formats.pytorch import importer, tensors, views
 from graphcore.formats.pytorch.importer import Importer, name_of, traced
 from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
 from graphcore.formats.pytorch.stage import Stage
@@ -67,7 +65,7 @@ class Partition(Importer):
         self._weights = set[Any]()
 
         results = model.graph.output_node().args[0]
-        self._shared = _shared_storage(model.graph.nodes, results)
+        self._shared = views.shared_roots(model.graph)
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
             self._note(node, self._host.placeholder(f"input_{at}"))
             self._weights.update([node] if at in weights else [])
@@ -141,7 +139,7 @@ class Partition(Importer):
         try:
             self.build(node)
         except UnsupportedError as error:
-            if _base(node) is None:
+            if views.base_of(node) is None:
                 self.refused.append(importer.described(node, error))
                 if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
                     self._end_stage()
@@ -187,9 +185,9 @@ class Partition(Importer):
 
     def _is_hosted_view(self, node: Any) -> bool:
         """Whether `node` is a view that has to be in its base's memory, and not a copy."""
-        if _base(node) is None:
+        if views.base_of(node) is None:
             return False
-        root, value = _root(node), traced(node)
+        root, value = views.root_of(node), traced(node)
         is_own = (
             root in self._built and root not in self._shared and isinstance(value, torch.Tensor)
         )
@@ -270,31 +268,6 @@ def _is_draw(node: Any) -> bool:
     return name in _REPLAYS or (
         torch.Tag.nondeterministic_seeded in tags and "attention" not in name
     )
-
-
-def _base(node: Any) -> Any:
-    """Returns the node that `node` is a view of, if it is one."""
-    if node.op != "call_function":
-        return None
-    if node.target is operator.getitem:
-        return node.args[0] if _base(node.args[0]) is not None else None
-    is_view = getattr(node.target, "is_view", False) or name_of(node.target) == "_unsafe_view"
-    return node.args[0] if is_view else None
-
-
-def _root(node: Any) -> Any:
-    while (base := _base(node)) is not None:
-        node = base
-    return node
-
-
-def _shared_storage(nodes: Iterable[Any], results: Any) -> set[Any]:
-    """Finds the nodes whose memory several results share, or a view addresses by position."""
-    counts = Counter(_root(x) for x in set(tree_leaves(results)) if isinstance(x, torch.fx.Node))
-    addressed = {
-        _root(x) for x in nodes if _base(x) is not None and not importer.rule_for(x.target)
-    }
-    return addressed | {root for root, count in counts.items() if count > 1}
 
 
 def _seed() -> int:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
+import torch._decomp
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import functional
+
+from graphcore.formats.pytorch.tensors import DTYPES
 
 _library = torch.library.Library("graphcore", "DEF")
 _library.define("recurrence(Tensor[] operands, str kind, bool reverse) -> Tensor[]")
@@ -73,16 +79,27 @@ def _layers(
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
 
 
-KINDS = {
-    function: kind
-    for kind, name in {"lstm": "lstm", "gru": "gru", "tanh": "rnn_tanh", "relu": "rnn_relu"}.items()
-    for function in (getattr(torch, name), getattr(torch.ops.aten, name).input)
-}
+kept_whole: ContextVar[bool] = ContextVar("kept_whole", default=False)
+"""Whether what is being traced is for graphcore."""
 
 
-def kept_whole(function: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
-    """Returns what to trace in place of `function`: itself, unless it is such a layer."""
-    if function not in KINDS or len(arguments) != 9 or not isinstance(arguments[3], bool):
-        return function  # A packed sequence has its batch sizes among the arguments.
-    is_ours = arguments[0].is_cpu and arguments[0].is_floating_point()
-    return partial(_layers, KINDS[function]) if is_ours else function
+def _decomposition(kind: str, unrolled: Callable[..., Any], x: Any, *rest: Any) -> Any:
+    """Stands in for PyTorch's decomposition of a layer, which any other compiler still gets.
+
+    Where only the results' shapes are asked for, to unroll would fix the length for nothing.
+    """
+    only_shapes = isinstance(x, FakeTensor) and get_proxy_mode() is None
+    if (kept_whole.get() or only_shapes) and x.is_cpu and x.dtype in DTYPES:
+        return _layers(kind, x, *rest)
+    return unrolled(x, *rest)
+
+
+def _install() -> None:
+    for kind, name in {"lstm": "lstm", "gru": "gru", "tanh": "rnn_tanh", "relu": "rnn_relu"}.items():
+        op = getattr(torch.ops.aten, name).input
+        for key, unrolled in list(op.py_kernels.items()):
+            op.py_kernels[key] = partial(_decomposition, kind, unrolled)
+        op._dispatch_cache.clear()
+
+
+_install()

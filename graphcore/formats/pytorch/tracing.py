@@ -13,7 +13,7 @@ from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch.utils._pytree import tree_map_only
 
 from graphcore.formats.pytorch.importer import name_of, rule_for
-from graphcore.formats.pytorch.recurrence import KINDS, kept_whole
+from graphcore.formats.pytorch.recurrence import kept_whole
 
 Compiler = Callable[[Any, Sequence[Any]], Callable[[list[Any]], Any]]
 """Takes a traced graph and its inputs, and gives a function of a list of them."""
@@ -35,7 +35,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if name_of(target) != "higher_order.wrap_with_set_grad_enabled":
-            return call(target, args, kwargs)
+            return target(*args, **kwargs)
         # Only a forward pass is traced, so what is under `no_grad` has to say so.
         is_enabled, body, *operands = args
         results = (interpreted(body.graph, body) if hasattr(body, "graph") else body)(*operands)
@@ -68,41 +68,22 @@ def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
     return graphs[0]
 
 
-def call(function: Callable[..., Any], arguments: Sequence[Any], named: Any) -> Any:
-    """Calls an op of a model, as it is to be traced."""
-    return kept_whole(function, arguments)(*arguments, **named)
-
-
-def prepared(model: Any) -> Any:
-    """Returns Dynamo's graph, changed to keep its recurrent layers whole."""
-    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
-    layers = [node for node in nodes if node.op == "call_function" and node.target in KINDS]
-    for node in layers:
-        node.target = _calling(node.target)
-    if layers:
-        model.recompile()
-    return model
-
-
-def _calling(function: Callable[..., Any]) -> Callable[..., Any]:
-    def recurrent_layer(*arguments: Any, **named: Any) -> Any:
-        return call(function, arguments, named)
-
-    return recurrent_layer
-
-
 def traced(model: Any, inputs: Sequence[Any], inference: Compiler, training: Compiler) -> Any:
     """Traces `model`, and returns a function that runs the compiled graphs, under autograd.
 
     If it needs gradients, `training` is given the forward graph and then the backward one.
     """
-    with config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
-        return aot_module_simplified(
-            model,
-            inputs,
-            fw_compiler=training,
-            inference_compiler=inference,
-            partition_fn=partitioners.min_cut_rematerialization_partition,
-            decompositions=decompositions(),
-            keep_inference_input_mutations=True,
-        )
+    token = kept_whole.set(True)
+    try:
+        with config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
+            return aot_module_simplified(
+                model,
+                inputs,
+                fw_compiler=training,
+                inference_compiler=inference,
+                partition_fn=partitioners.min_cut_rematerialization_partition,
+                decompositions=decompositions(),
+                keep_inference_input_mutations=True,
+            )
+    finally:
+        kept_whole.reset(token)

@@ -26,6 +26,10 @@ REQUIRED = 480
 TOLERANCE = 2e-5
 """Of the result's largest element. A value beyond it may still be as near float64's as eager's."""
 
+DRAWS = "bernoulli cauchy exponential geometric log_normal multinomial normal rand uniform"
+DRAWS = tuple(DRAWS.split())
+"""Ops that are a draw from PyTorch's generator and no more. They are checked, but counted apart."""
+
 UNWRITTEN = ("empty", "new_empty")
 """Ops whose values mean nothing."""
 
@@ -84,7 +88,7 @@ def _seeds(results):
 
 
 def with_gradients(function, arguments):
-    torch.manual_seed(0)
+    torch.manual_seed(42)  # As the samples of random ops do, which a trace cannot record.
     results = list(function(*arguments))
     trained = [x for x in arguments if x.requires_grad]
     if not (ends := [y for y in results if y.requires_grad]) or not trained:
@@ -141,9 +145,7 @@ def outcome(name, backend="numba", most=None):
         ):
             call = Call(op, samples[at])
             try:
-                before = torch.manual_seed(0).get_state()
                 expected = with_gradients(call, call.arguments())
-                is_random = not torch.equal(before, torch.get_rng_state())
             except Refused as refusal:
                 return "refused", str(refusal)
             except Exception:
@@ -166,7 +168,7 @@ def outcome(name, backend="numba", most=None):
                     "wrong",
                     f"sample {at}: {type(error).__name__}: {' '.join(str(error).split())[:300]}",
                 )
-            verdict = ("drawn", "") if is_random or verdict[0] == "drawn" else ("passed", "")
+            verdict = "drawn" if name.startswith(DRAWS) else "passed", ""
     return verdict
 
 

@@ -83,6 +83,17 @@ def addmm(ctx: Context, offset: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return y.astype(ctx.dtype).reshape(ctx.shape)
 
 
+@RULES.op("_trilinear")
+def trilinear(ctx: Context, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
+    """Sums a product of three, each of which lacks some axes."""
+    labels = LETTERS[: a.ndim + len(axes[0])]
+    *terms, out = (
+        "".join(x for at, x in enumerate(labels) if not {at, at - len(labels)} & set(left_out))
+        for left_out in axes[:4]
+    )
+    return fn.einsum(f"{','.join(terms)}->{out}", a, b, c)
+
+
 @RULES.op("addbmm")
 def addbmm(ctx: Context, offset: Tensor, a: Tensor, b: Tensor) -> Tensor:
     offset, a, b, alpha, beta = promoted(ctx, offset, a, b, ctx.fixed("alpha"), ctx.fixed("beta"))

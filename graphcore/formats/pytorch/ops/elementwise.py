@@ -77,6 +77,7 @@ _ARITHMETIC: dict[str, Function] = {
     "abs": fn.abs,
     "acos": fn.arccos,
     "acosh": fn.arccosh,
+    "angle": lambda x: fn.where(fn.isnan(x), x, (x < 0).astype(x.dtype) * math.pi),
     "asin": fn.arcsin,
     "asinh": fn.arcsinh,
     "atan": fn.arctan,

@@ -12,7 +12,7 @@ from graphcore.formats.importing.scattering import element_index, scattered
 from graphcore.formats.pytorch.context import Context
 from graphcore.formats.pytorch.ops.elementwise import cast
 from graphcore.formats.pytorch.ops.reductions import with_axis
-from graphcore.ir import Size, dtypes
+from graphcore.ir import Size, dims, dtypes
 from graphcore.ir.dtypes import BOOL, INT64
 from graphcore.language import functions as fn
 from graphcore.language.functions.gathering import taken
@@ -75,10 +75,32 @@ def put(ctx: Context, x: Tensor, index: Tensor, values: Tensor, adds: bool) -> T
 
 @RULES.op("masked_scatter")
 def masked_scatter(ctx: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    chosen = fn.broadcast_to(mask, ctx.shape).ravel()
+    return _masked_in(ctx, fn.broadcast_to(x, ctx.shape), mask, source)
+
+
+def _masked_in(ctx: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    chosen = fn.broadcast_to(mask, x.shape).ravel()
     rank = _within(ctx, fn.where(chosen, fn.cumsum(chosen), 0), source.size + 1)
     values = fn.pad(source.ravel(), (1, 0))[rank]
-    return fn.where(chosen, values, fn.broadcast_to(x, ctx.shape).ravel())
+    return fn.where(chosen, values, x.ravel()).reshape(x.shape)
+
+
+@RULES.op("masked_scatter_backward")
+def masked_scatter_backward(ctx: Context, g: Tensor, mask: Tensor, shape: Any) -> Tensor:
+    return ctx.adjoint(lambda source: _masked_in(ctx, fn.zeros_like(g), mask, source), g)
+
+
+@RULES.op("nonzero_static")
+def nonzero_static(ctx: Context, x: Tensor) -> Tensor:
+    """Lists the indices of the first elements that are not 0, and pads the list to its size."""
+    (count, _), truths = ctx.shape, x.ravel().astype(BOOL)
+    if 0 in (*ctx.shape, x.size):
+        return ctx.full(ctx.shape, ctx["fill_value"], INT64)
+    ranks = fn.minimum(fn.where(truths, fn.cumsum(truths) - 1, count), count)
+    places = ctx.full((count + 1,), -1, INT64).at[ranks].set(ctx.graph.arange(x.size))
+    places = sliced(places, 0, 0, count)
+    columns = [places // dims.product(x.shape[at + 1 :]) % size for at, size in enumerate(x.shape)]
+    return fn.where(places[:, None] < 0, ctx["fill_value"], fn.stack(columns, -1))
 
 
 @RULES.op("embedding")
