@@ -23,6 +23,8 @@ from benchmarks.repeats import repeats
 from benchmarks.scaling import scaling
 from benchmarks.scratch import scratch
 from benchmarks.throughput import throughput
+from benchmarks.torch_compile import NAMES as TORCH_MODELS
+from benchmarks.torch_compile import torch_compile
 from benchmarks.tuning import tuning
 from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
@@ -30,7 +32,7 @@ from benchmarks.workload import Workload, all_workloads
 WORKLOADS = all_workloads()
 STARTS = {f"start-{name}": w for name, w in WORKLOADS.items() if w.file and not w.unsupported}
 OTHERS = "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"
-NAMES = [*WORKLOADS, *STARTS, *OTHERS]
+NAMES = [*WORKLOADS, *STARTS, *TORCH_MODELS, *OTHERS]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -83,6 +85,8 @@ def main(
             yield throughput(announced(steady), entrants, limits, rounds, seconds, chart=chart)
         if started := [STARTS[name] for name in chosen if name in STARTS]:
             yield first_results(announced(started), rounds)
+        if models := [name for name in chosen if name in TORCH_MODELS]:
+            yield torch_compile(models, rounds, seconds)
         if "first-step" in chosen:
             yield from (first_step(name, entrants, rounds) for name in FIRST_STEPS)
         if "memory" in chosen:

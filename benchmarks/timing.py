@@ -19,7 +19,7 @@ WARM_UP_SHARE = 0.2
 BATCH_SECONDS = 1e-3
 """Calls are timed in batches at least this long, so that reading the clock adds nothing."""
 
-_ready: dict[str, Call] = {}
+ready: dict[str, Call] = {}
 
 
 class FirstCall(NamedTuple):
@@ -31,16 +31,16 @@ class FirstCall(NamedTuple):
 
 def set_up(name: str, contender: str) -> list[Array]:
     """Readies a workload in place of the last one, and returns the results of its first calls."""
-    _ready.clear()
+    ready.clear()
     gc.collect()
     workload = (all_workloads() | large_workloads())[name]
-    call = _ready[name] = workload.contenders[contender](workload.data())
+    call = ready[name] = workload.contenders[contender](workload.data())
     return [np.asarray(call()).copy() for _ in range(workload.checked_calls)]
 
 
 def time_round(name: str, seconds: float) -> float:
     """The median time of a call, over about `seconds` of calling."""
-    call = _ready[name]
+    call = ready[name]
     start, calls = time.perf_counter(), 0
     while not calls or time.perf_counter() - start < seconds * WARM_UP_SHARE:
         call()

@@ -1,4 +1,4 @@
-"""Small PyTorch models of ten well-known architectures, with random weights, and their inputs."""
+"""Small PyTorch models of well-known architectures, with random weights, and their inputs."""
 
 from __future__ import annotations
 
@@ -52,7 +52,9 @@ def _bert() -> Example:
 
 
 def _t5() -> Example:
-    config = transformers.T5Config(vocab_size=WORDS, d_model=256, d_ff=1024, num_layers=2, num_heads=4)
+    config = transformers.T5Config(
+        vocab_size=WORDS, d_model=256, d_ff=1024, num_layers=2, num_heads=4
+    )
     inputs = {"input_ids": _ids(4, 128), "decoder_input_ids": _ids(4, 32), "use_cache": False}
     return Example(transformers.T5ForConditionalGeneration(config), inputs)
 
@@ -98,6 +100,28 @@ def _convnext() -> Example:
     config = transformers.ConvNextConfig(hidden_sizes=[48, 96, 192, 384], depths=[1, 1, 3, 1])
     model = transformers.ConvNextForImageClassification(config)
     return Example(model, {"pixel_values": _images(4, 128)})
+
+
+def _gpt2() -> Example:
+    config = transformers.GPT2Config(vocab_size=WORDS, n_embd=256, n_layer=4, n_head=4)
+    inputs = {"input_ids": _ids(4, 128), "use_cache": False}
+    return Example(transformers.GPT2LMHeadModel(config), inputs)
+
+
+def _swin() -> Example:
+    config = transformers.SwinConfig(image_size=112, embed_dim=48, depths=[2, 2], num_heads=[3, 6])
+    return Example(
+        transformers.SwinForImageClassification(config), {"pixel_values": _images(4, 112)}
+    )
+
+
+def _resnet() -> Example:
+    config = transformers.ResNetConfig(
+        layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[1] * 4
+    )
+    return Example(
+        transformers.ResNetForImageClassification(config), {"pixel_values": _images(4, 128)}
+    )
 
 
 class Tagger(nn.Module):  # type: ignore[misc]
@@ -147,6 +171,9 @@ MODELS: dict[str, Callable[[], Example]] = {
     "convnext": _convnext,
     "tagger": lambda: Example(Tagger(), {"words": _ids(16, 64)}),
     "unet": lambda: Example(UNet(), {"x": _images(4, 96)}),
+    "gpt2": _gpt2,
+    "swin": _swin,
+    "resnet": _resnet,
 }
 
 

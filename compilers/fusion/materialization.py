@@ -11,6 +11,7 @@ from graphcore.compilers.fusion.accesses import (
     is_pointwise,
     only_indexes,
     read_in_place,
+    stored_permuted,
     writer,
 )
 from graphcore.ir import Kind, Module, Node, ops
@@ -31,7 +32,8 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     """The materialised nodes in order, each with the number of nodes that it takes in."""
     nodes = [node for node in module.live_nodes() if node.op.kind is not Kind.STORED]
     cheap = _cheap_nodes(nodes)
-    materialized = {in_memory_order(node) for node in module.results}
+    sources = stored_permuted(module)
+    materialized = {sources.get(node, node) for node in map(in_memory_order, module.results)}
     # Materialised, a bucket's parts can be the epilogues of what makes them.
     materialized |= {in_memory_order(part) for node in module.effects for part in node.operands}
     materialized |= {x for node in nodes if node.is_tuple for x in read_in_place(node)}

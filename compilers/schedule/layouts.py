@@ -7,9 +7,9 @@ gather. What is computed from its result keeps that layout, so nothing is transp
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from graphcore.compilers.fusion.accesses import reads
+from graphcore.compilers.fusion.accesses import channels_last_order, reads
 from graphcore.ir import Kind, Node, ops
 
 MIN_CHANNELS = 12
@@ -27,12 +27,19 @@ def as_permuted(nodes: Iterable[Node]) -> dict[Node, tuple[int, ...]]:
     }
 
 
-def channels_last(materialized: Collection[Node]) -> dict[Node, tuple[int, ...]]:
-    """The order of the axes of those nodes, given in order, that follow from a convolution."""
-    channels: dict[Node, int] = {}
+def channels_last(
+    materialized: Collection[Node], live: Iterable[Node], fixed: Mapping[Node, tuple[int, ...]]
+) -> dict[Node, tuple[int, ...]]:
+    """The order of the axes of those nodes, given in order, that follow from a convolution.
+
+    So do those that follow from an input, or from a node of a `fixed` order, that lies that way.
+    """
+    channels = {x: 1 for x, order in fixed.items() if order == channels_last_order(x.ndim)}
+    channels |= {x: x.ndim - 1 for x in _inputs_with_channels_last(live)}
+    known = {*materialized, *channels}
     plain: set[Node] = set()
     patches = {node.operands[0]: node for node in materialized if node.op is ops.overlap_add}
-    for node in materialized:
+    for node in (node for node in materialized if node not in fixed):
         if node in patches and node.op is ops.contract:
             axis: int | None = patches[node].ndim - len(patches[node].attrs["steps"]) - 1
         elif sliding := _windows_summed(node):
@@ -40,9 +47,7 @@ def channels_last(materialized: Collection[Node]) -> dict[Node, tuple[int, ...]]
             if axis is None:  # As a depthwise convolution, whose lanes run along the rows.
                 plain.update(x for x, _ in reads(node, materialized) if x.op is ops.pad)
         else:
-            found = (
-                pattern[channels[x]] for x, pattern in reads(node, materialized) if x in channels
-            )
+            found = (pattern[channels[x]] for x, pattern in reads(node, known) if x in channels)
             axis = next((loop for loop in found if loop is not None and loop < node.ndim), None)
         if axis is not None and axis >= 0 and _is_wide(node, axis):
             channels[node] = axis
@@ -51,6 +56,13 @@ def channels_last(materialized: Collection[Node]) -> dict[Node, tuple[int, ...]]
         for node, axis in channels.items()
         if node not in plain and any(size != 1 for size in node.shape[axis + 1 :])
     }
+
+
+def _inputs_with_channels_last(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in (node for node in nodes if node.op is ops.permute and node.ndim >= 4):
+        is_last = ops.inverse(node.attrs["order"]) == channels_last_order(node.ndim)
+        if is_last and node.operands[0].op is ops.input_ and _is_wide(node, 1):
+            yield node.operands[0]
 
 
 def _windows_summed(node: Node) -> tuple[str, str] | None:

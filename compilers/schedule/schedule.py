@@ -16,6 +16,7 @@ from graphcore.compilers.fusion.accesses import (
     in_memory_order,
     read_in_place,
     reads,
+    stored_permuted,
     writer,
 )
 from graphcore.compilers.kernels import copies
@@ -148,8 +149,11 @@ def _lower(
     for node, at in group_of.items():
         stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
         stored += [node] if has_own_kernels(writer(node)) and not node.is_tuple else []
-    orders = layouts.channels_last(group_of) if machine.channels_last else {}
-    orders |= layouts.as_permuted(module.live_nodes())
+    relaid = {y: x for y, x in stored_permuted(module).items() if y not in group_of}
+    stored += relaid.values()
+    live, fixed = module.live_nodes(), {x: y.attrs["order"] for y, x in relaid.items()}
+    orders = layouts.channels_last(group_of, live, fixed) if machine.channels_last else {}
+    orders |= layouts.as_permuted(live) | fixed
     placed = host_steps.placed_parts(module, group_of)
     by_regions = (x for node in group_of if node.is_tuple for x in read_in_place(node))
     for node in (*map(in_memory_order, module.results), *placed, *by_regions):
@@ -157,6 +161,7 @@ def _lower(
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
     buffers |= {node: Buffer(ops.bucket_of(node).packed) for node in module.effects}
     buffers |= given
+    as_outputs = {y: buffers[x] for y, x in relaid.items()}
     control = ControlLowering(flow, buffers, partial(_schedule, machine, sums), machine.fuses_loops)
     known = set(module.nodes)
     steps = {}
@@ -181,7 +186,7 @@ def _lower(
             for kernel in split_reductions(whole) if machine.splits_reductions else [whole]:
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
-    return buffers
+    return buffers | as_outputs
 
 
 def _result_buffers(group: Group, buffers: dict[Node, Buffer]) -> list[Buffer]:

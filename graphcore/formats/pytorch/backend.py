@@ -43,9 +43,9 @@ def compile_graph(
     chosen, refused = _checked(options), list[str]()
     stage = partial(Stage, backend=find_backend(chosen.backend), threads=chosen.threads)
 
-    def lowered(graph: Any, weights: Container[int]) -> Any:
+    def lowered(graph: Any, weights: Container[int], is_backward: bool = False) -> Any:
         with unset_fake_temporarily():
-            partition = Partition(graph, weights, draws_masks=not chosen.eager_dropout)
+            partition = Partition(graph, weights, is_backward, draws_masks=not chosen.eager_dropout)
         refused.extend(partition.refused)
         return partition.function(stage)
 
@@ -54,7 +54,8 @@ def compile_graph(
             model,
             inputs,
             inference=lambda graph, _: lowered(graph, _static_inputs()),
-            training=lambda graph, _: lowered(graph, ()),  # Its weights change at every step.
+            forward=lambda graph, _: lowered(graph, ()),  # Its weights change at every step.
+            backward=lambda graph, _: lowered(graph, (), is_backward=True),
         )
     if names := ", ".join(sorted(set(refused))):
         if chosen.strict:

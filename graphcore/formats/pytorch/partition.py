@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from graphcore.compilers.fusion.accesses import channels_last_order
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.pytorch import importer, tensors, views
 from graphcore.formats.pytorch.importer import Importer, name_of, traced
@@ -49,12 +50,14 @@ class _Part:
 class Partition(Importer):
     """Walks `model`, and writes a new graph for PyTorch, which calls the stages."""
 
-    def __init__(self, model: Any, weights: Container[int], draws_masks: bool) -> None:
+    def __init__(
+        self, model: Any, weights: Container[int], is_backward: bool, draws_masks: bool
+    ) -> None:
         """`weights` are the places of the inputs that seldom change."""
         super().__init__(Sizes(names_unknowns=True))
         self.refused: list[str] = []
         """The ops that PyTorch runs because graphcore cannot."""
-        self._model, self._draws_masks = model, draws_masks
+        self._is_backward, self._draws_masks = is_backward, draws_masks
         self._host, self._hosted = torch.fx.Graph(), dict[Any, Any]()
         """The new graph, and its node for each value that PyTorch has."""
         self._attributes: dict[str, Any] = {}
@@ -66,6 +69,7 @@ class Partition(Importer):
 
         results = model.graph.output_node().args[0]
         self._shared = views.shared_roots(model.graph)
+        self._channels_last = views.saved_channels_last(model.graph)
         for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
             self._note(node, self._host.placeholder(f"input_{at}"))
             self._weights.update([node] if at in weights else [])
@@ -173,13 +177,12 @@ class Partition(Importer):
         if part.call is None:
             self._end_stage()
         order = self._order(value)
+        if node in self._channels_last and views.root_of(node) not in self._shared:
+            order = channels_last_order(value.ndim)
         part.outputs.append((tensor.node, order or tuple(range(value.ndim))))
         result = self._host.call_function(operator.getitem, (part.call, len(part.outputs) - 1))
         if order is None:
-            strides = [
-                self._number(x.node.expr) if isinstance(x, SYMBOLIC) else x for x in value.stride()
-            ]
-            result = self._host.call_function(_with_strides, (result, strides))
+            result = self._host.call_function(_with_strides, (result, self._strides(value)))
         self._hosted[node] = result
         return result
 
@@ -201,8 +204,18 @@ class Partition(Importer):
             return None
         return tensors.dense_order(self.sizes.shape(value.shape), known)
 
+    def _as_traced(self, node: Any) -> Any:
+        """As `_on_host`, with the strides that PyTorch expects, which a saved tensor may lack."""
+        hosted, value = self._on_host(node), traced(node)
+        if node in self._channels_last or (self._is_backward and views.may_be_relaid(node)):
+            return self._host.call_function(_with_strides, (hosted, self._strides(value)))
+        return hosted
+
+    def _strides(self, value: Any) -> list[Any]:
+        return [self._number(x.node.expr) if isinstance(x, SYMBOLIC) else x for x in value.stride()]
+
     def _run_on_host(self, node: Any) -> Any:
-        arguments, named = torch.fx.map_arg((node.args, node.kwargs), self._on_host)
+        arguments, named = torch.fx.map_arg((node.args, node.kwargs), self._as_traced)
         return self._note(node, self._host.call_function(node.target, arguments, named))
 
     def _note(self, node: Any, hosted: Any) -> Any:
@@ -275,6 +288,8 @@ def _seed() -> int:
 
 
 def _with_strides(tensor: Any, strides: Sequence[int]) -> Any:
+    if tensor.stride() == tuple(strides):
+        return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 

@@ -95,7 +95,12 @@ def _decomposition(kind: str, unrolled: Callable[..., Any], x: Any, *rest: Any) 
 
 
 def _install() -> None:
-    for kind, name in {"lstm": "lstm", "gru": "gru", "tanh": "rnn_tanh", "relu": "rnn_relu"}.items():
+    for kind, name in {
+        "lstm": "lstm",
+        "gru": "gru",
+        "tanh": "rnn_tanh",
+        "relu": "rnn_relu",
+    }.items():
         op = getattr(torch.ops.aten, name).input
         for key, unrolled in list(op.py_kernels.items()):
             op.py_kernels[key] = partial(_decomposition, kind, unrolled)

@@ -22,6 +22,7 @@ from graphcore.program.calls import Calls
 from graphcore.runtime import openmp
 from graphcore.runtime.locks import AccessLock
 from graphcore.runtime.variables import Slot
+from graphcore.source import attributed_to
 
 
 class TorchBoundsError(BoundsError, RuntimeError):
@@ -136,10 +137,11 @@ class Stage:
         for at, node in enumerate(self.module.inputs):
             shape = [node.shape[axis] for axis in orders[at]]
             source = ops.variable if at in held else ops.input_
-            stored[at] = source(name=node.attrs["name"], shape=shape, dtype=node.dtype)
-            views[node] = ops.permuted(stored[at], ops.inverse(orders[at]))
+            with attributed_to(node.source):
+                stored[at] = source(name=node.attrs["name"], shape=shape, dtype=node.dtype)
+                views[node] = ops.permuted(stored[at], ops.inverse(orders[at]))
         module = self.module.rewrite(views.__getitem__, only=views)
-        outputs = tuple(map(ops.permuted, module.outputs, self._orders))
+        outputs = tuple(map(_permuted, module.outputs, self._orders))
         inputs = tuple(node for at, node in stored.items() if at not in held)
         nodes = tuple(ancestry([*inputs, *module.checks, *outputs]))
         module = replace(module, nodes=nodes, inputs=inputs, outputs=outputs)
@@ -147,6 +149,11 @@ class Stage:
             built = build(module, self._backend, Options(threads=threads))
         slots: dict[int, Slot] = {at: Borrowed("", False) for at in stored if at in held}
         return Calls(built, {stored[at]: slot for at, slot in slots.items()}), slots
+
+
+def _permuted(node: Node, order: Order) -> Node:
+    with attributed_to(node.source):
+        return ops.permuted(node, order)
 
 
 def _array(value: Any, like: Node) -> tuple[Array, Order]:

@@ -64,22 +64,22 @@ def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
         return make_boxed_func(graph)
 
     with torch.no_grad():
-        traced(module, examples, keep, keep)
+        traced(module, examples, keep, keep, keep)
     return graphs[0]
 
 
-def traced(model: Any, inputs: Sequence[Any], inference: Compiler, training: Compiler) -> Any:
-    """Traces `model`, and returns a function that runs the compiled graphs, under autograd.
-
-    If it needs gradients, `training` is given the forward graph and then the backward one.
-    """
+def traced(
+    model: Any, inputs: Sequence[Any], inference: Compiler, forward: Compiler, backward: Compiler
+) -> Any:
+    """Traces `model`, and returns a function that runs the compiled graphs, under autograd."""
     token = kept_whole.set(True)
     try:
         with config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
             return aot_module_simplified(
                 model,
                 inputs,
-                fw_compiler=training,
+                fw_compiler=forward,
+                bw_compiler=backward,
                 inference_compiler=inference,
                 partition_fn=partitioners.min_cut_rematerialization_partition,
                 decompositions=decompositions(),
