@@ -158,7 +158,7 @@ def test_on_a_device_the_result_is_kept_and_fetched_only_to_be_checked(monkeypat
     monkeypatch.setenv(contenders.BACKEND_VARIABLE, "numpy")
     monkeypatch.setenv(contenders.DEVICE_VARIABLE, "cpu")
     ours = timing.set_up("matmul-128", "graphcore")
-    assert isinstance(timing._ready["matmul-128"](), contenders.Unfetched)
+    assert isinstance(timing.ready["matmul-128"](), contenders.Unfetched)
     assert Race().check("numpy", timing.set_up("matmul-128", "numpy"), ours)
 
 
