@@ -17,7 +17,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full test-cuda test-onnx fuzz lint bench bench-cuda bench-mpi
+.PHONY: help demo test test-full test-cuda test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -45,6 +45,9 @@ endif
 
 test-onnx: $(VENV)/.has-test ## run all of ONNX's node tests, and print the counts
 	@$(RUN) -m tests.formats.onnx.node_cases $(ARGS)
+
+test-torch: $(VENV)/.has-test-full ## run all of PyTorch's OpInfo suite, and print the counts
+	@$(RUN) -m tests.full.pytorch.op_infos $(ARGS)
 
 fuzz: $(VENV)/.has-test ## check many random graphs
 	@$(RUN) -m tests.fuzz --graphs $(GRAPHS) --seed $(SEED) $(ARGS)

@@ -32,6 +32,8 @@ from graphcore.runtime.locks import importing as _importing
 
 if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pays for no others.
     from graphcore import distributed
+    from graphcore import nn as nn
+    from graphcore import optim as optim
     from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
     from graphcore.formats.pytorch.loading import from_torch
     from graphcore.formats.suffixes import load

@@ -16,7 +16,7 @@ from graphcore.ir import ops
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN_BELOW = {"README", "tutorial"}
+RUN_APART = {"README", "tutorial", "pytorch"}
 NO_REFERENCE = {"README", "tutorial", "concepts", "limits", "ops", "architecture", "testing"}
 
 
@@ -27,11 +27,12 @@ def blocks(page, language):
     return [(text.count("\n", 0, fence.start(2)), textwrap.dedent(fence[2])) for fence in fences]
 
 
-def run_page(page):
+def run_page(page, with_torch=False):
     """Runs a page's blocks in order, as one script whose line numbers are the page's."""
     names = {"__name__": "__main__"}
     for line, code in blocks(page, "python"):
-        exec(compile("\n" * line + code, page, "exec"), names)
+        if with_torch or "import torch" not in code:
+            exec(compile("\n" * line + code, page, "exec"), names)
     return names
 
 
@@ -42,7 +43,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page.stem not in RUN_BELOW],
+    [page for page in PAGES if blocks(page, "python") and page.stem not in RUN_APART],
     ids=lambda page: page.name,
 )
 def test_the_python_on_a_page_runs(page):

@@ -40,8 +40,10 @@ def optimize(
 ) -> None:
     """Run passes on a graph, print or save the result, and report what each pass changed."""
     given = options.parse_dims(dim)
-    if output and output.suffix.lower() == ".onnx":
-        raise typer.BadParameter("graphc writes .gx and .gxb, not ONNX", param_hint="--output")
+    if output and output.suffix.lower() in (".onnx", ".pt2"):
+        raise typer.BadParameter(
+            "graphc writes .gx and .gxb, not ONNX or PT2", param_hint="--output"
+        )
     model = sources.load(source, given)
     is_file = model.outputs is model.graph.outputs
     # The result computes all that a graph file did, and so may take its place.

@@ -57,8 +57,8 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
-        help="A `.gx`, `.gxb` or `.onnx` file, or `file.py:function` for a function that returns "
-        "the outputs, or `(outputs, updates)`.",
+        help="A `.gx`, `.gxb`, `.onnx` or `.pt2` file, or `file.py:function` for a function "
+        "that returns the outputs, or `(outputs, updates)`.",
     ),
 ]
 Backend = Annotated[

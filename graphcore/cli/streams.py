@@ -25,7 +25,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 UNWRAPPED_WIDTH = 1000
 """The width of a table that goes to a file or a pipe, where a row should stay on one line."""
 
-BINARY_SUFFIXES = (".gxb", ".onnx", *array_files.SUFFIXES)
+BINARY_SUFFIXES = (".gxb", ".onnx", ".pt2", *array_files.SUFFIXES)
 
 SAMPLED_BYTES = 4096
 """How much of a file tells whether it is text: weights do not pass for UTF-8 for so long."""

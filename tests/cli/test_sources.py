@@ -86,8 +86,11 @@ def test_what_the_file_prints_stays_out_of_the_result(graphc, write):
         ("model.py:", "model.py: name the function that builds the graph, as in model.py:build"),
         ("model.py:biuld", "model.py has no function 'biuld'; it has build"),
         ("model.py:x", "model.py:x must be a function, not Tensor"),
-        ("a.txt", "SOURCE must be a .gx, .gxb or .onnx file, or file.py:function, not 'a.txt'"),
-        ("", "SOURCE must be a .gx, .gxb or .onnx file, or file.py:function, not ''"),
+        (
+            "a.txt",
+            "SOURCE must be a .gx, .gxb, .onnx or .pt2 file, or file.py:function, not 'a.txt'",
+        ),
+        ("", "SOURCE must be a .gx, .gxb, .onnx or .pt2 file, or file.py:function, not ''"),
         ("[b]\x1b[2J.py:f", "cannot read [b]\\x1b[2J.py: No such file or directory"),
     ],
 )

@@ -163,7 +163,7 @@ def test_files_of_other_kinds(tmp_path):
     safetensors.numpy.save_file({"w": np.ones(1)}, tmp_path / "weights.gxb")
     assert "holds arrays but no graph" in refusal(tmp_path / "weights.gxb")
     assert "not a text file" in refusal((tmp_path / "weights.gxb").rename(tmp_path / "a.gx"))
-    assert "must end in .gx, .gxb or .onnx" in refusal(tmp_path / "a.txt")
+    assert "must end in .gx, .gxb, .onnx or .pt2" in refusal(tmp_path / "a.txt")
     assert "No such file" in refusal(tmp_path / "absent.gxb")
     os.mkfifo(tmp_path / "pipe.gx")
     assert "not a regular file" in refusal(tmp_path / "pipe.gx")

@@ -24,6 +24,7 @@ from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
+from graphcore.compilers.fusion.accesses import stored_permuted
 from graphcore.compilers.kernels import kir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
@@ -107,6 +108,7 @@ def required():
             *KERNELS,
             "reduction in parts",
             "hoisted",
+            "output stored permuted",
             "sort by insertion",
             "sort by radix",
         ],
@@ -183,6 +185,7 @@ def of_program(program, calls):
     native, found = program._executable, of_module(program.module, calls)
     found |= matching("updates", UPDATES, native.main.schedule)
     found |= {("kernels", "hoisted") for _ in native.prologue.kernels}
+    found |= {("kernels", "output stored permuted") for _ in stored_permuted(program.module)}
     plans = [native.main.planner.plan(sizes) for sizes in calls]
     for at, code in enumerate(native.main.codes):
         generator = code.generator

@@ -49,7 +49,10 @@ def convolutions(b):
     x = _convolved(b, x, (first, 2, 1, 1), 0)
     x = b.emit(f"nn.relu({x})") if b.chance(0.4) else x
     finished(b, _convolved(b, x, (second, first, 3, 3), b.choice([0, 1, 1, 2])))
-    if b.chance(0.8):  # An output is row-major, so something has to read the result.
+    if b.chance(0.3):  # As an output, this is stored just as the convolution leaves it.
+        b.emit(f"gx.transpose({(y := b.tensors[-1])}, (0, 2, 3, 1))")
+        b.emit(f"gx.sum({y}, axis={b.between(1, 3)})")
+    elif b.chance(0.8):  # An output is row-major, so something has to read the result.
         b.emit(f"gx.{b.choice(['sum', 'max'])}({b.tensors[-1]}, axis={b.between(1, 3)})")
 
 

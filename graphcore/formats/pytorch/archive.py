@@ -64,7 +64,7 @@ class _Archive:
     def model(self) -> Model:
         if "models/model.json" not in self._members:
             raise FormatError(
-                "it holds no model that torch.export.save of PyTorch 2.9 or later wrote"
+                "it is damaged, or not from torch.export.save of PyTorch 2.9 or later"
             )
         if "byteorder" in self._members and self._bytes("byteorder") != sys.byteorder.encode():
             raise UnsupportedError("its weights have another byte order")

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphcore.errors import DTypeError, UsageError
 from graphcore.formats.errors import UnsupportedError
@@ -21,12 +22,12 @@ _ROLES = {
 }
 
 
-def exported(module: Any, examples: Any, dynamic_shapes: Any) -> Any:
-    """Returns the program that `module` is, or that it gives on the examples."""
+def exported(module: Any, examples: Any, dynamic_shapes: Any) -> tuple[Any, dict[str, str]]:
+    """Returns the program that `module` is, or gives on the examples, and its dims' names."""
     if isinstance(module, torch.export.ExportedProgram):
         if examples is not None or dynamic_shapes is not None:
             raise UsageError("from_torch: an ExportedProgram has its inputs and shapes already")
-        return module
+        return module, {}
     if not isinstance(module, torch.nn.Module):
         raise DTypeError(f"from_torch: needs a module of PyTorch's, not {type(module).__name__}")
     if examples is None:
@@ -36,10 +37,15 @@ def exported(module: Any, examples: Any, dynamic_shapes: Any) -> Any:
     if not isinstance(examples, tuple | list):
         examples = () if isinstance(examples, Mapping) else (examples,)
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
-    return torch.export.export(module, tuple(examples), named, dynamic_shapes=dynamic_shapes)
+    program = torch.export.export(
+        module, examples := tuple(examples), named, dynamic_shapes=dynamic_shapes
+    )
+    return program, _dim_names(
+        module, examples, named, dynamic_shapes, program
+    ) if dynamic_shapes else {}
 
 
-def described(program: Any) -> Model:
+def described(program: Any, dim_names: Mapping[str, str]) -> Model:
     signature, nodes = program.graph_signature, program.graph.find_nodes(op="placeholder")
     specs, names = signature.input_specs, iter(_nesting(program.call_spec.out_spec).names())
     places = {spec.target or spec.arg.name: at for at, spec in enumerate(specs)}
@@ -61,7 +67,7 @@ def described(program: Any) -> Model:
         [next(names) if own else None for own in is_result],
         {at: places[x.target] for at, x in enumerate(signature.output_specs) if not is_result[at]},
         ranges,
-        _dim_names(program.graph_module),
+        dim_names,
         program._guards_code,
     )
 
@@ -95,17 +101,32 @@ def _size(size: Any) -> int | Linear:
     return Linear(str(symbol), int(slope), int(offset), size.node.hint)
 
 
-def _dim_names(module: Any) -> dict[str, str]:
-    """Finds the names that the user has given to dims, which only a fresh export knows."""
-    if (shapes := getattr(module, "shape_env", None)) is None:
-        return {}
-    given = shapes.source_name_to_debug_name
-    return {
-        str(symbol): given[source.name]
-        for symbol, sources in shapes.var_to_sources.items()
-        for source in sources
-        if given.get(source.name, "").isidentifier()
-    }
+def _dim_names(module: Any, examples: Any, named: Any, shapes: Any, program: Any) -> dict[str, str]:
+    """Returns the user's name for each symbol, since export keeps none."""
+    if hasattr(shapes, "dynamic_shapes"):
+        shapes = shapes.dynamic_shapes(module, examples, named)
+    given: dict[int, Any] = {}
+    combined = _combine_args(module, examples, named)
+    combined = combined if isinstance(shapes, dict) else type(shapes)(combined.values())
+    _tree_map_with_path(
+        lambda _, x, dims: given.update({id(x): dims}), combined, shapes, tree_name="inputs"
+    )
+    leaves, names = tree_leaves((examples, named)), {}
+    for x, node in zip(
+        leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True
+    ):
+        dims = given.get(id(x))
+        for axis, dim in (
+            dims.items()
+            if isinstance(dims, dict)
+            else enumerate(dims if isinstance(dims, list | tuple) else ())
+        ):
+            if isinstance(dim, torch.export.Dim) and isinstance(
+                size := _size(node.meta["val"].shape[axis]), Linear
+            ):
+                root: Any = getattr(dim, "root", dim)
+                names[size.symbol] = root.__name__
+    return names
 
 
 def _nesting(spec: Any) -> Nesting:

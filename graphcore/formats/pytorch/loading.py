@@ -26,9 +26,9 @@ def from_torch(module: Any, example_inputs: Any = None, *, dynamic_shapes: Any =
     with importing:
         from graphcore.formats.pytorch import building, exported
 
-    program = exported.exported(module, example_inputs, dynamic_shapes)
+    program, dim_names = exported.exported(module, example_inputs, dynamic_shapes)
     with located("from_torch", malformed=()):
-        return building.build_graph(exported.described(program))
+        return building.build_graph(exported.described(program, dim_names))
 
 
 def load_pt2(path: Path) -> Graph:

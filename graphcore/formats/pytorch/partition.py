@@ -197,12 +197,10 @@ class Partition(Importer):
         return not is_own or self._order(value) is None
 
     def _order(self, value: Any) -> Order | None:
-        strides = [self.sizes.number(stride) for stride in value.stride()]
         try:
-            known = self.sizes.shape(value.stride()) if None in strides else strides
+            return tensors.dense_order(*map(self.sizes.shape, (value.shape, value.stride())))
         except UnsupportedError:
             return None
-        return tensors.dense_order(self.sizes.shape(value.shape), known)
 
     def _as_traced(self, node: Any) -> Any:
         """As `_on_host`, with the strides that PyTorch expects, which a saved tensor may lack."""

@@ -69,7 +69,7 @@ def _layers(
         x, directions = functional.dropout(x, dropout, train) if layer else x, []
         for reverse in (False, True)[: 1 + bidirectional]:
             w_ih, w_hh, *rest = weights[len(lasts) * each :][:each]
-            b_ih, b_hh, *w_hr = rest if has_biases else [None, w_hh.new_zeros(len(w_hh)), *rest]
+            b_ih, b_hh, *w_hr = rest if has_biases else [w_hh.new_zeros(len(w_hh))] * 2 + rest
             rows, state = functional.linear(x, w_ih, b_ih), (h[len(lasts)] for h in firsts)
             operands = [y.to(rows.dtype) for y in (rows, w_hh, b_hh, *state, *w_hr)]
             outputs, *last = torch.ops.graphcore.recurrence(operands, kind, reverse)

@@ -95,8 +95,8 @@ class Sizes:
             return None if size is None or bottom > 1024 else (size * top, bottom)
         if kind not in ("ToFloat", "IntTrueDiv"):
             return None
-        top, bottom, *_ = *map(self.converted, parts), 1
-        return None if top is None or bottom is None else (top, bottom)
+        above, below, *_ = *map(self.converted, parts), 1
+        return None if above is None or below is None else (above, below)
 
     def _name(self, expression: Any, name: str) -> Size:
         self.expressions[name], self._dims[expression] = expression, Symbol(name).dim

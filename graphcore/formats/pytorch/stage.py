@@ -39,7 +39,7 @@ class Borrowed(Slot):
     @property
     def version(self) -> Hashable:
         """A digest. A backend asks only for those of the weights that it has packed."""
-        return xxhash.xxh3_128_digest(self.array.reshape(-1).view(np.uint8))
+        return xxhash.xxh3_128_digest(self.array.reshape(-1).view(np.uint8).data)
 
 
 class _Weights(NamedTuple):

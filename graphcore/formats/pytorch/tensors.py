@@ -19,7 +19,7 @@ DTYPES: dict[Any, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT
 Order = tuple[int, ...]
 """A tensor's axes as they lie in memory, the outermost first."""
 
-_Memory = ctypes.c_char * sys.maxsize
+_Memory: Any = ctypes.c_char * sys.maxsize
 
 
 def dtype_of(tensor: Any) -> DType:

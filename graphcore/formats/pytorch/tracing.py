@@ -10,6 +10,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._functorch import config, partitioners
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._guards import TracingContext
 from torch.utils._pytree import tree_map_only
 
 from graphcore.formats.pytorch.importer import name_of, rule_for
@@ -72,14 +73,21 @@ def traced(
     model: Any, inputs: Sequence[Any], inference: Compiler, forward: Compiler, backward: Compiler
 ) -> Any:
     """Traces `model`, and returns a function that runs the compiled graphs, under autograd."""
+
+    def undonated(graph: Any, saved: Sequence[Any]) -> Any:
+        """Says that no saved tensor is overwritten, so a graph may be kept for another pass."""
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            context.fw_metadata.bw_donated_idxs = []
+        return backward(graph, saved)
+
     token = kept_whole.set(True)
     try:
-        with config.patch(force_non_lazy_backward_lowering=True, donated_buffer=False):
+        with config.patch(force_non_lazy_backward_lowering=True):
             return aot_module_simplified(
                 model,
                 inputs,
                 fw_compiler=forward,
-                bw_compiler=backward,
+                bw_compiler=undonated,
                 inference_compiler=inference,
                 partition_fn=partitioners.min_cut_rematerialization_partition,
                 decompositions=decompositions(),

@@ -94,3 +94,17 @@ def test_a_later_statement_of_the_writer_sees_the_old_value(scan):
     v, x = g.state("v", np.full((5, 1), 100, "float32")), g.input("x", (5, 1))
     new = scan(x, 1)
     assert (g.compile(new - v, updates={v: new})(np.ones((5, 1))) == -99).all()
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_an_output_with_its_channels_moved_last_is_stored_once(backend, twice):
+    g, rng = gx.Graph(), np.random.default_rng(0)
+    x = g.input("x", (2, 5, 4, 16)).transpose(0, 3, 1, 2)
+    y = gx.tanh(nn.conv2d(x, g.parameter("w", rng.normal(size=(16, 16, 1, 1)).astype("float32"))))
+    outputs = [y.transpose(0, 2, 3, 1), gx.exp(y).sum(2), *[y] * twice]
+    program, data = g.compile(outputs, backend=backend), rng.normal(size=(2, 5, 4, 16))
+    for found, output in zip(program(data), outputs, strict=True):
+        np.testing.assert_allclose(found, output.eval(data), rtol=1e-5, atol=1e-5)
+    if backend == "numba":
+        stores = [x for kernel in build_schedule(program.module).kernels for x in kernel.stores]
+        assert sum(store.buffer.spec.size == y.size for store in stores) == 1 + twice

@@ -63,7 +63,8 @@ def safe_softmax(ctx: Context, x: Tensor, dim: int, dtype: object) -> Tensor:
 
 @RULES.op("_softmax_backward_data", "_log_softmax_backward_data")
 def softmax_backward(ctx: Context, g: Tensor, y: Tensor, dim: int, dtype: object) -> Tensor:
-    (g, y), axes = promoted(ctx, g, y), ctx.axes(y)
+    g, y = promoted(ctx, g, y)
+    axes = ctx.axes(y)
     if ctx.op == "_softmax_backward_data":
         return y * (g - (g * y).sum(axes, keepdims=True))
     return g - fn.exp(y) * g.sum(axes, keepdims=True)

@@ -98,7 +98,7 @@ def trilinear(ctx: Context, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tens
 def addbmm(ctx: Context, offset: Tensor, a: Tensor, b: Tensor) -> Tensor:
     offset, a, b, alpha, beta = promoted(ctx, offset, a, b, ctx.fixed("alpha"), ctx.fixed("beta"))
     y = fn.einsum("nij,njk->ik", a, b) * alpha
-    return y + offset * beta if beta else y
+    return fn.add(y, offset * beta) if beta else y
 
 
 def _attention(ctx: Context, q: Tensor, k: Tensor, v: Tensor) -> tuple[list[Node], dict[str, Any]]:

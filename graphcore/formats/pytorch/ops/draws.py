@@ -33,7 +33,7 @@ def dropout(ctx: Context, x: Tensor, p: float, train: bool | None) -> list[Tenso
 @RULES.op("native_dropout_backward")
 def dropout_backward(ctx: Context, g: Tensor, kept: Tensor, scale: Any) -> Tensor:
     g, kept, scale = promoted(ctx, g, kept, scale)
-    return g * (kept * scale)
+    return fn.multiply(g, kept * scale)
 
 
 @RULES.op("bernoulli")

@@ -167,20 +167,20 @@ def _division(ctx: Context, a: Any, b: Any) -> tuple[Tensor, Tensor]:
     return a, b if is_safe else ctx.checked(b, b != 0, "ZeroDivisionError")
 
 
-@RULES.op("div", "floor_divide")
+@RULES.op("div", "floor_divide", "true_divide")
 def div(ctx: Context, a: Any, b: Any) -> Tensor:
     if (rounding := "floor" if ctx.op == "floor_divide" else ctx["rounding_mode"]) is None:
         return fn.divide(*promoted(ctx, a, b))
     a, b = _division(ctx, a, b)
     if rounding == "floor":
-        return a // b
+        return fn.floor_divide(a, b)
     return fn.trunc(a / b) if dtypes.is_float(a.dtype) else truncated_quotient(a, b)
 
 
 @RULES.op("remainder", "fmod")
 def remainder(ctx: Context, a: Any, b: Any) -> Tensor:
     a, b = _division(ctx, a, b)
-    return a % b if ctx.op == "remainder" else truncated_remainder(a, b)
+    return fn.remainder(a, b) if ctx.op == "remainder" else truncated_remainder(a, b)
 
 
 @RULES.op("pow")

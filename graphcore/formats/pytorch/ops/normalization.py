@@ -102,7 +102,9 @@ def batch_norm(ctx: Context, x: Tensor, weight: Optional, bias: Optional, *_: An
     running = [ctx["running_mean"], ctx["running_var"]]
     unused = [ctx.full(spec.shape, 0, spec.dtype) for spec in filter(None, ctx.results[1:])]
     if not (ctx["training"] or "with_update" in ctx.op):
-        y = nn.batch_norm(x, *running, weight, bias, training=False, eps=ctx.fixed("eps"))
+        y = nn.batch_norm(
+            x, running[0], running[1], weight, bias, training=False, eps=ctx.fixed("eps")
+        )
         return [y, *unused[:-2], *running] if "functional" in ctx.op else [y, *unused]
     y, mean, scale = _standardized(ctx, x, axes := _others(x))
     results = [_affine(ctx, y, 1), mean, scale, *unused[2:-2]]
