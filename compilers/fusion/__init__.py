@@ -7,7 +7,7 @@ wherever they are read. `grouping` then puts those that can share a loop nest in
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphcore.compilers.fusion.accesses import is_sequential, natural_rows, writer
+from graphcore.compilers.fusion.accesses import in_memory_order, is_sequential, natural_rows, writer
 from graphcore.compilers.fusion.grouping import group_nodes
 from graphcore.compilers.fusion.materialization import choose_materialized
 from graphcore.compilers.inline import inline_except, is_inlined
@@ -32,6 +32,15 @@ def unfused(module: Module) -> tuple[Group, ...]:
     for node in choose_materialized(module, fusing=False):
         groups[writer(node)] = groups.get(writer(node), ()) + _alone(node)
     return tuple(groups.values())
+
+
+def groups_of(module: Module) -> tuple[Group, ...]:
+    """Returns the groups. A carry, which was an output when its body was fused, may need a copy."""
+    if module.groups is None:
+        return unfused(module)
+    grouped = {node for group in module.groups for node, _ in group}
+    carries = dict.fromkeys(map(in_memory_order, module.updates.values()))
+    return *module.groups, *(_alone(y) for y in carries if y.op is ops.permute and y not in grouped)
 
 
 def with_long_rows_apart(groups: Iterable[Group], longest: int) -> list[Group]:

@@ -11,9 +11,9 @@ from graphcore.compilers.fusion.accesses import (
     is_pointwise,
     only_indexes,
     read_in_place,
-    stored_permuted,
     writer,
 )
+from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.ir import Kind, Module, Node, ops
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.views import kept_axes

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from graphcore.compilers.fusion.accesses import channels_last_order, reads
+from graphcore.compilers.fusion.accesses import reads
+from graphcore.compilers.fusion.permuted import channels_last_order
 from graphcore.ir import Kind, Node, ops
 
 MIN_CHANNELS = 12

@@ -10,15 +10,15 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from graphcore.compilers.fusion import unfused, with_long_rows_apart
+from graphcore.compilers.fusion import groups_of, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import (
     has_own_kernels,
     in_memory_order,
     read_in_place,
     reads,
-    stored_permuted,
     writer,
 )
+from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.compilers.kernels import copies
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -221,9 +221,8 @@ def _own_buffers(
 
 def live_groups(module: Module) -> list[Group]:
     """The groups, depth first from the results: so each value is used soon after it is made."""
-    groups = unfused(module) if module.groups is None else module.groups
     age = {node: at for at, node in enumerate(module.live_nodes())}
-    live = [tuple(member for member in group if member.node in age) for group in groups]
+    live = [tuple(member for member in group if member.node in age) for group in groups_of(module)]
     group_of = {member.node: at for at, group in enumerate(live) for member in group}
     order = Order[int]()
     for node, at in group_of.items():

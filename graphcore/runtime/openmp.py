@@ -20,18 +20,18 @@ class OpenMp(NamedTuple):
     thread_number: int
 
 
-borrowed: ContextVar[OpenMp | None] = ContextVar("openmp", default=None)
+lent: ContextVar[OpenMp | None] = ContextVar("openmp", default=None)
 """What a backend may run the programs on that it is now compiling."""
 
 
 @contextmanager
 def threads_of(library: str) -> Iterator[None]:
     """Lends the OpenMP runtime that the shared `library` is linked to, if there is one."""
-    token = borrowed.set(_linked_to(library))
+    token = lent.set(_linked_to(library))
     try:
         yield
     finally:
-        borrowed.reset(token)
+        lent.reset(token)
 
 
 @cache

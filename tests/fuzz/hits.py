@@ -24,7 +24,7 @@ from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
-from graphcore.compilers.fusion.accesses import stored_permuted
+from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.compilers.kernels import kir, partials, signs
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule

@@ -38,14 +38,24 @@ Drive: TypeAlias = Callable[[int, tuple[Array, ...], int], int]
 
 
 @cache
-def native_driver(on_openmp: bool = False) -> Drive:
-    """Loads the driver, which runs with the GIL released. Its pool says which OpenMP it is on."""
+def native_driver() -> Drive:
+    """Loads the driver, which runs with the GIL released."""
+    return _driver(_emit_shim)
+
+
+@cache
+def team_driver() -> Drive:
+    """As `native_driver`, for a pool that borrows its workers from OpenMP."""
+    return _driver(_emit_team_shim)
+
+
+def _driver(emit: Callable[[LlvmModule], object]) -> Drive:
     probe, word = (np.empty(1),), ctypes.c_int64.from_address
     item = word(id(probe) + TUPLE_ITEMS).value
     if item != id(*probe) or word(item + ARRAY_DATA).value != address(*probe):
         raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return signature(load_permanently(_emit_team_shim if on_openmp else _emit_shim).address)
+    return signature(load_permanently(emit).address)
 
 
 @cache

@@ -55,9 +55,9 @@ class Segment:
         self._fixed = *schedule.constants.values(), functions
         """What ends the arrays of every call."""
         self.kernels = list(describe(schedule.steps, lambda kernel: codes[kernel].source))
-        borrowed = openmp.borrowed.get()
-        self._drive = python_entry.native_driver(True) if borrowed else python_entry.native_driver()
-        self._pool = partial(thread_pool.borrowed_pool, borrowed) if borrowed else thread_pool.pool
+        lent = openmp.lent.get()
+        self._drive = python_entry.team_driver() if lent else python_entry.native_driver()
+        self._pool = partial(thread_pool.borrowed_pool, lent) if lent else thread_pool.pool
         self.planner = Planner(
             schedule, dict(zip(schedule.kernels, self.codes, strict=True)), threads
         )

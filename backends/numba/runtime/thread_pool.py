@@ -37,12 +37,13 @@ def pool(threads: int) -> int:
 
 def borrowed_pool(openmp: OpenMp, threads: int) -> int:
     """Returns the address of a pool with no workers of its own. Each caller has one, and a team."""
-    if (found := vars(_callers).get(key := f"{openmp} {threads}")) is None:
+    pools = vars(_callers).setdefault("pools", {})
+    if (found := pools.get((openmp, threads))) is None:
         words = aligned_empty((Pool.SLOTS + threads * WorkerSlot.LENGTH,), INT64)
         words[:] = 0
         words[Pool.PARALLEL], words[Pool.THREAD_NUMBER] = openmp
         _fill(words, threads)
-        found = vars(_callers)[key] = address(words), words
+        found = pools[openmp, threads] = address(words), words
     return int(found[0])
 
 

@@ -16,7 +16,7 @@ def truncated_remainder(a: Tensor, b: Tensor) -> Tensor:
     """Returns C's `fmod`, which has the sign of `a`."""
     if dtypes.is_integer(a.dtype):
         return a % b - b * _floors_further(a, b).astype(a.dtype)
-    return fn.sign(a) * (abs(a) % abs(b))
+    return fn.where(abs(a) < abs(b), a, fn.sign(a) * (abs(a) % abs(b)))
 
 
 def _floors_further(a: Tensor, b: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from torch._export.serde import serialize
 
 from graphcore.formats.errors import FormatError, UnsupportedError, file_errors
 from graphcore.formats.files import check_file
-from graphcore.formats.pytorch import formulas, tracing
-from graphcore.formats.pytorch.model import Input, Linear, Model, Nesting, Stored
+from graphcore.formats.pytorch import formulas
+from graphcore.formats.pytorch.interpreter import interpreted
+from graphcore.formats.pytorch.model import Input, Linear, Model, Nesting, Stored, with_names
 from graphcore.ir import limits
 
 SCHEMA = 8
@@ -30,6 +32,10 @@ SCHEMA = 8
 
 MAX_JSON_BYTES = 2**30
 
+MAX_REPEATED_BYTES = 2**32
+"""How much more its tensors may hold than the file does, by strides of 0."""
+
+_FIELDS = "treespec_namedtuple_fields"
 _ARITHMETIC = {f"{x.__module__}.{x.__name__}": x for x in (*serialize._SYM_OPS, operator.getitem)}
 _REGIONS = "cond", "scan", "while_loop", "wrap_with_autocast", "wrap_with_set_grad_enabled"
 
@@ -60,6 +66,7 @@ class _Archive:
         self._file = file
         self._members = {info.filename.partition("/")[2]: info for info in file.infolist()}
         self._storages: dict[str, Any] = {}
+        self._repeated = 0
 
     def model(self) -> Model:
         if "models/model.json" not in self._members:
@@ -83,24 +90,25 @@ class _Archive:
         specs = list(map(_only, signature["input_specs"]))
         places = {_target(spec): at for at, (_, spec) in enumerate(specs)}
         results = list(map(_only, signature["output_specs"]))
-        _, nesting = json.loads(module["module_call_graph"][0]["signature"]["out_spec"])
-        names = iter(_nesting(nesting, module.get("treespec_namedtuple_fields", {})).names())
+        call, fields = module["module_call_graph"][0]["signature"], module.get(_FIELDS, {})
+        given, returned = (
+            _nesting(json.loads(call[x])[1], fields) for x in ("in_spec", "out_spec")
+        )
+        arguments = [self._argument(kind, spec, graph, stored) for kind, spec in specs]
+        names, ranges = iter(returned.names()), whole["range_constraints"]
         return Model(
-            _fx_graph(graph),
-            torch.nn.Module(),
-            [self._argument(kind, spec, graph, stored) for kind, spec in specs],
-            [next(names) if kind == "user_output" else None for kind, _ in results],
-            {
+            graph=_fx_graph(graph),
+            owner=torch.nn.Module(),
+            arguments=with_names(arguments, given, call.get("forward_arg_names")),
+            outputs=[next(names) if kind == "user_output" else None for kind, _ in results],
+            writes={
                 at: places[_target(x)]
                 for at, (kind, x) in enumerate(results)
                 if kind != "user_output"
             },
-            {
-                k: (int(x["min_val"] or 0), x["max_val"])
-                for k, x in whole["range_constraints"].items()
-            },
-            {},
-            whole.get("guards_code", []),
+            ranges={k: (int(x["min_val"] or 0), x["max_val"]) for k, x in ranges.items()},
+            dim_names={},
+            guards=whole.get("guards_code", []),
         )
 
     def _argument(self, kind: str, spec: Any, graph: Any, stored: Mapping[str, Any]) -> Any:
@@ -125,16 +133,15 @@ class _Archive:
         meta, member = entry["tensor_meta"], f"data/{folder}/{entry['path_name']}"
         shape, strides = ([int(x["as_int"]) for x in meta[key]] for key in ("sizes", "strides"))
         dtype = _CONSTANTS["scalar_type"](meta["dtype"])
-        limits.check(
-            f"the size of {name!r} in bytes",
-            math.prod(shape) * dtype.itemsize,
-            limits.MAX_TENSOR_BYTES,
-        )
+        nbytes = math.prod(shape) * dtype.itemsize
+        limits.check(f"the size of {name!r} in bytes", nbytes, limits.MAX_TENSOR_BYTES)
         if 0 in shape:
             return torch.empty(shape, dtype=dtype)
         if member not in self._storages:
             data = bytearray(self._bytes(member, limits.MAX_TENSOR_BYTES))
             self._storages[member] = torch.frombuffer(data, dtype=torch.uint8)
+        self._repeated += max(nbytes - len(self._storages[member]), 0)
+        limits.check("the bytes that its tensors repeat", self._repeated, MAX_REPEATED_BYTES)
         flat = self._storages[member].view(dtype)
         tensor = flat.as_strided(shape, strides, int(meta["storage_offset"]["as_int"]))
         return tensor.requires_grad_(bool(meta["requires_grad"]))
@@ -210,7 +217,7 @@ def _fx_graph(source: Any) -> Any:
 
 def _op(name: str) -> Any:
     if name in _ARITHMETIC:
-        return _ARITHMETIC[name]
+        return _ARITHMETIC[name] if name.endswith(".getitem") else _bounded(_ARITHMETIC[name])
     match name.split("."):
         case ["torch", "ops", "higher_order", op] if op in _REGIONS:
             return getattr(torch.ops.higher_order, op)
@@ -219,6 +226,21 @@ def _op(name: str) -> Any:
             if isinstance(found, torch._ops.OpOverload) and _only_computes(found):
                 return found
     raise UnsupportedError(f"the op {name!r} is not supported")
+
+
+def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps arithmetic on a file's constants to numbers, and to those that are soon worked out."""
+
+    @wraps(function)
+    def bounded(*operands: Any) -> Any:
+        integers = [abs(x) for x in operands if isinstance(x, int)]
+        grows = function in (operator.pow, operator.lshift) and isinstance(operands[-1], int)
+        is_text_or_list = any(isinstance(x, str | list | tuple) for x in operands)
+        if is_text_or_list or max(integers, default=0) > 2**63 or (grows and integers[-1] > 64):
+            raise UnsupportedError(f"the operands of {function.__name__} are not sizes")
+        return function(*operands)
+
+    return bounded
 
 
 def _only_computes(op: Any) -> bool:
@@ -233,7 +255,7 @@ def _value(argument: Any, values: Mapping[str | None, Any]) -> Any:
     if kind in _CONSTANTS:
         return _CONSTANTS[kind](value)
     if kind == "graph":
-        return tracing.interpreted(_fx_graph(value["graph"]), torch.nn.Module())
+        return interpreted(_fx_graph(value["graph"]), torch.nn.Module())
     if kind in ("tensor", "name"):
         return values[value if kind == "name" else value["name"]]
     if kind.endswith("s"):

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch._dynamo
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from graphcore.backend import Backend, find_backend, thread_count
@@ -18,16 +17,12 @@ from graphcore.formats.pytorch.partition import Partition
 from graphcore.formats.pytorch.stage import Stage
 from graphcore.runtime.garbage import collector_paused
 
-# Else Dynamo leaves to eager mode every function that touches a recurrent layer. It has no switch
-# for one backend alone, and reads this one before it calls any. A user's own setting still wins.
-torch._dynamo.config._config["allow_rnn"].default = True
-
 
 class FallbackWarning(UserWarning):
     """Some ops of a model run in PyTorch."""
 
 
-class Options(NamedTuple):
+class Settings(NamedTuple):
     """What `torch.compile` takes as `options`."""
 
     strict: bool = False
@@ -45,12 +40,13 @@ def compile_graph(
 
     def lowered(graph: Any, weights: Container[int], is_backward: bool = False) -> Any:
         with unset_fake_temporarily():
-            partition = Partition(graph, weights, is_backward, draws_masks=not chosen.eager_dropout)
+            partition = Partition(graph.graph, is_backward, draws_masks=not chosen.eager_dropout)
+            function = partition.function(weights, stage)
         refused.extend(partition.refused)
-        return partition.function(stage)
+        return function
 
     with collector_paused():
-        run = tracing.traced(
+        run = tracing.compiled(
             model,
             inputs,
             inference=lambda graph, _: lowered(graph, _static_inputs()),
@@ -65,11 +61,11 @@ def compile_graph(
     return compiled
 
 
-def _checked(options: Mapping[str, Any]) -> Options:
-    if unknown := options.keys() - set(Options._fields):
-        known = ", ".join(Options._fields)
+def _checked(options: Mapping[str, Any]) -> Settings:
+    if unknown := options.keys() - set(Settings._fields):
+        known = ", ".join(Settings._fields)
         raise UsageError(f"graphcore has no option {min(unknown)!r}; its options are {known}")
-    chosen = Options(**options)
+    chosen = Settings(**options)
     return chosen._replace(threads=None if chosen.threads is None else thread_count(chosen.threads))
 
 

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import reduce
+from itertools import combinations
+from operator import getitem
 from typing import Any
 
 import torch
@@ -11,40 +16,28 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.pytorch import formulas, importer, tensors, tracing
-from graphcore.formats.pytorch.importer import Importer, name_of, traced
+from graphcore.formats.pytorch import formulas, tensors, tracing
+from graphcore.formats.pytorch.importer import Importer, refusal, rule_for
+from graphcore.formats.pytorch.interpreter import interpreted
 from graphcore.formats.pytorch.model import Input, Linear, Model, Stored
-from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
+from graphcore.formats.pytorch.nodes import is_computed, traced
+from graphcore.formats.pytorch.sizes import Sizes
 from graphcore.ir import Node, Size, dims, limits, ops
-from graphcore.language import functions as fn
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
-
-_ON_NUMBERS = {
-    "_local_scalar_dense": lambda x: x.reshape(()),
-    "python._sym_sqrt": fn.sqrt,
-    "python.ceil": fn.ceil,
-    "python.floor": fn.floor,
-    "python.sym_float": lambda x: x,
-    "python.sym_max": fn.maximum,
-    "python.sym_min": fn.minimum,
-    "python.sym_not": fn.logical_not,
-    "python.trunc": fn.trunc,
-}
-"""What gives a number that is no dim, beside Python's operators."""
 
 
 def build_graph(model: Model) -> Graph:
     examples = _Examples(model)
     functional = tracing.functional(_function(model), examples.values)
     with inner_steps():
-        return _Builder(model, functional).graph
+        return _Builder(model).built(functional.graph, examples.guards())
 
 
 def _function(model: Model) -> Any:
     """Returns the model as a function that makes all its writes itself."""
-    run = tracing.interpreted(model.graph, model.owner)
+    run = interpreted(model.graph, model.owner)
 
     def function(*arguments: Any) -> list[Any]:
         results = run(*arguments)
@@ -65,6 +58,11 @@ class _Examples:
         self._symbols: dict[str, Any] = {}
         with FakeTensorMode(shape_env=self._shapes, allow_fallback_kernels=False):
             self.values = list(map(self._example, model.arguments))
+        self._given = len(self._shapes.guards)
+
+    def guards(self) -> list[Any]:
+        """Returns what a trace has assumed of their sizes."""
+        return [guard.expr for guard in self._shapes.guards[self._given :]]
 
     def _example(self, argument: Any) -> Any:
         if isinstance(argument, Stored):
@@ -73,9 +71,9 @@ class _Examples:
         if not isinstance(argument, Input):
             return argument
         shape = [x if isinstance(x, int) else self._size(x) for x in argument.shape]
-        return (
-            torch.empty(shape, dtype=argument.dtype, device="cpu") if argument.dtype else shape[0]
-        )
+        if argument.dtype is None:
+            return shape[0]
+        return torch.empty(shape, dtype=argument.dtype, device="cpu")
 
     def _size(self, size: Linear) -> Any:
         if size.symbol not in self._symbols:
@@ -90,63 +88,41 @@ class _Examples:
 
 
 class _Builder(Importer):
-    def __init__(self, model: Model, functional: Any) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__(Sizes(names_unknowns=False))
         self._model, self._needs = model, list[tuple[Size, Size, str]]()
         self._tied: dict[Hashable, Tensor] = {}
-        nodes = functional.graph.find_nodes(op="placeholder")
-        writes = [
-            x
-            for x in functional.graph.nodes
-            if x.op == "call_function" and name_of(x.target) == "copy_"
-        ]
-        written = {x.args[0] for x in writes}
-        for node, argument in zip(nodes, model.arguments, strict=True):
+
+    def built(self, functional: Any, guards: Sequence[Any]) -> Graph:
+        nodes = functional.find_nodes(op="placeholder")
+        writes = functional.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        written, stored = {x.args[0] for x in writes}, []
+        for node, argument in zip(nodes, self._model.arguments, strict=True):
             if isinstance(argument, Stored):
                 self.values[node] = self._stored(argument, node in written)
+                stored.append((argument, node in written))
             elif isinstance(argument, Input):
                 self._declare(node, argument)
-        self._build_all(functional.graph, writes)
-        self._add_guards(nodes)
+        _check_apart(stored)
+        self._build_all(functional, writes)
+        self._add_guards(nodes, guards)
 
         marks = [x.node for x in self.checks]
         marks += filter(None, map(self._state_update, writes))
-        names, results = filter(None, model.outputs), functional.graph.output_node().args[0]
-        for name, result in zip(names, self.read(results), strict=True):
+        names = [name for name in self._model.outputs if name is not None]
+        for name, result in zip(names, self.read(functional.output_node().args[0]), strict=True):
             if result is not None:
                 y = result if isinstance(result, Tensor) else self.graph.constant(result)
                 self.graph.outputs[name] = self._finished(y.node, marks)
-
-    def missing(self, node: Any) -> Tensor:
-        """Builds a constant, or arithmetic on numbers."""
-        value, name = traced(node), node.op == "call_function" and name_of(node.target)
-        if node.op == "get_attr":
-            return self.graph.constant(tensors.copied(value))
-        is_operator = getattr(node.target, "__module__", "") == "_operator"
-        if not isinstance(value, SYMBOLIC) or not (is_operator or name in _ON_NUMBERS):
-            raise _Blocked
-        function: Any = node.target if is_operator else _ON_NUMBERS[str(name)]
-        dtype = (
-            "float64"
-            if any(isinstance(traced(x), torch.SymFloat) for x in (node, *node.all_input_nodes))
-            else None
-        )
-        operands = [
-            x if isinstance(x, Tensor) else self.graph.constant(x, dtype)
-            for x in self.read(node.args)
-        ]
-        result: Tensor = function(*(x.astype(dtype or x.dtype) for x in operands))
-        return result.astype(self.spec(value).dtype)
+        return self.graph
 
     def _stored(self, stored: Stored, is_written: bool) -> Tensor:
         name, x, role = stored
         if role == "constant" and not is_written:
             return self.graph.constant(tensors.copied(x))
-        place = (x.data_ptr(), x.shape, x.stride(), x.dtype, role) if x.numel() else name
-        variables = self.graph.core.variables
+        place, variables = stored.place, self.graph.core.variables
         if place not in self._tied:
-            is_trained = role == "parameter" and x.requires_grad
-            make = self.graph.parameter if is_trained else self.graph.state
+            make = self.graph.parameter if stored.is_trained else self.graph.state
             self._tied[place] = make(name, tensors.copied(x))
             if role in ("transient", "constant"):
                 variables.make_internal(self._tied[place].node)
@@ -165,44 +141,56 @@ class _Builder(Importer):
                 dim = (self.sizes.size(size) - own.offset) // own.slope
                 low, high = self._model.ranges.get(own.symbol, (0, None))
                 complaint = f"the model was exported for {dim} from {low} to {high or 'any size'}"
-                # Export takes every dim to be 2 or more, and yet allows 0 and 1.
-                self._needs += [(low, dim, complaint)] * (low > 2)
-                self._needs += [] if high is None else [(dim, high, complaint)]
+                # Export gives 2 as the least of a dim that has no name, and yet allows 0 and 1.
+                if low > (0 if own.symbol in self._model.dim_names else 2):
+                    self._needs.append((low, dim, complaint))
+                if high is not None:
+                    self._needs.append((dim, high, complaint))
         if given.dtype:
             limits.check_spec(spec := self.spec(value))
             self.values[node] = self.graph.input(given.name, spec.shape, spec.dtype)
 
     def _build_all(self, graph: Any, writes: Sequence[Any]) -> None:
         """Builds every node, or raises an error that lists all the ops which cannot be."""
-        refused = set()
+        refused, failed = set(), set[Any]()
         for node in graph.nodes:
-            if node.op != "call_function" or node in writes or not importer.is_computed(node):
+            is_work = node.op == "call_function" and node not in writes and is_computed(node)
+            is_blocked = not failed.isdisjoint(node.all_input_nodes)
+            if is_blocked:
+                failed.add(node)
+            if not is_work or (is_blocked and (node.target is getitem or rule_for(node.target))):
                 continue
             try:
                 self.build(node)
             except UnsupportedError as error:
-                refused.add(importer.described(node, error))
-            except (_Blocked, KeyError):
-                if not refused:
-                    raise
+                refused.add(refusal(node, error))
+                failed.add(node)
         if refused:
             raise UnsupportedError(
                 f"these ops are not supported: {', '.join(sorted(refused))}; torch.compile with "
                 'backend="graphcore" leaves such ops to PyTorch'
             )
 
-    def _add_guards(self, nodes: Sequence[Any]) -> None:
-        known = {
-            f"L[{argument.name!r}]" + (f".size()[{axis}]" if argument.dtype else ""): dims.maximum(
-                self.sizes.size(size), 2
-            )
-            for node, argument in zip(nodes, self._model.arguments, strict=True)
-            if isinstance(argument, Input)
-            for axis, size in enumerate(traced(node).shape if argument.dtype else [traced(node)])
-        }
+    def _add_guards(self, nodes: Sequence[Any], retraced: Sequence[Any]) -> None:
+        """Requires what export assumed, and then the second trace. Both take 0 and 1 to be 2."""
+        known = {}
+        for node, given in zip(nodes, self._model.arguments, strict=True):
+            if isinstance(given, Input):
+                for axis, size in enumerate(traced(node).shape if given.dtype else [traced(node)]):
+                    term = f"{given.name}_size_{axis}" if given.dtype else given.name
+                    known["_".join(re.findall(r"\w+", term))] = dims.maximum(
+                        self.sizes.size(size), 2
+                    )
         for guard in self._model.guards:
             complaint = f"the model was exported for sizes at which {guard}"
             self._needs.append((1, formulas.evaluated(guard, known), complaint))
+        for guard in retraced:
+            if (holds := self.sizes.converted(guard)) is None:
+                raise UnsupportedError(f"PyTorch traces it only for sizes at which {guard}")
+            names: dict[Any, Any] = {x: self.sizes.converted(x) for x in guard.free_symbols}
+            text = guard.xreplace({x: type(x)(str(dim)) for x, dim in names.items()})
+            holds = reduce(dims.maximum, (dims.is_less(x, 2) for x in names.values()), holds)
+            self._needs.append((1, holds, f"the model was traced for sizes at which {text}"))
 
     def _state_update(self, write: Any) -> Node | None:
         """Returns the mark that sets a buffer. A write to an input is the caller's own affair."""
@@ -219,5 +207,16 @@ class _Builder(Importer):
         return self.graph.core.wrap(node)
 
 
-class _Blocked(Exception):
-    """A node reads what could not be built."""
+def _check_apart(stored: Sequence[tuple[Stored, bool]]) -> None:
+    """Refuses tensors that overlap, if one changes: as variables, they would drift apart."""
+    storages: dict[int, dict[Hashable, tuple[Stored, bool]]] = defaultdict(dict)
+    for x, is_written in stored:
+        places = storages[x.tensor.untyped_storage().data_ptr()]
+        places[x.place] = x, is_written or x.is_trained or places.get(x.place, (x, False))[1]
+    for places in storages.values():
+        for (a, a_changes), (b, b_changes) in combinations(places.values(), 2):
+            if (a_changes or b_changes) and tensors.overlap(a.tensor, b.tensor):
+                raise UnsupportedError(
+                    f"{a.name!r} and {b.name!r} share memory but are not one tensor, and one of "
+                    "them is trained or written: compute one from the other in forward"
+                )

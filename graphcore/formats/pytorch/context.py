@@ -10,8 +10,10 @@ import numpy as np
 
 from graphcore.compilers.autodiff import backward
 from graphcore.formats.errors import UnsupportedError
-from graphcore.ir import Dim, Shape, TensorSpec, dtypes, ops
+from graphcore.ir import Dim, Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import DType
+from graphcore.language import functions as fn
+from graphcore.language.custom_ops import stop_gradient
 from graphcore.language.functions.arguments import as_list
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
@@ -51,6 +53,9 @@ class Context:
         """Returns an argument, or its default, or None if this overload has no such one."""
         return self.arguments.get(name)
 
+    def wrap(self, node: Node) -> Tensor:
+        return self.graph.core.wrap(node)
+
     def axis(self, x: Tensor, name: str = "dim") -> int:
         """Returns an axis of `x`, counted from the start. A scalar counts as a vector."""
         return int(self[name]) % max(x.ndim, 1)
@@ -59,6 +64,10 @@ class Context:
         """Returns the axes that a reduction runs over: all of them, if none is given."""
         given = [] if self["dim"] is None else as_list(self["dim"])
         return tuple(at for at in range(x.ndim) if not given or {at, at - x.ndim} & set(given))
+
+    def with_axis(self, x: Tensor) -> tuple[Tensor, int]:
+        """Returns `x` and the op's axis. With no axis, or for a scalar, `x` becomes a vector."""
+        return (x.ravel(), 0) if self["dim"] is None or not x.ndim else (x, self.axis(x))
 
     def fixed(self, name: str) -> Any:
         """Returns an argument that has to be known now."""
@@ -76,17 +85,28 @@ class Context:
             return value if value is None else float(value)
         return dtypes.convert(np.array(value), dtype).item()
 
+    def promoted(self, *operands: Any) -> list[Any]:
+        """Converts operands to the dtype that the result is computed in: float32, for 16 bits."""
+        return [self.operand(x, dtypes.compute_dtype(self.dtype)) for x in operands]
+
     def full(self, shape: Shape, value: Any, dtype: DType) -> Tensor:
         """Returns a number, a dim or a scalar tensor, everywhere."""
         if isinstance(value := self.operand(value, dtype), Tensor):
-            return self.graph.core.wrap(ops.broadcasted(value.node, shape))
+            return self.wrap(ops.broadcasted(value.node, shape))
         number = dtypes.convert(np.array(value), dtype)
-        return self.graph.core.wrap(ops.filled(TensorSpec(shape, dtype), number))
+        return self.wrap(ops.filled(TensorSpec(shape, dtype), number))
 
     def checked(self, x: Tensor, holds: Tensor, message: str) -> Tensor:
         """Returns `x`, in a call that fails unless `holds` does everywhere."""
         node = ops.check(holds.node, error="ValueError", message=f"{self.op}: {message}")
-        return self.graph.core.wrap(ops.where(node, x.node, 0))
+        return self.wrap(ops.where(node, x.node, 0))
+
+    def sloped(self, y: Tensor, linear: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+        """Returns `y` with the gradient of `linear(*operands)`, where PyTorch's is not its own."""
+        if not (self.importer.is_differentiated and dtypes.is_float(y.dtype)):
+            return y
+        zeros = (fn.where(fn.isfinite(x), stop_gradient(x) - x, 0) for x in operands)
+        return stop_gradient(y) - linear(*zeros)
 
     def pulled_back(
         self,
@@ -98,8 +118,8 @@ class Context:
 
         So the rule for a backward op is the rule for its forward one, differentiated.
         """
-        wrap, nodes = self.graph.core.wrap, [ops.copy(x.node) for x in operands]
-        results = function(*map(wrap, nodes))
+        nodes = [ops.copy(x.node) for x in operands]
+        results = function(*map(self.wrap, nodes))
         pairs = zip([results] if isinstance(results, Tensor) else results, gradients, strict=True)
         seeds = [
             (y.node, ops.converted(ops.conformed(g.node, y.shape, self.op), y.dtype))
@@ -107,7 +127,7 @@ class Context:
             if g is not None
         ]
         found = backward(seeds, nodes, nodes)
-        return [wrap(found.get(x) or ops.filled(x.spec, 0)) for x in nodes]
+        return [self.wrap(found.get(x) or ops.filled(x.spec, 0)) for x in nodes]
 
     def adjoint(self, linear: Callable[[Tensor], Tensor], gradient: Tensor) -> Tensor:
         """As `pulled_back`, for a linear function of one operand, which is like the result."""

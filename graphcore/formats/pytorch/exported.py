@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphcore.errors import DTypeError, UsageError
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.pytorch.model import Input, Linear, Model, Nesting, Stored
+from graphcore.formats.pytorch.model import Input, Linear, Model, Nesting, Stored, with_names
+from graphcore.formats.pytorch.recurrence import kept_whole
 
 _ROLES = {
     InputKind.PARAMETER: "parameter",
@@ -37,15 +38,15 @@ def exported(module: Any, examples: Any, dynamic_shapes: Any) -> tuple[Any, dict
     if not isinstance(examples, tuple | list):
         examples = () if isinstance(examples, Mapping) else (examples,)
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` has wrapped.
-    program = torch.export.export(
-        module, examples := tuple(examples), named, dynamic_shapes=dynamic_shapes
-    )
-    return program, _dim_names(
-        module, examples, named, dynamic_shapes, program
-    ) if dynamic_shapes else {}
+    examples = tuple(examples)
+    with kept_whole():
+        program = torch.export.export(module, examples, named, dynamic_shapes=dynamic_shapes)
+    if not dynamic_shapes:
+        return program, {}
+    return program, _dim_names(module, examples, named, dynamic_shapes, program)
 
 
-def described(program: Any, dim_names: Mapping[str, str]) -> Model:
+def model_of(program: Any, dim_names: Mapping[str, str]) -> Model:
     signature, nodes = program.graph_signature, program.graph.find_nodes(op="placeholder")
     specs, names = signature.input_specs, iter(_nesting(program.call_spec.out_spec).names())
     places = {spec.target or spec.arg.name: at for at, spec in enumerate(specs)}
@@ -57,18 +58,22 @@ def described(program: Any, dim_names: Mapping[str, str]) -> Model:
         )
         for symbol, bounds in program.range_constraints.items()
     }
+    arguments = [
+        _argument(program, spec, node.meta.get("val"))
+        for spec, node in zip(specs, nodes, strict=True)
+    ]
+    formals = program.module_call_graph[0].signature.forward_arg_names
     return Model(
-        program.graph,
-        program.graph_module,
-        [
-            _argument(program, spec, node.meta.get("val"))
-            for spec, node in zip(specs, nodes, strict=True)
-        ],
-        [next(names) if own else None for own in is_result],
-        {at: places[x.target] for at, x in enumerate(signature.output_specs) if not is_result[at]},
-        ranges,
-        dim_names,
-        program._guards_code,
+        graph=program.graph,
+        owner=program.graph_module,
+        arguments=with_names(arguments, _nesting(program.call_spec.in_spec), formals),
+        outputs=[next(names) if own else None for own in is_result],
+        writes={
+            at: places[x.target] for at, x in enumerate(signature.output_specs) if not is_result[at]
+        },
+        ranges=ranges,
+        dim_names=dim_names,
+        guards=program._guards_code,
     )
 
 
@@ -82,11 +87,9 @@ def _argument(program: Any, spec: Any, value: Any) -> Any:
         raise UnsupportedError(f"its input {spec.arg.name!r} is no tensor, but a {spec.kind.name}")
     if isinstance(value, torch.Tensor):
         return Input(spec.arg.name, list(map(_size, value.shape)), value.dtype)
-    return (
-        Input(spec.arg.name, [_size(value)], None)
-        if isinstance(value, torch.SymInt)
-        else spec.arg.value
-    )
+    if isinstance(value, torch.SymInt):
+        return Input(spec.arg.name, [_size(value)], None)
+    return spec.arg.value
 
 
 def _size(size: Any) -> int | Linear:
@@ -112,18 +115,14 @@ def _dim_names(module: Any, examples: Any, named: Any, shapes: Any, program: Any
         lambda _, x, dims: given.update({id(x): dims}), combined, shapes, tree_name="inputs"
     )
     leaves, names = tree_leaves((examples, named)), {}
-    for x, node in zip(
-        leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True
-    ):
+    nodes = program.graph.find_nodes(op="placeholder")[-len(leaves) :]
+    for x, node in zip(leaves, nodes, strict=True):
         dims = given.get(id(x))
-        for axis, dim in (
-            dims.items()
-            if isinstance(dims, dict)
-            else enumerate(dims if isinstance(dims, list | tuple) else ())
-        ):
-            if isinstance(dim, torch.export.Dim) and isinstance(
-                size := _size(node.meta["val"].shape[axis]), Linear
-            ):
+        if not isinstance(dims, dict):
+            dims = dict(enumerate(dims)) if isinstance(dims, list | tuple) else {}
+        for axis, dim in dims.items():
+            size = _size(node.meta["val"].shape[axis])
+            if isinstance(dim, torch.export.Dim) and isinstance(size, Linear):
                 root: Any = getattr(dim, "root", dim)
                 names[size.symbol] = root.__name__
     return names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -39,7 +40,10 @@ _FUNCTIONS: dict[str, Function] = {
 
 
 def evaluated(text: str, known: Mapping[str, Size]) -> Size:
-    """Returns a formula's value, given that of some terms in it. A truth is 0 or 1."""
+    """Returns a formula's value. A truth is 0 or 1.
+
+    `known` has the sizes of inputs by their words: `x_0_size_1` is `L['x'][0].size()[1]`.
+    """
     limits.check("the length of a formula", len(text), limits.MAX_DIM_TEXT)
 
     def value(node: Any) -> Size:
@@ -60,8 +64,10 @@ def evaluated(text: str, known: Mapping[str, Size]) -> Size:
             case ast.Call(ast.Name(name), parts) if name in _FUNCTIONS:
                 limits.check_product(*(sizes := list(map(value, parts))))
                 return reduce(_FUNCTIONS[name], sizes)
-        if (term := ast.unparse(node)) in known:
-            return known[term]
+        words = re.findall(r"\w+", ast.unparse(node))
+        for term in "_".join(words[1:]), "_".join(words[2:]):  # The second is within `**kwargs`.
+            if isinstance(node, ast.Subscript | ast.Attribute) and term in known:
+                return known[term]
         raise UnsupportedError(f"the formula {text!r} is not made of + - * // and % of sizes")
 
     try:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import operator
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,27 +14,39 @@ from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.rules import Rule
 from graphcore.formats.pytorch import tensors
 from graphcore.formats.pytorch.context import Context
+from graphcore.formats.pytorch.nodes import is_computed, name_of, source_of, traced
 from graphcore.formats.pytorch.ops import RULES
 from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
 from graphcore.ir import Node, TensorSpec, ops
+from graphcore.language import functions as fn
 from graphcore.language.functions import draws
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
-from graphcore.source import Source, attributed_to
+from graphcore.source import attributed_to
 
-_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
-
-_ON_SIZES = {
-    "_assert_scalar",
-    "_assert_tensor_metadata",
-    "sym_constrain_range",
-    "sym_constrain_range_for_size",
+_ON_NUMBERS: dict[str, Callable[..., Tensor]] = {
+    "_local_scalar_dense": lambda x: x.reshape(()),
+    "python._sym_sqrt": fn.sqrt,
+    "python.ceil": fn.ceil,
+    "python.floor": fn.floor,
+    "python.round": fn.round,
+    "python.sym_float": lambda x: x,
+    "python.sym_int": fn.trunc,
+    "python.sym_ite": lambda test, a, b: fn.where(test != 0, a, b),
+    "python.sym_max": fn.maximum,
+    "python.sym_min": fn.minimum,
+    "python.sym_not": fn.logical_not,
+    "python.trunc": fn.trunc,
 }
+"""What gives a number that is no dim, beside Python's operators."""
 
 
 class Importer:
-    """Builds into `graph`. A subclass says where the values come from that it has not built."""
+    """Builds into `graph`."""
+
+    is_differentiated = True
+    """Whether graphcore may differentiate what is built. If not, PyTorch has done so."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.graph, self.sizes = Graph(), sizes
@@ -46,8 +56,23 @@ class Importer:
         """The model's assertions, which no result depends on."""
 
     def missing(self, node: Any) -> Tensor:
-        """Returns the tensor for a node that has none in `values`."""
-        raise NotImplementedError
+        """Builds a node that has nothing in `values`: a constant, or arithmetic on numbers."""
+        if node.op == "get_attr":
+            return self.graph.constant(tensors.copied(traced(node)))
+        is_operator = getattr(node.target, "__module__", "") == "_operator"
+        function = node.target if is_operator else _ON_NUMBERS.get(name_of(node.target))
+        if function is None or (function is fn.round and len(node.args) > 1):
+            raise UnsupportedError(f"it reads a number from {name_of(node.target)}")
+        has_float = any(
+            isinstance(traced(x), torch.SymFloat) for x in (node, *node.all_input_nodes)
+        )
+        dtype = "float64" if has_float else None
+        operands = [
+            x.astype(dtype or x.dtype) if isinstance(x, Tensor) else self.graph.constant(x, dtype)
+            for x in self.read(node.args)
+        ]
+        result: Tensor = function(*operands)
+        return result.astype(self.spec(traced(node)).dtype)
 
     def uniform(self, spec: TensorSpec) -> Node:
         """Returns a new draw of numbers from 0 to below 1."""
@@ -93,13 +118,11 @@ class Importer:
         for node in body.graph.nodes:
             if node.op == "placeholder":
                 self.values[node] = next(given)
-            elif node.op == "get_attr" and isinstance(value := traced(node), torch.Tensor):
-                self.values[node] = self.graph.constant(tensors.copied(value))
             elif node.op == "call_function" and is_computed(node):
                 try:
                     self.build(node)
                 except UnsupportedError as error:
-                    raise UnsupportedError(f"it holds {described(node, error)}") from None
+                    raise UnsupportedError(f"it holds {refusal(node, error)}") from None
         results = self.read(body.graph.output_node().args[0])
         checks, self.checks = [x.node for x in self.checks], outer
         return [
@@ -131,30 +154,6 @@ class Importer:
         return self.graph.core.wrap(ops.reshaped(node, spec.shape))
 
 
-def traced(node: Any) -> Any:
-    """Returns what a node stands for: a tensor with no data, a number, a constant or a body."""
-    if node.op == "get_attr":
-        return operator.attrgetter(node.target)(node.graph.owning_module)
-    return node.meta.get("val")
-
-
-def is_computed(node: Any) -> bool:
-    """Whether a node is work on tensors, unlike arithmetic and assertions on sizes."""
-    value = traced(node)
-    is_number = isinstance(value, (int, float, *SYMBOLIC))
-    return not is_number and name_of(node.target) not in _ON_SIZES
-
-
-@cache
-def name_of(target: Any) -> str:
-    """Names an op as the rules do: `add`, and `prims.add` if it is not ATen's."""
-    if isinstance(target, torch._ops.OpOverload):
-        return str(target.overloadpacket).removeprefix("aten.")
-    if isinstance(target, torch._ops.HigherOrderOperator):
-        return f"higher_order.{target.name()}"
-    return f"python.{target.__name__}"
-
-
 @cache
 def rule_for(target: Any) -> Rule | None:
     name, overload = name_of(target), getattr(target, "_overloadname", "")
@@ -162,7 +161,7 @@ def rule_for(target: Any) -> Rule | None:
     return RULES.get(f"{name}.{overload}", RULES.get(name)) if is_pure else None
 
 
-def described(node: Any, error: UnsupportedError) -> str:
+def refusal(node: Any, error: UnsupportedError) -> str:
     """Names an op that cannot be built, with the reason if it has a rule."""
     name = name_of(node.target)
     return (name if "." in name else f"aten.{name}") + (error.message and f" ({error.message})")
@@ -176,12 +175,3 @@ def _bound(node: Any) -> Iterator[tuple[str, Any, bool]]:
     for at, formal in enumerate(node.target._schema.arguments):
         default = node.kwargs.get(formal.name, formal.default_value)
         yield formal.name, node.args[at] if at < len(node.args) else default, not formal.kwarg_only
-
-
-def source_of(node: Any) -> Source | None:
-    """Returns the innermost line of the model that a node comes from, outside PyTorch's own."""
-    own = os.path.dirname(torch.__file__) + os.sep
-    for file, line, function in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
-        if not file.startswith(own):
-            return Source(file, int(line), function)
-    return None

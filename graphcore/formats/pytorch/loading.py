@@ -28,7 +28,7 @@ def from_torch(module: Any, example_inputs: Any = None, *, dynamic_shapes: Any =
 
     program, dim_names = exported.exported(module, example_inputs, dynamic_shapes)
     with located("from_torch", malformed=()):
-        return building.build_graph(exported.described(program, dim_names))
+        return building.build_graph(exported.model_of(program, dim_names))
 
 
 def load_pt2(path: Path) -> Graph:

@@ -7,17 +7,18 @@ changes, and runs the ops that have no rule.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
 from typing import Any
 
 import torch
 
-from graphcore.compilers.fusion.accesses import channels_last_order
+from graphcore.compilers.fusion.permuted import channels_last_order
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.pytorch import importer, tensors, views
-from graphcore.formats.pytorch.importer import Importer, name_of, traced
+from graphcore.formats.pytorch import layouts, tensors, views
+from graphcore.formats.pytorch.host import HostGraph
+from graphcore.formats.pytorch.importer import Importer, refusal
+from graphcore.formats.pytorch.nodes import is_computed, is_draw, name_of, traced
 from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
 from graphcore.formats.pytorch.stage import Stage
 from graphcore.formats.pytorch.tensors import Order
@@ -28,8 +29,6 @@ from graphcore.language.tensor import Tensor
 
 _MASKS = "native_dropout", "bernoulli"
 """The draws that are worth making in kernels: PyTorch takes 10 ns over each element."""
-
-_REPLAYS = "higher_order.run_and_save_rng_state", "higher_order.run_with_rng_state"
 
 
 @dataclass(eq=False)
@@ -48,51 +47,41 @@ class _Part:
 
 
 class Partition(Importer):
-    """Walks `model`, and writes a new graph for PyTorch, which calls the stages."""
+    """Walks a graph, and writes a new one for PyTorch, which calls the stages."""
 
-    def __init__(
-        self, model: Any, weights: Container[int], is_backward: bool, draws_masks: bool
-    ) -> None:
-        """`weights` are the places of the inputs that seldom change."""
+    is_differentiated = False
+
+    def __init__(self, graph: Any, is_backward: bool, draws_masks: bool) -> None:
         super().__init__(Sizes(names_unknowns=True))
         self.refused: list[str] = []
         """The ops that PyTorch runs because graphcore cannot."""
-        self._is_backward, self._draws_masks = is_backward, draws_masks
-        self._host, self._hosted = torch.fx.Graph(), dict[Any, Any]()
+        self._traced, self._is_backward, self._draws_masks = graph, is_backward, draws_masks
+        self._host, self._hosted = HostGraph(self.sizes), dict[Any, Any]()
         """The new graph, and its node for each value that PyTorch has."""
-        self._attributes: dict[str, Any] = {}
-        self._symbols: dict[Any, Callable[[], Any]] = {}
-        """For each symbol, what makes a node of the new graph that has its value."""
-        self._numbers: dict[Any, Any] = {}
         self._parts, self._built = [_Part()], dict[Any, tuple[_Part, Any]]()
         self._weights = set[Any]()
+        self._shared = views.shared_roots(graph)
+        self._channels_last = layouts.saved_channels_last(graph)
 
-        results = model.graph.output_node().args[0]
-        self._shared = views.shared_roots(model.graph)
-        self._channels_last = views.saved_channels_last(model.graph)
-        for at, node in enumerate(model.graph.find_nodes(op="placeholder")):
-            self._note(node, self._host.placeholder(f"input_{at}"))
-            self._weights.update([node] if at in weights else [])
-        for node in model.graph.nodes:
+    def function(self, weights: Container[int], make_stage: Callable[..., Stage]) -> Any:
+        """Returns what runs the graph. `weights` are the places of inputs that seldom change."""
+        for at, node in enumerate(self._traced.find_nodes(op="placeholder")):
+            self._note(node, self._host.graph.placeholder(f"input_{at}"))
+            if at in weights:
+                self._weights.add(node)
+        for node in self._traced.nodes:
             if node.op == "call_function":
                 self._visit(node)
-        outputs = torch.fx.map_arg(results, self._on_host)
+        outputs = torch.fx.map_arg(self._traced.output_node().args[0], self._on_host)
         self._end_stage()
-        self._host.output(outputs)
-
-    def function(self, make_stage: Callable[[Module, int, Sequence[Order]], Stage]) -> Any:
-        """Returns what runs the whole graph, on a list of its inputs."""
+        self._host.graph.output(outputs)
         for part in self._parts[:-1]:
             self._call(part, make_stage)
-        forward = torch.fx.GraphModule(self._attributes, self._host).forward
-
-        def run(inputs: list[Any]) -> Any:
-            return forward(*inputs)
-
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        return self._host.function()
 
     def missing(self, node: Any) -> Tensor:
+        if node.graph is not self._traced:
+            return super().missing(node)
         spec = self.spec(traced(node))
         fed = self._input(spec, self._on_host(node))
         if node in self._weights and not dims.symbols(spec.shape):
@@ -104,13 +93,13 @@ class Partition(Importer):
         """Draws from a seed that PyTorch's generator gives at each call."""
         part = self._parts[-1]
         if part.seed is None:
-            drawn = self._host.call_function(_seed)
+            drawn = self._host.call(_seed)
             part.seed = ops.cast(self._input(TensorSpec((), INT64), drawn), dtype=UINT64)
         part.draws += 1
         return draws.uniform_from(ops.threefry(part.seed, part.draws), spec)
 
     def call(self, body: Any, *arguments: Any) -> list[Any]:
-        if any(node.op == "call_function" and _is_draw(node) for node in body.graph.nodes):
+        if any(node.op == "call_function" and is_draw(node) for node in body.graph.nodes):
             raise UnsupportedError("it holds a random draw")
         return super().call(body, *arguments)
 
@@ -124,27 +113,26 @@ class Partition(Importer):
         value, name = traced(node), name_of(node.target)
         if node.target is operator.getitem and node.args[0] not in self.values:
             return  # It is made when something needs it.
-        if not importer.is_computed(node):
-            is_new = isinstance(value, SYMBOLIC) and not self._is_known(value.node.expr)
-            if is_new or name == "_assert_scalar":
+        if not is_computed(node):
+            if isinstance(value, SYMBOLIC) and not self._host.knows(value.node.expr):
                 self._run_on_host(node)
         elif name in ("copy_", "set_", "inductor.resize_storage_bytes_"):
             self._end_stage()
             self._run_on_host(node)
-        elif self._is_drawn_by_torch(node):
+        elif name == "_assert_scalar" or self._is_drawn_by_torch(node):
             self._run_on_host(node)
         else:
             self._build_or_refuse(node)
 
     def _is_drawn_by_torch(self, node: Any) -> bool:
-        return _is_draw(node) and not (self._draws_masks and name_of(node.target) in _MASKS)
+        return is_draw(node) and not (self._draws_masks and name_of(node.target) in _MASKS)
 
     def _build_or_refuse(self, node: Any) -> None:
         try:
             self.build(node)
         except UnsupportedError as error:
             if views.base_of(node) is None:
-                self.refused.append(importer.described(node, error))
+                self.refused.append(refusal(node, error))
                 if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
                     self._end_stage()
             self._run_on_host(node)
@@ -153,10 +141,7 @@ class Partition(Importer):
 
     def _end_stage(self) -> None:
         part = self._parts[-1]
-        part.call, part.checks = (
-            self._host.call_function(operator.call),
-            [x.node for x in self.checks],
-        )
+        part.call, part.checks = self._host.call(operator.call), [x.node for x in self.checks]
         self._parts.append(_Part())
         self.values, self.checks = {}, []
 
@@ -166,9 +151,9 @@ class Partition(Importer):
             return self._hosted[node]
         value = traced(node)
         if node.op == "get_attr":
-            return self._note(node, self._attribute(value))
-        if isinstance(value, SYMBOLIC) and self._is_known(value.node.expr):
-            return self._number(value.node.expr)
+            return self._note(node, self._host.attribute(value))
+        if isinstance(value, SYMBOLIC) and self._host.knows(value.node.expr):
+            return self._host.number(value.node.expr)
         if isinstance(value, int | float):
             return value
         if node not in self._built or self._is_hosted_view(node):
@@ -180,9 +165,9 @@ class Partition(Importer):
         if node in self._channels_last and views.root_of(node) not in self._shared:
             order = channels_last_order(value.ndim)
         part.outputs.append((tensor.node, order or tuple(range(value.ndim))))
-        result = self._host.call_function(operator.getitem, (part.call, len(part.outputs) - 1))
+        result = self._host.call(operator.getitem, part.call, len(part.outputs) - 1)
         if order is None:
-            result = self._host.call_function(_with_strides, (result, self._strides(value)))
+            result = self._host.strided_as(result, value)
         self._hosted[node] = result
         return result
 
@@ -191,10 +176,8 @@ class Partition(Importer):
         if views.base_of(node) is None:
             return False
         root, value = views.root_of(node), traced(node)
-        is_own = (
-            root in self._built and root not in self._shared and isinstance(value, torch.Tensor)
-        )
-        return not is_own or self._order(value) is None
+        is_own = root in self._built and root not in self._shared
+        return not (is_own and isinstance(value, torch.Tensor)) or self._order(value) is None
 
     def _order(self, value: Any) -> Order | None:
         try:
@@ -205,62 +188,24 @@ class Partition(Importer):
     def _as_traced(self, node: Any) -> Any:
         """As `_on_host`, with the strides that PyTorch expects, which a saved tensor may lack."""
         hosted, value = self._on_host(node), traced(node)
-        if node in self._channels_last or (self._is_backward and views.may_be_relaid(node)):
-            return self._host.call_function(_with_strides, (hosted, self._strides(value)))
+        if node in self._channels_last or (self._is_backward and layouts.may_be_relaid(node)):
+            return self._host.strided_as(hosted, value)
         return hosted
-
-    def _strides(self, value: Any) -> list[Any]:
-        return [self._number(x.node.expr) if isinstance(x, SYMBOLIC) else x for x in value.stride()]
 
     def _run_on_host(self, node: Any) -> Any:
         arguments, named = torch.fx.map_arg((node.args, node.kwargs), self._as_traced)
-        return self._note(node, self._host.call_function(node.target, arguments, named))
+        return self._note(node, self._host.graph.call_function(node.target, arguments, named))
 
     def _note(self, node: Any, hosted: Any) -> Any:
         """Records that PyTorch has the value of `node`, and so of the symbols that it shows."""
         self._hosted[node] = hosted
-        self._note_symbols(traced(node), lambda: hosted)
+        self._host.note_symbols(traced(node), lambda: hosted)
         return hosted
-
-    def _note_symbols(self, value: Any, get: Callable[[], Any]) -> None:
-        def part(function: Callable[..., Any], *where: Any) -> Callable[[], Any]:
-            return lambda: self._host.call_function(function, (get(), *where))
-
-        if isinstance(value, SYMBOLIC):
-            self.sizes.declare(value)
-            for expression in value.node.expr, value.node._expr:
-                if expression.is_Symbol:
-                    self._symbols.setdefault(expression, get)
-        elif isinstance(value, list | tuple):
-            for at, item in enumerate(value):
-                self._note_symbols(item, part(operator.getitem, at))
-        elif isinstance(value, torch.Tensor):
-            for axis, size in enumerate(value.shape):
-                self._note_symbols(size, part(torch.ops.aten.sym_size.int, axis))
-
-    def _is_known(self, expression: Any) -> bool:
-        return bool(expression.free_symbols <= self._symbols.keys())
-
-    def _number(self, expression: Any) -> Any:
-        """Returns a node with the value of an expression, which needs no tensor but an input."""
-        if expression not in self._numbers:
-            if expression.is_Symbol:
-                self._numbers[expression] = self._symbols[expression]()
-            else:
-                symbols = tuple(expression.free_symbols)
-                function = self._attribute(lru_cache(256)(partial(_evaluated, expression, symbols)))
-                arguments = function, *map(self._number, symbols)
-                self._numbers[expression] = self._host.call_function(operator.call, arguments)
-        return self._numbers[expression]
-
-    def _attribute(self, value: Any) -> Any:
-        self._attributes[name := f"attribute_{len(self._attributes)}"] = value
-        return self._host.create_node("get_attr", name)
 
     def _call(self, part: _Part, make_stage: Callable[..., Stage]) -> None:
         """Fills in the call of a stage, now that all its outputs are known."""
         if not part.outputs and not part.checks:
-            self._host.erase_node(part.call)
+            self._host.graph.erase_node(part.call)
             return
         outputs = tuple(node for node, _ in part.outputs)
         module = weak_types.resolved(Module.of([*outputs, *part.checks]))
@@ -268,31 +213,9 @@ class Partition(Importer):
         module = replace(module, inputs=tuple(inputs), outputs=module.outputs[: len(outputs)])
         weights = len(part.weights.intersection(inputs))
         stage = make_stage(module, weights, [order for _, order in part.outputs])
-        with self._host.inserting_before(part.call):
-            self._numbers = {}  # Those made so far may come later in the graph.
-            sizes = [self._number(self.sizes.expressions[name]) for name in stage.dim_names]
-            part.call.args = self._attribute(stage), sizes, *map(part.inputs.__getitem__, inputs)
-
-
-def _is_draw(node: Any) -> bool:
-    name, tags = name_of(node.target), getattr(node.target, "tags", ())
-    return name in _REPLAYS or (
-        torch.Tag.nondeterministic_seeded in tags and "attention" not in name
-    )
+        sizes = map(self.sizes.expressions.__getitem__, stage.dim_names)
+        self._host.fill_in(part.call, stage, sizes, map(part.inputs.__getitem__, inputs))
 
 
 def _seed() -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu"))
-
-
-def _with_strides(tensor: Any, strides: Sequence[int]) -> Any:
-    if tensor.stride() == tuple(strides):
-        return tensor
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
-
-
-def _evaluated(expression: Any, symbols: Sequence[Any], *values: Any) -> Any:
-    number = expression.subs(dict(zip(symbols, values, strict=True)))
-    return (
-        bool(number) if number.is_Boolean else int(number) if number.is_Integer else float(number)
-    )

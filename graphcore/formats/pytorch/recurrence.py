@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 import torch._decomp
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch._dynamo import symbolic_convert
+from torch._dynamo.eval_frame import innermost_backend
+from torch._dynamo.variables import builder
 from torch.nn import functional
 
 from graphcore.formats.pytorch.tensors import DTYPES
@@ -71,7 +73,8 @@ def _layers(
             w_ih, w_hh, *rest = weights[len(lasts) * each :][:each]
             b_ih, b_hh, *w_hr = rest if has_biases else [w_hh.new_zeros(len(w_hh))] * 2 + rest
             rows, state = functional.linear(x, w_ih, b_ih), (h[len(lasts)] for h in firsts)
-            operands = [y.to(rows.dtype) for y in (rows, w_hh, b_hh, *state, *w_hr)]
+            dtype = firsts[0].dtype if kind == "gru" else rows.dtype  # As eager mode's autocast.
+            operands = [y.to(dtype) for y in (rows, w_hh, b_hh, *state, *w_hr)]
             outputs, *last = torch.ops.graphcore.recurrence(operands, kind, reverse)
             directions.append(outputs)
             lasts.append(last)
@@ -79,31 +82,46 @@ def _layers(
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
 
 
-kept_whole: ContextVar[bool] = ContextVar("kept_whole", default=False)
-"""Whether what is being traced is for graphcore."""
+_is_ours: ContextVar[bool] = ContextVar("is_ours", default=False)
+
+
+@contextmanager
+def kept_whole() -> Iterator[None]:
+    """Says that what is being traced is for graphcore."""
+    token = _is_ours.set(True)
+    try:
+        yield
+    finally:
+        _is_ours.reset(token)
+
+
+def _dynamo_is_ours() -> bool:
+    """Whether Dynamo is capturing a function that graphcore is to compile."""
+    tracer = getattr(symbolic_convert.tls, "current_tx", None)
+    backend = tracer and getattr(innermost_backend(tracer.output.compiler_fn), "compiler_fn", None)
+    return getattr(backend, "__module__", "").startswith("graphcore.")
+
+
+class _DynamoConfig:
+    """Dynamo's settings, with `allow_rnn` for this backend alone: it can make others fail."""
+
+    def __getattr__(self, name: str) -> Any:
+        return (name == "allow_rnn" and _dynamo_is_ours()) or getattr(torch._dynamo.config, name)
 
 
 def _decomposition(kind: str, unrolled: Callable[..., Any], x: Any, *rest: Any) -> Any:
-    """Stands in for PyTorch's decomposition of a layer, which any other compiler still gets.
-
-    Where only the results' shapes are asked for, to unroll would fix the length for nothing.
-    """
-    only_shapes = isinstance(x, FakeTensor) and get_proxy_mode() is None
-    if (kept_whole.get() or only_shapes) and x.is_cpu and x.dtype in DTYPES:
+    """Stands in for PyTorch's decomposition of a layer, which any other compiler still gets."""
+    if (_is_ours.get() or _dynamo_is_ours()) and x.is_cpu and x.dtype in DTYPES:
         return _layers(kind, x, *rest)
     return unrolled(x, *rest)
 
 
 def _install() -> None:
-    for kind, name in {
-        "lstm": "lstm",
-        "gru": "gru",
-        "tanh": "rnn_tanh",
-        "relu": "rnn_relu",
-    }.items():
+    builder.config = _DynamoConfig()
+    for name in "lstm", "gru", "rnn_tanh", "rnn_relu":
         op = getattr(torch.ops.aten, name).input
         for key, unrolled in list(op.py_kernels.items()):
-            op.py_kernels[key] = partial(_decomposition, kind, unrolled)
+            op.py_kernels[key] = partial(_decomposition, name.removeprefix("rnn_"), unrolled)
         op._dispatch_cache.clear()
 
 

@@ -11,7 +11,7 @@ import torch
 
 from graphcore.formats.errors import UnsupportedError
 from graphcore.ir import Shape, Size, dims
-from graphcore.ir.dims import Symbol
+from graphcore.ir.dims import Symbol, is_less
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 
@@ -25,6 +25,14 @@ _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
     "PythonMod": operator.mod,
     "Max": dims.maximum,
     "Min": dims.minimum,
+    "And": dims.minimum,
+    "Or": dims.maximum,
+    "Equality": lambda a, b: 1 - is_less(a, b) - is_less(b, a),
+    "Unequality": lambda a, b: is_less(a, b) + is_less(b, a),
+    "StrictLessThan": is_less,
+    "StrictGreaterThan": lambda a, b: is_less(b, a),
+    "LessThan": lambda a, b: 1 - is_less(b, a),
+    "GreaterThan": lambda a, b: 1 - is_less(a, b),
 }
 
 _ROUNDINGS: dict[str, Callable[[Size, Size], Size]] = {
@@ -59,7 +67,7 @@ class Sizes:
         if (size := self.number(value)) is not None:
             return size
         if not self._names_unknowns or not value.node.expr.free_symbols <= self._dims.keys():
-            raise UnsupportedError(f"the size {value} is not made of + - * // and % of dims")
+            raise UnsupportedError(f"the size {value} is not arithmetic on whole dims, from 0 up")
         return self._name(value.node.expr, str(value.node.expr))
 
     def number(self, value: Any) -> Size | None:
@@ -67,7 +75,7 @@ class Sizes:
         return value if isinstance(value, int) else self.converted(value.node.expr)
 
     def converted(self, expression: Any) -> Size | None:
-        """As `number`, for an expression."""
+        """As `number`, for an expression. A truth is 0 or 1."""
         if expression in self._dims:
             return self._dims[expression]
         kind, parts = type(expression).__name__, expression.args
@@ -89,9 +97,8 @@ class Sizes:
         kind, parts = type(expression).__name__, expression.args
         if kind == "Mul" and len(parts) == 2 and parts[0].is_Float:
             top, bottom = float(parts[0]).as_integer_ratio()
-            size = (
-                self.converted(parts[1].args[0]) if type(parts[1]).__name__ == "ToFloat" else None
-            )
+            is_whole = type(parts[1]).__name__ == "ToFloat"
+            size = self.converted(parts[1].args[0]) if is_whole else None
             return None if size is None or bottom > 1024 else (size * top, bottom)
         if kind not in ("ToFloat", "IntTrueDiv"):
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -111,7 +112,7 @@ class Stage:
             array, order = _array(arguments[at], self.module.inputs[at])
             arrays.append(array)
             orders.append(order)
-        key = self._threads or torch.get_num_threads(), tuple(orders)
+        key = torch.get_num_threads(), tuple(orders)
         calls = weights.ready.get(key) or self._readied(weights, *key)
         try:
             return calls.run(arrays, tuple(zip(self.dim_names, sizes, strict=True)))
@@ -119,18 +120,18 @@ class Stage:
             kind = TorchBoundsError if isinstance(error, BoundsError) else TorchValueError
             raise kind(error.message, error.source) from None
 
-    def _readied(self, weights: _Weights, threads: int, orders: tuple[Order, ...]) -> Calls:
-        if (key := (threads, orders, weights.orders)) not in self._programs:
+    def _readied(self, weights: _Weights, team: int, orders: tuple[Order, ...]) -> Calls:
+        if (key := (team, orders, weights.orders)) not in self._programs:
             every = dict(weights.orders) | dict(zip(weights.fed, orders, strict=True))
-            self._programs[key] = self._compiled(every, weights.arrays, threads)
+            self._programs[key] = self._compiled(every, weights.arrays, team)
         calls, slots = self._programs[key]
         for at, slot in slots.items():
             slot.array = weights.arrays[at]
-        weights.ready[threads, orders] = calls
+        weights.ready[team, orders] = calls
         return calls
 
     def _compiled(
-        self, orders: Mapping[int, Order], held: Container[int], threads: int
+        self, orders: Mapping[int, Order], held: Container[int], team: int
     ) -> tuple[Calls, dict[int, Slot]]:
         """Compiles for inputs that lie in these `orders`. Those that are `held` are variables."""
         stored, views = {}, {}
@@ -145,7 +146,9 @@ class Stage:
         inputs = tuple(node for at, node in stored.items() if at not in held)
         nodes = tuple(ancestry([*inputs, *module.checks, *outputs]))
         module = replace(module, nodes=nodes, inputs=inputs, outputs=outputs)
-        with openmp.threads_of(torch._C.__file__):
+        # A forked process may start no team, so only one of the size of PyTorch's own is borrowed.
+        threads = self._threads or team
+        with openmp.threads_of(torch._C.__file__) if threads == team else nullcontext():
             built = build(module, self._backend, Options(threads=threads))
         slots: dict[int, Slot] = {at: Borrowed("", False) for at in stored if at in held}
         return Calls(built, {stored[at]: slot for at, slot in slots.items()}), slots

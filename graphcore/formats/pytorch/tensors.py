@@ -63,6 +63,17 @@ def borrowed(tensor: Any) -> tuple[Array, Order] | None:
     return np.ndarray([shape[at] for at in order], dtype, _Memory.from_address(address)), order
 
 
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two tensors have an element in the same memory."""
+
+    def memory(x: Any) -> Array:
+        size = x.element_size()
+        strides = [stride * size for stride in x.stride()]
+        return np.ndarray(x.shape, f"V{size}", _Memory.from_address(x.data_ptr()), strides=strides)
+
+    return bool(a.numel() and b.numel() and np.shares_memory(memory(a), memory(b)))
+
+
 def copied(tensor: Any) -> Array:
     """Returns a tensor's values in an array of their own."""
     array = np.empty(tensor.shape, dtype_of(tensor))

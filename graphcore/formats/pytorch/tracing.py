@@ -11,16 +11,16 @@ from torch._decomp import get_decompositions
 from torch._functorch import config, partitioners
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
-from torch.utils._pytree import tree_map_only
 
-from graphcore.formats.pytorch.importer import name_of, rule_for
+from graphcore.formats.pytorch import transformer
+from graphcore.formats.pytorch.importer import rule_for
 from graphcore.formats.pytorch.recurrence import kept_whole
 
 Compiler = Callable[[Any, Sequence[Any]], Callable[[list[Any]], Any]]
 """Takes a traced graph and its inputs, and gives a function of a list of them."""
 
 _DECOMPOSED = (
-    "_addmm_activation addmv alias_copy celu dist elu expand_copy ldexp linalg_cross narrow_copy "
+    "_addmm_activation addmv alias_copy dist expand_copy ldexp linalg_cross narrow_copy "
     "permute_copy rrelu_with_noise_backward tril_indices triu_indices unbind_copy view_copy"
 )
 """What PyTorch can write in ops that have rules, beyond its core decompositions."""
@@ -30,29 +30,11 @@ _DECOMPOSED = (
 def decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
     core = torch._decomp._core_aten_decompositions_post_autograd()
-    return {op: function for op, function in (core | more).items() if not rule_for(op)}
-
-
-class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if name_of(target) != "higher_order.wrap_with_set_grad_enabled":
-            return target(*args, **kwargs)
-        # Only a forward pass is traced, so what is under `no_grad` has to say so.
-        is_enabled, body, *operands = args
-        results = (interpreted(body.graph, body) if hasattr(body, "graph") else body)(*operands)
-        return results if is_enabled else tree_map_only(torch.Tensor, torch.Tensor.detach, results)
-
-
-def interpreted(graph: Any, owner: Any) -> Callable[..., Any]:
-    """Returns a function that runs an exported graph, node by node."""
-
-    def run(*arguments: Any) -> Any:
-        interpreter = _Interpreter(owner, graph=graph)
-        interpreter.extra_traceback = False
-        with torch.fx.traceback.preserve_node_meta():
-            return interpreter.run(*arguments, enable_io_processing=False)
-
-    return run
+    return {
+        op: function
+        for op, function in (core | more | transformer.DECOMPOSITIONS).items()
+        if not rule_for(op)
+    }
 
 
 def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
@@ -65,11 +47,11 @@ def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
         return make_boxed_func(graph)
 
     with torch.no_grad():
-        traced(module, examples, keep, keep, keep)
+        compiled(module, examples, keep, keep, keep)
     return graphs[0]
 
 
-def traced(
+def compiled(
     model: Any, inputs: Sequence[Any], inference: Compiler, forward: Compiler, backward: Compiler
 ) -> Any:
     """Traces `model`, and returns a function that runs the compiled graphs, under autograd."""
@@ -80,18 +62,14 @@ def traced(
             context.fw_metadata.bw_donated_idxs = []
         return backward(graph, saved)
 
-    token = kept_whole.set(True)
-    try:
-        with config.patch(force_non_lazy_backward_lowering=True):
-            return aot_module_simplified(
-                model,
-                inputs,
-                fw_compiler=forward,
-                bw_compiler=undonated,
-                inference_compiler=inference,
-                partition_fn=partitioners.min_cut_rematerialization_partition,
-                decompositions=decompositions(),
-                keep_inference_input_mutations=True,
-            )
-    finally:
-        kept_whole.reset(token)
+    with kept_whole(), config.patch(force_non_lazy_backward_lowering=True):
+        return aot_module_simplified(
+            model,
+            inputs,
+            fw_compiler=forward,
+            bw_compiler=undonated,
+            inference_compiler=inference,
+            partition_fn=partitioners.min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )

@@ -6,6 +6,7 @@ graph breaks would run an op in PyTorch unseen.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import sys
@@ -19,6 +20,8 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import graphcore as gx
+from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.pytorch import tensors
 from graphcore.formats.pytorch.backend import compile_graph
 
 REQUIRED = 480
@@ -30,8 +33,15 @@ DRAWS = "bernoulli cauchy exponential geometric log_normal multinomial normal ra
 DRAWS = tuple(DRAWS.split())
 """Ops that are a draw from PyTorch's generator and no more. They are checked, but counted apart."""
 
+NOISY = "dropout", "rrelu", "attention"
+"""Parts of the names of ops that may draw."""
+
 UNWRITTEN = ("empty", "new_empty")
 """Ops whose values mean nothing."""
+
+
+CHANGES = {"ties": lambda x: (x / 3).round(), "saturated": lambda x: x * 30}
+"""What may be done to the samples, to reach the edges where gradients go wrong."""
 
 
 class Refused(Exception):
@@ -48,13 +58,18 @@ def op_infos():
 class Call(torch.nn.Module):
     """An op on one sample, as a function of the sample's tensors."""
 
-    def __init__(self, op, sample):
+    def __init__(self, op, sample, change=None):
         super().__init__()
         self.op = op
         self.leaves, self.structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-        self.finish = sample.output_process_fn_grad
         self.tensors = [x.detach() for x in self.leaves if torch.is_tensor(x)]
         self.trained = [x.requires_grad for x in self.leaves if torch.is_tensor(x)]
+        if change:
+            pairs = zip(self.tensors, self.trained, strict=True)
+            self.tensors = [
+                CHANGES[change](x) if is_trained and x.layout == torch.strided else x
+                for x, is_trained in pairs
+            ]
 
     def arguments(self, dtype=None):
         def fresh(x, is_trained):
@@ -104,16 +119,60 @@ def compiled(call, backend):
     except gx.BackendError as error:
         raise Refused(error.message.rpartition("ops: ")[2]) from None
     except Exception as error:
-        if any(
-            "graphcore/formats/pytorch/partition" in x.f_code.co_filename for x in _frames(error)
-        ):
+        if _is_from(error, "pytorch/partition"):
             raise
         raise Refused(f"PyTorch cannot trace it: {error!r:.100}") from None
     return with_gradients(function, call.arguments())
 
 
-def _frames(error):
-    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+class Imported(torch.autograd.Function):
+    """A graph from `gx.from_torch`, which graphcore differentiates."""
+
+    @staticmethod
+    def forward(ctx, graph, backend, *arguments):
+        ctx.graph, ctx.backend = graph, backend
+        ctx.feed = dict(zip(graph.inputs, map(tensors.copied, arguments), strict=True))
+        results = Imported.run(ctx, list(graph.outputs.values()))
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        graph, wanted = ctx.graph, ctx.needs_input_grad[2:]
+        pairs = zip(graph.outputs.values(), seeds, strict=True)
+        total = sum((y * tensors.copied(g)).sum() for y, g in pairs if g.is_floating_point())
+        trained = list(itertools.compress(graph.inputs.values(), wanted))
+        found = gx.grad(total, trained)
+        given = iter(Imported.run(ctx, [found.get(x, gx.zeros_like(x)) for x in trained]))
+        return None, None, *(next(given) if is_wanted else None for is_wanted in wanted)
+
+    @staticmethod
+    def run(ctx, outputs):
+        inputs = list(ctx.graph.inputs.values())
+        program = ctx.graph.compile(outputs, inputs=inputs, backend=ctx.backend)
+        return [tensors.shared(y.copy()) for y in program(*ctx.feed.values())]
+
+
+def imported(call, backend):
+    try:
+        graph = gx.from_torch(call, tuple(call.arguments()))
+    except Exception as error:
+        if isinstance(error, UnsupportedError) or not _is_from(error, "pytorch/importer"):
+            raise Refused(f"{error!r:.100}") from None
+        raise
+    differentiable = [y.requires_grad for y in call(*call.arguments())]
+
+    def function(*arguments):
+        results = zip(Imported.apply(graph, backend, *arguments), differentiable, strict=True)
+        with torch.no_grad():  # A graph makes no write to an input.
+            call(*arguments)
+        return [y if is_differentiable else y.detach() for y, is_differentiable in results]
+
+    return with_gradients(function, call.arguments())
+
+
+def _is_from(error, file):
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(file in frame.f_code.co_filename for frame, _ in frames)
 
 
 def check(found, expected, precise):
@@ -134,16 +193,18 @@ def check(found, expected, precise):
             assert is_near.all(), f"result {at}: {ours[~is_near][:3]} is not {theirs[~is_near][:3]}"
 
 
-def outcome(name, backend="numba", most=None):
+def outcome(name, backend="numba", most=None, way=compiled, change=None):
     """A verdict and its reason, for all of an op's samples or for `most` that are evenly spaced."""
     op, verdict = op_infos()[name], ("refused", "it has no sample that eager runs")
+    if way is imported and (name.startswith(DRAWS) or any(part in name for part in NOISY)):
+        return "refused", "its draws are the graph's own"
     with warnings.catch_warnings(action="ignore"):
         samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd))
         step = max(len(samples) / (most or len(samples) or 1), 1)
         for at in dict.fromkeys(
             int(n * step) for n in range(min(len(samples), most or len(samples)))
         ):
-            call = Call(op, samples[at])
+            call = Call(op, samples[at], change)
             try:
                 expected = with_gradients(call, call.arguments())
             except Refused as refusal:
@@ -151,7 +212,7 @@ def outcome(name, backend="numba", most=None):
             except Exception:
                 continue
             try:
-                found = compiled(call, backend)
+                found = way(call, backend)
                 if name.startswith(UNWRITTEN):
                     found, expected = (
                         [y.new_zeros(y.shape) for y in ys] for ys in (found, expected)
@@ -183,11 +244,19 @@ def main():
     parser.add_argument("--match", nargs="*", help="only the ops with one of these in their names")
     parser.add_argument("--samples", type=int, help="at most so many for each op")
     parser.add_argument("--refusals", action="store_true", help="say why each is refused")
+    parser.add_argument("--from-torch", action="store_true", help="judge gx.from_torch instead")
+    parser.add_argument("--change", choices=CHANGES, help="move the samples to an edge")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     names = [name for name in op_infos() if any(part in name for part in options.match or [""])]
     counts = Counter(passed=0, drawn=0, refused=0, wrong=0)
-    judge = partial(_named_outcome, backend=options.backend, most=options.samples)
+    judge = partial(
+        _named_outcome,
+        backend=options.backend,
+        most=options.samples,
+        way=imported if options.from_torch else compiled,
+        change=options.change,
+    )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GRAPHCORE_CACHE_DIR"] = folder
         with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
@@ -196,7 +265,8 @@ def main():
                 if verdict == "wrong" or (verdict == "refused" and options.refusals):
                     print(f"{verdict}: {name}: {reason}", flush=True)
     print(f"of {len(names)} ops: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
-    sys.exit(counts["wrong"] > 0 or (not options.match and counts["passed"] < REQUIRED))
+    is_whole = not (options.match or options.from_torch or options.change)
+    sys.exit(counts["wrong"] > 0 or (is_whole and counts["passed"] < REQUIRED))
 
 
 if __name__ == "__main__":

@@ -299,8 +299,11 @@ def test_a_recurrent_layer_takes_any_length(layer):
 
 
 def test_another_backend_still_gets_pytorchs_own_recurrent_layers():
-    layer, x = nn.GRU(3, 4), torch.randn(3, 2, 3)
-    assert_close(compiled(lambda x: layer(x))(x), torch.compile(layer, backend="aot_eager")(x))
+    layer, x = nn.LSTM(3, 4), torch.randn(3, 2, 3)
+    y = torch.compile(layer, backend="aot_eager")(x)[0]
+    assert_close(compiled(lambda x: layer(x))(x)[0], y)
+    y.sum().backward()
+    assert layer.weight_hh_l0.grad.any()
 
 
 def lacking(x):
@@ -413,3 +416,51 @@ FLOATS = torch.tensor([-300.7, -1.5, -0.0, 2.5, 1e10, torch.inf, torch.nan])
 )
 def test_where_numpy_differs_the_answer_is_pytorchs(function, x, backend):
     agrees(function, x, backend=backend)
+
+
+def test_heads_may_be_symbolic():
+    def function(q, k, mask):
+        return functional.scaled_dot_product_attention(q, k, k * 2, mask, enable_gqa=True)
+
+    q, k = torch.randn(3, 4, 5, 8, requires_grad=True), torch.randn(3, 2, 7, 8, requires_grad=True)
+    agrees(function, q, k, torch.randn(5, 7), dynamic=True)
+
+
+def test_a_filled_index_may_count_from_the_end():
+    x = torch.randn(3, 4, requires_grad=True)
+    agrees(lambda x, i: x.index_fill(0, i, 2.0), x, torch.tensor([-1, 0]))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_pytorchs_own_transformer(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(3, 5, 8), torch.arange(5) >= torch.tensor([[5], [2], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def function(x):
+        masked = layer(x, causal), layer(x, None, padding), layer(x, causal, padding)
+        return layer(x), masked, layer.self_attn(x, x, x, padding)
+
+    with torch.no_grad():
+        agrees(function, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: functional.binary_cross_entropy(x, x / 2),
+        torch.bernoulli,
+        lambda x: x.half().masked_fill(x > 0, -1e9),
+    ],
+)
+def test_what_pytorch_refuses_is_no_value(function):
+    for run in function, compiled(function):
+        with pytest.raises(RuntimeError):
+            run(torch.full((3,), 1.5))
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.RNN])
+def test_a_recurrent_layer_under_autocast_has_the_dtype_of_eager_mode(kind):
+    layer, x = kind(3, 4), torch.randn(5, 2, 3)
+    with torch.autocast("cpu"):
+        assert_close(compiled(lambda x: layer(x))(x), layer(x), atol=0.03, rtol=0)

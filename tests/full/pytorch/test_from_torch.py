@@ -334,3 +334,104 @@ def test_a_file_that_is_cut_short_or_changed_is_refused(pt2):
         pt2[1].write_bytes(damaged)
         with pytest.raises(gx.GraphError, match="damaged"):
             gx.load(pt2[1])
+
+
+def rounded_unseen(x):
+    y = x * 2
+    with torch.no_grad():
+        y[1:].round_()
+    return y * y + x
+
+
+def rounded_through_detach(x):
+    y = x * 2
+    y.detach().round_().add_(1)
+    return y * y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        rounded_unseen,
+        rounded_through_detach,
+        lambda x: functional.softplus(x, 100) + functional.selu(x) + functional.celu(x, 2),
+        lambda x: functional.binary_cross_entropy(x.sigmoid(), torch.ones(6), reduction="none"),
+        lambda x: x.sinc() + x.fmod(2) + x.fmax(x * 0) + x.median(),
+        lambda x: x.atan2(x * 2) + x.xlogy(x.abs() + 2) + x.div(x + 1, rounding_mode="trunc"),
+        lambda x: x.scatter_reduce(0, torch.tensor([1, 2, 2, 2]), x[1:5] * 1, "amax"),
+        lambda x: functional.embedding(
+            torch.tensor([1, 1, 2]), x[:, None], scale_grad_by_freq=True
+        ),
+    ],
+)
+def test_gradients_at_the_edges_are_pytorchs(function):
+    x = torch.tensor([-200, 0, 0.3, 0.3, 20, 100], requires_grad=True)
+    g = gx.from_torch(Function(function), x)
+    y, [own] = g.outputs["y"], g.inputs.values()
+    found = g.compile([y, gx.grad(y.sum(), [own])[own]])(x.detach().numpy())
+    expected = function(x), *torch.autograd.grad(function(x).sum(), x)
+    assert_close(tuple(map(torch.from_numpy, found)), expected)
+
+
+def test_tensors_that_overlap_are_refused_if_one_changes():
+    model = nn.Linear(2, 2)
+    model.register_buffer("row", model.weight.detach()[0])
+    with pytest.raises(gx.GraphError, match="'weight' and 'row' share memory"):
+        gx.from_torch(model, torch.ones(2))
+    assert len(gx.from_torch(model.requires_grad_(False), torch.ones(2)).outputs) == 1
+    whole = torch.randn(2, 3)
+    model = nn.Linear(2, 2)
+    model.weight, model.bias = nn.Parameter(whole[:, :2]), nn.Parameter(whole[:, 2])
+    assert len(gx.from_torch(model, torch.ones(2)).parameters()) == 2
+
+
+def test_a_check_on_a_number_and_the_least_size_of_a_dim_hold():
+    def function(x):
+        torch._check(x.long().sum().item() < 10)
+        return x * 2
+
+    run = gx.from_torch(Function(function), torch.ones(3), dynamic_shapes=[{0: Dim("n", min=2)}])
+    assert run.compile()([1, 2])["y"].tolist() == [2, 4]
+    with pytest.raises(gx.UsageError, match="assert"):
+        run.compile()([5, 6])
+    with pytest.raises(gx.ShapeError, match="n from 2"):
+        run.compile()([1])
+
+
+def test_inputs_have_the_names_of_forward(tmp_path):
+    class Nested(nn.Module):
+        def forward(self, X, rest, *more):
+            return {"y": X + rest[0] + rest[1]["Mask"] + more[0] + more[1]}
+
+    n, a = {0: Dim("n")}, [torch.ones(3) for _ in range(5)]
+    shapes = {"X": n, "rest": [n, {"Mask": n}], "more": (n, n)}
+    arguments = a[0], [a[1], {"Mask": a[2]}], *a[3:]
+    program = torch.export.export(Nested(), arguments, dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "model.pt2")
+    for g in gx.from_torch(program), gx.load(tmp_path / "model.pt2"):
+        assert list(g.inputs) == ["X", "rest_0", "rest_1_Mask", "more_0", "more_1"]
+        assert g.compile()(**dict.fromkeys(g.inputs, np.ones(2)))["y"].tolist() == [5, 5]
+
+
+def test_results_keep_any_name_or_are_refused(tmp_path):
+    class Named(nn.Module):
+        def forward(self, x):
+            torch._assert_async(x.sum() > 0, text)
+            return {text: x + 1}
+
+    text = "'\"\n); raise SystemExit #"
+    for g in both_ways(Named(), torch.ones(2), None, tmp_path):
+        assert g.compile()([1, 2])[text].tolist() == [2, 3]
+    with pytest.raises(gx.GraphError, match=r"have the name 'y\.a\.b'"):
+        gx.from_torch(Function(lambda x: {"a.b": x + 1, "a": {"b": x + 2}}), torch.ones(2))
+
+
+def test_a_file_cannot_ask_for_endless_arithmetic(pt2):
+    def change(module):
+        inputs = [{"name": name, "arg": {"as_int": 10**9}, "kind": 1} for name in "ab"]
+        outputs = [{"as_sym_int": {"as_name": "huge"}}]
+        node = {"target": "_operator.pow", "inputs": inputs, "outputs": outputs, "metadata": {}}
+        module["graph"]["nodes"].insert(0, node)
+
+    with pytest.raises(gx.GraphError, match="are not sizes"):
+        gx.load(edited(pt2[1], {"model.json": in_json("graph_module", change)}))

@@ -21,3 +21,10 @@ def test_a_wrong_rule_is_found(monkeypatch):
     rule = importer.RULES["cos"]
     monkeypatch.setattr(importer, "rule_for", lambda op: lambda ctx, x, *_: rule(ctx, x) * 1.001)
     assert op_infos.outcome("cos", "numpy")[0] == "wrong"
+
+
+def test_a_sample_through_from_torch():
+    names = sorted(op_infos.op_infos())[3 :: 2 * STRIDE]
+    outcomes = {name: op_infos.outcome(name, "numpy", 2, op_infos.imported) for name in names}
+    assert not {name: why for name, (verdict, why) in outcomes.items() if verdict == "wrong"}
+    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= 0.5 * len(names)

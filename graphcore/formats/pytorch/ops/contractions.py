@@ -9,8 +9,7 @@ from typing import Any
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
-from graphcore.formats.pytorch.ops.elementwise import promoted
-from graphcore.ir import Node, Shape, dims, ops
+from graphcore.ir import Dim, Node, Shape, dims, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.contraction import LETTERS
 from graphcore.language import functions as fn
@@ -55,10 +54,8 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     """
     left, right = a.node, ops.conformed(b.node, (*a.shape[:-2], a.shape[-1], b.shape[-1]), "matmul")
     (*batch, rows, k), (*other_batch, other_k, columns) = map(_merged_sizes, (left, right))
-    batch, k = (
-        max(batch, other_batch, key=lambda x: sum(map(len, x))),
-        k if k == other_k else a.shape[-1:],
-    )
+    batch = max(batch, other_batch, key=lambda x: sum(map(len, x)))
+    k = k if k == other_k else a.shape[-1:]
     letters = iter(LETTERS)
     n, i, j, m = ("".join(next(letters) for _ in x) for x in (chain(*batch), rows, k, columns))
     left, right = _split(left, [*batch, rows, k]), _split(right, [*batch, k, columns])
@@ -73,8 +70,8 @@ def mm(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
 @RULES.op("addmm.default", "baddbmm.default")
 def addmm(ctx: Context, offset: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """Returns `beta * offset + alpha * a @ b`. With a `beta` of 0, the offset is not read."""
-    y = _product(*promoted(ctx, a, b))
-    offset, alpha, beta = promoted(ctx, offset, ctx.fixed("alpha"), ctx.fixed("beta"))
+    y = _product(*ctx.promoted(a, b))
+    offset, alpha, beta = ctx.promoted(offset, ctx.fixed("alpha"), ctx.fixed("beta"))
     y = y if alpha == 1 else y * alpha
     if beta != 0:
         if offset.ndim > 1 or offset.shape != y.shape[-1:] or y.shape[-1] != ctx.shape[-1]:
@@ -96,7 +93,7 @@ def trilinear(ctx: Context, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tens
 
 @RULES.op("addbmm")
 def addbmm(ctx: Context, offset: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    offset, a, b, alpha, beta = promoted(ctx, offset, a, b, ctx.fixed("alpha"), ctx.fixed("beta"))
+    offset, a, b, alpha, beta = ctx.promoted(offset, a, b, ctx.fixed("alpha"), ctx.fixed("beta"))
     y = fn.einsum("nij,njk->ik", a, b) * alpha
     return fn.add(y, offset * beta) if beta else y
 
@@ -105,7 +102,14 @@ def _attention(ctx: Context, q: Tensor, k: Tensor, v: Tensor) -> tuple[list[Node
     """Returns the operands and the attributes of the op `attention`."""
     if ctx.fixed("dropout_p"):
         raise UnsupportedError("it has dropout")
-    operands, _ = attention_operands(q, k, v, ctx["attn_mask"], ctx["scale"])
+    mask, (batch, heads, *rest), shared = ctx["attn_mask"], q.shape, k.shape[1]
+    if heads != shared and isinstance(heads % shared, Dim):  # Only a call can say if they divide.
+        groups = batch, shared, heads // shared
+        if mask is not None:
+            scores = rest[0], k.shape[2]
+            mask = fn.broadcast_to(mask, (batch, heads, *scores)).reshape(*groups, *scores)
+        q, k, v = q.reshape(*groups, *rest), k[:, :, None], v[:, :, None]
+    operands, _ = attention_operands(q, k, v, mask, ctx["scale"])
     is_square = q.shape[-2] == k.shape[-2]
     if ctx["is_causal"] and not is_square:  # PyTorch lines up the first query and the first key.
         shape = *operands[0].shape[:-1], k.shape[-2]
@@ -119,7 +123,7 @@ def attention(ctx: Context, q: Tensor, k: Tensor, v: Tensor, *how: Any) -> list[
     operands, attrs = _attention(ctx, q, k, v)
     _, peak, total = ops.unpacked(ops.attention_forward(*operands, **attrs))
     results = ops.attention(*operands, **attrs), peak + ops.log(ops.where(total > 0, total, 1))
-    return list(map(ctx.graph.core.wrap, results))
+    return list(map(ctx.wrap, results))
 
 
 @RULES.op("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -127,8 +131,8 @@ def attention_backward(
     ctx: Context, g: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, peak: Tensor, *how: Any
 ) -> list[Tensor]:
     operands, attrs = _attention(ctx, q, k, v)
-    rows, mean = operands[0].shape[:-1], fn.multiply(*promoted(ctx, g, y)).sum(-1)
+    rows, mean = operands[0].shape[:-1], fn.multiply(*ctx.promoted(g, y)).sum(-1)
     given = [ops.reshaped(g.node, (*rows, g.shape[-1]))]
     given += (ops.reshaped(x.node, rows) for x in (mean, peak, fn.ones_like(peak)))
     gradients = ops.unpacked(ops.attention_gradient(*given, *operands, **attrs))
-    return list(map(ctx.graph.core.wrap, gradients))
+    return list(map(ctx.wrap, gradients))

@@ -53,6 +53,6 @@ def scan(ctx: Context, body: Any, init: list[Tensor], xs: list[Tensor], captured
     return [*last, *stacked]
 
 
-@RULES.op("_assert_async")
-def assert_(ctx: Context, holds: Tensor, message: str = "an assertion has failed") -> None:
+@RULES.op("_assert_async", "_assert_scalar")
+def assert_(ctx: Context, holds: Any, message: str = "an assertion has failed") -> None:
     ctx.importer.checks.append(ctx.checked(holds := _truth(ctx, holds), holds, message))

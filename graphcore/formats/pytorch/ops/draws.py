@@ -7,7 +7,6 @@ from typing import Any
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
-from graphcore.formats.pytorch.ops.elementwise import promoted
 from graphcore.ir import TensorSpec, dtypes
 from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from graphcore.language import functions as fn
@@ -19,7 +18,7 @@ RULES = Rules()
 def _uniform(ctx: Context, dtype: DType) -> Tensor:
     if ctx["generator"] is not None:
         raise UnsupportedError("it has a generator of its own")
-    return ctx.graph.core.wrap(ctx.importer.uniform(TensorSpec(ctx.shape, dtype)))
+    return ctx.wrap(ctx.importer.uniform(TensorSpec(ctx.shape, dtype)))
 
 
 @RULES.op("native_dropout")
@@ -32,13 +31,18 @@ def dropout(ctx: Context, x: Tensor, p: float, train: bool | None) -> list[Tenso
 
 @RULES.op("native_dropout_backward")
 def dropout_backward(ctx: Context, g: Tensor, kept: Tensor, scale: Any) -> Tensor:
-    g, kept, scale = promoted(ctx, g, kept, scale)
+    g, kept, scale = ctx.promoted(g, kept, scale)
     return fn.multiply(g, kept * scale)
 
 
 @RULES.op("bernoulli")
 def bernoulli(ctx: Context, x: Tensor, *p: Any) -> Tensor:
-    return fn.less(_uniform(ctx, FLOAT32), p[0] if p else x)
+    chance = p[0] if p else x
+    if isinstance(chance, Tensor):
+        chance = ctx.checked(chance, (chance >= 0) & (chance <= 1), "p is not from 0 to 1")
+    elif not 0 <= chance <= 1:
+        raise UnsupportedError("p is not from 0 to 1")
+    return fn.less(_uniform(ctx, FLOAT32), chance)
 
 
 @RULES.op("rand", "rand_like", "uniform")

@@ -17,19 +17,15 @@ from graphcore.formats.pytorch.tensors import DTYPES
 from graphcore.ir import dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT32, INT64, DType
 from graphcore.language import functions as fn
+from graphcore.language.custom_ops import stop_gradient
 from graphcore.language.tensor import Tensor
 
 Function = Callable[..., Tensor]
 
 
-def promoted(ctx: Context, *operands: Any) -> list[Any]:
-    """Converts operands to the dtype that the result is computed in: float32, for 16 bits."""
-    return [ctx.operand(x, dtypes.compute_dtype(ctx.dtype)) for x in operands]
-
-
 def arithmetic(function: Function) -> Rule:
     """Makes the rule for a function of operands that all promote to the result's dtype."""
-    return lambda ctx, *operands: function(*promoted(ctx, *operands))
+    return lambda ctx, *operands: function(*ctx.promoted(*operands))
 
 
 def _comparison(function: Function) -> Rule:
@@ -69,8 +65,9 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
     return fn.where(fn.isinf(a) | fn.isinf(b), math.inf, length)
 
 
-def _ignoring_nan(function: Function) -> Function:
-    return lambda a, b: fn.where(fn.isnan(a), b, fn.where(fn.isnan(b), a, function(a, b)))
+def _sinc(x: Tensor) -> Tensor:
+    angle = fn.where(x == 0, 1, x) * math.pi
+    return fn.where(x == 0, 1, fn.sin(angle) / angle)
 
 
 _ARITHMETIC: dict[str, Function] = {
@@ -81,7 +78,6 @@ _ARITHMETIC: dict[str, Function] = {
     "asin": fn.arcsin,
     "asinh": fn.arcsinh,
     "atan": fn.arctan,
-    "atan2": fn.arctan2,
     "atanh": fn.arctanh,
     "bitwise_and": fn.bitwise_and,
     "bitwise_left_shift": fn.left_shift,
@@ -100,8 +96,8 @@ _ARITHMETIC: dict[str, Function] = {
     "exp2": fn.exp2,
     "expm1": fn.expm1,
     "floor": fn.floor,
-    "fmax": _ignoring_nan(fn.maximum),
-    "fmin": _ignoring_nan(fn.minimum),
+    "fmax": lambda a, b: fn.where((a >= b) | fn.isnan(b), a, b),
+    "fmin": lambda a, b: fn.where((a <= b) | fn.isnan(b), a, b),
     "hypot": _hypot,
     "log": fn.log,
     "log10": fn.log10,
@@ -112,12 +108,14 @@ _ARITHMETIC: dict[str, Function] = {
     "minimum": fn.minimum,
     "mul": fn.multiply,
     "neg": fn.negative,
+    "prims.fma": lambda a, b, c: a * b + c,
     "reciprocal": fn.reciprocal,
     "round": fn.round,
     "rsqrt": fn.rsqrt,
     "sgn": _sign,
     "sign": _sign,
     "sin": fn.sin,
+    "sinc": _sinc,
     "sinh": fn.sinh,
     "sqrt": fn.sqrt,
     "tan": fn.tan,
@@ -154,7 +152,7 @@ RULES = Rules(
 
 @RULES.op("add", "sub", "rsub")
 def add(ctx: Context, a: Any, b: Any, *alpha: Any) -> Tensor:
-    a, b, alpha = promoted(ctx, *((b, a) if ctx.op == "rsub" else (a, b)), ctx["alpha"])
+    a, b, alpha = ctx.promoted(*((b, a) if ctx.op == "rsub" else (a, b)), ctx["alpha"])
     term = b if not isinstance(alpha, Tensor) and alpha == 1 else b * alpha
     return fn.add(a, term) if ctx.op == "add" else fn.subtract(a, term)
 
@@ -170,11 +168,11 @@ def _division(ctx: Context, a: Any, b: Any) -> tuple[Tensor, Tensor]:
 @RULES.op("div", "floor_divide", "true_divide")
 def div(ctx: Context, a: Any, b: Any) -> Tensor:
     if (rounding := "floor" if ctx.op == "floor_divide" else ctx["rounding_mode"]) is None:
-        return fn.divide(*promoted(ctx, a, b))
+        return fn.divide(*ctx.promoted(a, b))
     a, b = _division(ctx, a, b)
     if rounding == "floor":
         return fn.floor_divide(a, b)
-    return fn.trunc(a / b) if dtypes.is_float(a.dtype) else truncated_quotient(a, b)
+    return stop_gradient(fn.trunc(a / b)) if dtypes.is_float(a.dtype) else truncated_quotient(a, b)
 
 
 @RULES.op("remainder", "fmod")
@@ -185,10 +183,27 @@ def remainder(ctx: Context, a: Any, b: Any) -> Tensor:
 
 @RULES.op("pow")
 def power(ctx: Context, base: Any, exponent: Any) -> Tensor:
-    base, exponent = promoted(ctx, base, exponent)
+    base, exponent = ctx.promoted(base, exponent)
     if not isinstance(exponent, Tensor) and exponent == -0.5:
         return fn.rsqrt(base)
     return fn.power(base, exponent)
+
+
+@RULES.op("atan2")
+def atan2(ctx: Context, y: Tensor, x: Tensor) -> Tensor:
+    y, x = ctx.promoted(y, x)
+    if ctx.importer.is_differentiated:  # Its slope at the origin counts as 0.
+        is_origin = (y == 0) & (x == 0)
+        y, x = (fn.where(is_origin, stop_gradient(each), each) for each in (y, x))
+    return fn.arctan2(y, x)
+
+
+@RULES.op("xlogy", "special_xlog1py")
+def xlogy(ctx: Context, x: Any, y: Any) -> Tensor:
+    """Returns `x * log(y)`, which is 0 where `x` is, unless `y` is NaN."""
+    x, y = (_tensor(ctx, each, dtypes.compute_dtype(ctx.dtype)) for each in (x, y))
+    log, zero = (fn.log, 0) if ctx.op == "xlogy" else (fn.log1p, -1)
+    return x * log(fn.where((x == 0) & ((y <= zero) | fn.isinf(y)), zero + 1, y))
 
 
 @RULES.op("round.decimals")
@@ -209,6 +224,9 @@ def where(ctx: Context, condition: Tensor, a: Any, b: Any) -> Tensor:
 
 @RULES.op("masked_fill")
 def masked_fill(ctx: Context, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    most = torch.finfo(ctx.node.meta["val"].dtype).max if dtypes.is_float(x.dtype) else math.inf
+    if isinstance(value, int | float) and most < abs(value) < math.inf:
+        return ctx.checked(x, ctx.full((), False, BOOL), f"{x.dtype} cannot hold {value}")
     return where(ctx, mask, value, x)
 
 
@@ -225,9 +243,9 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     wide = INT32 if dtype.kind == "i" and dtype.itemsize <= 4 else INT64
     x, (least, most) = x.graph.core.wrap(ops.upcast(x.node)), dtypes.extremes(wide)
     whole = x.astype(wide)
-    return (fn.where(x < most + 1.0, whole, least) if _overflows_to_least() else whole).astype(
-        dtype
-    )
+    if _overflows_to_least():
+        whole = fn.where(x < most + 1.0, whole, least)
+    return whole.astype(dtype)
 
 
 @RULES.op("_to_copy", "prims.convert_element_type")

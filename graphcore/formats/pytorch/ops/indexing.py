@@ -11,7 +11,6 @@ from graphcore.formats.importing.rules import Rules
 from graphcore.formats.importing.scattering import element_index, scattered
 from graphcore.formats.pytorch.context import Context
 from graphcore.formats.pytorch.ops.elementwise import cast
-from graphcore.formats.pytorch.ops.reductions import with_axis
 from graphcore.ir import Size, dims, dtypes
 from graphcore.ir.dtypes import BOOL, INT64
 from graphcore.language import functions as fn
@@ -35,7 +34,7 @@ _REDUCTIONS = {
 
 def _within(ctx: Context, index: Tensor, size: Size) -> Tensor:
     """Checks positions that may not count from the end."""
-    return ctx.graph.core.wrap(checked(ctx.op, index.node, size, wrap=False))
+    return ctx.wrap(checked(ctx.op, index.node, size, wrap=False))
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -105,7 +104,15 @@ def nonzero_static(ctx: Context, x: Tensor) -> Tensor:
 
 @RULES.op("embedding")
 def embedding(ctx: Context, table: Tensor, index: Tensor, padding: int, *how: bool) -> Tensor:
-    return nn.embedding(index, table, None if ctx.fixed("padding_idx") < 0 else padding)
+    y = nn.embedding(index, table, None if ctx.fixed("padding_idx") < 0 else padding)
+    if ctx["scale_grad_by_freq"]:
+        return ctx.sloped(y, lambda y: y / _frequencies(ctx, index, table.shape[0]), y)
+    return y
+
+
+def _frequencies(ctx: Context, index: Tensor, rows: Size) -> Tensor:
+    counts = ctx.full((rows,), 0, dtypes.compute_dtype(ctx.dtype)).at[index].add(1)
+    return counts[index][..., None]
 
 
 @RULES.op("embedding_dense_backward")
@@ -113,22 +120,22 @@ def embedding_backward(
     ctx: Context, g: Tensor, index: Tensor, rows: Size, padding: Size, by_frequency: bool
 ) -> Tensor:
     if by_frequency:
-        g = g / ctx.full((rows,), 0, g.dtype).at[index].add(1)[index][..., None]
+        g = g / _frequencies(ctx, index, rows)
     g = g if padding == -1 else fn.where((index == padding)[..., None], 0, g)
     return ctx.full(ctx.shape, 0, g.dtype).at[index].add(g)
 
 
 @RULES.op("index_select")
 def index_select(ctx: Context, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    x, axis = with_axis(ctx, x)
-    return ctx.graph.core.wrap(taken(x.node, _within(ctx, index.ravel(), x.shape[axis]).node, axis))
+    x, axis = ctx.with_axis(x)
+    return ctx.wrap(taken(x.node, _within(ctx, index.ravel(), x.shape[axis]).node, axis))
 
 
 @RULES.op("gather")
 def gather(ctx: Context, x: Tensor, dim: int, index: Tensor) -> Tensor:
     if 0 in index.shape:
         return ctx.full(ctx.shape, 0, ctx.dtype)
-    (x, axis), (index, _) = with_axis(ctx, x), with_axis(ctx, index)
+    (x, axis), (index, _) = ctx.with_axis(x), ctx.with_axis(index)
     return x[element_index(_within(ctx, index, x.shape[axis]), axis)]
 
 
@@ -136,7 +143,19 @@ def _reduced(
     ctx: Context, x: Tensor, index: tuple[Tensor, ...], values: Tensor, how: str
 ) -> Tensor:
     """Scatters by a reduction. Unless `include_self`, what is written to starts afresh."""
-    values = cast(values, x.dtype)
+    y = _combined(ctx, x, index, values := cast(values, x.dtype), how)
+    if how not in ("max", "min"):
+        return y
+    own, given = (x == y).astype(y.dtype), (values == y[index]).astype(y.dtype)
+    ties = fn.maximum(own.at[index].add(given), 1)  # They share the gradient.
+    if ctx["include_self"] is False:
+        own = own.at[index].set(0)
+    return ctx.sloped(y, lambda x, v: (x * own).at[index].add(v * given) / ties, x, values)
+
+
+def _combined(
+    ctx: Context, x: Tensor, index: tuple[Tensor, ...], values: Tensor, how: str
+) -> Tensor:
     if ctx["include_self"] is not False:
         return scattered(x, index, values, how)
     least, most = dtypes.extremes(x.dtype)
@@ -152,7 +171,7 @@ def _reduced(
 def scatter(ctx: Context, x: Tensor, dim: int, index: Tensor, values: Any, *how: str) -> Tensor:
     if 0 in index.shape:
         return x
-    (x, axis), (index, _) = with_axis(ctx, x), with_axis(ctx, index)
+    (x, axis), (index, _) = ctx.with_axis(x), ctx.with_axis(index)
     if not isinstance(values, Tensor) or not values.ndim:
         values = ctx.full(index.shape, values, x.dtype)
     for at, size in enumerate(index.shape):
@@ -167,12 +186,20 @@ def scatter(ctx: Context, x: Tensor, dim: int, index: Tensor, values: Any, *how:
 def index_write(
     ctx: Context, x: Tensor, dim: int, index: Tensor, values: Tensor, *_: str
 ) -> Tensor:
-    (x, axis), (values, _axis) = with_axis(ctx, x), with_axis(ctx, values)
+    (x, axis), (values, _axis) = ctx.with_axis(x), ctx.with_axis(values)
     if ctx.op == "index_add" and (isinstance(ctx["alpha"], Tensor) or ctx["alpha"] != 1):
         values = values * ctx.operand(ctx["alpha"], values.dtype)
     rows, values = _within(ctx, index.ravel(), x.shape[axis]), fn.moveaxis(values, axis, 0)
     reduction = "add" if ctx.op == "index_add" else _REDUCTIONS[ctx["reduce"]]
     return fn.moveaxis(_reduced(ctx, fn.moveaxis(x, axis, 0), (rows,), values, reduction), 0, axis)
+
+
+@RULES.op("index_fill")
+def index_fill(ctx: Context, x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    x, axis = ctx.with_axis(x)
+    chosen = ctx.full((x.shape[axis],), False, BOOL).at[index.ravel()].set(True)
+    chosen = chosen.reshape(x.shape[axis], *[1] * (x.ndim - axis - 1))
+    return fn.where(chosen, ctx.full((), value, x.dtype), x)
 
 
 @RULES.op("repeat_interleave.Tensor")

@@ -39,7 +39,7 @@ def same(ctx: Context, x: Tensor) -> Tensor:
 def reshape(ctx: Context, x: Tensor, *how: Any) -> Tensor:
     """Reshapes `x`, or undoes the reshape that gave it, so that patterns stay in sight."""
     is_undone = x.node.op is ops.reshape and x.node.operands[0].shape == ctx.shape
-    return ctx.graph.core.wrap(x.node.operands[0] if is_undone else ops.reshaped(x.node, ctx.shape))
+    return ctx.wrap(x.node.operands[0] if is_undone else ops.reshaped(x.node, ctx.shape))
 
 
 @RULES.op("view.dtype")
@@ -140,7 +140,7 @@ def unfold(ctx: Context, x: Tensor, dim: int, size: Size, step: int) -> Tensor:
         return fn.broadcast_to(x.sum(), ctx.shape)
     along = fn.moveaxis(x, dim, -1).node
     windows = ops.windows(along, sizes=(size,), steps=(ctx.fixed("step"),), dilations=(1,))
-    return fn.moveaxis(ctx.graph.core.wrap(windows), -2, dim % x.ndim)
+    return fn.moveaxis(ctx.wrap(windows), -2, dim % x.ndim)
 
 
 @RULES.op("unfold_backward")

@@ -8,7 +8,6 @@ from graphcore import nn
 from graphcore.formats.importing.operands import along
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
-from graphcore.formats.pytorch.ops.elementwise import promoted
 from graphcore.ir import Size, dims, ops
 from graphcore.ir.ops.neural import divided, moments
 from graphcore.ir.spec import Axes
@@ -31,12 +30,10 @@ def _others(x: Tensor) -> Axes:
 
 def _standardized(ctx: Context, x: Tensor, axes: Axes) -> list[Tensor]:
     """Returns the result, the mean and the scale. Their sums are alike, and are computed once."""
-    [x], eps = promoted(ctx, x), float(ctx.fixed("eps"))
+    [x], eps = ctx.promoted(x), float(ctx.fixed("eps"))
     mean, _, squares = moments(x.node, axes)
     scale = 1 / ops.sqrt(divided(squares, _count(x, axes)) + eps)
-    return list(
-        map(ctx.graph.core.wrap, [ops.standardize(x.node, axes=axes, eps=eps), mean, scale])
-    )
+    return list(map(ctx.wrap, [ops.standardize(x.node, axes=axes, eps=eps), mean, scale]))
 
 
 def _affine(ctx: Context, y: Tensor, axis: int | None) -> Tensor:
@@ -62,7 +59,7 @@ def layer_norm(ctx: Context, x: Tensor, shape: list[Size], *others: Any) -> list
 def layer_norm_backward(
     ctx: Context, g: Tensor, x: Tensor, shape: list[Size], *_: Any
 ) -> list[Tensor]:
-    g, x, mean, scale, weight = promoted(ctx, g, x, ctx["mean"], ctx["rstd"], ctx["weight"])
+    g, x, mean, scale, weight = ctx.promoted(g, x, ctx["mean"], ctx["rstd"], ctx["weight"])
     y, rows = (x - mean) * scale, tuple(range(x.ndim - len(shape)))
     dx = _gradient(g if weight is None else g * weight, y, scale, tuple(range(len(rows), x.ndim)))
     return [dx, (g * y).sum(rows), g.sum(rows)]
@@ -80,7 +77,7 @@ def group_norm(ctx: Context, x: Tensor, *others: Any) -> list[Tensor]:
 
 @RULES.op("native_group_norm_backward")
 def group_norm_backward(ctx: Context, g: Tensor, x: Tensor, *others: Any) -> list[Tensor]:
-    g, x, mean, scale, weight = promoted(ctx, g, x, ctx["mean"], ctx["rstd"], ctx["weight"])
+    g, x, mean, scale, weight = ctx.promoted(g, x, ctx["mean"], ctx["rstd"], ctx["weight"])
     axes = tuple(range(2, x.ndim + 1))
     mean, scale = fn.expand_dims(mean, axes), fn.expand_dims(scale, axes)
     y = (_grouped(ctx, x) - mean) * scale
@@ -110,12 +107,12 @@ def batch_norm(ctx: Context, x: Tensor, weight: Optional, bias: Optional, *_: An
     results = [_affine(ctx, y, 1), mean, scale, *unused[2:-2]]
     if "functional" not in ctx.op:
         return results
-    squares = moments(promoted(ctx, x)[0].node, axes).squares
+    squares = moments(ctx.promoted(x)[0].node, axes).squares
     seen, momentum = (
-        [mean, ctx.graph.core.wrap(divided(squares, _count(x, axes) - 1))],
+        [mean, ctx.wrap(divided(squares, _count(x, axes) - 1))],
         ctx["momentum"],
     )
-    pairs = zip(promoted(ctx, *running), seen, strict=True)
+    pairs = zip(ctx.promoted(*running), seen, strict=True)
     return results + [old * (1 - momentum) + new * momentum for old, new in pairs]
 
 
@@ -125,8 +122,8 @@ def batch_norm_backward(
 ) -> list[Tensor]:
     running_mean, variance, mean, scale, training, eps, *_ = others
     if not training:
-        mean, scale = running_mean, fn.rsqrt(promoted(ctx, variance)[0] + eps)
-    (g, x, mean, scale, weight), axes = promoted(ctx, g, x, mean, scale, weight), _others(x)
+        mean, scale = running_mean, fn.rsqrt(ctx.promoted(variance)[0] + eps)
+    (g, x, mean, scale, weight), axes = ctx.promoted(g, x, mean, scale, weight), _others(x)
     y = (x - along(mean, 1, x.ndim)) * along(scale, 1, x.ndim)
     factor = along(scale if weight is None else scale * weight, 1, x.ndim)
     dx = _gradient(g, y, factor, axes) if training else g * factor

@@ -42,11 +42,11 @@ def _places(ctx: Context, x: Tensor, result: Tensor | Context) -> Tensor:
     """Returns the windows of each element's position within its own channel."""
     sizes = x.shape[-_rank(ctx) :]
     places = ctx.graph.arange(dims.product(sizes)).reshape(1, *sizes)
-    return ctx.graph.core.wrap(_pool(ctx, places, result).values)
+    return ctx.wrap(_pool(ctx, places, result).values)
 
 
 def _averages(ctx: Context, x: Tensor, result: Tensor | Context) -> Tensor:
-    return ctx.graph.core.wrap(_pool(ctx, x, result).average(ctx["divisor_override"]))
+    return ctx.wrap(_pool(ctx, x, result).average(ctx["divisor_override"]))
 
 
 @RULES.op(*_ranks("avg_pool{}d", "_adaptive_avg_pool{}d"))
@@ -63,7 +63,7 @@ def average_pool_backward(ctx: Context, g: Tensor, *how: Any) -> Tensor:
 def max_pool(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
     pool = _pool(ctx, x, ctx)
     results = pool.greatest(), pool.first_greatest(_places(ctx, x, ctx).node)
-    return list(map(ctx.graph.core.wrap, results))
+    return list(map(ctx.wrap, results))
 
 
 @RULES.op(*_ranks("max_pool{}d_with_indices_backward", "adaptive_max_pool{}d_backward"))
@@ -74,7 +74,7 @@ def max_pool_backward(ctx: Context, g: Tensor, x: Tensor, *how: Any) -> Tensor:
         pool = _pool(ctx, x, g)
         winners = ops.spread(ctx["indices"].node, pool.values, pool.axes)
         is_chosen = ops.equal(ops.broadcasted(_places(ctx, x, g).node, winners.shape), winners)
-        return ctx.graph.core.wrap(ops.sum_(ops.where(is_chosen, pool.values, 0), axes=pool.axes))
+        return ctx.wrap(ops.sum_(ops.where(is_chosen, pool.values, 0), axes=pool.axes))
 
     return ctx.adjoint(chosen, g)
 
@@ -84,5 +84,5 @@ def max_unpool(ctx: Context, x: Tensor, places: Tensor, *how: Any) -> Tensor:
     rank = _rank(ctx)
     shape = dims.product(x.shape[:-rank]), dims.product(x.shape[-rank:])
     zeros = ctx.full((shape[0], length := dims.product(ctx.shape[-rank:])), 0, x.dtype)
-    columns = ctx.graph.core.wrap(checked(ctx.op, places.reshape(shape).node, length, wrap=False))
+    columns = ctx.wrap(checked(ctx.op, places.reshape(shape).node, length, wrap=False))
     return zeros.at[ctx.graph.arange(shape[0])[:, None], columns].set(x.reshape(shape))

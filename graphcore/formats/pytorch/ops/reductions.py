@@ -8,7 +8,7 @@ from typing import Any
 from graphcore.formats.importing.operands import positions
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
-from graphcore.formats.pytorch.ops.elementwise import cast, promoted
+from graphcore.formats.pytorch.ops.elementwise import cast
 from graphcore.ir import dims, ops
 from graphcore.ir.ops.neural import moments
 from graphcore.language import functions as fn
@@ -31,11 +31,6 @@ RULES = Rules(
 )
 
 
-def with_axis(ctx: Context, x: Tensor) -> tuple[Tensor, int]:
-    """Returns `x` and the op's axis; or if there is none, or `x` is a scalar, `x` as a vector."""
-    return (x.ravel(), 0) if ctx["dim"] is None or not x.ndim else (x, ctx.axis(x))
-
-
 @RULES.op("all", "any")
 def all_(ctx: Context, x: Tensor, *how: Any) -> Tensor:
     """Reduces truths. Unlike the others, it runs over no axis if given an empty list."""
@@ -44,19 +39,19 @@ def all_(ctx: Context, x: Tensor, *how: Any) -> Tensor:
 
 @RULES.op("argmax", "argmin")
 def argmax(ctx: Context, x: Tensor, *how: Any) -> Tensor:
-    return (fn.argmax if ctx.op.endswith("max") else fn.argmin)(*with_axis(ctx, x), keepdims=True)
+    return (fn.argmax if ctx.op.endswith("max") else fn.argmin)(*ctx.with_axis(x), keepdims=True)
 
 
 @RULES.op("max.dim", "min.dim")
 def max_along(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
     """Returns the extremes and their places. The first of a tie gets the whole gradient."""
-    places, (x, axis) = argmax(ctx, x), with_axis(ctx, x)
+    places, (x, axis) = argmax(ctx, x), ctx.with_axis(x)
     return [fn.take_along_axis(x, places, axis), places]
 
 
 @RULES.op("var", "var_mean", "std", "std_mean")
 def variance(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
-    axes, [x], wrap = ctx.axes(x), promoted(ctx, x), ctx.graph.core.wrap
+    axes, [x], wrap = ctx.axes(x), ctx.promoted(x), ctx.wrap
     mean, _, squares = moments(x.node, axes)
     count = ctx.full((), dims.product(x.shape[axis] for axis in axes), x.dtype)
     correction = 1 if ctx["correction"] is None else ctx.operand(ctx["correction"], x.dtype)
@@ -69,20 +64,20 @@ def variance(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
 
 @RULES.op("cumsum", "cumprod")
 def cumulative(ctx: Context, x: Tensor, dim: int) -> Tensor:
-    return (fn.cumsum if ctx.op == "cumsum" else fn.cumprod)(*with_axis(ctx, cast(x, ctx.dtype)))
+    return (fn.cumsum if ctx.op == "cumsum" else fn.cumprod)(*ctx.with_axis(cast(x, ctx.dtype)))
 
 
 @RULES.op("cummax", "cummin")
 def cummax(ctx: Context, x: Tensor, dim: int) -> list[Tensor]:
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     y = (fn.cummax if ctx.op == "cummax" else fn.cummin)(x, axis)
-    attains = ctx.graph.core.wrap(ops.attains(x.node, y.node))
+    attains = ctx.wrap(ops.attains(x.node, y.node))
     return [y, fn.cummax(fn.where(attains, positions(x, axis), 0), axis)]
 
 
 @RULES.op("logcumsumexp")
 def logcumsumexp(ctx: Context, x: Tensor, dim: int) -> Tensor:
-    x, axis = with_axis(ctx, *promoted(ctx, x))
+    x, axis = ctx.with_axis(*ctx.promoted(x))
     rows = fn.moveaxis(x, axis, 0)
     first = ctx.full(rows.shape[1:], -math.inf, x.dtype)
     _, totals = scan(lambda total, row: (new := fn.logaddexp(total, row), new), first, rows)

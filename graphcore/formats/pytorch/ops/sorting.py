@@ -8,7 +8,6 @@ from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.operands import positions, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
-from graphcore.formats.pytorch.ops.reductions import with_axis
 from graphcore.ir import Size
 from graphcore.ir.dtypes import INT64
 from graphcore.language import functions as fn
@@ -24,37 +23,41 @@ def _at(x: Tensor, places: Tensor, axis: int) -> list[Tensor]:
 
 @RULES.op("sort")
 def sort(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     return _at(x, fn.argsort(x, axis, ctx["descending"]), axis)
 
 
 @RULES.op("topk")
 def topk(ctx: Context, x: Tensor, k: Size, dim: int, largest: bool, ordered: bool) -> list[Tensor]:
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     return list(fn.top_k(x, k if ctx.shape else 1, axis, largest))
 
 
 @RULES.op("kthvalue")
 def kthvalue(ctx: Context, x: Tensor, k: Size, *how: Any) -> list[Tensor]:
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     return _at(x, sliced(fn.argsort(x, axis), axis, k - 1, 1), axis)
 
 
 @RULES.op("median", "nanmedian")
 def median(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
     """Returns the lower of the two in the middle. For `median`, a NaN wins."""
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     numbers = (~fn.isnan(x)).sum(axis, keepdims=True)  # NaNs sort last, so the first is there.
     rank = fn.maximum(numbers - 1, 0) // 2
     if ctx.op == "median":
         rank = fn.where(numbers < x.shape[axis], numbers, rank)
-    return _at(x, fn.take_along_axis(fn.argsort(x, axis), rank, axis), axis)[: len(ctx.results)]
+    y, places = _at(x, fn.take_along_axis(fn.argsort(x, axis), rank, axis), axis)
+    if ctx["dim"] is not None:
+        return [y, places]
+    ties = (x == y).astype(x.dtype)  # With no axis, they share the gradient.
+    return [ctx.sloped(y, lambda x: (x * ties).sum() / fn.maximum(ties.sum(), 1), x)]
 
 
 @RULES.op("mode")
 def mode(ctx: Context, x: Tensor, *how: Any) -> list[Tensor]:
     """Returns the least of the most frequent values, and the last place that has it."""
-    x, axis = with_axis(ctx, x)
+    x, axis = ctx.with_axis(x)
     values, order = _at(x, fn.argsort(x, axis), axis)
     steps = positions(x, axis)
     starts = fn.cummax(fn.where(values != fn.roll(values, 1, axis), steps, 0), axis)
