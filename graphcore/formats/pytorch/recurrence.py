@@ -20,28 +20,36 @@ from graphcore.formats.pytorch.tensors import DTYPES
 _library = torch.library.Library("graphcore", "DEF")
 _library.define("recurrence(Tensor[] operands, str kind, bool reverse) -> Tensor[]")
 _library.define(
-    "recurrence_backward(Tensor[] gradients, Tensor[] operands, str kind, bool reverse) -> Tensor[]"
+    "recurrence_backward(Tensor[] gradients, Tensor[] operands, Tensor[] saved, str kind, "
+    "bool reverse) -> Tensor[]"
 )
 
 
+def state_count(kind: str) -> int:
+    return 2 if kind == "lstm" else 1
+
+
 def _results(operands: Sequence[Any], kind: str, reverse: bool) -> list[Any]:
-    rows, _, _, *state = operands[: 4 + (kind == "lstm")]
-    shapes = (rows.shape[0], *state[0].shape), *(x.shape for x in state)
-    return list(map(rows.new_empty, shapes))
+    rows, _, _, *state = operands[: 3 + state_count(kind)]
+    stacked = [(rows.shape[0], *x.shape) for x in state]
+    return list(map(rows.new_empty, [stacked[0], *(x.shape for x in state), rows.shape, *stacked]))
 
 
-def _gradients(gradients: Any, operands: Sequence[Any], kind: str, reverse: bool) -> list[Any]:
+def _gradients(gradients: Any, operands: Sequence[Any], *rest: Any) -> list[Any]:
     return [x.new_empty(x.shape) for x in operands]
 
 
 def _remember(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.save_for_backward(*inputs[0])
-    ctx.options = inputs[1:]
+    operands, *ctx.options = inputs
+    ctx.count = 1 + state_count(inputs[1])
+    ctx.mark_non_differentiable(*output[ctx.count :])
+    ctx.save_for_backward(*output[ctx.count :], *operands)
 
 
 def _backward(ctx: Any, gradients: Any) -> Any:
-    operands = list(ctx.saved_tensors)
-    return torch.ops.graphcore.recurrence_backward(gradients, operands, *ctx.options), None, None
+    kept, count = list(ctx.saved_tensors), ctx.count
+    lists = gradients[:count], kept[count:], kept[:count]
+    return torch.ops.graphcore.recurrence_backward(*lists, *ctx.options), None, None
 
 
 torch.library.register_fake("graphcore::recurrence", _results, lib=_library)
@@ -77,7 +85,7 @@ def _layers(
             operands = [y.to(dtype) for y in (rows, w_hh, b_hh, *state, *w_hr)]
             outputs, *last = torch.ops.graphcore.recurrence(operands, kind, reverse)
             directions.append(outputs)
-            lasts.append(last)
+            lasts.append(last[: len(firsts)])
         x = torch.cat(directions, -1) if bidirectional else directions[0]
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
 

@@ -34,11 +34,11 @@ def test_forward_and_backward_match(name):
     for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)):
         norm.train()
     eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
-    before = counters["aot_autograd"]["ok"]
+    before = counters["stats"]["unique_graphs"]
     ours = step(
         model, torch.compile(model, backend="graphcore", options=OPTIONS, fullgraph=True), inputs
     )
-    assert counters["aot_autograd"]["ok"] > before
+    assert counters["stats"]["unique_graphs"] > before
     wide = {
         k: x.double() if torch.is_tensor(x) and x.is_floating_point() else x
         for k, x in inputs.items()
