@@ -54,7 +54,8 @@ def _encoder_layer(x: Any, *rest: Any) -> Any:
     activation = functional.gelu if uses_gelu else functional.relu
 
     def attended(x: Any) -> Any:
-        return _attention(x, x, x, *(*attention, mask, False, False, mask_type))[0]
+        arguments: Any = *attention, mask, False, False, mask_type
+        return _attention(x, x, x, *arguments)[0]
 
     def mixed(x: Any) -> Any:
         return functional.linear(activation(functional.linear(x, *up)), *down)

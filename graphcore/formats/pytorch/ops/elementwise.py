@@ -203,7 +203,7 @@ def xlogy(ctx: Context, x: Any, y: Any) -> Tensor:
     """Returns `x * log(y)`, which is 0 where `x` is, unless `y` is NaN."""
     x, y = (_tensor(ctx, each, dtypes.compute_dtype(ctx.dtype)) for each in (x, y))
     log, zero = (fn.log, 0) if ctx.op == "xlogy" else (fn.log1p, -1)
-    return x * log(fn.where((x == 0) & ((y <= zero) | fn.isinf(y)), zero + 1, y))
+    return fn.multiply(x, log(fn.where((x == 0) & ((y <= zero) | fn.isinf(y)), zero + 1, y)))
 
 
 @RULES.op("round.decimals")
