@@ -30,7 +30,7 @@ from benchmarks.worker import Worker
 from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
-STARTS = {f"start-{name}": w for name, w in WORKLOADS.items() if w.file and not w.unsupported}
+STARTS = {f"start-{name}": w for name, w in WORKLOADS.items() if w.file}
 OTHERS = "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"
 NAMES = [*WORKLOADS, *STARTS, *TORCH_MODELS, *OTHERS]
 

@@ -18,9 +18,6 @@ RELATIVE_TOLERANCE = 1e-4
 ABSOLUTE_TOLERANCE = 1e-5
 """As a share of the largest element: cancellation leaves the small ones no relative accuracy."""
 
-REFUSALS = "UnsupportedError", "NotConstantError"
-"""How graphcore says that it lacks what a valid model needs."""
-
 
 @dataclass
 class Race:
@@ -91,12 +88,11 @@ def run_race(
         try:
             results = workers[name].run(timing.set_up, workload.name, name)
         except WorkerError as error:
-            is_known = workload.unsupported and str(error).startswith(REFUSALS)
-            race.fail(name, str(error), faulty=name == OURS and not is_known)
+            race.fail(name, str(error), faulty=name == OURS)
             continue
         if name == OURS:
             ours = results
-        if name == OURS or race.check(name, results, ours):
+        if name == OURS or not workload.is_stable or race.check(name, results, ours):
             race.times[name] = []
     race.time(workload.name, workers, rounds, seconds)
     return race

@@ -41,8 +41,8 @@ class Workload:
     """For peers that round in other ways: the error allowed, as a share of the largest element."""
     file: Callable[[], Path] | None = None
     """Fetches the model's ONNX file, if new processes are timed on it too."""
-    unsupported: bool = False
-    """Whether graphcore is known to refuse the model. That is then reported, but is no fault."""
+    is_stable: bool = True
+    """If not, the last bit of a sum changes its whole result, so results cannot be compared."""
 
     def data(self) -> Data:
         """The same random data, in whichever process asks."""

@@ -26,7 +26,8 @@ def _shipped(
     fetch: Fetch,
     make_data: Callable[[np.random.Generator], Data],
     tolerance: float = DEEP_TOLERANCE,
-    unsupported: bool = False,
+    starts: bool = True,
+    is_stable: bool = True,
 ) -> Workload:
     def source() -> nullcontext[Any]:
         return nullcontext(fetch())
@@ -36,7 +37,13 @@ def _shipped(
         "onnxruntime": onnx_files.onnxruntime(source),
     }
     return Workload(
-        name, what, make_data, contenders, tolerance=tolerance, file=fetch, unsupported=unsupported
+        name,
+        what,
+        make_data,
+        contenders,
+        tolerance=tolerance,
+        file=fetch if starts else None,
+        is_stable=is_stable,
     )
 
 
@@ -120,20 +127,21 @@ WORKLOADS = [
         "Silero's detector of speech, on 576 samples",
         from_wheel("silero-vad", "6.2.3", "silero_vad/data/silero_vad.onnx"),
         _speech,
-        unsupported=True,
+        starts=False,
     ),
     _shipped(
         "piper",
         "Piper's voice en_US-ljspeech-medium, on 60 phonemes",
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         _phonemes,
-        unsupported=True,
+        starts=False,
     ),
     _shipped(
         "kokoro",
-        "Kokoro-82M, on 20 tokens",
+        "Kokoro-82M, on 20 tokens; unstable, so its results are not compared",
         from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         _styled_tokens,
-        unsupported=True,
+        starts=False,
+        is_stable=False,
     ),
 ]

@@ -16,6 +16,7 @@ from graphcore.compilers.data_parallel.splitting import split
 from graphcore.compilers.passes import Pass
 from graphcore.errors import UsageError
 from graphcore.ir import Module
+from graphcore.ir.binding import binders_among
 
 
 @partial(Pass, whole=True)
@@ -29,4 +30,7 @@ def data_parallel(module: Module) -> Module:
 def split_over(names: Collection[str], module: Module) -> Module:
     if module.effects:
         raise UsageError("data_parallel: the program has all-reduces, so it is split already")
+    if binders := binders_among(module.checks):
+        message = "shard: no size of a sharded program can depend on a value"
+        raise UsageError(message, next(iter(binders.values())).source)
     return bucketed(split(module, Shards(names, module.constraints)))

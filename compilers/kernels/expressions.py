@@ -103,7 +103,7 @@ class Expressions:
         inside = None
         for axis, node in zip(axes, indices, strict=True):
             value, size = self.read(node, index[: node.ndim], guard), x.shape[axis]
-            if isinstance(value, kir.Position):
+            if isinstance(value, kir.Position) and not kir.indirections(value.index):
                 picked[axis], test = value.index, within(value.index, size)
             else:
                 picked[axis] = kir.Indirect(next(self._numbers), value, size).dim

@@ -119,12 +119,13 @@ class ControlLowering:
 
 
 def _checking(constraints: Iterable[Constraint]) -> Module:
-    """Returns the module that fails unless a branch's bounds hold, which its kernels rely on."""
+    """Returns the module that fails unless the constraints hold that a branch's kernels rely on."""
     checks = []
-    for need in (need for need in constraints if need.relation == "<="):
+    for need in constraints:
         error = "IndexError" if issubclass(need.error, IndexError) else "ValueError"
         with attributed_to(need.source):
-            holds = ops.dim(size=need.left) <= ops.dim(size=need.right)
+            compare = ops.equal if need.relation == "==" else ops.less_equal
+            holds = compare(ops.dim(size=need.left), ops.dim(size=need.right))
             checks.append(
                 ops.check(holds, error=error, message=f"{need.complaint}: it needs {need}")
             )

@@ -25,6 +25,7 @@ from graphcore.cli.drawing.dot import format_dot
 from graphcore.cli.drawing.html import format_html
 from graphcore.cli.streams import is_terminal, printable, write_result
 from graphcore.compilers.passes import run_passes
+from graphcore.compilers.stages import stages
 from graphcore.ir import Module
 from graphcore.ir.text.printer import format_module
 from graphcore.runtime.pipelines import optimize
@@ -49,6 +50,8 @@ def dump(
     ] = None,
     passes: options.Passes = "default",
     backend: options.Backend = DEFAULT_BACKEND,
+    fix_dim: options.FixDim = None,
+    constant: options.Constant = None,
     output: options.Output = None,
 ) -> None:
     """Print or draw a graph as built or as optimised, its kernels, or their generated code."""
@@ -56,7 +59,7 @@ def dump(
     if form == "html" and is_terminal(output):
         raise typer.BadParameter("a page needs a file, as in -o graph.html", param_hint="--format")
     stage = stage or ("code" if form == "html" else "graph")
-    model = sources.load(source)
+    model = sources.load(source, options.parse_fixed(fix_dim, constant))
     history = [("source", model.module)]
     if stage != "graph":
         history += _after_each(model.module, passes, backend)
@@ -92,9 +95,10 @@ def _after_each(module: Module, passes: str, backend: str) -> list[tuple[str, Mo
 
 
 def _kernels(module: Module, backend: Backend) -> Sequence[KernelInfo]:
+    parts = [stage.module for stage in stages(module)]
     if isinstance(backend, DeviceBackend):
-        return backend.kernels(module)
-    return backend.compile(module, thread_count(None)).kernels
+        return [kernel for part in parts for kernel in backend.kernels(part)]
+    return [x for part in parts for x in backend.compile(part, thread_count(None)).kernels]
 
 
 def _format_kernels(kernels: Sequence[KernelInfo], with_code: bool) -> str:

@@ -21,6 +21,7 @@ from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.serializing import named_outputs, to_document
 from graphcore.ir import Composite, Module, dims, dtypes, ops
+from graphcore.ir.binding import binders_among
 from graphcore.ir.text.document import Document
 from graphcore.ir.text.printer import format_document, format_module
 
@@ -36,6 +37,8 @@ def optimize(
     ] = False,
     dim: options.Dim = None,
     backend: options.Backend = DEFAULT_BACKEND,
+    fix_dim: options.FixDim = None,
+    constant: options.Constant = None,
     output: options.Output = None,
 ) -> None:
     """Run passes on a graph, print or save the result, and report what each pass changed."""
@@ -44,12 +47,13 @@ def optimize(
         raise typer.BadParameter(
             "graphc writes .gx and .gxb, not ONNX or PT2", param_hint="--output"
         )
-    model = sources.load(source, given)
+    model = sources.load(source, options.parse_fixed(fix_dim, constant), given)
     is_file = model.outputs is model.graph.outputs
     # The result computes all that a graph file did, and so may take its place.
     streams.check_not_source(output, None if is_file else model.file)
     module = model.module
-    sizes = dict.fromkeys(sorted(module.dim_names()), dims.TYPICAL_DIM) | given
+    names = {*module.dim_names(), *binders_among(module.checks)}
+    sizes = dict.fromkeys(sorted(names), dims.TYPICAL_DIM) | given
     # What a call gave before, it may still give, whatever the passes have stopped reading.
     declared = model.graph.inputs.values() if is_file else ()
     inputs = [*module.inputs, *(tensor.node for tensor in declared)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -20,17 +21,37 @@ def find_passes(names: str, backend: str) -> list[Pass]:
     return pipeline(_split(names), find_backend(backend).passes)
 
 
-def parse_dims(given: Sequence[str] | None) -> dict[str, int]:
+def parse_dims(given: Sequence[str] | None, option: str = "--dim") -> dict[str, int]:
     """Returns the sizes that the values of `--dim` give."""
     sizes: dict[str, int] = {}
     for argument in given or ():
         name, _, size = argument.rpartition("=")
         if not name or not re.fullmatch("[0-9]{1,18}", size):
             message = f"{argument!r} is not NAME=SIZE, with a whole number from 0 up"
-            raise typer.BadParameter(message, param_hint="--dim")
+            raise typer.BadParameter(message, param_hint=option)
         if sizes.setdefault(name, int(size)) != int(size):
-            raise typer.BadParameter(f"{name!r} is given two sizes", param_hint="--dim")
+            raise typer.BadParameter(f"{name!r} is given two sizes", param_hint=option)
     return sizes
+
+
+class Fixed(NamedTuple):
+    """What a model is loaded with."""
+
+    dims: dict[str, int]
+    constants: dict[str, Any]
+
+
+def parse_fixed(dims: Sequence[str] | None, constants: Sequence[str] | None) -> Fixed:
+    """Reads the values of `--fix-dim` and `--constant`."""
+    values = {}
+    for argument in constants or ():
+        name, _, text = argument.rpartition("=")
+        try:
+            values[name] = json.loads(text)
+        except ValueError:
+            message = f"{argument!r} is not NAME=VALUE, as in sr=16000 or shape=[2,3]"
+            raise typer.BadParameter(message, param_hint="--constant") from None
+    return Fixed(parse_dims(dims, "--fix-dim"), values)
 
 
 def _split(names: str) -> list[str]:
@@ -69,6 +90,18 @@ Backend = Annotated[
 ]
 Dim = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a named dim.")
+]
+FixDim = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fix-dim", metavar="NAME=SIZE", help="Load an ONNX model for one size of a dim."
+    ),
+]
+Constant = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constant", metavar="NAME=JSON", help="Load an ONNX model for one value of an input."
+    ),
 ]
 Passes = Annotated[
     str,

@@ -29,12 +29,14 @@ def profile(
     dim: options.Dim = None,
     passes: options.Passes = "default",
     backend: options.Backend = DEFAULT_BACKEND,
+    fix_dim: options.FixDim = None,
+    constant: options.Constant = None,
     tune: Annotated[bool, typer.Option("--tune", help="Search for faster kernels first.")] = False,
     output: options.Output = None,
 ) -> None:
     """Time each kernel on synthetic inputs, with its GFLOP/s, GB/s and source lines."""
     sizes = options.parse_dims(dim)
-    model = sources.load(source, sizes)
+    model = sources.load(source, options.parse_fixed(fix_dim, constant), sizes)
     module = model.module
     _check_dims(module, sizes)
     pipeline = options.find_passes(passes, backend)

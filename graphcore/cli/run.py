@@ -57,6 +57,8 @@ def run(
     dim: options.Dim = None,
     passes: options.Passes = "default",
     backend: options.Backend = DEFAULT_BACKEND,
+    fix_dim: options.FixDim = None,
+    constant: options.Constant = None,
     check_finite: Annotated[
         bool, typer.Option("--check-finite", help="Name the first op to give a NaN or an infinity.")
     ] = False,
@@ -82,7 +84,7 @@ def run(
 ) -> None:
     """Call a model on arrays from files, and print or save its outputs."""
     sizes = options.parse_dims(dim)
-    model = sources.load(source, sizes)
+    model = sources.load(source, options.parse_fixed(fix_dim, constant), sizes)
     module, outputs = model.module, named_outputs(model.outputs)
     specs = {name: tensor.spec for name, tensor in model.graph.inputs.items()}
     needed = [node.attrs["name"] for node in module.inputs]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphcore.cli import python_source
+from graphcore.cli.options import Fixed
 from graphcore.errors import InputError, UsageError
 from graphcore.formats import suffixes
 from graphcore.ir import Module
@@ -25,14 +26,16 @@ class Model(NamedTuple):
     file: Path
 
 
-def load(source: str, dims: Collection[str] = ()) -> Model:
+def load(source: str, fixed: Fixed, dims: Collection[str] = ()) -> Model:
     """Loads the model, and refuses any of the `dims` of the command that it does not have."""
     # A path may hold colons, and a function's name cannot, so only the last one counts.
     file, _, function = source.rpartition(":")
     if file.endswith(".py") and function and not os.path.isfile(source):
+        if any(fixed):
+            raise UsageError("only an .onnx file can have its dims or inputs fixed on loading")
         graph, outputs, updates = python_source.load(path := Path(file), function)
     elif (path := Path(os.path.expanduser(source))).suffix.lower() in suffixes.SUFFIXES:
-        graph = suffixes.load(source)
+        graph = suffixes.load(source, dims=fixed.dims, constants=fixed.constants)
         outputs, updates = graph.outputs, graph.updates
     elif (file := source.removesuffix(":")).endswith(".py"):
         raise UsageError(f"{file}: name the function that builds the graph, as in {file}:build")

@@ -34,14 +34,15 @@ def from_document(document: Document, file: str) -> Graph:
         tensors.set_order(new.values())
         outputs = [new[node] for node in module.outputs]
         updates = {variable: new[value] for variable, value in module.updates.items()}
-        reached = Module.of(outputs, updates)
+        tensors.adopt_binders(new.values())
+        reached = Module.of(outputs, updates, tensors.binders)
         checked = _with_checks(outputs or [*updates.values()][:1], module, reached, new)
         if outputs:
             graph.outputs = dict(zip(document.output_names, map(wrap, checked), strict=True))
         else:
             updates.update(zip(list(updates), checked, strict=False))
         graph.updates = {wrap(old): wrap(value) for old, value in updates.items()}
-        tensors.named = {name: wrap(new[node]) for node, name in document.names.items()}
+        tensors.named |= {name: wrap(new[node]) for node, name in document.names.items()}
         # A variable may be there only to give a dim, which it does while it is in use.
         tensors.named |= {node.attrs["name"]: wrap(node) for node in module.variables}
         snapshot(graph, list(graph.outputs.values()), graph.updates)

@@ -39,7 +39,7 @@ def as_built(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     """Returns the module with its state updates unapplied, and its nodes in the order built."""
     whole = snapshot(graph, outputs, updates)
     stated = {old.node: whole.updates[old.node] for old, _ in stated_updates(updates)}
-    module = Module.of(whole.outputs, stated)
+    module = Module.of(whole.outputs, stated, graph.core.tensors.binders)
     nodes = state_updates.in_text_order(graph.core.tensors.in_order(module.nodes))
     # Each node gives its own constraints again when it is read.
     module = replace(module, nodes=tuple(nodes), constraints=())

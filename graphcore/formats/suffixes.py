@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
+from graphcore.errors import UsageError
 from graphcore.formats.errors import FormatError
 from graphcore.formats.files import PathLike, as_path
 from graphcore.language.graph import Graph
@@ -13,14 +17,21 @@ LISTED = f"{', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}"
 
 
 @collector_paused()
-def load(path: PathLike) -> Graph:
+def load(
+    path: PathLike,
+    *,
+    dims: Mapping[str, int] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Graph:
     """Loads a `.gx`, `.gxb`, `.onnx` or `.pt2` file, as a graph with its inputs and outputs.
 
-    Nothing in the file is run.
+    Nothing in the file is run. For an ONNX model, `dims` fixes named dims and `constants` inputs.
     """
     file = as_path(path)
     if (suffix := file.suffix.lower()) not in SUFFIXES:
         raise FormatError(f"{file} is not a graph file: its name must end in {LISTED}")
+    if (dims or constants) and suffix != ".onnx":
+        raise UsageError(f"{file}: only an .onnx file can have its dims or inputs fixed on loading")
     if suffix == ".pt2":
         with importing:
             from graphcore.formats.pytorch.loading import load_pt2
@@ -31,4 +42,4 @@ def load(path: PathLike) -> Graph:
         return read(file)
     with importing:
         from graphcore.formats.onnx import load_onnx
-    return load_onnx(file)
+    return load_onnx(file, constants, dims=dims)

@@ -26,6 +26,10 @@ class Constraint:
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
 
+    def names(self) -> set[str]:
+        """The dims in it."""
+        return dims.symbols([self.left, self.right])
+
     def is_open(self) -> bool:
         """Whether it has to wait for a call. Raises if no call could meet it."""
         if self.left == self.right:
@@ -45,9 +49,7 @@ class Constraint:
         except ShapeError as error:
             raise ShapeError(error.message, self.source) from None
         if slack < 0 or (slack and self.relation == "=="):
-            given = ", ".join(
-                f"{name} = {sizes[name]}" for name in sorted(dims.symbols([self.left, self.right]))
-            )
+            given = ", ".join(f"{name} = {sizes[name]}" for name in sorted(self.names()))
             message = f"{self.complaint}: it needs {self}, and this call has {given}"
             raise self.error(message, self.source)
 

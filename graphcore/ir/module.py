@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from graphcore.ir import dims, ops
+from graphcore.ir.binding import with_binders
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Kind
@@ -45,10 +46,18 @@ class Module:
     """The kernels, once fusion has chosen them."""
 
     @classmethod
-    def of(cls, outputs: Iterable[Node], updates: Mapping[Node, Node] | None = None) -> Module:
-        """Returns the module for `outputs` and `updates`, with its inputs in order of use."""
+    def of(
+        cls,
+        outputs: Iterable[Node],
+        updates: Mapping[Node, Node] | None = None,
+        binders: Mapping[str, Node] = {},
+    ) -> Module:
+        """Returns the module for `outputs` and `updates`, with its inputs in order of use.
+
+        It also has those of `binders` whose dims it needs.
+        """
         outputs, updates = tuple(outputs), dict(updates or {})
-        nodes = tuple(ancestry([*outputs, *updates.values(), *updates]))
+        nodes = tuple(with_binders([*outputs, *updates.values(), *updates], binders))
         return cls(
             nodes,
             inputs=tuple(node for node in nodes if node.op is ops.input_),
@@ -101,9 +110,10 @@ class Module:
         return ancestry([*self.checks, *self.results, *self.updates])
 
     def dim_names(self) -> set[str]:
-        """The named dims that a call has to fix."""
+        """The named dims that a call has to fix, unlike those that it binds on the way."""
+        bound = dims.symbols(node.attrs["size"] for node in self.checks if node.op is ops.bind_dim)
         sides = {side for need in self.constraints for side in (need.left, need.right)}
-        return dims.symbols(sides | {size for node in self.nodes for size in node.sizes()})
+        return dims.symbols(sides | {size for node in self.nodes for size in node.sizes()}) - bound
 
     def unrounded(self) -> Module:
         """This module without the round trips through a narrower dtype that are `provisional`."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphcore.ir import ops
+from graphcore.ir import binding, ops
 from graphcore.ir.node import Node, ancestry
 
 
@@ -55,8 +55,9 @@ def in_text_order(nodes: Sequence[Node]) -> list[Node]:
                 rank[node] = max(rank.get(node, 0), previous.attrs["sequence"] + 0.5)
         if not previous or value is not previous.operands[2]:
             last[variable] = update
+    sources = binding.sources(binding.binders_among(nodes) if rank else {})
     for node in nodes if rank else ():
-        rank[node] = max(rank.get(x, 0) for x in (node, *node.operands))
+        rank[node] = max(rank.get(x, 0) for x in (node, *sources(node)))
     return sorted(nodes, key=lambda node: rank.get(node, 0))
 
 

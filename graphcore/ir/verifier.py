@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from graphcore.errors import GraphError, InvalidModuleError
 from graphcore.ir import dtypes, ops
+from graphcore.ir.binding import binders_among
 from graphcore.ir.module import Module
 from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Kind
@@ -60,8 +61,11 @@ def verify(module: Module, trusted: Container[Node] = ()) -> None:
 def _verify_region(region: Region, holder: Node) -> None:
     """A region is closed. Its module was verified when a pass or the parser made it."""
     module = region.module
-    if module.variables or module.effects or not set(module.inputs) <= set(region.parameters):
-        message = f"{holder.op}: a region reads only its parameters, and has no effects"
+    reaches_out = module.variables or module.effects or binders_among(module.checks)
+    if reaches_out or not set(module.inputs) <= set(region.parameters):
+        message = (
+            f"{holder.op}: a region reads only its parameters, has no effects, and binds no dim"
+        )
         raise InvalidModuleError(message, holder.source)
 
 

@@ -21,6 +21,7 @@ from graphcore.language.core import Core, checked_name
 from graphcore.language.functions import creation, draws
 from graphcore.language.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.language.functions.naming import operation
+from graphcore.language.functions.operands import own_node
 from graphcore.language.snapshot import Outputs, Updates, stated_updates
 from graphcore.language.tensor import Tensor, TensorList
 from graphcore.program import tuning
@@ -69,8 +70,13 @@ class Graph:
         return dict(self.core.tensors.inputs)
 
     @operation
-    def dim(self, name: str) -> Dim:
-        """The symbolic dim called `name`."""
+    def dim(self, name: str | Tensor) -> Dim:
+        """The symbolic dim called `name`; or a new one, with the value of an integer tensor."""
+        if isinstance(name, Tensor):
+            if not dtypes.is_integer(name.dtype) or name.size != 1:
+                raise DTypeError(f"dim: a size comes from one integer, not from {name.spec}")
+            value = ops.reshaped(ops.converted(own_node(self, name, "dim"), dtypes.INT64), ())
+            return self.core.tensors.bound_dim("dim", value)
         return Symbol(checked_name("dim", name)).dim
 
     @operation

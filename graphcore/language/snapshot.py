@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from graphcore.compilers.control.tracing import argument
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Dim, Module, Node, ops, state_updates
-from graphcore.ir.node import ancestry
+from graphcore.ir.binding import with_binders
 from graphcore.language.functions.operands import node_of, own_node
 from graphcore.language.grad_store import GradStore
 from graphcore.language.tensor import Tensor
@@ -56,13 +56,13 @@ def snapshot(graph: Graph, outputs: Sequence[Tensor], updates: Updates) -> Modul
     results = nodes_of(graph, outputs, "compile")
     pairs = [_checked_update(graph, *pair) for pair in stated_updates(updates)]
     roots = [*results, *(value for _, value in pairs)]
-    check_caches(graph, nodes := ancestry(roots))
+    check_caches(graph, nodes := with_binders(roots, graph.core.tensors.binders))
     merged: dict[Node, Node] = {}
     for variable, value in [*pairs, *final_values(nodes).items()]:
         if variable in merged:
             raise _updated_twice(variable)
         merged[variable] = value
-    module = closed(Module.of(results, merged))
+    module = closed(Module.of(results, merged, graph.core.tensors.binders))
     return replace(module, inputs=tuple(graph.core.tensors.in_order(module.inputs)))
 
 

@@ -8,14 +8,24 @@ from math import inf
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
-from graphcore.ir import Node, TensorSpec, ops
-from graphcore.ir.node import ancestry
+from graphcore.errors import UsageError
+from graphcore.ir import Dim, Node, TensorSpec, ops
+from graphcore.ir.binding import binders_among, with_binders
+from graphcore.ir.dims import Symbol
+from graphcore.ir.node import ancestry, recording
 from graphcore.language.tensor import Tensor, deleted
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
+
+
+class _BoundSymbol(Symbol):
+    """A dim that a call finds in its data. While it is in use, so is the node that binds it."""
+
+    __slots__ = ("binder",)
+    binder: Node
 
 
 class TensorTable:
@@ -33,6 +43,35 @@ class TensorTable:
         """Deleted inputs' too, since a call that gave one in vain before may go on doing so."""
         self.named: dict[str, Tensor] = {}
         """The tensors inside a loaded graph, by the names that its file gives them."""
+        self.binders: WeakValueDictionary[str, Node] = WeakValueDictionary()
+        """What binds each dim that depends on data."""
+        self._next_bound = count(1).__next__
+
+    def bound_dim(self, op: str, value: Node) -> Dim:
+        """Returns a new dim, which each call binds to the scalar `value`."""
+        if recording.get() is not None:
+            raise UsageError(
+                f"{op}: no size can depend on a value inside scan, while_loop, cond, vmap or "
+                "remat; mask with gx.where there"
+            )
+        return self.bind(self.new_dim(op), value)
+
+    def new_dim(self, op: str) -> Dim:
+        """Returns a dim for `bind`, which is named after `op`."""
+        while (name := f"{op}#{self._next_bound()}") in self.binders:
+            pass
+        return _BoundSymbol(name).dim
+
+    def bind(self, size: Dim, value: Node) -> Dim:
+        symbol = size.atom
+        assert isinstance(symbol, _BoundSymbol)
+        symbol.binder = self.binders[symbol.name] = ops.bind_dim(value, size=size)
+        return size
+
+    def adopt_binders(self, nodes: Iterable[Node]) -> None:
+        """Keeps, for as long as a loaded graph, those of its `nodes` that bind dims."""
+        for name, node in binders_among(nodes).items():
+            self.binders[name], self.named[name] = node, self.handle(node)
 
     def handle(self, node: Node) -> Tensor:
         """Returns the one tensor that stands for `node`."""
@@ -70,7 +109,7 @@ class TensorTable:
     def in_use(self) -> list[Node]:
         """Returns the nodes that have a tensor, and all that they depend on, in the order built."""
         with building:
-            return self.in_order(list(self.handles))
+            return self.in_order(with_binders(list(self.handles), self.binders))
 
     def _key(self, node: Node) -> Node | Slot:
         return self._slots.get(node, node) if node.op is ops.variable else node

@@ -15,7 +15,9 @@ from graphcore.backend import (
 )
 from graphcore.compilers.passes import Pass, run_passes
 from graphcore.ir import Module
+from graphcore.ir.binding import binders_among
 from graphcore.program import finite_check
+from graphcore.program.staged import Staged
 from graphcore.runtime import progress
 from graphcore.runtime.garbage import collector_paused
 from graphcore.runtime.pipelines import optimize, pipeline, sharding
@@ -64,6 +66,13 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     module = optimize(checked, pipeline(options.passes, chosen.passes), composites_of(chosen))
     if on_ranks := bool(options.shard or module.effects):
         job.join()  # Before the threads are counted, as ranks share out their host's cores.
-    executable = chosen.compile(module, thread_count(options.threads))
+    threads, needs = thread_count(options.threads), (*source.constraints, *module.constraints)
+
+    def compiled(part: Module) -> Executable:
+        return chosen.compile(part, threads)
+
+    executable = (
+        Staged(module, compiled, needs) if binders_among(module.checks) else compiled(module)
+    )
     on_device = isinstance(chosen, DeviceBackend)
     return Built(whole, source, module, executable, options, on_ranks, on_device)

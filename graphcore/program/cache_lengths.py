@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from graphcore.backend import Runner
 from graphcore.errors import BoundsError
 from graphcore.ir import Module, Node, Size, dims, ops
+from graphcore.ir.binding import binders_among
 from graphcore.ir.dtypes import Array
 from graphcore.runtime.variables import Slot
 
@@ -24,6 +25,9 @@ class CacheLengths:
             write = module.updates[variable]
             batch, _, length, _ = write.operands[1].shape
             place = batch, write.attrs["starts"][2], length
+            if dims.symbols(place) & binders_among(module.checks).keys():
+                appended.remove(variable)  # Only the capacity can be checked, as in a loop.
+                continue
             self._appends.setdefault(place, []).append((slots[variable], write))
         # A loop, or a user's own update that reorders beams, may have put anything anywhere.
         self._rewritten = [slots[x] for x in updated if x not in appended]

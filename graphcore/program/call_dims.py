@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from graphcore.errors import InputError
 from graphcore.ir import Node, TensorSpec, dims
+from graphcore.ir.binding import binders_among
 from graphcore.ir.dtypes import Array
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.ir.spec import resolve_shape
@@ -24,7 +25,9 @@ class CallDims:
         source, self._other_inputs = built.source, other_inputs
         self._inputs, self.names = source.inputs, built.whole.dim_names()
         # The source's too, so that no pass can drop what keeps a kernel inside its buffers.
-        self._constraints = tuple(dict.fromkeys(source.constraints + built.module.constraints))
+        needs = dict.fromkeys(source.constraints + built.module.constraints)
+        bound = binders_among(source.checks).keys()  # Those on these wait until they are known.
+        self._constraints = [x for x in needs if not bound or bound.isdisjoint(x.names())]
         self.variables = {node: slot for node, slot in slots.items() if dims.symbols(node.shape)}
 
     def of_call(self, values: Sequence[Array], extras: Extras) -> dict[str, int]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphcore.compilers.inline import decomposition
 from graphcore.errors import GraphError
-from graphcore.ir import Composite, Module, Node, Region, dtypes, ops
+from graphcore.ir import Composite, Module, Node, Region, binding, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, Array
 from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
@@ -94,12 +94,19 @@ class Replay:
 
     def _faults(self, values: dict[Node, Any], sizes: Mapping[str, int]) -> dict[Node, _Fault]:
         """Finds the faults. `values` has the inputs, and gains the results."""
-        nodes = ancestry(self._module.results, _read_by)
+        sources, sizes = binding.sources(binding.binders_among(self._module.checks)), dict(sizes)
+        nodes = ancestry(
+            self._module.results,
+            lambda x: [*(y for y in sources(x) if y.op is ops.bind_dim), *_read_by(x)],
+        )
         readers = Counter([*self._module.results, *(x for node in nodes for x in _read_by(node))])
         faults: dict[Node, _Fault] = {}
         for node in nodes:
             if node.op is ops.variable:
                 values[node] = self._slots[node].read()
+            elif node.op is ops.bind_dim:
+                values[node] = values[node.operands[0]]
+                sizes[node.attrs["size"].name] = int(values[node])
             elif node not in values:
                 values[node] = _value(node, values, sizes)
             if fault := _fault(node, values, faults):

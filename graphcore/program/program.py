@@ -48,7 +48,8 @@ class Program:
         for tensor in kept:
             own_node(graph, tensor, "keep")
         if read_only:
-            whole = closed(Module.of(own_node(graph, tensor, "eval") for tensor in tensors))
+            nodes = (own_node(graph, tensor, "eval") for tensor in tensors)
+            whole = closed(Module.of(nodes, None, graph.core.tensors.binders))
         else:
             whole = snapshot(graph, [*tensors, *kept], updates)
         self.graph, core = graph, graph.core

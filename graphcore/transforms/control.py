@@ -133,13 +133,19 @@ def cond(
             false = trees.as_node(op, graph, second[path], true.dtype)
             problem = f"the result{path} is {true.spec} if true, but {false.spec} if false"
             outputs[1].append(trees.conformed(op, false, true, problem))
+    return trees.wrapped(graph, sides[0], branched(graph, chosen, traces, outputs))
 
+
+def branched(
+    graph: Graph, chosen: Node, traces: Sequence[Trace], outputs: Sequence[Sequence[Node]]
+) -> list[Node]:
+    """Returns the `outputs` of the first trace if `chosen` holds, and else those of the second."""
     ready = [bodies.outputs_and_updates(graph, *side) for side in zip(traces, outputs, strict=True)]
     variables = list(dict.fromkeys(variable for _, values in ready for variable in values))
     outputs = [[*own, *(values.get(x, x) for x in variables)] for own, values in ready]
     results = tracing.branch(chosen, traces, outputs)
-    bodies.expire(op, graph, [*traces[0].nodes, *traces[1].nodes])
-    return trees.wrapped(graph, sides[0], bodies.with_updates(results, variables))
+    bodies.expire("cond", graph, [*traces[0].nodes, *traces[1].nodes])
+    return bodies.with_updates(results, variables)
 
 
 def remat(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

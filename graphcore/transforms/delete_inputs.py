@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from graphcore.ir import Node, ops
+from graphcore.ir import Node, binding, dims, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.core import Core
 from graphcore.language.snapshot import Outputs, nodes_of
@@ -30,10 +30,12 @@ def _cut(tensors: Sequence[Tensor], outputs: Outputs) -> None:
     cuts = set(nodes_of(graph, tensors, _OP))
     for tensor in tensors:
         slot_of(tensor, _OP, or_kept=True).check()
-    behind = set(ancestry(cuts)) - cuts
+    behind = set(binding.with_binders(cuts, core.tensors.binders)) - cuts
+    held = dims.symbols(size for node in cuts for size in node.shape)
+    binders = {name: x for name, x in core.tensors.binders.items() if name not in held}
 
     def unneeded(users: Iterable[Node]) -> set[Node]:
-        return behind.difference(ancestry(users, lambda x: () if x in cuts else x.operands))
+        return behind.difference(ancestry(users, binding.sources(binders, cuts)))
 
     if outputs is None and unneeded(_users(core, behind)) != behind:
         collect_garbage()  # A user that only garbage refers to does not count.
@@ -75,6 +77,8 @@ def _rebind(core: Core, old: Node, new: Node) -> None:
     if (tensor := core.tensors.handles.pop(old, None)) is not None:
         tensor.node = new
         core.tensors.handles[new] = tensor
+    if old.op is ops.bind_dim:
+        core.tensors.adopt_binders([new] * (new is not old))
     if old in core.variables.kept:
         core.variables.kept[new] = core.variables.kept.pop(old)
     if old in core.tensors.results:

@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from graphcore.backend import Backend
 from graphcore.compilers.quantize import Rounded, round_weight, stored_size, weight_uses, weights_of
-from graphcore.ir import Node, state_updates
+from graphcore.ir import Kind, Node, state_updates
+from graphcore.ir.binding import with_binders
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.naming import operation
 from graphcore.language.snapshot import Outputs, flatten, snapshot
 from graphcore.source import attributed_to
+from graphcore.transforms.substitute import new_dims, rebuilt_in
 
 Structure = TypeVar("Structure", bound=Outputs)
 
@@ -40,9 +42,11 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
 
     # Each copy of a state update takes the next sequence number, so they are made in sequence.
     new: dict[Node, Node] = {}
-    for old in state_updates.in_text_order(ancestry(module.outputs)):
+    nodes = with_binders(module.outputs, graph.core.tensors.binders)
+    sizes = new_dims(graph, nodes)
+    for old in state_updates.in_text_order(nodes):
         with attributed_to(old.source):
-            node = old.op(*map(new.__getitem__, old.operands), **old.attrs) if old.operands else old
+            node = old if old.op.kind is Kind.STORED else rebuilt_in(graph, old, new, sizes)
             new[old] = uses[old].applied(node, held) if old in uses else node
     result: Structure = rebuild(graph.core.wrap(new[output]) for output in module.outputs)
     return result

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from graphcore.errors import DTypeError, ShapeError
-from graphcore.ir import Dim, Module, Node, Region, Size, dims, ops, state_updates
+from graphcore.ir import Dim, Module, Node, Region, Size, binding, dims, ops, state_updates
 from graphcore.ir.dims import Symbol, Unknown
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.operands import Operand, node_of, own_node
@@ -36,18 +36,39 @@ def substitute(outputs: Structure, replacements: Mapping[Tensor, Operand]) -> St
     graph = tensors[0].graph
     roots = [own_node(graph, tensor, _OP) for tensor in tensors]
     given = dict(_checked_pair(graph, *pair) for pair in replacements.items())
-    nodes = ancestry(roots, lambda node: () if node in given else node.operands)
+    binders = {
+        k: x for k, x in graph.core.tensors.binders.items() if Symbol(k) not in _bindings(given)
+    }
+    nodes = state_updates.in_text_order(ancestry(roots, binding.sources(binders, given)))
     used = given.keys() & nodes
     given = {old: node for old, node in given.items() if old in used}
 
-    sizes = _bindings(given)
+    sizes = dict(_bindings(given))
+    # A dim that is bound by what changes is another dim, and so changes what has it.
+    while fresh := new_dims(graph, _to_rebuild(nodes, given, sizes), sizes):
+        sizes |= fresh
     new = {old: _fitted(node, old, sizes) for old, node in given.items()}
     # Each copy of a state update takes the next sequence number, so they are made in sequence.
-    for node in _to_rebuild(state_updates.in_text_order(nodes), given, sizes):
+    for node in _to_rebuild(nodes, given, sizes):
         with attributed_to(node.source):
-            new[node] = _rebuilt(node, new, sizes)
+            new[node] = rebuilt_in(graph, node, new, sizes)
     result: Structure = rebuild(graph.core.wrap(new.get(root, root)) for root in roots)
     return result
+
+
+def new_dims(graph: Graph, nodes: Iterable[Node], known: Container[Unknown] = ()) -> Bindings:
+    """Returns a new dim for each that one of `nodes` binds."""
+    names = (name for name in binding.binders_among(nodes) if Symbol(name) not in known)
+    return {Symbol(name): graph.core.tensors.new_dim(name.partition("#")[0]) for name in names}
+
+
+def rebuilt_in(graph: Graph, node: Node, new: Mapping[Node, Node], sizes: Bindings) -> Node:
+    """Makes `node` again, on the `new` operands and at the new `sizes`."""
+    if node.op is not ops.bind_dim:
+        return _rebuilt(node, new, sizes)
+    [count], tensors = node.operands, graph.core.tensors
+    size = tensors.bind(_resized(node.attrs["size"], sizes), new.get(count, count))
+    return tensors.binders[str(size.name)]
 
 
 def _checked_pair(graph: Graph, tensor: Tensor, value: Operand) -> tuple[Node, Node]:

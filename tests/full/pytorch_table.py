@@ -131,6 +131,8 @@ case(
     lambda x: x.argsort(stable=True, descending=True),
     lambda f, x: f(x, descending=True),
 )
+case("nonzero", TIES, lambda x: x.nonzero()[:, 1], lambda f, x: f(x)[1])
+case("unique", [integers(-4, 5, 3, 19)], torch.unique)
 case("top_k", X, lambda x: x.topk(5).values, lambda f, x: f(x, 5).values)
 case("top_k", X, lambda x: x.topk(2, 0, False).indices, lambda f, x: f(x, 2, 0, False).indices)
 

@@ -25,6 +25,7 @@ from graphcore.backends.numba.runtime import call_plan, codes, tuning
 from graphcore.compilers.kernels import partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
+from graphcore.program.staged import Staged
 from graphcore.runtime import fingerprints, module_cache
 from tests import verifying
 from tests.fuzz import awkward, guards, hits, looping, mirror
@@ -99,6 +100,7 @@ def subject(backend):
 def _tune_at_random(program, case):
     """A search would choose by the clock, and so differently each time."""
     native, random = program._executable, Random(case.seed)
+    native = native.parts[0] if isinstance(native, Staged) else native
     choices = {
         code.text: codes.Choice(
             random.choice(tilings(code.generator) or [None]),
@@ -183,7 +185,13 @@ class _Trial:
                 if _bits(self._results(program, awkwardly=True)) != _bits(results):
                     raise Mismatch(kind, f"other bits than the first time, in {self._where}")
             self._state = after
-        tally.update(found | self._backend.hits(native, case.calls))
+        is_staged = isinstance(native._executable, Staged)  # Its sizes are not those of the calls.
+        reached = (
+            hits.of_module(native.module, case.calls)
+            if is_staged
+            else self._backend.hits(native, case.calls)
+        )
+        tally.update(found | reached)
 
     def _every_line(self):
         """None if a line raises that is only the pattern of a body, and so is in no output."""

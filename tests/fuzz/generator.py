@@ -85,6 +85,16 @@ def growth(b):
     b.updates[old.name] = b.emit(f"gx.concatenate([{old}, {x}])").name
 
 
+def selected(b):
+    """A size that depends on data. No body may hold one, so this move comes after all others."""
+    x = b.pick("iuf", 1)
+    if b.chance(0.7):
+        mask = b.input(x.shape[: b.between(1, x.ndim)], "bool")
+        b.emit(f"gx.sum({x}[{mask}] * {b.scalar(x)}, axis=0)")
+    else:
+        b.emit(f"gx.sum(gx.unique({b.input(x.shape, b.dtype('iu'))}))")
+
+
 def _weighted_total(b, x):
     return b.emit(f"gx.sum({b.emit(f'{x} * {b.input(x.shape, x.dtype)}')})")
 
@@ -174,7 +184,7 @@ class Plan(NamedTuple):
         # Only without the simplifier does a copy reach a kernel.
         copies = [_copy] * (not self.optimised and b.chance(0.25))
         try:
-            for move in copies + self.moves + risky:
+            for move in copies + self.moves + risky + [selected] * b.chance(0.06):
                 with contextlib.suppress(Unfit):
                     move(b)
             gradients = _differentiated(b) if b.smooth else {}

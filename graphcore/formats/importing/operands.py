@@ -27,6 +27,12 @@ def conformed(op: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x.graph.core.wrap(ops.conformed(x.node, tuple(shape), op))
 
 
+def checked(op: str, x: Tensor, holds: Tensor, message: str) -> Tensor:
+    """Returns `x`, in a call that fails unless `holds` does everywhere."""
+    node = ops.check(holds.node, error="ValueError", message=f"{op}: {message}")
+    return x.graph.core.wrap(ops.along_with(x.node, node))
+
+
 def flattened(x: Tensor, axis: int) -> Tensor:
     """Reshapes `x` to a matrix, with the axes before `axis` as its rows."""
     return x.reshape(dims.product(x.shape[:axis]), dims.product(x.shape[axis:]))

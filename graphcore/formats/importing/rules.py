@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from graphcore.language.tensor import Tensor
 
@@ -27,7 +27,7 @@ class Rules(dict[str, Rule]):
         return add
 
 
-def rules_in(package: str, path: Iterable[str]) -> dict[str, Rule]:
+def rules_in(package: str, path: Iterable[str]) -> dict[str, Any]:
     """Gathers the `RULES` of each module in a package."""
     modules = (import_module(file.name) for file in iter_modules(path, f"{package}."))
     return {name: rule for each in modules for name, rule in getattr(each, "RULES", {}).items()}

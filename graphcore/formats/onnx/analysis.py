@@ -9,7 +9,8 @@ from typing import Any
 
 from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.onnx import schemas
-from graphcore.formats.onnx.ops import RANDOM, RULES
+from graphcore.formats.onnx.microsoft import VENDORS
+from graphcore.formats.onnx.ops import RULES
 from graphcore.ir import limits
 
 FunctionKey = tuple[str, str, str]
@@ -17,6 +18,10 @@ FunctionKey = tuple[str, str, str]
 
 def function_key(item: Any, name: str) -> FunctionKey:
     return schemas.domain_of(item), name, item.overload
+
+
+def vendor_key(node: Any) -> str:
+    return f"{schemas.domain_of(node)}.{node.op_type}"
 
 
 def _subgraphs(node: Any) -> Iterator[Any]:
@@ -65,7 +70,7 @@ def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
     """Returns the schema of a node that can be built, or else None."""
     domain = schemas.domain_of(node)
     schema = schemas.find(node.op_type, domain, opsets.get(domain, 0))
-    if schema is None or node.op_type in RANDOM or not schemas.is_reviewed(schema):
+    if schema is None or not schemas.is_reviewed(schema):
         return None
     return schema if (not domain and node.op_type in RULES) or schemas.has_body(schema) else None
 
@@ -117,7 +122,7 @@ def summarize(model: Any, functions: Mapping[FunctionKey, Any]) -> Summary:
             parts = [walked(graph.node, opsets, depth + 1) for graph in _subgraphs(node)]
             if (key := function_key(node, node.op_type)) in functions:
                 parts.append(called(key, opsets, depth + 1))
-            elif schema_of(node, opsets) is None:
+            elif vendor_key(node) not in VENDORS and schema_of(node, opsets) is None:
                 parts.append(Summary(0, {op_name(node, opsets)}, blocked=True))
             for part in parts:
                 found.nodes += part.nodes

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.version_converter
 from google.protobuf.message import DecodeError
 
 from graphcore.errors import DTypeError, InputError
@@ -14,10 +15,12 @@ from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import schemas
 from graphcore.formats.onnx.importer import Importer, Scope
 from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
-from graphcore.ir import TensorSpec
-from graphcore.ir.node import ancestry
+from graphcore.ir import TensorSpec, dims
+from graphcore.ir.binding import with_binders
+from graphcore.ir.dims import Symbol
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.language import arrays
+from graphcore.language.functions.arguments import count_of
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
@@ -37,14 +40,21 @@ def parsed(model: Any, path: Path | None) -> Any:
 
 @inner_steps()
 def build_graph(
-    proto: Any, path: Path | None, constants: Mapping[str, Any], untie: bool
+    proto: Any,
+    path: Path | None,
+    constants: Mapping[str, Any],
+    sizes: Mapping[str, int],
+    untie: bool,
 ) -> tuple[Graph, bool]:
-    """Returns a model's graph, and whether all of its data was in `proto` itself."""
+    """Returns a model's graph, and whether `proto` alone says all of it, with no seed."""
     place = str(path or "the model")
     with located(place):
+        if 0 < _opsets(proto).get("", 0) < schemas.OLDEST_OPSET:
+            proto = _lifted(proto)
         opsets = _opsets(proto)
         importer = Importer(proto, path, untie)
         declared = _declared(proto.graph)
+    declared = _with_sizes(declared, sizes)
     fixed = _fixed(importer.graph, declared, constants)
     with located(place):
         scope = Scope(importer.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
@@ -58,10 +68,10 @@ def build_graph(
 
     graph = importer.graph
     graph.outputs.update(outputs)
-    graph.core.tensors.named.update({name: x for name, x in scope.values.items() if x is not None})
-    used = set(ancestry(x.node for x in outputs.values()))
+    graph.core.tensors.named |= {k: x for k, x in scope.values.items() if isinstance(x, Tensor)}
+    used = set(with_binders((x.node for x in outputs.values()), graph.core.tensors.binders))
     importer.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
-    return graph, not importer.weights.external.was_read
+    return graph, not (importer.weights.external.was_read or importer.is_seeded)
 
 
 def _opsets(model: Any) -> dict[str, int]:
@@ -74,6 +84,32 @@ def _opsets(model: Any) -> dict[str, int]:
             f"it needs opset {opsets['']}, and the installed onnx package knows up to {newest}"
         )
     return opsets
+
+
+def _lifted(model: Any) -> Any:
+    """Returns an old model at the oldest opset that has rules."""
+    try:
+        onnx.checker.check_model(model)  # The converter takes for granted that it is well formed.
+        return onnx.version_converter.convert_version(model, schemas.OLDEST_OPSET)
+    except Exception as error:
+        raise UnsupportedError(
+            f"its opset is below {schemas.OLDEST_OPSET}, and onnx cannot convert it: "
+            + " ".join(str(error).split())
+        ) from None
+
+
+def _with_sizes(
+    declared: Mapping[str, TensorSpec], sizes: Mapping[str, int]
+) -> dict[str, TensorSpec]:
+    known = dims.symbols(size for spec in declared.values() for size in spec.shape)
+    if unknown := sizes.keys() - known:
+        listed = ", ".join(map(repr, sorted(known))) or "none"
+        raise InputError(f"dims: {min(unknown, key=str)!r} is not a dim; the model has {listed}")
+    values: Any = {Symbol(name): count_of("dims", name, size) for name, size in sizes.items()}
+    return {
+        name: TensorSpec([dims.substitute(size, values) for size in spec.shape], spec.dtype)
+        for name, spec in declared.items()
+    }
 
 
 def _declared(graph: Any) -> dict[str, TensorSpec]:
@@ -110,6 +146,8 @@ def _output(value: Any, scope: Scope) -> Tensor:
         if value.type.WhichOneof("value") not in (None, "tensor_type"):
             raise UnsupportedError("only tensors are supported")
         result, code = scope.result(value.name), value.type.tensor_type.elem_type
+        if not isinstance(result, Tensor):
+            raise FormatError("it is declared as a tensor, but is a sequence")
         if code and read_dtype(code) != result.dtype:
             raise FormatError(f"it is declared as {read_dtype(code)}, but is {result.spec}")
         return result

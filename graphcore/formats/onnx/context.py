@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.onnx.dim_arithmetic import Ratio
+from graphcore.formats.onnx.elements import Unknown
 from graphcore.formats.onnx.errors import NotConstantError
+from graphcore.formats.onnx.folding import is_small
 from graphcore.ir import Dim, Size, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.functions.arguments import one_axis
@@ -54,19 +57,49 @@ class Context:
             raise UnsupportedError(f"{name} = {self[name]!r} is not supported")
         return self[name]
 
+    def items(self, name: str) -> list[Size | Tensor]:
+        """Lists the integers in an attribute or an input: as dims if it can, or else as scalars."""
+        x = self.inputs.get(name)
+        if x is None or 0 in x.shape or self.is_known(name):
+            return [item if isinstance(item, Dim) else int(item) for item in self._listed(name)]
+        if not is_small(x.node):
+            raise NotConstantError(f"the length of {name} must be fixed, but it is {x.spec}")
+        found = self.importer.elements.of(x.node)
+        return [self.importer.scalar(y) if isinstance(y, Unknown) else y for y in found]
+
     def sizes(self, name: str) -> list[Size]:
-        """Lists the integers and dims in an attribute or an input, or none if there is neither."""
-        values = self._listed(name)
-        if not all(isinstance(value, int | float | Dim) for value in values):
-            raise NotConstantError(f"{name} must be whole numbers, but is a ratio of dims")
-        return [value if isinstance(value, Dim) else int(value) for value in values]
+        """As `items`, with a dim for each scalar. A call in which one is negative fails."""
+        return list(map(self.bound, self.items(name)))
+
+    def bound(self, value: Size | Tensor) -> Size:
+        """Returns a count as a size, which is a new dim if only a call can work it out."""
+        return self.importer.bound(self.op, value) if isinstance(value, Tensor) else value
+
+    def shape_from(self, vector: Tensor) -> list[Size]:
+        return list(map(self.bound, vector))
+
+    def scalar(self, value: Size | Tensor) -> Tensor:
+        return value if isinstance(value, Tensor) else self.graph.constant(value, "int64")
+
+    def is_known(self, name: str) -> bool:
+        """Whether an input is absent, or is made of numbers and dims that are known now."""
+        if (x := self.inputs.get(name)) is None or 0 in x.shape:
+            return True
+        value = self.importer.known(x)
+        return value is not None and not any(isinstance(item, Ratio) for item in value.flat)
+
+    def is_fixed(self, name: str) -> bool:
+        """As `is_known`, for numbers alone."""
+        return self.is_known(name) and not any(isinstance(x, Dim) for x in self._listed(name))
 
     def numbers(self, name: str) -> list[Any]:
         """Lists the numbers in an attribute or an input, which may hold no dim."""
-        values = self._listed(name)
-        if not all(isinstance(value, int | float) for value in values):
-            raise NotConstantError(f"{name} must be fixed, but depends on a named dim")
-        return values
+        if not self.is_fixed(name):
+            sources = ancestry(x.node for x in [self.inputs[name]] if x is not None)
+            inputs = ", ".join(repr(x.attrs["name"]) for x in sources if x.op is ops.input_)
+            reason = f"the data of {inputs}; fix it with constants=" if inputs else "a named dim"
+            raise NotConstantError(f"{name} must be known on loading, but depends on {reason}")
+        return self._listed(name)
 
     def size(self, name: str) -> Size:
         return with_length(name, self.sizes(name), 1)[0]
@@ -74,23 +107,14 @@ class Context:
     def number(self, name: str) -> Any:
         return with_length(name, self.numbers(name), 1)[0]
 
-    def known(self, what: str, x: Tensor) -> list[Any]:
-        """Lists the elements of `x`, which must fold now, and pins the weights that it reads."""
-        value = self.importer.constants.value(x.node)
-        if value is None:
-            sources, value = ancestry([x.node]), self.importer.variables.value(x.node)
-            if value is None:
-                inputs = [node.attrs["name"] for node in sources if node.op is ops.input_]
-                names = ", ".join(map(repr, inputs))
-                reason = f"the data of {names}" if inputs else "more than arithmetic on dims"
-                message = f"{what} must be known when the model loads, but depends on {reason}"
-                raise NotConstantError(message, inputs)
-            self.importer.weights.pin(sources)
-        return list(value.ravel().tolist())
+    def chosen(self, ndim: int) -> Tensor:
+        """Returns whether each of so many axes is among the op's `axes`, which are data."""
+        return self.graph.zeros(ndim, "bool").at[self.inputs["axes"]].set(True)
 
     def _listed(self, name: str) -> list[Any]:
         if (x := self.inputs.get(name)) is not None:
-            return [] if 0 in x.shape else self.known(name, x)
+            value = None if 0 in x.shape else self.importer.known(x)
+            return [] if value is None else list(value.ravel().tolist())
         return [] if self[name] is None else list(np.ravel(self[name]).tolist())
 
 

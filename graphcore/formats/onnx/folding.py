@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcore.compilers.control.tracing import argument
 from graphcore.formats.onnx import dim_arithmetic
 from graphcore.formats.onnx.dim_arithmetic import Ratio
 from graphcore.ir import Dim, Node, TensorSpec, dims, dtypes, ops
@@ -26,6 +27,9 @@ from graphcore.source import Source, attributed_to
 MAX_ELEMENTS = 256
 """Shapes and pads have a few dozen elements. Larger constants are left to the compiler."""
 
+_OPAQUE = ops.input_, argument, ops.with_update, ops.along_with
+"""Those that have no value yet, and those that must not be folded away."""
+
 
 class ConstantFolder:
     """Caches each node's value: an array, of objects if any is a dim, or else None."""
@@ -37,7 +41,7 @@ class ConstantFolder:
 
     def value(self, node: Node) -> Array | None:
         values = self._values
-        for x in ancestry([node], lambda x: x.operands if x not in values and _small(x) else ()):
+        for x in ancestry([node], lambda x: x.operands if x not in values and is_small(x) else ()):
             if x not in values:
                 value = values[x] = self._computed(x)
                 if value is not None and value.dtype == object and x.dtype == dtypes.INT32:
@@ -70,7 +74,7 @@ class ConstantFolder:
             return _concrete(np.array(node.attrs["size"], object), node)
         if node.op is ops.constant:
             return evaluate(node, [], {})
-        if not _small(node) or node.op is ops.input_ or list(node.sizes()):
+        if not is_small(node) or node.op in _OPAQUE or list(node.sizes()):
             return None
         if node.op is ops.variable:
             return self._graph.core.tensors.handle(node).get() if self._read_variables else None
@@ -83,7 +87,7 @@ class ConstantFolder:
             return self.value(node.op.expand(*node.operands, **node.attrs))
         if all(x.dtype != object for x in operands):
             return evaluate(node, operands, {})
-        result = _on_dims(node, operands)
+        result = on_dims(node, operands)
         return None if result is None else _concrete(np.asarray(result, object), node)
 
 
@@ -94,7 +98,9 @@ def dim_vector(graph: Graph, sizes: Any, dtype: Any = "int64") -> Tensor:
     return fn.stack([graph.constant(size, dtype) for size in sizes])
 
 
-def _small(node: Node) -> bool:
+def is_small(node: Node) -> bool:
+    if node.is_tuple:
+        return False
     return all(isinstance(size, int) for size in node.shape) and node.spec.size <= MAX_ELEMENTS
 
 
@@ -102,7 +108,8 @@ def _is_symbolic(element: Any) -> bool:
     return isinstance(element, Dim | Ratio)
 
 
-def _on_dims(node: Node, operands: list[Array]) -> Any:
+def on_dims(node: Node, operands: list[Array]) -> Any:
+    """Computes on arrays that hold dims. None stands for whatever no dim expression gives."""
     if isinstance(node.op, ops.Elementwise):
         each = np.frompyfunc(lambda *xs: _element(node, list(xs)), len(operands), 1)
         with np.errstate(all="ignore"):

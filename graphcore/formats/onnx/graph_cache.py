@@ -51,6 +51,8 @@ class _Record(NamedTuple):
     results: list[Node]
     weakness: dict[Node, weak_types.Weakness]
     variables: list[_Variable]
+    counters: dict[int, Node]
+    """Those of its random draws, which start afresh."""
     inputs: list[Node]
     outputs: dict[str, Node]
     named: dict[str, Node]
@@ -85,7 +87,8 @@ def _version(file: BinaryIO) -> tuple[int, int]:
 
 def _recorded(graph: Graph) -> _Record:
     tensors, table = graph.core.tensors, graph.core.variables
-    owners = {table.slots[node]: node for node in table.of_model()}
+    counters = graph.core.random.counters()
+    owners = {table.slots[x]: x for x in table.of_model() if x not in counters.values()}
     nodes = tensors.in_order([*tensors.in_use(), *owners.values()])
     variables = []
     for slot, node in owners.items():
@@ -97,6 +100,7 @@ def _recorded(graph: Graph) -> _Record:
         results=[node for node in nodes if node in tensors.results],
         weakness={node: weak_types.LEVELS[node] for node in nodes if node in weak_types.LEVELS},
         variables=variables,
+        counters=counters,
         inputs=[x.node for x in tensors.inputs.values()],
         outputs={name: x.node for name, x in graph.outputs.items()},
         named={name: x.node for name, x in tensors.named.items()},
@@ -112,6 +116,10 @@ def _restored(record: _Record) -> Graph:
         table.add(node, slot, former_name)
         if merged:
             untied_from[slot] = table.slots[merged]
+    for draw, node in record.counters.items():
+        table.add(node, Slot("the counter has not been started", False), node.attrs["name"])
+        table.make_internal(node)
+        graph.core.random.add_counter(node, draw)
     tensors.set_order(record.nodes)
     tensors.results.update(record.results)
     weak_types.LEVELS.update(record.weakness)
@@ -119,6 +127,7 @@ def _restored(record: _Record) -> Graph:
         tensors.add_input(tensors.handle(node))
     graph.outputs = {name: tensors.handle(node) for name, node in record.outputs.items()}
     tensors.named = {name: tensors.handle(node) for name, node in record.named.items()}
+    tensors.adopt_binders(record.nodes)
     return graph
 
 

@@ -13,25 +13,32 @@ from onnx import AttributeProto, NodeProto, helper
 from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.context import Context
+from graphcore.formats.onnx.elements import Elements, Unknown
+from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.formats.onnx.folding import ConstantFolder
+from graphcore.formats.onnx.microsoft import VENDORS
+from graphcore.formats.onnx.microsoft.table import Vendor
 from graphcore.formats.onnx.ops import RULES
 from graphcore.formats.onnx.tensors import read_array
 from graphcore.formats.onnx.upcasting import AS_DECLARED, Upcaster
 from graphcore.formats.onnx.weights import Weights
-from graphcore.ir import limits
-from graphcore.ir.dtypes import DType
+from graphcore.ir import Node, Size, dtypes, limits
+from graphcore.ir.dtypes import FLOAT32, INT64, Array, DType
+from graphcore.ir.node import ancestry, recording
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, TensorList
 from graphcore.source import Source, attributed_to, current_source
 
-Inputs = Sequence[Tensor | None]
+Value = Tensor | TensorList
+Inputs = Sequence[Any]
+"""Each is a `Value`, or None if it is omitted."""
 
 
 @dataclass(frozen=True)
 class Scope:
     """What the nodes of a graph, a subgraph or a function can refer to."""
 
-    values: MutableMapping[str, Tensor | None]
+    values: MutableMapping[str, Any]
     """None is an input of a function that its caller omits."""
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -40,12 +47,12 @@ class Scope:
     in_function: bool = False
     """A function reads what its caller gave it, and never an initializer."""
 
-    def read(self, name: str) -> Tensor | None:
+    def read(self, name: str) -> Any:
         if name and name not in self.values:
             raise FormatError(f"nothing defines the value {name!r}")
         return self.values[name] if name else None
 
-    def result(self, name: str) -> Tensor:
+    def result(self, name: str) -> Any:
         if (value := self.read(name)) is None:
             raise FormatError(f"the output {name!r} has no value")
         return value
@@ -58,12 +65,42 @@ class Importer:
         self.graph, self._path = Graph(), path
         self.constants = ConstantFolder(self.graph, read_variables=False)
         self.variables = ConstantFolder(self.graph, read_variables=True)
-        self.upcaster = Upcaster(self.constants.folded)
+        self.elements, self.upcaster = Elements(self.constants), Upcaster(self.constants.folded)
+        self._scalars: dict[Unknown, Node] = {}
+        self._bound: dict[Node, Size] = {}
+        self.is_seeded = False
         self._functions = {analysis.function_key(f, f.name): f for f in model.functions}
         self._summary = analysis.summarize(model, self._functions)
         self.weights, self._built = Weights(self.graph, model, path, untie), 0
         if self._summary.blocked:
             raise self._summary.error()
+
+    def known(self, x: Tensor) -> Array | None:
+        """Returns the value of `x` if it folds now, and pins any weights that it comes from."""
+        value = self.constants.value(x.node)
+        if value is None and (value := self.variables.value(x.node)) is not None:
+            self.weights.pin(ancestry([x.node]))
+        return value
+
+    def scalar(self, element: Unknown) -> Tensor:
+        """Returns an element as an int64: the same tensor each time, so that it is bound once."""
+        if (node := self._scalars.get(element)) is None:
+            node = self.graph.core.wrap(element.node).ravel()[element.at].astype(INT64).node
+            if recording.get() is None:
+                self._scalars[element] = node
+        return self.graph.core.wrap(node)
+
+    def bound(self, op: str, count: Tensor) -> Size:
+        """Returns the size that a tensor of one integer stands for."""
+        if (value := self.constants.value(count.node)) is not None:
+            size: Size = value.item()
+            return size
+        if recording.get() is not None:
+            raise NotConstantError("a size depends on data, inside a loop or a branch")
+        if count.node not in self._bound:
+            node = count.reshape(()).astype(INT64).node
+            self._bound[count.node] = self.graph.core.tensors.bound_dim(op, node)
+        return self._bound[count.node]
 
     def check_budget(self, nodes: int) -> None:
         """Raises if so many more nodes would be too many. A loop asks before it is unrolled."""
@@ -95,12 +132,16 @@ class Importer:
                 raise UnsupportedError(f"its output {name!r} is not supported")
             if name in scope.values and not scope.depth:
                 raise FormatError(f"the value {name!r} is defined twice")
-            limits.check_spec(result.spec)
-            scope.values[name] = self.upcaster.folded(result)
+            if not isinstance(result, TensorList):
+                limits.check_spec(result.spec)
+                result = self.upcaster.folded(result)
+            scope.values[name] = result
 
     def _inputs(self, node: Any, scope: Scope) -> Inputs:
         return [
-            x if x is None or scope.in_function else self.weights.for_reader(x, node, at)
+            self.weights.for_reader(x, node, at)
+            if isinstance(x, Tensor) and not scope.in_function
+            else x
             for at, x in enumerate(map(scope.read, node.input))
         ]
 
@@ -109,6 +150,8 @@ class Importer:
         if function := self._functions.get(analysis.function_key(node, node.op_type)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._expanded(function, inputs, defaults | given, scope)
+        if vendor := VENDORS.get(analysis.vendor_key(node)):
+            return self._by_vendor(node, vendor, inputs, given, scope)
         if (schema := analysis.schema_of(node, scope.opsets)) is None:
             self._summary.unsupported.add(analysis.op_name(node, scope.opsets))
             raise self._summary.error()
@@ -133,16 +176,30 @@ class Importer:
     ) -> Inputs | None:
         """Builds the outputs by the op's rule, which gets float32 in place of 16-bit floats."""
         halves: Mapping[int, DType] = {}
-        if node.op_type not in AS_DECLARED:
+        if node.op_type not in AS_DECLARED and "Sequence" not in node.op_type:
             halves = schemas.half_outputs(schema, inputs, len(node.output))
             inputs = [None if x is None else self.upcaster.upcast(x) for x in inputs]
         named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
         ctx = Context(self, node.op_type, schema.since_version, attributes, named, node.output)
         if (results := RULES[node.op_type](ctx, *inputs)) is None:
             return None
+        found: Inputs = [results] if isinstance(results, Value) else results
         return [
             self.upcaster.downcast(y, halves[at]) if y is not None and at in halves else y
-            for at, y in enumerate([results] if isinstance(results, Tensor) else results)
+            for at, y in enumerate(found)
+        ]
+
+    def _by_vendor(
+        self, node: Any, vendor: Vendor, inputs: Inputs, given: Mapping[str, Any], scope: Scope
+    ) -> Inputs:
+        """Builds an op that has no schema. Its results take the dtype of any 16-bit input."""
+        attributes = vendor.checked({k: self._decoded(x, scope) for k, x in given.items()}, inputs)
+        half = next((x.dtype for x in inputs if x is not None and dtypes.is_half(x.dtype)), None)
+        inputs = [None if x is None else self.upcaster.upcast(x) for x in inputs]
+        results = vendor.rule(Context(self, node.op_type, 1, attributes, {}, node.output), *inputs)
+        return [
+            self.upcaster.downcast(y, half) if half and y is not None and y.dtype == FLOAT32 else y
+            for y in ([results] if isinstance(results, Tensor) else results or ())
         ]
 
     def _expanded(
@@ -176,23 +233,14 @@ class Subgraph:
         self._initializers: dict[str, Tensor | None] | None = None
         self.nodes = len(proto.node)
 
-    def inputs_of(self, output: int) -> set[int]:
-        """Returns the positions of the inputs that an output may depend on."""
-        proto = self._proto
-        needed = {value.name for value in proto.output[output : output + 1]}
-        for at in reversed(analysis.toposort(proto.node)):
-            if needed.intersection(proto.node[at].output):
-                needed |= analysis.names_read(proto.node[at])
-        return {at for at, value in enumerate(proto.input) if value.name in needed}
-
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+    def __call__(self, *inputs: Any) -> list[Any]:
         proto, outer = self._proto, self._scope
         if self._initializers is None:
             self._initializers = self._importer.weights.initializers(proto)
         if len(inputs) != len(proto.input):
             raise FormatError(f"its subgraph takes {len(proto.input)} inputs, not {len(inputs)}")
         own = {value.name: x for value, x in zip(proto.input, inputs, strict=True)}
-        values = ChainMap[str, Tensor | None](dict(own), self._initializers, outer.values)
+        values = ChainMap[str, Any](dict(own), self._initializers, outer.values)
         scope = replace(outer, values=values, depth=outer.depth + 1)
         self._importer.run(proto.node, scope)
         return [scope.result(value.name) for value in proto.output]

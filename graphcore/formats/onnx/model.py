@@ -21,11 +21,15 @@ MAX_MODEL_BYTES = 2**31
 
 @collector_paused()
 def load_onnx(
-    model: Any, constants: Mapping[str, Any] | None = None, *, untie: bool = True
+    model: Any,
+    constants: Mapping[str, Any] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    untie: bool = True,
 ) -> Graph:
     """Imports an ONNX model, which is a path or a `ModelProto`, as a graph.
 
-    `constants` fixes some inputs or initializers by name, for those that a shape depends on.
+    `constants` fixes some inputs or initializers by name, and `dims` some named dims.
     With `untie`, equal weights that the exporter merged are parameters of their own again.
     """
     path = as_path(model) if isinstance(model, str | os.PathLike) else None
@@ -33,16 +37,17 @@ def load_onnx(
         what = path or "load_onnx"
         raise UsageError(f"{what} needs the onnx extra: in a clone, pip install '.[onnx]'")
     options = f"{untie} {package.origin and os.stat(package.origin).st_mtime_ns} {package.origin}"
+    is_plain = not (constants or dims)
     if path:
         check_file(path, MAX_MODEL_BYTES)
-        if not constants and (graph := graph_cache.find(path, options)):
+        if is_plain and (graph := graph_cache.find(path, options)):
             return graph
         with file_errors("read", path):
             model = path.read_bytes()
     with importing:  # The onnx package takes longer to import than a cached model does to load.
         from graphcore.formats.onnx.building import build_graph, parsed
 
-    graph, is_whole = build_graph(parsed(model, path), path, constants or {}, untie)
-    if path and is_whole and not constants:
+    graph, is_whole = build_graph(parsed(model, path), path, constants or {}, dims or {}, untie)
+    if path and is_whole and is_plain:
         graph_cache.keep(path, options, model, graph)
     return graph

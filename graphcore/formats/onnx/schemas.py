@@ -13,9 +13,9 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.onnx.tensors import CODES, type_name
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
-from graphcore.language.tensor import Tensor
+from graphcore.language.tensor import Tensor, TensorList
 
-OLDEST_OPSET = 9
+OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """An op that changes after this may mean something else, so it is refused until it is reviewed."""
 
@@ -69,9 +69,11 @@ def body_of(schema: Any, node: Any, opset: int, inputs: Sequence[Tensor | None])
     return body if body.node else None
 
 
-def _type_proto(x: Tensor | None) -> Any:
+def _type_proto(x: Tensor | TensorList | None) -> Any:
     if x is None:
         return onnx.TypeProto()
+    if isinstance(x, TensorList):
+        return helper.make_sequence_type_proto(_type_proto(x[0] if x else None))
     shape = [size if isinstance(size, int) else str(size) for size in x.shape]
     return helper.make_tensor_type_proto(CODES[x.dtype], shape)
 
@@ -108,7 +110,7 @@ def _formal(formals: Sequence[Any], at: int) -> Any:
     return formals[min(at, len(formals) - 1)]
 
 
-def check_signature(schema: Any, inputs: Sequence[Tensor | None], outputs: int) -> None:
+def check_signature(schema: Any, inputs: Sequence[Any], outputs: int) -> None:
     """Raises unless the inputs have the number and the types that the op takes."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise FormatError(f"it cannot take {len(inputs)} inputs")
@@ -120,6 +122,9 @@ def check_signature(schema: Any, inputs: Sequence[Tensor | None], outputs: int) 
         if x is None:
             if formal.option != defs.OpSchema.FormalParameterOption.Optional:
                 raise FormatError(f"the input {formal.name} is missing")
+        elif isinstance(x, TensorList):
+            if not any(kind.startswith("seq") for kind in formal.types):
+                raise FormatError(f"the input {formal.name} cannot be a sequence")
         elif f"tensor({type_name(CODES[x.dtype])})" not in formal.types:
             raise FormatError(f"the input {formal.name} cannot be {x.spec}")
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, x).dtype != x.dtype:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ CODES: dict[DType, int] = {
     for dtype in dtypes.SHORT_NAMES
 }
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
+
+_PLACEHOLDER = re.compile(r"|\?|\*|-\d+|none|dynamic|unk|unknown", re.IGNORECASE)
+"""What exporters write for any size at all, and not for one that is the same everywhere."""
 
 
 def type_name(code: int) -> str:
@@ -48,7 +52,8 @@ def read_spec(value: Any) -> TensorSpec:
     def size(axis: int, dim: Any) -> Size:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return int(dim.dim_value)
-        return as_size(f"{value.name}_{axis}" if dim.dim_param in ("", "?") else dim.dim_param)
+        is_named = not _PLACEHOLDER.fullmatch(str(dim.dim_param))
+        return as_size(dim.dim_param if is_named else f"{value.name}_{axis}")
 
     spec = TensorSpec([size(*pair) for pair in enumerate(declared.shape.dim)], dtype)
     limits.check_spec(spec)

@@ -6,13 +6,15 @@ So an op computes in float32, and its result is rounded only for those who ask f
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from graphcore.ir import Node, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32, DType
 from graphcore.language.tensor import Tensor
 
 AS_DECLARED = (
+    "Bernoulli",
     "Cast",
     "CastLike",
     "DequantizeLinear",
@@ -21,6 +23,8 @@ AS_DECLARED = (
     "If",
     "Loop",
     "QuantizeLinear",
+    "RandomNormalLike",
+    "RandomUniformLike",
     "Scan",
 )
 """The ops whose rules get their inputs in the model's dtypes, which they read or pass on."""
@@ -33,6 +37,15 @@ class Upcaster:
         self._fold = fold
         self._wide: dict[Node, Tensor] = {}
 
+    @contextmanager
+    def in_body(self) -> Iterator[None]:
+        """Forgets afterwards the casts that are made meanwhile, which only a body can read."""
+        outer = dict(self._wide)
+        try:
+            yield
+        finally:
+            self._wide = outer
+
     def folded(self, x: Tensor) -> Tensor:
         """Folds `x` to a constant if it is one, unless that would round an op's result."""
         return x if x.node in self._wide else self._fold(x)
@@ -44,6 +57,10 @@ class Upcaster:
         if x.node not in self._wide:
             self._wide[x.node] = self._fold(x.astype(FLOAT32))
         return self._wide[x.node]
+
+    def declared(self, x: Tensor, dtype: DType) -> Tensor:
+        """Undoes `upcast`, for a value that the model has in `dtype`."""
+        return self.downcast(x, dtype) if dtypes.is_half(dtype) else x
 
     def downcast(self, x: Tensor, dtype: DType) -> Tensor:
         """Casts an op's result to the model's `dtype`. The next op reads it unrounded."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphcore.errors import BoundsError, DTypeError, FloatError, UsageError
-from graphcore.ir.dims import Size
+from graphcore.errors import BoundsError, DTypeError, FloatError, ShapeError, UsageError
+from graphcore.ir.dims import Dim, Size
 from graphcore.ir.dtypes import BOOL, INT64, Array
 from graphcore.ir.op import Kind, primitive
 from graphcore.ir.ops.elementwise import INTEGERS, check_dtype
@@ -30,6 +30,21 @@ def _(holds: Array, *, error: str, message: str) -> Array:
     if not holds.all():
         raise ERRORS[error](message)
     return holds
+
+
+@primitive(Kind.CHECK)
+def bind_dim(count: TensorSpec, *, size: Size) -> TensorSpec:
+    """`count`, which also becomes the value of the named dim `size` for the rest of the call."""
+    if count != TensorSpec((), INT64) or not (isinstance(size, Dim) and size.name):
+        raise DTypeError(f"bind_dim: binds a named dim to an i64[], not {size} to {count}")
+    return count
+
+
+@bind_dim.evaluation
+def _(count: Array, *, size: int) -> Array:
+    if count < 0:
+        raise ShapeError(f"a size that comes from a tensor's value is negative: {count}")
+    return count
 
 
 @primitive(Kind.CHECK, keeps_values=True)

@@ -100,9 +100,8 @@ def _(*operands: TensorSpec, body: Region, length: Size, **others: Any) -> Itera
 
 @cond.requires
 def _(*operands: TensorSpec, **regions: Region) -> Iterator[Constraint]:
-    """A branch's bounds are checked only if it is taken. Its memory is planned either way."""
+    """A branch's constraints are checked only if it is taken. Its memory is planned either way."""
     for module in (region.module for region in regions.values()):
-        yield from (need for need in module.constraints if need.relation == "==")
         specs = (
             spec for node in module.all_nodes() for spec in getattr(node.spec, "parts", [node.spec])
         )

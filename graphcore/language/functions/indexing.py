@@ -10,13 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphcore.errors import BoundsError, DTypeError, ShapeError
-from graphcore.ir import Dim, Node, Shape, Size, dtypes, ops
+from graphcore.ir import Dim, Literal, Node, Shape, Size, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64
 from graphcore.ir.op import evaluate_constants
 from graphcore.ir.ops.movement import inverse
 from graphcore.language import arrays
-from graphcore.language.functions.operands import Operand, broadcast, node_of, own_node, stretched
+from graphcore.language.functions.operands import (
+    Operand,
+    broadcast,
+    fixed,
+    may_match,
+    node_of,
+    own_node,
+    stretched,
+)
 from graphcore.language.functions.results import finished
+from graphcore.language.functions.selecting import true_indices
 from graphcore.language.functions.slices import Span, position, span
 from graphcore.language.tensor import Tensor
 
@@ -24,8 +33,8 @@ if TYPE_CHECKING:
     from graphcore.language.graph import Graph
 
 
-def index_node(op: str, graph: Graph, index: Operand) -> Node:
-    """A tensor, an array, a list, an integer or a dim as a node of integers."""
+def index_node(op: str, graph: Graph, index: Operand, or_mask: bool = False) -> Node:
+    """A tensor, an array, a list, an integer or a dim as a node of integers, `or_mask` bools."""
     if isinstance(index, Tensor):
         node = own_node(graph, index, op)
     elif isinstance(index, Dim):
@@ -36,12 +45,7 @@ def index_node(op: str, graph: Graph, index: Operand) -> Node:
         array = arrays.read_array(index, f"{op}: an index")
         like = array.dtype if array.size else INT64  # NumPy reads an empty list as floats.
         node = node_of(graph, array.astype(like), op, like)
-    if node.dtype == BOOL:
-        raise DTypeError(
-            f"{op}: the mask {node.spec} cannot be an index, since shapes do not depend on values; "
-            "use gx.where(mask, a, b), or index with np.nonzero(mask) if the mask is fixed"
-        )
-    if not dtypes.is_integer(node.dtype):
+    if not (dtypes.is_integer(node.dtype) or (or_mask and node.dtype == BOOL and node.ndim)):
         raise DTypeError(f"{op}: an index must hold integers, but is {node.spec}")
     return node
 
@@ -94,12 +98,43 @@ def _is_basic(item: Any) -> bool:
     return item is None or item is ... or isinstance(item, slice)
 
 
+def _without_masks(op: str, tensor: Tensor, items: list[Any]) -> tuple[Node, list[Any]]:
+    """Puts in place of each mask its indices, on as many axes as it has, whose sizes it shares."""
+
+    def width(item: Any) -> int:
+        return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
+
+    x, plain, axis = tensor.node, list[Any](), 0
+    for item in items:
+        if _is_mask(item):
+            if not may_match(item.shape, sizes := x.shape[axis : axis + item.ndim]):
+                raise BoundsError(
+                    f"{op}: the mask {item.spec} does not fit {x.spec} at axis {axis}"
+                )
+            if item.op is ops.constant:
+                x = ops.conformed(
+                    x, (*x.shape[:axis], *item.shape, *x.shape[axis + item.ndim :]), op
+                )
+                plain += (fixed(Literal(at)) for at in np.nonzero(item.attrs["value"].array))
+            else:
+                plain += true_indices(op, tensor.graph, ops.conformed(item, sizes, op))
+        else:
+            plain.append(item)
+        axis += max(x.ndim - sum(map(width, items)), 0) if item is ... else width(item)
+    return x, plain
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Node) and item.dtype == BOOL
+
+
 def _select(op: str, tensor: Tensor, index: Any) -> _Selection:
     x, items = tensor.node, list(index) if isinstance(index, tuple) else [index]
     items = [
-        item if _is_basic(item) or _is_scalar(item) else index_node(op, tensor.graph, item)
+        item if _is_basic(item) or _is_scalar(item) else index_node(op, tensor.graph, item, True)
         for item in items
     ]
+    x, items = _without_masks(op, tensor, items)
     ellipses = sum(item is ... for item in items)
     given = sum(item is not None for item in items) - ellipses
     if ellipses > 1:

@@ -43,9 +43,13 @@ def assert_refused(source, match):
         ("y = Unsqueeze(x, many)", "the rank is 41, and the limit is 32"),
         ("y = Cast<to = 8>(x)", "the element type string is not supported"),
         ("y = Cast<to = 999>(x)", "999 is not an element type"),
-        ("a = NonZero(x) b = own.Thing(a) y = Det(b)", r"supported: Det, NonZero, own\.Thing$"),
         (
-            'n = Squeeze(i) y = Loop(n, "", x) <body = b (t, c, v) => (c, v) {}>',
+            "a = ImageDecoder(x) b = own.Thing(a) y = MaxRoiPool(b, b)",
+            r"supported: ImageDecoder, MaxRoiPool, own\.Thing$",
+        ),
+        (
+            'n = Squeeze(i) y = Loop(n, "", x) '
+            "<body = b (t, c, v) => (c, w) {w = Concat<axis = 0>(v, v)}>",
             "the number of nodes is",
         ),
     ],
@@ -55,11 +59,9 @@ def test_bad_nodes(nodes, match):
     assert_refused(model(text, i=[2**50], many=np.arange(40)), match)
 
 
-@pytest.mark.parametrize(
-    ("opset", "match"), [(999, "needs opset 999"), (6, "not supported: Mul at opset 6")]
-)
+@pytest.mark.parametrize(("opset", "match"), [(999, "needs opset 999"), (3, "cannot convert it")])
 def test_opsets_out_of_range(opset, match):
-    assert_refused(model(SCALED, opset, w=[1.0, 2]), match)
+    assert_refused(model("(float[2] x) => (float[2] y) { y = Erf(x) }", opset), match)
 
 
 def chain_of_functions(length, calls):
@@ -81,7 +83,8 @@ def test_functions_cannot_recurse_nest_or_multiply_without_end():
 def test_a_dim_expression_cannot_grow_without_end():
     steps = " ".join(f"a{i} = Add(v{i}, m) v{i + 1} = Mul(a{i}, a{i})" for i in range(40))
     text = f"(float[n] x, float[m] z) => (y) {{ v0 = Shape(x) m = Shape(z) {steps} "
-    assert_refused(model(text + "y = ConstantOfShape(v40) }"), "must be known")
+    g = load(text + "y = ConstantOfShape(v40) }")
+    assert g.outputs["y"].shape[0].name in g.core.tensors.binders
 
 
 @pytest.mark.parametrize(

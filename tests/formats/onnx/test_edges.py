@@ -47,16 +47,10 @@ def test_a_recurrent_layer_takes_any_length(backend):
     np.testing.assert_allclose(found.ravel(), np.tanh([1, 1 + np.tanh(1)]), 1e-6)
 
 
-def test_a_vast_trip_count_is_refused_at_once_unless_the_condition_can_end_it():
-    def loop(condition):
-        body = f"b (trip, c, v) => (d, w) {{ d = {condition} w = Add(v, v) }}"
-        text = f"(float x) => (y) {{ y = Loop(n, yes, x) <body = {body}> }}"
-        return load(text, n=2**40, yes=True, two=2)
-
-    assert run(loop("Less(trip, two)"), x=1.0) == 8
-    for condition in "Identity(c)", "Identity(yes)":
-        with pytest.raises(gx.GraphError, match=f"the number of nodes is {2**41 + 1:,}"):
-            loop(condition)
+def test_a_vast_trip_count_costs_nothing_if_the_condition_ends_it():
+    body = "b (trip, c, v) => (d, w) { d = Less(trip, two) w = Add(v, v) }"
+    text = f"(float x) => (y) {{ y = Loop(n, yes, x) <body = {body}> }}"
+    assert run(load(text, n=2**40, yes=True, two=2), x=1.0) == 8
 
 
 def test_a_dim_that_is_cast_to_int32_has_to_fit():

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from graphcore.formats.errors import FormatError
 from tests.formats.onnx.models import load, run
 
 
@@ -95,14 +94,15 @@ def test_arithmetic_holds_at_every_size(steps, expected):
 
 
 def test_a_float_that_rounds_is_not_taken_for_a_ratio():
-    with pytest.raises(FormatError, match="more than arithmetic on dims"):
-        load(
-            """(float[n] x) => (float[?] y) {
-                n = Shape(x) a = Cast<to = 1>(n) b = Mul(a, part) size = Cast<to = 7>(b)
-                y = ConstantOfShape(size)
-            }""",
-            part=0.7,
-        )
+    g = load(
+        """(float[n] x) => (float[?] y) {
+            n = Shape(x) a = Cast<to = 1>(n) b = Mul(a, part) size = Cast<to = 7>(b)
+            y = ConstantOfShape(size)
+        }""",
+        part=0.7,
+    )
+    for n in 10, 30, 90, 170:
+        assert len(run(g, x=np.ones(n))) == int(np.float32(n) * np.float32(0.7))
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])

@@ -78,10 +78,8 @@ def test_dims_with_no_name_are_independent():
     assert g.outputs["y"].shape == (g.dim("a_0") + g.dim("b_0"),)
 
 
-def test_a_shape_that_is_data_has_to_be_fixed():
+def test_a_shape_that_is_data_may_be_fixed():
     proto = model("(float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
-    with pytest.raises(FormatError, match=r"Reshape 'y': shape must be known .* data of 'shape'"):
-        load_onnx(proto)
     g = load_onnx(proto, constants={"shape": [2, 3]})
     assert (list(g.inputs), g.outputs["y"].shape) == (["x"], (2, 3))
     with pytest.raises(gx.InputError, match="no input or initializer named 'form'"):
@@ -119,9 +117,11 @@ def test_only_the_branch_taken_has_to_be_supported():
         load(BRANCHES, wanted=[4])
 
 
-def test_a_branch_on_a_named_dim_is_refused():
-    with pytest.raises(FormatError, match="depends on a named dim"):
-        load(BRANCHES.replace("start = 1", "end = 1"), wanted=[3])
+def test_a_branch_on_a_named_dim_is_refused_only_by_a_call_that_takes_it():
+    g = load(BRANCHES.replace("start = 1", "end = 1"), wanted=[1])
+    assert_array_equal(run(g, x=[[1, 2, 3]]), [[-1, -2, -3]])
+    with pytest.raises(gx.ShapeError, match=r"not supported: own\.Unknown"):
+        run(g, x=np.ones((2, 3)))
 
 
 def test_nodes_may_come_in_any_order():

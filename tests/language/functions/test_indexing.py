@@ -110,10 +110,7 @@ def test_an_index_out_of_range_changes_no_variable(backend):
 def test_bad_indices():
     g = gx.Graph()
     x = g.input("x", (3, 4))
-    for mask in x > 0, np.ones(3, bool), [True, False, True], True:
-        with refused(TypeError, r"index: the mask bool\[.*gx.where"):
-            x[mask]
-    for index in 1.5, [0.0], x:
+    for index in True, 1.5, [0.0], x:
         with refused(TypeError, "index: an index must hold integers"):
             x[index]
     with refused(TypeError, "index: an index must hold real numbers"):
@@ -139,3 +136,10 @@ def test_bad_values():
         x.at[0].add(0.5)
     with refused(TypeError, r"at\[\].add: needs numbers"):
         (x > 0).at[0].add(True)
+
+
+def test_an_index_that_is_gathered_from_a_range_is_still_guarded(backend):
+    g = gx.Graph()
+    x, order = g.input("x", (4,)), gx.argsort(g.input("keys", (4,)))
+    program = g.compile(x[g.arange(4)[order]] * 2, backend=backend)
+    assert program(x=[1, 2, 3, 4], keys=[3, 0, 2, 1]).tolist() == [4, 8, 6, 2]

@@ -4,6 +4,3 @@ from graphcore.formats.importing.rules import rules_in
 
 RULES = rules_in(__name__, __path__)
 """One that returns None leaves the op to its function."""
-
-RANDOM = ("Bernoulli",)
-"""These have a function, but it draws numbers from a generator that ONNX does not specify."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from graphcore import nn
-from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.operands import flattened
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
@@ -67,12 +66,3 @@ def _is_max_of(z: Node, shift: Node, axes: tuple[int, ...]) -> bool:
     reduced, shape = _unviewed(kept), tuple(1 if a in axes else n for a, n in enumerate(z.shape))
     fits = reduced.op is ops.max_ and reduced.attrs["axes"] == axes and kept.shape == shape
     return fits and reduced.operands[0] is z
-
-
-@RULES.op("Dropout")
-def dropout(
-    ctx: Context, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> list[Tensor]:
-    if any(ctx.numbers("training_mode")) and (ratio is None or ctx.number("ratio")):
-        raise UnsupportedError("random draws are not supported; export the model for inference")
-    return [x, fn.ones_like(x, "bool" if ctx.version >= 10 else None)]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphcore.formats.errors import FormatError, UnsupportedError
-from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.operands import along, checked
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.folding import dim_vector
@@ -42,18 +42,27 @@ def constant_of_shape(ctx: Context, shape: Tensor) -> Tensor:
 
 @RULES.op("Range")
 def range_(ctx: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    if (step := ctx.number("delta")) == 0:
+    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
+    step = ctx.number("delta") if ctx.is_fixed("delta") else None
+    if step == 0:
         raise FormatError("delta cannot be 0")
+    if step is None:
+        delta = checked(ctx.op, delta, delta != 0, "delta cannot be 0")
     if dtypes.is_integer(start.dtype):
-        return ctx.graph.arange(ctx.size("start"), ctx.size("limit"), step, start.dtype)
-    [first], [last] = ctx.known("start", start), ctx.known("limit", limit)
-    if isinstance(first, float) and isinstance(last, float):
-        count = max(math.ceil((last - first) / step), 0)
+        if step and ctx.is_known("start") and ctx.is_known("limit"):
+            return ctx.graph.arange(ctx.size("start"), ctx.size("limit"), step, start.dtype)
+        count = -((start.astype("int64") - limit) // delta)
+    elif step and ctx.is_known("start") and ctx.is_known("limit"):
+        count = ctx.scalar(math.ceil((ctx.number("limit") - ctx.number("start")) / step))
     else:
-        steps = fn.ceil((limit - start) * math.copysign(1, step) / abs(step))
-        [count] = ctx.known("the length", fn.maximum(steps.astype("int64"), 0))
-    positions = ctx.graph.arange(count, dtype=start.dtype)
-    return fn.add(positions * step, start.reshape(()))
+        span = (
+            (limit - start) * math.copysign(1, step) / abs(step)
+            if step
+            else (limit - start) / delta
+        )
+        count = fn.ceil(span).astype("int64")
+    positions = ctx.graph.arange(ctx.bound(fn.maximum(count, 0)), dtype=start.dtype)
+    return fn.add(positions * delta, start)
 
 
 @RULES.op("EyeLike")

@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from graphcore.formats.importing.division import truncated_quotient, truncated_remainder
-from graphcore.formats.importing.operands import aligned
+from graphcore.formats.importing.operands import aligned, checked
 from graphcore.formats.importing.rules import Rule, Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.tensors import read_dtype
-from graphcore.ir import dtypes, ops
+from graphcore.ir import Dim, dtypes, ops
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
@@ -61,8 +61,28 @@ _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _aligned(ctx: Context, *operands: Tensor) -> list[Tensor]:
+    """As `aligned`. A size from data also broadcasts to a fixed one, if it turns out to be 1."""
+    binders, stretched = ctx.graph.core.tensors.binders, []
+    fixed = {
+        axis: size
+        for x in operands
+        for axis, size in enumerate(x.shape, -x.ndim)
+        if isinstance(size, int) and size != 1
+    }
+    for x in operands:
+        for axis, size in enumerate(x.shape, -x.ndim):
+            if axis in fixed and isinstance(size, Dim) and size.name in binders:
+                own = ctx.scalar(size)
+                fits = (own == 1) | (own == fixed[axis])
+                own = checked(ctx.op, own, fits, f"{size} is neither 1 nor {fixed[axis]}")
+                x = fn.take(x, ctx.graph.arange(fixed[axis]) * (own != 1), axis)
+        stretched.append(x)
+    return aligned(ctx.op, *stretched)
+
+
 def _broadcasting(function: Callable[..., Tensor]) -> Rule:
-    return lambda ctx, *inputs: function(*aligned(ctx.op, *inputs))
+    return lambda ctx, *inputs: function(*_aligned(ctx, *inputs))
 
 
 RULES = Rules({name: _broadcasting(function) for name, function in _SAME_IN_NUMPY.items()})
@@ -71,19 +91,19 @@ RULES = Rules({name: _broadcasting(function) for name, function in _SAME_IN_NUMP
 @RULES.op("Max", "Mean", "Min", "Sum")
 def variadic(ctx: Context, *inputs: Tensor) -> Tensor:
     combine = {"Max": fn.maximum, "Min": fn.minimum}.get(ctx.op, fn.add)
-    result = reduce(combine, aligned(ctx.op, *inputs))
+    result = reduce(combine, _aligned(ctx, *inputs))
     return result / len(inputs) if ctx.op == "Mean" else result
 
 
 @RULES.op("Div")
 def div(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
-    a, b = aligned(ctx.op, a, b)
+    a, b = _aligned(ctx, a, b)
     return a / b if dtypes.is_float(a.dtype) else truncated_quotient(a, b)
 
 
 @RULES.op("Mod")
 def mod(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
-    a, b = aligned(ctx.op, a, b)
+    a, b = _aligned(ctx, a, b)
     return truncated_remainder(a, b) if ctx.choice("fmod", 0, 1) else a % b
 
 
@@ -92,7 +112,7 @@ def power(ctx: Context, x: Tensor, exponent: Tensor) -> Tensor:
     """Raises `x` to `exponent`, in the dtype of `x` whatever that of the exponent."""
     if dtypes.is_float(x.dtype) and not exponent.ndim and ops.fill_value(exponent.node) == 0.5:
         return fn.sqrt(x)
-    x, exponent = aligned(ctx.op, x, exponent)
+    x, exponent = _aligned(ctx, x, exponent)
     if dtypes.is_float(x.dtype):
         return (x**exponent).astype(x.dtype)
     if dtypes.is_float(exponent.dtype):

@@ -1,4 +1,4 @@
-"""Ops that reshape, join, cut and pad."""
+"""Ops that reshape, join and split."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.importing.operands import conformed, flattened, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
-from graphcore.ir import Dim, Size, dims, limits, ops
+from graphcore.formats.onnx.folding import dim_vector
+from graphcore.ir import Dim, dims, limits, ops
 from graphcore.ir.ops.movement import replaced
-from graphcore.ir.spec import format_shape
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import many_axes
 from graphcore.language.functions.operands import broadcast_shapes
-from graphcore.language.functions.slices import BEYOND_ANY_SIZE
 from graphcore.language.tensor import Tensor
 
 RULES = Rules(
@@ -22,9 +21,6 @@ RULES = Rules(
     Tile=lambda ctx, x, _: fn.tile(x, with_length("repeats", ctx.sizes("repeats"), x.ndim)),
     Transpose=lambda ctx, x: fn.transpose(x, ctx["perm"]),
 )
-
-_TO_THE_END = 2**31 - 1
-"""Exporters write "to the end" as the greatest int32 or int64."""
 
 
 def chosen_axes(ctx: Context, x: Tensor, default: int) -> tuple[int, ...]:
@@ -34,17 +30,33 @@ def chosen_axes(ctx: Context, x: Tensor, default: int) -> tuple[int, ...]:
 
 @RULES.op("Reshape")
 def reshape(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
-    sizes = ctx.sizes("shape")
-    if not ctx["allowzero"]:
-        if 0 in sizes[x.ndim :]:
-            raise FormatError(f"{format_shape(sizes)} copies an axis that {x.spec} lacks")
-        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-    return x.reshape(sizes)
+    """Reshapes. A 0 copies the size that `x` has there, and a -1 stands for what is left."""
+    sizes = ctx.items("shape")
+    for axis, size in enumerate(() if ctx["allowzero"] else sizes):
+        if isinstance(size, Tensor):
+            sizes[axis] = fn.where(size == 0, x.shape[axis], size) if axis < x.ndim else size
+        elif size == 0:
+            if axis >= x.ndim:
+                raise FormatError(f"the shape copies the axis {axis}, which {x.spec} lacks")
+            sizes[axis] = x.shape[axis]
+    fed = [size for size in sizes if isinstance(size, Tensor)]
+    if fed and not any(isinstance(size, int) and size == -1 for size in sizes):
+        rest = ctx.scalar(x.size) // fn.maximum(abs(fn.stack([*map(ctx.scalar, sizes)])).prod(), 1)
+        sizes = [fn.where(n == -1, rest, n) if isinstance(n, Tensor) else n for n in sizes]
+    return x.reshape(list(map(ctx.bound, sizes)))
+
+
+def without_chosen(ctx: Context, x: Tensor, count: int) -> Tensor:
+    """Drops so many axes of size 1, where which they are is data."""
+    kept = fn.argsort(ctx.chosen(x.ndim))[: x.ndim - count]
+    return x.reshape(ctx.shape_from(dim_vector(ctx.graph, x.shape)[kept]))
 
 
 @RULES.op("Squeeze")
 def squeeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
     """Drops axes of size 1. With none given, a named dim may not be 1, since ranks are fixed."""
+    if given is not None and not ctx.is_fixed("axes"):
+        return without_chosen(ctx, x, len(ctx.items("axes")))
     if axes := ctx.numbers("axes"):
         return fn.squeeze(x, axes)
     node = x.node
@@ -56,9 +68,11 @@ def squeeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
 
 @RULES.op("Unsqueeze")
 def unsqueeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
-    axes = ctx.numbers("axes")
-    limits.check("the rank", x.ndim + len(axes), limits.MAX_RANK)
-    return fn.expand_dims(x, tuple(axes))
+    limits.check("the rank", rank := x.ndim + len(ctx.items("axes")), limits.MAX_RANK)
+    if ctx.is_fixed("axes"):
+        return fn.expand_dims(x, tuple(ctx.numbers("axes")))
+    is_new, sizes = ctx.chosen(rank), dim_vector(ctx.graph, (1, *x.shape))
+    return x.reshape(ctx.shape_from(sizes[fn.where(is_new, 0, fn.cumsum(~is_new))]))
 
 
 @RULES.op("Flatten")
@@ -68,7 +82,11 @@ def flatten(ctx: Context, x: Tensor) -> Tensor:
 
 @RULES.op("Expand")
 def expand(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
-    sizes = tuple(ctx.sizes("shape"))
+    given = ctx.items("shape")
+    for axis in range(-min(x.ndim, len(given)), 0):
+        if isinstance(size := given[axis], Tensor) and x.shape[axis] != 1:
+            given[axis] = fn.where(size == 1, x.shape[axis], size)
+    sizes = tuple(map(ctx.bound, given))
     return fn.broadcast_to(x, broadcast_shapes([sizes, x.shape]) or sizes)
 
 
@@ -83,76 +101,6 @@ def split(ctx: Context, x: Tensor, given: Tensor | None = None) -> list[Tensor]:
     *starts, total = accumulate(with_length("split", lengths, parts), initial=0)
     x = conformed(ctx.op, x, replaced(x.shape, axis, total))
     return [sliced(x, axis, *part) for part in zip(starts, lengths, strict=True)]
-
-
-@RULES.op("Slice")
-def slice_(ctx: Context, x: Tensor, *bounds: Tensor | None) -> Tensor:
-    starts = ctx.sizes("starts")
-    count = len(starts)
-    ends = with_length("ends", ctx.sizes("ends"), count)
-    axes = with_length("axes", chosen_axes(ctx, x, count), count)
-    steps = with_length("steps", ctx.numbers("steps") or [1] * count, count)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        x = _slice_of_axis(x, axis, start, end, step)
-    return x
-
-
-def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
-    if step == 0:
-        raise FormatError("a step cannot be 0")
-    # Walking backwards from before the first element, ONNX takes that one and NumPy none.
-    if not (isinstance(start, int) and isinstance(end, int)) or (step < 0 and start < -1):
-        return _clamped_slice(x, axis, start, end, step)
-    before, to_the_end = (slice(None),) * axis, end >= _TO_THE_END
-    is_one = to_the_end if start == -1 else end == start + 1
-    if is_one and step > 0 and isinstance(x.shape[axis], Dim):
-        # x[-1:] has to have the size 1, and not min(n, 1), if it is to broadcast.
-        return x[(*before, start, None)]
-    return x[(*before, slice(start, None if end >= BEYOND_ANY_SIZE and step > 0 else end, step))]
-
-
-def _clamped_slice(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
-    """Slices with bounds that clamp even if they are dims, unlike a tensor's own slices."""
-    size, back = x.shape[axis], int(step < 0)
-
-    def clamped(bound: Size, least: int) -> Size:
-        if isinstance(bound, int) and abs(bound) >= BEYOND_ANY_SIZE:
-            return size - back if bound > 0 else dims.minimum(least, size - back)
-        at = bound + size * dims.is_less(bound, 0)
-        return dims.minimum(dims.maximum(at, least), size - back)
-
-    first, last = clamped(start, 0), clamped(end, -back)
-    width = dims.maximum(first - last if back else last - first, 0)
-    step = max(-BEYOND_ANY_SIZE, min(step, BEYOND_ANY_SIZE))
-    length = dims.ceil_divide(width, abs(step))
-    return sliced(x, axis, 0, 0) if length == 0 else sliced(x, axis, first, length, step)
-
-
-@RULES.op("Pad")
-def pad(
-    ctx: Context, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, *axes: Tensor
-) -> Tensor:
-    """Pads, or crops by a negative width. Only a constant fills in for more than there is."""
-    chosen = chosen_axes(ctx, x, x.ndim)
-    given = with_length("pads", ctx.sizes("pads"), 2 * len(chosen))
-    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
-    for axis, before, after in zip(chosen, given, given[len(chosen) :], strict=False):
-        widths[axis] = before, after
-    added = [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in widths]
-
-    def cropped(x: Tensor) -> Tensor:
-        for axis, ((before, after), (head, tail)) in enumerate(zip(widths, added, strict=True)):
-            x = sliced(x, axis, head - before, x.shape[axis] + before - head + after - tail)
-        return x
-
-    if not x.ndim:
-        return x
-    if (mode := ctx.choice("mode", "constant", "reflect", "edge", "wrap")) != "constant":
-        return fn.pad(cropped(x), added, mode)
-    fill = ctx["value"] or 0 if value is None or value.size == 0 else value.reshape(())
-    if isinstance(fill, Tensor) and (number := ops.fill_value(fill.node)) is not None:
-        fill = number  # Zeros then need no choice between the padding and the rest.
-    return cropped(fn.pad(x, added, constant_values=fill))
 
 
 @RULES.op("DepthToSpace")

@@ -37,6 +37,7 @@ def layer_norm(ctx: Context, x: Tensor, scale: Tensor, bias: Tensor | None = Non
 def batch_norm(
     ctx: Context, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> list[Tensor]:
+    ctx.choice("spatial", None, 1)
     ctx.importer.weights.freeze([mean.node, variance.node])
     batch, eps = x if x.ndim > 1 else x[:, None], ctx["epsilon"]
     if not ctx["training_mode"]:

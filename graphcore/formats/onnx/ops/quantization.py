@@ -27,7 +27,7 @@ def _expanded(ctx: Context, part: Tensor, x: Tensor) -> Tensor:
     return sliced(fn.repeat(part, ctx["block_size"], axis), axis, 0, x.shape[axis])
 
 
-def _rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
+def rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
     steps = fn.rint(x).astype(dtypes.compute_dtype(x.dtype))
     return (steps + zero).astype(dtype)  # A cast saturates.
 
@@ -39,7 +39,7 @@ def quantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = None)
         raise UnsupportedError(f"quantizing to {dtype} is not supported")
     precision = read_dtype(ctx["precision"]) if ctx["precision"] else scale.dtype
     steps = x.astype(precision) / _expanded(ctx, scale, x).astype(precision)
-    return _rounded(steps, 0 if zero is None else _expanded(ctx, zero, x), dtype)
+    return rounded(steps, 0 if zero is None else _expanded(ctx, zero, x), dtype)
 
 
 @RULES.op("DequantizeLinear")
@@ -49,7 +49,7 @@ def dequantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = Non
     return y.astype(read_dtype(ctx["output_dtype"]) if ctx["output_dtype"] else scale.dtype)
 
 
-def _minus_zero(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+def minus_zero(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return x.astype("int32") - (0 if zero is None else _on_axis(zero, x, axis))
 
 
@@ -63,14 +63,14 @@ def _on_axis(part: Tensor, x: Tensor, axis: int) -> Tensor:
 def matmul_integer(
     ctx: Context, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _minus_zero(a, a_zero, -2) @ _minus_zero(b, b_zero, -1)
+    return minus_zero(a, a_zero, -2) @ minus_zero(b, b_zero, -1)
 
 
 @RULES.op("ConvInteger")
 def conv_integer(
     ctx: Context, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    return conv(ctx, _minus_zero(x, x_zero, 1), _minus_zero(w, w_zero, 0))
+    return conv(ctx, minus_zero(x, x_zero, 1), minus_zero(w, w_zero, 0))
 
 
 @RULES.op("QLinearMatMul", "QLinearConv")
@@ -79,7 +79,7 @@ def requantized(ctx: Context, *inputs: Tensor) -> Tensor:
     ctx.importer.weights.freeze([a_scale.node, b_scale.node, y_scale.node])
     if ctx.op == "QLinearConv":
         y, rows, columns = (
-            conv(ctx, _minus_zero(a, a_zero, 1), _minus_zero(b, b_zero, 0), *bias),
+            conv(ctx, minus_zero(a, a_zero, 1), minus_zero(b, b_zero, 0), *bias),
             1,
             1,
         )
@@ -87,4 +87,4 @@ def requantized(ctx: Context, *inputs: Tensor) -> Tensor:
         y, rows, columns = matmul_integer(ctx, a, b, a_zero, b_zero), -2, -1
     scale = _on_axis(a_scale, y, rows) * _on_axis(b_scale, y, columns)
     scale /= _on_axis(y_scale, y, rows)
-    return _rounded(y * scale, _on_axis(y_zero, y, rows), y_zero.dtype)
+    return rounded(y * scale, _on_axis(y_zero, y, rows), y_zero.dtype)

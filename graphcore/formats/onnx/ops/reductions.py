@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 
 from graphcore.formats.importing.division import truncated_quotient
 from graphcore.formats.importing.operands import sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
+from graphcore.formats.onnx.folding import dim_vector
+from graphcore.formats.onnx.ops.movement import without_chosen
 from graphcore.ir import dims, dtypes
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import many_axes, one_axis
@@ -62,9 +65,23 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 @RULES.op(*_REDUCTIONS)
 def reduce(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
+    if not ctx.is_fixed("axes"):
+        return _over_fed_axes(ctx, x)
     default = () if ctx["noop_with_empty_axes"] else None
     axes = many_axes(ctx.op, x.node, ctx.numbers("axes") or default)
     return _REDUCTIONS[ctx.op](x, axes, bool(ctx["keepdims"])).astype(x.dtype)
+
+
+def _over_fed_axes(ctx: Context, x: Tensor) -> Tensor:
+    """Splits each axis in two, of which a call makes one 1 long, and reduces the second."""
+    chosen, sizes = ctx.chosen(x.ndim), dim_vector(ctx.graph, x.shape)
+    kept, gone = (ctx.shape_from(fn.where(mask, 1, sizes)) for mask in (chosen, ~chosen))
+    y = x.reshape(*chain.from_iterable(zip(kept, gone, strict=True)))
+    if ctx.op in ("ReduceMax", "ReduceMin"):
+        widths = [(0, dims.is_less(size, 1) * (at % 2)) for at, size in enumerate(y.shape)]
+        y = fn.pad(y, widths, constant_values=dtypes.extremes(x.dtype)[ctx.op == "ReduceMin"])
+    y = _REDUCTIONS[ctx.op](y, tuple(range(1, y.ndim, 2)), False).astype(x.dtype)
+    return y if ctx["keepdims"] else without_chosen(ctx, y, len(ctx.items("axes")))
 
 
 @RULES.op("ArgMax", "ArgMin")
@@ -78,7 +95,15 @@ def arg_reduce(ctx: Context, x: Tensor) -> Tensor:
 
 @RULES.op("CumSum", "CumProd")
 def cumulative(ctx: Context, x: Tensor, given: Tensor) -> Tensor:
-    axis = one_axis(ctx.op, x.node, ctx.number("axis"))
+    if ctx.is_fixed("axis"):
+        return _scanned(ctx, x, one_axis(ctx.op, x.node, ctx.number("axis")))
+    sizes, at = dim_vector(ctx.graph, x.shape), ctx.graph.arange(x.ndim)
+    axis = at[given.reshape(())]
+    parts = (fn.where(side, sizes, 1).prod() for side in (at < axis, at == axis, at > axis))
+    return _scanned(ctx, x.reshape(*map(ctx.bound, parts)), 1).reshape(x.shape)
+
+
+def _scanned(ctx: Context, x: Tensor, axis: int) -> Tensor:
     scan, identity = (fn.cumsum, 0) if ctx.op == "CumSum" else (fn.cumprod, 1)
     y = fn.flip(x, axis) if ctx["reverse"] else x
     if ctx["exclusive"]:

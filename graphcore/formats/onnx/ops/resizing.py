@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcore.formats.errors import FormatError, UnsupportedError
-from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.operands import along, checked, conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.importing.sampling import cubic_weight
 from graphcore.formats.onnx.context import Context, with_length
+from graphcore.formats.onnx.errors import NotConstantError
+from graphcore.formats.onnx.folding import dim_vector
 from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.ir import Size, dtypes
 from graphcore.ir.dtypes import DType
@@ -33,16 +36,19 @@ class _Axis(NamedTuple):
     axis: int
     old: Size
     new: Size
-    scale: float | None
+    scale: float | Tensor | None
     """A float32, or None if it is just `new / old`."""
 
 
 def _axes(ctx: Context, x: Tensor) -> tuple[Tensor, list[_Axis]]:
     """Returns `x`, with any checks of its dims, and the old and new size of each axis."""
-    axes, sizes, scales = chosen_axes(ctx, x, x.ndim), ctx.sizes("sizes"), ctx.numbers("scales")
+    axes, sizes = chosen_axes(ctx, x, x.ndim), ctx.sizes("sizes")
     olds = [x.shape[axis] for axis in axes]
+    if (fed := ctx.inputs.get("scales")) is not None and not ctx.is_fixed("scales"):
+        fed = checked(ctx.op, fed, fed > 0, "a scale must be above 0")
+        return x, _scaled_by(ctx, x, axes, conformed(ctx.op, fed, [len(axes)]), 0)
     if not sizes:
-        node, scaled = x.node, []
+        node, scaled, scales = x.node, [], ctx.numbers("scales")
         for axis, scale in zip(axes, with_length("scales", scales, len(axes)), strict=True):
             if not 0 < scale < math.inf:
                 raise FormatError(f"a scale must be above 0, not {scale}")
@@ -54,20 +60,36 @@ def _axes(ctx: Context, x: Tensor) -> tuple[Tensor, list[_Axis]]:
     if policy in (None, "stretch"):
         return x, [_Axis(*axis, None) for axis in zip(axes, olds, sizes, strict=True)]
     if not all(isinstance(size, int) for size in olds + sizes):
-        raise UnsupportedError("keeping the aspect ratio needs fixed sizes")
+        each = dim_vector(ctx.graph, sizes, "float32") / dim_vector(ctx.graph, olds, "float32")
+        one = each.min() if policy == "not_larger" else each.max()
+        return x, _scaled_by(ctx, x, axes, fn.broadcast_to(one, each.shape), 0.5)
     ratios = [int(new) / int(old) for new, old in zip(sizes, olds, strict=True)]
     ratio = np.float32(min(ratios) if policy == "not_larger" else max(ratios))
     news = (int(float(ratio * np.float32(int(old))) + 0.5) for old in olds)
     return x, [_Axis(*axis, float(ratio)) for axis in zip(axes, olds, news, strict=True)]
 
 
+def _scaled_by(
+    ctx: Context, x: Tensor, axes: Sequence[int], scales: Tensor, rounding: float
+) -> list[_Axis]:
+    """Returns the axes for `scales` that are data."""
+    olds = [x.shape[axis] for axis in axes]
+    news = ctx.shape_from(
+        (dim_vector(ctx.graph, olds, "float32") * scales + rounding).astype("int64")
+    )
+    return list(map(_Axis, axes, olds, news, scales))
+
+
 def _coordinates(
-    ctx: Context, axis: _Axis, mapping: str, region: list[float], dtype: DType
+    ctx: Context, axis: _Axis, mapping: str, region: list[Any], dtype: DType
 ) -> Tensor:
     """Returns each new element's coordinate among the old ones."""
     at = ctx.graph.arange(axis.new, dtype=dtype)
     old, new = (ctx.graph.full((), size, dtype) for size in (axis.old, axis.new))
-    scale = new / old if axis.scale is None else ctx.graph.full((), axis.scale, dtype)
+    if isinstance(axis.scale, Tensor):
+        scale = axis.scale.astype(dtype)
+    else:
+        scale = new / old if axis.scale is None else ctx.graph.full((), axis.scale, dtype)
     match mapping:
         case "asymmetric":
             return at / scale
@@ -77,7 +99,8 @@ def _coordinates(
             return at * (old - 1) / fn.maximum(new - 1, 1)
         case "tf_crop_and_resize":
             start, extent = region[0] * (old - 1), (region[1] - region[0]) * (old - 1)
-            return start + fn.where(new > 1, at * extent / fn.maximum(new - 1, 1), extent / 2)
+            steps = fn.where(new > 1, at * extent / fn.maximum(new - 1, 1), extent / 2)
+            return fn.add(start, steps)
         case "half_pixel":
             return (at + 0.5) / scale - 0.5
         case "pytorch_half_pixel":
@@ -101,8 +124,9 @@ def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
 def _interpolated(ctx: Context, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
     cubic, narrowing = ctx["mode"] == "cubic", 1.0
     if ctx["antialias"]:
-        if axis.scale is None and not (isinstance(axis.old, int) and isinstance(axis.new, int)):
-            raise UnsupportedError("antialiasing needs a fixed scale")
+        is_fixed = isinstance(axis.old, int) and isinstance(axis.new, int)
+        if isinstance(axis.scale, Tensor) or (axis.scale is None and not is_fixed):
+            raise NotConstantError("antialiasing needs a fixed scale")
         narrowing = min(float(axis.scale or int(axis.new) / int(axis.old)), 1) or 1
     reach = math.ceil((1 + cubic) / narrowing)
     ctx.importer.count_nodes(2 * reach * NODES_PER_TAP)
@@ -134,18 +158,29 @@ def resize(ctx: Context, x: Tensor, *rest: Tensor | None) -> Tensor:
         "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
     )
     (x, axes), cropping = _axes(ctx, x), mapping == "tf_crop_and_resize"
-    regions = list(with_length("roi", ctx.numbers("roi"), 2 * len(axes))) if cropping else []
+    roi, regions = ctx.inputs.get("roi"), list[Any]()
+    if cropping:
+        given = ctx.numbers("roi") if roi is None or ctx.is_fixed("roi") else [*roi.astype("f8")]
+        regions += with_length("roi", given, 2 * len(axes))
     # Which element is nearest turns on the last bit, so that is worked out as ONNX Runtime does it.
     dtype = dtypes.FLOAT32 if nearest else dtypes.FLOAT64
     y, inside = x, []
     for number, axis in enumerate(axes):
         region = regions[number :: len(axes)]
-        if axis.new == axis.old and axis.scale in (None, 1) and region in ([], [0, 1]):
+        is_fed = any(isinstance(part, Tensor) for part in (axis.scale, *region))
+        if (
+            not is_fed
+            and axis.new == axis.old
+            and axis.scale in (None, 1)
+            and region in ([], [0, 1])
+        ):
             continue
         at = _coordinates(ctx, axis, mapping, region, dtype)
         inside += [along((at >= 0) & (at <= axis.old - 1), axis.axis, x.ndim)] * cropping
         if nearest:
-            y = _nearest(y, axis, at, rounding or ("ceil" if (axis.scale or 1) < 1 else "floor"))
+            if rounding is None and axis.scale is not None:
+                at = fn.where(ctx.graph.ones(()) * axis.scale < 1, fn.ceil(at), at)
+            y = _nearest(y, axis, at, rounding or "floor")
         else:
             y = _interpolated(ctx, y, axis, at)
     if inside:

@@ -1,0 +1,56 @@
+"""Follows each element of a small tensor, so that a shape may be only partly known on loading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphcore.formats.onnx.dim_arithmetic import Ratio
+from graphcore.formats.onnx.folding import ConstantFolder, is_small, on_dims
+from graphcore.ir import Node, dtypes, ops
+from graphcore.ir.dtypes import Array
+from graphcore.ir.node import ancestry
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """An element that only a call can work out."""
+
+    node: Node
+    at: int
+
+
+class Elements:
+    def __init__(self, constants: ConstantFolder) -> None:
+        self._constants, self._found = constants, dict[Node, Array]()
+
+    def of(self, node: Node) -> list[Any]:
+        """Lists a small tensor's elements, as integers, dims and `Unknown`s."""
+        for x in filter(is_small, ancestry([node], self._sources)):
+            if x not in self._found:
+                self._found[x] = self._computed(x)
+        return list(self._found[node].flat)
+
+    def _sources(self, node: Node) -> tuple[Node, ...]:
+        is_open = node not in self._found and is_small(node) and not dtypes.is_float(node.dtype)
+        return node.operands if is_open and self._constants.value(node) is None else ()
+
+    def _computed(self, node: Node) -> Array:
+        value = self._constants.value(node)
+        if value is None and self._sources(node) and all(x in self._found for x in node.operands):
+            value = on_dims(node, [self._operand(node, x) for x in node.operands])
+        result = np.empty([*map(int, node.shape)], object)
+        for at, x in enumerate(np.broadcast_to(np.asarray(value, object), result.shape).flat):
+            result.flat[at] = Unknown(node, at) if x is None or isinstance(x, Ratio) else x
+        return result
+
+    def _operand(self, reader: Node, node: Node) -> Array:
+        """Returns what `reader` is to compute on. An `Unknown` may be moved, but no more."""
+        if (value := self._constants.value(node)) is not None:
+            return value
+        if not isinstance(reader.op, ops.Elementwise | ops.Reduction):
+            return self._found[node]
+        hide = np.frompyfunc(lambda x: None if isinstance(x, Unknown) else x, 1, 1)
+        return np.asarray(hide(self._found[node]), object)

@@ -1,0 +1,174 @@
+"""Ops on quantised tensors. Most are a float op between a dequantisation and a quantisation."""
+
+from __future__ import annotations
+
+from graphcore import nn
+from graphcore.formats.errors import FormatError
+from graphcore.formats.onnx.context import Context
+from graphcore.formats.onnx.microsoft.fused import WINDOWS
+from graphcore.formats.onnx.microsoft.table import Vendors
+from graphcore.formats.onnx.ops import quantization
+from graphcore.formats.onnx.ops.pooling import average_pool
+from graphcore.ir import dims
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
+
+RULES = Vendors()
+
+
+def _real(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    ctx.importer.weights.freeze([scale.node])
+    return quantization.minus_zero(x, zero, 0).astype("float32") * scale.reshape(())
+
+
+def _steps(ctx: Context, y: Tensor, like: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    ctx.importer.weights.freeze([scale.node])
+    offset = 0 if zero is None else zero.reshape(())
+    return quantization.rounded(y / scale.reshape(()), offset, like.dtype)
+
+
+RULES.op("QuantizeLinear", axis=1)(quantization.quantize)
+RULES.op("DequantizeLinear", axis=1)(quantization.dequantize)
+
+
+@RULES.op("QLinearAdd", "QLinearMul")
+def binary(
+    ctx: Context,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+) -> Tensor:
+    left, right = _real(ctx, a, a_scale, a_zero), _real(ctx, b, b_scale, b_zero)
+    return _steps(ctx, left + right if ctx.op == "QLinearAdd" else left * right, a, scale, zero)
+
+
+def _softmax(ctx: Context, x: Tensor) -> Tensor:
+    axis = ctx.axis(x)
+    return nn.softmax(x, axis if ctx["opset"] >= 13 else tuple(range(axis, x.ndim)))
+
+
+_UNARY = {
+    "QLinearAveragePool": average_pool,
+    "QLinearGlobalAveragePool": lambda ctx, x: x.mean(tuple(range(2, x.ndim)), keepdims=True),
+    "QLinearLeakyRelu": lambda ctx, x: nn.leaky_relu(x, ctx["alpha"]),
+    "QLinearSigmoid": lambda ctx, x: nn.sigmoid(x),
+    "QLinearSoftmax": _softmax,
+}
+
+
+@RULES.op("QLinearAveragePool", **WINDOWS, ceil_mode=0, channels_last=0, count_include_pad=0)
+@RULES.op("QLinearGlobalAveragePool", channels_last=0)
+@RULES.op("QLinearLeakyRelu", alpha=0.01)
+@RULES.op("QLinearSigmoid")
+@RULES.op("QLinearSoftmax", axis=-1, opset=13)
+def unary(
+    ctx: Context,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+) -> Tensor:
+    real = _real(ctx, fn.moveaxis(x, -1, 1) if ctx["channels_last"] else x, x_scale, x_zero)
+    y = _steps(ctx, _UNARY[ctx.op](ctx, real), x, scale, zero)
+    return fn.moveaxis(y, 1, -1) if ctx["channels_last"] else y
+
+
+@RULES.op("QLinearConcat", axis=None)
+def concatenate(ctx: Context, scale: Tensor, zero: Tensor, *parts: Tensor) -> Tensor:
+    if not parts or len(parts) % 3:
+        raise FormatError("each part needs a scale and a zero point")
+    reals = [_real(ctx, *parts[at : at + 3]) for at in range(0, len(parts), 3)]
+    return _steps(ctx, fn.concatenate(reals, ctx["axis"]), zero, scale, zero)
+
+
+@RULES.op("QGemm", alpha=1.0, transA=0, transB=0)
+def gemm(
+    ctx: Context,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+) -> Tensor:
+    ctx.importer.weights.freeze([a_scale.node, b_scale.node])
+    a, b = a.T if ctx["transA"] else a, b.T if ctx["transB"] else b
+    sums = quantization.matmul_integer(ctx, a, b, a_zero, b_zero)
+    y = (sums if bias is None else sums + bias) * (a_scale * b_scale * ctx["alpha"])
+    return y if scale is None or zero is None else _steps(ctx, y, zero, scale, zero)
+
+
+@RULES.op("MatMulIntegerToFloat")
+def matmul_to_float(
+    ctx: Context,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    ctx.importer.weights.freeze([a_scale.node, b_scale.node])
+    y = quantization.matmul_integer(ctx, a, b, a_zero, b_zero) * (a_scale * b_scale)
+    return y if bias is None else y + bias
+
+
+@RULES.op("DynamicQuantizeMatMul")
+def dynamic_matmul(
+    ctx: Context,
+    x: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    low, high = fn.minimum(x.min(), 0), fn.maximum(x.max(), 0)
+    scale = fn.where(high == low, 1, (high - low) / 255)
+    zero = fn.rint(-low / scale).astype("uint8")
+    return matmul_to_float(
+        ctx, _steps(ctx, x, zero, scale, zero), b, scale, b_scale, zero, b_zero, bias
+    )
+
+
+def _unpacked(ctx: Context, packed: Tensor, bits: int) -> Tensor:
+    """Splits each byte into its numbers, the lowest bits first."""
+    shifts = ctx.graph.arange(0, 8, bits, "uint8")
+    return fn.bitwise_and(packed[..., None] >> shifts, 2**bits - 1).reshape(*packed.shape[:-1], -1)
+
+
+@RULES.op("MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0)
+def matmul_of_few_bits(
+    ctx: Context,
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Multiplies by a matrix of small integers, in blocks that each have a scale and a zero."""
+    ctx.importer.weights.freeze(part.node for part in (scales, zeros) if part is not None)
+    bits, rows, depth = ctx.choice("bits", 2, 4, 8), ctx["N"], ctx["K"]
+    blocks = dims.ceil_divide(depth, ctx["block_size"])
+    steps = _unpacked(ctx, packed.reshape(rows, blocks, -1), bits).astype(x.dtype)
+    if zeros is None:
+        zeros = ctx.graph.full((rows, blocks), 2 ** (bits - 1), x.dtype)
+    elif zeros.dtype.kind == "u":
+        zeros = _unpacked(ctx, zeros.reshape(rows, -1), bits)[:, :blocks].astype(x.dtype)
+    zeros, scales = zeros.reshape(rows, blocks), scales.reshape(rows, blocks)
+    if groups is None:
+        weight = ((steps - zeros[..., None]) * scales[..., None]).reshape(rows, -1)[:, :depth]
+    else:
+        own = groups[:depth]
+        weight = (steps.reshape(rows, -1)[:, :depth] - zeros[:, own]) * scales[:, own]
+    return nn.linear(x, weight, bias)

@@ -1,0 +1,157 @@
+"""`Loop` and `Scan`, as native loops.
+
+Their steps all have the same shapes. So a `Loop` whose steps differ, or which builds up a sequence,
+is built step by step, and needs a trip count that is known on loading.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphcore.compilers.control.tracing import Trace, argument
+from graphcore.errors import ShapeError
+from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context, with_length
+from graphcore.formats.onnx.errors import NotConstantError
+from graphcore.ir import Size, TensorSpec
+from graphcore.ir.dtypes import INT64, DType
+from graphcore.language import functions as fn
+from graphcore.language.tensor import Tensor
+from graphcore.transforms import control
+
+RULES = Rules()
+
+MAX_KEPT_STEPS = 2**20
+"""A trip count above this only says that there is no limit, and gives a loop no gradient."""
+
+
+class _Body:
+    """A subgraph that takes and gives float32 for 16-bit floats, so that no step rounds."""
+
+    def __init__(self, ctx: Context, inputs: Sequence[DType], outputs: int) -> None:
+        self._ctx, self._inputs, self._count = ctx, inputs, outputs
+        self._outputs: list[DType] = []
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        upcaster = self._ctx.importer.upcaster
+        with upcaster.in_body():
+            results = self._ctx["body"](*map(upcaster.declared, inputs, self._inputs))
+            if not all(isinstance(y, Tensor) for y in results):
+                raise UnsupportedError("its body gives a sequence")
+            self._outputs = [
+                y.dtype for y in with_length("the body's outputs", results, self._count)
+            ]
+            return list(map(upcaster.upcast, results))
+
+    def declared(self, results: Sequence[Tensor]) -> list[Tensor]:
+        """Returns a loop's results, which are like the body's last ones, in the model's dtypes."""
+        return list(
+            map(self._ctx.importer.upcaster.declared, results, self._outputs[-len(results) :])
+        )
+
+
+@RULES.op("Scan")
+def scan(ctx: Context, *inputs: Tensor) -> list[Tensor]:
+    if ctx.version < 9:
+        raise UnsupportedError("it is supported from opset 9")
+    if not 0 < (count := ctx["num_scan_inputs"]) <= len(inputs):
+        raise FormatError(f"it cannot scan {count} of {len(inputs)} inputs")
+    body, kept = _Body(ctx, [x.dtype for x in inputs], len(ctx.outputs)), len(inputs) - count
+
+    def layouts(side: str, count: int) -> list[tuple[int, int]]:
+        names = f"scan_{side}_axes", f"scan_{side}_directions"
+        axes, backward = (with_length(name, ctx[name] or [0] * count, count) for name in names)
+        return [(axis, -1 if back else 1) for axis, back in zip(axes, backward, strict=True)]
+
+    def step(state: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = body(*state, *rows)
+        return results[:kept], results[kept:]
+
+    wide = list(map(ctx.importer.upcaster.upcast, inputs))
+    scanned = zip(wide[kept:], layouts("input", count), strict=True)
+    rows = [fn.moveaxis(x, axis, 0)[::by] for x, (axis, by) in scanned]
+    last, stacks = control.scan(step, wide[:kept], rows)
+    columns = zip(stacks, layouts("output", len(stacks)), strict=True)
+    return body.declared([*last, *(fn.moveaxis(y[::by], 0, axis) for y, (axis, by) in columns)])
+
+
+@RULES.op("Loop")
+def loop(
+    ctx: Context, trips: Tensor | None = None, going: Tensor | None = None, *state: Any
+) -> list[Any]:
+    if trips is None and going is None:
+        raise FormatError("with no trip count and no condition, it never ends")
+    try:
+        if not all(isinstance(x, Tensor) for x in state):
+            raise UnsupportedError("it carries a sequence")
+        return _native(ctx, None if trips is None else ctx.items("M")[0], going, state)
+    except (UnsupportedError, ShapeError) as error:
+        if trips is None or not ctx.is_fixed("M"):
+            raise UnsupportedError(error.message) from None
+        return _step_by_step(ctx, going, state, error.message)
+
+
+def _native(
+    ctx: Context, trips: Size | Tensor | None, going: Tensor | None, state: Sequence[Tensor]
+) -> list[Tensor]:
+    true, zero = ctx.graph.constant(True), ctx.scalar(0)
+    body = _Body(ctx, [INT64, true.dtype, *(x.dtype for x in state)], len(ctx.outputs) + 1)
+    firsts = list(map(ctx.importer.upcaster.upcast, state))
+
+    def goes_on(carry: list[Tensor]) -> Tensor:
+        return carry[1] if trips is None else carry[1] & (carry[0] < trips)
+
+    def advanced(carry: list[Tensor]) -> list[Tensor]:
+        holds, *results = body(carry[0], true, *carry[2:])
+        return [carry[0] + 1, true if going is None else holds.reshape(()), *results[: len(state)]]
+
+    def step(carry: list[Tensor], trip: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        _, *results = body(trip, true, *carry)
+        return results[: len(state)], results[len(state) :]
+
+    start = [zero, true if going is None else going.reshape(()), *firsts]
+    has_stacks, draws = len(ctx.outputs) > len(state), len(ctx.graph.core.random.counters())
+    is_counted = trips is not None and (going is None or _always_holds(ctx, body, firsts))
+    if trips is not None and is_counted and (has_stacks or ctx.is_known("M")):
+        length = ctx.bound(fn.where(start[1], fn.maximum(ctx.scalar(trips), 0), 0))
+    else:
+        limit = max(trips, 0) if isinstance(trips, int) and trips <= MAX_KEPT_STEPS else None
+        made, _, *last = control.while_loop(goes_on, advanced, start, max_steps=limit)
+        if not has_stacks:
+            return body.declared(last)
+        if len(ctx.graph.core.random.counters()) > draws:
+            raise UnsupportedError("it stacks random draws until a condition fails")
+        length = ctx.bound(made)  # So the loop runs twice: first only to count its steps.
+    last, stacks = control.scan(step, firsts, ctx.graph.arange(length))
+    return body.declared([*last, *stacks])
+
+
+def _always_holds(ctx: Context, body: _Body, state: Sequence[Tensor]) -> bool:
+    """Whether the body gives a condition that is true whatever the step and the state."""
+    with Trace():
+        trip, *carried = (
+            ctx.graph.core.wrap(argument(spec=spec))
+            for spec in (TensorSpec((), INT64), *(x.spec for x in state))
+        )
+        holds = ctx.importer.constants.value(body(trip, ctx.graph.constant(True), *carried)[0].node)
+    return holds is not None and holds.dtype != object and bool(holds.all())
+
+
+def _step_by_step(ctx: Context, going: Tensor | None, state: Sequence[Any], why: str) -> list[Any]:
+    body, count, rows = ctx["body"], ctx.number("M"), []
+    if going is None:
+        ctx.importer.check_budget(count * max(body.nodes, 1))
+    condition = ctx.graph.constant(True) if going is None else going
+    for trip in range(count):
+        if going is not None:
+            if (holds := ctx.importer.known(condition)) is None or holds.dtype == object:
+                raise NotConstantError(f"{why}; then its condition must be known on loading")
+            if not holds.all():
+                break
+        results = body(ctx.scalar(trip), condition, *state)
+        condition, *rest = with_length("the body's outputs", results, len(ctx.outputs) + 1)
+        state = rest[: len(state)]
+        rows.append(rest[len(state) :])
+    return [*state, *(fn.stack(column) for column in zip(*rows, strict=True))]

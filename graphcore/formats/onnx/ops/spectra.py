@@ -1,0 +1,65 @@
+"""Fourier transforms, as products with their matrices. A last axis of 2 holds a complex number."""
+
+from __future__ import annotations
+
+import math
+
+from graphcore.formats.errors import FormatError
+from graphcore.formats.importing.operands import sliced
+from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx.context import Context
+from graphcore.ir import Size, dims
+from graphcore.language import functions as fn
+from graphcore.language.functions.arguments import one_axis
+from graphcore.language.tensor import Tensor
+
+RULES = Rules()
+
+
+def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
+    """Returns the first `count` sums of `x[..., j, :] * exp(sign * 2 pi i j k / length)`."""
+    if x.shape[-1] not in (1, 2):
+        raise FormatError(f"the last axis of {x.spec} must be 1 long, or 2 for complex numbers")
+    graph = x.graph
+    turns = graph.arange(x.shape[-2])[:, None] * graph.arange(count) % length
+    angles = turns.astype("float64") * (sign * math.tau) / length
+    # At half a turn the sine is exactly 0, on which the sign of a phase depends.
+    cos, sin = fn.cos(angles), fn.where(turns * 2 == length, 0, fn.sin(angles))
+    rows = [fn.stack([cos, sin], -1), fn.stack([-sin, cos], -1)][: int(x.shape[-1])]
+    return fn.einsum("...jc,jckd->...kd", x, fn.stack(rows, 1).astype(x.dtype))
+
+
+@RULES.op("DFT")
+def dft(ctx: Context, x: Tensor, given: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
+    at = one_axis(ctx.op, x.node, (ctx.numbers("axis") or [-2])[0])
+    if at == x.ndim - 1:
+        raise FormatError("its axis cannot be the last, which holds the parts of a number")
+    x, is_inverse, is_half = fn.moveaxis(x, at, -2), ctx["inverse"], ctx["onesided"]
+    whole = 2 * (x.shape[-2] - 1) if is_inverse and is_half else x.shape[-2]
+    length = whole if given is None else ctx.size("dft_length")
+    half = length // 2 + 1
+    read = dims.minimum(x.shape[-2], half if is_inverse and is_half else length)
+    x = sliced(x, x.ndim - 2, 0, read)
+    if not is_inverse:
+        y = _transformed(x, length, half if is_half else length, -1)
+    elif is_half:  # Each term but the first and the middle one also stands for its conjugate.
+        terms = ctx.graph.arange(read)[:, None]
+        x = fn.where((terms == 0) | (terms * 2 == length), x, x * 2)
+        y = _transformed(x, length, length, 1)[..., :1] / length
+    else:
+        y = _transformed(x, length, length, 1) / length
+    return fn.moveaxis(y, -2, at)
+
+
+@RULES.op("STFT")
+def stft(
+    ctx: Context, x: Tensor, step: Tensor, window: Tensor | None = None, given: Tensor | None = None
+) -> Tensor:
+    if given is None and window is None:
+        raise FormatError("it needs a window or a frame_length")
+    length = ctx.size("frame_length") if window is None else window.shape[0]
+    hop, x = ctx.size("frame_step"), x if x.ndim == 3 else x[..., None]
+    starts = ctx.graph.arange((x.shape[1] - length) // dims.maximum(hop, 1) + 1) * hop
+    frames = fn.take(x, starts[:, None] + ctx.graph.arange(length), 1)
+    frames = frames if window is None else frames * window[:, None]
+    return _transformed(frames, length, length // 2 + 1 if ctx["onesided"] else length, -1)

@@ -1,0 +1,127 @@
+"""Branches, loops and sequences."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import graphcore as gx
+from graphcore.formats.onnx import load_onnx
+from graphcore.ir import ops
+from graphcore.ir.node import ancestry
+from tests.formats.onnx.models import load, model, run
+
+
+def has(graph, op):
+    return any(node.op is op for node in ancestry([graph.outputs["y"].node]))
+
+
+def branching(condition, then, otherwise):
+    return f"""(bool flag, float[n, 2] x) => (y) {{
+        rows = Shape<end = 1>(x) single = Equal(rows, one)
+        y = If({condition}) <then_branch = t () => (a) {{ a = {then} }},
+            else_branch = e () => (b) {{ b = {otherwise} }}>
+    }}"""
+
+
+def test_a_fed_condition_chooses_between_shapes(backend):
+    g = load(branching("flag", "Concat<axis = 0>(x, x)", "Neg(x)"), one=[1])
+    program, x = g.compile(backend=backend), np.float32([[1, 2], [3, 4]])
+    assert has(g, ops.cond)
+    assert_array_equal(program(flag=True, x=x)["y"], [*x, *x])
+    assert_array_equal(program(flag=False, x=x[:1])["y"], -x[:1])
+
+
+def test_a_branch_on_a_dim_may_need_what_it_tests(backend):
+    g = load(
+        branching("single", "Reshape(x, row)", "ReduceSum(x, zero)"), one=[1], row=[1, 2], zero=[0]
+    )
+    assert not g.core.tensors.binders
+    for x in np.ones((1, 2)), np.ones((3, 2)):
+        assert_array_equal(run(g, backend, x=x), x.sum(0, keepdims=True))
+
+
+def test_a_rank_cannot_depend_on_the_call():
+    proto = model(branching("single", "Squeeze(x, zero)", "Identity(x)"), one=[1], zero=[0])
+    assert run(load_onnx(proto), x=np.ones((1, 2))).shape == (2,)
+    with pytest.raises(gx.ShapeError):
+        run(load_onnx(proto), x=np.ones((3, 2)))
+    assert run(load_onnx(proto, dims={"n": 3}), x=np.ones((3, 2))).shape == (3, 2)
+
+
+def test_a_branch_that_cannot_be_built_fails_only_if_it_is_taken():
+    g = load(branching("flag", "own.Thing(x)", "Neg(x)"), one=[1])
+    assert run(g, flag=False, x=[[1, 2]]).tolist() == [[-1, -2]]
+    with pytest.raises(gx.UsageError, match=r"takes the then_branch.*own\.Thing"):
+        run(g, flag=True, x=[[1, 2]])
+
+
+def doubling(trips, going, condition, outputs="y, all"):
+    stacked = ", v" * ("," in outputs)
+    return load(
+        f"""(int64 count, bool go, float[n] x) => ({outputs}) {{
+            length = Size(x)
+            {outputs} = Loop({trips}, {going}, x) <body = b (trip, c, v) => (d, w{stacked}) {{
+                w = Add(v, v) top = ReduceMax<keepdims = 0>(w) d = {condition}
+            }}>
+        }}""",
+        limit=10.0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("trips", "going", "condition", "count", "made"),
+    [
+        ("count", '""', "Identity(c)", 5, 5),
+        ("count", '""', "Identity(c)", -1, 0),
+        ("length", "go", "Identity(c)", 0, 2),
+        ("count", "go", "Less(top, limit)", 2**62, 3),
+        ("count", "go", "Less(top, limit)", 2, 2),
+        ('""', "go", "Less(top, limit)", 0, 3),
+    ],
+)
+def test_loops_are_native_at_any_count(trips, going, condition, count, made, backend):
+    x, feed = np.float32([1, 2]), {"count": count, "go": True}
+    g = doubling(trips, going, condition)
+    found = g.compile(backend=backend)(x=x, **feed)
+    assert has(g, ops.scan)
+    assert_array_equal(found["y"], x * 2**made)
+    assert_array_equal(found["all"], 2.0 ** np.arange(made)[:, None] * x)
+    assert_array_equal(
+        run(doubling(trips, going, condition, "y"), backend, x=x, **feed), found["y"]
+    )
+
+
+def test_a_scan_takes_any_length_and_has_a_gradient(backend):
+    g = load(
+        """(float[n, 2] x) => (last, y) {
+            last, y = Scan<num_scan_inputs = 1, scan_output_directions = [1],
+                body = b (total, row) => (new, out) { new = Add(total, row) out = Mul(new, w) }
+            >(zeros, x)
+        }""",
+        zeros=[0.0, 0],
+        w=[1.0, 2],
+    )
+    y, w = g.outputs["y"], g.tensor("w")
+    program = g.compile([y, gx.grad(y.sum(), w)[w]], backend=backend)
+    for x in np.ones((0, 2)), np.arange(8).reshape(4, 2):
+        found, slope = program(x=x)
+        assert_array_equal(found, x.cumsum(0)[::-1] * [1, 2])
+        assert_array_equal(slope, x.cumsum(0).sum(0))
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "last"),
+    [
+        ("Identity(x)", "Concat<axis = 0>(v, x)", "Identity(all)"),
+        ("SequenceConstruct(x)", "SequenceInsert(v, x)", "ConcatFromSequence<axis = 0>(all)"),
+    ],
+)
+def test_a_loop_whose_state_grows_needs_a_known_count(first, step, last):
+    text = f"""(int64 count, float[2] x) => (y) {{
+        first = {first}
+        all = Loop(count, "", first) <body = b (i, c, v) => (c, w) {{ w = {step} }}>
+        y = {last}
+    }}"""
+    assert run(load_onnx(model(text), {"count": 2}), x=[1, 2]).tolist() == [1, 2] * 3
+    with pytest.raises(gx.GraphError, match="Loop"):
+        load(text)
