@@ -61,8 +61,8 @@ def unique(
 
     Each gets its gradient where it first occurs. All NaNs count as one element.
     """
-    op, graph = "unique", x.graph
-    node, at = or_flattened(op, unwrap(op, x), axis)
+    op = "unique"
+    (node, at), graph = or_flattened(op, unwrap(op, x), axis), x.graph
     rows = ops.permuted(node, moved := (at, *(a for a in range(node.ndim) if a != at)))
     table = ops.reshaped(rows, (length := rows.shape[0], dims.product(rows.shape[1:])))
     order = _lexical_order(table)
