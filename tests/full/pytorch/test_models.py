@@ -26,14 +26,27 @@ def distance(ours, theirs):
     return float((ours - theirs).double().norm() / (theirs.double().norm() + 1e-9))
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+def nudged(model, seed):
+    """A copy whose weights differ in their last bit."""
+    twin, generator = copy.deepcopy(model), torch.Generator().manual_seed(seed)
+    for x in twin.parameters():
+        x.data *= 1 + torch.randint(-1, 2, x.shape, generator=generator) * 2.0**-23
+    return twin
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "mobilenetv2 with no kinks"])
 def test_forward_and_backward_match(name):
-    model, inputs = example(name)
+    model, inputs = example(name.split()[0])
+    for layer in model.modules() if "no kinks" in name else ():
+        if isinstance(getattr(layer, "activation", None), torch.nn.ReLU6):
+            layer.activation = torch.nn.SiLU()
     # Its dropout stays off, as float64 would draw other masks, but its norms train.
     model.eval()
     for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)):
         norm.train()
-    eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
+    # One ReLU that rounds to its other side moves eager mode's own gradient by up to a percent.
+    twins = [copy.deepcopy(model), *(nudged(model, seed) for seed in range(6))]
+    exact = copy.deepcopy(model).double()
     before = counters["stats"]["unique_graphs"]
     ours = step(
         model, torch.compile(model, backend="graphcore", options=OPTIONS, fullgraph=True), inputs
@@ -43,11 +56,9 @@ def test_forward_and_backward_match(name):
         k: x.double() if torch.is_tensor(x) and x.is_floating_point() else x
         for k, x in inputs.items()
     }
-    # Through fifty norms and kinks, eager's own rounding moves a gradient by a percent.
-    for found, theirs, right in zip(
-        ours, step(eager, eager, inputs), step(exact, exact, wide), strict=True
-    ):
-        assert distance(found, right) <= 3 * distance(theirs, right) + 2e-5
+    steps = (step(twin, twin, inputs) for twin in twins)
+    for found, right, *theirs in zip(ours, step(exact, exact, wide), *steps, strict=True):
+        assert distance(found, right) <= 3 * max(distance(x, right) for x in theirs) + 2e-5
 
 
 def test_with_its_dropout_a_model_trains_as_in_eager_mode():
