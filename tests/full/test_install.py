@@ -111,7 +111,7 @@ def check_files(environment, repository):
 
 def check_use(environment):
     """Beside a user's own `backends.py` and `compilers.py`, and touching every dependency."""
-    [(_, readme), *_] = blocks(ROOT / "README.md", "python")
+    readme = next(code for _, code in blocks(ROOT / "README.md", "python") if "gx.Graph" in code)
     for name in "backends.py", "compilers.py":
         Path(name).write_text("OWN = True\n")
     Path("train.py").write_text(OWN_MODULES + readme + AFTER_THE_README)
