@@ -5,6 +5,7 @@ error bound. Over many runs, the results spread as far as the whole graph's cond
 Ops that IEEE 754 defines exactly are left alone, so what only they compute has no tolerance at all.
 """
 
+import copy
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -44,8 +45,9 @@ class Jitter:
         self._rng = np.random.default_rng(0)
 
     def compile(self, module, threads):
-        self._module = module
-        return self
+        own = copy.copy(self)  # A program that binds dims compiles several modules.
+        own._module = module
+        return own
 
     def scratch_bytes(self, sizes):
         return 0
