@@ -332,6 +332,11 @@ def is_less(a: Size, b: Size) -> Size:
     return 1 if is_nonnegative(b - a - 1) else minimum(maximum(b - a, 0), 1)
 
 
+def differs(a: Size, b: Size) -> Size:
+    """1 if `a != b`, and else 0."""
+    return is_less(a, b) + is_less(b, a)
+
+
 def _extreme(function: str, a: Size, b: Size) -> Size:
     def wins(x: Size, y: Size) -> bool:
         return is_nonnegative(x - y if function == "max" else y - x)

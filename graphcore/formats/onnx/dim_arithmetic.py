@@ -23,10 +23,6 @@ class Ratio:
     bottom: int = 1
 
 
-def _differ(a: Size, b: Size) -> Size:
-    return is_less(a, b) + is_less(b, a)
-
-
 _ON_INTEGERS: dict[Op, Callable[..., Size]] = {
     ops.add: operator.add,
     ops.sub: operator.sub,
@@ -39,14 +35,14 @@ _ON_INTEGERS: dict[Op, Callable[..., Size]] = {
     ops.minimum: dims.minimum,
     ops.less: is_less,
     ops.less_equal: lambda a, b: is_less(a, b + 1),
-    ops.not_equal: _differ,
-    ops.equal: lambda a, b: 1 - _differ(a, b),
+    ops.not_equal: dims.differs,
+    ops.equal: lambda a, b: 1 - dims.differs(a, b),
     ops.where: lambda test, a, b: test * (a - b) + b,
 }
 _ON_BOOLS: dict[Op, Callable[..., Size]] = _ON_INTEGERS | {
     ops.and_: operator.mul,
     ops.or_: lambda a, b: a + b - a * b,
-    ops.xor: _differ,
+    ops.xor: dims.differs,
     ops.not_: lambda a: 1 - a,
 }
 
@@ -90,7 +86,7 @@ def _exact(number: float) -> Ratio | None:
 
 def _cast(x: Size | Ratio, dtype: dtypes.DType) -> Size | Ratio | None:
     if dtype == BOOL:
-        return _differ(x.top if isinstance(x, Ratio) else x, 0)
+        return dims.differs(x.top if isinstance(x, Ratio) else x, 0)
     if dtype.itemsize < 4 or dtypes.kind(dtype) == "u":
         return None
     if dtypes.is_float(dtype):

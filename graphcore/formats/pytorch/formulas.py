@@ -28,8 +28,8 @@ _OPERATORS: dict[type, Function] = {
     ast.Gt: lambda a, b: is_less(b, a),
     ast.LtE: lambda a, b: 1 - is_less(b, a),
     ast.GtE: lambda a, b: 1 - is_less(a, b),
-    ast.NotEq: lambda a, b: is_less(a, b) + is_less(b, a),
-    ast.Eq: lambda a, b: 1 - is_less(a, b) - is_less(b, a),
+    ast.NotEq: dims.differs,
+    ast.Eq: lambda a, b: 1 - dims.differs(a, b),
 }
 _FUNCTIONS: dict[str, Function] = {
     "Add": operator.add,
