@@ -109,7 +109,7 @@ def stage(doing: str) -> Iterator[None]:
     print(f"{doing}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
 
 
-def run(main: Callable[..., None]) -> None:
+def run(main: Callable[..., None], extra: str = "models") -> None:
     """Runs an example's command line. Bad input ends it with a message, and the status 1."""
     try:
         typer.run(main)
@@ -118,5 +118,5 @@ def run(main: Callable[..., None]) -> None:
     except OSError as error:
         raise SystemExit(f"error: {error}") from None
     except ModuleNotFoundError as error:
-        hint = 'pip install -e ".[models]"'
+        hint = f'pip install -e ".[{extra}]"'
         raise SystemExit(f"error: {error}; the models' libraries come with: {hint}") from None
