@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from graphcore.source import Source, current_source
 
 
 class GraphError(Exception):
     """The base of graphcore's errors. It prints with the line of the user's program at fault."""
+
+    is_about_sizes = False
+    """Whether a program has refused the sizes of a call, before running anything on them."""
 
     def __init__(self, message: str, source: Source | None = None) -> None:
         super().__init__(message)
@@ -16,6 +22,16 @@ class GraphError(Exception):
     def message(self) -> str:
         """What went wrong, without the line."""
         return str(self.args[0])
+
+    @staticmethod
+    @contextmanager
+    def about_sizes() -> Iterator[None]:
+        """Marks each error that is raised inside."""
+        try:
+            yield
+        except GraphError as error:
+            error.is_about_sizes = True
+            raise
 
     def __str__(self) -> str:
         return f"{self.message}\n  at {self.source}" if self.source else self.message

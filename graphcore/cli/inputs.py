@@ -19,6 +19,8 @@ from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.signature import Extent, solve_dims
 from graphcore.language.arrays import fit
+from graphcore.language.graph import Graph
+from graphcore.program.variants import check_declared
 from graphcore.runtime import resources
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -27,8 +29,10 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 class InputReader:
     """Reads the values of `--input`, for a model that has the inputs `specs` and uses `needed`."""
 
-    def __init__(self, specs: Mapping[str, TensorSpec], needed: list[str], csv: Dialect) -> None:
-        self._specs, self._needed, self._dialect, self._nbytes = specs, needed, csv, 0
+    def __init__(self, graph: Graph, needed: list[str], csv: Dialect) -> None:
+        self._origin, self._needed, self._dialect, self._nbytes = graph.core.origin, needed, csv, 0
+        self._specs = {name: tensor.spec for name, tensor in graph.inputs.items()}
+        self._specs |= self._origin.optional if self._origin else {}
         self._extents: dict[str, Extent] = {}
         self.files: list[Path] = []
 
@@ -80,7 +84,10 @@ class InputReader:
 
         def check_header(shape: tuple[int, ...], dtype: DType) -> None:
             self._extents[name] = Extent(what, spec, shape)
-            solve_dims(list(self._extents.values()), {})
+            if self._origin:  # Its names need not stand for one size each.
+                check_declared(self._extents[name])
+            else:
+                solve_dims(list(self._extents.values()), {})
             converted = spec.dtype.itemsize if dtype != spec.dtype else 0
             self._nbytes += math.prod(shape) * (dtype.itemsize + converted)
             if self._nbytes > (present := resources.memory_bytes()):

@@ -86,13 +86,12 @@ def run(
     sizes = options.parse_dims(dim)
     model = sources.load(source, options.parse_fixed(fix_dim, constant), sizes)
     module, outputs = model.module, named_outputs(model.outputs)
-    specs = {name: tensor.spec for name, tensor in model.graph.inputs.items()}
     needed = [node.attrs["name"] for node in module.inputs]
-    reader = InputReader(specs, needed, Dialect(delimiter, decimal, header, comments, empty))
+    reader = InputReader(model.graph, needed, Dialect(delimiter, decimal, header, comments, empty))
     arrays = reader.read(given or [])
 
     # What is wrong with the command is found before the compiler takes its time.
-    shapes = [specs[name].shape for name in arrays]
+    shapes = [x.shape for name, x in model.graph.inputs.items() if name in arrays]
     shapes += [node.shape for node in model.graph.core.variables.slots]
     fixed = dims.symbols(size for shape in shapes for size in shape)
     if unfixed := module.dim_names() - fixed - sizes.keys():

@@ -21,6 +21,7 @@ from graphcore.language.tensor import Tensor
 from graphcore.language.tensor_table import TensorTable
 from graphcore.program.build import Options
 from graphcore.program.program import Program
+from graphcore.program.variants import Origin
 from graphcore.runtime.locks import AccessLock, building
 from graphcore.runtime.random_state import RandomState
 from graphcore.runtime.variable_table import VariableTable
@@ -42,6 +43,7 @@ class Core:
         self.random = RandomState(seed, self.variables.slots)
         self.programs: WeakSet[Program] = WeakSet()
         self.lock = AccessLock()
+        self.origin: Origin | None = None
 
     def wrap(self, node: Node) -> Tensor:
         """Returns the tensor for `node`, and records it as a function's result."""

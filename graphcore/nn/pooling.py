@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -103,13 +104,23 @@ def _sliding(
 
 
 def sliding_pool(
-    op: str, x: Node, window: Window, pads: Widths, ceil_mode: bool, count_padding: bool
+    op: str,
+    x: Node,
+    window: Window,
+    pads: Widths,
+    ceil_mode: bool,
+    count_padding: bool,
+    shortfalls: Sequence[Size] = (),
 ) -> Pool:
-    """Returns the windows over the last axes of `x`, whose padding may be uneven."""
+    """Returns the windows over the last axes of `x`, whose padding may be uneven.
+
+    `shortfalls` say how far past the padding a first window may go.
+    """
     sizes, steps, gaps = window
     lengths, reach = x.shape[-len(sizes) :], spans(sizes, gaps)
     axes = zip(lengths, reach, steps, pads, strict=True)
     overhangs = [_overhang(*axis) if ceil_mode else 0 for axis in axes]
+    overhangs = [*map(dims.maximum, overhangs, shortfalls)] or overhangs
     widths: Widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
     values = windowed(fitting(op, x, widths, reach), widths, *window)
 

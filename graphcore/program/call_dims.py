@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from graphcore.errors import InputError
+from graphcore.errors import GraphError, InputError
 from graphcore.ir import Node, TensorSpec, dims
 from graphcore.ir.binding import binders_among
 from graphcore.ir.dtypes import Array
@@ -30,6 +30,7 @@ class CallDims:
         self._constraints = [x for x in needs if not bound or bound.isdisjoint(x.names())]
         self.variables = {node: slot for node, slot in slots.items() if dims.symbols(node.shape)}
 
+    @GraphError.about_sizes()
     def of_call(self, values: Sequence[Array], extras: Extras) -> dict[str, int]:
         extents = self._held() + [
             Extent(f"input {node.attrs['name']!r}", node.spec, value.shape)

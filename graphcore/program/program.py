@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphcore.backend import Backend, KernelInfo
-from graphcore.errors import DTypeError, UsageError
+from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import Dim, Module, Node, dims
 from graphcore.language.functions import weak_types
 from graphcore.language.functions.operands import own_node
@@ -20,6 +20,7 @@ from graphcore.program.build import DEFAULTS, Options, build
 from graphcore.program.call_arguments import CallArguments, positional_names
 from graphcore.program.calls import Calls
 from graphcore.program.profiling import Profile
+from graphcore.program.variants import Variants
 from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
@@ -87,6 +88,10 @@ class Program:
         self._run, self._lockstep = calls.run, calls.lockstep
         self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
         self._guarded = core.lock.writing if calls.writes else core.lock.reading
+        self._variants = None
+        if core.origin and not (stated or kept or self._lockstep):
+            again = partial(Program, backend=backend, options=options, read_only=read_only)
+            self._variants = Variants(graph, outputs, again)
         core.programs.add(self)
 
     def __repr__(self) -> str:
@@ -123,8 +128,14 @@ class Program:
             if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.carray:
                 value = self._arguments.array(name, named)
             values.append(value)
-        extras = self._arguments.extras(named) if len(named) > len(values) else ()
-        return self._rebuild(iter(self._guarded(self._run, values, extras)))
+        try:
+            extras = self._arguments.extras(named) if len(named) > len(values) else ()
+            return self._rebuild(iter(self._guarded(self._run, values, extras)))
+        except GraphError as error:
+            if not self._variants:
+                raise
+            refusal = error
+        return self._rebuild(iter(self._variants.call(named, refusal)))
 
     def _call(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
         values, extras = self._arguments.read(positional, named)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphcore.backend import Executable, KernelInfo, Runner, Timed, Timer
 from graphcore.compilers.stages import Stage, stages
-from graphcore.errors import BackendError, InputError
+from graphcore.errors import BackendError, GraphError, InputError
 from graphcore.ir import Module, Node, binding, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array
@@ -103,6 +103,7 @@ def bound_value(binder: Node, count: Array) -> int:
     return int(evaluate(binder, [count], {binder.attrs["size"].name: 0}))
 
 
+@GraphError.about_sizes()
 def _prepared(part: _Compiled, *values: int) -> Runner:
     sizes = dict(zip(part.names, values, strict=True))
     for need in part.constraints:

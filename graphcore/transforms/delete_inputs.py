@@ -87,6 +87,7 @@ def _rebind(core: Core, old: Node, new: Node) -> None:
 
 def _delete(core: Core, node: Node, users: str) -> None:
     """Frees the node's data. Programs and tensors may outlive it, so they are told why it went."""
+    core.origin = None  # It holds all of an imported model's nodes.
     slot = core.variables.slots.get(node) or core.variables.kept.pop(node, None)
     if slot is None and node not in core.tensors.handles:
         return

@@ -4,6 +4,7 @@ Each argument that may be an input is by chance an initializer, or fed. A chain 
 refuses is left out.
 """
 
+import os
 from random import Random
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 
 from graphcore.formats.onnx import load_onnx
+
+SEEDS = int(os.environ.get("ONNX_SEEDS", 1000))
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -24,7 +27,12 @@ class Chain:
         self.nodes, self.stored = [], []
         self.x = self.floats(*self.numbers(self.random.randint(1, 4), 1, 6))
         self.feed, self.last = {"x": self.x}, "x"
-        self.shape = [self.random.choice([n, f"n{at}"]) for at, n in enumerate(self.x.shape)]
+        self.shapes = {"x": self.declared("x")}
+
+    def declared(self, name):
+        """Fixed sizes, names of their own, and one name that any size may have."""
+        shape = self.feed[name].shape
+        return [self.random.choice([n, n, f"{name}{at}", "n"]) for at, n in enumerate(shape)]
 
     def floats(self, *shape):
         return self.rng.normal(size=shape).astype("float32")
@@ -63,6 +71,8 @@ class Chain:
         name = f"a{len(self.feed) + len(self.stored)}"
         if self.random.random() < 0.4:
             self.feed[name] = np.asarray(value)
+            if self.feed[name].ndim > 1:
+                self.shapes[name] = self.declared(name)
         else:
             self.stored.append(numpy_helper.from_array(np.asarray(value), name))
         return name
@@ -72,7 +82,7 @@ class Chain:
             helper.make_tensor_value_info(
                 name,
                 helper.np_dtype_to_tensor_dtype(x.dtype),
-                self.shape if name == "x" else x.shape,
+                self.shapes.get(name, x.shape),
             )
             for name, x in self.feed.items()
         ]
@@ -133,6 +143,25 @@ def windowed(c):
             c.add("AveragePool", **shared, **c.since(7, count_include_pad=[0, 1]))
 
 
+def pooled(c):
+    """By a window that may be larger than the input."""
+    if 3 <= c.x.ndim <= 5:
+        sizes, steps = c.numbers(c.x.ndim - 2, 1, 5), c.numbers(c.x.ndim - 2, 1, 4)
+        op = c.random.choice(["MaxPool", "AveragePool"])
+        c.add(op, kernel_shape=sizes, strides=steps, **c.since(10, ceil_mode=[0, 1]))
+
+
+def broadcast(c):
+    shape = [c.random.choice([1, n if n != 1 else 3]) for n in c.x.shape]
+    op = c.random.choice(["Add", "Sub", "Mul", "Min", "Max", "Sum", "Mean"])
+    c.add(op, c.floats(*shape[c.random.randrange(len(shape)) :]))
+
+
+def multiplied(c):
+    batch = [c.random.choice([1, n if n != 1 else 2]) for n in c.x.shape[:-2]]
+    c.add("MatMul", c.floats(*batch, c.x.shape[-1], 3))
+
+
 def top(c):
     k = c.random.randint(1, c.x.shape[axis := c.axes(1)[0]])
     moved = 10, {"k": k if c.opset < 10 else [k]}
@@ -140,7 +169,11 @@ def top(c):
 
 
 MOVES = [
-    *(sliced, padded, reshaped, reduced, resized, windowed, top),
+    *(sliced, padded, reshaped, reduced, resized, windowed, pooled, top),
+    *(broadcast, multiplied),
+    lambda c: c.add("Squeeze"),
+    lambda c: c.add("Flatten", axis=c.random.randint(0, c.x.ndim)),
+    lambda c: c.add("Concat", c.floats(2, *c.x.shape[1:]), axis=0),
     lambda c: c.add("Unsqueeze", moved=(13, {"axes": c.axes(2, c.x.ndim + 2)})),
     lambda c: c.add("Tile", c.numbers(c.x.ndim, 1, 2)),
     lambda c: c.add("Expand", [2] + [c.random.choice([1, n]) for n in c.x.shape]),
@@ -169,7 +202,7 @@ def chain(seed):
 
 @pytest.mark.parametrize("part", range(2))
 def test_chains_agree(part, backend):
-    seeds = range(part, 600 if backend == "numpy" else 40, 2)
+    seeds = range(part, SEEDS if backend == "numpy" else 40, 2)
     chains = {seed: c for seed in seeds if (c := chain(seed))}
     assert len(chains) > len(seeds) / 2
     faults = []
@@ -179,5 +212,7 @@ def test_chains_agree(part, backend):
             scale = np.abs(c.x).max(initial=1)
             assert_allclose(found, c.x, 1e-4, 1e-5 * scale, strict=True)
         except Exception as error:
+            if "with no axes given" in str(error):
+                continue  # No rank can depend on data, nor be ruled out by a later node.
             faults.append(f"seed {seed}, of {[x.op_type for x in c.nodes]}: {error!r:.300}")
     assert not faults, "\n".join(faults)

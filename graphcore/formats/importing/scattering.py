@@ -25,10 +25,7 @@ def scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: st
     if reduction == "add" and x.dtype != BOOL:
         return x.at[index].add(updates)
     if reduction == "mean":
-        if not dtypes.is_float(x.dtype):
-            raise UnsupportedError("the mean of integers is not supported")
-        total = x.at[index].add(updates)
-        return total / fn.ones_like(total).at[index].add(1)
+        return _mean(x, index, updates)
     if reduction == "mul" and x.dtype != BOOL:
         raise UnsupportedError("reduction = 'mul' is not supported")
     # Of a repeated index the last write stays, so writing in order leaves the extreme.
@@ -40,3 +37,14 @@ def scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: st
         order = fn.argsort(-values)  # This keeps NaN last.
     written = flat.at[offsets[order]].set(values[order])
     return (fn.maximum if greatest else fn.minimum)(flat, written).reshape(x.shape)
+
+
+def _mean(x: Tensor, index: tuple[Tensor, ...], updates: Tensor) -> Tensor:
+    """Averages each element with its updates. Integers round down, and never overflow."""
+    if dtypes.is_float(x.dtype):
+        return x.at[index].add(updates) / fn.ones_like(x).at[index].add(1)
+    wide = dtypes.UINT64 if x.dtype == dtypes.UINT64 else dtypes.INT64
+    counts = fn.ones_like(x, wide).at[index].add(1)
+    old, new, shares = x.astype(wide), updates.astype(wide), counts[index]
+    rests = (old % counts).at[index].add(new % shares)
+    return ((old // counts).at[index].add(new // shares) + rests // counts).astype(x.dtype)

@@ -36,6 +36,16 @@ def all_nodes(graph: Any) -> Iterator[Any]:
             yield from all_nodes(inner)
 
 
+def all_tensors(graph: Any) -> Iterator[Any]:
+    """Yields the tensors that a graph or a function stores, those of its subgraphs included."""
+    yield from getattr(graph, "initializer", ())
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from all_tensors(attribute.g)
+
+
 def names_read(node: Any) -> set[str]:
     """Returns a node's inputs, and the names that its subgraphs capture."""
     names = set(node.input)

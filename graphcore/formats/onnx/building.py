@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,24 @@ from google.protobuf.message import DecodeError
 
 from graphcore.errors import DTypeError, InputError
 from graphcore.formats.errors import FormatError, UnsupportedError, located
-from graphcore.formats.onnx import schemas
+from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.importer import Importer, Scope
+from graphcore.formats.onnx.origin import OnnxOrigin
 from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
-from graphcore.ir import TensorSpec, dims
+from graphcore.formats.onnx.weights import BorrowedWeights, Weights, stored_tensors
+from graphcore.ir import Dim, Literal, TensorSpec, dims
 from graphcore.ir.binding import with_binders
 from graphcore.ir.dims import Symbol
 from graphcore.ir.signature import Extent, solve_dims
+from graphcore.ir.spec import as_size
 from graphcore.language import arrays
 from graphcore.language.functions.arguments import count_of
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
+
+_VARIANT_STREAM = 3
+"""The seeds of variants, which must not repeat the draws of the first graph."""
 
 
 def parsed(model: Any, path: Path | None) -> Any:
@@ -47,31 +55,105 @@ def build_graph(
     untie: bool,
 ) -> tuple[Graph, bool]:
     """Returns a model's graph, and whether `proto` alone says all of it, with no seed."""
-    place = str(path or "the model")
-    with located(place):
+    with located(str(path or "the model")):
         if 0 < _opsets(proto).get("", 0) < schemas.OLDEST_OPSET:
             proto = _lifted(proto)
-        opsets = _opsets(proto)
-        importer = Importer(proto, path, untie)
         declared = _declared(proto.graph)
     declared = _with_sizes(declared, sizes)
-    fixed = _fixed(importer.graph, declared, constants)
-    with located(place):
-        scope = Scope(importer.weights.initializers(proto.graph, but=fixed) | fixed, opsets)
-        for name, spec in declared.items():
-            if name not in scope.values:
-                scope.values[name] = importer.graph.input(name, spec.shape, spec.dtype)
-        importer.run(proto.graph.node, scope)
-        outputs = {value.name: _output(value, scope) for value in proto.graph.output}
-        for folder in importer.constants, importer.variables:
-            outputs = {name: folder.guarded(x) for name, x in outputs.items()}
+    try:
+        return _first_graph(proto, path, declared, constants, untie)
+    except FormatError as error:
+        named = [size for x in declared.values() for size in x.shape if isinstance(size, Dim)]
+        if isinstance(error, UnsupportedError) or len(set(named)) == len(named):
+            raise
+        with suppress(FormatError):  # A name may stand for sizes that cannot be equal.
+            return _first_graph(proto, path, _named_apart(declared), constants, untie)
+        raise
 
-    graph = importer.graph
+
+def _first_graph(
+    proto: Any,
+    path: Path | None,
+    declared: Mapping[str, TensorSpec],
+    constants: Mapping[str, Any],
+    untie: bool,
+) -> tuple[Graph, bool]:
+    graph, stored = Graph(), {tensor.name for tensor in proto.graph.initializer}
+    fixed = _fixed(graph, declared, constants)
+    with located(str(path or "the model")):
+        weights = Weights(graph, proto, path, untie)
+        importer = Importer(graph, proto, path, weights)
+        _build(importer, proto, fixed, {k: x for k, x in declared.items() if k not in stored})
+
+    tensors = graph.core.tensors
+    used = set(with_binders((x.node for x in graph.outputs.values()), tensors.binders))
+    weights.freeze(x.node for x in graph.parameters() if x.node not in used)
+    graph.core.origin = OnnxOrigin(
+        _skeleton(proto if path else deepcopy(proto), weights.made),
+        path,
+        weights.made,
+        weights.untied,
+        fixed={name: x.node for name, x in fixed.items()},
+        values={name: x.node for name, x in (tensors.named | graph.outputs).items()},
+        optional={
+            value.name: _optional_spec(value, declared[value.name])
+            for value in proto.graph.input
+            if value.name in stored and value.name not in fixed
+        },
+    )
+    return graph, not (weights.external.was_read or importer.is_seeded)
+
+
+@inner_steps()
+def build_variant(
+    origin: OnnxOrigin, first: Graph, inputs: Mapping[str, TensorSpec | Literal]
+) -> Graph:
+    """Returns the graph of a model for other `inputs`, on the variables of its `first`."""
+    proto = onnx.ModelProto.FromString(origin.skeleton)
+    graph = Graph(int(first.core.random.next_seed(_VARIANT_STREAM).generate_state(1)[0]))
+    graph.core.lock = first.core.lock
+    importer = Importer(graph, proto, origin.path, BorrowedWeights(graph, proto, origin, first))
+    importer.is_variant = importer.is_seeded = True
+    fixed = {name: graph.core.wrap(node) for name, node in origin.fixed.items()}
+    fixed |= {name: graph.constant(x.array) for name, x in inputs.items() if isinstance(x, Literal)}
+    _build(importer, proto, fixed, {k: x for k, x in inputs.items() if isinstance(x, TensorSpec)})
+    return graph
+
+
+def _build(
+    importer: Importer, proto: Any, fixed: Mapping[str, Tensor], inputs: Mapping[str, TensorSpec]
+) -> None:
+    graph, values = importer.graph, importer.weights.initializers(proto.graph, [*fixed, *inputs])
+    fed = {k: graph.input(k, x.shape, x.dtype) for k, x in inputs.items() if k not in fixed}
+    try:
+        importer.run(proto.graph.node, scope := Scope({**values, **fixed, **fed}, _opsets(proto)))
+    except FormatError as error:
+        raise type(error)("; ".join([error.message, *importer.guesses[:1]])) from None
+    outputs = {value.name: _output(value, scope) for value in proto.graph.output}
+    for folder in importer.constants, importer.variables:
+        outputs = {name: folder.guarded(x) for name, x in outputs.items()}
     graph.outputs.update(outputs)
     graph.core.tensors.named |= {k: x for k, x in scope.values.items() if isinstance(x, Tensor)}
-    used = set(with_binders((x.node for x in outputs.values()), graph.core.tensors.binders))
-    importer.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
-    return graph, not (importer.weights.external.was_read or importer.is_seeded)
+
+
+def _skeleton(model: Any, made: Container[int]) -> bytes:
+    """Strips `model` of the tensors that are `made` and of its notes, and returns what is left."""
+    for number, tensor in enumerate(stored_tensors(model)):
+        if number in made:
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
+    for node in analysis.all_nodes(model.graph):
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
+    model.graph.ClearField("value_info")
+    return bytes(model.SerializeToString())
+
+
+def _optional_spec(value: Any, stored: TensorSpec) -> TensorSpec:
+    """Returns the type of an input that has an initializer, whose own will do for a vague one."""
+    with suppress(FormatError):
+        if (spec := read_spec(value)).dtype == stored.dtype:
+            return spec
+    return stored
 
 
 def _opsets(model: Any) -> dict[str, int]:
@@ -109,6 +191,17 @@ def _with_sizes(
     return {
         name: TensorSpec([dims.substitute(size, values) for size in spec.shape], spec.dtype)
         for name, spec in declared.items()
+    }
+
+
+def _named_apart(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    """Gives each axis that has a dim one of its own."""
+    return {
+        name: TensorSpec(
+            [n if isinstance(n, int) else as_size(f"{name}_{at}") for at, n in enumerate(x.shape)],
+            x.dtype,
+        )
+        for name, x in declared.items()
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcore.formats.onnx.dim_arithmetic import Ratio
 from graphcore.formats.onnx.folding import ConstantFolder, is_small, on_dims
-from graphcore.ir import Node, dtypes, ops
+from graphcore.ir import Node, Size, dtypes, ops
 from graphcore.ir.dtypes import Array
 from graphcore.ir.node import ancestry
 
@@ -32,6 +32,21 @@ class Elements:
             if x not in self._found:
                 self._found[x] = self._computed(x)
         return list(self._found[node].flat)
+
+    def gap(self, first: Any, second: Any) -> Size | None:
+        """Returns how far the `second` element is above the `first`, if that is known now."""
+        (a, low), (b, high) = self._offset(first), self._offset(second)
+        return high - low if a == b else None
+
+    def _offset(self, element: Any) -> tuple[Unknown | None, Size]:
+        """Splits an element into what only a call can work out, and what is added to that."""
+        if not isinstance(element, Unknown):
+            return None, element
+        if (node := element.node).op in (ops.add, ops.sub):
+            (a, m), (b, n) = (self._offset(self.of(x)[element.at]) for x in node.operands)
+            if b is None or (a is None and node.op is ops.add):
+                return a or b, m + n if node.op is ops.add else m - n
+        return element, 0
 
     def _sources(self, node: Node) -> tuple[Node, ...]:
         is_open = node not in self._found and is_small(node) and not dtypes.is_float(node.dtype)

@@ -21,6 +21,7 @@ from graphcore.ir import Literal, Node
 from graphcore.ir.dtypes import Array, DType
 from graphcore.language.functions import weak_types
 from graphcore.language.graph import Graph
+from graphcore.program.variants import Origin
 from graphcore.runtime import disk_cache, fingerprints, module_cache, pickling
 from graphcore.runtime.variables import Slot, aligned_empty
 
@@ -56,6 +57,7 @@ class _Record(NamedTuple):
     inputs: list[Node]
     outputs: dict[str, Node]
     named: dict[str, Node]
+    origin: Origin | None
 
 
 def find(path: Path, options: str) -> Graph | None:
@@ -104,6 +106,7 @@ def _recorded(graph: Graph) -> _Record:
         inputs=[x.node for x in tensors.inputs.values()],
         outputs={name: x.node for name, x in graph.outputs.items()},
         named={name: x.node for name, x in tensors.named.items()},
+        origin=graph.core.origin,
     )
 
 
@@ -128,6 +131,7 @@ def _restored(record: _Record) -> Graph:
     graph.outputs = {name: tensors.handle(node) for name, node in record.outputs.items()}
     tensors.named = {name: tensors.handle(node) for name, node in record.named.items()}
     tensors.adopt_binders(record.nodes)
+    graph.core.origin = record.origin
     return graph
 
 

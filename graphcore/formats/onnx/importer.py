@@ -61,17 +61,21 @@ class Scope:
 class Importer:
     """Builds one model into `graph`."""
 
-    def __init__(self, model: Any, path: Path | None, untie: bool) -> None:
-        self.graph, self._path = Graph(), path
+    def __init__(self, graph: Graph, model: Any, path: Path | None, weights: Weights) -> None:
+        self.graph, self._path = graph, path
         self.constants = ConstantFolder(self.graph, read_variables=False)
         self.variables = ConstantFolder(self.graph, read_variables=True)
         self.elements, self.upcaster = Elements(self.constants), Upcaster(self.constants.folded)
         self._scalars: dict[Unknown, Node] = {}
         self._bound: dict[Node, Size] = {}
         self.is_seeded = False
+        self.guesses: list[str] = []
+        """What was assumed of the sizes, and may be why a later node fails."""
+        self.is_variant = False
+        """Whether it is to allow for sizes that the first graph rules out for the sake of speed."""
         self._functions = {analysis.function_key(f, f.name): f for f in model.functions}
         self._summary = analysis.summarize(model, self._functions)
-        self.weights, self._built = Weights(self.graph, model, path, untie), 0
+        self.weights, self._built = weights, 0
         if self._summary.blocked:
             raise self._summary.error()
 

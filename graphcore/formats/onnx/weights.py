@@ -14,6 +14,7 @@ from onnx import TensorProto
 from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis
 from graphcore.formats.onnx.external_data import ByteRange, ExternalData
+from graphcore.formats.onnx.origin import OnnxOrigin, Reader
 from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.formats.untying import note_untied
 from graphcore.ir import Node, dtypes, ops
@@ -41,6 +42,11 @@ class Weights:
         self._is_uniform: dict[tuple[str, Node], bool] = {}
         """For each parameter that may stand for several, whether it is one repeated value."""
         self._readers: dict[tuple[str, Node], dict[tuple[str, int], Tensor]] = {}
+        self._tensors = stored_tensors(model)  # While they are held, their ids stay theirs.
+        self._numbers = {id(tensor): number for number, tensor in enumerate(self._tensors)}
+        self.made: dict[int, Node] = {}
+        """What each stored tensor has become, by its number."""
+        self.untied: dict[Reader, Node] = {}
         results = {value.name for value in model.graph.output}
         self._renamed = {
             new: old
@@ -69,6 +75,14 @@ class Weights:
         return values
 
     def stored(self, tensor: Any, may_train: bool) -> Tensor:
+        """Returns the parameter or the constant for a `TensorProto`, the same each time."""
+        if (number := self._numbers.get(id(tensor))) is None:
+            return self._new(tensor, may_train)
+        if number not in self.made:
+            self.made[number] = self._new(tensor, may_train).node
+        return self._graph.core.wrap(self.made[number])
+
+    def _new(self, tensor: Any, may_train: bool) -> Tensor:
         """Makes a parameter or a constant. Those that name the same external data are tied."""
         key = None
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -102,7 +116,9 @@ class Weights:
         if (output, at) not in readers:  # The body of a loop comes back at each trip.
             is_taken = any(own is x for own in readers.values())
             if is_taken or (renames and name in self._read_directly):
+                reader = x.node.attrs["name"], output, at
                 x = self._copy(x, output if renames else f"{name}@{output}")
+                self.untied[reader] = x.node
             if renames:
                 self._is_uniform[output, x.node] = is_uniform
             readers[output, at] = x
@@ -141,6 +157,30 @@ class Weights:
                 f"{name!r} cannot change, since the graph was built for its value; load the model "
                 f"again with load_onnx(path, constants={{{name!r}: value}})"
             )
+
+
+class BorrowedWeights(Weights):
+    """Those of a model that is imported again. They are the very variables of the first graph."""
+
+    def __init__(self, graph: Graph, model: Any, origin: OnnxOrigin, first: Graph) -> None:
+        super().__init__(graph, model, origin.path, untie=False)
+        self.made, self.untied = dict(origin.stored), dict(origin.untied)
+        for node in {*self.made.values(), *self.untied.values()}:
+            if node.op is ops.variable:
+                graph.core.variables.add(node, first.core.variables.slots[node], node.attrs["name"])
+
+    def for_reader(self, x: Tensor, node: Any, at: int) -> Tensor:
+        if x.node.op is not ops.variable:
+            return x
+        reader = x.node.attrs["name"], next(filter(None, node.output), ""), at
+        return self._graph.core.wrap(self.untied.get(reader, x.node))
+
+    def freeze(self, nodes: Iterable[Node]) -> None:
+        """Leaves it to the first graph which of them are trained."""
+
+
+def stored_tensors(model: Any) -> list[Any]:
+    return [x for graph in (model.graph, *model.functions) for x in analysis.all_tensors(graph)]
 
 
 def _is_weight(name: str, array: Array) -> bool:

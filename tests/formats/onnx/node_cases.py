@@ -17,8 +17,11 @@ from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.ir import dtypes, ops
 from graphcore.ir.node import ancestry
 
-REQUIRED = 1800
+REQUIRED = 1940
 """How many have to pass on each backend."""
+
+SAMPLED = 1800
+"""The same for a sample, over its stride. By chance it may hold more than its share of refusals."""
 
 MAX_BOUND = 12
 """The most elements in an input that is bound as a constant: pads for six axes. Data is fed."""
@@ -105,11 +108,13 @@ def outcome(case, backend):
 
 
 def assert_sample(stride, backend):
-    """Every `stride`th test passes or is refused, and as large a share passes as must of all."""
+    """Every `stride`th test passes or is refused, and enough of them pass."""
     names = sorted(cases())[::stride]
     outcomes = {name: outcome(cases()[name], backend) for name in names}
     assert not {name: why for name, (verdict, why) in outcomes.items() if verdict == "wrong"}
-    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= REQUIRED / stride
+    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= (
+        SAMPLED / stride if stride > 1 else REQUIRED
+    )
 
 
 def main():

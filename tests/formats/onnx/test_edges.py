@@ -21,12 +21,11 @@ def test_a_scale_is_the_ratio_that_was_rounded_to_it(size, tenths):
     assert_array_equal(run(g, x=np.arange(20)), np.arange(2 * tenths) * 10 // tenths)
 
 
-def test_a_squeeze_with_no_axes_refuses_a_call_that_would_change_its_rank(backend):
+def test_a_squeeze_with_no_axes_drops_a_named_dim_that_is_1(backend):
     g = load("(float[n, 1, 3] x) => (y) { y = Squeeze(x) }")
     for n in 0, 2:
         assert run(g, backend, x=np.ones((n, 1, 3))).shape == (n, 3)
-    with pytest.raises(gx.ShapeError, match=r"n in f32\[n, 1, 3\] cannot be 1"):
-        run(g, backend, x=np.ones((1, 1, 3)))
+    assert run(g, backend, x=np.ones((1, 1, 3))).shape == (3,)
 
 
 def test_an_index_cannot_have_more_axes_than_any_tensor():
@@ -53,11 +52,10 @@ def test_a_vast_trip_count_costs_nothing_if_the_condition_ends_it():
     assert run(load(text, n=2**40, yes=True, two=2), x=1.0) == 8
 
 
-def test_a_dim_that_is_cast_to_int32_has_to_fit():
+def test_a_dim_that_is_cast_to_int32_wraps_around():
     g = load("(float[n, 0] x) => (y) { s = Shape(x) t = Cast<to = 6>(s) y = Cast<to = 7>(t) }")
     assert_array_equal(run(g, x=np.empty((2**31 - 1, 0), "f4")), [2**31 - 1, 0])
-    with pytest.raises(gx.ShapeError, match="the size n does not fit in the int32"):
-        run(g, x=np.empty((2**31, 0), "f4"))
+    assert_array_equal(run(g, x=np.empty((2**31, 0), "f4")), [-(2**31), 0])
 
 
 def test_prelu_leaves_zero_alone_whatever_the_slope():

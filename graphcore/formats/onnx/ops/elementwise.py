@@ -12,8 +12,9 @@ from graphcore.formats.importing.operands import aligned, checked
 from graphcore.formats.importing.rules import Rule, Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.tensors import read_dtype
-from graphcore.ir import Dim, dtypes, ops
+from graphcore.ir import Dim, Size, dims, dtypes, ops
 from graphcore.language import functions as fn
+from graphcore.language.functions.operands import common_size
 from graphcore.language.tensor import Tensor
 
 _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
@@ -62,23 +63,30 @@ _SAME_IN_NUMPY: dict[str, Callable[..., Tensor]] = {
 
 
 def _aligned(ctx: Context, *operands: Tensor) -> list[Tensor]:
-    """As `aligned`. A size from data also broadcasts to a fixed one, if it turns out to be 1."""
-    binders, stretched = ctx.graph.core.tensors.binders, []
-    fixed = {
-        axis: size
-        for x in operands
-        for axis, size in enumerate(x.shape, -x.ndim)
-        if isinstance(size, int) and size != 1
-    }
-    for x in operands:
-        for axis, size in enumerate(x.shape, -x.ndim):
-            if axis in fixed and isinstance(size, Dim) and size.name in binders:
-                own = ctx.scalar(size)
-                fits = (own == 1) | (own == fixed[axis])
-                own = checked(ctx.op, own, fits, f"{size} is neither 1 nor {fixed[axis]}")
-                x = fn.take(x, ctx.graph.arange(fixed[axis]) * (own != 1), axis)
-        stretched.append(x)
-    return aligned(ctx.op, *stretched)
+    """As `aligned`. A size from data also broadcasts to another, if it turns out to be 1."""
+    tensors, binders = list(operands), ctx.graph.core.tensors.binders
+    for axis in range(-max(x.ndim for x in tensors), 0):
+        own = [x.shape[axis] if x.ndim >= -axis else 1 for x in tensors]
+        sizes = list(dict.fromkeys(size for size in own if size != 1))
+        if len(sizes) < 2 or dims.symbols(sizes).isdisjoint(binders):
+            continue
+        # Two dims are mostly equal, and a dim for the larger would cost each call a stage.
+        if isinstance(whole := common_size(sizes), Dim) and ctx.importer.is_variant:
+            lengths = map(ctx.scalar, sizes)
+            whole = ctx.bound(reduce(lambda a, b: fn.where(a == 1, b, a), lengths))
+        elif not isinstance(whole, int):
+            continue
+        for at, size in enumerate(own):
+            if isinstance(size, Dim):
+                tensors[at] = _stretched(ctx, tensors[at], axis, whole)
+    return aligned(ctx.op, *tensors)
+
+
+def _stretched(ctx: Context, x: Tensor, axis: int, whole: Size) -> Tensor:
+    size = ctx.scalar(x.shape[axis])
+    fits = (size == 1) | (size == whole)
+    size = checked(ctx.op, size, fits, f"{x.shape[axis]} is neither 1 nor {whole}")
+    return fn.take(x, ctx.graph.arange(whole) * (size != 1), axis)
 
 
 def _broadcasting(function: Callable[..., Tensor]) -> Rule:

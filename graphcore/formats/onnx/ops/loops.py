@@ -53,15 +53,29 @@ class _Body:
 
 
 @RULES.op("Scan")
-def scan(ctx: Context, *inputs: Tensor) -> list[Tensor]:
-    if ctx.version < 9:
-        raise UnsupportedError("it is supported from opset 9")
+def scan(ctx: Context, *inputs: Any) -> list[Tensor]:
+    """Scans. In opset 8 all that it takes and gives has an axis for the batch."""
+    if is_batched := ctx.version < 9:
+        if inputs[0] is not None:
+            raise UnsupportedError("sequence_lens is not supported")
+        inputs = inputs[1:]
     if not 0 < (count := ctx["num_scan_inputs"]) <= len(inputs):
         raise FormatError(f"it cannot scan {count} of {len(inputs)} inputs")
-    body, kept = _Body(ctx, [x.dtype for x in inputs], len(ctx.outputs)), len(inputs) - count
+    body = _Body(ctx, [x.dtype for x in inputs], len(ctx.outputs))
+    wide = list(map(ctx.importer.upcaster.upcast, inputs))
+    if not is_batched:
+        return body.declared(_scanned(ctx, body, count, wide))
+    _, results = control.scan(lambda _, one: ([], _scanned(ctx, body, count, one)), [], wide)
+    return body.declared(results)
+
+
+def _scanned(ctx: Context, body: _Body, count: int, inputs: list[Tensor]) -> list[Tensor]:
+    kept = len(inputs) - count
 
     def layouts(side: str, count: int) -> list[tuple[int, int]]:
         names = f"scan_{side}_axes", f"scan_{side}_directions"
+        if ctx.version < 9 and side == "input":
+            names = names[0], "directions"
         axes, backward = (with_length(name, ctx[name] or [0] * count, count) for name in names)
         return [(axis, -1 if back else 1) for axis, back in zip(axes, backward, strict=True)]
 
@@ -69,12 +83,11 @@ def scan(ctx: Context, *inputs: Tensor) -> list[Tensor]:
         results = body(*state, *rows)
         return results[:kept], results[kept:]
 
-    wide = list(map(ctx.importer.upcaster.upcast, inputs))
-    scanned = zip(wide[kept:], layouts("input", count), strict=True)
+    scanned = zip(inputs[kept:], layouts("input", count), strict=True)
     rows = [fn.moveaxis(x, axis, 0)[::by] for x, (axis, by) in scanned]
-    last, stacks = control.scan(step, wide[:kept], rows)
+    last, stacks = control.scan(step, inputs[:kept], rows)
     columns = zip(stacks, layouts("output", len(stacks)), strict=True)
-    return body.declared([*last, *(fn.moveaxis(y[::by], 0, axis) for y, (axis, by) in columns)])
+    return [*last, *(fn.moveaxis(y[::by], 0, axis) for y, (axis, by) in columns)]
 
 
 @RULES.op("Loop")

@@ -43,7 +43,19 @@ def reshape(ctx: Context, x: Tensor, shape: Tensor) -> Tensor:
     if fed and not any(isinstance(size, int) and size == -1 for size in sizes):
         rest = ctx.scalar(x.size) // fn.maximum(abs(fn.stack([*map(ctx.scalar, sizes)])).prod(), 1)
         sizes = [fn.where(n == -1, rest, n) if isinstance(n, Tensor) else n for n in sizes]
-    return x.reshape(list(map(ctx.bound, sizes)))
+    y = x.reshape(list(map(ctx.bound, sizes)))
+    return y if ctx["allowzero"] or fed else _with_no_copy(ctx, x, y)
+
+
+def _with_no_copy(ctx: Context, x: Tensor, y: Tensor) -> Tensor:
+    """Rules out that a dim of the new shape is a 0 which copies a size, and leaves `y` empty."""
+    node = y.node
+    for axis, (old, new) in enumerate(zip(x.shape, ctx.items("shape"), strict=False)):
+        if isinstance(new, Dim) and new != old:
+            others = dims.product(replaced(y.shape, axis, 1))
+            complaint = f"Reshape: {new} is 0, which stands for {old}"
+            node = ops.requiring(node, dims.minimum(old, 1), new + others, complaint)
+    return ctx.graph.core.wrap(node)
 
 
 def without_chosen(ctx: Context, x: Tensor, count: int) -> Tensor:
@@ -63,6 +75,9 @@ def squeeze(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
     for size in (size for size in x.shape if isinstance(size, Dim)):
         complaint = f"Squeeze: with no axes given, {size} in {x.spec} cannot be 1"
         node = ops.requiring(node, 1, dims.maximum(size - 1, 1 - size), complaint)
+        ctx.importer.guesses.append(
+            f"a Squeeze with no axes given has kept {x.spec}'s dims; if one is 1, fix it with dims="
+        )
     return fn.squeeze(ctx.graph.core.wrap(node))
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import count
+
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.ops.windows import read_windows, spatial_rank
+from graphcore.ir import Node, Size, dims, ops
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 from graphcore.nn.pooling import Pool, sliding_pool
+from graphcore.nn.spatial import spans
 
 
 def _spatial(x: Tensor) -> tuple[int, ...]:
@@ -23,15 +27,33 @@ RULES = Rules(
 
 
 def _pool(ctx: Context, x: Tensor, count_padding: bool = False) -> Pool:
+    """Returns the windows. Their count is rounded toward zero, as ONNX's shape inference has it.
+
+    So a window that overhangs its input by less than a step is pooled, and by less than two is not.
+    """
     w = read_windows(ctx, spatial_rank(x), ctx["kernel_shape"])
     window, pads = (w.sizes, w.steps, w.dilations), w.widths(x.shape[2:])
     ceil_mode = bool(ctx["ceil_mode"]) and ctx["auto_pad"] in ("", "NOTSET")
-    pool = sliding_pool(ctx.op, x.node, window, pads, ceil_mode, count_padding)
+    node, shortfalls = x.node, list[Size]()
+    axes = zip(x.shape[2:], pads, spans(w.sizes, w.dilations), w.steps, strict=True)
+    for length, pad, span, step in axes:
+        short = dims.maximum(span - length - sum(pad), 0)
+        shortfalls.append(short if isinstance(short, int) or ctx.importer.is_variant else 0)
+        complaint = f"{ctx.op}: a window that spans {span} is too large for {x.spec}"
+        node = ops.requiring(node, shortfalls[-1], 2 * step - 1, complaint)
+    pool = sliding_pool(ctx.op, node, window, pads, ceil_mode, count_padding, shortfalls)
     if count_padding and pool.counted is not None and max(w.dilations) > 1:
         raise UnsupportedError(
             "runtimes disagree on count_include_pad with both dilations and ceil_mode"
         )
-    return pool
+
+    def without_dropped(y: Node) -> Node:
+        for at, short, step in zip(count(y.ndim - 2 * len(w.steps)), shortfalls, w.steps):
+            y = ops.sliced(y, at, 0, y.shape[at] - short // step)
+        return y
+
+    counted = pool.counted and without_dropped(pool.counted)
+    return Pool(without_dropped(pool.values), pool.axes, counted)
 
 
 @RULES.op("MaxPool")

@@ -14,7 +14,6 @@ from graphcore.formats.importing.operands import along, checked, conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.importing.sampling import cubic_weight
 from graphcore.formats.onnx.context import Context, with_length
-from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.formats.onnx.folding import dim_vector
 from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.ir import Size, dtypes
@@ -121,24 +120,35 @@ def _nearest(x: Tensor, axis: _Axis, at: Tensor, rounding: str) -> Tensor:
     return _taken(x, axis, (fn.floor if down else fn.ceil)(at.astype("float64") + shift))
 
 
+def _weight(ctx: Context, axis: _Axis, tap: Tensor, distance: Tensor) -> Tensor:
+    cubic = ctx["mode"] == "cubic"
+    weight = cubic_weight(distance, ctx["cubic_coeff_a"]) if cubic else fn.maximum(1 - distance, 0)
+    return weight * ((tap >= 0) & (tap < axis.old)) if ctx["exclude_outside"] else weight
+
+
+def _filtered(ctx: Context, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
+    """Interpolates with antialiasing, where the number of taps varies with the call."""
+    scale = ctx.scalar(axis.new).astype(at.dtype) / axis.old if axis.scale is None else axis.scale
+    narrowing = fn.where((scale > 0) & (scale < 1), scale, 1)
+    reach = ctx.bound(fn.ceil((1 + (ctx["mode"] == "cubic")) / narrowing).astype("int64"))
+    taps = fn.floor(at)[:, None] + (ctx.graph.arange(2 * reach) + 1 - reach)
+    weights = _weight(ctx, axis, taps, abs(taps - at[:, None]) * narrowing)
+    weights = (weights / weights.sum(1, keepdims=True)).astype(x.dtype)
+    weights = weights.reshape(*weights.shape, *[1] * (x.ndim - axis.axis - 1))
+    return (_taken(x, axis, taps) * weights).sum(axis.axis + 1)
+
+
 def _interpolated(ctx: Context, x: Tensor, axis: _Axis, at: Tensor) -> Tensor:
     cubic, narrowing = ctx["mode"] == "cubic", 1.0
     if ctx["antialias"]:
         is_fixed = isinstance(axis.old, int) and isinstance(axis.new, int)
         if isinstance(axis.scale, Tensor) or (axis.scale is None and not is_fixed):
-            raise NotConstantError("antialiasing needs a fixed scale")
+            return _filtered(ctx, x, axis, at)
         narrowing = min(float(axis.scale or int(axis.new) / int(axis.old)), 1) or 1
     reach = math.ceil((1 + cubic) / narrowing)
     ctx.importer.count_nodes(2 * reach * NODES_PER_TAP)
-    taps, weights = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)], []
-    for tap in taps:
-        distance = abs(tap - at) * narrowing
-        weight = (
-            cubic_weight(distance, ctx["cubic_coeff_a"]) if cubic else fn.maximum(1 - distance, 0)
-        )
-        weights.append(
-            weight * ((tap >= 0) & (tap < axis.old)) if ctx["exclude_outside"] else weight
-        )
+    taps = [fn.floor(at) + offset for offset in range(1 - reach, reach + 1)]
+    weights = [_weight(ctx, axis, tap, abs(tap - at) * narrowing) for tap in taps]
     total = reduce(fn.add, weights)
     terms = (
         _taken(x, axis, tap) * along((weight / total).astype(x.dtype), axis.axis, x.ndim)

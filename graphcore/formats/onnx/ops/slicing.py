@@ -12,6 +12,7 @@ from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.ops.movement import chosen_axes
 from graphcore.ir import Dim, Size, dims, ops
+from graphcore.ir.node import recording
 from graphcore.language import functions as fn
 from graphcore.language.functions.slices import BEYOND_ANY_SIZE
 from graphcore.language.tensor import Tensor
@@ -33,8 +34,10 @@ def slice_(ctx: Context, x: Tensor, *bounds: Tensor | None) -> Tensor:
     else:
         axes = range(x.ndim)
         columns = map(partial(_for_all_axes, ctx, x.ndim), columns, (0, BEYOND_ANY_SIZE, 1))
-    for axis, start, end, step in zip(axes, *columns, strict=True):
-        if isinstance(start, Tensor) or isinstance(end, Tensor) or not isinstance(step, int):
+    for at, (axis, start, end, step) in enumerate(zip(axes, *columns, strict=True)):
+        if (width := _width_in_body(ctx, at, step)) is not None and isinstance(start, Tensor):
+            x = _window(ctx, x, axis, start, width)
+        elif isinstance(start, Tensor) or isinstance(end, Tensor) or not isinstance(step, int):
             x = _fed_slice(ctx, x, axis, *map(ctx.scalar, (start, end, step)))
         else:
             x = _slice_of_axis(x, axis, start, end, step)
@@ -45,6 +48,27 @@ def _for_all_axes(ctx: Context, ndim: int, values: Sequence[Any], default: int) 
     """Spreads `values` over the op's `axes`, which are data."""
     whole = ctx.graph.full(ndim, default, "int64")
     return list(whole.at[ctx.inputs["axes"]].set(fn.stack([*map(ctx.scalar, values)])))
+
+
+def _width_in_body(ctx: Context, at: int, step: Size | Tensor) -> int | None:
+    """Returns the width of a slice such as `x[i : i + 2]`, where no size can come from data."""
+    if recording.get() is None or not (
+        isinstance(step, int) and step == 1 and ctx.is_fixed("axes")
+    ):
+        return None
+    elements, bounds = ctx.importer.elements, (ctx.inputs.get(k) for k in ("starts", "ends"))
+    found = [elements.of(x.node)[at] for x in bounds if x is not None]
+    width = elements.gap(*found) if found else None
+    return width if isinstance(width, int) and width > 0 else None
+
+
+def _window(ctx: Context, x: Tensor, axis: int, start: Tensor, width: int) -> Tensor:
+    size = ctx.scalar(x.shape[axis])
+    fits = fn.where(start < 0, (start >= -size) & (start < -width), start <= size - width)
+    start = checked(
+        ctx.op, start * fits, fits, f"in a loop or a branch it has to keep {width} elements"
+    )
+    return fn.take(x, ctx.graph.arange(width) + start, axis)
 
 
 def _fed_slice(

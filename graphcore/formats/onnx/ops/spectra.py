@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 
 from graphcore.formats.errors import FormatError
-from graphcore.formats.importing.operands import sliced
+from graphcore.formats.importing.operands import checked, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
+from graphcore.formats.onnx.folding import dim_vector
+from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import Size, dims
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import one_axis
 from graphcore.language.tensor import Tensor
 
 RULES = Rules()
+
+_NOT_THE_LAST = "its axis has to lie before the last, which holds the parts of a number"
 
 
 def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
@@ -31,9 +35,21 @@ def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
 
 @RULES.op("DFT")
 def dft(ctx: Context, x: Tensor, given: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
-    at = one_axis(ctx.op, x.node, (ctx.numbers("axis") or [-2])[0])
-    if at == x.ndim - 1:
-        raise FormatError("its axis cannot be the last, which holds the parts of a number")
+    if axis is None or ctx.is_fixed("axis"):
+        if (at := one_axis(ctx.op, x.node, (ctx.numbers("axis") or [-2])[0])) == x.ndim - 1:
+            raise FormatError(_NOT_THE_LAST)
+        return _dft_along(ctx, x, at, given)
+    axis = fn.where(axis < 0, axis + x.ndim, axis).reshape(())
+    axis = checked(ctx.op, axis, (axis >= 0) & (axis < x.ndim - 1), _NOT_THE_LAST)
+    sizes, places = dim_vector(ctx.graph, x.shape[:-1]), ctx.graph.arange(x.ndim - 1)
+    parts = (
+        fn.where(own, sizes, 1).prod() for own in (places < axis, places == axis, places > axis)
+    )
+    y = _dft_along(ctx, x.reshape(*map(ctx.bound, parts), x.shape[-1]), 1, given)
+    return y.reshape(*ctx.shape_from(fn.where(places == axis, y.shape[1], sizes)), y.shape[-1])
+
+
+def _dft_along(ctx: Context, x: Tensor, at: int, given: Tensor | None) -> Tensor:
     x, is_inverse, is_half = fn.moveaxis(x, at, -2), ctx["inverse"], ctx["onesided"]
     whole = 2 * (x.shape[-2] - 1) if is_inverse and is_half else x.shape[-2]
     length = whole if given is None else ctx.size("dft_length")
@@ -63,3 +79,18 @@ def stft(
     frames = fn.take(x, starts[:, None] + ctx.graph.arange(length), 1)
     frames = frames if window is None else frames * window[:, None]
     return _transformed(frames, length, length // 2 + 1 if ctx["onesided"] else length, -1)
+
+
+@RULES.op("MelWeightMatrix")
+def mel_weight_matrix(
+    ctx: Context, bands: Tensor, length: Tensor, rate: Tensor, low: Tensor, high: Tensor
+) -> Tensor:
+    """Returns triangles whose corners are evenly spaced in mels, and rounded down to a bin."""
+    count, bins = ctx.size("num_mel_bins"), ctx.size("dft_length") // 2 + 1
+    first, last = (fn.log1p(hertz.astype("float64") / 700) for hertz in (low, high))
+    pitches = first + ctx.graph.arange(count + 2) * (last - first) / (count + 2)
+    corners = fn.floor(700 * fn.expm1(pitches) * (length + 1) / rate)
+    left, peak, right = (sliced(corners, 0, at, count) for at in range(3))
+    at = ctx.graph.arange(bins)[:, None]
+    slope = fn.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    return fn.where(at == peak, 1, fn.maximum(slope, 0)).astype(read_dtype(ctx["output_datatype"]))

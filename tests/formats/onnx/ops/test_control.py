@@ -40,11 +40,10 @@ def test_a_branch_on_a_dim_may_need_what_it_tests(backend):
         assert_array_equal(run(g, backend, x=x), x.sum(0, keepdims=True))
 
 
-def test_a_rank_cannot_depend_on_the_call():
+def test_a_rank_may_depend_on_a_dim():
     proto = model(branching("single", "Squeeze(x, zero)", "Identity(x)"), one=[1], zero=[0])
     assert run(load_onnx(proto), x=np.ones((1, 2))).shape == (2,)
-    with pytest.raises(gx.ShapeError):
-        run(load_onnx(proto), x=np.ones((3, 2)))
+    assert run(load_onnx(proto), x=np.ones((3, 2))).shape == (3, 2)
     assert run(load_onnx(proto, dims={"n": 3}), x=np.ones((3, 2))).shape == (3, 2)
 
 
@@ -125,3 +124,15 @@ def test_a_loop_whose_state_grows_needs_a_known_count(first, step, last):
     assert run(load_onnx(model(text), {"count": 2}), x=[1, 2]).tolist() == [1, 2] * 3
     with pytest.raises(gx.GraphError, match="Loop"):
         load(text)
+
+
+def test_a_loop_slices_by_its_trip(backend):
+    body = """b (i, c, v) => (c, v, row) {
+        start = Unsqueeze(i, zero) end = Add(start, two) row = Slice(x, start, end)
+    }"""
+    text = f'(float[n] x, int64 m) => (y) {{ last, y = Loop(m, "", x) <body = {body}> }}'
+    program = load(text, zero=[0], two=[2]).compile(backend=backend)
+    assert_array_equal(program(x=[1, 2, 3], m=2)["y"], [[1, 2], [2, 3]])
+    assert program(x=[1, 2, 3], m=0)["y"].shape == (0, 2)
+    with pytest.raises(ValueError, match="has to keep 2 elements"):
+        program(x=[1, 2, 3], m=3)

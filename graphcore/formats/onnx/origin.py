@@ -1,0 +1,34 @@
+"""`OnnxOrigin`, what it takes to import a model again with neither its file nor its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphcore.ir import Literal, Node, TensorSpec
+from graphcore.language.graph import Graph
+from graphcore.runtime.locks import importing
+
+Reader = tuple[str, str, int]
+"""A parameter's name, the output of a node that reads it, and the number of that input."""
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxOrigin:
+    skeleton: bytes
+    """The model, without the data of what is `stored`."""
+    path: Path | None
+    stored: Mapping[int, Node]
+    """What each of the model's tensors has become, by its number."""
+    untied: Mapping[Reader, Node]
+    fixed: Mapping[str, Node]
+    """The constants that the user gave."""
+    values: Mapping[str, Node]
+    optional: Mapping[str, TensorSpec]
+
+    def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Graph:
+        with importing:
+            from graphcore.formats.onnx.building import build_variant
+
+        return build_variant(self, graph, inputs)
