@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from graphcore.compilers.control.tracing import Trace
@@ -10,7 +11,10 @@ from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.importing.operands import checked, conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
+from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.ir import Size, ops
+from graphcore.ir.dtypes import DType
+from graphcore.ir.node import recording
 from graphcore.language.tensor import Tensor
 from graphcore.transforms.control import branched
 
@@ -18,9 +22,19 @@ RULES = Rules()
 
 _SIDES = "then_branch", "else_branch"
 
+_Results = list[tuple[DType, Tensor]]
+"""Each with the dtype that the model has it in."""
+
 
 def _built(ctx: Context, side: str) -> Sequence[Any]:
     return with_length("the branch's outputs", ctx[side](), len(ctx.outputs))
+
+
+def _tensors(ctx: Context, side: str) -> _Results:
+    given = _built(ctx, side)
+    if not all(isinstance(y, Tensor) for y in given):
+        raise UnsupportedError("it gives a sequence")
+    return [(y.dtype, ctx.importer.upcaster.upcast(y)) for y in given]
 
 
 @RULES.op("If")
@@ -28,26 +42,32 @@ def if_(ctx: Context, condition: Tensor) -> Sequence[Any]:
     [truth] = with_length("the condition", ctx.items("cond"), 1)
     if isinstance(truth, int):
         return _built(ctx, _SIDES[not truth])
-    traces, sides, faults = [Trace(), Trace()], [], {}
+    traces, sides, faults, sized = [Trace(), Trace()], dict[str, _Results](), {}, []
     for side, trace in zip(_SIDES, traces, strict=True):
         try:
             with trace, ctx.importer.upcaster.in_body():
-                given = _built(ctx, side)
-                if not all(isinstance(y, Tensor) for y in given):
-                    raise UnsupportedError("it gives a sequence")
-                sides.append([(y.dtype, ctx.importer.upcaster.upcast(y)) for y in given])
+                sides[side] = _tensors(ctx, side)
         except FormatError as error:
             faults[side] = error.message
+            sized += [side] * isinstance(error, NotConstantError)
+    if sized and recording.get() is not None:
+        raise NotConstantError(faults[sized[0]])
+    # No size can come from data inside a branch, so such a one runs whatever the condition. That
+    # may fail where it is not taken, so the first graph is left to the calls that take the other.
+    for side in sized if ctx.importer.is_variant or len(faults) == 2 else ():
+        with suppress(FormatError):
+            sides[side], traces[_SIDES.index(side)] = _tensors(ctx, side), Trace()
+            del faults[side]
     if len(faults) == 2:
         raise UnsupportedError(faults[_SIDES[0]])
-    kinds = [[(dtype, y.ndim) for dtype, y in side] for side in sides]
+    kinds = [[(dtype, y.ndim) for dtype, y in sides.get(side, ())] for side in _SIDES]
     if not faults and kinds[0] != kinds[1]:
         faults[_SIDES[1]] = "its results have other ranks or dtypes"
     if faults:
-        return _only_one(ctx, truth, *faults.popitem())
+        return _only_one(ctx, ctx.bound(truth) if sized else truth, *faults.popitem())
 
     outputs: list[list[Any]] = [[], []]
-    for (_, a), (_, b) in zip(*sides, strict=True):
+    for (_, a), (_, b) in zip(*(sides[side] for side in _SIDES), strict=True):
         pairs = zip(a.shape, b.shape, strict=True)
         shape = [m if m == n else _either(ctx.bound(truth), m, n) for m, n in pairs]
         for trace, own, y in zip(traces, outputs, (a, b), strict=True):

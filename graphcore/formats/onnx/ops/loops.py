@@ -1,12 +1,12 @@
 """`Loop` and `Scan`, as native loops.
 
-Their steps all have the same shapes. So a `Loop` whose steps differ, or which builds up a sequence,
-is built step by step, and needs a trip count that is known on loading.
+Their steps all have the same shapes. So a `Loop` whose steps differ, or read a sequence that they
+carry, is built step by step, and needs a trip count that is known on loading.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphcore.compilers.control.tracing import Trace, argument
@@ -15,6 +15,7 @@ from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.errors import NotConstantError
+from graphcore.formats.onnx.ops.sequences import Appended, Stacks, stacks_of
 from graphcore.ir import Size, TensorSpec
 from graphcore.ir.dtypes import INT64, DType
 from graphcore.language import functions as fn
@@ -23,6 +24,8 @@ from graphcore.transforms import control
 
 RULES = Rules()
 
+Build = Callable[..., Sequence[Any]]
+
 MAX_KEPT_STEPS = 2**20
 """A trip count above this only says that there is no limit, and gives a loop no gradient."""
 
@@ -30,14 +33,14 @@ MAX_KEPT_STEPS = 2**20
 class _Body:
     """A subgraph that takes and gives float32 for 16-bit floats, so that no step rounds."""
 
-    def __init__(self, ctx: Context, inputs: Sequence[DType], outputs: int) -> None:
-        self._ctx, self._inputs, self._count = ctx, inputs, outputs
+    def __init__(self, ctx: Context, build: Build, inputs: Sequence[DType], outputs: int) -> None:
+        self._ctx, self._build, self._inputs, self._count = ctx, build, inputs, outputs
         self._outputs: list[DType] = []
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         upcaster = self._ctx.importer.upcaster
         with upcaster.in_body():
-            results = self._ctx["body"](*map(upcaster.declared, inputs, self._inputs))
+            results = self._build(*map(upcaster.declared, inputs, self._inputs))
             if not all(isinstance(y, Tensor) for y in results):
                 raise UnsupportedError("its body gives a sequence")
             self._outputs = [
@@ -61,7 +64,7 @@ def scan(ctx: Context, *inputs: Any) -> list[Tensor]:
         inputs = inputs[1:]
     if not 0 < (count := ctx["num_scan_inputs"]) <= len(inputs):
         raise FormatError(f"it cannot scan {count} of {len(inputs)} inputs")
-    body = _Body(ctx, [x.dtype for x in inputs], len(ctx.outputs))
+    body = _Body(ctx, ctx["body"], [x.dtype for x in inputs], len(ctx.outputs))
     wide = list(map(ctx.importer.upcaster.upcast, inputs))
     if not is_batched:
         return body.declared(_scanned(ctx, body, count, wide))
@@ -97,20 +100,50 @@ def loop(
     if trips is None and going is None:
         raise FormatError("with no trip count and no condition, it never ends")
     try:
-        if not all(isinstance(x, Tensor) for x in state):
-            raise UnsupportedError("it carries a sequence")
-        return _native(ctx, None if trips is None else ctx.items("M")[0], going, state)
+        return _appending(ctx, None if trips is None else ctx.items("M")[0], going, state)
     except (UnsupportedError, ShapeError) as error:
         if trips is None or not ctx.is_fixed("M"):
-            raise UnsupportedError(error.message) from None
+            remedy = "; fix its trip count with dims= or constants=" * (trips is not None)
+            kind = type(error) if isinstance(error, UnsupportedError) else UnsupportedError
+            raise kind(error.message + remedy) from None
         return _step_by_step(ctx, going, state, error.message)
 
 
+def _appending(
+    ctx: Context, trips: Size | Tensor | None, going: Tensor | None, state: Sequence[Any]
+) -> list[Any]:
+    """Builds a native loop, which stacks what each step appends to a sequence of its state."""
+    carried = [at for at, x in enumerate(state) if isinstance(x, Tensor)]
+    grown = [at for at in range(len(state)) if at not in carried]
+    order = [*carried, *grown, *range(len(state), len(ctx.outputs))]
+
+    def build(trip: Tensor, holds: Tensor, *tensors: Tensor) -> list[Any]:
+        given = dict(zip(carried, tensors, strict=True))
+        results = ctx["body"](trip, holds, *(given.get(a, Appended(a)) for a in range(len(state))))
+        holds, *rest = with_length("the body's outputs", results, len(order) + 1)
+        for at in grown:
+            if not (isinstance(items := rest[at], Appended) and items.slot == at and items):
+                raise UnsupportedError("it does not just append to a sequence that it carries")
+            rest[at] = fn.stack(list(items))
+        return [holds, *(rest[at] for at in order)]
+
+    results = _native(ctx, build, trips, going, [state[at] for at in carried])
+    found: dict[int, Any] = dict(zip(order, results, strict=True))
+    for at in grown:
+        steps, each, *shape = found[at].shape
+        found[at] = Stacks([*stacks_of(state[at]), found[at].reshape(steps * each, *shape)])
+    return [found[at] for at in sorted(found)]
+
+
 def _native(
-    ctx: Context, trips: Size | Tensor | None, going: Tensor | None, state: Sequence[Tensor]
+    ctx: Context,
+    build: Build,
+    trips: Size | Tensor | None,
+    going: Tensor | None,
+    state: Sequence[Tensor],
 ) -> list[Tensor]:
     true, zero = ctx.graph.constant(True), ctx.scalar(0)
-    body = _Body(ctx, [INT64, true.dtype, *(x.dtype for x in state)], len(ctx.outputs) + 1)
+    body = _Body(ctx, build, [INT64, true.dtype, *(x.dtype for x in state)], len(ctx.outputs) + 1)
     firsts = list(map(ctx.importer.upcaster.upcast, state))
 
     def goes_on(carry: list[Tensor]) -> Tensor:

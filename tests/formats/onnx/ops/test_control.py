@@ -111,19 +111,74 @@ def test_a_scan_takes_any_length_and_has_a_gradient(backend):
 @pytest.mark.parametrize(
     ("first", "step", "last"),
     [
-        ("Identity(x)", "Concat<axis = 0>(v, x)", "Identity(all)"),
-        ("SequenceConstruct(x)", "SequenceInsert(v, x)", "ConcatFromSequence<axis = 0>(all)"),
+        ("Identity(x)", "w = Concat<axis = 0>(v, x)", "Identity(all)"),
+        (
+            "SequenceConstruct(x)",
+            "u = SequenceAt(v, i) w = SequenceInsert(v, u)",
+            "ConcatFromSequence<axis = 0>(all)",
+        ),
     ],
 )
 def test_a_loop_whose_state_grows_needs_a_known_count(first, step, last):
     text = f"""(int64 count, float[2] x) => (y) {{
         first = {first}
-        all = Loop(count, "", first) <body = b (i, c, v) => (c, w) {{ w = {step} }}>
+        all = Loop(count, "", first) <body = b (i, c, v) => (c, w) {{ {step} }}>
         y = {last}
     }}"""
     assert run(load_onnx(model(text), {"count": 2}), x=[1, 2]).tolist() == [1, 2] * 3
-    with pytest.raises(gx.GraphError, match="Loop"):
+    with pytest.raises(gx.GraphError, match=r"Loop.*fix its trip count with dims= or constants="):
         load(text)
+
+
+@pytest.mark.parametrize(("new_axis", "join"), [(0, np.concatenate), (1, np.stack)])
+def test_a_loop_over_a_sequence_appends_to_another_at_any_length(new_axis, join, backend):
+    text = f"""(float[2, n, 3] x, float[2, 3] h) => (y) {{
+        rows = SplitToSequence<axis = 1, keepdims = 0>(x) count = SequenceLength(rows)
+        first = SequenceConstruct(h)
+        all, last = Loop(count, "", first, h) <body = b (i, c, s, v) => (c, t, w) {{
+            row = SequenceAt(rows, i) w = Add(v, row)
+            more = SequenceInsert(s, row) t = SequenceInsert(more, w)
+        }}>
+        whole = SequenceInsert(all, last)
+        y = ConcatFromSequence<axis = -1, new_axis = {new_axis}>(whole)
+    }}"""
+    program, h = load(text).compile(backend=backend), np.ones((2, 3))
+    for n in 0, 1, 4:
+        x, items = np.arange(6 * n).reshape(2, n, 3), [h]
+        for row in x.swapaxes(0, 1):
+            items += [row, items[-1] + row]
+        assert_array_equal(program(x=x, h=h)["y"], join([*items, items[-1]], -1))
+
+
+def test_a_size_may_come_from_data_in_a_nested_branch(backend):
+    g = load(
+        """(bool outer, bool inner, float[n] x) => (y) {
+            y = If(outer) <else_branch = e () => (b) { b = Neg(x) }, then_branch = t () => (a) {
+                a = If(inner) <else_branch = f () => (d) { d = Add(x, x) },
+                    then_branch = u () => (c) { m = Greater(x, zero) c = Compress(x, m) }>
+            }>
+        }""",
+        zero=0.0,
+    )
+    program, x = g.compile(backend=backend), [1, -2, 3]
+    assert program(outer=False, inner=True, x=x)["y"].tolist() == [-1, 2, -3]
+    assert program(outer=True, inner=True, x=x)["y"].tolist() == [1, 3]
+    assert program(outer=True, inner=False, x=x)["y"].tolist() == [2, -4, 6]
+
+
+def test_a_branch_with_a_size_from_data_does_not_run_where_it_would_fail():
+    g = load(
+        """(bool flag, float[n] x) => (y) {
+            y = If(flag) <else_branch = e () => (b) { b = Identity(zero) },
+                then_branch = t () => (a) {
+                    m = Greater(x, zero) c = Compress(x, m) a = Gather(c, at)
+                }>
+        }""",
+        zero=0.0,
+        at=0,
+    )
+    assert run(g, flag=False, x=[-1, -2]) == 0
+    assert run(g, flag=True, x=[-1, 2]) == 2
 
 
 def test_a_loop_slices_by_its_trip(backend):
