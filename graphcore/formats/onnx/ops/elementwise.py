@@ -147,7 +147,16 @@ def is_inf(ctx: Context, x: Tensor) -> Tensor:
 
 @RULES.op("Clip")
 def clip(ctx: Context, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return fn.clip(x, ctx["min"], ctx["max"]) if ctx.version < 11 else fn.clip(x, low, high)
+    """Clips. A bound that is left out is the greatest finite number, so no infinity passes."""
+    if ctx.version < 11:
+        return fn.clip(x, ctx["min"], ctx["max"])
+    is_open = dtypes.is_float(x.dtype) and not _is_of_dims(ctx, x)
+    most = float(np.finfo(x.dtype).max) if is_open else None
+    return fn.clip(x, most and -most if low is None else low, most if high is None else high)
+
+
+def _is_of_dims(ctx: Context, x: Tensor) -> bool:
+    return (value := ctx.importer.constants.value(x.node)) is not None and value.dtype == object
 
 
 @RULES.op("Cast", "CastLike")

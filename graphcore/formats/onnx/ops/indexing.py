@@ -25,7 +25,7 @@ def _element_index(ctx: Context, x: Tensor, indices: Tensor) -> tuple[Tensor, ..
 
 def _tuple_index(indices: Tensor) -> tuple[Tensor, ...]:
     if not indices.ndim or not isinstance(indices.shape[-1], int):
-        raise UnsupportedError(f"the last axis of the indices {indices.spec} must be fixed")
+        raise UnsupportedError(f"the last axis of the indices {indices.spec} needs dims=")
     limits.check("the number of indexed axes", indices.shape[-1], limits.MAX_RANK)
     return tuple(fn.moveaxis(indices, -1, 0))
 
@@ -52,6 +52,8 @@ def scatter_elements(ctx: Context, x: Tensor, indices: Tensor, updates: Tensor) 
 
 @RULES.op("ScatterND")
 def scatter_nd(ctx: Context, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    if 0 <= (count := x.ndim + indices.ndim - 1 - updates.ndim) <= x.ndim and indices.ndim:
+        indices = conformed(ctx.op, indices, (*indices.shape[:-1], count))
     index = _tuple_index(indices)
     updates = conformed(ctx.op, updates, indices.shape[:-1] + x.shape[len(index) :])
     if not index:

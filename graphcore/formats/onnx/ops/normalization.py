@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphcore import nn
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.importing.operands import along
+from graphcore.formats.importing.operands import along, flattened
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.ir import ops
@@ -37,9 +37,11 @@ def layer_norm(ctx: Context, x: Tensor, scale: Tensor, bias: Tensor | None = Non
 def batch_norm(
     ctx: Context, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
 ) -> list[Tensor]:
-    ctx.choice("spatial", None, 1)
     ctx.importer.weights.freeze([mean.node, variance.node])
     batch, eps = x if x.ndim > 1 else x[:, None], ctx["epsilon"]
+    if ctx["spatial"] == 0 and mean.ndim > 1:  # Each element of a sample is a channel.
+        batch = flattened(x, 1)
+        scale, bias, mean, variance = (part.ravel() for part in (scale, bias, mean, variance))
     if not ctx["training_mode"]:
         if any(ctx.outputs[1:]):
             raise UnsupportedError("training is supported from opset 14, with training_mode")

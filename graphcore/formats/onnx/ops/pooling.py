@@ -5,9 +5,10 @@ from __future__ import annotations
 from itertools import count
 
 from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.importing.operands import sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.ops.windows import read_windows, spatial_rank
+from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
 from graphcore.ir import Node, Size, dims, ops
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
@@ -26,14 +27,25 @@ RULES = Rules(
 )
 
 
+def _centred(x: Tensor, w: Windows) -> Tensor:
+    """Crops the start, where strides that are longer than a window make the padding negative."""
+    for axis, span, step in zip(count(2), spans(w.sizes, w.dilations), w.steps):
+        if dims.maximum(step - span, 1) != 1:
+            unread = (x.shape[axis] - 1) % step + 1 - span
+            start = dims.maximum(unread - (w.same == "LOWER"), 0) // 2
+            x = sliced(x, axis, start, x.shape[axis] - start)
+    return x
+
+
 def _pool(ctx: Context, x: Tensor, count_padding: bool = False) -> Pool:
     """Returns the windows. Their count is rounded toward zero, as ONNX's shape inference has it.
 
     So a window that overhangs its input by less than a step is pooled, and by less than two is not.
     """
     w = read_windows(ctx, spatial_rank(x), ctx["kernel_shape"])
+    x = _centred(x, w) if w.same else x
     window, pads = (w.sizes, w.steps, w.dilations), w.widths(x.shape[2:])
-    ceil_mode = bool(ctx["ceil_mode"]) and ctx["auto_pad"] in ("", "NOTSET")
+    ceil_mode = bool(ctx["ceil_mode"]) and ctx["auto_pad"] in (None, "", "NOTSET")
     node, shortfalls = x.node, list[Size]()
     axes = zip(x.shape[2:], pads, spans(w.sizes, w.dilations), w.steps, strict=True)
     for length, pad, span, step in axes:

@@ -17,14 +17,38 @@ from graphcore.transforms.control import scan
 RULES = Rules()
 
 Activation = Callable[[Tensor], Tensor]
+Projection = Callable[[Tensor, Tensor, Tensor], Tensor]
 State = list[Tensor]
 
-_ACTIVATIONS: dict[str, Activation] = {"relu": nn.relu, "sigmoid": nn.sigmoid, "tanh": fn.tanh}
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
+    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}),
+    "elu": (lambda x, alpha: nn.elu(x, alpha), {"alpha": 1}),
+    "hardsigmoid": (
+        lambda x, alpha, beta: fn.clip(x * alpha + beta, 0, 1),
+        {"alpha": 0.2, "beta": 0.5},
+    ),
+    "leakyrelu": (lambda x, alpha: nn.leaky_relu(x, alpha), {"alpha": 0.01}),
+    "relu": (nn.relu, {}),
+    "scaledtanh": (lambda x, alpha, beta: fn.tanh(x * beta) * alpha, {"alpha": 1, "beta": 1}),
+    "sigmoid": (nn.sigmoid, {}),
+    "softplus": (nn.softplus, {}),
+    "softsign": (lambda x: x / (1 + abs(x)), {}),
+    "tanh": (fn.tanh, {}),
+    "thresholdedrelu": (lambda x, alpha: fn.where(x >= alpha, x, 0), {"alpha": 1}),
+}
+"""Each with the defaults of the numbers that it takes."""
+
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
 def _step(
-    ctx: Context, activations: list[Activation], weights: State, x: Tensor, h: Tensor, *cell: Tensor
+    ctx: Context,
+    activations: list[Activation],
+    project: Projection,
+    weights: State,
+    x: Tensor,
+    h: Tensor,
+    *cell: Tensor,
 ) -> State:
     """Computes the next state of one direction, from the projected input `x` and the last state."""
     weight, bias, *peeps = weights
@@ -33,7 +57,7 @@ def _step(
         limit = ctx["clip"]
         return activations[which](x if limit is None else fn.clip(x, -limit, limit))
 
-    hidden = nn.linear(h, weight, bias)
+    hidden = project(h, weight, bias)
     if ctx.op == "RNN":
         return [gate(0, x + hidden)]
     if ctx.op == "GRU":
@@ -42,7 +66,7 @@ def _step(
         if ctx["linear_before_reset"]:
             hh *= reset
         else:
-            hh = nn.linear(reset * h, fn.split(weight, 3)[2], fn.split(bias, 3)[2])
+            hh = project(reset * h, fn.split(weight, 3)[2], fn.split(bias, 3)[2])
         return [(1 - update) * gate(1, xh + hh) + update * h]
     [c], (i, o, f, candidate) = cell, fn.split(x + hidden, 4, -1)
     i = gate(0, i + peeps[0] * c if peeps else i)
@@ -67,15 +91,27 @@ def _masked(
 def _activations(ctx: Context, directions: int) -> Iterator[list[Activation]]:
     each = len(_DEFAULTS[ctx.op])
     names = (ctx["activations"] or _DEFAULTS[ctx.op] * directions)[: each * directions]
-    for name in with_length("activations", names, each * directions):
+    numbers = {key: iter(ctx[f"activation_{key}"] or ()) for key in ("alpha", "beta")}
+
+    def activation(name: str) -> Activation:
         if name.lower() not in _ACTIVATIONS:
             raise UnsupportedError(f"the activation {name!r} is not supported")
-    for at in range(0, len(names), each):
-        yield [_ACTIVATIONS[name.lower()] for name in names[at : at + each]]
+        function, defaults = _ACTIVATIONS[name.lower()]
+        return partial(function, **{key: next(numbers[key], x) for key, x in defaults.items()})
+
+    for at in range(0, len(with_length("activations", names, each * directions)), each):
+        yield list(map(activation, names[at : at + each]))
 
 
 @RULES.op("RNN", "GRU", "LSTM")
-def recurrent(ctx: Context, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> State:
+def recurrent(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    *optional: Tensor | None,
+    project: Projection = nn.linear,
+) -> State:
     bias, lengths, first_h, first_c, peepholes = (*optional, *[None] * 5)[:5]
     direction = ctx.choice("direction", "forward", "reverse", "bidirectional")
     orders = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
@@ -99,10 +135,12 @@ def recurrent(ctx: Context, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor |
     for at, activations in enumerate(_activations(ctx, len(orders))):
         input_bias, own_bias = fn.split(bias[at], 2)
         weights = [r[at], own_bias, *([] if peepholes is None else fn.split(peepholes[at], 3))]
-        gates, state = nn.linear(x, w[at], input_bias), [first[at] for first in firsts]
-        step = partial(_masked, partial(_step, ctx, activations, weights))
+        gates, state = project(x, w[at], input_bias), [first[at] for first in firsts]
+        step = partial(_masked, partial(_step, ctx, activations, project, weights))
         state, outputs = scan(step, state, (gates, live), reverse=orders[at] < 0)
         sequences.append(outputs)
+        if lengths is not None:  # A sequence of no steps has no last state.
+            state = [fn.where(lengths[:, None] > 0, part, 0) for part in state]
         lasts.append(state)
     y = fn.stack(sequences, 1)
     finals = (time_first(fn.stack(parts)) for parts in zip(*lasts, strict=True))

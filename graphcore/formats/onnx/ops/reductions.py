@@ -11,7 +11,7 @@ from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.folding import dim_vector
 from graphcore.formats.onnx.ops.movement import without_chosen
-from graphcore.ir import dims, dtypes
+from graphcore.ir import Size, dims, dtypes
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import many_axes, one_axis
 from graphcore.language.tensor import Tensor
@@ -20,18 +20,6 @@ RULES = Rules()
 
 Axes = tuple[int, ...]
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
-
-
-def _with_identity(function: Reduction, end: int) -> Reduction:
-    """Makes a maximum or a minimum of nothing give the dtype's extreme, as ONNX has it."""
-
-    def reduction(x: Tensor, axes: Axes, keep: bool) -> Tensor:
-        widths = [(0, int(axis in axes and size == 0)) for axis, size in enumerate(x.shape)]
-        if any(after for _, after in widths):
-            x = fn.pad(x, widths, constant_values=dtypes.extremes(x.dtype)[end])
-        return function(x, axes, keep)
-
-    return reduction
 
 
 def _sum(x: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -54,9 +42,9 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL2": lambda x, axes, keep: fn.norm(_as_float(x), 2, axes, keep),
     "ReduceLogSum": lambda x, axes, keep: fn.log(_sum(_as_float(x), axes, keep)),
     "ReduceLogSumExp": lambda x, axes, keep: fn.logsumexp(_as_float(x), axes, keep),
-    "ReduceMax": _with_identity(fn.max, 0),
+    "ReduceMax": fn.max,
     "ReduceMean": _mean,
-    "ReduceMin": _with_identity(fn.min, 1),
+    "ReduceMin": fn.min,
     "ReduceProd": lambda x, axes, keep: x.prod(axes, keepdims=keep),
     "ReduceSum": _sum,
     "ReduceSumSquare": lambda x, axes, keep: _sum(fn.square(x), axes, keep),
@@ -69,7 +57,22 @@ def reduce(ctx: Context, x: Tensor, given: Tensor | None = None) -> Tensor:
         return _over_fed_axes(ctx, x)
     default = () if ctx["noop_with_empty_axes"] else None
     axes = many_axes(ctx.op, x.node, ctx.numbers("axes") or default)
-    return _REDUCTIONS[ctx.op](x, axes, bool(ctx["keepdims"])).astype(x.dtype)
+    return _reduced(ctx, x, axes, bool(ctx["keepdims"]))
+
+
+def _reduced(ctx: Context, x: Tensor, axes: Axes, keep: bool) -> Tensor:
+    """Reduces. A maximum or a minimum of nothing is the dtype's extreme, as ONNX has it."""
+    if ctx.op in ("ReduceMax", "ReduceMin"):
+        # A size from data is often 0. A call that makes an input's size 0 is imported again.
+        binders, widths = ctx.graph.core.tensors.binders, list[tuple[Size, Size]]([(0, 0)] * x.ndim)
+        for axis in axes:
+            if isinstance(size := x.shape[axis], int) or not dims.symbols([size]).isdisjoint(
+                binders
+            ):
+                widths[axis] = 0, dims.is_less(size, 1)
+        if any(after != 0 for _, after in widths):
+            x = fn.pad(x, widths, constant_values=dtypes.extremes(x.dtype)[ctx.op == "ReduceMin"])
+    return _REDUCTIONS[ctx.op](x, axes, keep).astype(x.dtype)
 
 
 def _over_fed_axes(ctx: Context, x: Tensor) -> Tensor:
@@ -77,10 +80,7 @@ def _over_fed_axes(ctx: Context, x: Tensor) -> Tensor:
     chosen, sizes = ctx.chosen(x.ndim), dim_vector(ctx.graph, x.shape)
     kept, gone = (ctx.shape_from(fn.where(mask, 1, sizes)) for mask in (chosen, ~chosen))
     y = x.reshape(*chain.from_iterable(zip(kept, gone, strict=True)))
-    if ctx.op in ("ReduceMax", "ReduceMin"):
-        widths = [(0, dims.is_less(size, 1) * (at % 2)) for at, size in enumerate(y.shape)]
-        y = fn.pad(y, widths, constant_values=dtypes.extremes(x.dtype)[ctx.op == "ReduceMin"])
-    y = _REDUCTIONS[ctx.op](y, tuple(range(1, y.ndim, 2)), False).astype(x.dtype)
+    y = _reduced(ctx, y, tuple(range(1, y.ndim, 2)), False)
     return y if ctx["keepdims"] else without_chosen(ctx, y, len(ctx.items("axes")))
 
 

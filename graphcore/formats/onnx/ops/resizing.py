@@ -162,7 +162,10 @@ def resize(ctx: Context, x: Tensor, *rest: Tensor | None) -> Tensor:
     """Resizes `x`. Before opset 11 the mapping is asymmetric, and "nearest" is toward the edge."""
     nearest = ctx.choice("mode", "nearest", "linear", "cubic") == "nearest"
     if not (nearest or dtypes.is_float(x.dtype)):
-        raise UnsupportedError(f"{x.spec} can be resized only in the mode 'nearest'")
+        if not dtypes.is_integer(x.dtype):
+            raise UnsupportedError(f"{x.spec} can be resized only in the mode 'nearest'")
+        wide = x.astype("float32" if x.dtype.itemsize == 1 else "float64")
+        return fn.rint(resize(ctx, wide)).astype(x.dtype)
     mapping = ctx["coordinate_transformation_mode"] or "asymmetric"
     rounding = ctx.choice(
         "nearest_mode", None, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"

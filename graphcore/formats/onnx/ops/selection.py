@@ -74,11 +74,14 @@ def suppress(
     batch, _, count = scores.shape
     if most is None or 0 in scores.shape:
         return ctx.graph.zeros((0, 3), "int64")
-    first, second = fn.split(conformed(ctx.op, boxes, (batch, count, 4)), 2, -1)
+    # One more box, which is never alive, leaves a best one to look for when there are none.
+    boxes = fn.pad(conformed(ctx.op, boxes, (batch, count, 4)), [(0, 0), (0, 1), (0, 0)])
+    scores = fn.pad(scores, [(0, 0), (0, 0), (0, 1)], constant_values=float("nan"))
+    first, second = fn.split(boxes, 2, -1)
     if ctx.choice("center_point_box", 0, 1):
         first, second = first - second / 2, first + second / 2
     low, high = fn.minimum(first, second), fn.maximum(first, second)
-    order, limit = ctx.graph.arange(count), 0 if overlap is None else overlap.reshape(())
+    order, limit = ctx.graph.arange(count + 1), 0 if overlap is None else overlap.reshape(())
 
     def step(carry: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         taken, alive, picks = carry

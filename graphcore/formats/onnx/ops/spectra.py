@@ -10,7 +10,7 @@ from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.folding import dim_vector
 from graphcore.formats.onnx.tensors import read_dtype
-from graphcore.ir import Size, dims
+from graphcore.ir import Size, dims, ops
 from graphcore.language import functions as fn
 from graphcore.language.functions.arguments import one_axis
 from graphcore.language.tensor import Tensor
@@ -22,15 +22,16 @@ _NOT_THE_LAST = "its axis has to lie before the last, which holds the parts of a
 
 def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
     """Returns the first `count` sums of `x[..., j, :] * exp(sign * 2 pi i j k / length)`."""
-    if x.shape[-1] not in (1, 2):
-        raise FormatError(f"the last axis of {x.spec} must be 1 long, or 2 for complex numbers")
-    graph = x.graph
+    graph, parts = x.graph, x.shape[-1]
+    complaint = f"the last axis of {x.spec} must be 1 long, or 2 for complex numbers"
+    x = graph.core.wrap(ops.requiring(x.node, dims.maximum(parts, 3 - parts), 2, complaint))
     turns = graph.arange(x.shape[-2])[:, None] * graph.arange(count) % length
     angles = turns.astype("float64") * (sign * math.tau) / length
     # At half a turn the sine is exactly 0, on which the sign of a phase depends.
     cos, sin = fn.cos(angles), fn.where(turns * 2 == length, 0, fn.sin(angles))
-    rows = [fn.stack([cos, sin], -1), fn.stack([-sin, cos], -1)][: int(x.shape[-1])]
-    return fn.einsum("...jc,jckd->...kd", x, fn.stack(rows, 1).astype(x.dtype))
+    rows = [fn.stack([cos, sin], -1), fn.stack([-sin, cos], -1)][: 1 if parts == 1 else 2]
+    matrix = sliced(fn.stack(rows, 1), 1, 0, parts)
+    return fn.einsum("...jc,jckd->...kd", x, matrix.astype(x.dtype))
 
 
 @RULES.op("DFT")

@@ -1,0 +1,81 @@
+"""Attributes and sizes that the node tests leave out."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import graphcore as gx
+from tests.formats.onnx.models import load, run
+
+
+def test_suppression_of_no_boxes_keeps_none(backend):
+    text = """(float[1, 2, 4] b, float[1, 1, 2] s, bool[2] keep) => (y) {
+        boxes = Compress<axis = 1>(b, keep) scores = Compress<axis = 2>(s, keep)
+        y = NonMaxSuppression(boxes, scores, most)
+    }"""
+    program = load(text, most=[9]).compile(backend=backend)
+    feed = {"b": [[[0, 0, 1, 1], [2, 2, 3, 3]]], "s": [[[-2, -1]]]}
+    assert program(**feed, keep=[True, True])["y"].tolist() == [[0, 0, 1], [0, 0, 0]]
+    assert program(**feed, keep=[False, False])["y"].shape == (0, 3)
+
+
+@pytest.mark.parametrize(("op", "sign"), [("ReduceMax", -1), ("ReduceMin", 1)])
+def test_the_extreme_of_an_empty_selection_is_infinite(op, sign):
+    g = load(f"(float[n] x, bool[n] keep) => (y) {{ z = Compress(x, keep) y = {op}(z) }}")
+    assert run(g, x=[1, 2], keep=[False, False]) == sign * np.inf
+    assert run(g, x=[1, 2], keep=[False, True]) == 2
+
+
+def test_a_scatter_multiplies_at_repeated_indices(backend):
+    g = load(
+        """(float[3] x, int64[n, k] at, float[n] by) => (y) {
+            y = ScatterND<reduction = "mul">(x, at, by)
+        }"""
+    )
+    y, by = g.outputs["y"], g.inputs["by"]
+    found, slope = g.compile([y, gx.grad(y.sum(), by)[by]], backend=backend)(
+        x=[1, 2, 3], at=[[2], [0], [-1]], by=[5, 7, 0]
+    )
+    assert (found.tolist(), slope.tolist()) == ([7, 2, 0], [0, 1, 15])
+
+
+def test_recurrent_activations_take_their_numbers_in_order():
+    text = """(float[1, 1, 1] x) => (y) {
+        y = RNN<direction = "bidirectional", activations = ["LeakyRelu", "HardSigmoid"],
+            activation_alpha = [0.5, 0.1], hidden_size = 1>(x, w, w)
+    }"""
+    assert_allclose(run(load(text, w=np.ones((2, 1, 1))), x=[[[-2]]]).ravel(), [-1, 0.3], 1e-6)
+
+
+def test_a_sequence_of_no_steps_ends_in_zeros():
+    text = """(float[1, 2, 1] x, int32[2] n) => (y) {
+        all, y = RNN<activations = ["Relu"], hidden_size = 1>(x, w, w, "", n, x)
+    }"""
+    assert run(load(text, w=[[[1.0]]]), x=[[[3], [4]]], n=[0, 1]).ravel().tolist() == [0, 8]
+
+
+@pytest.mark.parametrize(("side", "expected"), [("UPPER", [1, 4]), ("LOWER", [0, 3])])
+def test_a_pool_whose_padding_is_negative_crops(side, expected):
+    text = f"""(float[1, 1, n] x) => (y) {{
+        y = MaxPool<auto_pad = "SAME_{side}", kernel_shape = [1], strides = [3]>(x)
+    }}"""
+    assert run(load(text), x=[[range(6)]]).ravel().tolist() == expected
+    assert run(load(text), x=[[range(5)]]).ravel().tolist() == [0, 3]
+
+
+def test_a_clip_has_finite_bounds_by_default():
+    g = load("(float[2] x) => (y) { y = Clip(x, low) }", low=0.0)
+    assert run(g, x=[-np.inf, np.inf]).tolist() == [0, np.finfo("float32").max]
+
+
+def test_batch_norm_may_have_statistics_for_each_element():
+    text = "(float[1, 1, 2] x) => (y) { y = BatchNormalization<spatial = 0>(x, v, m, m, v) }"
+    assert_allclose(run(load(text, 7, m=[[1.0, 2]], v=[[4.0, 9]]), x=[[[2, 4]]]), [[[3, 8]]], 1e-5)
+
+
+def test_the_axis_of_a_numbers_parts_may_be_named():
+    g = load("(float[1, 2, parts] x) => (y) { y = DFT(x) }")
+    assert_array_equal(run(g, x=[[[1], [2]]]), [[[3, 0], [-1, 0]]])
+    assert_array_equal(run(g, x=[[[1, 1], [2, 3]]]), [[[3, 4], [-1, -2]]])
+    with pytest.raises(gx.ShapeError, match="2 for complex numbers"):
+        run(g, x=np.ones((1, 2, 3)))
