@@ -95,8 +95,33 @@ CASES = [
     case("QGemm", *quantized(2, 5), *quantized(3, 5), i32([900, -70, 0]), *OUT, transB=1),
     case("MatMulIntegerToFloat", u8(2, 5), u8(5, 3), OUT[0], abs(f(3)) / 99, OUT[1], u8(3), f(3)),
     case("DynamicQuantizeMatMul", f(2, 5), *quantized(5, 3), f(3)),
-    case("MatMulNBits", f(2, 40), u8(6, 3, 8), f(18), **FEW_BITS, bits=4),
+    case("MatMulNBits", f(2, 40), u8(6, 3, 8), f(18), **FEW_BITS, bits=4, weight_prepacked=0),
     case("MatMulNBits", f(2, 40), u8(6, 3, 8), f(18), u8(12), None, f(6), **FEW_BITS, bits=4),
+    case(
+        "QLinearAveragePool", *quantized(1, 2, 5), *OUT, kernel_shape=[2], strides=[2], ceil_mode=1
+    ),
+    case("NhwcMaxPool", u8(1, 5, 4, 2), kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
+    case("QLinearConv", *quantized(1, 4, 4, 2), *quantized(3, 2, 2, 2), *OUT, channels_last=1),
+    case("QLinearWhere", f(3, 4) > 0, *quantized(3, 4), *quantized(4), *OUT),
+    case(
+        "QAttention",
+        *(u8(2, 3, 8), u8(8, 24), f(24), OUT[0] / 3, OUT[0] / 3, i32([3, 2]), OUT[1], OUT[1]),
+        num_heads=2,
+    ),
+    case(
+        "QEmbedLayerNormalization",
+        *(i32([[1, 4, 2]]), i32([[0, 1, 1]]), u8(5, 8), u8(4, 8), u8(2, 8), u8(8), u8(8)),
+        *(i32([[1, 1, 0]]), *abs(f(5)) / 99, *u8(5)),
+        outputs=(0, 1),
+    ),
+    case(
+        "DynamicQuantizeLSTM",
+        *(f(3, 2, 4), u8(2, 4, 12), u8(2, 3, 12), f(2, 24), None, f(2, 2, 3), None, None),
+        *(abs(f(2)) / 99, u8(2), abs(f(2, 12)) / 99, np.full((2, 12), 128, "uint8")),
+        outputs=(0, 1, 2),
+        hidden_size=3,
+        direction="bidirectional",
+    ),
 ]
 
 
@@ -122,7 +147,9 @@ def one_node(op, inputs, outputs, attributes):
 @pytest.mark.parametrize(("op", "inputs", "outputs", "attributes"), CASES)
 def test_it_matches_onnx_runtime(op, inputs, outputs, attributes, backend):
     model, feed = one_node(op, inputs, outputs, attributes)
-    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Each thread of an LSTM quantises its own rows.
+    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
     found = load_onnx(model).compile(backend=backend)(feed).values()
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.dtype == theirs.dtype

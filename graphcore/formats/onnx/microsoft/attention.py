@@ -13,6 +13,7 @@ from graphcore.language.tensor import Tensor
 RULES = Vendors()
 
 _SHARED = {"num_heads": None, "scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
+SELF_ATTENTION = {**_SHARED, "do_rotary": 0, "past_present_share_buffer": 0}
 
 
 def _heads(x: Tensor, count: Size) -> Tensor:
@@ -38,7 +39,7 @@ def _attended(
     return _merged(nn.attention(q, k, v, bias, bool(ctx["unidirectional"]), ctx["scale"] or None))
 
 
-@RULES.op("Attention", **_SHARED, qkv_hidden_sizes=None, do_rotary=0, past_present_share_buffer=0)
+@RULES.op("Attention", **SELF_ATTENTION, qkv_hidden_sizes=None)
 def attention(
     ctx: Context,
     x: Tensor,
@@ -48,9 +49,17 @@ def attention(
     past: Tensor | None = None,
     offsets: Tensor | None = None,
 ) -> list[Tensor]:
+    return self_attended(
+        ctx, x @ weight if bias is None else x @ weight + bias, mask, past, offsets
+    )
+
+
+def self_attended(
+    ctx: Context, rows: Tensor, mask: Tensor | None, past: Tensor | None, offsets: Tensor | None
+) -> list[Tensor]:
+    """Attends, on `rows` that hold the queries, the keys and the values side by side."""
     ctx.choice("do_rotary", 0)
     ctx.choice("past_present_share_buffer", 0)
-    rows = x @ weight if bias is None else x @ weight + bias
     sizes = ctx["qkv_hidden_sizes"]
     parts = fn.split(rows, [sizes[0], sizes[0] + sizes[1]] if sizes else 3, -1)
     q, k, v = (_heads(part, ctx["num_heads"]) for part in parts)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 from graphcore import nn
 from graphcore.formats.errors import FormatError
-from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.microsoft.fused import WINDOWS
+from graphcore.formats.onnx.context import Context, with_length
+from graphcore.formats.onnx.microsoft.attention import SELF_ATTENTION, self_attended
+from graphcore.formats.onnx.microsoft.fused import WINDOWS, embed_norm
 from graphcore.formats.onnx.microsoft.table import Vendors
 from graphcore.formats.onnx.ops import quantization
-from graphcore.formats.onnx.ops.pooling import average_pool
+from graphcore.formats.onnx.ops.pooling import average_pool, max_pool
+from graphcore.formats.onnx.ops.recurrent import recurrent
 from graphcore.ir import dims
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
@@ -132,12 +137,82 @@ def dynamic_matmul(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
+    steps, scale, zero = _fitted(x)
+    return matmul_to_float(ctx, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+def _fitted(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Quantises `x` to bytes that span its range, and also returns their scale and zero point."""
     low, high = fn.minimum(x.min(), 0), fn.maximum(x.max(), 0)
     scale = fn.where(high == low, 1, (high - low) / 255)
     zero = fn.rint(-low / scale).astype("uint8")
-    return matmul_to_float(
-        ctx, _steps(ctx, x, zero, scale, zero), b, scale, b_scale, zero, b_zero, bias
-    )
+    return quantization.rounded(x / scale, zero, zero.dtype), scale, zero
+
+
+@RULES.op(
+    "DynamicQuantizeLSTM",
+    **dict.fromkeys(["activation_alpha", "activation_beta", "activations", "clip", "hidden_size"]),
+    direction="forward",
+    input_forget=0,
+)
+def dynamic_lstm(ctx: Context, *inputs: Any) -> list[Tensor]:
+    """An LSTM whose weights are transposed, and which quantises what it multiplies them by."""
+    x, w, r, *optional, w_scale, w_zero, r_scale, r_zero = with_length("the inputs", inputs, 12)
+    ctx.importer.weights.freeze([w_scale.node, r_scale.node])
+
+    def real(steps: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        scale, zero = (part.reshape(steps.shape[0], -1, 1) for part in (scale, zero))
+        return quantization.minus_zero(steps.mT, zero, 0).astype(scale.dtype) * scale
+
+    def project(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return nn.linear(_real(ctx, *_fitted(x)), weight, bias)
+
+    weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    return recurrent(replace(ctx, op="LSTM"), x, *weights, *optional, project=project)
+
+
+@RULES.op("QAttention", **SELF_ATTENTION)
+def attention(
+    ctx: Context,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+) -> list[Tensor]:
+    rows = matmul_to_float(ctx, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return self_attended(ctx, rows, mask, past, None)
+
+
+@RULES.op("QEmbedLayerNormalization", epsilon=1e-12)
+def embedding(ctx: Context, words: Tensor, segments: Tensor | None, *rest: Any) -> list[Tensor]:
+    """After the ids it takes three tables, a scale and a shift, a mask, five scales, five zeros."""
+    with_length("the inputs after the ids", rest, 16)
+    parts = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    reals: Any = [None if part[0] is None else _real(ctx, *part) for part in parts]
+    return embed_norm(ctx, words, segments, *[*reals, rest[5]])
+
+
+@RULES.op("QLinearConv", **WINDOWS, group=1, channels_last=0)
+def convolution(ctx: Context, x: Tensor, *rest: Tensor) -> Tensor:
+    y = quantization.requantized(ctx, fn.moveaxis(x, -1, 1) if ctx["channels_last"] else x, *rest)
+    return fn.moveaxis(y, 1, -1) if ctx["channels_last"] else y
+
+
+@RULES.op("NhwcMaxPool", **WINDOWS, ceil_mode=0)
+def channels_last_pool(ctx: Context, x: Tensor) -> Tensor:
+    return fn.moveaxis(max_pool(ctx, fn.moveaxis(x, -1, 1))[0], 1, -1)
+
+
+@RULES.op("QLinearWhere")
+def where(ctx: Context, condition: Tensor, *rest: Tensor) -> Tensor:
+    scale, zero = with_length("the inputs after the condition", rest, 8)[6:]
+    y = fn.where(condition, _real(ctx, *rest[:3]), _real(ctx, *rest[3:6]))
+    return _steps(ctx, y, rest[0], scale, zero)
 
 
 def _unpacked(ctx: Context, packed: Tensor, bits: int) -> Tensor:
@@ -146,7 +221,9 @@ def _unpacked(ctx: Context, packed: Tensor, bits: int) -> Tensor:
     return fn.bitwise_and(packed[..., None] >> shifts, 2**bits - 1).reshape(*packed.shape[:-1], -1)
 
 
-@RULES.op("MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0)
+@RULES.op(
+    "MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0, weight_prepacked=0
+)
 def matmul_of_few_bits(
     ctx: Context,
     x: Tensor,
@@ -158,6 +235,7 @@ def matmul_of_few_bits(
 ) -> Tensor:
     """Multiplies by a matrix of small integers, in blocks that each have a scale and a zero."""
     ctx.importer.weights.freeze(part.node for part in (scales, zeros) if part is not None)
+    ctx.choice("weight_prepacked", 0)
     bits, rows, depth = ctx.choice("bits", 2, 4, 8), ctx["N"], ctx["K"]
     blocks = dims.ceil_divide(depth, ctx["block_size"])
     steps = _unpacked(ctx, packed.reshape(rows, blocks, -1), bits).astype(x.dtype)
