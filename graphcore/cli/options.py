@@ -43,14 +43,17 @@ class Fixed(NamedTuple):
 
 def parse_fixed(dims: Sequence[str] | None, constants: Sequence[str] | None) -> Fixed:
     """Reads the values of `--fix-dim` and `--constant`."""
-    values = {}
+    values: dict[str, Any] = {}
     for argument in constants or ():
         name, _, text = argument.rpartition("=")
         try:
-            values[name] = json.loads(text)
-        except ValueError:
-            message = f"{argument!r} is not NAME=VALUE, as in sr=16000 or shape=[2,3]"
+            value = json.loads(text if name else "")
+        except (ValueError, RecursionError):
+            message = f"{argument!r} is not NAME=JSON, as in k=0.5, flag=true or shape=[2,3]"
             raise typer.BadParameter(message, param_hint="--constant") from None
+        if name in values and values[name] != value:
+            raise typer.BadParameter(f"{name!r} is given two values", param_hint="--constant")
+        values[name] = value
     return Fixed(parse_dims(dims, "--fix-dim"), values)
 
 

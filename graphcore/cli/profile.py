@@ -59,7 +59,9 @@ def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:
 def _check_memory(program: Program, module: Module, sizes: Mapping[str, int]) -> None:
     fixed = [node.spec.nbytes for node in (*module.inputs, *module.outputs)]
     needed = sum(dims.evaluate(n, sizes) for n in fixed if dims.symbols([n]) <= sizes.keys())
-    check_memory(needed + program.scratch_bytes(**sizes), "a call at these sizes")
+    if not program.graph.core.tensors.binders:  # Else the call checks, as it finds its sizes.
+        needed += program.scratch_bytes(**sizes)
+    check_memory(needed, "a call at these sizes")
 
 
 def _measure(program: Program, module: Module, sizes: Mapping[str, int]) -> Profile:

@@ -3,10 +3,12 @@
 import numpy as np
 import onnx
 import pytest
+import typer
 from numpy.testing import assert_array_equal
 
 import graphcore as gx
 from graphcore.cli import main
+from graphcore.cli.options import parse_fixed
 from graphcore.formats.onnx import graph_cache
 from tests.formats.onnx.models import load, model, run
 
@@ -45,6 +47,22 @@ def test_dims_and_constants_fix_a_model_here_and_in_graphc(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["dump", str(path), "--fix-dim", "n=6", "--constant", "shape=[-1,3]"])
     assert "f32[2, 3]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [(["[2,3]"], "is not NAME=JSON"), (["shape=[2,3]", "shape=[3,2]"], "is given two values")],
+)
+def test_a_constant_needs_a_name_and_one_value(given, complaint):
+    with pytest.raises(typer.BadParameter, match=complaint):
+        parse_fixed(None, given)
+
+
+def test_graphc_profiles_a_model_with_a_size_from_data(tmp_path, capsys):
+    onnx.save(model("(float[n] x) => (y) { y = NonZero(x) }"), path := tmp_path / "model.onnx")
+    with pytest.raises(SystemExit, match="0"):
+        main(["profile", str(path), "--dim", "n=6", "--backend", "numpy"])
+    assert "model.onnx:1" in capsys.readouterr().out
 
 
 def test_a_name_that_stands_for_any_size_is_no_shared_dim():
