@@ -5,6 +5,7 @@ model's own prediction, so the length of the sound is a size that depends on dat
 """
 
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,8 @@ START, GAP, END = "^", "_", "$"
 """The symbols that a voice was trained to find around its phonemes, and after each."""
 PAUSE_SECONDS = 0.2
 """Between sentences."""
+MAX_PHONEMES = 500
+"""A longer sentence is spoken in parts, since attention's cost grows with the square of this."""
 
 
 def voice_file(voice: str) -> Path:
@@ -40,11 +43,15 @@ def sentences(text: str, config: dict[str, Any]) -> list[list[int]]:
 
     if (kind := config.get("phoneme_type", "espeak")) != "espeak":
         raise hub.ModelError(f"the voice takes phonemes of the kind {kind!r}, not eSpeak's")
-    ids = config["phoneme_id_map"]
+    ids, language = config["phoneme_id_map"], config["espeak"]["voice"]
+    try:
+        spoken = EspeakPhonemizer().phonemize(language, text)
+    except (RuntimeError, ValueError) as error:
+        raise hub.ModelError(f"eSpeak cannot read the text as {language!r}: {error}") from None
     return [
-        [at for x in (START, *phonemes) if x in ids for at in ids[x] + ids[GAP]] + ids[END]
-        for phonemes in EspeakPhonemizer().phonemize(config["espeak"]["voice"], text)
-        if phonemes
+        [at for x in (START, *part) if x in ids for at in ids[x] + ids[GAP]] + ids[END]
+        for phonemes in spoken
+        for part in textwrap.wrap("".join(phonemes), MAX_PHONEMES)
     ]
 
 
@@ -59,6 +66,8 @@ def main(
 
     if output.suffix.lower() != ".wav":
         raise hub.ModelError(f"the name {output} must end in .wav")
+    if output.is_dir() or not output.parent.is_dir():
+        raise hub.ModelError(f"{output} must be a file in a folder that exists")
     path = voice_file(voice)
     config = hub.read_json(path.with_suffix(".onnx.json"))
     if not (spoken := sentences(text, config)):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import graphcore as gx
 from benchmarks.model_files import from_hub, from_wheel
 from benchmarks.workload import all_workloads
-from examples import speak, transcribe
+from examples import hub, speak, transcribe
 from graphcore.formats.onnx import load_onnx
 
 RNG = np.random.default_rng(0)
@@ -90,3 +90,16 @@ def test_what_the_example_speaks_is_understood(tmp_path, capsys):
     assert soundfile.info(path).samplerate == 22050
     transcribe.main(path, language="en")
     assert "the weather is very nice today" in capsys.readouterr().out.lower()
+
+
+def test_the_example_splits_a_long_sentence_and_refuses_bad_input(tmp_path):
+    config = hub.read_json(speak.voice_file("en_US-ljspeech-medium").with_suffix(".onnx.json"))
+    parts = speak.sentences("word " * 300, config)
+    assert len(parts) > 1
+    assert max(map(len, parts)) <= 2 * speak.MAX_PHONEMES + 3
+    with pytest.raises(hub.ModelError, match="cannot read the text"):
+        speak.sentences("caf\udce9", config)
+    with pytest.raises(hub.ModelError, match="as 'zz'"):
+        speak.sentences("Hello", {**config, "espeak": {"voice": "zz"}})
+    with pytest.raises(hub.ModelError, match="a folder that exists"):
+        speak.main("Hello", tmp_path / "absent" / "said.wav")
