@@ -33,6 +33,9 @@ __all__ = [
 
 DEFAULT_BACKEND = "numba"
 
+MAX_PREPARED = 256
+"""How many sets of sizes an executable's runners are kept for. A new one costs no compilation."""
+
 Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Slot]], list[Array]]
 """Runs one call. It takes an aligned, C-ordered array for each of `module.inputs` and a slot for
 each of `module.variables`, applies the updates, and returns fresh arrays for `module.outputs`. If

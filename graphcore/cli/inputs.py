@@ -17,10 +17,9 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.files import as_path, check_file
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
-from graphcore.ir.signature import Extent, solve_dims
+from graphcore.ir.signature import Extent, check_declared, solve_dims
 from graphcore.language.arrays import fit
 from graphcore.language.graph import Graph
-from graphcore.program.variants import check_declared
 from graphcore.runtime import resources
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

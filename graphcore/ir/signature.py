@@ -23,6 +23,14 @@ class Extent(NamedTuple):
         return ShapeError(f"{self.what} must be {self.spec}, but has the shape {found}{reason}")
 
 
+def check_declared(extent: Extent) -> None:
+    """Raises unless an array has the rank and the fixed sizes that it was declared with."""
+    pairs = zip(extent.spec.shape, extent.shape, strict=False)
+    differs = any(isinstance(size, int) and size != actual for size, actual in pairs)
+    if differs or extent.spec.ndim != len(extent.shape):
+        raise extent.misfit()
+
+
 def solve_dims(extents: Sequence[Extent], given: Mapping[str, int]) -> dict[str, int]:
     """`given`, and each dim that the shapes fix. Raises `ShapeError` if they contradict."""
     sizes = dict(given)

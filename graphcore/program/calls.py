@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from graphcore.backend import Runner, Timed, Timer
+from graphcore.backend import MAX_PREPARED, Runner, Timed, Timer
 from graphcore.errors import BackendError, FloatError, OutOfMemoryError
 from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import Array
@@ -18,9 +18,6 @@ from graphcore.program.cache_lengths import CacheLengths
 from graphcore.program.call_dims import CallDims, Extras
 from graphcore.program.lockstep import Lockstep
 from graphcore.runtime.variables import Lease, Slot
-
-MAX_PREPARED = 256
-"""How many sets of sizes a program stays ready for. Readying one costs no compilation."""
 
 
 class Calls:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from graphcore.backend import Executable, KernelInfo, Runner, Timed, Timer
+from graphcore.backend import MAX_PREPARED, Executable, KernelInfo, Runner, Timed, Timer
 from graphcore.compilers.stages import Stage, stages
 from graphcore.errors import BackendError, GraphError, InputError
 from graphcore.ir import Module, Node, binding, ops
@@ -15,9 +15,6 @@ from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array
 from graphcore.ir.op import evaluate
 from graphcore.runtime.variables import Slot
-
-MAX_PREPARED = 256
-"""How many sets of sizes a stage stays ready for."""
 
 
 class _Compiled(NamedTuple):
@@ -89,9 +86,7 @@ class Staged:
                     raise BackendError("profile: this program's backend cannot time its kernels")
                 seconds += part.executable.timer(sizes)(*arguments)
             results = run(*arguments)
-            for node, value in zip(
-                part.stage.gives if part is not self._parts[-1] else (), results, strict=False
-            ):
+            for node, value in zip(part.stage.gives, results, strict=True):
                 if node.op is ops.bind_dim:
                     sizes[node.attrs["size"].name] = bound_value(node, value)
                 values[node] = value

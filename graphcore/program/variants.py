@@ -18,7 +18,7 @@ from graphcore.errors import GraphError
 from graphcore.ir import Literal, Node, Size, TensorSpec, dims, ops
 from graphcore.ir.dims import Symbol
 from graphcore.ir.node import ancestry
-from graphcore.ir.signature import Extent, solve_dims
+from graphcore.ir.signature import Extent, check_declared, solve_dims
 from graphcore.language import arrays
 from graphcore.language.snapshot import Outputs, flatten, snapshot
 from graphcore.language.tensor import Tensor
@@ -140,14 +140,6 @@ class Variants:
         }
         if values:
             yield tuple({**declared, **exact, **values}.items())
-
-
-def check_declared(extent: Extent) -> None:
-    """Raises unless an array has the rank and the fixed sizes that it was declared with."""
-    pairs = zip(extent.spec.shape, extent.shape, strict=False)
-    differs = any(isinstance(size, int) and size != actual for size, actual in pairs)
-    if differs or extent.spec.ndim != len(extent.shape):
-        raise extent.misfit()
 
 
 def _loosely_fitted(declared: Mapping[str, TensorSpec], shapes: Shapes) -> dict[str, TensorSpec]:

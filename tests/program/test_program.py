@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import graphcore as gx
 from graphcore import nn, optim
-from graphcore.program.calls import MAX_PREPARED
+from graphcore.backend import MAX_PREPARED
 
 X, LABELS = np.ones((4, 3), np.float32), np.array([0, 1, 1, 0])
 

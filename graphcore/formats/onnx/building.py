@@ -1,4 +1,4 @@
-"""Parses a model, and gives the graph that the importer builds its inputs, outputs and names."""
+"""Parses a model, and builds its graph: the first, or a variant for other inputs."""
 
 from __future__ import annotations
 
@@ -12,20 +12,22 @@ import onnx
 import onnx.version_converter
 from google.protobuf.message import DecodeError
 
-from graphcore.errors import DTypeError, InputError
+from graphcore.errors import DTypeError
 from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.importer import Importer, Scope
+from graphcore.formats.onnx.inputs import (
+    declared_specs,
+    fixed_values,
+    named_apart,
+    optional_spec,
+    with_sizes,
+)
 from graphcore.formats.onnx.origin import OnnxOrigin
-from graphcore.formats.onnx.tensors import read_dtype, read_spec, stored_spec
+from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.formats.onnx.weights import BorrowedWeights, Weights, stored_tensors
-from graphcore.ir import Dim, Literal, TensorSpec, dims
+from graphcore.ir import Dim, Literal, TensorSpec
 from graphcore.ir.binding import with_binders
-from graphcore.ir.dims import Symbol
-from graphcore.ir.signature import Extent, solve_dims
-from graphcore.ir.spec import as_size
-from graphcore.language import arrays
-from graphcore.language.functions.arguments import count_of
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
@@ -58,8 +60,8 @@ def build_graph(
     with located(str(path or "the model")):
         if 0 < _opsets(proto).get("", 0) < schemas.OLDEST_OPSET:
             proto = _lifted(proto)
-        declared = _declared(proto.graph)
-    declared = _with_sizes(declared, sizes)
+        declared = declared_specs(proto.graph)
+    declared = with_sizes(declared, sizes)
     try:
         return _first_graph(proto, path, declared, constants, untie)
     except FormatError as error:
@@ -67,7 +69,7 @@ def build_graph(
         if isinstance(error, UnsupportedError) or len(set(named)) == len(named):
             raise
         with suppress(FormatError):  # A name may stand for sizes that cannot be equal.
-            return _first_graph(proto, path, _named_apart(declared), constants, untie)
+            return _first_graph(proto, path, named_apart(declared), constants, untie)
         raise
 
 
@@ -79,7 +81,7 @@ def _first_graph(
     untie: bool,
 ) -> tuple[Graph, bool]:
     graph, stored = Graph(), {tensor.name for tensor in proto.graph.initializer}
-    fixed = _fixed(graph, declared, constants)
+    fixed = fixed_values(graph, declared, constants)
     with located(str(path or "the model")):
         weights = Weights(graph, proto, path, untie)
         importer = Importer(graph, proto, path, weights)
@@ -96,7 +98,7 @@ def _first_graph(
         fixed={name: x.node for name, x in fixed.items()},
         values={name: x.node for name, x in (tensors.named | graph.outputs).items()},
         optional={
-            value.name: _optional_spec(value, declared[value.name])
+            value.name: optional_spec(value, declared[value.name])
             for value in proto.graph.input
             if value.name in stored and value.name not in fixed
         },
@@ -148,14 +150,6 @@ def _skeleton(model: Any, made: Container[int]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _optional_spec(value: Any, stored: TensorSpec) -> TensorSpec:
-    """Returns the type of an input that has an initializer, whose own will do for a vague one."""
-    with suppress(FormatError):
-        if (spec := read_spec(value)).dtype == stored.dtype:
-            return spec
-    return stored
-
-
 def _opsets(model: Any) -> dict[str, int]:
     if not (model.graph.output and model.opset_import):
         lacks = "opset" if model.graph.output else "outputs" if model.graph.node else "graph"
@@ -178,60 +172,6 @@ def _lifted(model: Any) -> Any:
             f"its opset is below {schemas.OLDEST_OPSET}, and onnx cannot convert it: "
             + " ".join(str(error).split())
         ) from None
-
-
-def _with_sizes(
-    declared: Mapping[str, TensorSpec], sizes: Mapping[str, int]
-) -> dict[str, TensorSpec]:
-    known = dims.symbols(size for spec in declared.values() for size in spec.shape)
-    if unknown := sizes.keys() - known:
-        listed = ", ".join(map(repr, sorted(known))) or "none"
-        raise InputError(f"dims: {min(unknown, key=str)!r} is not a dim; the model has {listed}")
-    values: Any = {Symbol(name): count_of("dims", name, size) for name, size in sizes.items()}
-    return {
-        name: TensorSpec([dims.substitute(size, values) for size in spec.shape], spec.dtype)
-        for name, spec in declared.items()
-    }
-
-
-def _named_apart(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    """Gives each axis that has a dim one of its own."""
-    return {
-        name: TensorSpec(
-            [n if isinstance(n, int) else as_size(f"{name}_{at}") for at, n in enumerate(x.shape)],
-            x.dtype,
-        )
-        for name, x in declared.items()
-    }
-
-
-def _declared(graph: Any) -> dict[str, TensorSpec]:
-    """Returns the type of each initializer and input. Old models list some as both."""
-    specs = {}
-    for tensor in graph.initializer:
-        with located(f"the initializer {tensor.name!r}"):
-            specs[tensor.name] = stored_spec(tensor)
-    initializers = set(specs)
-    for value in (value for value in graph.input if value.name not in initializers):
-        with located(f"the input {value.name!r}"):
-            if value.name in specs:
-                raise FormatError("it is defined twice")
-            specs[value.name] = read_spec(value)
-    return specs
-
-
-def _fixed(
-    graph: Graph, declared: Mapping[str, TensorSpec], constants: Mapping[str, Any]
-) -> dict[str, Tensor]:
-    fixed = {}
-    for name, value in constants.items():
-        if name not in declared:
-            raise InputError(f"constants: the model has no input or initializer named {name!r}")
-        what = f"the constant {name!r}"
-        array = arrays.fit(value, declared[name].dtype, what)
-        solve_dims([Extent(what, declared[name], array.shape)], {})
-        fixed[name] = graph.constant(array)
-    return fixed
 
 
 def _output(value: Any, scope: Scope) -> Tensor:

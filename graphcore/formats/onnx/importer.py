@@ -14,7 +14,7 @@ from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis, schemas
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.elements import Elements, Unknown
-from graphcore.formats.onnx.errors import NotConstantError
+from graphcore.formats.onnx.errors import check_outside_body
 from graphcore.formats.onnx.folding import ConstantFolder
 from graphcore.formats.onnx.microsoft import VENDORS
 from graphcore.formats.onnx.microsoft.table import Vendor
@@ -99,8 +99,7 @@ class Importer:
         if (value := self.constants.value(count.node)) is not None:
             size: Size = value.item()
             return size
-        if recording.get() is not None:
-            raise NotConstantError("a size depends on data, inside a loop or a branch")
+        check_outside_body()
         if count.node not in self._bound:
             node = count.reshape(()).astype(INT64).node
             self._bound[count.node] = self.graph.core.tensors.bound_dim(op, node)

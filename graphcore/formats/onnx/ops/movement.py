@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 from graphcore.formats.errors import FormatError
 from graphcore.formats.importing.operands import conformed, flattened, sliced
@@ -26,6 +28,12 @@ RULES = Rules(
 def chosen_axes(ctx: Context, x: Tensor, default: int) -> tuple[int, ...]:
     """Returns the op's `axes`, or else the first `default`."""
     return many_axes(ctx.op, x.node, ctx.numbers("axes") or range(default))
+
+
+def for_all_axes(ctx: Context, ndim: int, values: Sequence[Any], default: int) -> list[Tensor]:
+    """Spreads `values` over the op's `axes`, which are data."""
+    whole = ctx.graph.full(ndim, default, "int64")
+    return list(whole.at[ctx.inputs["axes"]].set(fn.stack([*map(ctx.scalar, values)])))
 
 
 @RULES.op("Reshape")

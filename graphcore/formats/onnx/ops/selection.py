@@ -6,8 +6,7 @@ from graphcore.formats.errors import FormatError
 from graphcore.formats.importing.operands import conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.errors import NotConstantError
-from graphcore.ir.node import recording
+from graphcore.formats.onnx.errors import check_outside_body
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 from graphcore.transforms.control import while_loop
@@ -19,13 +18,8 @@ def _indices(ctx: Context, x: Tensor) -> tuple[Tensor, ...]:
     """As `nonzero`. Those of a constant are constants."""
     if (value := ctx.importer.constants.value(x.node)) is not None and value.dtype != object:
         return tuple(map(ctx.graph.constant, value.nonzero()))
-    _check_outside()
+    check_outside_body()
     return fn.nonzero(x)
-
-
-def _check_outside() -> None:
-    if recording.get() is not None:
-        raise NotConstantError("its size depends on data, inside a loop or a branch")
 
 
 @RULES.op("NonZero")
@@ -42,7 +36,7 @@ def compress(ctx: Context, x: Tensor, condition: Tensor) -> Tensor:
 
 @RULES.op("Unique")
 def unique(ctx: Context, x: Tensor) -> list[Tensor]:
-    _check_outside()
+    check_outside_body()
     y, first, inverse, counts = fn.unique(x, True, True, True, ctx["axis"])
     if ctx["sorted"]:
         return [y, first, inverse.ravel(), counts]
@@ -70,7 +64,7 @@ def suppress(
     least: Tensor | None = None,
 ) -> Tensor:
     """At each step, every class of every image takes its best box and drops those it overlaps."""
-    _check_outside()
+    check_outside_body()
     batch, _, count = scores.shape
     if most is None or 0 in scores.shape:
         return ctx.graph.zeros((0, 3), "int64")
