@@ -46,6 +46,8 @@ class Calls:
             self.lockstep = Lockstep(alike, counters, whole, module, self._executable)
         self.writes = on_ranks or bool(source.updates)
         """Whether a call may change a variable. One on ranks may take in rank 0's."""
+        self.is_stateless = not slots and not self.writes
+        """Whether a call touches no variable, and so needs no lock."""
         self.overwritten = {own[node]: node for node in unread_variables(whole)}
         """The slots that a call writes and never reads, so that they may be empty before it."""
         self._kept = [own[node] for node in kept]

@@ -130,6 +130,8 @@ class Program:
             values.append(value)
         try:
             extras = self._arguments.extras(named) if len(named) > len(values) else ()
+            if self._calls.is_stateless:
+                return self._rebuild(iter(self._run(values, extras)))
             return self._rebuild(iter(self._guarded(self._run, values, extras)))
         except GraphError as error:
             if not self._variants:

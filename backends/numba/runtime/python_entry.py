@@ -30,6 +30,8 @@ TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA = object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are checked at start."""
 
+_word_at = ctypes.c_int64.from_address
+
 _OUTCOME, _RUNNING = 3, LINE
 """The words that the threads of a team share, after the shim's three arguments."""
 
@@ -50,9 +52,8 @@ def team_driver() -> Drive:
 
 
 def _driver(emit: Callable[[LlvmModule], object]) -> Drive:
-    probe, word = (np.empty(1),), ctypes.c_int64.from_address
-    item = word(id(probe) + TUPLE_ITEMS).value
-    if item != id(*probe) or word(item + ARRAY_DATA).value != address(*probe):
+    arrays = (probe := np.empty(1),)
+    if _word_at(id(arrays) + TUPLE_ITEMS).value != id(probe) or address(probe) != probe.ctypes.data:
         raise BackendError("the numba backend cannot read arrays on this build of Python and NumPy")
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return signature(load_permanently(emit).address)
@@ -84,7 +85,8 @@ def resumable(
 
 
 def address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    """Reads an array's address as the shim does, which is faster than any of NumPy's ways."""
+    return _word_at(id(array) + ARRAY_DATA).value
 
 
 def _emit_team_shim(module: LlvmModule) -> None:

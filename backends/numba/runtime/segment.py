@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -28,11 +29,11 @@ from graphcore.compilers.schedule.schedule import Schedule
 from graphcore.compilers.schedule.steps import HostCall
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
-from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape
 from graphcore.runtime import openmp, progress
 from graphcore.runtime.arenas import SMALL_BYTES
-from graphcore.runtime.resources import check_memory, own_cores
+from graphcore.runtime.resources import MIN_CHECKED_BYTES, check_memory, own_cores
 from graphcore.runtime.variables import Slot, aligned_empty, paged_empty, replace_all
 
 MIN_ALIGNED_OUTPUT, MIN_ALIGNED_SHARED_OUTPUT = 1 << 17, 1 << 14
@@ -83,15 +84,20 @@ class Segment:
             table: Array = plan.table,
         ) -> list[Array]:
             """Runs a call. It keeps alive `table`, which `start` points into, and the code."""
-            outputs = [make() for make in makers]
+            # Plain loops, since before Python 3.12 each comprehension is a call of a function.
+            outputs, variables = [], []
+            for make in makers:
+                outputs.append(make())
+            for slot in slots:
+                variables.append(slot.array)
             try:
                 arena = small.pop() if lent is None else lent
             except IndexError:
                 arena = arenas.small_arena()
-            arrays = arena, *inputs, *[slot.array for slot in slots], *outputs, *fixed
+            arrays = arena, *inputs, *variables, *outputs, *fixed
             pool = threads and pool_of(threads)
             if resized:
-                replaced = [slots[at] for at in resized]
+                replaced = list(map(slots.__getitem__, resized))
                 call = partial(drive, start, arrays, pool)
                 failed = _drive_and_replace(call, arena, replaced, outputs[-len(resized) :])
                 del outputs[-len(resized) :]
@@ -149,16 +155,29 @@ class Segment:
         plan = self.planner.plan(sizes)
         outputs = (dims.evaluate(spec.nbytes, sizes) for spec in self.schedule.outputs.values())
         check_memory(plan.arena_bytes + sum(outputs), "a call at these sizes")
-        makers: list[Callable[[], Array]] = []
-        for spec in self.schedule.outputs.values():
-            shape = resolve_shape(spec.shape, sizes)
-            least = MIN_ALIGNED_OUTPUT
-            # Only if rows are whole lines does aligning the first align them all.
-            if plan.threads > 1 and shape and shape[-1] * spec.dtype.itemsize % ALIGNMENT == 0:
-                least = MIN_ALIGNED_SHARED_OUTPUT
-            large = dims.evaluate(spec.nbytes, sizes) >= least
-            makers.append(partial(aligned_empty if large else np.empty, shape, spec.dtype))
-        return plan, makers
+        return plan, [
+            _allocator(resolve_shape(spec.shape, sizes), spec.dtype, plan.threads)
+            for spec in self.schedule.outputs.values()
+        ]
+
+
+def _allocator(shape: tuple[int, ...], dtype: DType, threads: int) -> Callable[[], Array]:
+    """Returns what allocates an output: on a cache line, if that repays."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    # Only if rows are whole lines does aligning the first align them all.
+    is_shared = threads > 1 and shape and shape[-1] * dtype.itemsize % ALIGNMENT == 0
+    if nbytes < (MIN_ALIGNED_SHARED_OUTPUT if is_shared else MIN_ALIGNED_OUTPUT):
+        return partial(np.empty, shape, dtype)
+    if nbytes >= MIN_CHECKED_BYTES:
+        return partial(aligned_empty, shape, dtype)
+    empty, view, padded = np.empty, np.ndarray, nbytes + ALIGNMENT
+
+    def aligned() -> Array:
+        """Does what `aligned_empty` does for so small an array, in half the time."""
+        memory = empty(padded, BYTE)
+        return view(shape, dtype, memory, -address(memory) % ALIGNMENT)
+
+    return aligned
 
 
 def load_codes(codes: Iterable[Code], threads: int) -> dict[Code, Loaded]:
