@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from benchmarks import contenders
-from benchmarks.workload import Array, Workload, normal_data
+from benchmarks.workload import Array, Call, Data, Workload, normal_data
 
 ONNX = """
     ab = Mul(a, b)  shifted = Add(ab, c)  squashed = Tanh(shifted)
@@ -52,5 +53,43 @@ def chain(name: str, rows: int, columns: int) -> Workload:
     )
 
 
-WORKLOADS = [chain("chain", 1024, 1024), chain("chain-ragged", 1013, 1031)]
+def _wide(xp: Any, a: Any, b: Any) -> Any:
+    return xp.tanh(a) * xp.sin(b) + xp.log1p(xp.exp(a * b))
+
+
+def _wide_in_jax(data: Data) -> Call:
+    """Turns float64 on for this workload alone. JAX would else round the data to float32."""
+    jax = contenders.import_jax()
+    with jax.enable_x64():
+        arrays = [jax.numpy.array(array) for array in data.values()]
+        compiled = jax.jit(partial(_wide, jax.numpy)).lower(*arrays).compile()
+
+    def call() -> Any:
+        with jax.enable_x64():
+            return compiled(*arrays).block_until_ready()
+
+    return call
+
+
+def wide_chain(name: str, rows: int, columns: int) -> Workload:
+    return Workload(
+        name,
+        f"`tanh(a)*sin(b)+log1p(exp(a*b))` in float64, {rows}x{columns}",
+        lambda rng: {each: rng.standard_normal((rows, columns)) for each in "ab"},
+        {
+            "graphcore": contenders.graphcore(_wide),
+            "torch": contenders.torch(_wide),
+            "torch.compile": contenders.torch(_wide, compiled=True),
+            "jax": _wide_in_jax,
+            "numpy": contenders.numpy(partial(_wide, np)),
+        },
+        traffic=3 * 8 * rows * columns,
+    )
+
+
+WORKLOADS = [
+    chain("chain", 1024, 1024),
+    chain("chain-ragged", 1013, 1031),
+    wide_chain("chain-float64", 1024, 512),
+]
 LARGE = [chain("chain-large", 32768, 4096), chain("chain-large-ragged", 32749, 4099)]

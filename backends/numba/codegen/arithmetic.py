@@ -6,14 +6,15 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from graphcore.backends.numba.codegen import maths, wide_maths
+from graphcore.backends.numba.codegen import float64_maths, maths, wide_maths
 from graphcore.backends.numba.codegen.scalar_calls import library
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Value, alike, greater, intrinsic, lesser, select
 from graphcore.errors import BackendError
 from graphcore.ir import Op, ops
-from graphcore.ir.dtypes import FLOAT32, UINT32, UINT64, DType
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 from graphcore.ir.ops.elementwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
 
 
@@ -25,19 +26,30 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
         return EXACT[op](*operands)
     if op in ROUNDING:
         result = ROUNDING[op](*operands)
-    elif op in wide_maths.FUNCTIONS and operands[0].dtype == FLOAT32:
-        result = wide_maths.apply(op, operands)
+    elif function := inline_function(op, operands[0].dtype):
+        result = function(f, *operands)
     elif op in _WITH_LOOPS:
         result = _WITH_LOOPS[op](f, *alike(*operands))
-    elif op in maths.BRANCHLESS and operands[0].dtype == FLOAT32:
-        result = maths.BRANCHLESS[op](*operands)
-    elif op in maths.TRIGONOMETRIC and operands[0].dtype == FLOAT32:
-        result = maths.TRIGONOMETRIC[op](f, *operands)
     elif op in LIBRARY:
         result = library(f, op.name, *operands)
     else:
         raise BackendError(f"{op.name}: the numba backend has no code for this op")
     return storage.rounded(result, dtype)
+
+
+def inline_function(op: Op, dtype: DType) -> Callable[..., Value] | None:
+    """Finds `function(f, *operands)`, the vector code of a maths function, if there is any."""
+    if dtype == FLOAT32 and op in wide_maths.FUNCTIONS:
+        return lambda f, *operands: wide_maths.apply(op, operands)
+    if dtype == FLOAT32:
+        branchless, trigonometric = maths.BRANCHLESS, maths.TRIGONOMETRIC
+    elif dtype == FLOAT64 and host().fuses:
+        branchless, trigonometric = float64_maths.BRANCHLESS, float64_maths.TRIGONOMETRIC
+    else:
+        return None
+    if op in branchless:
+        return lambda f, *operands: branchless[op](*operands)
+    return trigonometric.get(op)
 
 
 def _extreme(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphcore.backends.numba.codegen import arithmetic, maths, wide_maths
+from graphcore.backends.numba.codegen import arithmetic, wide_maths
 from graphcore.backends.numba.codegen.scope import MAX_SHUFFLED_STRIDE
 from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, dtypes, ops
 from graphcore.ir.dims import Axis
-from graphcore.ir.dtypes import FLOAT32, FLOAT64
+from graphcore.ir.dtypes import FLOAT64
 
 SIMPLE = 0.5
 ACCESS = 1.0
@@ -63,7 +63,7 @@ def _operation(value: kir.Apply, lanes: int) -> float:
         return LONG_FUNCTION
     if op is ops.cast or op in arithmetic.EXACT or op in arithmetic.ROUNDING:
         return SIMPLE
-    if op in wide_maths.FUNCTIONS and dtypes.compute_dtype(value.dtype) == FLOAT32:
-        return LONG_FUNCTION
-    inline = value.dtype != FLOAT64 and (op in maths.BRANCHLESS or op in maths.TRIGONOMETRIC)
-    return INLINE_FUNCTION if inline else LIBRARY_CALL * lanes
+    dtype = dtypes.compute_dtype(value.dtype)
+    if not arithmetic.inline_function(op, dtype):
+        return LIBRARY_CALL * lanes
+    return LONG_FUNCTION if dtype == FLOAT64 or op in wide_maths.FUNCTIONS else INLINE_FUNCTION

@@ -1,13 +1,15 @@
 """float32 functions as inline vector code. docs/numerics.md gives their measured errors.
 
 Each polynomial is a minimax fit for relative error (Lawson's iteration, with the coefficients
-rounded to float32 one at a time), lowest power first.
+rounded to float32 one at a time), lowest power first. What holds for any float, such as the
+special cases of a logarithm, is here for `wide_maths.py` and `float64_maths.py` too.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -168,7 +170,11 @@ def _logarithm(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     n = (bits - x.full(math.sqrt(0.5)).view(INT32)) >> _MANTISSA_BITS
     r = (bits - (n << _MANTISSA_BITS)).view(FLOAT32) - 1
     n = select(subnormal, n - _MANTISSA_BITS, n).astype(FLOAT32)
-    result = combine(n, fma(polynomial(r, _LOG), r * r, r))
+    return logarithm_anywhere(x, combine(n, fma(polynomial(r, _LOG), r * r, r)))
+
+
+def logarithm_anywhere(x: Value, result: Value) -> Value:
+    """Extends `result`, a logarithm of `x` where that is positive and finite, to any `x`."""
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
 
@@ -198,43 +204,68 @@ def log1p(x: Value) -> Value:
     return select(near.equals(1), x, log(near) + lost)
 
 
+def power_anywhere(positive_power: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+    """Returns `x ** y` as C defines it, given a function that computes `exp(y * log(x))`."""
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))
+    size = select(is_one, 1, positive_power(abs(x), y))
+    whole = intrinsic("floor", y).equals(y)
+    odd = whole & (intrinsic("floor", y * 0.5) * 2).differs(y)
+    undefined = (x < 0) & (x > -math.inf) & ~whole
+    return select(undefined, math.nan, select(odd, intrinsic("copysign", size, x), size))
+
+
 def erf(x: Value) -> Value:
     size = abs(x)
     tail = 1 - exp_of_negative(polynomial(lesser(4, size) - 1, _ERFC))
     return select(size < 1, fma(polynomial(x * x, _ERF), x, x), intrinsic("copysign", tail, x))
 
 
-def _trigonometric(name: str, pick: Callable[[Value, Value, Value], Value]) -> Callable[..., Value]:
-    """Makes a function from `pick(sin(r), cos(r), n)`, for `|x| = n pi / 2 + r`."""
+def _sine_and_cosine(x: Value) -> tuple[Value, Value, Value]:
+    """Returns `sin(r)`, `cos(r)` and the low bits of `n`, for `|x| = n pi / 2 + r`."""
+    wide = lesser(_MAX_REDUCED_ANGLE, abs(x)).astype(FLOAT64)
+    quadrant = intrinsic("rint", wide * (2 / math.pi))
+    r = fma(quadrant, -_HALF_PI_TAIL, fma(quadrant, -_HALF_PI_HEAD, wide)).astype(FLOAT32)
+    square = r * r
+    sine = fma(polynomial(square, _SIN), square * r, r)
+    cosine = fma(polynomial(square, _COS), square, 1)
+    return sine, cosine, (quadrant.astype(FLOAT32) + _ROUNDER).view(INT32)
 
-    def function(f: Function, x: Value) -> Value:
-        wide = lesser(_MAX_REDUCED_ANGLE, abs(x)).astype(FLOAT64)
-        quadrant = intrinsic("rint", wide * (2 / math.pi))
-        r = fma(quadrant, -_HALF_PI_TAIL, fma(quadrant, -_HALF_PI_HEAD, wide)).astype(FLOAT32)
-        square = r * r
-        sine = fma(polynomial(square, _SIN), square * r, r)
-        cosine = fma(polynomial(square, _COS), square, 1)
-        value = pick(sine, cosine, (quadrant.astype(FLOAT32) + _ROUNDER).view(INT32))
-        result = f.variable(value if name == "cos" else _signed(value, x.view(INT32) < 0))
-        far = abs(x) > _MAX_REDUCED_ANGLE
-        with f.when(far.any(), likely=False):
-            result.value = select(far, library(f, name, x), result.value)
-        return result.value
 
-    return function
+def _sine(x: Value, quarter_turns: int) -> Value:
+    sine, cosine, n = _sine_and_cosine(x)
+    return by_quadrant(sine, cosine, n + quarter_turns)
+
+
+def _tangent(x: Value) -> Value:
+    sine, cosine, n = _sine_and_cosine(x)
+    even = (n & 1).equals(0)
+    return select(even, sine, -cosine) / select(even, cosine, sine)
 
 
 def _signed(value: Value, negated: Value) -> Value:
     return select(negated, -value, value)
 
 
-def _sine(sine: Value, cosine: Value, n: Value) -> Value:
+def by_quadrant(sine: Value, cosine: Value, n: Value) -> Value:
+    """Returns `sin(n pi / 2 + r)`, from the sine and the cosine of `r`."""
     return _signed(select((n & 1).equals(0), sine, cosine), (n & 2).differs(0))
 
 
-def _tangent(sine: Value, cosine: Value, n: Value) -> Value:
-    even = (n & 1).equals(0)
-    return select(even, sine, -cosine) / select(even, cosine, sine)
+def trigonometric(
+    sine: Callable[[Value, int], Value], tangent: Callable[[Value], Value], max_angle: float
+) -> dict[Op, Callable[[Function, Value], Value]]:
+    """Makes the three functions from `sin(|x| + n pi / 2)` and `tan(|x|)`, up to `max_angle`."""
+
+    def anywhere(op: Op, f: Function, x: Value) -> Value:
+        value = tangent(x) if op is ops.tan else sine(x, int(op is ops.cos))
+        negative = x.view(f"i{x.dtype.itemsize}") < 0
+        result = f.variable(value if op is ops.cos else _signed(value, negative))
+        far = abs(x) > max_angle
+        with f.when(far.any(), likely=False):
+            result.value = select(far, library(f, op.name, x), result.value)
+        return result.value
+
+    return {op: partial(anywhere, op) for op in (ops.sin, ops.cos, ops.tan)}
 
 
 BRANCHLESS: dict[Op, Callable[[Value], Value]] = {
@@ -251,8 +282,4 @@ BRANCHLESS: dict[Op, Callable[[Value], Value]] = {
     ops.erf: erf,
 }
 
-TRIGONOMETRIC: dict[Op, Callable[[Function, Value], Value]] = {
-    ops.sin: _trigonometric("sin", _sine),
-    ops.cos: _trigonometric("cos", lambda sine, cosine, n: _sine(sine, cosine, n + 1)),
-    ops.tan: _trigonometric("tan", _tangent),
-}
+TRIGONOMETRIC = trigonometric(_sine, _tangent, _MAX_REDUCED_ANGLE)

@@ -9,7 +9,12 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from graphcore.backends.numba.codegen.maths import clamped, polynomial
+from graphcore.backends.numba.codegen.maths import (
+    clamped,
+    logarithm_anywhere,
+    polynomial,
+    power_anywhere,
+)
 from graphcore.backends.numba.llvm.values import Value, alike, intrinsic, select
 from graphcore.ir import Op, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, INT64
@@ -28,8 +33,7 @@ def _log2(x: Value) -> Value:
     near = (x.view(INT64) - (n << _MANTISSA_BITS)).view(FLOAT64)
     s = (near - 1) / (near + 1)
     result = n.astype("int32").astype(FLOAT64) + polynomial(s * s, _ATANH) * s * (2 / math.log(2))
-    special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
-    return select((x > 0) & (x < math.inf), result, special)
+    return logarithm_anywhere(x, result)
 
 
 def _log1p(x: Value) -> Value:
@@ -41,15 +45,6 @@ def _exp2(x: Value) -> Value:
     shifted = x + (_ROUNDER + _BIAS)
     scale = (shifted.view(INT64) << _MANTISSA_BITS).view(FLOAT64)
     return polynomial(x - (shifted - (_ROUNDER + _BIAS)), _EXP2) * scale
-
-
-def _power(x: Value, y: Value) -> Value:
-    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))
-    size = _exp2(select(is_one, 0, y * _log2(abs(x))))
-    whole = intrinsic("floor", y).equals(y)
-    odd = whole & (intrinsic("floor", y * 0.5) * 2).differs(y)
-    undefined = (x < 0) & (x > -math.inf) & ~whole
-    return select(undefined, math.nan, select(odd, intrinsic("copysign", size, x), size))
 
 
 def _atan2(y: Value, x: Value) -> Value:
@@ -74,7 +69,7 @@ def apply(op: Op, operands: Sequence[Value]) -> Value:
 
 
 FUNCTIONS: dict[Op, Callable[..., Value]] = {
-    ops.power: _power,
+    ops.power: partial(power_anywhere, lambda x, y: _exp2(y * _log2(x))),
     ops.atan2: _atan2,
     ops.atan: lambda x: _atan2(x, x.full(1)),
     ops.asin: lambda x: _atan2(x, _sqrt(1 - x * x)),

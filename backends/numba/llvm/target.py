@@ -29,6 +29,8 @@ class Target:
     """Whether it converts float16 itself. If not, LLVM would call helpers that may be missing."""
     scales: bool = False
     """Whether it multiplies 16 floats by powers of two in one instruction."""
+    fuses: bool = False
+    """Whether it has a fused multiply-add, which rounds once."""
 
     @property
     def tile_vectors(self) -> int:
@@ -52,6 +54,7 @@ def host() -> Target:
         registers=32 if avx512 or arm else 16,
         converts_halves=arm or "f16c" in features,
         scales=avx512,
+        fuses=arm or "fma" in features,
     )
 
 
