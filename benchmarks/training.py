@@ -152,6 +152,13 @@ def jax(model: Model, layout: Layout) -> Setup:
     return setup
 
 
+def channels_last(name: str, tensor: Any) -> Any:
+    """PyTorch's faster layout for convolutions."""
+    import torch
+
+    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
 def inputs_first(name: str, array: Array) -> Array:
     """JAX's own layout for a linear layer's weight is `(in, out)`."""
     return array.T if name.endswith(".weight") else array

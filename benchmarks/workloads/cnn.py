@@ -38,12 +38,6 @@ def _torch(torch: Any, parameters: Mapping[str, Any], x: Any) -> Any:
     return _logits(torch.nn.functional, parameters, x)
 
 
-def _torch_layout(name: str, tensor: Any) -> Any:
-    import torch
-
-    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
-
-
 def _jax(jax: Any, parameters: Mapping[str, Any], x: Any) -> Any:
     lax, window = jax.lax, (1, 2, 2, 1)
     for name in CONVOLUTIONS:
@@ -72,8 +66,8 @@ def cnn(name: str, batch: int, side: int, channels: Sequence[int]) -> Workload:
         partial(_make_data, batch, side, channels),
         {
             "graphcore": training.graphcore(_graphcore),
-            "torch": training.torch(_torch, layout=_torch_layout),
-            "torch.compile": training.torch(_torch, compiled=True, layout=_torch_layout),
+            "torch": training.torch(_torch, layout=training.channels_last),
+            "torch.compile": training.torch(_torch, compiled=True, layout=training.channels_last),
             "jax": training.jax(_jax, _jax_layout),
         },
         flops=2 * batch * (2 * first * side**2 + 3 * second * (side // 2) ** 2 + 3 * head),
