@@ -127,6 +127,21 @@ def reshape_before_broadcast(node: Node, inner: Node, x: Node) -> Node | None:
     return ops.broadcasted(ops.reshaped(x, shape), node.shape)
 
 
+@rule(Match(ops.pad, Match(ops.reshape, x, name="inner")))
+def pad_before_reshape(node: Node, inner: Node, x: Node) -> Node | None:
+    """Pads an image before its channels are put in groups, so that it can be written in place."""
+    places = list(zip(node.attrs["starts"], node.attrs["steps"], node.shape, strict=True))
+    changed = [at for at, size in enumerate(inner.shape) if places[at] != (0, 1, size)]
+    count = node.ndim - changed[0] if changed else 0
+    if not 0 < count < x.ndim or x.shape[-count:] != inner.shape[-count:]:
+        return None
+    kept = ((0, 1, size) for size in x.shape[:-count])
+    starts, steps, shape = zip(*kept, *places[-count:], strict=True)
+    if dims.product(shape) != node.spec.size:
+        return None
+    return ops.reshaped(ops.pad(x, starts=starts, steps=steps, shape=shape), node.shape)
+
+
 @rule(Match(ops.permute, Match(ops.permute, x, name="inner")))
 def merge_permutes(node: Node, inner: Node, x: Node) -> Node:
     return ops.permuted(x, [inner.attrs["order"][axis] for axis in node.attrs["order"]])

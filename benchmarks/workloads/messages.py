@@ -29,7 +29,9 @@ def _make_data(rng: np.random.Generator) -> Data:
     return data | training.layer("head", (CLASSES, WIDTH), rng)
 
 
-def _logits(nn: Any, linear: Callable[[str, Any], Any], passed: Callable[[Any], Any], x: Any) -> Any:
+def _logits(
+    nn: Any, linear: Callable[[str, Any], Any], passed: Callable[[Any], Any], x: Any
+) -> Any:
     for at in range(LAYERS):
         x = nn.relu(linear(f"own{at}", x) + passed(linear(f"message{at}", x)))
     return linear("head", x)

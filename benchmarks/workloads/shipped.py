@@ -66,6 +66,17 @@ def _small_vit(transformers: Any) -> Any:
     return transformers.ViTModel(config)
 
 
+def _small_efficientnet(transformers: Any) -> Any:
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    return transformers.EfficientNetModel(transformers.EfficientNetConfig(**sizes))
+
+
+def _segmenter(transformers: Any) -> Any:
+    return transformers.SegformerForSemanticSegmentation(
+        transformers.SegformerConfig(num_labels=19)
+    )
+
+
 def _sentences(rng: np.random.Generator) -> Data:
     ids = rng.integers(30522, size=(4, 64))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
@@ -115,6 +126,9 @@ WORKLOADS = [
         lambda t: t.WhisperModel(t.WhisperConfig()).encoder,
         (1, 80, 3000),
     ),
+    _architecture("regnet-y", "RegNet-Y 4GF", lambda t: t.RegNetModel(t.RegNetConfig())),
+    _architecture("efficientnet-b0", "EfficientNet-B0", _small_efficientnet),
+    _architecture("segformer-b0", "SegFormer-B0", _segmenter, (1, 3, 512, 512)),
     _shipped(
         "minilm-int8",
         "all-MiniLM-L6-v2 with 8-bit weights and activations, on 4 by 64 tokens",

@@ -32,6 +32,13 @@ def is_sequential(node: Node) -> bool:
     return node.op.kind in (Kind.SCAN, Kind.SORT)
 
 
+def sums_over_batch(node: Node) -> bool:
+    """Whether the node sums an image over all but its channels."""
+    if node.op is not ops.sum_ or node.operands[0].ndim < 3:
+        return False
+    return bool(node.attrs["axes"] == (0, *range(2, node.operands[0].ndim)))
+
+
 def has_own_kernels(node: Node) -> bool:
     """Whether the node is written to memory by kernels that no other node can join."""
     return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION, Kind.CONTROL)

@@ -44,11 +44,18 @@ class _Draft:
 def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
     """Groups the nodes, given in order with their weights. Each group follows those it reads."""
     drafts: dict[Node, _Draft] = {}
+    sweeps: dict[Node | None, Node] = {}
     last_effect: Node | None = None
     for node, weight in materialized.items():
         producers: dict[_Draft, list[tuple[Node, Pattern]]] = {}
         for source, pattern in accesses.reads(node, materialized):
             producers.setdefault(drafts[source], []).append((source, pattern))
+        # Sums over the batch of one image share their sweep, as if each read the one before.
+        image = _swept_image(node, producers)
+        if (sibling := sweeps.get(image)) and drafts[sibling] not in producers:
+            producers[drafts[sibling]] = [(sibling, (0,))]
+        if image:
+            sweeps[image] = node
         joined, rows = _choose_joined(node, weight, producers)
         if (writer := accesses.writer(node)) is not node:
             joined = [drafts[writer]]
@@ -67,6 +74,16 @@ def group_nodes(materialized: Mapping[Node, int]) -> tuple[Group, ...]:
     for node in materialized:
         groups.setdefault(drafts[node], []).append(Member(node, drafts[node].rows[node]))
     return tuple(tuple(groups[draft]) for draft in sorted(groups, key=lambda draft: draft.level))
+
+
+def _swept_image(
+    node: Node, producers: Mapping[_Draft, Sequence[tuple[Node, Pattern]]]
+) -> Node | None:
+    """Returns the image that is made last, of those that `node` sums over their batch."""
+    if not accesses.sums_over_batch(node):
+        return None
+    shape, latest = node.operands[0].shape, sorted(producers, key=lambda draft: -draft.level)
+    return next((x for draft in latest for x, _ in producers[draft] if x.shape == shape), None)
 
 
 def _choose_joined(

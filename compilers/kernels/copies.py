@@ -8,8 +8,8 @@ from dataclasses import replace
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Buffer
-from graphcore.ir import Node, Shape, Size, TensorSpec, ops
-from graphcore.ir.ops.movement import replaced
+from graphcore.ir import Node, Shape, Size, TensorSpec, dims, ops
+from graphcore.ir.ops.movement import offsets, replaced
 from graphcore.ir.ops.views import flat
 
 
@@ -21,14 +21,41 @@ def lower_assembly(
     if node.op is ops.concatenate:
         axis, shape = node.attrs["axis"], tuple(map(short, node.shape))
         start: Size = 0
-        for part in node.operands:
-            yield copy(part, target, buffers, replaced((0,) * node.ndim, axis, start), shape=shape)
+        corner = (0,) * node.ndim
+        for part, exact in zip(node.operands, offsets(node.operands, axis), strict=True):
+            if not lies_in(buffers.get(part), target, replaced(corner, axis, exact)):
+                yield copy(part, target, buffers, replaced(corner, axis, start), shape=shape)
             start = short(start + part.shape[axis])
     elif node.op is ops.update_slice:
         yield copy(first, target, buffers)
         yield copy(others[0], target, buffers, node.attrs["starts"], node.attrs["steps"])
     else:
         raise e.unsupported(node)
+
+
+def lies_in(part: Buffer | None, whole: Buffer, starts: Shape) -> bool:
+    return isinstance(part, kir.Slice) and part.whole is whole and part.starts == starts
+
+
+def margins(pad: Node, target: Buffer) -> kir.Kernel:
+    """The kernel that writes the zeros of a pad whose operand is in its place already."""
+    values, starts, inside = e.reading({}), pad.attrs["starts"], pad.operands[0].shape
+    kept = [n if n == m else 1 for n, m in zip(inside, pad.shape, strict=True)]
+    rows, row = values.axes("i", kept)
+    # What is left to fill, as the margins are taken off one axis after another.
+    corner: Shape = (0,) * pad.ndim
+    box = tuple(1 if n == m else m for n, m in zip(inside, pad.shape, strict=True))
+    loops = []
+    for axis in (axis for axis, size in enumerate(inside) if size != pad.shape[axis]):
+        end = starts[axis] + inside[axis]
+        for first, width in (0, starts[axis]), (end, pad.shape[axis] - end):
+            axes, index = values.axes("k", replaced(box, axis, width))
+            place = map(dims.total, zip(row, index, replaced(corner, axis, first), strict=True))
+            zero = e.store(target, tuple(place), e.constant(pad.dtype, 0))
+            loops += [kir.Loop(axes, (), (zero,))] * (width != 0)
+        corner, box = replaced(corner, axis, starts[axis]), replaced(box, axis, inside[axis])
+    values.computed[pad] = None
+    return values.kernel(rows, *loops)
 
 
 def copy(
@@ -46,6 +73,8 @@ def copy(
     offset = flat(index, node.shape)
     if starts is not None:
         places = zip(index, starts, steps or (1,) * node.ndim, strict=True)
-        laid_out = replace(target, spec=TensorSpec(shape)) if shape else target
-        offset = e.offset_in(laid_out, [start + i * step for i, start, step in places])
+        place = tuple(start + i * step for i, start, step in places)
+        if isinstance(target, kir.Slice):
+            return values.kernel(rows, e.store(target, place, value))
+        offset = e.offset_in(replace(target, spec=TensorSpec(shape)) if shape else target, place)
     return values.kernel(rows, kir.Store(target, offset, value))

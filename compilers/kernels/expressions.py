@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -129,13 +130,19 @@ def offset_in(buffer: kir.Buffer, index: Sequence[Size]) -> Size:
     return flat([index[at] for at in order], [buffer.spec.shape[at] for at in order])
 
 
+def _located(buffer: kir.Buffer, index: Index) -> tuple[kir.Buffer, Size]:
+    while isinstance(buffer, kir.Slice):
+        index, buffer = tuple(map(operator.add, index, buffer.starts)), buffer.whole
+    return buffer, offset_in(buffer, index)
+
+
 def load(buffer: kir.Buffer, index: Index, guard: Guard = None, rereads: bool = False) -> Value:
-    offset, operands = offset_in(buffer, index), (guard,) if guard else ()
-    return kir.Load(buffer.spec.dtype, buffer, rereads, index=offset, operands=operands)
+    (whole, offset), operands = _located(buffer, index), (guard,) if guard else ()
+    return kir.Load(buffer.spec.dtype, whole, rereads, index=offset, operands=operands)
 
 
 def store(buffer: kir.Buffer, index: Index, value: Value) -> kir.Store:
-    return kir.Store(buffer, offset_in(buffer, index), converted(value, buffer.spec.dtype))
+    return kir.Store(*_located(buffer, index), converted(value, buffer.spec.dtype))
 
 
 def constant(dtype: DType, number: Any) -> Value:

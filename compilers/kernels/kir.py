@@ -32,6 +32,14 @@ class Buffer:
     """Its axes as they lie in memory, if that is not row-major."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Slice(Buffer):
+    """Part of another buffer. No kernel names it: its accesses go to the `whole`."""
+
+    whole: Buffer
+    starts: tuple[Size, ...]
+
+
 class Panels(Buffer):
     """Matrices in the column panels that a backend's tiles read: `[matrix, panel, k, column]`."""
 

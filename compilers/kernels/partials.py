@@ -32,6 +32,10 @@ TERMS_PER_RESULT = 16
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
+MIN_COLUMN_ELEMENTS, COLUMN_PART, MIN_COLUMN_PART = 1 << 17, 1 << 13, 64
+"""Down the columns of so large a tensor, a part is as many elements as a first-level cache holds,
+so that its rows all find them there. But it has at least so many terms."""
+
 MAX_PART = 1 << 20
 """The most, since a call can pause for Ctrl-C only between parts."""
 
@@ -42,20 +46,21 @@ def split_reductions(kernel: kir.Kernel) -> Iterator[kir.Kernel]:
         yield kernel
         return
     [loop], rows = kernel.loops, kernel.rows
-    axis, length = loop.axes[0], _part_length(kernel)
+    at, length = _cut(kernel)
+    outer, axis = loop.axes[:at], loop.axes[at]
     whole, rest = axis.extent // length, axis.extent % length
-    shape = whole + int(rest != 0), *(row.extent for row in rows)
+    counts = *(each.extent for each in outer), whole + int(rest != 0)
+    shape = *counts, *(row.extent for row in rows)
     partials = [kir.Buffer(TensorSpec(shape, dtypes.compute_dtype(x.dtype))) for x in loop.carried]
 
     def index(part: Size) -> Index:
-        return part, *(row.dim for row in rows)
+        return *(each.dim for each in outer), part, *(row.dim for row in rows)
 
     def reducing(parts: tuple[Axis, ...], part: Size, steps: Size) -> kir.Kernel:
         reductions = tuple(replace(x, dtype=dtypes.compute_dtype(x.dtype)) for x in loop.carried)
         stores = (e.store(b, index(part), x) for b, x in zip(partials, reductions, strict=True))
-        plain = replace(
-            kernel, rows=(*parts, *rows), body=(replace(loop, carried=reductions), *stores)
-        )
+        own = replace(loop, axes=loop.axes[at:], carried=reductions)
+        plain = replace(kernel, rows=(*outer, *parts, *rows), body=(own, *stores))
         step = Axis("step", steps)
         return substituted(plain, {axis: part * length + step.dim}, {axis: (step,)})
 
@@ -63,28 +68,43 @@ def split_reductions(kernel: kir.Kernel) -> Iterator[kir.Kernel]:
     yield reducing((part,), part.dim, length)
     if rest != 0:
         yield reducing((), whole, rest)
-    part = Axis("part", shape[0])
+    part = Axis("part", counts[-1])
     totals: dict[kir.Value, kir.Reduce | kir.Scan] = {
         reduction: replace(reduction, operands=(e.load(buffer, index(part.dim)),))
         for reduction, buffer in zip(loop.carried, partials, strict=True)
     }
-    body = kir.Loop((part,), tuple(totals.values()), ()), *kernel.body[1:]
+    body = kir.Loop((*outer, part), tuple(totals.values()), ()), *kernel.body[1:]
     yield substituted(replace(kernel, body=body), {}, {}, totals)
 
 
 def _is_worth_splitting(kernel: kir.Kernel) -> bool:
     """Whether parts would repay. Never for a product, whose parts could overflow by themselves."""
     match kernel.loops:
-        case [kir.Loop(_, carried, (), False)] if carried and kernel.body[0] is kernel.loops[0]:
+        case [kir.Loop(_, carried, body, False) as loop] if carried and kernel.body[0] is loop:
             if not all(isinstance(x, kir.Reduce) and x.combine is not ops.mul for x in carried):
                 return False
+            if runs_down_columns(kernel, loop) and not (kernel.locals or as_contraction(kernel)):
+                return True
             terms, results = _terms(kernel), dims.estimate(extent(kernel.rows))
             most = MAX_RESULTS
             if as_contraction(kernel):
                 most = min(MAX_MATRIX_RESULTS, terms * PARTS // TERMS_PER_RESULT)
             is_long = terms >= MIN_TERMS and terms * results >= MIN_WORK
-            return results <= most and (is_long or _is_unbounded(kernel))
+            return not body and results <= most and (is_long or _is_unbounded(kernel))
     return False
+
+
+def runs_down_columns(kernel: kir.Kernel, loop: kir.Loop) -> bool:
+    """Whether a loop strides through more than a cache holds, while its rows are neighbours."""
+    terms = dims.estimate(extent(loop.axes))
+    if not (kernel.rows and terms >= 2 * MIN_COLUMN_PART):
+        return False
+    last = kernel.rows[-1]
+    indices = (
+        x.index for x in kir.accesses([loop]) if {last, *loop.axes} <= dims.unknowns(x.index)
+    )
+    strides = {kir.stride(index, last) for index in indices}
+    return strides == {1} and terms * dims.estimate(last.extent) >= MIN_COLUMN_ELEMENTS
 
 
 def _is_unbounded(kernel: kir.Kernel) -> bool:
@@ -103,11 +123,20 @@ def _terms(kernel: kir.Kernel) -> int:
     return dims.estimate(extent(kernel.loops[0].axes))
 
 
-def _part_length(kernel: kir.Kernel) -> int:
-    """How many steps of the outermost axis make a part. It leaves no rest, if it can."""
-    outer, *inner = kernel.loops[0].axes
+def _cut(kernel: kir.Kernel) -> tuple[int, int]:
+    """Returns which axis is cut, and how many of its steps make a part, with no rest if it can.
+
+    The axes outside it have a part for each step.
+    """
+    axes, at = (loop := kernel.loops[0]).axes, 0
     wanted = min(max(_terms(kernel) / PARTS, MIN_PART), MAX_PART)
-    length = math.ceil(wanted / max(dims.estimate(extent(inner)), 1))
-    if isinstance(count := outer.extent, int):
-        return next((n for n in range(length, length // 2, -1) if count % n == 0), length)
-    return length
+    if runs_down_columns(kernel, loop) and not as_contraction(kernel):
+        taps = dims.estimate(extent(kernel.rows[:-1]))  # Each has its own result to store.
+        wanted = max(COLUMN_PART / dims.estimate(kernel.rows[-1].extent), MIN_COLUMN_PART)
+        wanted *= min(math.isqrt(taps), 4)
+        at = sum(dims.estimate(extent(axes[n:])) > 2 * wanted for n in range(1, len(axes)))
+    length = math.ceil(wanted / max(dims.estimate(extent(axes[at + 1 :])), 1))
+    if isinstance(count := axes[at].extent, int):
+        length = min(length, count)
+        return at, next((n for n in range(length, length // 2, -1) if count % n == 0), length)
+    return at, length

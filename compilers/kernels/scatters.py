@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from functools import reduce
 
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
@@ -18,7 +19,12 @@ MAX_NARROW_TERMS = 256
 """A float32 scatter-add of up to this many updates cannot drift far. More are summed in float64."""
 
 MAX_WIDENED_BINS = 1 << 16
-"""So few elements are widened whole, as that copy stays in the cache."""
+"""A target so small is widened whole, as the copy stays in the cache. So is any with more updates
+than elements."""
+
+MAX_PARTS, UPDATES_PER_BIN, MIN_PART = 8, 4, 1 << 14
+"""The updates are summed in parts that threads can share, if each has so many for each element of
+its own copy of the target, and in all. The sizes alone decide, so that the bits are fixed."""
 
 
 def lower_scatter(
@@ -35,7 +41,8 @@ def lower_scatter(
     )
     if few or not dtypes.is_float(node.dtype) or node.dtype == FLOAT64:
         return scatter.directly()
-    small = isinstance(size := node.spec.size, int) and size <= MAX_WIDENED_BINS
+    size, updated = node.spec.size, dims.estimate(node.operands[1].spec.size)
+    small = (isinstance(size, int) and size <= MAX_WIDENED_BINS) or dims.estimate(size) <= updated
     return scatter.widened() if small else scatter.by_owners()
 
 
@@ -66,10 +73,18 @@ class _Scatter:
         yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._numbers))
 
     def widened(self) -> Iterator[kir.Kernel]:
-        sums = Buffer(TensorSpec(self._node.shape, FLOAT64))
-        yield copy(self._base, sums, self._buffers)
-        yield self._kernel(self._node, self._updates, target=sums)
-        yield copy(self._node, self._buffers[self._node], {self._node: sums})
+        """A sum in a float64 copy of the target, or in one for each part of the updates."""
+        node, shape = self._node, self._node.shape
+        least = max(UPDATES_PER_BIN * dims.estimate(node.spec.size), MIN_PART)
+        parts = min(dims.estimate(self._updates.spec.size) // least, MAX_PARTS)
+        parts = 1 if self._machine.atomics or not self._shape else 1 << (parts // 2).bit_length()
+        starts = ops.broadcasted(ops.converted(self._base, FLOAT64), (parts, *shape))
+        if parts > 1:
+            starts = ops.where(ops.equal(ops.iota(shape=starts.shape, axis=0), 0), starts, -0.0)
+        yield copy(starts, sums := Buffer(starts.spec), self._buffers)
+        yield self._kernel(node, self._updates, target=sums, parts=parts)
+        copies = (ops.reshaped(ops.sliced(starts, 0, at, 1), shape) for at in range(parts))
+        yield copy(reduce(ops.add, copies), self._buffers[node], {starts: sums})
 
     def by_owners(self) -> Iterator[kir.Kernel]:
         """A sum in float64 whose cost is that of the updates, however large the target.
@@ -102,20 +117,27 @@ class _Scatter:
         target: Buffer | None = None,
         combine: Op | None = None,
         only: Node | None = None,
+        parts: int = 1,
     ) -> kir.Kernel:
         """Writes `updates` where `node` does. The axes that are not indexed are always parallel."""
         values, target = e.reading(self._buffers), target or self._buffers[node]
         rows, rest = values.axes("i", updates.shape[len(self._shape) :])
-        indexed, update = values.axes("k", self._shape)
+        shares, (part,) = values.axes("i", [parts])
+        steps = [dims.ceil_divide(size, parts) for size in self._shape[:1]]
+        indexed, update = values.axes("k", [*steps, *self._shape[1:]])
+        exists = None
+        if parts > 1:
+            update = part * steps[0] + update[0], *update[1:]
+            exists = e.within(update[0], self._shape[0])
         place, inside = values.selected(
-            node, node.operands[2:], node.attrs["axes"], update + rest, None
+            node, node.operands[2:], node.attrs["axes"], update + rest, exists
         )
-        value = values.read(updates, update + rest)
+        value = values.read(updates, update + rest, exists)
         if node.op is ops.scatter_add:
             value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
-        guard = e.both(inside, values.read(only, update) if only else None)
-        write = kir.Store(target, flat(place, node.shape), value, guard, combine)
+        guard = e.both(exists, inside, values.read(only, update) if only else None)
+        write = kir.Store(target, flat((part, *place), (parts, *node.shape)), value, guard, combine)
         values.computed[node] = None
         if self._machine.atomics:
             return values.kernel((*indexed, *rows), write)
-        return values.kernel(rows, kir.Loop(indexed, (), (write,), ordered=True))
+        return values.kernel((*shares, *rows), kir.Loop(indexed, (), (write,), ordered=True))

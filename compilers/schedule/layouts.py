@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from graphcore.compilers.fusion.accesses import reads
 from graphcore.compilers.fusion.permuted import channels_last_order
-from graphcore.ir import Kind, Node, ops
+from graphcore.ir import Kind, Node, Size, ops
 
 MIN_CHANNELS = 12
 """Fewer would leave most of a vector empty."""
@@ -44,9 +44,12 @@ def channels_last(
         if node in patches and node.op is ops.contract:
             axis: int | None = patches[node].ndim - len(patches[node].attrs["steps"]) - 1
         elif sliding := _windows_summed(node):
-            axis = _own_channels(node, *sliding)
-            if axis is None:  # As a depthwise convolution, whose lanes run along the rows.
-                plain.update(x for x, _ in reads(node, materialized) if x.op is ops.pad)
+            sources = [x for x, _ in reads(node, known)]
+            axis = _own_channels(
+                node, *sliding, {x.shape[channels[x]] for x in sources if x in channels}
+            )
+            if axis is None:  # As a convolution in narrow groups, whose lanes run along the rows.
+                plain.update(x for x in sources if x.op is ops.pad)
         else:
             found = (pattern[channels[x]] for x, pattern in reads(node, known) if x in channels)
             axis = next((loop for loop in found if loop is not None and loop < node.ndim), None)
@@ -78,11 +81,18 @@ def _windows_summed(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def _own_channels(node: Node, windows: str, out: str) -> int | None:
-    """The axis of the filters, unless they are few or come in groups."""
+def _own_channels(node: Node, windows: str, out: str, given: Collection[Size]) -> int | None:
+    """The axis of the filters, unless they are few or come in groups.
+
+    A depthwise convolution has that of its groups, if they are the channels that it is `given`.
+    """
     filters = [at for at, label in enumerate(out) if label not in windows]
-    grouped = any(node.attrs["subscripts"].count(label) == 3 for label in out)
-    return filters[0] if len(filters) == 1 and not grouped and _is_wide(node, filters[0]) else None
+    groups = [at for at, label in enumerate(out) if node.attrs["subscripts"].count(label) == 3]
+    if len(filters) != 1:
+        return None
+    if not groups:
+        return filters[0] if _is_wide(node, filters[0]) else None
+    return groups[0] if node.shape[filters[0]] == 1 and node.shape[groups[0]] in given else None
 
 
 def _is_wide(node: Node, axis: int) -> bool:

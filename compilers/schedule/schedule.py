@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 from graphcore.compilers.fusion import groups_of, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import (
@@ -27,10 +28,12 @@ from graphcore.compilers.kernels.lowering import lower_group
 from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
+from graphcore.compilers.kernels.sweeps import split_sweeps
 from graphcore.compilers.schedule import host_steps, in_place, layouts
 from graphcore.compilers.schedule.control import ControlLowering
 from graphcore.compilers.schedule.flow import Flow, Item
 from graphcore.compilers.schedule.order import Order
+from graphcore.compilers.schedule.placement import placed_images
 from graphcore.compilers.schedule.steps import Block, Step, extents
 from graphcore.compilers.schedule.sums import NamedSums
 from graphcore.ir import Group, Kind, Module, Node, TensorSpec, TupleSpec, ops
@@ -156,11 +159,12 @@ def _lower(
     orders |= layouts.as_permuted(live) | fixed
     placed = host_steps.placed_parts(module, group_of)
     by_regions = (x for node in group_of if node.is_tuple for x in read_in_place(node))
-    for node in (*map(in_memory_order, module.results), *placed, *by_regions):
+    for node in (plain := {*map(in_memory_order, module.results), *placed, *by_regions}):
         orders.pop(node, None)
     buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
     buffers |= {node: Buffer(ops.bucket_of(node).packed) for node in module.effects}
     buffers |= given
+    buffers |= placed_images(groups, buffers, {*plain, *fixed, *given})
     as_outputs = {y: buffers[x] for y, x in relaid.items()}
     control = ControlLowering(flow, buffers, partial(_schedule, machine, sums), machine.fuses_loops)
     known = set(module.nodes)
@@ -181,12 +185,20 @@ def _lower(
         elif node.op.kind is Kind.ATTENTION:
             for kernel in lower_attention([member.node for member in group], buffers):
                 flow.add(kernel)
+        elif node.op is ops.pad and _holds_its_operand(node, buffers):
+            _add(flow, copies.margins(node, buffers[node]))
         else:
             whole = simplify_axes(lower_group(group, buffers, group_of))
-            for kernel in split_reductions(whole) if machine.splits_reductions else [whole]:
+            parts = chain.from_iterable(map(split_reductions, split_sweeps(whole)))
+            for kernel in parts if machine.splits_reductions else [whole]:
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
     return buffers | as_outputs
+
+
+def _holds_its_operand(pad: Node, buffers: Mapping[Node, Buffer]) -> bool:
+    part = buffers.get(pad.operands[0])
+    return pad in buffers and copies.lies_in(part, buffers[pad], pad.attrs["starts"])
 
 
 def _result_buffers(group: Group, buffers: dict[Node, Buffer]) -> list[Buffer]:

@@ -94,6 +94,14 @@ FIRES = {
             "%a = reshape %column : f32[1, n, 1, 1]; broadcast %a : f32[2, n, 1, 3]",
         ),
     ],
+    "pad_before_reshape": [
+        (
+            "%a = reshape %cube : f32[6, 1, 4];"
+            "pad %a {starts=[0, 0, 1], steps=[1, 1, 1]} : f32[6, 1, 7]",
+            "%a = pad %cube {starts=[0, 0, 1], steps=[1, 1, 1]} : f32[2, 3, 7];"
+            "reshape %a : f32[6, 1, 7]",
+        ),
+    ],
     "merge_permutes": [
         (
             "%a = permute %cube {order=[1, 2, 0]}; permute %a {order=[0, 2, 1]}",
@@ -155,6 +163,7 @@ MUST_NOT_FIRE = [
     "max %x {axes=[0]}",
     "%a = full 1.0 : f32[n]; pad %a {starts=[1], steps=[1]} : f32[n + 2]",
     "%a = reshape %x : f32[n, 1]; broadcast %a : f32[n, n]",
+    "%a = reshape %cube : f32[6, 4]; pad %a {starts=[1, 0], steps=[1, 1]} : f32[7, 4]",
     "%a = broadcast %x : f32[2, n]; reshape %a : f32[n, 2]",
     '%a = contract %x, %z {subscripts="a,b->ab"}; %b = permute %a {order=[1, 0]}; sub %a, %b',
 ]

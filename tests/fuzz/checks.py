@@ -51,8 +51,15 @@ SMALL_BLOCKS = {
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     hoisting: {"MIN_ELEMENTS": 4},
     layouts: {"MIN_CHANNELS": 2},
-    partials: {"MIN_TERMS": 48, "MIN_WORK": 48, "MIN_PART": 5},
-    scatters: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32},
+    partials: {
+        "MIN_TERMS": 48,
+        "MIN_WORK": 48,
+        "MIN_PART": 5,
+        "MIN_COLUMN_ELEMENTS": 16,
+        "COLUMN_PART": 32,
+        "MIN_COLUMN_PART": 3,
+    },
+    scatters: {"MAX_NARROW_TERMS": 4, "MAX_WIDENED_BINS": 32, "UPDATES_PER_BIN": 1, "MIN_PART": 2},
 }
 """Limits that only large tensors would pass."""
 

@@ -6,7 +6,7 @@ a new one is missed until a move reaches it.
 
 import contextlib
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from unittest import mock
 
@@ -15,6 +15,7 @@ import numpy as np
 from graphcore.backends.numba import NumbaBackend
 from graphcore.backends.numba.codegen import packing, row_panels
 from graphcore.backends.numba.codegen.attention import KEYS
+from graphcore.backends.numba.codegen.depthwise import Depthwise
 from graphcore.backends.numba.codegen.gemv import Gemv
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.matmul import Matmul
@@ -25,7 +26,7 @@ from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.fusion.permuted import stored_permuted
-from graphcore.compilers.kernels import kir, partials, signs
+from graphcore.compilers.kernels import copies, kir, partials, signs, sweeps
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
@@ -69,6 +70,12 @@ KERNELS = {
     "gather": lambda k: any(kir.indirections(load.index) for load in k.loads),
     "scatter that sets": lambda k: any(not store.combine for store in _scatters(k)),
     "scatter that adds": lambda k: any(store.combine for store in _scatters(k)),
+    "scatter in parts": lambda k: any(
+        at.value.varies & set(k.rows) and loop.ordered
+        for loop in k.loops
+        for store in _scatters(k)
+        for at in kir.indirections(store.index)
+    ),
     "check": lambda k: _has(k.statements, kir.Check),
     "guarded load": lambda k: any(load.operands for load in k.loads),
     "row kept between loops": lambda k: k.locals and not _has(k.body, kir.Sort),
@@ -84,6 +91,14 @@ PRODUCTS = {
     "taps": lambda p: p.taps,
     "epilogue": lambda p: any(isinstance(each.value, kir.Apply) for each in p.epilogue),
 }
+LOWERINGS = {
+    "reduction in parts": (partials, "_is_worth_splitting"),
+    "columns in parts": (partials, "runs_down_columns"),
+    "a kernel for each sweep": (sweeps, "_peeled"),
+    "written into its pad": (copies, "margins"),
+    "written into its whole": (copies, "lies_in"),
+}
+"""Each is reached if that function returns something true."""
 UPDATES = {
     "in place": lambda plan: any(b != at in plan.variables for b, at in plan.alias_targets.items()),
     "copied in at the end": lambda plan: any(
@@ -106,7 +121,7 @@ def required():
         "dims": ["0", "1", "more"],
         "kernels": [
             *KERNELS,
-            "reduction in parts",
+            *LOWERINGS,
             "hoisted",
             "output stored permuted",
             "sort by insertion",
@@ -123,6 +138,7 @@ def required():
             "several blocks of K",
             "shared between threads",
         ],
+        "Depthwise": ["whole blocks", "a short row", "shared between threads"],
         "Gemv": ["one row", "several rows"],
         "Variants": ["Gemv", "Matmul"],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
@@ -139,7 +155,7 @@ def required():
 @contextlib.contextmanager
 def while_compiling():
     """Gives a set, which gains the hits that leave no trace in a program."""
-    found, apply, split = set(), Rule.apply, partials._is_worth_splitting
+    found, apply = set(), Rule.apply
     recovery = import_module("graphcore.compilers.recover")
     replace = recovery._replaced
 
@@ -148,9 +164,9 @@ def while_compiling():
             found.add(("rules", rule.name))
         return result
 
-    def splits(kernel):
-        if result := split(kernel):
-            found.add(("kernels", "reduction in parts"))
+    def lowered(name, function, *arguments):
+        if result := function(*arguments):
+            found.add(("kernels", name))
         return result
 
     def replaced(module, finders):
@@ -162,8 +178,12 @@ def while_compiling():
     with (
         mock.patch.object(recovery, "_replaced", replaced),
         mock.patch.object(Rule, "apply", applied),
-        mock.patch.object(partials, "_is_worth_splitting", splits),
+        contextlib.ExitStack() as patches,
     ):
+        for name, place in LOWERINGS.items():
+            patches.enter_context(
+                mock.patch.object(*place, partial(lowered, name, getattr(*place)))
+            )
         yield found
 
 
@@ -230,6 +250,9 @@ def _at_sizes(generator, sizes):
     if isinstance(generator, Variants):
         generator = generator.generators[generator.chosen(sizes)]
         yield "Variants", type(generator).__name__
+    if isinstance(generator, Depthwise):
+        is_wide = dims.evaluate(generator._of.place.extent, sizes) >= generator._block
+        yield "Depthwise", "whole blocks" if is_wide else "a short row"
     if isinstance(generator, Gemv):
         yield "Gemv", "one row" if generator._rows == 1 else "several rows"
     if isinstance(generator, Matmul):

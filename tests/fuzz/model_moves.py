@@ -30,8 +30,12 @@ def linear(b):
         finished(b, b.emit(f"{x} @ {_weight(b, shape[::-1], x.dtype)}"))
 
 
+def _settings(stride, padding, groups=1):
+    return f"stride={stride, stride}, padding={padding}, dilation=(1, 1), groups={groups}"
+
+
 def _convolved(b, x, shape, padding):
-    settings = f"stride=(1, 1), padding={padding, padding}, dilation=(1, 1), groups=1"
+    settings = _settings(1, (padding, padding))
     w = _weight(b, shape, x.dtype)
     if shape[-1] > 1 and b.chance(0.4):  # A mask over the taps, and perhaps the channels too.
         w = b.emit(f"{w} * g.constant({b.data(shape[b.between(0, 2) :], 'bool')})")
@@ -54,6 +58,46 @@ def convolutions(b):
         b.emit(f"gx.sum({y}, axis={b.between(1, 3)})")
     elif b.chance(0.8):  # An output is row-major, so something has to read the result.
         b.emit(f"gx.{b.choice(['sum', 'max'])}({b.tensors[-1]}, axis={b.between(1, 3)})")
+
+
+def image_block(b):
+    """Layers between two convolutions, through which the channels stay last."""
+    dtype = b.dtype("f") if b.smooth or b.chance(0.2) else "float32"
+    space = [b.between(3, 6), b.between(3, 12)]
+    if b.dims and b.chance(0.4):
+        space[b.between(0, 1)] = b.choice(b.dims) + 3
+    image = b.like((b.choice([1, 2, 3, *b.dims]), 2, *space), dtype)
+    x = _convolved(b, image, (b.choice([4, 6, 12, 17, 24, 33]), 2, 1, 1), 0)
+    for _ in range(b.between(1, 3)):
+        x = b.choice([_grouped, _grouped, _batch_normed, _joined, _upsampled])(b, x)
+        x = b.emit(f"nn.relu({x})") if b.chance(0.3) else x
+    finished(b, _convolved(b, x, (b.choice([3, 13]), x.shape[1], 1, 2), b.between(0, 1)))
+
+
+def _grouped(b, x):
+    channels, taps = x.shape[1], (b.between(1, 3), b.choice([2, 3, 3, 5]))
+    groups = b.choice([channels] * 2 + [n for n in (2, 3) if channels % n == 0])
+    w = _weight(b, (channels, channels // groups, *taps), x.dtype)
+    settings = _settings(b.choice([1, 1, 2]), (taps[0] // 2, taps[1] // 2), groups)
+    return b.emit(f"nn.conv2d({x}, {w}, {settings})")
+
+
+def _batch_normed(b, x):
+    def summed(y):
+        return b.emit(f"gx.sum({y}, axis=(0, 2, 3), keepdims=True)")
+
+    centred = b.emit(f"{x} - {summed(x)}")
+    return b.emit(f"{centred} * {summed(b.emit(f'{centred} * {centred}'))}")
+
+
+def _joined(b, x):
+    other = _convolved(b, x, (b.choice([3, 12, 17]), x.shape[1], 1, 1), 0)
+    return b.emit(f"gx.concatenate([{x}, {other}], 1)")
+
+
+def _upsampled(b, x):
+    w = _weight(b, (x.shape[1], b.choice([3, 12, 17]), 2, b.between(2, 3)), x.dtype)
+    return b.emit(f"nn.conv_transpose2d({x}, {w}, {_settings(2, (0, 0))})")
 
 
 def _full_width(dtype):
@@ -96,4 +140,4 @@ def written_out_attention(b):
     b.emit(f"{_softmax(b, scores, -1)} @ {v}")
 
 
-MOVES = {linear: 3, convolutions: 2, written_out: 2, written_out_attention: 1}
+MOVES = {linear: 3, convolutions: 2, image_block: 3, written_out: 2, written_out_attention: 1}

@@ -235,11 +235,10 @@ class Matmul:
         wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
         with (
             self._packer.columns.runs(panel.scope, across) as (own, run),
-            f.loop(*panel.rows) as row,
+            Side(product.rows).each(own, panel.rows) as (scope, row),
         ):
-            scope = own.at(product.rows, row)
             scope.hoist(kir.needs(product.epilogue))
-            sums = panel.sums.at(row - panel.rows.start, run.origin)
+            sums = panel.sums.at(row, run.origin)
             for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)
                 total = (sums + step.at).load(step.lanes)

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphcore.backends.numba.codegen.packing import Side
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span
@@ -93,8 +94,8 @@ def for_epilogue(
     nbytes = extent([*product.batch, *product.rows, axis]) * product.dtype.itemsize
     if outer or not accesses or _is_small(nbytes):
         return
-    with scope.f.loop(*rows) as row:
-        here = scope.at(product.rows, row).bound([axis], [column])
+    with Side(product.rows).each(scope, rows) as (row, _):
+        here = row.bound([axis], [column])
         for (buffer, index), is_written in accesses.items():
             _prefetch_lines(here.address(buffer, index), width, is_written)
 

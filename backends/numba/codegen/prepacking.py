@@ -16,6 +16,7 @@ from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
 from graphcore.ir import Node, TensorSpec, dims, ops
+from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.ir.ops.views import flat
 
@@ -24,6 +25,9 @@ MIN_ELEMENTS = 1 << 14
 
 MIN_GATHERED_ROWS = 256
 """A matrix that has to be gathered is worth a kernel at every call, if so many rows share it."""
+
+MIN_PIXELS, MAX_FILTER_TAPS = 4, 1 << 10
+"""Filters that are used for so many pixels are worth transposing, even at every call."""
 
 MIN_TILES = {True: 9, False: 128}
 """The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
@@ -42,6 +46,9 @@ def prepack(
         return
     if repeats and not product and (vector := as_contraction(kernel, vectors=True)):
         yield from _transposed(kernel, vector, frozen, served)
+        return
+    if product is None and kernel.loops:
+        yield from _with_filters_transposed(kernel, served)
         return
     if product is None or not _is_worthwhile(product, frozen, 0 if repeats else MIN_ELEMENTS):
         yield kernel
@@ -77,6 +84,32 @@ def _transposed(
         yield simplify_axes(kir.Kernel(axes, (e.store(copy, place, matrix),), ("pack",), served))
         kernel = substituted(kernel, {}, {}, {matrix: e.load(copy, place)})
     yield kernel
+
+
+def _with_filters_transposed(kernel: kir.Kernel, served: tuple[Node, ...]) -> Iterator[kir.Kernel]:
+    """Lays the filters of a depthwise convolution with their channels last, as its images are."""
+    copies: dict[kir.Value, kir.Value] = {}
+    is_busy = dims.estimate(extent(kernel.rows[:-1])) >= MIN_PIXELS
+    for load in kernel.loads if is_busy and any(x.buffer.order for x in kernel.loads) else ():
+        if taps := _filter_taps(kernel, load):
+            tap, channel = Axis("tap", taps), kernel.rows[-1]
+            copy = kir.Buffer(TensorSpec([taps, channel.extent], load.dtype))
+            source = kir.Load(load.dtype, load.buffer, index=channel.dim * taps + tap.dim)
+            store = e.store(copy, (tap.dim, channel.dim), source)
+            yield kir.Kernel((tap, channel), (store,), ("pack",), served)
+            place = load.index - channel.dim * taps, channel.dim
+            copies[load] = e.load(copy, place, next(iter(load.operands), None))
+    yield substituted(kernel, {}, {}, copies) if copies else kernel
+
+
+def _filter_taps(kernel: kir.Kernel, load: kir.Load) -> int | None:
+    """Counts the taps, if the load is of a buffer `[channel, tap]` that the kernel only reads."""
+    channel, buffer = kernel.rows[-1], load.buffer
+    if buffer.local or buffer in kernel.written or any(channel in x.varies for x in load.inputs):
+        return None
+    taps = kir.stride(load.index, channel)
+    is_short = isinstance(taps, int) and 1 < taps <= MAX_FILTER_TAPS
+    return int(taps) if taps and is_short and buffer.spec.size == taps * channel.extent else None
 
 
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:

@@ -10,7 +10,7 @@ from graphcore.backends.numba.codegen.microkernel import Access, Left, Tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import Span, VectorStep
-from graphcore.backends.numba.llvm.pointers import Block, Pointer
+from graphcore.backends.numba.llvm.pointers import Block, Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer, lesser
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent, flat_stride
@@ -60,16 +60,23 @@ class InPlace:
         step = flat_stride(self._product.left.index, self._k.every)
         assert step is not None
         scope = self._k.corner(panel.scope, panel.k_span.start)
+        starts = self._starts(scope, panel)
         if step == 1:
-            return lambda rows: Left(Access.ROWS, self._starts(scope, panel, rows))
+            return lambda rows: Left(Access.ROWS, list(map(starts, rows)))
         pitch = scope.given(step)
-        return lambda rows: Left(Access.COLUMNS, self._starts(scope, panel, rows[:1]), pitch)
+        return lambda rows: Left(Access.COLUMNS, [starts(rows[0])], pitch)
 
-    def _starts(self, scope: Scope, panel: RowPanel, rows: Sequence[Integer]) -> list[Pointer]:
-        load = self._product.left
+    def _starts(self, scope: Scope, panel: RowPanel) -> Callable[[Integer], Pointer]:
+        """Returns what finds a row, given its place in the panel, with no division for each."""
+        load, axes = self._product.left, self._product.rows
         assert isinstance(load, kir.Load)
-        corners = (self._rows.corner(scope, panel.rows.start + row) for row in rows)
-        return [corner.address(load.buffer, load.index) for corner in corners]
+        if (pitch := flat_stride(load.index, axes)) is not None:
+            first = scope.bound(axes, [0] * len(axes)).address(load.buffer, load.index)
+            return lambda row: first + (panel.rows.start + row) * scope.given(pitch)
+        table = scope.f.array(INT64, self._tile.rows)
+        with self._rows.each(scope, panel.rows) as (here, at):
+            table[at] = here.address(load.buffer, load.index).address
+        return lambda row: pointer_at(table[row], load.dtype)
 
 
 class Gathered(InPlace):
@@ -89,8 +96,8 @@ class Gathered(InPlace):
 
     def load(self, panel: RowPanel, block: Span, memory: Block) -> Reader:
         scope = panel.scope.bound(self._k.every, [0] * len(self._k.every))
-        table = memory.start.address
-        return lambda rows: Left(Access.GATHERED, self._starts(scope, panel, rows), table)
+        starts, table = self._starts(scope, panel), memory.start.address
+        return lambda rows: Left(Access.GATHERED, list(map(starts, rows)), table)
 
 
 class RowPack(InPlace):

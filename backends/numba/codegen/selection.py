@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphcore.backends.numba.codegen.attention import Attention
+from graphcore.backends.numba.codegen.depthwise import Depthwise, as_depthwise
 from graphcore.backends.numba.codegen.gemv import Gemv, streamed
 from graphcore.backends.numba.codegen.generator import Frame, Generator, Work
 from graphcore.backends.numba.codegen.matmul import Matmul
@@ -27,6 +28,8 @@ def generator_for(kernel: kir.Kernel, target: Target, vectors: int | None = None
         product = as_contraction(kernel, vectors=True)
         if product and streamed(product):
             return Gemv(kernel, product, target, single=True)
+        if sliding := as_depthwise(kernel):
+            return Depthwise(kernel, sliding, target)
         return Nest(kernel, target, vectors)
     if kernel.prepared and (convolution := as_convolution(product)):
         return Winograd(kernel, convolution, target)

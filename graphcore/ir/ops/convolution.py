@@ -9,7 +9,7 @@ from graphcore.ir.node import Node
 from graphcore.ir.op import Composite, Cotangents
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops.contraction import contracted
-from graphcore.ir.ops.movement import flipped, pad
+from graphcore.ir.ops.movement import broadcasted, flipped, pad, reshaped
 from graphcore.ir.ops.sliding import Steps, overlap_add, windows
 from graphcore.ir.spec import Shape
 
@@ -55,7 +55,10 @@ def deconvolved(y: Node, weight: Node, steps: Steps, dilations: Steps, sizes: Sh
     taps = weight.shape[-rank:]
     if max(steps) > 1:
         wide, weight = e.upcast(y), e.upcast(weight)
-        patches = contracted(wide, labels.result, weight, labels.weight, labels.patches)
+        if weight.shape[-rank - 2] == 1:  # With nothing to sum, no patch has to be stored.
+            patches = _outer(wide, weight, rank)
+        else:
+            patches = contracted(wide, labels.result, weight, labels.weight, labels.patches)
         shape = *patches.shape[: -2 * rank], *sizes
         sums = overlap_add(patches, steps=steps, dilations=dilations, shape=shape)
         return e.converted(sums, y.dtype)
@@ -69,3 +72,11 @@ def deconvolved(y: Node, weight: Node, steps: Steps, dilations: Steps, sizes: Sh
     patches = windows(y, sizes=taps, steps=steps, dilations=dilations)
     swapped = labels.weight.replace("oc", "co")
     return contracted(patches, labels.patches, weight, swapped, labels.result)
+
+
+def _outer(y: Node, weight: Node, rank: int) -> Node:
+    """Multiplies each element of a lone channel by all the channels and taps of its filter."""
+    ones, (channels, *taps) = (1,) * rank, weight.shape[-rank - 1 :]
+    shape = *y.shape[: -rank - 1], channels, *y.shape[-rank:], *taps
+    filters = reshaped(weight, (*weight.shape[: -rank - 2], channels, *ones, *taps))
+    return broadcasted(reshaped(y, (*y.shape, *ones)), shape) * broadcasted(filters, shape)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import graphcore as gx
+from graphcore import nn
 from tests.backends.numba.reference import matches
 
 
-def test_a_long_sum_is_reductioned_in_parts_and_then_finished():
+def test_a_long_sum_is_reduced_in_parts_and_then_finished():
     program = matches(lambda x: (x * x).sum() + 1, (1 << 18,))
     parts, finish = (kernel.loops for kernel in program.kernels)
     assert "parallel %part < 32:" in parts
@@ -39,3 +40,29 @@ def test_a_sum_that_may_outgrow_its_operands_has_parts_between_which_a_call_can_
     pairs = matches(lambda x: abs(x[:, None] - x).sum(), ("n",), n=[0, 1, 5, 300])
     assert "parallel %part" in pairs.kernels[0].loops
     assert len(matches(lambda x: abs(x).sum(), ("n",), n=[5]).kernels) == 1
+
+
+def test_sums_down_the_columns_of_an_image_read_it_in_parts_and_in_order():
+    def outputs(x, w):
+        y = nn.conv2d(x, w)
+        centred = y - y.max((0, 2, 3), keepdims=True)
+        return [y.sum((0, 2, 3)), (centred * centred.sum((0, 2, 3), keepdims=True)).min(1)]
+
+    program = matches(outputs, (3, 1, 47, 61), (17, 1, 1, 1), dtype="float64")
+    assert (
+        sum("parallel" in k.loops and "%part" in k.loops.split("for")[0] for k in program.kernels)
+        >= 2
+    )
+
+
+def test_a_scatter_of_many_updates_has_parts_that_give_the_same_bits_on_any_threads():
+    g, rng = gx.Graph(), np.random.default_rng(0)
+    rows, updates = rng.integers(50, size=4099), rng.normal(size=(4099, 17)).astype("float32")
+    base = rng.normal(size=(50, 17)).astype("float32")
+    sums = g.constant(base).at[g.input("rows", (4099,), "int64")].add(g.input("x", updates.shape))
+    programs = [g.compile(sums, threads=n) for n in (1, 3)]
+    assert any("< 4" in kernel.loops.split("for")[0] for kernel in programs[0].kernels)
+    np.add.at(exact := base.astype(float), rows, updates)
+    one, three = (program(rows=rows, x=updates) for program in programs)
+    np.testing.assert_array_equal(one, three)
+    np.testing.assert_allclose(one, exact, rtol=1e-7)

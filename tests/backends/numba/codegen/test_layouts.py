@@ -21,11 +21,26 @@ def test_a_convolution_and_what_follows_from_it_are_stored_channels_last():
     assert ordered(program)["n", 13, 6, 10] == ordered(program)["n", 26, 5, 7] == (0, 2, 3, 1)
 
 
-def test_a_depthwise_convolution_reads_rows():
+def test_a_depthwise_convolution_keeps_the_layout_that_it_is_given():
     def outputs(x, mixing, depthwise):
-        return nn.conv1d(nn.conv1d(x, mixing), depthwise, padding=1, groups=16) + 1
+        return nn.conv1d(nn.conv1d(x, mixing), depthwise, padding=1, groups=16).sum(1)
 
-    assert list(ordered(matches(outputs, (2, 3, 20), (16, 3, 1), (16, 1, 3)))) == [(2, 16, 20)]
+    program = matches(outputs, (2, 3, 20), (16, 3, 1), (16, 1, 3))
+    assert ordered(program) == {(2, 16, 22): (0, 2, 1), (2, 16, 1, 20): (0, 2, 3, 1)}
+    alone = matches(lambda x, w: nn.conv1d(x, w, groups=16).sum(1), (2, 16, 20), (16, 1, 3))
+    assert not ordered(alone)
+
+
+@pytest.mark.usefixtures("eager_threads")
+def test_a_convolution_writes_into_the_padded_and_joined_image_that_holds_its_result():
+    def outputs(x, first, second, last):
+        parts = [nn.relu(nn.conv2d(x, w)) for w in (first, second)]
+        return nn.conv2d(gx.concatenate(parts, 1), last, padding=(1, 2)).sum(1)
+
+    shapes = ("n", 2, "h", 5), (13, 2, 1, 1), (17, 2, 1, 1), (12, 30, 2, 3)
+    program = matches(outputs, *shapes, n=[0, 1, 3], h=[1, 4])
+    h = gx.Graph().dim("h")
+    assert ordered(program).keys() == {("n", 30, h + 2, 9), ("n", 12, h + 1, 7)}
 
 
 def test_attention_writes_its_heads_merged():
