@@ -12,7 +12,7 @@ class GraphError(Exception):
     """The base of graphcore's errors. It prints with the line of the user's program at fault."""
 
     is_about_sizes = False
-    """Whether a program has refused the sizes of a call, before running anything on them."""
+    """Whether a program has refused the sizes of a call, which one for other sizes may take."""
 
     def __init__(self, message: str, source: Source | None = None) -> None:
         super().__init__(message)
@@ -59,6 +59,12 @@ class InputError(GraphError, ValueError, TypeError):
 
 class UsageError(GraphError, ValueError):
     """An argument has a value that makes no sense where it is used."""
+
+
+class AssumptionError(UsageError, AssertionError):
+    """A call's data breaks what was assumed of a size when a model was imported."""
+
+    is_about_sizes = True
 
 
 class MissingError(GraphError, KeyError):

@@ -28,14 +28,20 @@ class CallArguments:
         positional: Sequence[str],
         other_inputs: Container[str],
         dim_names: Collection[str],
+        optional: Collection[str],
     ) -> None:
+        """The `optional` inputs are an imported model's, which only a variant of it takes."""
+        self._optional = optional
         self._inputs, self._positional = inputs, positional
         self._other_inputs, self._dim_names = other_inputs, dim_names
 
     def read(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Array], Extras]:
         """An array for each input, and the rest."""
         named = self.by_name(positional, named)
-        return [self.array(name, named) for name in self._inputs], self.extras(named)
+        return self.arrays(named), self.extras(named)
+
+    def arrays(self, named: Mapping[str, Any]) -> list[Array]:
+        return [self.array(name, named) for name in self._inputs]
 
     def by_name(self, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         if len(positional) == 1 and isinstance(positional[0], Mapping):
@@ -54,13 +60,25 @@ class CallArguments:
     def array(self, name: str, named: Mapping[str, Any]) -> Array:
         """The input `name` as a backend takes it: in its dtype, C-ordered and aligned."""
         if name not in named:
-            self.extras(named)  # A misspelt name is the likelier fault.
+            self._extras(named)  # A misspelt name is the likelier fault.
             raise InputError(f"the input {name!r}, {self._inputs[name].spec}, is missing")
         array = arrays.fit(named[name], self._inputs[name].dtype, f"input {name!r}")
         return np.require(array, requirements=["C", "A"])
 
     def extras(self, named: Mapping[str, Any]) -> Extras:
-        others = {name: value for name, value in named.items() if name not in self._inputs}
+        extras = self._extras(named)
+        for name in (name for name in named if name in self._optional and name not in self._inputs):
+            raise InputError(
+                f"the model has its own value for {name!r}, which a call can only replace in a "
+                "program of the model's own tensors, with no updates, keep, shard or dims; "
+                "give it with constants="
+            )
+        return extras
+
+    def _extras(self, named: Mapping[str, Any]) -> Extras:
+        others = {
+            k: x for k, x in named.items() if k not in self._inputs and k not in self._optional
+        }
         unused = [name for name in others if name in self._other_inputs]
         shapes = [(name, arrays.shape_of(others.pop(name))) for name in unused]
         return *shapes, *self.dims(others).items()
@@ -69,7 +87,10 @@ class CallArguments:
         """Arguments that all have to be dims."""
         for name, value in named.items():
             if name not in self._dim_names:
-                known = ", ".join(map(repr, [*self._inputs, *sorted(self._dim_names)])) or "none"
+                known = (
+                    ", ".join(map(repr, [*self._inputs, *self._optional, *sorted(self._dim_names)]))
+                    or "none"
+                )
                 raise InputError(f"{name!r} is not an input or a dim; the program has {known}")
             whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
             if not whole or not 0 <= value <= MAX_INTEGER:

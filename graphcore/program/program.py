@@ -83,7 +83,11 @@ class Program:
             counters=core.random.counters().values(),
         )
         self._arguments = CallArguments(
-            self.inputs, by_position, core.tensors.input_specs, calls.dims.names
+            self.inputs,
+            by_position,
+            core.tensors.input_specs,
+            calls.dims.names,
+            core.origin.optional if core.origin else (),
         )
         self._run, self._lockstep = calls.run, calls.lockstep
         self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
@@ -111,9 +115,16 @@ class Program:
 
     def profile(self, /, *positional: Any, **named: Any) -> Profile:
         """Times each kernel on these inputs, given as for a call. No variable changes."""
-        lock = self.graph.core.lock
+        lock, named = self.graph.core.lock, self._arguments.by_name(positional, named)
         guarded = lock.writing if self._calls.overwritten else lock.reading
-        return guarded(self._calls.profile, *self._arguments.read(positional, named))
+        values = self._arguments.arrays(named)
+        try:
+            return guarded(self._calls.profile, values, self._arguments.extras(named))
+        except GraphError as error:
+            if not self._variants:
+                raise
+            refusal = error
+        return self._variants.serve(named, refusal, Program.profile)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs the program on inputs given by name, by position or in one mapping."""
@@ -137,7 +148,7 @@ class Program:
             if not self._variants:
                 raise
             refusal = error
-        return self._rebuild(iter(self._variants.call(named, refusal)))
+        return self._rebuild(iter(self._variants.serve(named, refusal, Program.__call__)))
 
     def _call(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
         values, extras = self._arguments.read(positional, named)

@@ -8,33 +8,44 @@ an assumption the model is imported again, on the same variables, with more of i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from copy import copy
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from graphcore.errors import GraphError
-from graphcore.ir import Literal, Node, Size, TensorSpec, dims, ops
+from graphcore.errors import GraphError, InputError
+from graphcore.ir import Literal, Module, Node, Size, TensorSpec, dims, ops
+from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Symbol
-from graphcore.ir.node import ancestry
 from graphcore.ir.signature import Extent, check_declared, solve_dims
 from graphcore.language import arrays
-from graphcore.language.snapshot import Outputs, flatten, snapshot
+from graphcore.language.snapshot import Outputs, flatten
 from graphcore.language.tensor import Tensor
+from graphcore.runtime.locks import Once, building
 
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
+    from graphcore.program.program import Program
 
 MAX_VARIANTS = 16
-"""How many a program keeps. The others' kernels stay in the cache on disk."""
+"""How many a program keeps, those that failed included. The others' kernels stay on disk."""
 
 MAX_FIXED_ELEMENTS = 16
 """A larger input is data, for each value of which it would be too slow to compile."""
 
 Shapes = Mapping[str, tuple[int, ...]]
 Specs = tuple[tuple[str, TensorSpec | Literal], ...]
-Compile = Callable[["Graph", list[Tensor]], Callable[[Mapping[str, Any]], Any]]
+Compile = Callable[["Graph", list[Tensor]], "Program"]
+Result = TypeVar("Result")
+
+
+class Imported(NamedTuple):
+    """A model, imported again. Its other fields are as an `Origin`'s."""
+
+    graph: Graph
+    values: Mapping[str, Node]
+    deciding: Set[str]
 
 
 class Origin(Protocol):
@@ -48,31 +59,52 @@ class Origin(Protocol):
     def optional(self) -> Mapping[str, TensorSpec]:
         """The inputs for which it has a value of its own, which is what the graph holds."""
 
-    def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Graph:
+    @property
+    def deciding(self) -> Set[str]:
+        """The inputs on whose values a size depends."""
+
+    def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Imported:
         """Returns the model for these types or values of its inputs, on `graph`'s variables."""
 
 
-class _Variant:
-    def __init__(self, graph: Graph, outputs: list[Tensor], compile_: Compile) -> None:
-        self._graph, self._outputs, self._compile = graph, outputs, compile_
-        self._constraints = snapshot(graph, outputs, None).constraints
+class _Needs:
+    """What some outputs of a graph need of the shapes of a call."""
 
-    def call(self, given: Mapping[str, Any]) -> list[Any]:
-        given = {name: x for name, x in given.items() if name in self._graph.inputs}
-        self._check({name: arrays.shape_of(x) for name, x in given.items()})
-        return list(self._program(given))
+    def __init__(self, graph: Graph, outputs: Sequence[Node]) -> None:
+        module = Module.of(outputs, None, graph.core.tensors.binders)
+        self._specs, self._always = graph.core.tensors.input_specs, module.constraints
+        branches = (
+            x for node in module.all_nodes() if node.op is ops.cond for x in node.regions.values()
+        )
+        self._if_taken = [need for branch in branches for need in branch.module.constraints]
+
+    def check(self, shapes: Shapes) -> None:
+        """Raises if a program would refuse these shapes, which spares compiling one."""
+        self._check(self._always, shapes)
+
+    def explain(self, error: GraphError, shapes: Shapes) -> bool:
+        """Whether `error` may be a refusal of sizes. A branch's comes as any failed check does."""
+        try:
+            self._check(self._if_taken, shapes)
+        except GraphError:
+            return True
+        return error.is_about_sizes
 
     @GraphError.about_sizes()
-    def _check(self, shapes: Shapes) -> None:
-        """Raises if it has to refuse these shapes, which spares a compile."""
-        inputs = self._graph.inputs
-        sizes = solve_dims([Extent(name, inputs[name].spec, x) for name, x in shapes.items()], {})
-        for need in (need for need in self._constraints if need.names() <= sizes.keys()):
+    def _check(self, needs: Sequence[Constraint], shapes: Shapes) -> None:
+        extents = [
+            Extent(f"input {k!r}", x, shapes[k]) for k, x in self._specs.items() if k in shapes
+        ]
+        sizes = solve_dims(extents, {})
+        for need in (need for need in needs if need.names() <= sizes.keys()):
             need.check(sizes)
 
-    @cached_property
-    def _program(self) -> Callable[[Mapping[str, Any]], Any]:
-        return self._compile(self._graph, self._outputs)
+
+class _Variant(NamedTuple):
+    inputs: Set[str]
+    deciding: Set[str]
+    needs: _Needs
+    program: Once[Program]
 
 
 class Variants:
@@ -82,7 +114,7 @@ class Variants:
         nodes = [x.node for x in flatten(outputs)[0]]
         is_flat = all(isinstance(x, Tensor) for x in keys.values())
         self._outputs = list(zip_longest(nodes, keys if is_flat else ()))
-        self._kept: dict[Specs, _Variant] = {}
+        self._kept: dict[Specs, Once[_Variant | GraphError]] = {}
 
     @cached_property
     def _names(self) -> list[list[str]]:
@@ -93,53 +125,92 @@ class Variants:
             for node, key in self._outputs
         ]
 
-    def _variant(self, origin: Origin, specs: Specs) -> _Variant | None:
-        """Returns None if the model cannot have these inputs, or an output is then ambiguous."""
-        with suppress(GraphError):
-            graph = origin.imported(self._graph, dict(specs))
-            nodes = [{graph.tensor(name).node for name in names} for names in self._names]
-            if all(len(each) == 1 for each in nodes):
-                return _Variant(graph, [graph.core.wrap(*each) for each in nodes], self._compile)
-        return None
+    @cached_property
+    def _needs(self) -> _Needs:
+        return _Needs(self._graph, [node for node, _ in self._outputs])
 
-    def call(self, given: Mapping[str, Any], refusal: GraphError) -> list[Any]:
-        """Returns the outputs of a call that the graph has refused, or else raises `refusal`."""
+    def serve(
+        self,
+        given: Mapping[str, Any],
+        refusal: GraphError,
+        use: Callable[[Program, Mapping[str, Any]], Result],
+    ) -> Result:
+        """Has a variant's program `use` the inputs that the graph has refused, or else raises."""
         if (origin := self._graph.core.origin) is None or not all(self._names):
             raise refusal
         fed = {name: spec for name, spec in origin.optional.items() if name in given}
         declared = self._graph.core.tensors.input_specs | fed
-        if not (fed or refusal.is_about_sizes) or not given.keys() <= declared.keys():
+        if not given.keys() <= declared.keys():
             raise refusal
-        for name, value in given.items():
-            check_declared(Extent(f"input {name!r}", declared[name], arrays.shape_of(value)))
-        for specs in self._loosest_first(declared, given):
-            variant = self._kept.pop(specs, None) or self._variant(origin, specs)
-            if variant:
-                self._kept = dict([*self._kept.items(), (specs, variant)][-MAX_VARIANTS:])
-                try:
-                    return variant.call(given)
-                except GraphError as error:
-                    if not error.is_about_sizes:
-                        raise
-        raise refusal
-
-    def _loosest_first(
-        self, declared: Mapping[str, TensorSpec], given: Mapping[str, Any]
-    ) -> Iterator[Specs]:
-        """Yields the inputs with ever more fixed: sizes of 0 and 1, all sizes, and some values."""
         shapes = {name: arrays.shape_of(value) for name, value in given.items()}
-        yield tuple({**declared, **_loosely_fitted(declared, shapes)}.items())
-        exact = {name: TensorSpec(shape, declared[name].dtype) for name, shape in shapes.items()}
-        yield tuple({**declared, **exact}.items())
-        sources = ancestry(self._graph.core.tensors.binders.values())
-        deciding = {node.attrs["name"] for node in sources if node.op is ops.input_}
-        values: dict[str, TensorSpec | Literal] = {
-            name: Literal(arrays.fit(given[name], spec.dtype, f"input {name!r}").copy())
-            for name, spec in exact.items()
-            if name in deciding and math.prod(shapes[name]) <= MAX_FIXED_ELEMENTS
-        }
-        if values:
-            yield tuple({**declared, **exact, **values}.items())
+        if not (fed or refusal.is_about_sizes or self._needs.explain(refusal, shapes)):
+            raise refusal
+        for name, shape in shapes.items():
+            check_declared(Extent(f"input {name!r}", declared[name], shape))
+        deciding, errors = set(origin.deciding), []
+        for specs in _loosest_first(declared, given, shapes, deciding):
+            if isinstance(variant := self._variant(origin, specs), GraphError):
+                errors.append(copy(variant))
+                continue
+            try:
+                variant.needs.check(shapes)
+                return use(
+                    variant.program.get(), {k: given[k] for k in given if k in variant.inputs}
+                )
+            except GraphError as error:
+                if not variant.needs.explain(error, shapes):
+                    raise
+                errors.append(error)
+            deciding |= variant.deciding
+        # The graph has only refused an optional input for being given, and never looked at it.
+        raise errors[0] if fed else refusal
+
+    def _variant(self, origin: Origin, specs: Specs) -> _Variant | GraphError:
+        with building:
+            entry = self._kept.pop(specs, None) or Once(
+                partial(_imported, origin, self._graph, specs, self._names, self._compile)
+            )
+            self._kept[specs] = entry
+            if len(self._kept) > MAX_VARIANTS:
+                del self._kept[next(iter(self._kept))]
+        return entry.get()
+
+
+def _imported(
+    origin: Origin, first: Graph, specs: Specs, outputs: list[list[str]], compile_: Compile
+) -> _Variant | GraphError:
+    """Returns the variant for these inputs, or the reason why there is none."""
+    try:
+        graph, values, deciding = origin.imported(first, dict(specs))
+    except GraphError as error:
+        return copy(error)  # Without its traceback, which holds all that was built.
+    for names in outputs:
+        if len({values[name] for name in names}) > 1:
+            listed = " and ".join(map(repr, names))
+            return InputError(f"{listed} differ in this call; compile a dict that names one")
+    nodes = [values[names[0]] for names in outputs]
+    program = Once(partial(compile_, graph, list(map(graph.core.wrap, nodes))))
+    return _Variant(graph.inputs.keys(), deciding, _Needs(graph, nodes), program)
+
+
+def _loosest_first(
+    declared: Mapping[str, TensorSpec], given: Mapping[str, Any], shapes: Shapes, deciding: Set[str]
+) -> Iterator[Specs]:
+    """Yields the inputs with ever more fixed: sizes of 0 and 1, all sizes, and some values.
+
+    `deciding` may grow meanwhile, as when a branch that is now built has a loop in it.
+    """
+    loose = _loosely_fitted(declared, shapes)
+    exact = {name: TensorSpec(shape, declared[name].dtype) for name, shape in shapes.items()}
+    for fitted in [loose] if loose == exact else [loose, exact]:
+        yield tuple({**declared, **fitted}.items())
+    small = {name for name, shape in shapes.items() if math.prod(shape) <= MAX_FIXED_ELEMENTS}
+    values: dict[str, TensorSpec | Literal] = {}
+    while more := (small & deciding) - values.keys():
+        for name in more:
+            array = arrays.fit(given[name], declared[name].dtype, f"input {name!r}")
+            values[name] = Literal(array.copy())
+        yield tuple({**declared, **exact, **values}.items())
 
 
 def _loosely_fitted(declared: Mapping[str, TensorSpec], shapes: Shapes) -> dict[str, TensorSpec]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from graphcore.errors import UsageError
@@ -115,6 +115,22 @@ class AccessLock:
 
     def _is_mine(self) -> bool:
         return bool(self._gate._is_owned()) or threading.get_ident() in self._readers
+
+
+class Once(Generic[Result]):
+    """A value that the first thread to ask for makes, while the others wait."""
+
+    def __init__(self, make: Callable[[], Result]) -> None:
+        self._make, self._made = make, list[Result]()
+        self._locks: dict[int, AbstractContextManager[Any]] = {}
+        """One for each process, since a fork's child lacks the thread that was making the value."""
+
+    def get(self) -> Result:
+        if not self._made:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                if not self._made:
+                    self._made.append(self._make())
+        return self._made[0]
 
 
 def writing_all(locks: Iterable[AccessLock], function: Callable[[], Result]) -> Result:

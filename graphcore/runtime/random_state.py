@@ -70,6 +70,15 @@ class RandomState:
         self._moves: dict[int, int] = {}
         """The number here of each saved draw that has another."""
 
+    @property
+    def is_seeded(self) -> bool:
+        return self._seeded
+
+    def derive_from(self, parent: RandomState, stream: int) -> None:
+        """Takes a fresh seed of `parent`'s. A fork keeps it only if it keeps that one's."""
+        self.reseed(int(parent.next_seed(stream).generate_state(1, UINT64)[0]))
+        self._seeded = parent.is_seeded
+
     def next_seed(self, stream: int) -> np.random.SeedSequence:
         """A fresh seed. Streams count apart, so using one never shifts the seeds of another."""
         with building:

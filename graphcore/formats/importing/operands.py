@@ -27,9 +27,9 @@ def conformed(op: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x.graph.core.wrap(ops.conformed(x.node, tuple(shape), op))
 
 
-def checked(op: str, x: Tensor, holds: Tensor, message: str) -> Tensor:
+def checked(op: str, x: Tensor, holds: Tensor, message: str, error: str = "ValueError") -> Tensor:
     """Returns `x`, in a call that fails unless `holds` does everywhere."""
-    node = ops.check(holds.node, error="ValueError", message=f"{op}: {message}")
+    node = ops.check(holds.node, error=error, message=f"{op}: {message}")
     return x.graph.core.wrap(ops.along_with(x.node, node))
 
 

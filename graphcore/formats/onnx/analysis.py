@@ -39,7 +39,8 @@ def all_nodes(graph: Any) -> Iterator[Any]:
 def all_tensors(graph: Any) -> Iterator[Any]:
     """Yields the tensors that a graph or a function stores, those of its subgraphs included."""
     yield from getattr(graph, "initializer", ())
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+    defaults = getattr(graph, "attribute_proto", ())
+    for attribute in (*defaults, *(each for node in graph.node for each in node.attribute)):
         if attribute.HasField("t"):
             yield attribute.t
         elif attribute.HasField("g"):

@@ -12,9 +12,10 @@ import onnx
 import onnx.version_converter
 from google.protobuf.message import DecodeError
 
-from graphcore.errors import DTypeError
+from graphcore.errors import DTypeError, GraphError
 from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis, schemas
+from graphcore.formats.onnx.external_data import ExternalData, Reference, reference
 from graphcore.formats.onnx.importer import Importer, Scope
 from graphcore.formats.onnx.inputs import (
     declared_specs,
@@ -24,13 +25,15 @@ from graphcore.formats.onnx.inputs import (
     with_sizes,
 )
 from graphcore.formats.onnx.origin import OnnxOrigin
-from graphcore.formats.onnx.tensors import read_dtype
+from graphcore.formats.onnx.tensors import read_dtype, stored_spec
 from graphcore.formats.onnx.weights import BorrowedWeights, Weights, stored_tensors
-from graphcore.ir import Dim, Literal, TensorSpec
+from graphcore.ir import Dim, Literal, TensorSpec, ops
 from graphcore.ir.binding import with_binders
+from graphcore.ir.node import ancestry
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
+from graphcore.program.variants import Imported
 
 _VARIANT_STREAM = 3
 """The seeds of variants, which must not repeat the draws of the first graph."""
@@ -83,71 +86,93 @@ def _first_graph(
     graph, stored = Graph(), {tensor.name for tensor in proto.graph.initializer}
     fixed = fixed_values(graph, declared, constants)
     with located(str(path or "the model")):
-        weights = Weights(graph, proto, path, untie)
-        importer = Importer(graph, proto, path, weights)
-        _build(importer, proto, fixed, {k: x for k, x in declared.items() if k not in stored})
+        weights = Weights(graph, proto, ExternalData(path), untie)
+        importer = Importer(graph, proto, path, weights, is_variant=False)
+        inputs = {name: spec for name, spec in declared.items() if name not in stored}
+        _, values, deciding = _build(importer, proto, fixed, inputs)
 
-    tensors = graph.core.tensors
-    used = set(with_binders((x.node for x in graph.outputs.values()), tensors.binders))
-    weights.freeze(x.node for x in graph.parameters() if x.node not in used)
+    skeleton = _skeleton(proto if path else deepcopy(proto), weights.made, fixed)
     graph.core.origin = OnnxOrigin(
-        _skeleton(proto if path else deepcopy(proto), weights.made),
+        bytes(skeleton.SerializeToString()),
         path,
         weights.made,
+        _external_data(skeleton, path),
         weights.untied,
         fixed={name: x.node for name, x in fixed.items()},
-        values={name: x.node for name, x in (tensors.named | graph.outputs).items()},
+        values=values,
         optional={
             value.name: optional_spec(value, declared[value.name])
             for value in proto.graph.input
             if value.name in stored and value.name not in fixed
         },
+        deciding=deciding,
     )
-    return graph, not (weights.external.was_read or importer.is_seeded)
+    has_external_data = weights.external.was_read or graph.core.origin.external
+    return graph, not (has_external_data or graph.core.random.is_seeded)
 
 
 @inner_steps()
 def build_variant(
     origin: OnnxOrigin, first: Graph, inputs: Mapping[str, TensorSpec | Literal]
-) -> Graph:
+) -> Imported:
     """Returns the graph of a model for other `inputs`, on the variables of its `first`."""
-    proto = onnx.ModelProto.FromString(origin.skeleton)
-    graph = Graph(int(first.core.random.next_seed(_VARIANT_STREAM).generate_state(1)[0]))
+    proto, graph = onnx.ModelProto.FromString(origin.skeleton), Graph()
+    graph.core.random.derive_from(first.core.random, _VARIANT_STREAM)
     graph.core.lock = first.core.lock
-    importer = Importer(graph, proto, origin.path, BorrowedWeights(graph, proto, origin, first))
-    importer.is_variant = importer.is_seeded = True
+    weights = BorrowedWeights(graph, proto, origin, first)
+    importer = Importer(graph, proto, origin.path, weights, is_variant=True)
     fixed = {name: graph.core.wrap(node) for name, node in origin.fixed.items()}
     fixed |= {name: graph.constant(x.array) for name, x in inputs.items() if isinstance(x, Literal)}
-    _build(importer, proto, fixed, {k: x for k, x in inputs.items() if isinstance(x, TensorSpec)})
-    return graph
+    fed = {name: x for name, x in inputs.items() if isinstance(x, TensorSpec)}
+    return _build(importer, proto, fixed, fed)
 
 
 def _build(
     importer: Importer, proto: Any, fixed: Mapping[str, Tensor], inputs: Mapping[str, TensorSpec]
-) -> None:
+) -> Imported:
     graph, values = importer.graph, importer.weights.initializers(proto.graph, [*fixed, *inputs])
     fed = {k: graph.input(k, x.shape, x.dtype) for k, x in inputs.items() if k not in fixed}
     try:
         importer.run(proto.graph.node, scope := Scope({**values, **fixed, **fed}, _opsets(proto)))
     except FormatError as error:
         raise type(error)("; ".join([error.message, *importer.guesses[:1]])) from None
+    tensors = graph.core.tensors
     outputs = {value.name: _output(value, scope) for value in proto.graph.output}
     for folder in importer.constants, importer.variables:
         outputs = {name: folder.guarded(x) for name, x in outputs.items()}
-    graph.outputs.update(outputs)
-    graph.core.tensors.named |= {k: x for k, x in scope.values.items() if isinstance(x, Tensor)}
+    used = set(with_binders((x.node for x in outputs.values()), tensors.binders))
+    importer.weights.freeze(x.node for x in graph.parameters() if x.node not in used)
+    graph.outputs.update(importer.measured.guarded(outputs))
+    tensors.named |= {name: x for name, x in scope.values.items() if isinstance(x, Tensor)}
+    sources = ancestry([*tensors.binders.values(), *importer.deciding])
+    return Imported(
+        graph,
+        values={name: x.node for name, x in (tensors.named | graph.outputs).items()},
+        deciding={node.attrs["name"] for node in sources if node.op is ops.input_},
+    )
 
 
-def _skeleton(model: Any, made: Container[int]) -> bytes:
-    """Strips `model` of the tensors that are `made` and of its notes, and returns what is left."""
-    for number, tensor in enumerate(stored_tensors(model)):
-        if number in made:
-            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
+def _skeleton(model: Any, made: Container[int], fixed: Container[str]) -> Any:
+    """Strips `model` of its notes, and of the tensors that are `made` or `fixed`."""
+    replaced = [tensor for tensor in model.graph.initializer if tensor.name in fixed]
+    for tensor in *replaced, *(x for at, x in enumerate(stored_tensors(model)) if at in made):
+        tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
     for node in analysis.all_nodes(model.graph):
         node.ClearField("doc_string")
         node.ClearField("metadata_props")
     model.graph.ClearField("value_info")
-    return bytes(model.SerializeToString())
+    return model
+
+
+def _external_data(skeleton: Any, path: Path | None) -> dict[Reference, bytes]:
+    """Reads what a variant may need of other files. A fault is left to one that does need it."""
+    files, found = ExternalData(path), {}
+    for tensor in stored_tensors(skeleton):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            with suppress(GraphError):
+                spec = stored_spec(tensor)
+                found[reference(tensor, spec)] = files.read(tensor, spec)
+    return found
 
 
 def _opsets(model: Any) -> dict[str, int]:

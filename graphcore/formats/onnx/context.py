@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from graphcore.formats.errors import FormatError, UnsupportedError
+from graphcore.formats.importing.operands import checked
 from graphcore.formats.onnx.dim_arithmetic import Ratio
 from graphcore.formats.onnx.elements import Unknown
 from graphcore.formats.onnx.errors import NotConstantError
@@ -74,6 +75,13 @@ class Context:
     def bound(self, value: Size | Tensor) -> Size:
         """Returns a count as a size, which is a new dim if only a call can work it out."""
         return self.importer.bound(self.op, value) if isinstance(value, Tensor) else value
+
+    def assuming(self, x: Tensor, holds: Size | Tensor, complaint: str) -> Tensor:
+        """Returns `x`, in calls where `holds` is 1. The others are left to a variant."""
+        if not isinstance(holds, Tensor):
+            return self.graph.core.wrap(ops.requiring(x.node, 1, holds, f"{self.op}: {complaint}"))
+        self.importer.deciding.append(holds.node)
+        return checked(self.op, x, holds != 0, complaint, "AssertionError")
 
     def shape_from(self, vector: Tensor) -> list[Size]:
         return list(map(self.bound, vector))

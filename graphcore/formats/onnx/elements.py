@@ -25,12 +25,15 @@ class Unknown:
 class Elements:
     def __init__(self, constants: ConstantFolder) -> None:
         self._constants, self._found = constants, dict[Node, Array]()
+        self._offsets: dict[Unknown, tuple[Unknown | None, Size]] = {}
 
     def of(self, node: Node) -> list[Any]:
         """Lists a small tensor's elements, as integers, dims and `Unknown`s."""
         for x in filter(is_small, ancestry([node], self._sources)):
             if x not in self._found:
                 self._found[x] = self._computed(x)
+                if x.op in (ops.add, ops.sub) and all(y in self._found for y in x.operands):
+                    self._note_offsets(x)
         return list(self._found[node].flat)
 
     def gap(self, first: Any, second: Any) -> Size | None:
@@ -42,11 +45,15 @@ class Elements:
         """Splits an element into what only a call can work out, and what is added to that."""
         if not isinstance(element, Unknown):
             return None, element
-        if (node := element.node).op in (ops.add, ops.sub):
-            (a, m), (b, n) = (self._offset(self.of(x)[element.at]) for x in node.operands)
-            if b is None or (a is None and node.op is ops.add):
-                return a or b, m + n if node.op is ops.add else m - n
-        return element, 0
+        return self._offsets.get(element, (element, 0))
+
+    def _note_offsets(self, node: Node) -> None:
+        """Splits each unknown element of a sum or a difference, from those of its operands."""
+        terms = (self._found[x].flat for x in node.operands)
+        for element, *pair in zip(self._found[node].flat, *terms, strict=True):
+            (a, m), (b, n) = map(self._offset, pair)
+            if isinstance(element, Unknown) and (b is None or (a is None and node.op is ops.add)):
+                self._offsets[element] = a or b, m + n if node.op is ops.add else m - n
 
     def _sources(self, node: Node) -> tuple[Node, ...]:
         is_open = node not in self._found and is_small(node) and not dtypes.is_float(node.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,14 @@ MAX_REREAD_BYTES = 2**26
 """Ranges may overlap by this much in all, as a loop reads its attributes again on each trip."""
 
 
+Reference = tuple[tuple[tuple[str, str], ...], TensorSpec]
+"""How a model names the data of an array."""
+
+
+def reference(tensor: Any, spec: TensorSpec) -> Reference:
+    return tuple((entry.key, entry.value) for entry in tensor.external_data), spec
+
+
 class ByteRange(NamedTuple):
     """Where an array lies."""
 
@@ -23,15 +32,19 @@ class ByteRange(NamedTuple):
 
 
 class ExternalData:
-    """The data files of the model at `model`."""
+    """The data files of the model at `model`, or what was `held` of them on loading it."""
 
-    def __init__(self, model: Path | None) -> None:
-        self._model, self._total = model, 0
+    def __init__(self, model: Path | None, held: Mapping[Reference, bytes] | None = None) -> None:
+        self._model, self._held, self._total = model, held, 0
         self._sizes: dict[tuple[int, int], int] = {}  # By inode, as a file can have many names.
 
     @property
     def was_read(self) -> bool:
         return bool(self._sizes)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._held is None
 
     def locate(self, tensor: Any, spec: TensorSpec) -> ByteRange:
         if self._model is None:
@@ -47,7 +60,14 @@ class ExternalData:
             raise FormatError(f"{spec} needs {needed} bytes, and there are {length}")
         return ByteRange(path, int(offset), spec)
 
-    def read(self, extent: ByteRange) -> bytes:
+    def read(self, tensor: Any, spec: TensorSpec) -> bytes:
+        if self._held is None:
+            return self._read(self.locate(tensor, spec))
+        if (data := self._held.get(reference(tensor, spec))) is None:
+            raise FormatError("its data could not be read when the model was loaded")
+        return data
+
+    def _read(self, extent: ByteRange) -> bytes:
         path, needed = extent.path, int(extent.spec.nbytes)
         check_file(path)
         with file_errors("read", path), path.open("rb") as file:

@@ -6,6 +6,7 @@ that no op needs a second definition for shapes.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -34,8 +35,9 @@ _OPAQUE = ops.input_, argument, ops.with_update, ops.along_with
 class ConstantFolder:
     """Caches each node's value: an array, of objects if any is a dim, or else None."""
 
-    def __init__(self, graph: Graph, read_variables: bool) -> None:
-        self._graph, self._read_variables = graph, read_variables
+    def __init__(self, graph: Graph, may_read: Callable[[Node], bool]) -> None:
+        """Folds the nodes of `graph`, and of its variables those that it `may_read`."""
+        self._graph, self._may_read = graph, may_read
         self._values: dict[Node, Array | None] = {}
         self._int32_dims: dict[Dim, Source | None] = {}
 
@@ -77,7 +79,7 @@ class ConstantFolder:
         if not is_small(node) or node.op in _OPAQUE or list(node.sizes()):
             return None
         if node.op is ops.variable:
-            return self._graph.core.tensors.handle(node).get() if self._read_variables else None
+            return self._graph.core.tensors.handle(node).get() if self._may_read(node) else None
         if unrounded := ops.before_rounding(node):
             return self._values[unrounded]
         operands = [value for x in node.operands if (value := self._values[x]) is not None]

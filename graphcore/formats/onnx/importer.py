@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.elements import Elements, Unknown
 from graphcore.formats.onnx.errors import check_outside_body
 from graphcore.formats.onnx.folding import ConstantFolder
+from graphcore.formats.onnx.measured import Measured
 from graphcore.formats.onnx.microsoft import VENDORS
 from graphcore.formats.onnx.microsoft.table import Vendor
 from graphcore.formats.onnx.ops import RULES
@@ -32,6 +34,15 @@ from graphcore.source import Source, attributed_to, current_source
 Value = Tensor | TensorList
 Inputs = Sequence[Any]
 """Each is a `Value`, or None if it is omitted."""
+
+_SHAPE_READERS = (
+    "EyeLike",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "SequenceLength",
+    "Shape",
+    "Size",
+)
 
 
 @dataclass(frozen=True)
@@ -61,17 +72,21 @@ class Scope:
 class Importer:
     """Builds one model into `graph`."""
 
-    def __init__(self, graph: Graph, model: Any, path: Path | None, weights: Weights) -> None:
+    def __init__(
+        self, graph: Graph, model: Any, path: Path | None, weights: Weights, *, is_variant: bool
+    ) -> None:
         self.graph, self._path = graph, path
-        self.constants = ConstantFolder(self.graph, read_variables=False)
-        self.variables = ConstantFolder(self.graph, read_variables=True)
+        self.constants = ConstantFolder(self.graph, may_read=lambda _: False)
+        self.variables = ConstantFolder(self.graph, may_read=weights.may_fold)
         self.elements, self.upcaster = Elements(self.constants), Upcaster(self.constants.folded)
         self._scalars: dict[Unknown, Node] = {}
         self._bound: dict[Node, Size] = {}
-        self.is_seeded = False
+        self.measured = Measured()
+        self.deciding: list[Node] = []
+        """What the sizes that are assumed depend on. A variant may have these as constants."""
         self.guesses: list[str] = []
         """What was assumed of the sizes, and may be why a later node fails."""
-        self.is_variant = False
+        self.is_variant = is_variant
         """Whether it is to allow for sizes that the first graph rules out for the sake of speed."""
         self._functions = {analysis.function_key(f, f.name): f for f in model.functions}
         self._summary = analysis.summarize(model, self._functions)
@@ -124,8 +139,16 @@ class Importer:
             with located(f"{analysis.printable(node.op_type)} {label!r}"):
                 # What a function or a branch makes belongs to the model's own node.
                 own = Source(str(self._path or "model"), at + 1, analysis.printable(label))
-                with attributed_to(current_source() if scope.depth else own):
+                with (
+                    attributed_to(current_source() if scope.depth else own),
+                    self._defining(node, scope),
+                ):
                     self._define(node, self._outputs(node, scope), scope)
+
+    def _defining(self, node: Any, scope: Scope) -> AbstractContextManager[None]:
+        if scope.depth:
+            return nullcontext()
+        return self.measured.defining(filter(None, node.output), analysis.names_read(node))
 
     def _define(self, node: Any, results: Inputs, scope: Scope) -> None:
         for at, name in enumerate(node.output):
@@ -178,6 +201,8 @@ class Importer:
         self, node: Any, schema: Any, inputs: Inputs, attributes: Mapping[str, Any]
     ) -> Inputs | None:
         """Builds the outputs by the op's rule, which gets float32 in place of 16-bit floats."""
+        if node.op_type in _SHAPE_READERS:
+            self.measured.add(*(inputs[0] if isinstance(inputs[0], TensorList) else inputs))
         halves: Mapping[int, DType] = {}
         if node.op_type not in AS_DECLARED and "Sequence" not in node.op_type:
             halves = schemas.half_outputs(schema, inputs, len(node.output))

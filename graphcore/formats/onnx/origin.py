@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcore.formats.onnx.external_data import Reference
 from graphcore.ir import Literal, Node, TensorSpec
 from graphcore.language.graph import Graph
+from graphcore.program.variants import Imported
 from graphcore.runtime.locks import importing
 
 Reader = tuple[str, str, int]
@@ -21,13 +23,16 @@ class OnnxOrigin:
     path: Path | None
     stored: Mapping[int, Node]
     """What each of the model's tensors has become, by its number."""
+    external: Mapping[Reference, bytes]
+    """The data of its other tensors that lay in other files, which may since have changed."""
     untied: Mapping[Reader, Node]
     fixed: Mapping[str, Node]
     """The constants that the user gave."""
     values: Mapping[str, Node]
     optional: Mapping[str, TensorSpec]
+    deciding: Set[str]
 
-    def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Graph:
+    def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Imported:
         with importing:
             from graphcore.formats.onnx.building import build_variant
 

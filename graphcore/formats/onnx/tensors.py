@@ -71,7 +71,7 @@ def read_array(tensor: Any, external: ExternalData) -> Array:
     """Reads the data of a `TensorProto`."""
     spec = stored_spec(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
-        data = external.read(external.locate(tensor, spec))
+        data = external.read(tensor, spec)
     elif tensor.HasField("raw_data"):
         data = tensor.raw_data
     else:

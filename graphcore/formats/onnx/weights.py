@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,8 +35,8 @@ class Weights:
     `untie`, each is a parameter of its own again, if an `Identity` or its value gives it away.
     """
 
-    def __init__(self, graph: Graph, model: Any, path: Path | None, untie: bool) -> None:
-        self._graph, self._untie, self.external = graph, untie, ExternalData(path)
+    def __init__(self, graph: Graph, model: Any, external: ExternalData, untie: bool) -> None:
+        self._graph, self._untie, self.external = graph, untie, external
         self._shared: dict[tuple[ByteRange, bool], Tensor] = {}
         self._is_uniform: dict[tuple[str, Node], bool] = {}
         """For each parameter that may stand for several, whether it is one repeated value."""
@@ -85,7 +84,7 @@ class Weights:
     def _new(self, tensor: Any, may_train: bool) -> Tensor:
         """Makes a parameter or a constant. Those that name the same external data are tied."""
         key = None
-        if tensor.data_location == TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL and self.external.is_on_disk:
             key = self.external.locate(tensor, stored_spec(tensor)), may_train
         if key in self._shared:
             return self._shared[key]
@@ -148,6 +147,10 @@ class Weights:
             if stored.op is ops.variable:
                 self._graph.core.variables.slots[stored].trainable = False
 
+    def may_fold(self, variable: Node) -> bool:
+        """Whether the graph may be built for the value that `variable` has now."""
+        return True
+
     def pin(self, nodes: Iterable[Node]) -> None:
         """Forbids any change to the variables among `nodes`, whose values shape the graph."""
         for node in (node for node in nodes if node.op is ops.variable):
@@ -163,11 +166,19 @@ class BorrowedWeights(Weights):
     """Those of a model that is imported again. They are the very variables of the first graph."""
 
     def __init__(self, graph: Graph, model: Any, origin: OnnxOrigin, first: Graph) -> None:
-        super().__init__(graph, model, origin.path, untie=False)
+        super().__init__(graph, model, ExternalData(origin.path, origin.external), untie=False)
         self.made, self.untied = dict(origin.stored), dict(origin.untied)
         for node in {*self.made.values(), *self.untied.values()}:
             if node.op is ops.variable:
                 graph.core.variables.add(node, first.core.variables.slots[node], node.attrs["name"])
+
+    def stored(self, tensor: Any, may_train: bool) -> Tensor:
+        """As for the first graph. What that had no use for is a constant, as nothing trains it."""
+        return super().stored(tensor, may_train=False)
+
+    def may_fold(self, variable: Node) -> bool:
+        """Only one that is pinned already: a call must not change what the user can train."""
+        return bool(self._graph.core.variables.slots[variable].pinned)
 
     def for_reader(self, x: Tensor, node: Any, at: int) -> Tensor:
         if x.node.op is not ops.variable:

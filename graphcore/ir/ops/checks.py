@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphcore.errors import BoundsError, DTypeError, FloatError, ShapeError, UsageError
+from graphcore.errors import (
+    AssumptionError,
+    BoundsError,
+    DTypeError,
+    FloatError,
+    ShapeError,
+    UsageError,
+)
 from graphcore.ir.dims import Dim, Size
 from graphcore.ir.dtypes import BOOL, INT64, Array
 from graphcore.ir.op import Kind, primitive
 from graphcore.ir.ops.elementwise import INTEGERS, check_dtype
 from graphcore.ir.spec import TensorSpec
 
-ERRORS = {"ValueError": UsageError, "IndexError": BoundsError, "FloatingPointError": FloatError}
+ERRORS = {
+    "ValueError": UsageError,
+    "IndexError": BoundsError,
+    "FloatingPointError": FloatError,
+    "AssertionError": AssumptionError,
+}
 """What a check can raise, by the builtin that catches it."""
 
 

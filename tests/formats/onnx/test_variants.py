@@ -1,5 +1,12 @@
 """Calls that only a runtime with dynamic shapes would take, and that import the model again."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest.mock import patch
+from weakref import WeakSet
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphcore as gx
 from graphcore.formats.onnx import load_onnx
 from graphcore.formats.onnx.origin import OnnxOrigin
-from graphcore.runtime import module_cache
+from graphcore.formats.onnx.weights import stored_tensors
+from graphcore.program import profiling
+from graphcore.runtime import module_cache, random_state
 from tests.formats.onnx.models import load, model, run
 
 SCALED = "(float[n, 3] a, float[m, 3] b) => (y) { low = Min(a, b) y = Mul(low, w) }"
@@ -175,3 +184,142 @@ def test_a_model_that_needs_a_dim_squeezed_says_how_to_load_it():
     with pytest.raises(gx.GraphError, match="if one is 1, fix it with dims="):
         load_onnx(proto)
     assert load_onnx(proto, dims={"n": 1}).outputs["y"].shape == (2,)
+
+
+def test_a_result_is_not_mistaken_for_a_variable_of_its_name():
+    branch = "b () => (float[1] r) <float[1] y = {7}> { r = Identity(y) }"
+    g = load(
+        f"""(float[n] a, float[m] b) => (y) {{
+            k = If(yes) <then_branch = {branch}, else_branch = {branch}> s = Add(a, b) y = Mul(s, k)
+        }}""",
+        yes=True,
+    )
+    assert_array_equal(run(g, a=[1], b=[1, 2]), [14, 21])
+
+
+def test_a_variant_leaves_the_parameters_trainable():
+    text = """(float[n] a, float[1] k) => (y) {
+        s = Mul(k, w) size = Cast<to = 7>(s) z = Expand(a, size) t = Squeeze(z) y = Mul(t, s)
+    }"""
+    g = load(text, w=[1.0])
+    program = g.compile(backend="numpy")
+    with suppress(gx.ShapeError):  # Its rank depends on the parameter.
+        program(a=[3], k=[1])
+    assert [x.name for x in g.parameters()] == ["w"]
+    g.tensor("w").set([2])
+    assert program(a=[3], k=[1])["y"].tolist() == [6, 6]
+
+
+def test_a_variant_folds_what_is_pinned_already():
+    text = '(float[n] a, float[m] b) => (y) { s = Add(a, b) y = Resize(s, "", scale) }'
+    assert run(load(text, scale=[2.0]), a=[1], b=[1, 2]).tolist() == [2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(("seed", "alike"), [("", False), ("<seed = 1.0>", True)])
+def test_a_fork_draws_apart_unless_the_model_has_a_seed(seed, alike, monkeypatch):
+    monkeypatch.setattr(random_state, "_states", WeakSet())
+    text = f"(float[n] a, float[m] b) => (y) {{ s = Add(a, b) y = RandomNormalLike{seed}(s) }}"
+    program = load(text).compile(backend="numpy")
+    assert program(a=[1], b=[1, 2])["y"].shape == (2,)
+
+    def counters():
+        return [state.saved().counters for state in random_state._states]
+
+    before = counters()
+    random_state._in_child()
+    assert [old == new for old, new in zip(before, counters(), strict=True)] == [alike] * 2
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_it_needs_no_file_of_external_data(is_rewritten, tmp_path):
+    text = """(float[n] a, float[m] b, bool flag) => (y) {
+        s = Add(a, b) shape = Shape(s) c = ConstantOfShape<value = float[1] {2}>(shape)
+        k = If(flag) <then_branch = t () => (p) { p = Identity(c) },
+            else_branch = e () => (q) <float[1] w = {5}> { q = Mul(c, w) }>
+        y = Mul(s, k)
+    }"""
+    proto = model(text, flag=True)
+    for tensor in stored_tensors(proto):
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name)
+        )
+    external = {"location": "data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, **external)
+    g, data = gx.load(tmp_path / "model.onnx"), tmp_path / "data"
+    if is_rewritten:
+        data.write_bytes(bytes(data.stat().st_size))
+    else:
+        data.unlink()
+    assert_array_equal(run(g, a=[1], b=[1, 2]), [4, 6])
+    assert_array_equal(run(g, a=[1], b=[1, 2], flag=False), [20, 30])
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 1), (-1, 2**62)])
+def test_a_slice_of_what_is_found_may_be_empty(start, end):
+    text = "(float[n] x) => (y) { at = NonZero(x) y = Slice(at, start, end, one) }"
+    g = load(text, start=[start], end=[end], one=[1])
+    assert run(g, x=np.zeros(20)).shape == (1, 0)
+    assert run(g, x=np.eye(20)[7]).tolist() == [[7]]
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [("Add(a, b)", [3]), ("Squeeze(a)", []), ("Slice(a, one, two)", [0])],
+)
+def test_a_shape_is_right_though_nothing_reads_its_tensor(node, expected):
+    text = f"(float[n] a, float[m] b) => (z, y) {{ z = {node} y = Shape(z) }}"
+    g = load(text, one=[1], two=[2])
+    assert g.compile(g.outputs["y"], backend="numpy")(a=[1], b=[1, 2, 3]).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("feed", "error", "match"),
+    [
+        ({}, gx.InputError, "the input 'x', .* is missing"),
+        ({"x": [1], "z": [1]}, gx.InputError, "'z' is not an input .* has 'x', 'w'"),
+        ({"x": [1, 2, 3]}, gx.ShapeError, "this call has m = 2, n = 3"),
+        ({"x": [[1]]}, gx.ShapeError, "input 'x' must be"),
+    ],
+)
+def test_a_fed_initializer_is_not_blamed_for_another_fault(feed, error, match):
+    g = load("(float[n] x, float[m] w) => (y) { y = Mul(x, w) }", w=[2.0, 3])
+    with pytest.raises(error, match=match):
+        run(g, w=[5, 5], **feed)
+
+
+def test_a_program_that_cannot_take_a_fed_initializer_says_why():
+    g = load("(float[2] x, float[2] w) => (y) { y = Mul(x, w) }", w=[2.0, 3])
+    with pytest.raises(gx.InputError, match=r"its own value for 'w'.*constants="):
+        (g.outputs["y"] + 1).eval(x=[1, 2], w=[5, 5])
+
+
+def test_threads_share_one_import(imports):
+    program = load(SCALED, w=[1.0, 2, 3]).compile(backend="numpy")
+    start = threading.Barrier(4)
+
+    def call(rows):
+        start.wait()
+        return program(a=counted(1, 3), b=counted(rows, 3))["y"].shape[0]
+
+    real = OnnxOrigin.imported
+    with (
+        patch.object(OnnxOrigin, "imported", lambda *xs: time.sleep(0.02) or real(*xs)),
+        ThreadPoolExecutor(4) as pool,
+    ):
+        assert list(pool.map(call, range(2, 6))) == [2, 3, 4, 5]
+    assert len(imports) == 1
+
+
+def test_an_import_that_failed_is_not_repeated(imports):
+    program = load(SCALED, w=[1.0, 2, 3]).compile(backend="numpy")
+    for _ in range(3):
+        with pytest.raises(gx.ShapeError):
+            program(a=counted(2, 3), b=counted(3, 3))
+    assert len(imports) == 2
+
+
+def test_a_profile_is_that_of_the_variant(monkeypatch):
+    monkeypatch.setattr(profiling, "MIN_SECONDS", 0)
+    program = load(SCALED, w=[1.0, 2, 3]).compile(backend="numpy")
+    rows = program.profile(a=counted(1, 3), b=counted(4, 3))
+    assert any("minimum" in row.kernel.ops for row in rows)

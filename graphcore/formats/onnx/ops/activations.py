@@ -16,7 +16,6 @@ RULES = Rules(
     HardSwish=lambda ctx, x: nn.hardswish(x),
     LeakyRelu=lambda ctx, x: nn.leaky_relu(x, ctx["alpha"]),
     Mish=lambda ctx, x: nn.mish(x),
-    PRelu=lambda ctx, x, slope: fn.where(x < 0, x * slope, x),
     Relu=lambda ctx, x: nn.relu(x),
     Selu=lambda ctx, x: nn.elu(x, ctx["alpha"]) * ctx["gamma"],
     Sigmoid=lambda ctx, x: nn.sigmoid(x),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from graphcore.compilers.control.tracing import Trace
 from graphcore.formats.errors import FormatError, UnsupportedError
-from graphcore.formats.importing.operands import checked, conformed
+from graphcore.formats.importing.operands import conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.errors import NotConstantError
-from graphcore.ir import Size, ops
+from graphcore.ir import Size
 from graphcore.ir.dtypes import DType
 from graphcore.ir.node import recording
 from graphcore.language.tensor import Tensor
@@ -31,7 +32,11 @@ def _built(ctx: Context, side: str) -> Sequence[Any]:
 
 
 def _tensors(ctx: Context, side: str) -> _Results:
-    given = _built(ctx, side)
+    given = (
+        _built(ctx, side)
+        if recording.get() is None
+        else ctx.importer.measured.in_body(partial(_built, ctx, side))
+    )
     if not all(isinstance(y, Tensor) for y in given):
         raise UnsupportedError("it gives a sequence")
     return [(y.dtype, ctx.importer.upcaster.upcast(y)) for y in given]
@@ -61,10 +66,12 @@ def if_(ctx: Context, condition: Tensor) -> Sequence[Any]:
     if len(faults) == 2:
         raise UnsupportedError(faults[_SIDES[0]])
     kinds = [[(dtype, y.ndim) for dtype, y in sides.get(side, ())] for side in _SIDES]
-    if not faults and kinds[0] != kinds[1]:
+    if differ := not faults and kinds[0] != kinds[1]:
         faults[_SIDES[1]] = "its results have other ranks or dtypes"
     if faults:
-        return _only_one(ctx, ctx.bound(truth) if sized else truth, *faults.popitem())
+        # A dim is checked before the other branch runs, which may fail where it is not taken.
+        is_dim = (sized or differ) and recording.get() is None
+        return _only_one(ctx, ctx.bound(truth) if is_dim else truth, *faults.popitem())
 
     outputs: list[list[Any]] = [[], []]
     for (_, a), (_, b) in zip(*(sides[side] for side in _SIDES), strict=True):
@@ -93,8 +100,4 @@ def _only_one(ctx: Context, truth: Size | Tensor, lost: str, reason: str) -> lis
     )
     if not all(isinstance(y, Tensor) for y in results):
         raise UnsupportedError("it gives a sequence, so its condition must be known on loading")
-    if isinstance(holds, Tensor):
-        return [checked(ctx.op, y, holds != 0, complaint) for y in results]
-    return [
-        ctx.graph.core.wrap(ops.requiring(y.node, 1, holds, f"If: {complaint}")) for y in results
-    ]
+    return [ctx.assuming(y, holds, complaint) for y in results]

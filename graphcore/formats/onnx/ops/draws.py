@@ -18,8 +18,8 @@ RULES = Rules()
 
 def _drawn(ctx: Context, shape: Shape, dtype: DType = FLOAT32) -> Tensor:
     """Draws uniform numbers, or normal ones. The first `seed` in a model seeds its graph."""
-    if ctx["seed"] is not None and not ctx.importer.is_seeded:
-        ctx.importer.is_seeded, ctx.graph.seed = True, int(np.float64(ctx["seed"]).view("uint64"))
+    if ctx["seed"] is not None and not (ctx.importer.is_variant or ctx.graph.core.random.is_seeded):
+        ctx.graph.seed = int(np.float64(ctx["seed"]).view("uint64"))
     return (ctx.graph.normal if "Normal" in ctx.op else ctx.graph.uniform)(shape, dtype)
 
 

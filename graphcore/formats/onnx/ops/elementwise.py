@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from graphcore.formats.importing.operands import aligned, checked
 from graphcore.formats.importing.rules import Rule, Rules
 from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.tensors import read_dtype
-from graphcore.ir import Dim, Size, dims, dtypes, ops
+from graphcore.ir import Dim, Kind, Node, Size, dims, dtypes, ops
+from graphcore.ir.node import ancestry
 from graphcore.language import functions as fn
 from graphcore.language.functions.operands import common_size
 from graphcore.language.tensor import Tensor
@@ -115,18 +117,57 @@ def mod(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
     return truncated_remainder(a, b) if ctx.choice("fmod", 0, 1) else a % b
 
 
+@RULES.op("PRelu")
+def prelu(ctx: Context, x: Tensor, slope: Tensor) -> Tensor:
+    x, slope = _aligned(ctx, x, slope)
+    return fn.where(x < 0, x * slope, x)
+
+
 @RULES.op("Pow")
 def power(ctx: Context, x: Tensor, exponent: Tensor) -> Tensor:
     """Raises `x` to `exponent`, in the dtype of `x` whatever that of the exponent."""
-    if dtypes.is_float(x.dtype) and not exponent.ndim and ops.fill_value(exponent.node) == 0.5:
-        return fn.sqrt(x)
     x, exponent = _aligned(ctx, x, exponent)
+    if dtypes.is_float(x.dtype) and _number(exponent.node) == 0.5:
+        # A root is faster than a power, and differs from it only at -inf and at -0.
+        x = x if _is_sum_of_squares(x.node) else fn.where(x == -np.inf, np.inf, x + 0.0)
+        return fn.power(x, exponent.astype(x.dtype)) if exponent.ndim else fn.sqrt(x)
     if dtypes.is_float(x.dtype):
         return (x**exponent).astype(x.dtype)
     if dtypes.is_float(exponent.dtype):
         return (x.astype("float64") ** exponent).astype(x.dtype)
     whole = x ** abs(exponent).astype(x.dtype)
     return fn.where((exponent < 0) & (abs(x) != 1), 0, whole)
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    """Whether it is like a norm's variance, which `recover` only knows under a plain root."""
+
+    def terms(x: Node) -> Sequence[Node]:
+        keeps_sign = x.op in (ops.add, ops.div, ops.sum_, ops.cast, ops.provisional)
+        is_float = dtypes.is_float(x.dtype)
+        return x.operands if is_float and (keeps_sign or _is_view(x)) else ()
+
+    def is_positive(x: Node) -> bool:
+        if x.op is ops.mul and dtypes.is_float(x.dtype):
+            return x.operands[0] is x.operands[1]
+        if x.op is ops.power and dtypes.is_float(x.dtype):
+            return bool(_number(x.operands[1]) == 2)
+        if x.op is ops.dim:
+            return dims.is_nonnegative(x.attrs["size"])
+        return (_number(x) or 0) > 0
+
+    return all(is_positive(x) for x in ancestry([node], terms) if not terms(x))
+
+
+def _is_view(node: Node) -> bool:
+    return node.op.kind is Kind.VIEW or node.op is ops.copy
+
+
+def _number(node: Node) -> Any:
+    """Returns the number that fills `node`, through any views, or else None."""
+    while _is_view(node):
+        node = node.operands[0]
+    return ops.fill_value(node)
 
 
 @RULES.op("Erf")
@@ -136,6 +177,7 @@ def erf(ctx: Context, x: Tensor) -> Tensor:
 
 @RULES.op("BitShift")
 def bit_shift(ctx: Context, x: Tensor, by: Tensor) -> Tensor:
+    x, by = _aligned(ctx, x, by)
     return x << by if ctx.choice("direction", "LEFT", "RIGHT") == "LEFT" else x >> by
 
 

@@ -1,23 +1,26 @@
 """`Loop` and `Scan`, as native loops.
 
 Their steps all have the same shapes. So a `Loop` whose steps differ, or read a sequence that they
-carry, is built step by step, and needs a trip count that is known on loading.
+carry, is built step by step. If its trip count depends on the call, that is left to a variant.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from graphcore.compilers.control.tracing import Trace, argument
-from graphcore.errors import ShapeError
+from graphcore.errors import GraphError, ShapeError
 from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.errors import NotConstantError
 from graphcore.formats.onnx.ops.sequences import Appended, Stacks, stacks_of
-from graphcore.ir import Size, TensorSpec
+from graphcore.ir import Size, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, DType
+from graphcore.ir.node import recording
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 from graphcore.transforms import control
@@ -40,7 +43,8 @@ class _Body:
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         upcaster = self._ctx.importer.upcaster
         with upcaster.in_body():
-            results = self._build(*map(upcaster.declared, inputs, self._inputs))
+            build = partial(self._build, *map(upcaster.declared, inputs, self._inputs))
+            results = self._ctx.importer.measured.in_body(build)
             if not all(isinstance(y, Tensor) for y in results):
                 raise UnsupportedError("its body gives a sequence")
             self._outputs = [
@@ -99,14 +103,24 @@ def loop(
 ) -> list[Any]:
     if trips is None and going is None:
         raise FormatError("with no trip count and no condition, it never ends")
+    count = None if trips is None else ctx.items("M")[0]
+    deciding, assumed = ctx.importer.deciding, len(ctx.importer.deciding)
     try:
-        return _appending(ctx, None if trips is None else ctx.items("M")[0], going, state)
+        results = _appending(ctx, count, going, state)
     except (UnsupportedError, ShapeError) as error:
-        if trips is None or not ctx.is_fixed("M"):
-            remedy = "; fix its trip count with dims= or constants=" * (trips is not None)
+        if count is None:
             kind = type(error) if isinstance(error, UnsupportedError) else UnsupportedError
-            raise kind(error.message + remedy) from None
-        return _step_by_step(ctx, going, state, error.message)
+            raise kind(error.message) from None
+        if isinstance(count, int):
+            return _step_by_step(ctx, count, going, state, error.message)
+        return _one_step(ctx, count, going, state, error.message)
+    if len(deciding) > assumed:  # Its steps are assumed to be alike, and one by one need not be.
+        deciding += (x.node for x in (trips, going) if x is not None)
+        if ctx.importer.is_variant and isinstance(count, int):
+            with suppress(GraphError):
+                ctx.importer.check_budget(count * ctx["body"].nodes)
+                return _step_by_step(ctx, count, going, state, "its steps differ")
+    return results
 
 
 def _appending(
@@ -185,19 +199,64 @@ def _always_holds(ctx: Context, body: _Body, state: Sequence[Tensor]) -> bool:
     return holds is not None and holds.dtype != object and bool(holds.all())
 
 
-def _step_by_step(ctx: Context, going: Tensor | None, state: Sequence[Any], why: str) -> list[Any]:
-    body, count, rows = ctx["body"], ctx.number("M"), []
+def _one_step(
+    ctx: Context, count: Size | Tensor, going: Tensor | None, state: Sequence[Any], why: str
+) -> list[Any]:
+    """Builds a loop whose steps differ for the calls that make one, and refuses the others."""
+    complaint = f"{why}; fix its trip count with dims= or constants="
+    if recording.get() is not None:
+        raise NotConstantError(complaint)
+    true = ctx.graph.constant(True)
+    try:
+        condition, *results = _step(ctx, 0, true, state)
+    except FormatError:
+        raise UnsupportedError(complaint) from None
+    if going is not None and _known_truth(ctx, condition) is None:
+        raise NotConstantError(f"{why}; then its condition must be known on loading")
+    is_one = (ctx.scalar(count) == 1) & (true if going is None else going.reshape(()))
+    assuming = partial(ctx.assuming, holds=ctx.bound(is_one.astype(INT64)), complaint=complaint)
+    ctx.importer.measured.add(assuming(true))
+    ctx.importer.guesses.append(f"a Loop is taken to make one step: {complaint}")
+    results[len(state) :] = (y[None] for y in results[len(state) :])
+    return [assuming(y) if isinstance(y, Tensor) else type(y)(map(assuming, y)) for y in results]
+
+
+def _step_by_step(
+    ctx: Context, count: int, going: Tensor | None, state: Sequence[Any], why: str
+) -> list[Any]:
     if going is None:
-        ctx.importer.check_budget(count * max(body.nodes, 1))
-    condition = ctx.graph.constant(True) if going is None else going
+        ctx.importer.check_budget(count * max(ctx["body"].nodes, 1))
+    condition, rows = ctx.graph.constant(True) if going is None else going, []
     for trip in range(count):
         if going is not None:
-            if (holds := ctx.importer.known(condition)) is None or holds.dtype == object:
+            if (holds := _known_truth(ctx, condition)) is None:
+                if not trip:  # It is the call that says whether the loop starts.
+                    return _one_step(ctx, count, going, state, why)
                 raise NotConstantError(f"{why}; then its condition must be known on loading")
-            if not holds.all():
+            if not holds:
                 break
-        results = body(ctx.scalar(trip), condition, *state)
-        condition, *rest = with_length("the body's outputs", results, len(ctx.outputs) + 1)
+        condition, *rest = _step(ctx, trip, condition, state)
         state = rest[: len(state)]
         rows.append(rest[len(state) :])
+    if not rows and len(ctx.outputs) > len(state):
+        return [*state, *_empty_stacks(ctx, state)]
     return [*state, *(fn.stack(column) for column in zip(*rows, strict=True))]
+
+
+def _step(ctx: Context, trip: int, condition: Tensor, state: Sequence[Any]) -> Sequence[Any]:
+    results = ctx["body"](ctx.scalar(trip), condition, *state)
+    return with_length("the body's outputs", results, len(ctx.outputs) + 1)
+
+
+def _known_truth(ctx: Context, condition: Tensor) -> bool | None:
+    holds = ctx.importer.known(condition)
+    return None if holds is None or holds.dtype == object else bool(holds.all())
+
+
+def _empty_stacks(ctx: Context, state: Sequence[Any]) -> list[Tensor]:
+    """Returns stacks of no rows, each like the first step's. A size from its data is 0."""
+    with ctx.importer.measured.apart():
+        rows = _step(ctx, 0, ctx.graph.constant(True), state)[1 + len(state) :]
+    found = ctx.graph.core.tensors.binders
+    shapes = ([n if dims.symbols([n]).isdisjoint(found) else 0 for n in y.shape] for y in rows)
+    return [ctx.graph.zeros((0, *shape), y.dtype) for shape, y in zip(shapes, rows, strict=True)]

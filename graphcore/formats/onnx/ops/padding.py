@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphcore.formats.importing.operands import sliced
+from graphcore.formats.importing.operands import checked, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx.context import Context, with_length
 from graphcore.formats.onnx.ops.movement import chosen_axes, for_all_axes
@@ -57,7 +57,12 @@ def _fed_pad(
 ) -> Tensor:
     size, first = x.shape[axis], fn.maximum(-before, 0)
     kept = size - first - fn.maximum(-after, 0)
-    at = ctx.graph.arange(ctx.bound(before + size + after)) - fn.maximum(before, 0)
+    length = before + size + after
+    if ctx["mode"] != "constant":
+        has_source = (kept > 0) | ((kept == 0) & (length == 0))
+        complaint = f"in mode {ctx['mode']!r} the pads have to keep an element of axis {axis}"
+        length = checked(ctx.op, length * has_source, has_source, complaint)
+    at = ctx.graph.arange(ctx.bound(length)) - fn.maximum(before, 0)
     match ctx["mode"]:
         case "constant":
             x = fn.pad(x, [(0, int(a == axis)) for a in range(x.ndim)], constant_values=fill)

@@ -41,7 +41,7 @@ def slice_(ctx: Context, x: Tensor, *bounds: Tensor | None) -> Tensor:
         elif isinstance(start, Tensor) or isinstance(end, Tensor) or not isinstance(step, int):
             x = _fed_slice(ctx, x, axis, *map(ctx.scalar, (start, end, step)))
         else:
-            x = _slice_of_axis(x, axis, start, end, step)
+            x = _slice_of_axis(ctx, x, axis, start, end, step)
     return x
 
 
@@ -60,10 +60,9 @@ def _width_in_body(ctx: Context, at: int, step: Size | Tensor) -> int | None:
 def _window(ctx: Context, x: Tensor, axis: int, start: Tensor, width: int) -> Tensor:
     size = ctx.scalar(x.shape[axis])
     fits = fn.where(start < 0, (start >= -size) & (start < -width), start <= size - width)
-    start = checked(
-        ctx.op, start * fits, fits, f"in a loop or a branch it has to keep {width} elements"
-    )
-    return fn.take(x, ctx.graph.arange(width) + start, axis)
+    at = ctx.graph.arange(width) + start * fits
+    at = ctx.assuming(at, fits, f"in a loop or a branch it has to keep {width} elements")
+    return fn.take(x, at, axis)
 
 
 def _fed_slice(
@@ -77,7 +76,7 @@ def _fed_slice(
     return fn.take(x, ctx.graph.arange(length) * step + first, axis)
 
 
-def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
+def _slice_of_axis(ctx: Context, x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
     if step == 0:
         raise FormatError("a step cannot be 0")
     # Walking backwards from before the first element, ONNX takes that one and NumPy none.
@@ -85,7 +84,14 @@ def _slice_of_axis(x: Tensor, axis: int, start: Size, end: Size, step: int) -> T
         return _clamped_slice(x, axis, start, end, step)
     before, to_the_end = (slice(None),) * axis, end >= _TO_THE_END
     is_one = to_the_end if start == -1 else end == start + 1
-    if is_one and step > 0 and isinstance(x.shape[axis], Dim):
+    # A variant has an input's sizes of 0 and 1 as numbers, but never those that come from data.
+    is_found = not dims.symbols([x.shape[axis]]).isdisjoint(ctx.graph.core.tensors.binders)
+    if (
+        is_one
+        and step > 0
+        and isinstance(x.shape[axis], Dim)
+        and not (is_found and ctx.importer.is_variant)
+    ):
         # x[-1:] has to have the size 1, and not min(n, 1), if it is to broadcast.
         return x[(*before, start, None)]
     return x[(*before, slice(start, None if end >= BEYOND_ANY_SIZE and step > 0 else end, step))]

@@ -119,15 +119,19 @@ def test_a_scan_takes_any_length_and_has_a_gradient(backend):
         ),
     ],
 )
-def test_a_loop_whose_state_grows_needs_a_known_count(first, step, last):
+def test_a_loop_whose_state_grows_is_built_for_each_count(first, step, last):
     text = f"""(int64 count, float[2] x) => (y) {{
         first = {first}
         all = Loop(count, "", first) <body = b (i, c, v) => (c, w) {{ {step} }}>
         y = {last}
     }}"""
     assert run(load_onnx(model(text), {"count": 2}), x=[1, 2]).tolist() == [1, 2] * 3
+    g = load(text)
+    program = g.compile(backend="numpy")
+    for count in 1, 3, 0, -1:
+        assert program(count=count, x=[1, 2])["y"].tolist() == [1, 2] * (1 + max(count, 0))
     with pytest.raises(gx.GraphError, match=r"Loop.*fix its trip count with dims= or constants="):
-        load(text)
+        (g.outputs["y"] + 1).eval(count=2, x=[1, 2])
 
 
 @pytest.mark.parametrize(("new_axis", "join"), [(0, np.concatenate), (1, np.stack)])
@@ -191,3 +195,99 @@ def test_a_loop_slices_by_its_trip(backend):
     assert program(x=[1, 2, 3], m=0)["y"].shape == (0, 2)
     with pytest.raises(ValueError, match="has to keep 2 elements"):
         program(x=[1, 2, 3], m=3)
+
+
+GROWING = "<body = b (i, c, v) => (c, w, top) { w = Concat<axis = 0>(v, v) top = ReduceMax(w) }>"
+
+
+def test_a_growing_loop_may_count_by_a_dim_and_be_only_measured():
+    g = load(f'(float[n] x) => (y) {{ m = Size(x) z, s = Loop(m, "", x) {GROWING} y = Size(z) }}')
+    assert [run(g, x=np.ones(n)) for n in (1, 3)] == [2, 24]
+
+
+@pytest.mark.parametrize("count", ["count", "two"])
+def test_a_growing_loop_may_have_a_fed_condition(count):
+    text = (
+        f"(int64 count, bool go, float[1] x) => (z, y) {{ z, y = Loop({count}, go, x) {GROWING} }}"
+    )
+    g = load(text, two=2)
+    assert run(g, count=2, go=True, x=[5]).tolist() == [[5], [5]]
+    assert run(g, count=2, go=False, x=[5]).shape == (0, 1)
+
+
+def test_a_growing_loop_of_no_trips_stacks_nothing():
+    g = load(f'(float[2] x) => (z, y) {{ z, y = Loop(zero, "", x) {GROWING} }}', zero=0)
+    assert_array_equal(run(g, x=[1, 2]), np.zeros((0, 1), "float32"), strict=True)
+
+
+def test_a_growing_loop_that_stops_by_its_data_is_refused_on_loading():
+    body = """b (i, c, v) => (d, w) {
+        w = Concat<axis = 0>(v, v) s = ReduceSum<keepdims = 0>(w) d = Less(s, limit)
+    }"""
+    text = f"(int64 m, float[2] x) => (y) {{ y = Loop(m, go, x) <body = {body}> }}"
+    with pytest.raises(gx.GraphError, match="its condition must be known on loading"):
+        load(text, go=True, limit=9.0)
+
+
+def test_a_growing_loop_may_lie_in_a_branch():
+    g = load(
+        f"""(bool flag, int64 m, float[1] x) => (y) {{
+            y = If(flag) <else_branch = e () => (r) {{ r = Neg(x) }},
+                then_branch = t () => (a) {{ a, s = Loop(m, "", x) {GROWING} }}>
+        }}"""
+    )
+    assert [run(g, flag=flag, m=2, x=[3]).tolist() for flag in (True, False)] == [[3] * 4, [-3]]
+
+
+def test_a_fed_condition_chooses_between_ranks(backend):
+    g = load(branching("flag", "Gather(x, two)", "Neg(x)"), one=[1], two=2)
+    program, x = g.compile(backend=backend), np.float32([[1, 2], [3, 4], [5, 6]])
+    assert_array_equal(program(flag=True, x=x)["y"], x[2])
+    assert_array_equal(program(flag=False, x=x[:2])["y"], -x[:2])
+
+
+def nested(inner):
+    return f"""(bool outer, bool inner, float[n] x, float[m] z) => (y) {{
+        y = If(outer) <else_branch = e () => (b) {{ b = Neg(x) }},
+            then_branch = t () => (a) {{ {inner} }}>
+    }}"""
+
+
+def test_a_nested_condition_chooses_between_ranks(backend):
+    inner = """q = If(inner) <then_branch = u () => (c) { c = Identity(x) },
+        else_branch = f () => (d) { d = ReduceSum<keepdims = 0>(x) }> a = Add(q, x)"""
+    program = load(nested(inner)).compile(backend=backend)
+    assert program(outer=True, inner=False, x=[1, 2], z=[])["y"].tolist() == [4, 5]
+
+
+def test_a_dim_broadcasts_inside_a_branch(backend):
+    program = load(nested("a = Add(x, z)")).compile(backend=backend)
+    assert program(outer=True, inner=True, x=[1, 2], z=[5])["y"].tolist() == [6, 7]
+
+
+def test_a_shape_that_is_read_inside_a_branch_is_the_broadcast_one():
+    g = load(nested("s = Add(x, z) k = Size(s) f = Cast<to = 1>(k) a = Mul(x, f)"))
+    assert run(g, outer=True, inner=True, x=[2], z=[0, 0, 0]).tolist() == [6]
+    assert run(g, outer=False, inner=True, x=[2, 2], z=[0, 0, 0]).tolist() == [-2, -2]
+
+
+@pytest.mark.parametrize("count", ["m", "three"])
+def test_a_loops_last_slice_may_be_short(count, backend):
+    body = """b (i, c, v) => (c, w) {
+        start = Mul(i, two) end = Add(start, two) part = Slice(x, start, end)
+        top = ReduceSum(part) w = Add(v, top)
+    }"""
+    text = f'(float[n] x, int64 m) => (y) {{ y = Loop({count}, "", zero) <body = {body}> }}'
+    program = load(text, zero=[0.0], two=[2], three=3).compile(backend=backend)
+    assert [program(x=np.arange(n), m=3)["y"].item() for n in (6, 5)] == [15, 10]
+
+
+def test_a_slices_bound_may_be_a_long_and_shared_sum():
+    doubled = " ".join(f"s{at + 1} = Add(s{at}, s{at})" for at in range(40))
+    shifted = " ".join(f"e{at + 1} = Add(e{at}, one)" for at in range(600))
+    body = f"""b (i, c) => (c, row) {{
+        s0 = Mul(i, zero) {doubled} e0 = Sub(s40, many) {shifted} row = Slice(x, s40, e600)
+    }}"""
+    text = f'(float[n] x, int64 m) => (y) {{ y = Loop(m, "") <body = {body}> }}'
+    g = load(text, zero=[0], one=[1], many=[598])
+    assert g.outputs["y"].shape[1] == 2

@@ -5,7 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphcore as gx
-from tests.formats.onnx.models import load, run
+from graphcore.compilers.passes import run_passes
+from graphcore.compilers.recover import recover
+from graphcore.formats.onnx import load_onnx
+from graphcore.ir import Module, ops
+from tests.formats.onnx.models import load, model, run
 
 
 def test_suppression_of_no_boxes_keeps_none(backend):
@@ -79,3 +83,46 @@ def test_the_axis_of_a_numbers_parts_may_be_named():
     assert_array_equal(run(g, x=[[[1, 1], [2, 3]]]), [[[3, 4], [-1, -2]]])
     with pytest.raises(gx.ShapeError, match="2 for complex numbers"):
         run(g, x=np.ones((1, 2, 3)))
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect"])
+def test_fed_pads_have_to_keep_an_element_to_repeat(mode, backend):
+    text = f'(float[3] x, int64[2] pads) => (y) {{ y = Pad<mode = "{mode}">(x, pads) }}'
+    program = load(text).compile(backend=backend)
+    assert program(x=[1, 2, 3], pads=[-2, 2])["y"].tolist() == [3, 3, 3]
+    assert program(x=[1, 2, 3], pads=[-1, -2])["y"].shape == (0,)
+    for pads in [2, -3], [-3, 2], [4, -5], [-2, -2]:
+        with pytest.raises(ValueError, match="have to keep an element of axis 0"):
+            program(x=[1, 2, 3], pads=pads)
+
+
+@pytest.mark.parametrize("half", [0.5, [0.5], [[0.5] * 4], np.float16(0.5)])
+def test_a_power_of_a_half_is_no_square_root(half, backend):
+    g = load_onnx(model("(float[4] x) => (y) { y = Pow(x, h) }", h=half), {"h": half})
+    y = run(g, backend, x=[-np.inf, -0.0, 4, -1])
+    assert y.ndim == max(np.ndim(half), 1)
+    assert_array_equal(y.ravel(), np.float32([np.inf, 0, 2, np.nan]), strict=True)
+    assert not np.signbit(y.flat[1])
+
+
+def test_a_layer_norm_whose_root_is_a_power_is_recovered():
+    text = """(float[n, 4] x) => (y) {
+        m = ReduceMean(x, last) d = Sub(x, m) s = Pow(d, two) v = ReduceMean(s, last)
+        e = Add(v, eps) r = Pow(e, half) y = Div(d, r)
+    }"""
+    g = load(text, last=[-1], two=2.0, eps=1e-5, half=0.5)
+    [step] = run_passes(Module.of([g.outputs["y"].node]), [recover])
+    assert step.after.outputs[0].op is ops.standardize
+
+
+@pytest.mark.parametrize(
+    ("node", "dtype", "expected"),
+    [('BitShift<direction = "LEFT">', "uint8", [2, 8]), ("PRelu", "float", [1, 4])],
+)
+def test_every_op_broadcasts_a_size_from_data(node, dtype, expected):
+    text = f"""({dtype}[n] x, bool[n] p, bool[n] q) => (y) {{
+        a = Compress(x, p) b = Compress(x, q) y = {node}(a, b)
+    }}"""
+    x = np.arange(20, dtype="uint8")
+    found = run(load(text), x=x, p=np.isin(x, [1, 4]), q=x == 1)
+    assert found.tolist() == expected
