@@ -46,15 +46,20 @@ def _buckets(nodes: Sequence[Node]) -> Iterator[list[Node]]:
     """Yields the `combined` nodes of each bucket, in the sequence that the buckets are sent.
 
     Each value waits for the last round that it can, so a loss goes with the gradients. Values with
-    equally many rounds still to follow cannot depend on each other.
+    equally many rounds still to follow cannot depend on each other. They are computed in the order
+    of their places, so the shallowest goes first: a weight's gradient then runs within the backward
+    pass, while its operands are in cache, and frees them.
     """
     rounds_after: defaultdict[Node, int] = defaultdict(int)
     for node in reversed(nodes):
         for x in node.operands:
             rounds_after[x] = max(rounds_after[x], rounds_after[node] + (node.op is combined))
+    depth: dict[Node, int] = {}
+    for node in nodes:
+        depth[node] = 1 + max((depth[x] for x in node.operands), default=0)
     pending = [node for node in nodes if node.op is combined]
     # Fixed sizes go first, where their places in the bucket are fixed too.
-    pending.sort(key=lambda node: (-rounds_after[node], bool(dims.symbols(node.shape))))
+    pending.sort(key=lambda x: (-rounds_after[x], bool(dims.symbols(x.shape)), depth[x]))
     alike: dict[Hashable, list[Node]] = {}
     for node in pending:
         alike.setdefault((rounds_after[node], node.attrs["combine"], node.dtype), []).append(node)

@@ -32,6 +32,18 @@ def test_kernels_write_gradients_straight_into_the_bucket():
     assert min(map(plan.steps.index, updates)) > plan.steps.index(commit)
 
 
+def test_a_deeper_network_keeps_no_more_gradients_of_activations():
+    def scratch_rows(layers):
+        g = gx.Graph(seed=0)
+        x = g.input("x", ("batch", 8))
+        for _ in range(layers):
+            x = gx.tanh(nn.Linear(g, 8, 8)(x))
+        updates = optim.SGD(g.parameters(), lr=0.5).step(gx.grad(x.sum(), g.parameters()))
+        return round(compiled(g, [], updates)[1].scratch_bytes({"batch": 4096}) / (4096 * 8 * 4))
+
+    assert scratch_rows(8) - scratch_rows(4) == 4
+
+
 def test_the_host_is_given_the_arena_itself_with_zeros_between_the_parts():
     [outcome] = on_ranks(*step(), [BATCH])
     node, bucket = outcome.steps[-2]
