@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -24,8 +25,16 @@ _DIFFERENT_VALUES = (
     "has to be the same on all of them"
 )
 
-_synced_versions: WeakKeyDictionary[Slot, Hashable] = WeakKeyDictionary()
-"""The version at which each variable was last known to be the same on every rank."""
+
+@dataclass(slots=True)
+class _Synced:
+    """The version at which a variable was last known to be the same on every rank, if ever."""
+
+    version: Hashable = None
+
+
+_synced: WeakKeyDictionary[Slot, _Synced] = WeakKeyDictionary()
+"""Shared by all programs. Each looks its variables up once, since a weak key is slow to find."""
 
 
 class Lockstep:
@@ -44,6 +53,7 @@ class Lockstep:
         self._job, self._module, self._executable = job.join(), module, executable
         self._slots = list(slots.items())
         """The variables that ranks hold alike, which are all but the kept tensors."""
+        self._synced = [(slot, _synced.setdefault(slot, _Synced())) for slot in slots.values()]
         self._counters = set(counters)
         # The passes may differ, as they do between backends, so long as the messages are alike.
         messages = [
@@ -68,9 +78,7 @@ class Lockstep:
     def run(self, function: Callable[[], Result]) -> Result:
         """Broadcasts rank 0's value of each variable that has been set, then runs `function`."""
         stale = [
-            at
-            for at, (_, slot) in enumerate(self._slots)
-            if _synced_versions.get(slot) != slot.version
+            at for at, (slot, synced) in enumerate(self._synced) if synced.version != slot.version
         ]
         self._owes_outcome = False  # If the rendezvous raises, it does on every rank.
         needs_sync = self._job.compare_batches(self._call_start, needs_sync=bool(stale))
@@ -79,7 +87,8 @@ class Lockstep:
             anywhere = sorted(set().union(*self._job.gather(stale)))
             self._broadcast([self._slots[at] for at in anywhere])
         result = function()
-        _synced_versions.update((slot, slot.version) for _, slot in self._slots)
+        for slot, synced in self._synced:
+            synced.version = slot.version
         return result
 
     def prepare(self, sizes: Mapping[str, int]) -> Runner:
@@ -154,7 +163,7 @@ class Lockstep:
     def _check_nothing_lost(self, variable: Node, slot: Slot, array: Array) -> None:
         """Raises if rank 0's value, `array`, would undo a change that this rank has made."""
         name = variable.attrs["name"]
-        is_changed = _synced_versions.get(slot, slot.version) != slot.version
+        is_changed = _synced[slot].version not in (None, slot.version)
         if (
             is_changed
             and variable not in self._counters
