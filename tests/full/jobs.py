@@ -24,7 +24,7 @@ from graphcore import distributed, nn, optim
 from graphcore.backend import thread_count
 from graphcore.backends.numpy import NumpyBackend
 from graphcore.formats import checkpoints, files
-from graphcore.runtime.ranks import job
+from graphcore.runtime.ranks import job, shared_memory
 from graphcore.runtime.resources import usable_cores
 
 if __name__ == "__main__":  # The tests read `CASES`, and are no rank themselves.
@@ -214,6 +214,58 @@ def a_nan_on_one_rank_is_the_maximum_on_all(folder):
     peak, product, above = extremes(rows)
     assert_array_equal([peak, product], [[np.nan, SIZE + 1], [np.nan, {2: 6, 3: 24}[SIZE]]])
     assert above.tolist() == [False, True]
+
+
+@case
+def large_sums_go_through_shared_memory_whatever_their_length(folder):
+    def summed(row):
+        g = gx.Graph()
+        x = g.input("x", ("batch", row.size), row.dtype)
+        return g.compile(x.sum(0), shard="batch", backend="numpy")(row[None])
+
+    piece, sent = SIZE * shared_memory.SLOT_BYTES, []
+    with pytest.MonkeyPatch.context() as patch:
+        plain = shared_memory.SharedMemory.sum
+        patch.setattr(shared_memory.SharedMemory, "sum", lambda *a: sent.append(plain(*a)))
+        for dtype in np.float32, np.float64, np.int64:
+            for nbytes in shared_memory.MIN_BYTES, piece - 8, piece, piece + 8, piece * 5 // 2:
+                row = np.random.default_rng(RANK).normal(0, 99, nbytes // dtype().itemsize)
+                assert_alike(total := summed(row.astype(dtype)))
+                assert_allclose(total, sum(WORLD.allgather(row.astype(dtype))), atol=1e-3)
+        extremes = np.tile(np.array([3e38, np.inf if LAST else -np.inf], np.float32), piece // 8)
+        assert_array_equal(summed(extremes).reshape(-1, 2), [[np.inf, np.nan]] * (piece // 8))
+    assert len(sent) == 16
+
+
+@case
+def no_rank_shares_memory_unless_all_can(folder):
+    def refuse(*arguments):
+        raise PermissionError
+
+    assert shared_memory.SharedMemory.of(WORLD)
+    for fails, owner, name, replacement in [
+        (RANK == 0, os, "memfd_create", refuse),
+        (LAST, Path, "open", refuse),
+        (LAST, Path, "readlink", lambda link: Path("a file of another host's process")),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            if fails:
+                patch.setattr(owner, name, replacement)
+            assert shared_memory.SharedMemory.of(WORLD) is None
+
+
+@case
+def a_large_model_trains_alike_with_and_without_shared_memory(folder):
+    def trained(shard):
+        run = Run(shard=shard, width=20_000, backend="numba")
+        run.epoch()
+        return run.weights()
+
+    alone = trained(None)
+    assert_allclose(trained("batch"), alone, atol=1e-5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job.join(), "_shared", None)
+        assert_allclose(trained("batch"), alone, atol=1e-5)
 
 
 @case

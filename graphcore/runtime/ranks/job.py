@@ -24,7 +24,7 @@ import numpy as np
 from graphcore.errors import GraphError, JobError
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.runtime.interrupts import shielded
-from graphcore.runtime.ranks import launch, watchdog
+from graphcore.runtime.ranks import launch, shared_memory, watchdog
 from graphcore.runtime.ranks.collectives import LEAVING, Collective, Failure, disagreement
 from graphcore.runtime.ranks.deferred import Deferred, digest_of
 from graphcore.runtime.ranks.notices import NAP_SECONDS, Notices
@@ -85,6 +85,7 @@ class Job:
         quota = max(core_quota() // host.Get_size(), 1)  # Ranks on a host share a container.
         self.cores = min(shared_out(own_cores(), host.allgather(own_cores())), quota)
         host.Free()
+        self._shared = shared_memory.SharedMemory.of(self._ranks)
         # All have mapped them by now, and MPICH would remove them only at an orderly end.
         watchdog.unlink(watchdog.segments(self._process))
         self._lock = threading.RLock()
@@ -151,6 +152,9 @@ class Job:
 
     def all_reduce(self, array: Array, combine: str) -> None:
         """Combines the ranks' arrays in place. It has to follow a rendezvous."""
+        if combine == "sum" and self._shared and array.nbytes >= shared_memory.MIN_BYTES:
+            self._shared.sum(array)
+            return
         if combine == "sum":
             for piece in self._pieces(array):
                 self._ranks.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
