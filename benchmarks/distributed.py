@@ -32,7 +32,7 @@ WORKLOAD = gpt.WORKLOADS[0]
 OURS, OURS_ALONE = "graphcore", "graphcore, one rank"
 DDP, TORCH_ALONE = "PyTorch DDP", "PyTorch, one rank"
 
-MIN_SPEED_UP = 1.6
+MIN_SPEED_UP = 1.7
 """The target for two ranks."""
 
 LOSS_TOLERANCE = 1e-4
