@@ -16,6 +16,9 @@ BLOCKS = (16, 24, 2), (24, 24, 1), (24, 32, 2), (32, 32, 1), (32, 64, 2), (64, 6
 """Each inverted residual's channels in and out, and its stride. Inside it is six times as wide."""
 WIDTHS = 16, 32, 64
 """Those of the U-Net's levels."""
+NORMED_TOLERANCE = 1e-3
+"""RMSprop's first steps take each gradient's sign, which before a batch norm may be that of noise.
+By the third loss, ours and PyTorch's are each 2e-4 of it from PyTorch's in float64."""
 
 
 def _functions(library: Any) -> Any:
@@ -86,14 +89,20 @@ def _unet(library: Any, parameters: Mapping[str, Any], x: Any) -> Any:
 
 
 def _workload(
-    name: str, what: str, make_data: Callable[[np.random.Generator], Data], model: training.Model
+    name: str,
+    what: str,
+    make_data: Callable[[np.random.Generator], Data],
+    model: training.Model,
+    tolerance: float | None = None,
 ) -> Workload:
     contenders = {
         "graphcore": training.graphcore(model),
         "torch": training.torch(model, layout=training.channels_last),
         "torch.compile": training.torch(model, compiled=True, layout=training.channels_last),
     }
-    return Workload(name, what, make_data, contenders, checked_calls=training.LABELLINGS)
+    return Workload(
+        name, what, make_data, contenders, checked_calls=training.LABELLINGS, tolerance=tolerance
+    )
 
 
 WORKLOADS = [
@@ -102,6 +111,7 @@ WORKLOADS = [
         "training step, 16x3x96x96: six of MobileNetV2's blocks, with batch norm; RMSprop",
         _mobilenet_data,
         _mobilenet,
+        NORMED_TOLERANCE,
     ),
     _workload(
         "unet-train",

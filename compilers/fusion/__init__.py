@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from graphcore.compilers.fusion.accesses import in_memory_order, is_sequential, natural_rows, writer
+from graphcore.compilers.fusion.filter_groups import with_groups_merged
 from graphcore.compilers.fusion.grouping import group_nodes
 from graphcore.compilers.fusion.materialization import choose_materialized
 from graphcore.compilers.inline import inline_except, is_inlined
@@ -23,6 +24,7 @@ def fuse(module: Module) -> Module:
     """Groups nodes into kernels: chains, producers with reductions, and matmuls with epilogues."""
     if any(is_inlined(node, KEPT_COMPOSITES) for node in module.nodes):
         module = inline_except(KEPT_COMPOSITES)(module)
+    module = with_groups_merged(module)
     return replace(module, groups=group_nodes(choose_materialized(module, fusing=True)))
 
 

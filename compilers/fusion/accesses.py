@@ -114,7 +114,11 @@ def _operand_patterns(node: Node, pattern: Pattern) -> Iterator[tuple[Node, Patt
         sources = _axis_sources(node, x)
         yield x, tuple(pattern[sources[at]] if at in sources else None for at in range(x.ndim))
     if gathers:
-        yield node.operands[0], (None,) * node.operands[0].ndim
+        table, rest = node.operands[0], iter(pattern[node.operands[1].ndim :])
+        yield (
+            table,
+            tuple(None if at in node.attrs["axes"] else next(rest) for at in range(table.ndim)),
+        )
 
 
 def _axis_sources(node: Node, x: Node) -> dict[int, int]:

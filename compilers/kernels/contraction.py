@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from graphcore.compilers.kernels import kir
 from graphcore.ir import Size, dims, dtypes
@@ -12,6 +13,9 @@ from graphcore.ir.dtypes import DType
 
 MAX_TAPS = 64
 """Trailing summed axes with this few points in all, as a convolution has, are never split."""
+
+LONG_K = 256
+"""Beside so long a sum, it matters less how the result is stored than how the operands are read."""
 
 
 def extent(axes: Sequence[Axis]) -> Size:
@@ -55,7 +59,8 @@ class Contraction:
 
 
 def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | None:
-    """Recognises a product of matrices. Its columns are the side along which the result is stored.
+    """Recognises a product of matrices. Its columns are the side along which the result is stored,
+    unless those are the windows of a filter's gradient, which are best read where they lie.
 
     With `vectors`, one side may be a vector. There are then no rows.
     """
@@ -70,7 +75,11 @@ def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | N
     columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
     if not (any if vectors else all)([rows, columns]) or len(epilogue) < len(rest):
         return None
-    if not columns or (rows and any(kir.stride(kernel.stores[0].index, a) == 1 for a in rows)):
+    swaps = any(kir.stride(kernel.stores[0].index, axis) == 1 for axis in rows)
+    if dims.estimate(extent(axes)) >= LONG_K:
+        swaps &= not (_is_window(left, rows) and _is_dense(right, columns))
+        swaps |= _is_window(right, columns) and _is_dense(left, rows)
+    if not columns or (rows and swaps):
         left, right, rows, columns = right, left, columns, rows
     batch = [axis for axis in kernel.rows if axis not in rows + columns]
     outer = len(axes)
@@ -79,3 +88,13 @@ def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | N
     return Contraction(
         reduction, left, right, batch, rows, columns, axes[:outer], axes[outer:], epilogue
     )
+
+
+def _is_window(operand: kir.Value, axes: Sequence[Axis]) -> bool:
+    """Whether a side has taps and channels, of an image with its channels last."""
+    return len(axes) > 1 and _is_dense(operand, axes[-1:]) and bool(operand.buffer.order)
+
+
+def _is_dense(operand: kir.Value, axes: Sequence[Axis]) -> TypeGuard[kir.Load]:
+    is_plain = isinstance(operand, kir.Load) and not operand.inputs
+    return is_plain and len(axes) == 1 and kir.stride(operand.index, axes[0]) == 1

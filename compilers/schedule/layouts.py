@@ -7,9 +7,9 @@ gather. What is computed from its result keeps that layout, so nothing is transp
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from graphcore.compilers.fusion.accesses import reads
+from graphcore.compilers.fusion.accesses import Pattern, reads
 from graphcore.compilers.fusion.permuted import channels_last_order
 from graphcore.ir import Kind, Node, Size, ops
 
@@ -51,8 +51,7 @@ def channels_last(
             if axis is None:  # As a convolution in narrow groups, whose lanes run along the rows.
                 plain.update(x for x in sources if x.op is ops.pad)
         else:
-            found = (pattern[channels[x]] for x, pattern in reads(node, known) if x in channels)
-            axis = next((loop for loop in found if loop is not None and loop < node.ndim), None)
+            axis = _inherited_channels(node, reads(node, known), channels)
         if axis is not None and axis >= 0 and _is_wide(node, axis):
             channels[node] = axis
     return {
@@ -60,6 +59,19 @@ def channels_last(
         for node, axis in channels.items()
         if node not in plain and any(size != 1 for size in node.shape[axis + 1 :])
     }
+
+
+def _inherited_channels(
+    node: Node, sources: Sequence[tuple[Node, Pattern]], channels: Mapping[Node, int]
+) -> int | None:
+    """The axis that runs along the channels of a source.
+
+    Where a model makes an image of its tokens, those are the last axis of a row-major source.
+    """
+    found = [pattern[channels[x]] for x, pattern in sources if x in channels]
+    if node.ndim >= 4 or (node.ndim == 3 and node.op is ops.pad):
+        found += [1 for x, pattern in sources if x not in channels and pattern[1:][-1:] == (1,)]
+    return next((loop for loop in found if loop is not None and loop < node.ndim), None)
 
 
 def _inputs_with_channels_last(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -74,7 +86,7 @@ def _windows_summed(node: Node) -> tuple[str, str] | None:
     if node.op is ops.contract:
         *labels, out = node.attrs["subscripts"].labels
         for x, own in zip(node.operands, labels, strict=True):
-            while x.op is ops.slice_:
+            while x.op in (ops.slice_, ops.reshape, ops.broadcast):
                 x = x.operands[0]
             if x.op is ops.windows and own[-1] not in out:
                 return own, out
@@ -82,12 +94,14 @@ def _windows_summed(node: Node) -> tuple[str, str] | None:
 
 
 def _own_channels(node: Node, windows: str, out: str, given: Collection[Size]) -> int | None:
-    """The axis of the filters, unless they are few or come in groups.
+    """The axis of the filters, unless they are few or come in narrow groups.
 
     A depthwise convolution has that of its groups, if they are the channels that it is `given`.
     """
     filters = [at for at, label in enumerate(out) if label not in windows]
     groups = [at for at, label in enumerate(out) if node.attrs["subscripts"].count(label) == 3]
+    if not filters and len(groups) == 1 and node.operands[0].op is ops.reshape:  # Merged groups.
+        return groups[0]
     if len(filters) != 1:
         return None
     if not groups:

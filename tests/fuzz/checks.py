@@ -22,7 +22,8 @@ import numpy as np
 from graphcore.backends.numba.codegen import gemv, matmul, packing, prepacking, sharing, winograd
 from graphcore.backends.numba.codegen.selection import tilings
 from graphcore.backends.numba.runtime import call_plan, codes, tuning
-from graphcore.compilers.kernels import partials, scatters
+from graphcore.compilers.fusion import filter_groups
+from graphcore.compilers.kernels import contraction, partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
 from graphcore.ir import dtypes
 from graphcore.program.staged import Staged
@@ -50,6 +51,8 @@ SMALL_BLOCKS = {
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     hoisting: {"MIN_ELEMENTS": 4},
+    contraction: {"LONG_K": 8},
+    filter_groups: {"MIN_FILTERS": 2},
     layouts: {"MIN_CHANNELS": 2},
     partials: {
         "MIN_TERMS": 48,

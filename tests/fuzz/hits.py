@@ -25,6 +25,7 @@ from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
+from graphcore.compilers.fusion import filter_groups
 from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.compilers.kernels import copies, kir, partials, signs, sweeps
 from graphcore.compilers.kernels.contraction import as_contraction, extent
@@ -95,6 +96,7 @@ LOWERINGS = {
     "reduction in parts": (partials, "_is_worth_splitting"),
     "columns in parts": (partials, "runs_down_columns"),
     "a kernel for each sweep": (sweeps, "_peeled"),
+    "groups merged": (filter_groups, "_merged"),
     "written into its pad": (copies, "margins"),
     "written into its whole": (copies, "lies_in"),
 }

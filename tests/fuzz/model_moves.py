@@ -71,11 +71,12 @@ def image_block(b):
     for _ in range(b.between(1, 3)):
         x = b.choice([_grouped, _grouped, _batch_normed, _joined, _upsampled])(b, x)
         x = b.emit(f"nn.relu({x})") if b.chance(0.3) else x
-    finished(b, _convolved(b, x, (b.choice([3, 13]), x.shape[1], 1, 2), b.between(0, 1)))
+    padding = b.between(0, 1)
+    finished(b, _convolved(b, x, (b.choice([3, 13]), x.shape[1], 1, 1 + padding), padding))
 
 
 def _grouped(b, x):
-    channels, taps = x.shape[1], (b.between(1, 3), b.choice([2, 3, 3, 5]))
+    channels, taps = x.shape[1], (b.choice([1, 2, 3, 3]), b.choice([2, 3, 3, 5]))
     groups = b.choice([channels] * 2 + [n for n in (2, 3) if channels % n == 0])
     w = _weight(b, (channels, channels // groups, *taps), x.dtype)
     settings = _settings(b.choice([1, 1, 2]), (taps[0] // 2, taps[1] // 2), groups)

@@ -82,7 +82,8 @@ class Matmul:
         k_size, self._step = extent(product.k_axes), most // self._taps
         if isinstance(k_size, int):
             blocks = math.ceil(k_size / self._step)
-            even = math.ceil(k_size / blocks / lanes) * lanes  # No vector may span two blocks.
+            whole = 1 if product.taps else lanes  # No vector may span two blocks.
+            even = math.ceil(k_size / blocks / whole) * whole
             self._step = k_size if blocks == 1 else even
         self._prefetches = dims.estimate(k_size) * self._taps >= MIN_PREFETCHING_K
         is_short = isinstance(k_size, int) and k_size * self._taps <= MAX_INLINED_K

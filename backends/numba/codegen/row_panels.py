@@ -85,6 +85,8 @@ class Gathered(InPlace):
     def __init__(self, product: Contraction, tile: Tile) -> None:
         super().__init__(product, tile)
         self.workspace = INT64.itemsize // product.dtype.itemsize
+        if kir.stride(product.left.index, product.rows[-1]) == 1:  # Each `k` is another line.
+            self.max_k = TRANSPOSED_K
 
     def begin_block(self, scope: Scope, k_span: Span, memory: Block) -> None:
         f, lanes, axes = scope.f, self._tile.lanes, self._k.every

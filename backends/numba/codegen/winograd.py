@@ -66,7 +66,9 @@ class Convolution(NamedTuple):
 def as_convolution(product: Contraction) -> Convolution | None:
     """Recognises a 3x3 convolution at a stride of 1, with enough channels, and those last."""
     left, k_axes = product.left, product.summed
-    if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1 or product.batch:
+    if len(k_axes) != 3 or len(product.rows) < 2 or len(product.columns) != 1:
+        return None
+    if dims.symbols([extent(product.batch)]) or not product.right.varies >= {*product.batch}:
         return None
     if not isinstance(left, kir.Load) or left.inputs or left.dtype != FLOAT32:
         return None
@@ -107,7 +109,7 @@ class _Channels(NamedTuple):
 
 
 class Winograd:
-    """Generates a convolution. A unit of work is a block of tiles, and some column panels."""
+    """Generates a convolution. A unit is a block of tiles by some column panels of a group."""
 
     def __init__(self, kernel: kir.Kernel, convolution: Convolution, target: Target) -> None:
         self.kernel, self._of, self._product = kernel, convolution, convolution.product
@@ -123,22 +125,23 @@ class Winograd:
         self._width = self._tile.width
         self._columns = dims.evaluate(self._product.columns[0].extent, {})
         self._panels = math.ceil(self._columns / self._width)
+        self._groups = dims.evaluate(extent(self._product.batch), {})
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
         tiles, rows = dims.evaluate(dims.product(self._of.tile_counts), sizes), self._tile.rows
-        if not tiles:
+        if not tiles * self._groups:
             return Work(0, 0, settings=(1, 1))
         most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
         blocks = math.ceil(tiles / max(most + rows // 2, rows))
         height = math.ceil(tiles / blocks / rows) * rows
-        groups = math.ceil(UNITS_PER_THREAD * threads / blocks) if threads > 1 else 1
-        panels = math.ceil(self._panels / groups)
-        units = math.ceil(tiles / height) * math.ceil(self._panels / panels)
+        across = math.ceil(UNITS_PER_THREAD * threads / blocks / self._groups) if threads > 1 else 1
+        panels = math.ceil(self._panels / across)
+        units = self._groups * math.ceil(tiles / height) * math.ceil(self._panels / panels)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
         elements += DIRECT_CHANNELS * TAPS * self._width
         nbytes = elements * FLOAT32.itemsize + self._channels * INT64.itemsize
         cycles = tiles * POINTS * self._channels * self._panels * self._tile.vectors / 2
-        return Work(units, cycles, nbytes, (height, panels))
+        return Work(units, self._groups * cycles, nbytes, (height, panels))
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, lanes, width = frame.scope, frame.scope.f, self._lanes, self._width
@@ -151,7 +154,10 @@ class Winograd:
         tiles = scope.index(dims.product(self._of.tile_counts))
         scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
-            block, group = unflatten(unit, [0, (self._panels - 1) // panels + 1])
+            counts = (tiles + height - 1) // height, (self._panels - 1) // panels + 1
+            *groups, block, part = unflatten(unit, [0] * bool(self._product.batch) + [*counts])
+            group = groups[0] if groups else 0
+            scope = scope.at(self._product.batch, group)
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:
                 self._transform_input(scope, first + at, inputs.from_column(at))
@@ -160,11 +166,12 @@ class Winograd:
             with f.loop(0, POINTS) as point:
                 spare = Block(inputs.at(point, count), self._pitch)
                 Blocks(f, lanes).clear(spare, row_panels * self._tile.rows - count)
-            with f.loop(group * panels, lesser((group + 1) * panels, self._panels)) as panel:
-                listed = self._list_direct_channels(scope, panel, direct)
+            with f.loop(part * panels, lesser((part + 1) * panels, self._panels)) as panel:
+                stored = group * self._panels + panel
+                listed = self._list_direct_channels(scope, stored, direct)
                 for some_transformed in f.either(listed < self._channels):
                     if some_transformed:
-                        self._multiply(scope, panel, inputs, products, count)
+                        self._multiply(scope, stored, inputs, products, count)
                     else:
                         Blocks(f, lanes).clear(products, POINTS)
                 with f.loop(0, listed, DIRECT_CHANNELS) as done:

@@ -31,15 +31,17 @@ def weight_transform(
 ) -> tuple[kir.Kernel, kir.Panels, kir.Buffer]:
     """Returns the kernel that writes `G w G^T`, and its two results.
 
-    The first is `[panel, point, channel, column]`. The second, `[panel, channel]`, flags the
-    filters that have to be applied directly, for which the first holds zeros.
+    The first is `[group, panel, point, channel, column]`. The second, `[group, panel, channel]`,
+    flags the filters that have to be applied directly, for which the first holds zeros.
     """
     product, channel = convolution.product, convolution.channel
     width = choose_tile(product, target).width
     columns = product.columns[0].extent
     panel, lane = Axis("panel", dims.ceil_divide(columns, width)), Axis("lane", width)
-    panels = kir.Panels(TensorSpec((panel.extent, POINTS, channel.extent, width), FLOAT32))
-    flags = kir.Buffer(TensorSpec((panel.extent, channel.extent), BOOL))
+    rows = *product.batch, panel
+    counts, place = [axis.extent for axis in rows], tuple(axis.dim for axis in rows)
+    panels = kir.Panels(TensorSpec((*counts, POINTS, channel.extent, width), FLOAT32))
+    flags = kir.Buffer(TensorSpec((*counts, channel.extent), BOOL))
     kept = kir.Buffer(TensorSpec((TAPS, width), FLOAT32), local=True)
 
     column = panel.dim * width + lane.dim
@@ -52,15 +54,15 @@ def weight_transform(
     zero = e.constant(FLOAT32, 0)
     left = [e.apply(ops.where, is_direct, zero, e.load(kept, (at, lane.dim))) for at in range(TAPS)]
     points = tuple(
-        e.store(panels, (panel.dim, at, channel.dim, lane.dim), point)
+        e.store(panels, (*place, at, channel.dim, lane.dim), point)
         for at, point in enumerate(transform_2d(_filter_transform, [left[:3], left[3:6], left[6:]]))
     )
     body = (
         kir.Loop((lane,), reductions, keep),
         kir.Loop((lane,), (), points),
-        e.store(flags, (panel.dim, channel.dim), is_direct),
+        e.store(flags, (*place, channel.dim), is_direct),
     )
-    return kir.Kernel((panel, channel), body, ("pack",)), panels, flags
+    return kir.Kernel((*rows, channel), body, ("pack",)), panels, flags
 
 
 def _weight(convolution: Convolution, column: Size, tap: int) -> kir.Value:

@@ -43,6 +43,27 @@ def test_a_convolution_writes_into_the_padded_and_joined_image_that_holds_its_re
     assert ordered(program).keys() == {("n", 30, h + 2, 9), ("n", 12, h + 1, 7)}
 
 
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_in_wide_groups_has_its_epilogue_and_its_channels_last(stride):
+    def outputs(x, mixing, filters):
+        y = nn.relu(nn.conv2d(nn.conv2d(x, mixing), filters, stride=stride, padding=1, groups=3))
+        return [y.sum(1), *gx.grad(y.sum(), [x, filters]).values()]
+
+    program = matches(outputs, (2, 2, 17, 18), (75, 2, 1, 1), (81, 25, 3, 3))
+    assert ordered(program)[2, 75, 19, 20] == (0, 2, 3, 1)
+    assert any({"contract", "maximum"} <= {*kernel.ops} for kernel in program.kernels)
+
+
+def test_an_image_that_is_made_of_tokens_has_its_channels_last():
+    def outputs(x, w, filters):
+        image = (x @ w + 1).swapaxes(1, 2).reshape(2, 16, 3, 9)
+        return nn.conv2d(image, filters, padding=1, groups=16).sum(1)
+
+    program = matches(outputs, (2, 27, 5), (5, 16), (16, 1, 3, 3))
+    assert ordered(program)[2, 16, 1, 5, 11] == (0, 2, 3, 4, 1)
+
+
 def test_attention_writes_its_heads_merged():
     def outputs(q, w):
         return nn.attention(q * 0, q, q).swapaxes(1, 2).reshape(3, 8, 10) @ w
