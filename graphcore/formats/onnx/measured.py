@@ -13,7 +13,7 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from graphcore.ir import Kind, Node, ops
+from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry, recording
 from graphcore.language.tensor import Tensor
 
@@ -59,7 +59,9 @@ class Measured:
         behind = ancestry(own, operands)
         self._nodes += (node for node in behind if node not in inside)
         if isinstance(last, Tensor):
-            reached = set(ancestry([last.node], operands))
+            reached = set(
+                ancestry((y.node for y in (*results, last) if isinstance(y, Tensor)), operands)
+            )
             last = _with_checks(last, (node for node in behind if node in inside), reached)
         return [*results, last]
 
@@ -79,13 +81,18 @@ class Measured:
 
 
 def _with_checks(y: Tensor, nodes: Iterable[Node], reached: Container[Node]) -> Tensor:
-    """Returns `y`, along with those of `nodes` that can refuse a call and are not `reached`."""
-    lost = [x for x in nodes if x not in reached and not x.is_tuple and _can_refuse(x)]
+    """Returns `y`, along with those of `nodes` that assume a size and are not `reached`."""
+    lost = [x for x in nodes if x not in reached and not x.is_tuple and _assumes(x)]
     return y.graph.core.wrap(ops.along_with(y.node, *lost)) if lost else y
 
 
-def _can_refuse(node: Node) -> bool:
+def _assumes(node: Node) -> bool:
     whole = ops.producer(node)
     inner = (x for region in whole.regions.values() for x in region.module.all_nodes())
     has_needs = any(region.module.constraints for region in whole.regions.values())
-    return has_needs or any(x.constraints or x.op.kind is Kind.CHECK for x in (whole, *inner))
+    return has_needs or any(x.constraints or _is_assumption(x) for x in (whole, *inner))
+
+
+def _is_assumption(node: Node) -> bool:
+    """Other checks, as of an index, say nothing of a shape, and would cost each call some work."""
+    return node.op is ops.check and node.attrs["error"] == "AssertionError"
