@@ -15,6 +15,7 @@ MIN_FILTERS = 8
 
 
 def with_groups_merged(module: Module) -> Module:
+    """Merges the groups and the filters of each convolution that is only read with them merged."""
     found = [node for node in module.nodes if _group_axis(node) is not None]
     if not found:
         return module
@@ -27,11 +28,8 @@ def _group_axis(node: Node) -> int | None:
     if node.op is not ops.reshape or (product := node.operands[0]).op is not ops.contract:
         return None
     patches, weight, out = product.attrs["subscripts"].labels
-    if (
-        product.operands[0].op is not ops.windows
-        or weight[0] not in patches
-        or weight[0] not in out
-    ):
+    is_grouped = bool(weight) and weight[0] in patches and weight[0] in out
+    if product.operands[0].op is not ops.windows or not is_grouped:
         return None
     axis = out.index(weight[0])
     if axis + 1 == len(out) or out[axis + 1] in patches or patches.index(weight[0]) != axis:

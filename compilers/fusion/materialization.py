@@ -12,9 +12,9 @@ from graphcore.compilers.fusion.accesses import (
     is_pointwise,
     only_indexes,
     read_in_place,
-    sums_over_batch,
     writer,
 )
+from graphcore.compilers.fusion.batch_sums import summed_images
 from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.ir import Kind, Module, Node, ops
 from graphcore.ir.node import ancestry
@@ -22,9 +22,6 @@ from graphcore.ir.ops.views import kept_axes
 
 MAX_RECOMPUTED_OPS = 4
 """So few simple ops on stored data cost less to repeat than their result costs to store."""
-
-MAX_REDONE_OPS = 10
-"""The same for ops on an image that no cache holds: a batch norm, and the tests of a clip."""
 
 MAX_EXPRESSION = 64
 """The most nodes in one expression. It also bounds how deep the lowering recurses."""
@@ -42,15 +39,15 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     # Materialised, a bucket's parts can be the epilogues of what makes them.
     materialized |= {in_memory_order(part) for node in module.effects for part in node.operands}
     materialized |= {x for node in nodes if node.is_tuple for x in read_in_place(node)}
-    swept, derived = _swept(nodes) if fusing else (set(), set())
-    materialized |= swept
+    images, redone = summed_images(nodes) if fusing else (set(), set())
+    materialized |= images
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
     reread: set[Node] = set()  # Those of which one reader alone reads an element again.
     for node in reversed(nodes):
         computes = not only_indexes(node)
         # A widening cast is nearly free, so its operand is the one to store.
         repeated = demand[node] > 1 and node not in cheap and not ops.is_widening(node)
-        repeated &= node not in derived or node in reread
+        repeated &= node not in redone or node in reread
         needs_kernel = node.op.can_fail or not is_pointwise(writer(node))
         if needs_kernel or (computes and (repeated or not fusing)):
             materialized.add(node)
@@ -64,34 +61,6 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
         if node in materialized and node.op in (ops.pad, ops.concatenate):
             materialized.update(filter(_ends_an_epilogue, node.operands))
     return _capped(nodes, materialized | _parts_that_read_their_whole(nodes, materialized))
-
-
-def _swept(nodes: Sequence[Node]) -> tuple[set[Node], set[Node]]:
-    """Finds the images that are summed over their batch and read again, and what is cheap on one.
-
-    No cache holds such an image, so what batch norm makes of it is quicker to redo than to store.
-    """
-    readers = Counter(x for node in nodes for x in set(node.operands))
-    summed = {node.operands[0] for node in nodes if sums_over_batch(node)}
-    sources: dict[Node, tuple[Node, frozenset[Node]]] = {}  # An image, and the ops made on it.
-    for node in nodes:
-        whole = [x for x in node.operands if not _is_spread(x)]
-        if node.op.cheap and whole and all(x in sources for x in whole):
-            images, made = zip(*map(sources.__getitem__, whole), strict=True)
-            if (
-                len(set(images)) == 1
-                and len(chain := frozenset([node]).union(*made)) <= MAX_REDONE_OPS
-            ):
-                sources[node] = images[0], chain
-                continue
-        if node in summed and readers[node] > 1 and not only_indexes(node):
-            sources[node] = node, frozenset()
-    swept = {node for node, (image, _) in sources.items() if node is image}
-    return swept, sources.keys() - swept
-
-
-def _is_spread(node: Node) -> bool:
-    return node.op is ops.broadcast or node.op.kind is Kind.GENERATED
 
 
 def _ends_an_epilogue(node: Node) -> bool:

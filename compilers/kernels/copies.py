@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.kir import Buffer
-from graphcore.ir import Node, Shape, Size, TensorSpec, dims, ops
+from graphcore.ir import Node, Shape, Size, TensorSpec, ops
 from graphcore.ir.ops.movement import offsets, replaced
 from graphcore.ir.ops.views import flat
 
@@ -34,28 +34,8 @@ def lower_assembly(
 
 
 def lies_in(part: Buffer | None, whole: Buffer, starts: Shape) -> bool:
+    """Whether `part` is the slice of `whole` at `starts`, and so needs no copy."""
     return isinstance(part, kir.Slice) and part.whole is whole and part.starts == starts
-
-
-def margins(pad: Node, target: Buffer) -> kir.Kernel:
-    """The kernel that writes the zeros of a pad whose operand is in its place already."""
-    values, starts, inside = e.reading({}), pad.attrs["starts"], pad.operands[0].shape
-    kept = [n if n == m else 1 for n, m in zip(inside, pad.shape, strict=True)]
-    rows, row = values.axes("i", kept)
-    # What is left to fill, as the margins are taken off one axis after another.
-    corner: Shape = (0,) * pad.ndim
-    box = tuple(1 if n == m else m for n, m in zip(inside, pad.shape, strict=True))
-    loops = []
-    for axis in (axis for axis, size in enumerate(inside) if size != pad.shape[axis]):
-        end = starts[axis] + inside[axis]
-        for first, width in (0, starts[axis]), (end, pad.shape[axis] - end):
-            axes, index = values.axes("k", replaced(box, axis, width))
-            place = map(dims.total, zip(row, index, replaced(corner, axis, first), strict=True))
-            zero = e.store(target, tuple(place), e.constant(pad.dtype, 0))
-            loops += [kir.Loop(axes, (), (zero,))] * (width != 0)
-        corner, box = replaced(corner, axis, starts[axis]), replaced(box, axis, inside[axis])
-    values.computed[pad] = None
-    return values.kernel(rows, *loops)
 
 
 def copy(

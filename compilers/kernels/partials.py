@@ -32,9 +32,15 @@ TERMS_PER_RESULT = 16
 MIN_PART = 1 << 10
 """The fewest terms in a part, beside which storing its result costs little."""
 
-MIN_COLUMN_ELEMENTS, COLUMN_PART, MIN_COLUMN_PART = 1 << 17, 1 << 13, 64
-"""Down the columns of so large a tensor, a part is as many elements as a first-level cache holds,
-so that its rows all find them there. But it has at least so many terms."""
+MIN_COLUMN_ELEMENTS = 1 << 17
+"""A smaller tensor stays in the cache while a loop strides down its columns."""
+
+COLUMN_PART, MIN_COLUMN_PART = 1 << 13, 64
+"""A part of a larger one is as many elements as a first-level cache holds, so that its rows all
+find them there. But it has at least so many terms."""
+
+MAX_COLUMN_GROWTH = 4
+"""A part grows, up to so many times, where it has a result to store for each tap of a filter."""
 
 MAX_PART = 1 << 20
 """The most, since a call can pause for Ctrl-C only between parts."""
@@ -95,16 +101,23 @@ def _is_worth_splitting(kernel: kir.Kernel) -> bool:
 
 
 def runs_down_columns(kernel: kir.Kernel, loop: kir.Loop) -> bool:
-    """Whether a loop strides through more than a cache holds, while its rows are neighbours."""
+    """Whether a loop strides through more than a cache holds, while its rows are neighbours.
+
+    One access has to span all the rows. A sum over pairs has none, and its parts' results would
+    take more memory than its operands.
+    """
     terms = dims.estimate(extent(loop.axes))
     if not (kernel.rows and terms >= 2 * MIN_COLUMN_PART):
         return False
     last = kernel.rows[-1]
-    indices = (
+    indices = [
         x.index for x in kir.accesses([loop]) if {last, *loop.axes} <= dims.unknowns(x.index)
+    ]
+    return (
+        {kir.stride(index, last) for index in indices} == {1}
+        and any({*kernel.rows} <= dims.unknowns(index) for index in indices)
+        and terms * dims.estimate(last.extent) >= MIN_COLUMN_ELEMENTS
     )
-    strides = {kir.stride(index, last) for index in indices}
-    return strides == {1} and terms * dims.estimate(last.extent) >= MIN_COLUMN_ELEMENTS
 
 
 def _is_unbounded(kernel: kir.Kernel) -> bool:
@@ -128,15 +141,21 @@ def _cut(kernel: kir.Kernel) -> tuple[int, int]:
 
     The axes outside it have a part for each step.
     """
-    axes, at = (loop := kernel.loops[0]).axes, 0
+    [loop] = kernel.loops
+    axes, at = loop.axes, 0
     wanted = min(max(_terms(kernel) / PARTS, MIN_PART), MAX_PART)
     if runs_down_columns(kernel, loop) and not as_contraction(kernel):
-        taps = dims.estimate(extent(kernel.rows[:-1]))  # Each has its own result to store.
-        wanted = max(COLUMN_PART / dims.estimate(kernel.rows[-1].extent), MIN_COLUMN_PART)
-        wanted *= min(math.isqrt(taps), 4)
+        wanted = _column_part_terms(kernel)
         at = sum(dims.estimate(extent(axes[n:])) > 2 * wanted for n in range(1, len(axes)))
     length = math.ceil(wanted / max(dims.estimate(extent(axes[at + 1 :])), 1))
     if isinstance(count := axes[at].extent, int):
         length = min(length, count)
         return at, next((n for n in range(length, length // 2, -1) if count % n == 0), length)
     return at, length
+
+
+def _column_part_terms(kernel: kir.Kernel) -> float:
+    *taps, channel = kernel.rows
+    growth = math.isqrt(dims.estimate(extent(taps)))
+    terms = max(COLUMN_PART / dims.estimate(channel.extent), MIN_COLUMN_PART)
+    return terms * min(max(growth, 1), MAX_COLUMN_GROWTH)

@@ -74,10 +74,7 @@ class _Scatter:
 
     def widened(self) -> Iterator[kir.Kernel]:
         """A sum in a float64 copy of the target, or in one for each part of the updates."""
-        node, shape = self._node, self._node.shape
-        least = max(UPDATES_PER_BIN * dims.estimate(node.spec.size), MIN_PART)
-        parts = min(dims.estimate(self._updates.spec.size) // least, MAX_PARTS)
-        parts = 1 if self._machine.atomics or not self._shape else 1 << (parts // 2).bit_length()
+        node, shape, parts = self._node, self._node.shape, self._count_parts()
         starts = ops.broadcasted(ops.converted(self._base, FLOAT64), (parts, *shape))
         if parts > 1:
             starts = ops.where(ops.equal(ops.iota(shape=starts.shape, axis=0), 0), starts, -0.0)
@@ -105,6 +102,14 @@ class _Scatter:
         yield copy(self._base, self._buffers[self._node], self._buffers)
         yield self._kernel(self._node, ops.reshaped(sums, self._updates.shape))
 
+    def _count_parts(self) -> int:
+        """Returns how many parts the updates make. A power of two shares out evenly."""
+        if self._machine.atomics or not self._shape:
+            return 1
+        least = max(UPDATES_PER_BIN * dims.estimate(self._node.spec.size), MIN_PART)
+        most = min(dims.estimate(self._updates.spec.size) // least, MAX_PARTS)
+        return 1 << (most // 2).bit_length()
+
     def _claims(self, numbers: Node) -> kir.Kernel:
         """Has each update write its number as its place's owner. Any one of them may stay."""
         combine = ops.copy if self._machine.atomics else None
@@ -119,7 +124,10 @@ class _Scatter:
         only: Node | None = None,
         parts: int = 1,
     ) -> kir.Kernel:
-        """Writes `updates` where `node` does. The axes that are not indexed are always parallel."""
+        """Writes `updates` where `node` does. The axes that are not indexed are always parallel.
+
+        So are the `parts` of the first axis, each of which has its own copy in `target`.
+        """
         values, target = e.reading(self._buffers), target or self._buffers[node]
         rows, rest = values.axes("i", updates.shape[len(self._shape) :])
         shares, (part,) = values.axes("i", [parts])

@@ -38,7 +38,7 @@ def channels_last(
     channels = {x: 1 for x, order in fixed.items() if order == channels_last_order(x.ndim)}
     channels |= {x: x.ndim - 1 for x in _inputs_with_channels_last(live)}
     known = {*materialized, *channels}
-    plain: set[Node] = set()
+    row_major: set[Node] = set()
     patches = {node.operands[0]: node for node in materialized if node.op is ops.overlap_add}
     for node in (node for node in materialized if node not in fixed):
         if node in patches and node.op is ops.contract:
@@ -49,7 +49,7 @@ def channels_last(
                 node, *sliding, {x.shape[channels[x]] for x in sources if x in channels}
             )
             if axis is None:  # As a convolution in narrow groups, whose lanes run along the rows.
-                plain.update(x for x in sources if x.op is ops.pad)
+                row_major.update(x for x in sources if x.op is ops.pad)
         else:
             axis = _inherited_channels(node, reads(node, known), channels)
         if axis is not None and axis >= 0 and _is_wide(node, axis):
@@ -57,7 +57,7 @@ def channels_last(
     return {
         node: (*(at for at in range(node.ndim) if at != axis), axis)
         for node, axis in channels.items()
-        if node not in plain and any(size != 1 for size in node.shape[axis + 1 :])
+        if node not in row_major and any(size != 1 for size in node.shape[axis + 1 :])
     }
 
 
@@ -70,7 +70,8 @@ def _inherited_channels(
     """
     found = [pattern[channels[x]] for x, pattern in sources if x in channels]
     if node.ndim >= 4 or (node.ndim == 3 and node.op is ops.pad):
-        found += [1 for x, pattern in sources if x not in channels and pattern[1:][-1:] == (1,)]
+        lasts = (pattern[-1] for x, pattern in sources if x not in channels and x.ndim > 1)
+        found += [loop for loop in lasts if loop == 1]
     return next((loop for loop in found if loop is not None and loop < node.ndim), None)
 
 

@@ -13,14 +13,10 @@ from itertools import chain
 
 from graphcore.compilers.fusion import groups_of, with_long_rows_apart
 from graphcore.compilers.fusion.accesses import (
-    has_own_kernels,
     in_memory_order,
-    read_in_place,
     reads,
-    writer,
 )
-from graphcore.compilers.fusion.permuted import stored_permuted
-from graphcore.compilers.kernels import copies
+from graphcore.compilers.kernels import copies, margins
 from graphcore.compilers.kernels.attention import lower_attention
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.kir import Buffer, Kernel
@@ -29,11 +25,11 @@ from graphcore.compilers.kernels.machine import CPU, Machine
 from graphcore.compilers.kernels.partials import split_reductions
 from graphcore.compilers.kernels.scatters import lower_scatter
 from graphcore.compilers.kernels.sweeps import split_sweeps
-from graphcore.compilers.schedule import host_steps, in_place, layouts
+from graphcore.compilers.schedule import host_steps, in_place
+from graphcore.compilers.schedule.buffers import assign_buffers
 from graphcore.compilers.schedule.control import ControlLowering
 from graphcore.compilers.schedule.flow import Flow, Item
 from graphcore.compilers.schedule.order import Order
-from graphcore.compilers.schedule.placement import placed_images
 from graphcore.compilers.schedule.steps import Block, Step, extents
 from graphcore.compilers.schedule.sums import NamedSums
 from graphcore.ir import Group, Kind, Module, Node, TensorSpec, TupleSpec, ops
@@ -146,32 +142,14 @@ def _lower(
     groups = live_groups(module)
     if machine.longest_fused_row:
         groups = with_long_rows_apart(groups, machine.longest_fused_row)
-    group_of = {member.node: at for at, group in enumerate(groups) for member in group}
-    stored = [node for node in module.nodes if node.op.kind is Kind.STORED]
-    stored += [node for node in map(in_memory_order, module.results) if node in group_of]
-    for node, at in group_of.items():
-        stored += [source for source, _ in reads(node, group_of) if group_of[source] != at]
-        stored += [node] if has_own_kernels(writer(node)) and not node.is_tuple else []
-    relaid = {y: x for y, x in stored_permuted(module).items() if y not in group_of}
-    stored += relaid.values()
-    live, fixed = module.live_nodes(), {x: y.attrs["order"] for y, x in relaid.items()}
-    orders = layouts.channels_last(group_of, live, fixed) if machine.channels_last else {}
-    orders |= layouts.as_permuted(live) | fixed
-    placed = host_steps.placed_parts(module, group_of)
-    by_regions = (x for node in group_of if node.is_tuple for x in read_in_place(node))
-    for node in (plain := {*map(in_memory_order, module.results), *placed, *by_regions}):
-        orders.pop(node, None)
-    buffers = {node: Buffer(node.spec, order=orders.get(node)) for node in stored}
-    buffers |= {node: Buffer(ops.bucket_of(node).packed) for node in module.effects}
-    buffers |= given
-    buffers |= placed_images(groups, buffers, {*plain, *fixed, *given})
-    as_outputs = {y: buffers[x] for y, x in relaid.items()}
+    materialized = {node for group in groups for node, _ in group}
+    buffers, in_buckets, permuted_outputs = assign_buffers(module, groups, machine, given)
     control = ControlLowering(flow, buffers, partial(_schedule, machine, sums), machine.fuses_loops)
     known = set(module.nodes)
     steps = {}
     for group in groups:
         if (node := group[0].node).op is ops.all_reduce:
-            for kernel in host_steps.fill_bucket(node, buffers, placed, flow):
+            for kernel in host_steps.fill_bucket(node, buffers, in_buckets, flow):
                 _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
             steps[node] = host_steps.add_reduction(node, buffers, flow)
         elif node.op.kind is Kind.CONTROL:
@@ -185,20 +163,15 @@ def _lower(
         elif node.op.kind is Kind.ATTENTION:
             for kernel in lower_attention([member.node for member in group], buffers):
                 flow.add(kernel)
-        elif node.op is ops.pad and _holds_its_operand(node, buffers):
-            _add(flow, copies.margins(node, buffers[node]))
+        elif node.op is ops.pad and margins.holds_its_operand(node, buffers):
+            _add(flow, margins.lower_margins(node, buffers[node]))
         else:
-            whole = simplify_axes(lower_group(group, buffers, group_of))
+            whole = simplify_axes(lower_group(group, buffers, materialized))
             parts = chain.from_iterable(map(split_reductions, split_sweeps(whole)))
             for kernel in parts if machine.splits_reductions else [whole]:
                 flow.add(kernel)
     host_steps.order_steps([steps[node] for node in module.effects], flow)
-    return buffers | as_outputs
-
-
-def _holds_its_operand(pad: Node, buffers: Mapping[Node, Buffer]) -> bool:
-    part = buffers.get(pad.operands[0])
-    return pad in buffers and copies.lies_in(part, buffers[pad], pad.attrs["starts"])
+    return buffers | permuted_outputs
 
 
 def _result_buffers(group: Group, buffers: dict[Node, Buffer]) -> list[Buffer]:

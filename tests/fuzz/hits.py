@@ -27,7 +27,7 @@ from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.fusion import filter_groups
 from graphcore.compilers.fusion.permuted import stored_permuted
-from graphcore.compilers.kernels import copies, kir, partials, signs, sweeps
+from graphcore.compilers.kernels import copies, kir, margins, partials, signs, sweeps
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
@@ -97,7 +97,7 @@ LOWERINGS = {
     "columns in parts": (partials, "runs_down_columns"),
     "a kernel for each sweep": (sweeps, "_peeled"),
     "groups merged": (filter_groups, "_merged"),
-    "written into its pad": (copies, "margins"),
+    "written into its pad": (margins, "lower_margins"),
     "written into its whole": (copies, "lies_in"),
 }
 """Each is reached if that function returns something true."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs
@@ -29,6 +30,9 @@ MAX_BLOCK, MIN_BLOCK = 8, 5
 MAX_ROW_TAPS = 32
 """A row of the filter is unrolled."""
 
+MAX_TAPS = 2 * MAX_FLOAT32_TERMS
+"""All of a filter's taps go into one float32 sum, whose error grows with their number."""
+
 
 class Sliding(NamedTuple):
     """`reduction` sums `image * weight` over some taps, the last of which slides along `place`."""
@@ -42,6 +46,7 @@ class Sliding(NamedTuple):
 
 
 def as_depthwise(kernel: kir.Kernel) -> Sliding | None:
+    """Recognises a short float32 sum of products, of which one side slides and has dense lanes."""
     match kernel.rows, kernel.body:
         case (*_, place, channel), [kir.Loop(taps, [kir.Reduce() as total], (), False), *rest]:
             if rest != kernel.plain or not taps or len(total.operands) != 2 or kernel.ordered:
@@ -49,10 +54,12 @@ def as_depthwise(kernel: kir.Kernel) -> Sliding | None:
         case _:
             return None
     count, length = extent(taps), taps[-1].extent
-    if not (isinstance(count, int) and 0 < count <= 2 * MAX_FLOAT32_TERMS):
+    if not (isinstance(count, int) and 0 < count <= MAX_TAPS):
         return None
-    if total.dtype != FLOAT32 or total.combine is not ops.add or int(length) > MAX_ROW_TAPS:
+    if total.combine is not ops.add or int(length) > MAX_ROW_TAPS:
         return None
+    if any(x.dtype != FLOAT32 for x in (total, *total.operands)):
+        return None  # A part of a 16-bit sum is float32, where its operands are not.
     for image, weight in total.operands, total.operands[::-1]:
         if isinstance(image, kir.Load) and not image.inputs and place not in weight.varies:
             step, gap = (kir.stride(image.index, axis) for axis in (place, taps[-1]))
@@ -123,8 +130,6 @@ class Depthwise:
                 for at, total in enumerate(totals):
                     index = dims.substitute(of.image.index, {of.place: of.place.dim + at, tap: k})
                     if index not in loaded:
-                        loaded[index] = corner.value(
-                            kir.Load(FLOAT32, of.image.buffer, index=index)
-                        )
+                        loaded[index] = corner.value(replace(of.image, index=index))
                     total.value = fma(loaded[index], weight, total.value)
         return [total.value for total in totals]

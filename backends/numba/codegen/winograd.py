@@ -155,8 +155,7 @@ class Winograd:
         scope.hoist(kir.needs(self.kernel.body))
         with f.loop(frame.begin, frame.end) as unit:
             counts = (tiles + height - 1) // height, (self._panels - 1) // panels + 1
-            *groups, block, part = unflatten(unit, [0] * bool(self._product.batch) + [*counts])
-            group = groups[0] if groups else 0
+            group, block, part = unflatten(unit, [self._groups, *counts])
             scope = scope.at(self._product.batch, group)
             first, count = block * height, lesser(tiles - block * height, height)
             with f.loop(0, count) as at:

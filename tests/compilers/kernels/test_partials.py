@@ -66,3 +66,10 @@ def test_a_scatter_of_many_updates_has_parts_that_give_the_same_bits_on_any_thre
     one, three = (program(rows=rows, x=updates) for program in programs)
     np.testing.assert_array_equal(one, three)
     np.testing.assert_allclose(one, exact, rtol=1e-7)
+
+
+def test_a_sum_over_pairs_has_no_parts_that_outgrow_its_result():
+    g = gx.Graph()
+    a, b = g.input("a", (512, 4096), "int32"), g.input("b", (4096, 512), "int32")
+    program = g.compile([a @ b, abs(a[:, :, None] - b).sum(1)])
+    assert program.scratch_bytes() < 512 * 512 * 4

@@ -42,3 +42,8 @@ def test_gradients(stride):
         return [*gx.grad((y * y).sum(), inputs).values()]
 
     assert slides(matches(outputs, (2, 2, 5, 9), (16, 2, 1, 1), (16, 1, 3, 3))) >= 1
+
+
+def test_the_last_part_of_a_16_bit_sum_is_not_read_as_float32():
+    shapes = (3, 1031, 128), (1031, 128)
+    matches(lambda x, w: gx.einsum("bkc,kc->bc", x, w), *shapes, dtype="float16")

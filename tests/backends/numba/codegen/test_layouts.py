@@ -69,3 +69,13 @@ def test_attention_writes_its_heads_merged():
         return nn.attention(q * 0, q, q).swapaxes(1, 2).reshape(3, 8, 10) @ w
 
     assert ordered(matches(outputs, (3, 2, 8, 5), (10, 4))) == {(3, 2, 8, 5): (0, 2, 1, 3)}
+
+
+def test_an_image_may_be_twice_in_one_concatenation_and_in_two_pads():
+    def outputs(x, mixing, filters):
+        y = nn.relu(nn.conv2d(x, mixing))
+        joined = nn.conv2d(gx.concatenate([y, y], 1), filters, padding=1)
+        padded = (nn.conv2d(y, filters[:, :13], padding=each) for each in (2, (0, 1)))
+        return [image.sum(1) for image in (joined, *padded)]
+
+    matches(outputs, ("n", 2, 3, 5), (13, 2, 1, 1), (12, 26, 3, 3), n=[0, 2])
