@@ -13,8 +13,8 @@ from safetensors import safe_open
 
 from benchmarks.workload import Array
 
-TYPES = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0"}
-"""llama.cpp's type of each width. Q8_0 has a 16-bit scale for every 32 weights."""
+TYPES = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
+"""llama.cpp's type of each width. The last two have a 16-bit scale for every 32 weights."""
 
 
 def as_gguf(folder: Path, weights: str) -> Path:
@@ -42,7 +42,7 @@ def _write(folder: Path, path: Path, type_name: str) -> None:
     writer.add_head_count(heads["q_proj"])
     writer.add_head_count_kv(heads["k_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     with safe_open(folder / "model.safetensors", "numpy") as file:
@@ -50,7 +50,9 @@ def _write(folder: Path, path: Path, type_name: str) -> None:
             array = file.get_tensor(name).astype(np.float32)
             if count := heads.get(name.split(".")[-2]):
                 array = _interleaved(array, count)
-            kind = gguf.GGMLQuantizationType[type_name if array.ndim == 2 else "F32"]
+            # llama-quantize keeps a tied embedding wider too.
+            own_type = "Q8_0" if type_name == "Q4_0" and "embed" in name else type_name
+            kind = gguf.GGMLQuantizationType[own_type if array.ndim == 2 else "F32"]
             own_name = names.get_name(name, try_suffixes=[".weight"])
             writer.add_tensor(own_name, gguf.quantize(array, kind), raw_dtype=kind)
     writer.write_header_to_file()

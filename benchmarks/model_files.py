@@ -8,8 +8,10 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+import numpy as np
 import platformdirs
 
 Fetch: TypeAlias = Callable[[], Path]
@@ -43,7 +45,7 @@ def from_wheel(package: str, version: str, member: str) -> Fetch:
 
 
 def exported(name: str, make: Callable[[Any], Any], shape: tuple[int, ...]) -> Fetch:
-    """The model that `make(transformers)` gives, with random weights and the one input `x`."""
+    """The model that `make(transformers)` gives, with the one input `x`."""
 
     def export(path: Path) -> None:
         import torch
@@ -53,7 +55,7 @@ def exported(name: str, make: Callable[[Any], Any], shape: tuple[int, ...]) -> F
         model, x = make(transformers), torch.randn(shape)
         # With their initial statistics, batch norms let the activations fade to subnormals.
         norms = [each for each in model.eval().modules() if isinstance(each, torch.nn.BatchNorm2d)]
-        for norm in norms:
+        for norm in (each for each in norms if not each.running_mean.any()):
             norm.momentum = 1.0
             norm.train()
         with torch.no_grad():
@@ -63,6 +65,37 @@ def exported(name: str, make: Callable[[Any], Any], shape: tuple[int, ...]) -> F
         )
 
     return lambda: _kept(f"{name}.onnx", export)
+
+
+def quantized(name: str, fetch: Fetch, shape: tuple[int, ...]) -> Fetch:
+    """The model as ONNX Runtime's static quantiser writes it, with a scale for each channel."""
+
+    def write(path: Path) -> None:
+        from onnxruntime import quantization
+
+        rng = np.random.default_rng(1)
+        batches = ({"x": rng.standard_normal(shape, np.float32)} for _ in range(4))
+        reader = SimpleNamespace(get_next=lambda: next(batches, None))
+        unsigned = quantization.QuantType.QUInt8  # On x86, that is its faster choice.
+        quantization.quantize_static(
+            fetch(), path, reader, per_channel=True, activation_type=unsigned
+        )
+
+    return lambda: _kept(f"{name}-qdq.onnx", write)
+
+
+def random_llama(name: str, **sizes: int) -> Fetch:
+    """The folder of a Llama with random weights, in bfloat16, and a tied embedding."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        config = transformers.LlamaConfig(tie_word_embeddings=True, **sizes)
+        transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(path)
+
+    return lambda: _kept(name, write)
 
 
 def _kept(name: str, write: Callable[[Path], None]) -> Path:

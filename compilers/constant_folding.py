@@ -12,6 +12,9 @@ from graphcore.ir.op import evaluate_constants
 MAX_FOLDED_BYTES = 1 << 20
 """Past this, a stored constant would cost more in memory and bandwidth than computing it does."""
 
+MAX_WIDENED = 1 << 8
+"""A kernel widens for nothing as it reads, and multiplies narrow numbers faster."""
+
 
 @Pass
 def constant_folding(module: Module) -> Module:
@@ -27,7 +30,7 @@ def _folded(node: Node) -> Node:
         return node
     if splat := arithmetic_of_fulls.apply(node):
         return splat
-    if not _is_small(node):
+    if not _is_small(node) or (ops.is_widening(node) and int(node.spec.size) > MAX_WIDENED):
         return node
     try:
         return _literal(node, *evaluate_constants(node))

@@ -142,6 +142,15 @@ def pad_before_reshape(node: Node, inner: Node, x: Node) -> Node | None:
     return ops.reshaped(ops.pad(x, starts=starts, steps=steps, shape=shape), node.shape)
 
 
+@rule(Match(ops.pad, Match(ops.cast, x, name="inner")))
+def pad_before_widening(node: Node, inner: Node, x: Node) -> Node | None:
+    """Pads bytes, so that a convolution of their widened values can read them as they are."""
+    is_widened = (
+        x.dtype.itemsize == 1 and dtypes.is_integer(x.dtype) and dtypes.is_integer(node.dtype)
+    )
+    return ops.converted(ops.pad(x, **node.attrs), node.dtype) if is_widened else None
+
+
 @rule(Match(ops.permute, Match(ops.permute, x, name="inner")))
 def merge_permutes(node: Node, inner: Node, x: Node) -> Node:
     return ops.permuted(x, [inner.attrs["order"][axis] for axis in node.attrs["order"]])

@@ -141,9 +141,17 @@ def main(
     seed: Annotated[int | None, typer.Option(min=0, help="Fixes the draws.")] = None,
     chat: Annotated[bool, typer.Option(help="Answer the prompt, in the chat format.")] = False,
     weights: Annotated[
-        Literal["stored", "float32", "bfloat16", "float16", "int8"],
-        typer.Option(help="How to hold them. The arithmetic is float32."),
+        Literal["stored", "float32", "bfloat16", "float16", "int8", "int4"],
+        typer.Option(help="How to hold them."),
     ] = "stored",
+    activations: Annotated[
+        Literal["float32", "bfloat16", "int8"],
+        typer.Option(help="What int8 or int4 weights are multiplied by."),
+    ] = "float32",
+    cache: Annotated[
+        Literal["float32", "bfloat16", "float16"],
+        typer.Option(help="How to hold the keys and values."),
+    ] = "float32",
     context: Annotated[
         int | None, typer.Option(min=1, help="The most tokens to hold; by default, the model's.")
     ] = None,
@@ -173,7 +181,10 @@ def main(
         settings.tokens("eos_token_id"),
     )
     with hub.stage("Loading"):
-        logits, context = language_models.logits_of(folder, weights, context, backend=backend)
+        rounded = None if activations == "float32" else activations
+        logits, context = language_models.logits_of(
+            folder, weights, context, backend=backend, activations=rounded, cache=cache
+        )
     if len(ids) > context:
         raise hub.ModelError(f"the prompt has {len(ids)} tokens, but the context holds {context}")
     with hub.stage("Compiling"):

@@ -14,6 +14,7 @@ from graphcore import nn
 FILES = "config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja"
 BUFFERS = ".inv_freq", ".attn.bias", ".attn.masked_bias"
 """Older checkpoints hold these rotary frequencies and causal masks, which are no weights."""
+BITS = {"int8": 8, "int4": 4}
 ACTIVATIONS = {
     "gelu": nn.GELU(),
     "gelu_new": nn.GELU("tanh"),
@@ -105,8 +106,8 @@ class LlamaBlock(nn.Module):
             "down_proj": nn.Linear(g, inner, width, mlp_bias, dtype),
         }
 
-    def forward(self, x: gx.Tensor, past: gx.Dim, context: int) -> Any:
-        cache = self.self_attn.new_cache(context, dtype=x.dtype)
+    def forward(self, x: gx.Tensor, past: gx.Dim, context: int, cache_dtype: str) -> Any:
+        cache = self.self_attn.new_cache(context, dtype=cache_dtype)
         x = x + self.self_attn(self.input_layernorm(x), cache, past)
         h = self.post_attention_layernorm(x)
         gate, up, down = self.mlp.values()
@@ -126,11 +127,11 @@ class Llama(nn.Module):
         if config.get("tie_word_embeddings", False):
             self.lm_head.weight = self.embed_tokens.weight
 
-    def forward(self, ids: gx.Tensor, past: gx.Dim) -> Any:
+    def forward(self, ids: gx.Tensor, past: gx.Dim, cache_dtype: str = "float32") -> Any:
         """The last hidden state of each of `ids`, which follow `past` earlier tokens."""
         x = self.embed_tokens(ids).astype("float32")  # So each layer widens its weights.
         for layer in self.layers:
-            x = layer(x, past, self.context)
+            x = layer(x, past, self.context, cache_dtype)
         return self.norm(x)
 
     def load(self, folder: Path) -> None:
@@ -159,11 +160,11 @@ class GPT2Block(nn.Module):
             }
         )
 
-    def forward(self, x: gx.Tensor, past: gx.Dim, context: int) -> Any:
+    def forward(self, x: gx.Tensor, past: gx.Dim, context: int, cache_dtype: str) -> Any:
         length, width = x.shape
         projected = self.attn["c_attn"](self.ln_1(x)).reshape(1, length, 3, self.heads, -1)
         q, k, v = (projected[:, :, part].swapaxes(1, 2) for part in range(3))
-        k, v = nn.KVCache(x.graph, 1, self.heads, context, q.shape[-1])(k, v, past)
+        k, v = nn.KVCache(x.graph, 1, self.heads, context, q.shape[-1], cache_dtype)(k, v, past)
         mixed = nn.attention(q, k, v, causal=True).swapaxes(1, 2).reshape(length, width)
         x = x + self.attn["c_proj"](mixed)
         return x + self.mlp(self.ln_2(x))
@@ -181,10 +182,10 @@ class GPT2(nn.Module):
         if config.get("tie_word_embeddings", True):
             self.lm_head.weight = self.wte.weight
 
-    def forward(self, ids: gx.Tensor, past: gx.Dim) -> Any:
+    def forward(self, ids: gx.Tensor, past: gx.Dim, cache_dtype: str = "float32") -> Any:
         x = self.wte(ids).astype("float32") + self.wpe.weight[past : past + ids.shape[0]]
         for block in self.h:
-            x = block(x, past, self.context)
+            x = block(x, past, self.context, cache_dtype)
         return self.ln_f(x)
 
     def load(self, folder: Path) -> None:
@@ -217,18 +218,25 @@ def logits_of(
     context: int | None = None,
     every: bool = False,
     backend: str | None = None,
+    *,
+    activations: str | None = None,
+    cache: str = "float32",
 ) -> tuple[gx.Tensor, int]:
     """The logits after the last of the input `ids`, or after `every` one, and the context's length.
 
     The dim `past` counts the tokens before `ids`, whose keys and values the graph holds. `backend`
-    rounds 8-bit weights.
+    rounds the weights to "int8" or "int4", and only those can round their `activations` too.
     """
     g, config = gx.Graph(), read_config(folder)
     architecture = ARCHITECTURES[config["model_type"]]
-    dtype = stored_dtype(folder) if weights in ("stored", "int8") else weights
+    if activations and weights not in BITS:
+        raise hub.ModelError(f"{activations} activations need int8 or int4 weights, not {weights}")
+    dtype = stored_dtype(folder) if weights == "stored" or weights in BITS else weights
     model: Any = architecture(g, config, dtype)
     model.context = min(model.context, context or model.context)
     model.load(folder)
-    hidden = model(g.input("ids", ("length",), "int64"), g.dim("past"))
+    hidden = model(g.input("ids", ("length",), "int64"), g.dim("past"), cache)
     logits = model.lm_head(hidden if every else hidden[-1])
-    return gx.quantize_weights(logits, backend) if weights == "int8" else logits, model.context
+    if weights in BITS:
+        logits = gx.quantize_weights(logits, backend, bits=BITS[weights], activations=activations)
+    return logits, model.context

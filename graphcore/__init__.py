@@ -18,6 +18,7 @@ from graphcore.errors import (
 )
 from graphcore.ir import Dim, TensorSpec
 from graphcore.language import functions
+from graphcore.language.autocast import autocast
 from graphcore.language.batching import batches
 from graphcore.language.core import Core as _Core
 from graphcore.language.custom_ops import custom_gradient, scalar_op, stop_gradient
@@ -92,6 +93,7 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "UsageError",
+    "autocast",
     "batches",
     "check_gradients",
     "cond",

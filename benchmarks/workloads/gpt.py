@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -117,5 +118,27 @@ def gpt(name: str, batch: int, length: int, width: int, tokens: int) -> Workload
     )
 
 
-WORKLOADS = [gpt("gpt-train", 16, 64, 128, 256), gpt("gpt-train-ragged", 15, 67, 132, 251)]
+def _ours_autocast(gx: Any, parameters: Mapping[str, Any], x: Any) -> Any:
+    with gx.autocast("bfloat16"):
+        return graphcore_logits(gx, parameters, x)
+
+
+def _torch_autocast(torch: Any, parameters: Mapping[str, Any], x: Any) -> Any:
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return torch_logits(torch, parameters, x).float()
+
+
+def _in_mixed_precision(plain: Workload) -> Workload:
+    contenders = {
+        "graphcore": training.graphcore(_ours_autocast),
+        "torch": training.torch(_torch_autocast),
+        "torch.compile": training.torch(_torch_autocast, compiled=True),
+    }
+    what = f"{plain.name} under each library's `autocast`, in bfloat16"
+    name = f"{plain.name}-autocast"
+    return replace(plain, name=name, what=what, contenders=contenders, tolerance=2**-10)
+
+
+_PLAIN = gpt("gpt-train", 16, 64, 128, 256)
+WORKLOADS = [_PLAIN, gpt("gpt-train-ragged", 15, 67, 132, 251), _in_mixed_precision(_PLAIN)]
 LARGE = [gpt("gpt-train-large", 16, 512, 512, 8192)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import onnx_files
-from benchmarks.model_files import Fetch, exported, from_hub, from_wheel
+from benchmarks.model_files import Fetch, exported, from_hub, from_wheel, quantized
 from benchmarks.workload import Data, Workload, normal_data
 
 IMAGE = 1, 3, 224, 224
@@ -18,6 +18,8 @@ DEEP_TOLERANCE = 1e-3
 """Rounding grows through fifty layers and more, in the peer as much as in graphcore."""
 INTEGER_TOLERANCE = 0.05
 """An activation that rounds to the next integer moves a result by a whole step."""
+QDQ_TOLERANCE = 0.1
+"""And each later layer rounds again."""
 
 
 def _shipped(
@@ -59,6 +61,20 @@ def _architecture(
 ) -> Workload:
     what = f"transformers' {title} with random weights, on {'x'.join(map(str, shape))}"
     return _shipped(name, what, exported(name, make, shape), normal_data(x=shape))
+
+
+def _in_bytes(name: str, title: str, make: Callable[[Any], Any]) -> Workload:
+    what = f"{title}, on one image, as QDQ from ONNX Runtime's static quantiser"
+    fetch = quantized(name, exported(name, make, IMAGE), IMAGE)
+    return _shipped(f"{name}-qdq", what, fetch, normal_data(x=IMAGE), QDQ_TOLERANCE, starts=False)
+
+
+def _trained_resnet(transformers: Any) -> Any:
+    return transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+
+
+def _mobilenet(transformers: Any) -> Any:
+    return transformers.MobileNetV2Model(transformers.MobileNetV2Config())
 
 
 def _small_vit(transformers: Any) -> Any:
@@ -108,9 +124,7 @@ WORKLOADS = [
         from_wheel("magika", "1.0.3", "magika/models/standard_v3_3/model.onnx"),
         lambda rng: {"bytes": rng.integers(256, size=(1, 2048), dtype=np.int32)},
     ),
-    _architecture(
-        "mobilenetv2", "MobileNetV2", lambda t: t.MobileNetV2Model(t.MobileNetV2Config())
-    ),
+    _architecture("mobilenetv2", "MobileNetV2", _mobilenet),
     _architecture("convnext-t", "ConvNeXt-T", lambda t: t.ConvNextModel(t.ConvNextConfig())),
     _architecture("resnet50", "ResNet-50", lambda t: t.ResNetModel(t.ResNetConfig())),
     _architecture("vit-s", "ViT-S", _small_vit),
@@ -136,6 +150,8 @@ WORKLOADS = [
         _sentences,
         INTEGER_TOLERANCE,
     ),
+    _in_bytes("resnet50-trained", "microsoft/resnet-50", _trained_resnet),
+    _in_bytes("mobilenetv2", "MobileNetV2 with random weights", _mobilenet),
     _shipped(
         "silero-vad",
         "Silero's detector of speech, on 576 samples",

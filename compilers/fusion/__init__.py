@@ -15,7 +15,9 @@ from graphcore.compilers.inline import inline_except, is_inlined
 from graphcore.compilers.passes import Pass
 from graphcore.ir import Group, Kind, Member, Module, Node, ops
 
-KEPT_COMPOSITES = frozenset(ops.of_kind(Kind.ATTENTION, Kind.EFFECT, Kind.CONTROL))
+KEPT_COMPOSITES = frozenset(
+    [*ops.of_kind(Kind.ATTENTION, Kind.EFFECT, Kind.CONTROL), ops.block_product]
+)
 """A schedule has steps for these, so they are not inlined."""
 
 

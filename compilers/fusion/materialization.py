@@ -16,7 +16,8 @@ from graphcore.compilers.fusion.accesses import (
 )
 from graphcore.compilers.fusion.batch_sums import summed_images
 from graphcore.compilers.fusion.permuted import stored_permuted
-from graphcore.ir import Kind, Module, Node, ops
+from graphcore.ir import Kind, Module, Node, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32
 from graphcore.ir.node import ancestry
 from graphcore.ir.ops.views import kept_axes
 
@@ -39,6 +40,7 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
     # Materialised, a bucket's parts can be the epilogues of what makes them.
     materialized |= {in_memory_order(part) for node in module.effects for part in node.operands}
     materialized |= {x for node in nodes if node.is_tuple for x in read_in_place(node)}
+    materialized |= {x for node in nodes if node.op is ops.block_product for x in _bytes_of(node)}
     images, redone = summed_images(nodes) if fusing else (set(), set())
     materialized |= images
     demand: Counter[Node] = Counter()  # How often each element is read: once, or more.
@@ -49,6 +51,8 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
         repeated = demand[node] > 1 and node not in cheap and not ops.is_widening(node)
         repeated &= node not in redone or node in reread
         needs_kernel = node.op.can_fail or not is_pointwise(writer(node))
+        # Bytes are the best place for a kernel to end, if one has to before their reader.
+        repeated |= _rounds(node) and dtypes.is_integer(node.dtype)
         if needs_kernel or (computes and (repeated or not fusing)):
             materialized.add(node)
         times = 1 if node in materialized else min(demand[node], 2)
@@ -61,6 +65,12 @@ def choose_materialized(module: Module, fusing: bool) -> dict[Node, int]:
         if node in materialized and node.op in (ops.pad, ops.concatenate):
             materialized.update(filter(_ends_an_epilogue, node.operands))
     return _capped(nodes, materialized | _parts_that_read_their_whole(nodes, materialized))
+
+
+def _bytes_of(product: Node) -> list[Node]:
+    """The operands that a product in blocks reads a word at a time, and so in order."""
+    x, _, w, *_ = product.operands
+    return [in_memory_order(each) for each in (x, w) if each.dtype.itemsize == 1]
 
 
 def _ends_an_epilogue(node: Node) -> bool:
@@ -95,11 +105,16 @@ def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
     for node in nodes:
         if node.op is ops.broadcast and node.operands[0].spec.size == 1:
             costs[node] = 0  # One number, which is worked out outside the loops.
-        elif only_indexes(node) or node.op.cheap:
+        elif only_indexes(node) or (node.op.cheap and not _rounds(node)):
             costs[node] = node.op.cheap + sum(costs.get(x, 0) for x in set(node.operands))
         else:
             costs[node] = math.inf
     return {node for node, cost in costs.items() if cost <= MAX_RECOMPUTED_OPS}
+
+
+def _rounds(node: Node) -> bool:
+    """Whether it is a cast of floats to 16 bits or fewer, which takes several instructions."""
+    return node.op is ops.cast and node.dtype.itemsize <= 2 and node.operands[0].dtype == FLOAT32
 
 
 def _rereads(node: Node, x: Node) -> bool:
@@ -108,7 +123,7 @@ def _rereads(node: Node, x: Node) -> bool:
         return bool(node.op.repeats and node.op.repeats(x.spec, **node.attrs))
     if node.op.kind is Kind.GATHER:
         return x is node.operands[0]
-    return node.op.kind is Kind.ATTENTION or node.op is ops.contract
+    return node.op.kind is Kind.ATTENTION or node.op in (ops.contract, ops.block_product)
 
 
 def _capped(nodes: Sequence[Node], materialized: set[Node]) -> dict[Node, int]:

@@ -17,6 +17,8 @@ MAX_TAPS = 64
 LONG_K = 256
 """Beside so long a sum, it matters less how the result is stored than how the operands are read."""
 
+_Side = tuple[kir.Value, Sequence[Axis]]
+
 
 def extent(axes: Sequence[Axis]) -> Size:
     return dims.product(axis.extent for axis in axes)
@@ -55,31 +57,34 @@ class Contraction:
 
     @property
     def dtype(self) -> DType:
-        return dtypes.compute_dtype(self.reduction.dtype)
+        """That of the sums. Narrower integers are the low bits of 32."""
+        dtype = dtypes.compute_dtype(self.reduction.dtype)
+        return dtype if dtype.itemsize >= dtypes.INT32.itemsize else dtypes.INT32
 
 
-def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | None:
-    """Recognises a product of matrices. Its columns are the side along which the result is stored,
-    unless those are the windows of a filter's gradient, which are best read where they lie.
+def as_contraction(
+    kernel: kir.Kernel, vectors: bool = False, integers: bool = False
+) -> Contraction | None:
+    """Recognises a product of matrices.
 
-    With `vectors`, one side may be a vector. There are then no rows.
+    With `vectors`, one side may be a vector. There are then no rows. Without `integers`,
+    it has to be of floats.
     """
     match kernel.body:
         case [kir.Loop(axes, [kir.Reduce(operands=[left, right]) as reduction], ()), *rest]:
             epilogue = [each for each in rest if isinstance(each, kir.Store | kir.Check)]
         case _:
             return None
-    if not (axes and kernel.stores and dtypes.is_float(reduction.dtype)) or extent(axes) == 0:
+    if (
+        not (axes and kernel.stores and (integers or dtypes.is_float(reduction.dtype)))
+        or extent(axes) == 0
+    ):
         return None
     rows = [axis for axis in kernel.rows if axis in left.varies - right.varies]
     columns = [axis for axis in kernel.rows if axis in right.varies - left.varies]
     if not (any if vectors else all)([rows, columns]) or len(epilogue) < len(rest):
         return None
-    swaps = any(kir.stride(kernel.stores[0].index, axis) == 1 for axis in rows)
-    if dims.estimate(extent(axes)) >= LONG_K:
-        swaps &= not (_is_window(left, rows) and _is_dense(right, columns))
-        swaps |= _is_window(right, columns) and _is_dense(left, rows)
-    if not columns or (rows and swaps):
+    if not columns or (rows and _swaps_sides(kernel, axes, (left, rows), (right, columns))):
         left, right, rows, columns = right, left, columns, rows
     batch = [axis for axis in kernel.rows if axis not in rows + columns]
     outer = len(axes)
@@ -88,6 +93,18 @@ def as_contraction(kernel: kir.Kernel, vectors: bool = False) -> Contraction | N
     return Contraction(
         reduction, left, right, batch, rows, columns, axes[:outer], axes[outer:], epilogue
     )
+
+
+def _swaps_sides(kernel: kir.Kernel, summed: Sequence[Axis], left: _Side, right: _Side) -> bool:
+    """Whether `left` had better have the columns: the result is stored along its axes.
+
+    But the windows of a filter's gradient are best read where they lie, as rows.
+    """
+    if dims.estimate(extent(summed)) >= LONG_K:
+        for windows, other in (left, right), (right, left):
+            if _is_window(*windows) and _is_dense(other[0], other[1]):
+                return windows is right
+    return any(kir.stride(kernel.stores[0].index, axis) == 1 for axis in left[1])
 
 
 def _is_window(operand: kir.Value, axes: Sequence[Axis]) -> bool:

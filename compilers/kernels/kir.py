@@ -44,6 +44,13 @@ class Panels(Buffer):
     """Matrices in the column panels that a backend's tiles read: `[matrix, panel, k, column]`."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Words(Buffer):
+    """A buffer of narrow numbers, as a backend reads it several at a time. No kernel names it."""
+
+    of: Buffer
+
+
 class Indirect(Unknown):
     """A value used as an index. What it indexes is guarded, so it may be taken to be in range."""
 
@@ -120,6 +127,11 @@ class Apply(Value):
 
     op: Op
     origin: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Value):
+    """The bits of some narrow operands, from the lowest up, as a backend makes them one word."""
 
 
 def _widened(dtype: DType) -> DType:

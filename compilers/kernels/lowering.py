@@ -15,6 +15,7 @@ from graphcore.errors import InvalidModuleError
 from graphcore.ir import Group, Kind, Node, Shape, Size, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import INT64
+from graphcore.ir.node import ancestry
 from graphcore.ir.ops.views import Index
 
 
@@ -176,6 +177,13 @@ class _Lowering:
             at = dict(zip([*out, *ops.summed_labels(node)], index + summed, strict=True))
             pairs = zip(node.operands, labels, strict=True)
             operands = tuple(read(x, tuple(at[label] for label in own)) for x, own in pairs)
+        elif op is ops.block_product:
+            left, right = ops.block_factors(*node.operands, **node.attrs)
+            column = *index[: right.ndim - 4], index[-1]
+            operands = read(left, index[:-1] + summed), read(right, column + summed)
+            for made in ancestry([left, right], lambda x: () if x in node.operands else x.operands):
+                if made not in node.operands:  # It is no node of the module.
+                    self._values.computed.pop(made, None)
         elif op is ops.overlap_add:
             operands = (self._values.strided(node.operands[0], _overlaps(node, index, summed)),)
         else:
@@ -202,6 +210,9 @@ def _summed_loops(node: Node) -> Shape:
     """The loops of a sum that are not axes of its operand."""
     if node.op is ops.contract:
         return tuple(ops.summed_labels(node).values())
+    if node.op is ops.block_product:
+        *_, blocks, size = node.operands[2].shape
+        return blocks, 8 // node.attrs["bits"], size
     if node.op is ops.overlap_add:
         sizes = node.operands[0].shape[node.ndim :]
         taps = zip(sizes, node.attrs["steps"], node.attrs["dilations"], strict=True)

@@ -42,6 +42,9 @@ find them there. But it has at least so many terms."""
 MAX_COLUMN_GROWTH = 4
 """A part grows, up to so many times, where it has a result to store for each tap of a filter."""
 
+MAX_GUESSED_PART = 1 << 14
+"""The most, if dims decide their number: a call below the guess should still have several."""
+
 MAX_PART = 1 << 20
 """The most, since a call can pause for Ctrl-C only between parts."""
 
@@ -89,11 +92,13 @@ def _is_worth_splitting(kernel: kir.Kernel) -> bool:
         case [kir.Loop(_, carried, body, False) as loop] if carried and kernel.body[0] is loop:
             if not all(isinstance(x, kir.Reduce) and x.combine is not ops.mul for x in carried):
                 return False
-            if runs_down_columns(kernel, loop) and not (kernel.locals or as_contraction(kernel)):
+            if runs_down_columns(kernel, loop) and not (
+                kernel.locals or as_contraction(kernel, integers=True)
+            ):
                 return True
             terms, results = _terms(kernel), dims.estimate(extent(kernel.rows))
             most = MAX_RESULTS
-            if as_contraction(kernel):
+            if as_contraction(kernel, integers=True):
                 most = min(MAX_MATRIX_RESULTS, terms * PARTS // TERMS_PER_RESULT)
             is_long = terms >= MIN_TERMS and terms * results >= MIN_WORK
             return not body and results <= most and (is_long or _is_unbounded(kernel))
@@ -144,7 +149,9 @@ def _cut(kernel: kir.Kernel) -> tuple[int, int]:
     [loop] = kernel.loops
     axes, at = loop.axes, 0
     wanted = min(max(_terms(kernel) / PARTS, MIN_PART), MAX_PART)
-    if runs_down_columns(kernel, loop) and not as_contraction(kernel):
+    if dims.symbols([extent(axes)]) and not _is_unbounded(kernel):
+        wanted = min(wanted, MAX_GUESSED_PART)
+    if runs_down_columns(kernel, loop) and not as_contraction(kernel, integers=True):
         wanted = _column_part_terms(kernel)
         at = sum(dims.estimate(extent(axes[n:])) > 2 * wanted for n in range(1, len(axes)))
     length = math.ceil(wanted / max(dims.estimate(extent(axes[at + 1 :])), 1))

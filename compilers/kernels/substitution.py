@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
-from graphcore.ir import Size, dims
+from graphcore.ir import Size, dims, ops
 from graphcore.ir.dims import Axis, Unknown
 
 
@@ -22,11 +23,7 @@ def substituted(
     new |= {value: value for value in new.values()}
 
     def index(old: Size) -> Size:
-        moved: dict[Unknown, Size] = {
-            at: kir.Indirect(at.number, new[at.value], at.extent).dim
-            for at in kir.indirections(old)
-        }
-        return dims.substitute(old, {**sizes, **moved})
+        return _moved(old, sizes, new)
 
     def nest(old: Sequence[Axis]) -> tuple[Axis, ...]:
         return tuple(each for axis in old for each in axes.get(axis, (axis,)))
@@ -47,3 +44,26 @@ def substituted(
             operands = tuple(new[x] for x in value.operands)
             new[value] = replace(value, operands=operands, index=index(value.index))
     return replace(kernel, rows=nest(kernel.rows), body=tuple(map(statement, kernel.body)))
+
+
+def value_at(value: kir.Value, sizes: Mapping[Unknown, Size], guard: e.Guard = None) -> kir.Value:
+    """Rebuilds a value at other indices. Where the guard fails it is 0, and touches no memory."""
+    new: dict[kir.Value, kir.Value] = {}
+    for old in kir.reachable([value]):
+        operands = tuple(new[x] for x in old.operands)
+        if isinstance(old, kir.Load) and (both := e.both(guard, *operands)):
+            operands = (both,)
+        new[old] = replace(old, operands=operands, index=_moved(old.index, sizes, new))
+    if guard is None or isinstance(value, kir.Load):
+        return new[value]
+    return e.apply(ops.where, guard, new[value], e.constant(value.dtype, 0))
+
+
+def _moved(
+    index: Size, sizes: Mapping[Unknown, Size], values: Mapping[kir.Value, kir.Value]
+) -> Size:
+    moved: dict[Unknown, Size] = {
+        at: kir.Indirect(at.number, values[at.value], at.extent).dim
+        for at in kir.indirections(index)
+    }
+    return dims.substitute(index, {**sizes, **moved})

@@ -14,7 +14,7 @@ from graphcore.ir import dims
 from graphcore.ir.dtypes import Array
 
 MIN_ELEMENTS = 1 << 12
-"""A smaller result is made again in less time than it takes to see whether it is stale."""
+"""A kernel on less runs again in less time than it takes to see whether it is stale."""
 
 Prepare = Callable[[Kernel, Container[Buffer], bool], Iterable[Kernel]]
 """A backend's chance to split off a kernel's work on the buffers that are frozen. It is told if the
@@ -68,7 +68,8 @@ def hoist(schedule: Schedule, prepare: Prepare) -> Hoisted:
     wanted: set[Buffer] = set()
     moved: set[Step] = set()
     for kernel in reversed(invariant):
-        if any(b in wanted or dims.estimate(b.spec.size) >= MIN_ELEMENTS for b in kernel.written):
+        is_large = any(dims.estimate(b.spec.size) >= MIN_ELEMENTS for b in kernel.arguments)
+        if is_large or not wanted.isdisjoint(kernel.written):
             moved.add(kernel)
             wanted.update(kernel.arguments)
     made = wanted - given

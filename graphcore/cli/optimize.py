@@ -16,7 +16,8 @@ from rich.table import Column
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources, streams
 from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS
-from graphcore.compilers.passes import PassRun, run_passes
+from graphcore.compilers.passes import Pass, PassRun, run_passes
+from graphcore.compilers.quantize import quantize, quantizer
 from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.serializing import named_outputs, to_document
@@ -35,6 +36,10 @@ def optimize(
     print_after_each: Annotated[
         bool, typer.Option("--print-after-each", help="Also report the graph after each pass.")
     ] = False,
+    bits: Annotated[int, typer.Option(help="Those of the weights after `quantize`: 8 or 4.")] = 8,
+    activations: Annotated[
+        str | None, typer.Option(help="What `quantize` rounds those to: int8 or bfloat16.")
+    ] = None,
     dim: options.Dim = None,
     backend: options.Backend = DEFAULT_BACKEND,
     fix_dim: options.FixDim = None,
@@ -47,6 +52,7 @@ def optimize(
         raise typer.BadParameter(
             "graphc writes .gx and .gxb, not ONNX or PT2", param_hint="--output"
         )
+    pipeline = _quantizing(options.find_passes(passes, backend), bits, activations)
     model = sources.load(source, options.parse_fixed(fix_dim, constant), given)
     is_file = model.outputs is model.graph.outputs
     # The result computes all that a graph file did, and so may take its place.
@@ -60,7 +66,7 @@ def optimize(
 
     counts = _counts(module, sizes)
     rows, trainable = [["(source)", *counts, "", ""]], True
-    for step in run_passes(module, options.find_passes(passes, backend)):
+    for step in run_passes(module, pipeline):
         module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else _counts(module, sizes)
         rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
@@ -76,6 +82,13 @@ def optimize(
     if sizes.keys() - given.keys():
         assumed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
         streams.report(streams.printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
+
+
+def _quantizing(passes: list[Pass], bits: int, activations: str | None) -> list[Pass]:
+    """Gives the options to the pass `quantize`."""
+    if (bits, activations) != (8, None) and quantize not in passes:
+        raise UsageError("--bits and --activations need the pass: add --passes quantize,default")
+    return [quantizer(bits, activations) if each is quantize else each for each in passes]
 
 
 def _keeps_gradients(step: PassRun) -> bool:

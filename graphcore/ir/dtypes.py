@@ -15,8 +15,12 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype("bool")
+INT8: DType = np.dtype("int8")
+INT16: DType = np.dtype("int16")
 INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
+UINT8: DType = np.dtype("uint8")
+UINT16: DType = np.dtype("uint16")
 UINT32: DType = np.dtype("uint32")
 UINT64: DType = np.dtype("uint64")
 FLOAT16: DType = np.dtype("float16")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, Shape, Size, dims, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.movement import replaced
+from graphcore.language.autocast import autocast_product
 from graphcore.language.functions.arguments import choice, integer
 from graphcore.language.functions.operands import (
     Operand,
@@ -95,7 +98,9 @@ def _conv(
     widths = padding_widths(op, padding, spans(sizes, gaps), steps)
     data = fitting(op, data, widths, spans(sizes, gaps))
     data, kernel = _grouped(op, data, kernel, integer(op, "groups", groups, 1), False)
-    y = ops.convolve(zero_padded(data, widths), kernel, steps=steps, dilations=gaps)
+    y = autocast_product(
+        partial(ops.convolve, steps=steps, dilations=gaps), zero_padded(data, widths), kernel
+    )
     return graph_of(op, [x, weight, bias]).core.wrap(_finished(op, y, batch, rank, offset))
 
 
@@ -135,7 +140,7 @@ def _conv_transpose(
 
     axes = zip(data.shape[-rank:], steps, reach, strict=True)
     sizes = tuple((n - 1) * step + span for n, step, span in axes)
-    y = ops.deconvolved(data, kernel, steps, gaps, sizes)
+    y = autocast_product(lambda a, b: ops.deconvolved(a, b, steps, gaps, sizes), data, kernel)
     for axis, crop in enumerate(zip(margins, extras, strict=True), y.ndim - rank):
         y = _cropped(op, y, axis, *crop)
     y = ops.converted(_finished(op, y, batch, rank, offset), dtype)

@@ -7,6 +7,7 @@ from typing import Any
 from graphcore.errors import ShapeError
 from graphcore.ir import ops
 from graphcore.ir.ops.contraction import LETTERS
+from graphcore.language.autocast import autocast_product
 from graphcore.language.functions.arguments import flag, integer
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import (
@@ -36,7 +37,9 @@ def linear(x: Operand, weight: Operand, bias: Operand = None) -> Tensor:
         )
     data = ops.conformed(data, (*data.shape[:-1], matrix.shape[1]), "linear")
     batch = LETTERS[2 : data.ndim + 1]
-    result = ops.contracted(data, batch + "a", matrix, "ba", batch + "b")
+    result = autocast_product(
+        lambda a, b: ops.contracted(a, batch + "a", b, "ba", batch + "b"), data, matrix
+    )
     for offset in offsets:
         result = result + stretched("linear", offset, result.shape)
     return graph_of("linear", operands).core.wrap(result)

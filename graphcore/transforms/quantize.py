@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TypeVar
 
 from graphcore.backend import Backend
-from graphcore.compilers.quantize import Rounded, round_weight, stored_size, weight_uses, weights_of
+from graphcore.compilers.quantize.rounding import Rounded, Scheme, round_weight
+from graphcore.compilers.quantize.uses import stored_size, weight_uses, weights_of
 from graphcore.ir import Kind, Node, state_updates
 from graphcore.ir.binding import with_binders
 from graphcore.ir.node import ancestry
@@ -18,17 +19,25 @@ Structure = TypeVar("Structure", bound=Outputs)
 
 
 @operation
-def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -> Structure:
-    """`outputs` as the `quantize` pass leaves them, on new variables that hold the 8-bit weights.
+def quantize_weights(
+    outputs: Structure,
+    backend: str | Backend | None = None,
+    *,
+    bits: int = 8,
+    activations: str | None = None,
+) -> Structure:
+    """`outputs` as the `quantize` pass leaves them, on new variables that hold the rounded weights.
 
     The originals stay as they are, and are freed once nothing refers to them. `backend` rounds.
+    `bits` is 8 or 4. With `activations`, "int8" or "bfloat16", products round those too.
     """
+    scheme = Scheme.checked("quantize_weights", bits, activations)
     tensors, rebuild = flatten(outputs)
     if not tensors:
         return outputs
     graph = tensors[0].graph
     module = snapshot(graph, tensors, None)
-    uses = weight_uses(module)
+    uses = weight_uses(module, scheme)
     parts = {
         weight: [*map(graph.core.tensors.handle, round_weight(weight))]
         for weight in weights_of(uses.values())
@@ -36,7 +45,7 @@ def quantize_weights(outputs: Structure, backend: str | Backend | None = None) -
     values, held = graph.compile(parts, backend=backend)(), {}
     for weight in parts:
         name = max(ancestry([weight.node]), key=stored_size).attrs.get("name", "constant")
-        named = zip([f"{name}.int8", f"{name}.scales"], values.pop(weight), strict=True)
+        named = zip([f"{name}.int{weight.bits}", f"{name}.scales"], values.pop(weight), strict=True)
         held[weight] = Rounded(*(graph.state(*each).node for each in named))
         graph.core.variables.release([*ancestry([weight.node]), *held[weight]])
 

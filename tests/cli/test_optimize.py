@@ -169,3 +169,15 @@ def test_attention_counts_as_one_kernel_beside_other_composites(graphc, write):
         return int(table(graphc("optimize", f"model.py:{name}", "--passes", "").err)[0][3])
 
     assert kernels("both") == kernels("alone") + kernels("other")
+
+
+def test_quantize_takes_its_options_and_no_other_pass_does(graphc, write):
+    write("""
+        def build(): return g.input("rows", ("n", 64)) @ g.constant(np.eye(64, dtype="f"))
+    """)
+    command = "optimize", "model.py:build", "--bits", "4", "--activations", "int8"
+    assert "add --passes quantize" in graphc(*command).err
+    assert graphc(*command, "--passes", "quantize,default", "-o", "out.gxb").code == 0
+    assert "block_product" in graphc("dump", "out.gxb", "--format", "dot").out
+    x = np.arange(64)[None]
+    np.testing.assert_allclose(gx.load("out.gxb").compile()(x)["output"], x, atol=0.6)

@@ -5,6 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.compilers.quantize import quantizer
 from graphcore.ir import ops
 from tests.rewriting import assert_rewrites
 
@@ -163,3 +164,77 @@ def test_state_updates_keep_their_order():
 
     found = statistics(lambda y: gx.quantize_weights(y, "numpy"))
     np.testing.assert_allclose(found, statistics(lambda y: y), atol=1e-5)
+
+
+SCHEMES = [(4, None, 0.1), (4, "int8", 0.1), (4, "bfloat16", 0.1), (8, "int8", 0.015)]
+"""The bits, the activations, and the error allowed, as a share of the result's own spread."""
+
+
+@pytest.mark.parametrize(("bits", "activations", "error"), [*SCHEMES, (8, "bfloat16", 0.015)])
+@pytest.mark.parametrize("case", CASES)
+def test_every_scheme_is_close_on_every_kind_of_product(case, bits, activations, error):
+    x, w, _, product = CASES[case]
+    g, x = gx.Graph(), normal(*x)
+    y = product(g.input("x", x.shape), g.parameter("w", normal(*w)))
+    passes = [quantizer(bits, activations), "default"]
+    found, exact = (g.compile(y, backend="numpy", passes=p)(x) for p in (passes, None))
+    assert 1e-4 < np.std(found - exact) / np.std(exact) < error * 1.2
+
+
+@pytest.mark.parametrize(("bits", "activations", "error"), SCHEMES)
+def test_zeros_nans_infinities_and_a_ragged_width(backend, bits, activations, error):
+    g, w, x = gx.Graph(), normal(300, 233), normal(7, 233)
+    w[1, :64], w[2], w[3, 232], w[4, 5] = 0, 0, np.nan, np.inf
+    w[:, 70] = 2
+    x[0], x[1, :64], x[2, 232] = 0, 0, np.nan
+    x[3, 70], x[4, 70], x[5, 70:72] = np.inf, -np.inf, np.inf
+    y = nn.linear(g.input("x", ("n", 233)), g.parameter("w", w))
+    y = gx.quantize_weights(y, "numpy", bits=bits, activations=activations)
+    program = g.compile(y, backend=backend)
+    for found in program(x), np.concatenate([program(row[None]) for row in x]):
+        assert np.isnan(found[:, 3:5]).all()
+        found, rest = np.delete(found, [3, 4], 1), np.delete(w, [3, 4], 0)
+        assert (found[0] == 0).all()
+        assert np.isnan(found[2]).all()
+        assert (found[3] == np.inf).all()
+        assert (found[4] == -np.inf).all()
+        assert not np.isfinite(found[5]).any()
+        exact = x[[1, 6]] @ rest.T
+        assert np.std(found[[1, 6]] - exact) / np.std(exact) < error * 1.2
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_4_bits_keep_the_range_of_float32(scale):
+    g, w = gx.Graph(), normal(64, 64)
+    y = nn.linear(g.input("x", (64, 64)), g.parameter("w", w * scale))
+    found = gx.quantize_weights(y, "numpy", bits=4).eval(np.eye(64))
+    assert np.std(found.T / scale - w) < 0.09
+
+
+def test_4_bits_are_saved_as_4_and_a_looked_up_table_keeps_8(tmp_path):
+    g = gx.Graph()
+    table, w = g.parameter("table", normal(64, 256)), g.parameter("w", normal(256, 256))
+    y = nn.linear(nn.linear(table[g.input("ids", ("n",), "int64")], w), table)
+    y = gx.quantize_weights(y, "numpy", bits=4, activations="int8")
+    assert [g.tensor(name).dtype for name in ("table.int8", "w.int4")] == ["int8", "uint8"]
+    g.save(path := tmp_path / "model.gxb", {"y": y})
+    assert path.stat().st_size < 64 * 256 + 256 * 256 * 4.5 / 8 + 12_000
+    np.testing.assert_array_equal(gx.load(path).compile()([3, 5])["y"], g.compile(y)([3, 5]))
+
+
+def test_4_bits_have_gradients_and_can_be_mapped_and_looped_over():
+    g, x = gx.Graph(), normal(3, 64)
+    fed, w = g.input("x", x.shape), g.parameter("w", normal(64, 64))
+    y, (_, looped) = nn.linear(fed, w), gx.scan(lambda _, row: (None, w @ row), None, fed)
+    y, looped = gx.quantize_weights([y, looped], "numpy", bits=4)
+    [gradient] = gx.grad(y.sum(), [fed]).values()
+    mapped = gx.vmap(lambda rows: gx.substitute(y, {fed: rows}))(fed[None])[0]
+    y, looped, mapped, gradient = g.compile([y, looped, mapped, gradient])(x)
+    np.testing.assert_allclose([looped, mapped], [y, y], atol=1e-4)
+    np.testing.assert_allclose((gradient * x).sum(1), y.sum(1), atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"bits": 3}, {"bits": "4"}, {"activations": "int4"}])
+def test_other_schemes_are_refused(options):
+    with pytest.raises(gx.UsageError, match="must be"):
+        gx.quantize_weights(gx.Graph().ones(3), **options)

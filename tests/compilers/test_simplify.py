@@ -102,6 +102,14 @@ FIRES = {
             "reshape %a : f32[6, 1, 7]",
         ),
     ],
+    "pad_before_widening": [
+        (
+            "%a = cast %x : i8[n]; %b = cast %a : i32[n];"
+            "pad %b {starts=[1], steps=[1]} : i32[n + 1]",
+            "%a = cast %x : i8[n]; %b = pad %a {starts=[1], steps=[1]} : i8[n + 1];"
+            "cast %b : i32[n + 1]",
+        ),
+    ],
     "merge_permutes": [
         (
             "%a = permute %cube {order=[1, 2, 0]}; permute %a {order=[0, 2, 1]}",

@@ -46,6 +46,8 @@ CPU_GROUPS = (
     "Attention",
     "Matmul",
     "Gemv",
+    "Depthwise",
+    "dots",
     "Variants",
     "Winograd",
     "masked filters",
@@ -54,6 +56,8 @@ CPU_GROUPS = (
 CPU_HITS = (
     *("a user's op", "sort by insertion", "sort by radix"),
     *("reduction in parts", "hoisted", "channels last", "matrix packed beforehand"),
+    *("columns in parts", "a kernel for each sweep", "scatter in parts"),
+    *("written into its pad", "written into its whole"),
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.onnx import load_onnx
@@ -155,6 +155,18 @@ def test_it_matches_onnx_runtime(op, inputs, outputs, attributes, backend):
         assert ours.dtype == theirs.dtype
         step = 1 if ours.dtype == "uint8" else 1e-4  # A value at a tie may round either way.
         assert_allclose(ours.astype(float), theirs.astype(float), 1e-4, step, strict=True)
+
+
+def test_few_bits_round_their_other_operand_as_onnx_runtime_does(backend):
+    inputs = f(5, 96), u8(19, 3, 16), f(57), u8(38)
+    model, feed = one_node(
+        "MatMulNBits", inputs, (0,), {"K": 96, "N": 19, "block_size": 32, "accuracy_level": 4}
+    )
+    while len(model.graph.input) > 1:  # Only with stored weights does ONNX Runtime use integers.
+        name = model.graph.input.pop().name
+        model.graph.initializer.append(numpy_helper.from_array(feed.pop(name), name))
+    [expected] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    assert_allclose(load_onnx(model).compile(backend=backend)(feed)["y0"], expected, atol=1e-3)
 
 
 def test_an_option_that_it_would_ignore_is_refused():

@@ -39,6 +39,10 @@ def unrounded(x):
     return x.graph.core.wrap(ops.cast(marked, dtype=x.dtype))
 
 
+def in_blocks(*operands, bits):
+    return operands[0].graph.core.wrap(ops.block_product(*(x.node for x in operands), bits=bits))
+
+
 def array(shape, dtype, seed, smooth=False):
     """Values in one of several styles. Smooth ones are moderate, and have no ties."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
@@ -74,7 +78,7 @@ def new_scope():
     """The names that a case's lines may use. The lines add their tensors."""
     g = gx.Graph(seed=0)
     scope = {"g": g, "gx": gx, "nn": nn, "array": _awkward_array, "either": either, "idle": idle}
-    scope |= {"checked": checked, "unrounded": unrounded}
+    scope |= {"checked": checked, "unrounded": unrounded, "in_blocks": in_blocks}
     scope |= {"looped": looping.Native(), "by_tangents": looping.by_tangents}
     return scope | {"inf": np.inf, "nan": np.nan} | {name: g.dim(name) for name in DIMS}
 

@@ -19,7 +19,15 @@ from unittest import mock
 
 import numpy as np
 
-from graphcore.backends.numba.codegen import gemv, matmul, packing, prepacking, sharing, winograd
+from graphcore.backends.numba.codegen import (
+    gemv,
+    matmul,
+    packing,
+    prepacking,
+    sharing,
+    winograd,
+    words,
+)
 from graphcore.backends.numba.codegen.selection import tilings
 from graphcore.backends.numba.runtime import call_plan, codes, tuning
 from graphcore.compilers.fusion import filter_groups
@@ -50,6 +58,7 @@ SMALL_BLOCKS = {
     packing: {"STAGED_ELEMENTS": 64},
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
+    words: {"MIN_PAIRED_K": 2, "MIN_PAIRED_SIDE": 2},
     hoisting: {"MIN_ELEMENTS": 4},
     contraction: {"LONG_K": 8},
     filter_groups: {"MIN_FILTERS": 2},

@@ -15,6 +15,7 @@ from tests.fuzz import (
     elementwise_moves,
     model_moves,
     movement_moves,
+    narrow_moves,
     reduction_moves,
 )
 from tests.fuzz.builder import Builder, Unfit
@@ -136,6 +137,7 @@ FAMILIES = (
     movement_moves.MOVES,
     reduction_moves.MOVES,
     model_moves.MOVES,
+    narrow_moves.MOVES,
     control_moves.MOVES,
     {update: 7, growth: 1, gradient: 5},
 )

@@ -8,14 +8,16 @@ import contextlib
 from collections import Counter
 from functools import cache, partial
 from importlib import import_module
+from itertools import product
 from unittest import mock
 
 import numpy as np
 
 from graphcore.backends.numba import NumbaBackend
-from graphcore.backends.numba.codegen import packing, row_panels
+from graphcore.backends.numba.codegen import dots, packing, row_panels
 from graphcore.backends.numba.codegen.attention import KEYS
 from graphcore.backends.numba.codegen.depthwise import Depthwise
+from graphcore.backends.numba.codegen.few_queries import few_queries
 from graphcore.backends.numba.codegen.gemv import Gemv
 from graphcore.backends.numba.codegen.generator import emit_kernel
 from graphcore.backends.numba.codegen.matmul import Matmul
@@ -31,6 +33,7 @@ from graphcore.compilers.kernels import copies, kir, margins, partials, signs, s
 from graphcore.compilers.kernels.contraction import as_contraction, extent
 from graphcore.compilers.rewrite import Rule
 from graphcore.ir import Composite, dims, dtypes, ops
+from graphcore.ir.dtypes import INT8, UINT8
 from graphcore.ir.op import Kind
 from tests.fuzz.builder import DTYPES
 from tests.fuzz.case import names_in
@@ -130,7 +133,12 @@ def required():
             "sort by radix",
         ],
         "Nest": [*NESTS, "shared between threads"],
-        "Attention": ["one block of keys", "several blocks of keys", "shared between threads"],
+        "Attention": [
+            "one block of keys",
+            "several blocks of keys",
+            "few queries",
+            "shared between threads",
+        ],
         "Matmul": [
             *PRODUCTS,
             *PACKINGS,
@@ -142,7 +150,16 @@ def required():
         ],
         "Depthwise": ["whole blocks", "a short row", "shared between threads"],
         "Gemv": ["one row", "several rows"],
-        "Variants": ["Gemv", "Matmul"],
+        "Variants": ["Gemv", "Matmul", "BlockGemv", "BlockMatmul"],
+        "dots": [
+            *(
+                f"Matmul {dots.byte_dot(host(), *pair).name}"
+                for pair in product([INT8, UINT8], repeat=2)
+            ),
+            f"Matmul {dots.INTEGERS.name}",
+            f"Gemv {dots.byte_dot(host(), UINT8, INT8).name}",
+            *[f"Matmul {dots.BFLOAT16_PAIRS.name}"] * host().pairs_bfloat16,
+        ],
         "Winograd": ["frozen weights", "weights of each call", "shared between threads"],
         "masked filters": ["in no channel", "in some channels", "in every channel"],
         "values": ["hidden from attention, and not finite", "seen by attention, and not finite"],
@@ -215,8 +232,8 @@ def of_program(program, calls):
         found |= {hit for sizes in calls for hit in _at_sizes(generator, sizes)}
         if isinstance(generator, Nest):
             found |= matching("Nest", NESTS, generator)
-        elif isinstance(generator, Matmul):
-            found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel))
+        elif type(generator) is Matmul:
+            found |= matching("Matmul", PRODUCTS, as_contraction(generator.kernel, integers=True))
             found |= _packings(generator)
         elif isinstance(generator, Winograd):
             frozen = native.main.schedule.kernels[at].prepared[0] in native.main.schedule.constants
@@ -252,6 +269,8 @@ def _at_sizes(generator, sizes):
     if isinstance(generator, Variants):
         generator = generator.generators[generator.chosen(sizes)]
         yield "Variants", type(generator).__name__
+    if isinstance(generator, Gemv | Matmul):
+        yield "dots", f"{type(generator).__name__} {generator._dot.name}"
     if isinstance(generator, Depthwise):
         is_wide = dims.evaluate(generator._of.place.extent, sizes) >= generator._block
         yield "Depthwise", "whole blocks" if is_wide else "a short row"
@@ -268,6 +287,8 @@ def _at_sizes(generator, sizes):
         elif isinstance(statement, kir.Attention):
             few = dims.evaluate(statement.key.extent, sizes) <= KEYS
             yield "Attention", "one block of keys" if few else "several blocks of keys"
+            if 0 < dims.evaluate(statement.query.extent, sizes) <= few_queries(statement):
+                yield "Attention", "few queries"
 
 
 def matching(group, tests, subject):

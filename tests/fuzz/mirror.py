@@ -197,6 +197,15 @@ for _rank in 1, 2, 3:
         f"adaptive_avg_pool{_rank}d": partial(_adaptive_pool, np.mean),
     }
 
+
+def _in_blocks(x, x_scales, w, w_scales, *zeros, bits):
+    if zeros:
+        w = np.concatenate([w >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1)
+        w = w.astype(int) - (zeros[0] & 2**bits - 1)[..., None]
+    x = x.astype(int) - 128 if x.dtype == np.uint8 else x
+    return np.einsum("mgk,ngk->mn", x * x_scales[..., None], w * w_scales[..., None])
+
+
 NAMES = {
     "gx": SimpleNamespace(**vars(np) | _FUNCTIONS),
     "nn": SimpleNamespace(**_LAYERS),
@@ -205,6 +214,7 @@ NAMES = {
     "idle": lambda x, op: x,
     "checked": lambda x: x,
     "unrounded": lambda x: x,
+    "in_blocks": _in_blocks,
     "inf": np.inf,
     "nan": np.nan,
 }

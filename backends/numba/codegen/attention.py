@@ -19,6 +19,7 @@ from graphcore.backends.numba.codegen import arithmetic, costs, maths, prefetch
 from graphcore.backends.numba.codegen import careful_attention as careful
 from graphcore.backends.numba.codegen.blocks import Blocks
 from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, attempts
+from graphcore.backends.numba.codegen.few_queries import FewQueries, few_queries
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.microkernel import Tile
 from graphcore.backends.numba.codegen.scope import Scope
@@ -30,7 +31,7 @@ from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import extent
 from graphcore.ir import Size, dims, ops
-from graphcore.ir.dtypes import FLOAT32, INT32
+from graphcore.ir.dtypes import BOOL, FLOAT32, INT32
 
 QUERY_VECTORS = 4
 """The vectors of queries in a block, which share each copy of a block of keys."""
@@ -68,7 +69,7 @@ class _Queries(NamedTuple):
 
 class Attention:
     def __init__(self, kernel: kir.Kernel, statement: kir.Attention, target: Target) -> None:
-        self.kernel, self._of = kernel, statement
+        self.kernel, self._of, self._target = kernel, statement, target
         self._registers, self._tile_vectors = target.registers, target.tile_vectors
         self._dtype = statement.product.dtype
         self._lanes = lanes = target.lanes(self._dtype)
@@ -141,8 +142,20 @@ class Attention:
             if self._backward:
                 with attempts(f, self._lanes) as attempt:
                     self._emit_gradients(head, attempt)
+            elif few := few_queries(of):
+                self._emit_few_or_many(head, block * self._wide, few)
             else:
                 self._emit_forward(head, block * self._wide)
+
+    def _emit_few_or_many(self, head: _Head, first: Integer, few: int) -> None:
+        """Emits the queries of one position their own way. What is not finite is done again."""
+        f, count = head.scope.f, head.scope.index(self._of.query.extent)
+        is_done = f.variable(f.constant(False, BOOL))
+        with f.when(f.integer(count) <= min(few, self._wide)):
+            generator = FewQueries(self._of, self._target, partial(self._scaled_exp, f))
+            is_done.value = generator.emit(head.scope, head.memory)
+        with f.when(~is_done.value):
+            self._emit_forward(head, first)
 
     def _emit_forward(self, head: _Head, first: Integer) -> None:
         """Emits attention. A few queries, as in decoding, take a vector at a time, not a tile."""

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from graphcore.backends.numba.codegen.microkernel import FMA, Dot, Left, Tile, multiply_tile
+from graphcore.backends.numba.codegen.dots import FMA, Dot
+from graphcore.backends.numba.codegen.microkernel import Left, Tile, multiply_tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen.microkernel import Dot
+from graphcore.backends.numba.codegen.dots import Dot
 from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.values import Value, fma, select
 from graphcore.ir.dtypes import BOOL

@@ -13,6 +13,7 @@ from functools import reduce
 from operator import add
 
 from graphcore.backends.numba.codegen import costs
+from graphcore.backends.numba.codegen.dots import Dot
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
@@ -20,7 +21,7 @@ from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.pointers import BYTE, Pointer
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import Integer, Value, fma, lesser, select
+from graphcore.backends.numba.llvm.values import Integer, Value, concatenated, lesser, select
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
@@ -56,11 +57,14 @@ def streamed(product: Contraction) -> kir.Load | None:
 
 
 class Gemv:
-    def __init__(self, kernel: kir.Kernel, product: Contraction, target: Target, single: bool):
+    def __init__(
+        self, kernel: kir.Kernel, product: Contraction, dot: Dot, target: Target, single: bool
+    ):
         """Makes the generator, which with `single` is for one row alone."""
         matrix = streamed(product)
         assert matrix
         self.kernel, self._product, self.matrix = kernel, product, matrix
+        self._dot, self._target = dot, target
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
         self._wide = self._lanes * (2 if single else 1)
@@ -103,7 +107,7 @@ class Gemv:
                 step = VectorStep(first, lanes, width - first if width % lanes else None)
                 vector = scope.at(product.rows, row).along(axis, step)
                 total = (sums + row * lanes).load(lanes)
-                vector.known[product.reduction] = storage.rounded(total, product.reduction.dtype)
+                vector.known[product.reduction] = storage.cast(total, product.reduction.dtype)
                 vector.run(product.epilogue)
 
     def _emit_tile(
@@ -131,26 +135,23 @@ class Gemv:
                     vectors.append(select(here.mask, found, 0) if here.mask else found)
                 pairs = itertools.product(vectors[: len(rows)], vectors[len(rows) :])
                 for total, (left, right) in zip(totals[step.lanes], pairs, strict=True):
-                    total.value = fma(left, right, total.value)
+                    total.value = self._dot.emit(left, right, total.value)
                 prefetcher.prefetch(step.lanes // lanes)
         parts = ([x.value.reduced(add, lanes) for x in own] for own in totals.values())
-        found = _lane_sums([reduce(add, each) for each in zip(*parts, strict=True)])
+        found = lane_sums([reduce(add, each) for each in zip(*parts, strict=True)])
         for row in range(len(rows)):
             (sums + row * lanes).store(found.shuffled(range(row * COLUMNS, (row + 1) * COLUMNS)))
 
 
-def _lane_sums(vectors: Sequence[Value]) -> Value:
-    """Sums each vector's lanes, into one vector. Each step halves two of them into one."""
-    count, lanes = len(vectors), vectors[0].lanes
-    for _ in range(lanes.bit_length() - 1):
+def lane_sums(vectors: Sequence[Value], run: int | None = None) -> Value:
+    """Sums each vector's lanes, or each `run` of them, into one vector. Each step halves two."""
+    for _ in range((run or vectors[0].lanes).bit_length() - 1):
         if len(vectors) > 1:
+            evens, odds = (range(first, 2 * vectors[0].lanes, 2) for first in (0, 1))
             pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [
-                a.shuffled(range(0, 2 * lanes, 2), b) + a.shuffled(range(1, 2 * lanes, 2), b)
-                for a, b in pairs
-            ]
+            vectors = [a.shuffled(evens, b) + a.shuffled(odds, b) for a, b in pairs]
+        elif (a := vectors[0]).lanes == 2:
+            vectors = [a.lane(0) + a.lane(1)]
         else:
-            [a] = vectors
             vectors = [a.shuffled(range(0, a.lanes, 2)) + a.shuffled(range(1, a.lanes, 2))]
-    assert vectors[0].lanes == count
-    return vectors[0]
+    return concatenated(vectors)

@@ -11,10 +11,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen import costs, prefetch, row_panels, sharing
+from graphcore.backends.numba.codegen import costs, dots, prefetch, row_panels, sharing, words
+from graphcore.backends.numba.codegen.dots import Dot
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
-from graphcore.backends.numba.codegen.microkernel import Tile, choose_tile, multiply_tile
+from graphcore.backends.numba.codegen.microkernel import Left, Tile, choose_tile, multiply_tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.row_panels import Reader, RowPanel
@@ -41,14 +42,15 @@ MIN_UNCACHED_ELEMENTS = 100_000
 MAX_INLINED_K, MIN_INLINED_RESULTS = 32, 1 << 16
 """A call would add a sixth to so short a tile. With so many of them, that is worth more code."""
 
-EPILOGUE_VECTORS = 2
-"""Side by side, so that an activation's long chain of arithmetic does not leave the CPU waiting."""
+EPILOGUE_VECTORS = 4, 2
+"""Side by side, so that an activation's long chain of arithmetic does not leave the CPU waiting:
+after integers, whose requantising is the longer chain, and after floats."""
 
 SHORT_TILE_ROWS = 2
 """The tile for the rows left over, when their number is not known."""
 
 
-class _Right(NamedTuple):
+class ColumnBlock(NamedTuple):
     """A block of `right`, as column panels."""
 
     columns: Span
@@ -58,20 +60,39 @@ class _Right(NamedTuple):
     length: Integer
     """The steps of K that a panel has room for."""
     prefetchers: Sequence[Prefetcher] = ()
+    has_tiny: Value | bool = False
+    """Whether it, or the rows that it meets, hold a number that the dot instruction might flush."""
+
+
+class TileOperands(NamedTuple):
+    """The operands of one tile."""
+
+    tile: Tile
+    row: Integer
+    """Its first, counted in the row panel."""
+    sums: Block
+    left: Left
+    right: Block
+    adds: Value | bool
 
 
 class Matmul:
     def __init__(
-        self, kernel: kir.Kernel, product: Contraction, target: Target, vectors: int | None
+        self,
+        kernel: kir.Kernel,
+        product: Contraction,
+        dot: Dot,
+        target: Target,
+        vectors: int | None,
     ) -> None:
-        self.kernel, self._product = kernel, product
+        self.kernel, self._product, self._dot = kernel, product, dot
         self._lanes = lanes = target.lanes(product.dtype)
-        self._tile = choose_tile(product, target, vectors)
+        self._tile = choose_tile(product, target, vectors, dot)
         sides = Side(product.k_axes, product.taps), Side(product.columns)
         self._packer = Packer(product.right, *sides, lanes, self._tile.width)
         self._left = row_panels.reader(product, self._tile)
         self._prepacked = None
-        if isinstance(product.right, kir.Load) and isinstance(product.right.buffer, kir.Panels):
+        if isinstance(product.right, kir.Load) and _is_in_panels(product.right.buffer):
             self._prepacked = product.right
         self._source = None if self._prepacked else _uncached_matrix(product)
 
@@ -88,7 +109,8 @@ class Matmul:
         self._prefetches = dims.estimate(k_size) * self._taps >= MIN_PREFETCHING_K
         is_short = isinstance(k_size, int) and k_size * self._taps <= MAX_INLINED_K
         results = dims.estimate(dims.product(self._extents[:3]))
-        self._inlines = is_short and results >= MIN_INLINED_RESULTS
+        self._flushes = dot == dots.BFLOAT16_PAIRS
+        self._inlines = is_short and results >= MIN_INLINED_RESULTS and not self._flushes
         self._splits_k = not (isinstance(k_size, int) and k_size <= self._step)
 
     def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
@@ -147,7 +169,10 @@ class Matmul:
             step = scope.given(self._step)
             with f.loop(0, *((greater(k_size, 1), step) if self._splits_k else (1,))) as start:
                 k_span = Span(start, lesser(start + step, k_size))
-                block = self._load_block(scope, _Right(across, width, packed, length), k_span, down)
+                block = self._load_block(
+                    scope, ColumnBlock(across, width, packed, length), k_span, down
+                )
+                block = block._replace(has_tiny=self._has_tiny(scope, block, k_span, down))
                 self._left.begin_block(scope, k_span, copies)
                 with f.loop(*down, self._tile.rows) as top:
                     own = Span(top, lesser(top + self._tile.rows, down.stop))
@@ -159,7 +184,9 @@ class Matmul:
                     with f.when(is_last):
                         self._emit_epilogue(panel, block)
 
-    def _load_block(self, scope: Scope, block: _Right, k_span: Span, rows: Span) -> _Right:
+    def _load_block(
+        self, scope: Scope, block: ColumnBlock, k_span: Span, rows: Span
+    ) -> ColumnBlock:
         """Packs this block of `right`, unless it is prepacked, and has the next prefetched.
 
         The row panels of `rows` share the prefetching.
@@ -185,14 +212,19 @@ class Matmul:
             prefetchers=[Prefetcher(f, following, nbytes // tall, nbytes // fewest)]
         )
 
+    def _has_tiny(self, scope: Scope, block: ColumnBlock, k_span: Span, rows: Span) -> Value | bool:
+        if not self._flushes:
+            return False
+        product, k = self._product, (self._packer.rows, k_span)
+        left = words.has_tiny(scope, product.left, [k, (Side(product.rows), rows)], self._lanes)
+        columns = self._packer.columns, block.columns
+        return left | words.has_tiny(scope, product.right, [k, columns], self._lanes)
+
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
         return self._packer.rows.corner(self._packer.columns.corner(scope, column), k)
 
-    def _multiply(self, panel: RowPanel, left: Reader, block: _Right, is_last: Value) -> None:
+    def _multiply(self, panel: RowPanel, left: Reader, block: ColumnBlock, is_last: Value) -> None:
         f, width, columns = panel.scope.f, self._tile.width, block.columns.length
-        k_size = panel.k_span.length * self._taps
-        if self._inlines:
-            k_size = dims.evaluate(extent(self._product.summed), {})
         adds = self._splits_k and f.integer(panel.k_span.start) > 0
         with f.loop(0, columns, width) as column:
             if self._prefetches:
@@ -206,8 +238,18 @@ class Matmul:
                     rows = [lesser(row, panel.rows.length - 1) for row in rows]
                 sums = panel.sums.from_row(first).from_column(column + offset)
                 right = packed.from_column(offset)
-                operands = sums, left(rows), right, k_size, adds, block.prefetchers
-                multiply_tile(f, tile, *operands, inline=self._inlines and tile == self._tile)
+                self._multiply_tile(
+                    panel, block, TileOperands(tile, first, sums, left(rows), right, adds)
+                )
+
+    def _multiply_tile(self, panel: RowPanel, block: ColumnBlock, at: TileOperands) -> None:
+        f, k_size = panel.scope.f, panel.k_span.length * self._taps
+        if self._inlines:
+            k_size = dims.evaluate(extent(self._product.summed), {})
+        operands = at.sums, at.left, at.right, k_size, at.adds, block.prefetchers
+        for is_careful in f.either(block.has_tiny):
+            dot = dots.CAREFUL_PAIRS if is_careful else self._dot
+            multiply_tile(f, at.tile, *operands, dot, self._inlines and at.tile == self._tile)
 
     def _tiles(self, panel: RowPanel, columns: Integer) -> Iterator[tuple[Tile, Integer, Integer]]:
         """Yields the tiles where a row panel meets a column panel: a whole one, or smaller ones.
@@ -229,11 +271,11 @@ class Matmul:
                 ):
                     yield tile, row, offset
 
-    def _emit_epilogue(self, panel: RowPanel, block: _Right) -> None:
+    def _emit_epilogue(self, panel: RowPanel, block: ColumnBlock) -> None:
         f, product, lanes, across = panel.scope.f, self._product, self._lanes, block.columns
         *outer, axis = product.columns
         length = axis.extent if isinstance(axis.extent, int) and not outer else None
-        wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS)
+        wide = lanes * math.gcd(self._tile.vectors, EPILOGUE_VECTORS[product.dtype.kind == "f"])
         with (
             self._packer.columns.runs(panel.scope, across) as (own, run),
             Side(product.rows).each(own, panel.rows) as (scope, row),
@@ -243,8 +285,12 @@ class Matmul:
             for step in vector_steps(f, run.start, run.stop, wide, lanes, length):
                 vector = scope.along(axis, step)
                 total = (sums + step.at).load(step.lanes)
-                vector.known[product.reduction] = storage.rounded(total, product.reduction.dtype)
+                vector.known[product.reduction] = storage.cast(total, product.reduction.dtype)
                 vector.run(product.epilogue)
+
+
+def _is_in_panels(buffer: kir.Buffer) -> bool:
+    return isinstance(buffer.of if isinstance(buffer, kir.Words) else buffer, kir.Panels)
 
 
 def _uncached_matrix(product: Contraction) -> kir.Load | None:

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from graphcore.backends.numba.codegen.dots import FMA, Dot
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
-from graphcore.backends.numba.llvm.function import Function
+from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.loops import vector_steps
 from graphcore.backends.numba.llvm.pointers import Block, Pointer, pointer_at
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import Integer, Value, fma
+from graphcore.backends.numba.llvm.values import Integer, Value
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir.dtypes import INT64, DType
 
@@ -43,28 +44,21 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(product: Contraction, target: Target, vectors: int | None = None) -> Tile:
+def choose_tile(
+    product: Contraction, target: Target, vectors: int | None = None, dot: Dot = FMA
+) -> Tile:
     """Chooses, of the tiles that fit, the one with the most multiply-adds for each load.
 
     Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
+    A dot of several instructions needs as many again, and one more.
     """
     height, width = extent(product.rows), extent(product.columns)
     vectors, lanes = vectors or target.tile_vectors, target.lanes(product.dtype)
     if isinstance(width, int):
         vectors = min(vectors, math.ceil(width / lanes))
-    rows = min((target.registers - vectors - 1) // vectors, MAX_TILE_ROWS)
+    taken = vectors + 1 if dot.is_single else 2 * vectors + 3
+    rows = min((target.registers - taken) // vectors, MAX_TILE_ROWS)
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors, lanes)
-
-
-class Dot(NamedTuple):
-    """The instruction that adds to a vector of sums. Its dtypes are those of the blocks given."""
-
-    name: str
-    emit: Callable[[Value, Value, Value], Value]
-    """`(left, right, sums) -> sums`."""
-
-
-FMA = Dot("fma", fma)
 
 
 class Access(Enum):
@@ -176,7 +170,25 @@ class Microkernel:
         tile = self.tile
         columns, zero = range(0, tile.width, tile.lanes), f.constant(0, self.sums, tile.lanes)
         totals = [[f.variable(zero) for _ in columns] for _ in range(tile.rows)]
-        elements = self._reader(f, left)
+        self.accumulate(f, totals, left, right, k_size, prefetchers)
+        for is_added in f.either(adds):
+            for row, variables in enumerate(totals):
+                for column, total in zip(columns, variables, strict=True):
+                    place = target.at(row, column)
+                    place.store(total.value + place.load(tile.lanes) if is_added else total.value)
+
+    def accumulate(
+        self,
+        f: Function,
+        totals: Sequence[Sequence[Variable]],
+        left: Left,
+        right: Block,
+        k_size: Integer,
+        prefetchers: Sequence[Prefetcher] = (),
+    ) -> None:
+        """Emits the loop along K, which adds to a tile of variables."""
+        tile, elements = self.tile, self._reader(f, left)
+        columns = range(0, tile.width, tile.lanes)
         for steps in vector_steps(f, 0, k_size, self._unrolling, 1):
             for prefetcher in prefetchers:
                 prefetcher.prefetch(steps.lanes)
@@ -191,11 +203,6 @@ class Microkernel:
             for variables, own in zip(totals, sums, strict=True):
                 for total, value in zip(variables, own, strict=True):
                     total.value = value
-        for is_added in f.either(adds):
-            for row, variables in enumerate(totals):
-                for column, total in zip(columns, variables, strict=True):
-                    place = target.at(row, column)
-                    place.store(total.value + place.load(tile.lanes) if is_added else total.value)
 
     @property
     def _unrolling(self) -> int:

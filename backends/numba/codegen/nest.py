@@ -97,7 +97,13 @@ class Nest:
         step = costs.step_cost(values, stores, axis, self._lanes)
         if axis is None:
             return _Vectors(None, 1, step)
-        length = max(dims.estimate(axis.extent), 1)
+        # The estimate of a remainder says nothing of its size.
+        least = (
+            dims.TYPICAL_DIM
+            if dims.symbols([axis.extent]) and dims.estimate(axis.extent) == 1
+            else 1
+        )
+        length = max(dims.estimate(axis.extent), least)
         cost = step * math.ceil(length / self._lanes) / length
         for loop in loops if axis not in self.kernel.rows else ():
             points = max(dims.estimate(extent(loop.axes)), 1)

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
+from graphcore.backends.numba.codegen.depthwise_filters import with_filters_transposed
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.microkernel import choose_tile
 from graphcore.backends.numba.codegen.winograd import Convolution, as_convolution
 from graphcore.backends.numba.codegen.winograd_weights import weight_transform
+from graphcore.backends.numba.codegen.words import Narrow, narrow_operands
 from graphcore.backends.numba.llvm.target import host
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.axes import simplify_axes
 from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
 from graphcore.compilers.kernels.substitution import substituted
-from graphcore.ir import Node, TensorSpec, dims, ops
-from graphcore.ir.dims import Axis
+from graphcore.ir import Node, TensorSpec, dims, dtypes, ops
 from graphcore.ir.dtypes import FLOAT32
 from graphcore.ir.ops.views import flat
 
@@ -26,9 +27,6 @@ MIN_ELEMENTS = 1 << 14
 MIN_GATHERED_ROWS = 256
 """A matrix that has to be gathered is worth a kernel at every call, if so many rows share it."""
 
-MIN_PIXELS, MAX_FILTER_TAPS = 4, 1 << 10
-"""Filters that are used for so many pixels are worth transposing, even at every call."""
-
 MIN_TILES = {True: 9, False: 128}
 """The tiles that repay Winograd's larger weights: if those are frozen, and if made at each call."""
 
@@ -37,7 +35,10 @@ def prepack(
     kernel: kir.Kernel, frozen: Container[kir.Buffer], repeats: bool = False
 ) -> Iterator[kir.Kernel]:
     """Yields `kernel` after any that pack for it. If it `repeats`, even a small matrix pays."""
-    product = as_contraction(kernel)
+    if any(node.op is ops.block_product for node in kernel.nodes):
+        yield kernel  # Its weights are read as they are stored, and so are held once.
+        return
+    product = as_contraction(kernel, integers=True)
     served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
         transform, panels, flags = weight_transform(convolution, host())
@@ -48,23 +49,40 @@ def prepack(
         yield from _transposed(kernel, vector, frozen, served)
         return
     if product is None and kernel.loops:
-        yield from _with_filters_transposed(kernel, served)
+        yield from with_filters_transposed(kernel, served)
         return
     if product is None or not _is_worthwhile(product, frozen, 0 if repeats else MIN_ELEMENTS):
         yield kernel
         return
-    width = choose_tile(product, host()).width
-    batch = [axis for axis in product.batch if axis in product.right.varies]
-    nests = batch, product.columns, product.summed
-    group, column, k = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
-    groups, columns, k_size = map(extent, nests)
-    shape = groups, dims.ceil_divide(columns, width), k_size, width
-    panels = kir.Panels(TensorSpec(shape, product.dtype))
-    place = group, column // width, k, column - column // width * width
-    rows = *batch, *nests[2], *product.columns
-    packing = kir.Kernel(rows, (e.store(panels, place, product.right),), ("pack",), served)
-    yield simplify_axes(packing)
-    yield substituted(kernel, {}, {}, {product.right: e.load(panels, place)})
+    yield from _with_panels(kernel, product, served)
+
+
+def _with_panels(
+    kernel: kir.Kernel, product: Contraction, served: tuple[Node, ...]
+) -> Iterator[kir.Kernel]:
+    """Packs `right` as `[matrix, panel, k, column]`. Bytes have a last axis, of a word's."""
+    width, right, dtype = choose_tile(product, host()).width, product.right, product.dtype
+    batch = [axis for axis in product.batch if axis in right.varies]
+    nests = batch, product.columns
+    group, column = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
+    steps: list[dims.Size] = [axis.dim for axis in product.summed]
+    counts = [axis.extent for axis in product.summed]
+    depth, part = 1, dims.total([])
+    if narrow := _bytes_of(product):
+        at, depth, right = product.summed.index(narrow.axis), narrow.depth, narrow.right
+        dtype, part = right.dtype, steps[at] - steps[at] // depth * depth
+        steps[at], counts[at] = steps[at] // depth, dims.ceil_divide(counts[at], depth)
+    groups, columns = map(extent, nests)
+    shape = groups, dims.ceil_divide(columns, width), dims.product(counts), width, depth
+    panels = kir.Panels(TensorSpec(shape, dtype))
+    place = group, column // width, flat(steps, counts), column - column // width * width, part
+    rows = *batch, *product.summed, *product.columns
+    yield simplify_axes(kir.Kernel(rows, (e.store(panels, place, right),), ("pack",), served))
+    yield substituted(kernel, {}, {}, {right: e.load(panels, place)})
+
+
+def _bytes_of(product: Contraction) -> Narrow | None:
+    return None if dtypes.is_float(product.dtype) else narrow_operands(product, host())
 
 
 def _transposed(
@@ -86,30 +104,11 @@ def _transposed(
     yield kernel
 
 
-def _with_filters_transposed(kernel: kir.Kernel, served: tuple[Node, ...]) -> Iterator[kir.Kernel]:
-    """Lays the filters of a depthwise convolution with their channels last, as its images are."""
-    copies: dict[kir.Value, kir.Value] = {}
-    is_busy = dims.estimate(extent(kernel.rows[:-1])) >= MIN_PIXELS
-    for load in kernel.loads if is_busy and any(x.buffer.order for x in kernel.loads) else ():
-        if taps := _filter_taps(kernel, load):
-            tap, channel = Axis("tap", taps), kernel.rows[-1]
-            copy = kir.Buffer(TensorSpec([taps, channel.extent], load.dtype))
-            source = kir.Load(load.dtype, load.buffer, index=channel.dim * taps + tap.dim)
-            store = e.store(copy, (tap.dim, channel.dim), source)
-            yield kir.Kernel((tap, channel), (store,), ("pack",), served)
-            place = load.index - channel.dim * taps, channel.dim
-            copies[load] = e.load(copy, place, next(iter(load.operands), None))
-    yield substituted(kernel, {}, {}, copies) if copies else kernel
-
-
-def _filter_taps(kernel: kir.Kernel, load: kir.Load) -> int | None:
-    """Counts the taps, if the load is of a buffer `[channel, tap]` that the kernel only reads."""
-    channel, buffer = kernel.rows[-1], load.buffer
-    if buffer.local or buffer in kernel.written or any(channel in x.varies for x in load.inputs):
-        return None
-    taps = kir.stride(load.index, channel)
-    is_short = isinstance(taps, int) and 1 < taps <= MAX_FILTER_TAPS
-    return int(taps) if taps and is_short and buffer.spec.size == taps * channel.extent else None
+def _is_paired_or_short(product: Contraction) -> bool:
+    """Whether tiles read `right` in a form that no panels have: bfloat16s, or widened integers."""
+    if dtypes.is_float(product.dtype):
+        return narrow_operands(product, host()) is not None
+    return product.right.dtype != product.dtype and not _bytes_of(product)
 
 
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
@@ -128,6 +127,8 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
+    if _is_paired_or_short(product):
+        return False
     if product.right.varies.isdisjoint(product.summed):
         return False  # It is one row repeated, which the epilogue may read too.
     axes = last, product.columns[-1]
@@ -137,4 +138,5 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
     invariant = all(load.buffer in frozen for load in loads)
-    return invariant and size * product.dtype.itemsize <= largest and size >= least
+    itemsize = 1 if _bytes_of(product) else product.dtype.itemsize
+    return invariant and size * itemsize <= largest and size >= least

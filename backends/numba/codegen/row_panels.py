@@ -38,6 +38,8 @@ class RowPanel(NamedTuple):
     rows: Span
     k_span: Span
     sums: Block
+    scales: Block | None = None
+    """Those of its blocks of K, if it has any."""
 
 
 class InPlace:
@@ -144,6 +146,10 @@ class TransposedPack(InPlace):
 def reader(product: Contraction, tile: Tile) -> InPlace:
     """Chooses how tiles read `left`."""
     left, height = product.left, extent(product.rows)
+    if isinstance(left, kir.Packed) and len(product.rows) == 1:
+        loads = (x for x in kir.reachable([left]) if isinstance(x, kir.Load))
+        if all(kir.stride(load.index, product.rows[0]) == 1 for load in loads):
+            return TransposedPack(product, tile)
     plain = isinstance(left, kir.Load) and not left.inputs and left.dtype == product.dtype
     if not plain or any(kir.stride(left.index, axis) is None for axis in product.summed):
         return RowPack(product, tile)

@@ -125,7 +125,12 @@ class Scope(BaseScope[Integer, Value]):
     def address(self, buffer: kir.Buffer, index: Size) -> Pointer:
         """Computes the address of the first lane's element."""
         own = index * self._row_lanes if buffer.local else self._shifted(buffer, index)
-        return self.pointers[buffer] + self.index(own)
+        return self._start(buffer) + self.index(own)
+
+    def _start(self, buffer: kir.Buffer) -> Pointer:
+        if not isinstance(buffer, kir.Words):
+            return self.pointers[buffer]
+        return (self.pointers[buffer.of] + -self._shifts[buffer.of]).to(buffer.spec.dtype)
 
     def _shifted(self, buffer: kir.Buffer, index: Size) -> Size:
         return index - shift if (shift := self._shifts.get(buffer)) else index
@@ -147,6 +152,8 @@ class Scope(BaseScope[Integer, Value]):
                 return self._within(value.index, extent)
             case kir.Load(buffer=buffer):
                 return storage.decoded(self._load(buffer, value.index, *operands), value.dtype)
+            case kir.Packed(operands=parts):
+                return storage.packed(operands, parts[0].dtype).view(value.dtype)
             case kir.Apply(origin=Node() as origin):
                 return scalar_calls.user_function(
                     self.f, origin, operands, self._count, self._status, self._failures
@@ -221,7 +228,7 @@ class Scope(BaseScope[Integer, Value]):
             wanted = self._opaque(span.scattered(mask))
             start = self.address(buffer, index) + span.offset
             return start.load(span.length, wanted).shuffled(span.places)
-        return self.pointers[buffer].gather(self._offsets(buffer, index), mask)
+        return self._start(buffer).gather(self._offsets(buffer, index), mask)
 
     def _store(self, store: kir.Store) -> None:
         buffer, index, value = store.buffer, store.index, self._operand(store.value, None)

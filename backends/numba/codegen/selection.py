@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from graphcore.backends.numba.codegen import words
 from graphcore.backends.numba.codegen.attention import Attention
+from graphcore.backends.numba.codegen.block_gemv import BlockGemv, streams_blocks
+from graphcore.backends.numba.codegen.block_matmul import BlockMatmul
+from graphcore.backends.numba.codegen.block_products import BlockProduct, as_blocks
 from graphcore.backends.numba.codegen.depthwise import Depthwise, as_depthwise
 from graphcore.backends.numba.codegen.gemv import Gemv, streamed
 from graphcore.backends.numba.codegen.generator import Frame, Generator, Work
@@ -13,32 +17,58 @@ from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.winograd import Winograd, as_convolution
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import kir
-from graphcore.compilers.kernels.contraction import as_contraction, extent
-from graphcore.ir import Size, dims
+from graphcore.compilers.kernels.contraction import Contraction, as_contraction, extent
+from graphcore.ir import Size, dims, dtypes
 
 MAX_GEMV_ROWS = 48
 """With more rows, packing the matrix costs less than combining the lanes of every sum."""
+
+MAX_BLOCK_GEMV_ROWS = 4
+"""The same for weights in blocks, whose lanes are combined at every block."""
 
 
 def generator_for(kernel: kir.Kernel, target: Target, vectors: int | None = None) -> Generator:
     """Chooses a kernel's generator. `vectors`, one of its `tilings`, overrides the cost model."""
     if isinstance(statement := kernel.body[0], kir.Attention):
         return Attention(kernel, statement, target)
-    if (product := as_contraction(kernel)) is None:
-        product = as_contraction(kernel, vectors=True)
-        if product and streamed(product):
-            return Gemv(kernel, product, target, single=True)
+    product = as_contraction(kernel, vectors=True, integers=True)
+    if product and (blocks := as_blocks(kernel, product)):
+        return _for_blocks(kernel, blocks, target)
+    few = _streaming(kernel, product, target) if product else {}
+    if product is None or not product.rows:
+        if few:
+            return few[1]
         if sliding := as_depthwise(kernel):
             return Depthwise(kernel, sliding, target)
         return Nest(kernel, target, vectors)
     if kernel.prepared and (convolution := as_convolution(product)):
         return Winograd(kernel, convolution, target)
-    general = Matmul(kernel, product, target, vectors)
-    if not streamed(product):
-        return general
-    one, few = (Gemv(kernel, product, target, single) for single in (True, False))
-    variants = Variants(rows := extent(product.rows), {1: one, MAX_GEMV_ROWS: few}, general)
-    return variants if dims.symbols([rows]) else variants.generators[variants.chosen({})]
+    general = Matmul(kernel, *words.for_dot(product, target), target, vectors)
+    return _by_rows(product, few, general)
+
+
+def _streaming(kernel: kir.Kernel, product: Contraction, target: Target) -> dict[int, Generator]:
+    """Returns the generators that stream the matrix, by the most rows that each suits."""
+    is_float = dtypes.is_float(product.dtype)
+    product, dot = words.widened(product) if is_float else words.for_dot(product, target)
+    limits = (1, MAX_GEMV_ROWS) if streamed(product) else ()
+    return {rows: Gemv(kernel, product, dot, target, single=rows == 1) for rows in limits}
+
+
+def _for_blocks(kernel: kir.Kernel, blocks: BlockProduct, target: Target) -> Generator:
+    few: dict[int, Generator] = {}
+    if streams_blocks(blocks):
+        few[MAX_BLOCK_GEMV_ROWS] = BlockGemv(kernel, blocks, target)
+    return _by_rows(blocks.product, few, BlockMatmul(kernel, blocks, target))
+
+
+def _by_rows(product: Contraction, few: Mapping[int, Generator], general: Generator) -> Generator:
+    variants = Variants(rows := extent(product.rows), few, general)
+    return (
+        variants
+        if few and dims.symbols([rows])
+        else variants.generators[variants.chosen({}) if few else 0]
+    )
 
 
 def streamed_argument(generator: Generator) -> int | None:

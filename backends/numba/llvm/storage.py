@@ -5,13 +5,17 @@ In a register a bool is one bit, and a 16-bit float is a float32 that is rounded
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
 from graphcore.backends.numba.llvm.pointers import BYTE
 from graphcore.backends.numba.llvm.target import host
-from graphcore.backends.numba.llvm.values import Value, intrinsic, lesser, select
+from graphcore.backends.numba.llvm.values import Value, greater, intrinsic, lesser, select
 from graphcore.ir import dtypes
-from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT32, DType
+from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, DType
 
 _HALF_BITS: DType = np.dtype("uint16")
 _REBIAS = 2.0**112
@@ -54,6 +58,14 @@ def encoded(value: Value, dtype: DType) -> Value:
     return (magnitude | (bits >> 16) & 0x8000).astype(_HALF_BITS)
 
 
+def packed(parts: Sequence[Value], dtype: DType) -> Value:
+    """Puts bytes, or bfloat16s that are rounded already, side by side in a 32-bit word."""
+    fields = (
+        x.view(UINT32) >> 16 if dtype == BFLOAT16 else x.view(BYTE).astype(UINT32) for x in parts
+    )
+    return reduce(or_, (x << 8 * dtype.itemsize * at for at, x in enumerate(fields)))
+
+
 def _shifted_to_nearest(bits: Value, shift: int) -> Value:
     return (bits + ((1 << shift - 1) - 1) + (bits >> shift & 1)) >> shift
 
@@ -67,14 +79,20 @@ def cast(value: Value, dtype: DType) -> Value:
     """Converts a value as `dtypes.convert` does."""
     if value.dtype.kind == "f" and dtypes.is_integer(dtype):
         low, high = dtypes.extremes(dtype)
+        if dtype.itemsize < INT32.itemsize:  # Its ends are floats, and `greater` makes a NaN `low`.
+            known = value if low == 0 else select(value.differs(value), 0, value)
+            return lesser(greater(_fenced(known), low), high).astype(INT32).astype(dtype)
         above, below = value >= float(high + 1), value <= float(low)
-        inside = select(above | below | value.differs(value), 0, value)
-        # Unfenced, LLVM 22 drops that choice if it knows the sign, and converts a NaN after all.
-        whole = intrinsic("arithmetic.fence", inside).astype(dtype)
+        whole = _fenced(select(above | below | value.differs(value), 0, value)).astype(dtype)
         return select(above, high, select(below, low, whole))
     if value.dtype == FLOAT64 and dtype == FLOAT16:
         return rounded(_rounded_to_odd(value), dtype)
     return rounded(value.astype(dtypes.compute_dtype(dtype)), dtype)
+
+
+def _fenced(value: Value) -> Value:
+    """Hides a value from LLVM 22, which drops a test for NaN if it knows the sign."""
+    return intrinsic("arithmetic.fence", value)
 
 
 def _rounded_to_odd(value: Value) -> Value:

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,18 @@ from graphcore.ir.dtypes import DType
 from graphcore.runtime import disk_cache
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import importing
+
+
+class ByteDots(Enum):
+    """The best that a CPU has for summing products of bytes."""
+
+    VNNI = auto()
+    """`vpdpbusd`, of AVX-512 or of AVX-VNNI: four unsigned bytes by four signed ones."""
+    SDOT = auto()
+    """Arm's: four signed bytes by four."""
+    PAIRS = auto()
+    """AVX2's `pmaddwd`: two 16-bit numbers by two."""
+    NONE = auto()
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,9 @@ class Target:
     """Whether it multiplies 16 floats by powers of two in one instruction."""
     fuses: bool = False
     """Whether it has a fused multiply-add, which rounds once."""
+    byte_dots: ByteDots = ByteDots.NONE
+    pairs_bfloat16: bool = False
+    """Whether `vdpbf16ps` beats two multiply-adds. On Intel's cores it does not."""
 
     @property
     def tile_vectors(self) -> int:
@@ -54,8 +70,18 @@ def host() -> Target:
         registers=32 if avx512 or arm else 16,
         converts_halves=arm or "f16c" in features,
         scales=avx512,
+        byte_dots=_byte_dots(features, avx512),
+        pairs_bfloat16=avx512 and "avx512bf16" in features and options.cpu.startswith("znver"),
         fuses=arm or "fma" in features,
     )
+
+
+def _byte_dots(features: set[str], avx512: bool) -> ByteDots:
+    if "dotprod" in features:
+        return ByteDots.SDOT
+    if "avx2" not in features:
+        return ByteDots.NONE
+    return ByteDots.VNNI if ("avx512vnni" if avx512 else "avxvnni") in features else ByteDots.PAIRS
 
 
 def _options() -> TargetOptions:

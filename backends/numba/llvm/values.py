@@ -217,6 +217,15 @@ class Value:
         """Reinterprets the bits as another dtype."""
         return self._converted("bitcast", np.dtype(dtype))
 
+    def regrouped(self, dtype: DType) -> Value:
+        """Reinterprets the bits as more lanes of a narrower dtype, or as fewer of a wider one."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._derived(f"bitcast {self.raw} to {llvm_type(dtype, lanes)}", dtype, lanes)
+
+    def of_type(self, kind: str) -> Value:
+        """Reinterprets the bits as a type of LLVM's that no dtype has, for an intrinsic to take."""
+        return self.holding(self.builder.pure(kind, f"bitcast {self.raw} to {kind}", self.raw))
+
     def astype(self, dtype: Any) -> Value:
         """Converts as C does: a float must be in the range of the integer that it becomes."""
         dtype, old = np.dtype(dtype), self.dtype

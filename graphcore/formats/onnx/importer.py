@@ -17,6 +17,7 @@ from graphcore.formats.onnx.context import Context
 from graphcore.formats.onnx.elements import Elements, Unknown
 from graphcore.formats.onnx.errors import check_outside_body
 from graphcore.formats.onnx.folding import ConstantFolder
+from graphcore.formats.onnx.integers import Dequantized
 from graphcore.formats.onnx.measured import Measured
 from graphcore.formats.onnx.microsoft import VENDORS
 from graphcore.formats.onnx.microsoft.table import Vendor
@@ -82,6 +83,9 @@ class Importer:
         self._scalars: dict[Unknown, Node] = {}
         self._bound: dict[Node, Size] = {}
         self.measured = Measured()
+        self.dequantized: dict[Node, Dequantized] = {}
+        self.scaled: dict[Node, tuple[Tensor, Tensor]] = {}
+        """The counts and the scale of each dequantised tensor, and of each product of two."""
         self.deciding: list[Node] = []
         """What the sizes that are assumed depend on. A variant may have these as constants."""
         self.guesses: list[str] = []

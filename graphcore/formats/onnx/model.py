@@ -11,6 +11,7 @@ from graphcore.errors import UsageError
 from graphcore.formats.errors import file_errors
 from graphcore.formats.files import as_path, check_file
 from graphcore.formats.onnx import graph_cache
+from graphcore.language.autocast import is_autocasting
 from graphcore.language.graph import Graph
 from graphcore.runtime.garbage import collector_paused
 from graphcore.runtime.locks import importing
@@ -37,7 +38,7 @@ def load_onnx(
         what = path or "load_onnx"
         raise UsageError(f"{what} needs the onnx extra: in a clone, pip install '.[onnx]'")
     options = f"{untie} {package.origin and os.stat(package.origin).st_mtime_ns} {package.origin}"
-    is_plain = not (constants or dims)
+    is_plain = not (constants or dims or is_autocasting())
     if path:
         check_file(path, MAX_MODEL_BYTES)
         if is_plain and (graph := graph_cache.find(path, options)):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # Type checkers cannot follow `_definitions`.
     from graphcore.ir.ops.elementwise import *
     from graphcore.ir.ops.indexing import *
     from graphcore.ir.ops.movement import *
+    from graphcore.ir.ops.narrow import *
     from graphcore.ir.ops.neural import *
     from graphcore.ir.ops.reductions import *
     from graphcore.ir.ops.scans import *

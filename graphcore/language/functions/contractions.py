@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from graphcore.errors import ShapeError, UsageError
 from graphcore.ir import Node, Size, dims, dtypes, ops
 from graphcore.ir.dtypes import BOOL, INT64
+from graphcore.language.autocast import autocast_product
 from graphcore.language.functions.arguments import integer, is_sequence, many_axes
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import (
@@ -184,7 +185,11 @@ def _summed(term: _Term, kept: str) -> _Term:
 
 def _multiplied(a: _Term, b: _Term, out: str, sizes: Mapping[str, Size]) -> _Term:
     if not set(a.labels + b.labels) <= set(out):
-        return _Term(ops.contracted(*a, *b, out), out)
+
+        def multiply(x: Node, y: Node) -> Node:
+            return ops.contracted(x, a.labels, y, b.labels, out)
+
+        return _Term(autocast_product(multiply, a.node, b.node), out)
 
     def aligned(x: Node, labels: str) -> Node:
         x = ops.permuted(x, [labels.index(label) for label in out if label in labels])

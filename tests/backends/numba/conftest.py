@@ -1,31 +1,38 @@
+import contextlib
 import dataclasses
+from unittest import mock
 
 import pytest
 
 from graphcore.backends.numba.llvm import jit, target
 from graphcore.backends.numba.runtime import call_plan
 
+PLAIN = {"byte_dots": target.ByteDots.NONE, "pairs_bfloat16": False}
 SHAPES = {
     "host": {},
-    "wide": {"vector_bytes": 64, "registers": 32},
-    "narrow": {"vector_bytes": 16, "registers": 16, "converts_halves": False},
+    "wide": {"vector_bytes": 64, "registers": 32, **PLAIN},
+    "narrow": {"vector_bytes": 16, "registers": 16, "converts_halves": False, **PLAIN},
 }
 
 
-@pytest.fixture(params=SHAPES)
-def any_target(request, monkeypatch):
-    """Generates the code of another kind of CPU. LLVM splits what this one has no registers for."""
-
+@contextlib.contextmanager
+def generating_for(**changes):
     def forget():
         target.host.cache_clear()
         jit.environment.cache_clear()
 
-    chosen = dataclasses.replace(target.host(), **SHAPES[request.param])
-    monkeypatch.setattr(target, "Target", lambda *arguments, **keywords: chosen)
+    chosen = dataclasses.replace(target.host(), **changes)
+    with mock.patch.object(target, "Target", return_value=chosen):
+        forget()
+        yield
     forget()
-    yield
-    monkeypatch.undo()
-    forget()
+
+
+@pytest.fixture(params=SHAPES)
+def any_target(request):
+    """Generates the code of another kind of CPU. LLVM splits what this one has no registers for."""
+    with generating_for(**SHAPES[request.param]):
+        yield
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from graphcore.formats.onnx.microsoft.table import Vendors
 from graphcore.formats.onnx.ops import quantization
 from graphcore.formats.onnx.ops.pooling import average_pool, max_pool
 from graphcore.formats.onnx.ops.recurrent import recurrent
-from graphcore.ir import dims
+from graphcore.ir.dtypes import UINT8
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
@@ -23,7 +23,9 @@ RULES = Vendors()
 
 def _real(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     ctx.importer.weights.freeze([scale.node])
-    return quantization.minus_zero(x, zero, 0).astype("float32") * scale.reshape(())
+    return quantization.steps_of(ctx, x, zero, 0).as_bytes(UINT8).counts.astype(
+        "float32"
+    ) * scale.reshape(())
 
 
 def _steps(ctx: Context, y: Tensor, like: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -162,7 +164,7 @@ def dynamic_lstm(ctx: Context, *inputs: Any) -> list[Tensor]:
 
     def real(steps: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         scale, zero = (part.reshape(steps.shape[0], -1, 1) for part in (scale, zero))
-        return quantization.minus_zero(steps.mT, zero, 0).astype(scale.dtype) * scale
+        return quantization.steps_of(ctx, steps.mT, zero, 0).counts.astype(scale.dtype) * scale
 
     def project(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return nn.linear(_real(ctx, *_fitted(x)), weight, bias)
@@ -213,40 +215,3 @@ def where(ctx: Context, condition: Tensor, *rest: Tensor) -> Tensor:
     scale, zero = with_length("the inputs after the condition", rest, 8)[6:]
     y = fn.where(condition, _real(ctx, *rest[:3]), _real(ctx, *rest[3:6]))
     return _steps(ctx, y, rest[0], scale, zero)
-
-
-def _unpacked(ctx: Context, packed: Tensor, bits: int) -> Tensor:
-    """Splits each byte into its numbers, the lowest bits first."""
-    shifts = ctx.graph.arange(0, 8, bits, "uint8")
-    return fn.bitwise_and(packed[..., None] >> shifts, 2**bits - 1).reshape(*packed.shape[:-1], -1)
-
-
-@RULES.op(
-    "MatMulNBits", K=None, N=None, bits=4, block_size=None, accuracy_level=0, weight_prepacked=0
-)
-def matmul_of_few_bits(
-    ctx: Context,
-    x: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """Multiplies by a matrix of small integers, in blocks that each have a scale and a zero."""
-    ctx.importer.weights.freeze(part.node for part in (scales, zeros) if part is not None)
-    ctx.choice("weight_prepacked", 0)
-    bits, rows, depth = ctx.choice("bits", 2, 4, 8), ctx["N"], ctx["K"]
-    blocks = dims.ceil_divide(depth, ctx["block_size"])
-    steps = _unpacked(ctx, packed.reshape(rows, blocks, -1), bits).astype(x.dtype)
-    if zeros is None:
-        zeros = ctx.graph.full((rows, blocks), 2 ** (bits - 1), x.dtype)
-    elif zeros.dtype.kind == "u":
-        zeros = _unpacked(ctx, zeros.reshape(rows, -1), bits)[:, :blocks].astype(x.dtype)
-    zeros, scales = zeros.reshape(rows, blocks), scales.reshape(rows, blocks)
-    if groups is None:
-        weight = ((steps - zeros[..., None]) * scales[..., None]).reshape(rows, -1)[:, :depth]
-    else:
-        own = groups[:depth]
-        weight = (steps.reshape(rows, -1)[:, :depth] - zeros[:, own]) * scales[:, own]
-    return nn.linear(x, weight, bias)

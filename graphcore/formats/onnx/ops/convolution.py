@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from graphcore import nn
 from graphcore.formats.errors import FormatError, UnsupportedError
-from graphcore.formats.importing.operands import along, sliced
+from graphcore.formats.importing.operands import along, conformed, sliced
 from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx import integers
 from graphcore.formats.onnx.context import Context, with_length
+from graphcore.formats.onnx.integers import Steps
 from graphcore.formats.onnx.ops.windows import Windows, read_windows, spatial_rank
 from graphcore.ir import dims
 from graphcore.language import functions as fn
@@ -27,13 +31,27 @@ def _windows(ctx: Context, x: Tensor, weight: Tensor) -> Windows:
 
 @RULES.op("Conv")
 def conv(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    windows = _windows(ctx, x, weight)
+    windows, pair = _windows(ctx, x, weight), integers.dequantized_pair(ctx, x, weight)
+    is_short = integers.is_at_most(dims.product(weight.shape[1:]), integers.MAX_TERMS)
+    if pair and is_short and pair[1].has_scales_along(0):
+        (left, scale), (right, scales) = pair
+        scales = along((scale * scales).ravel(), 1, x.ndim)
+        y = integers.times_scale(ctx, conv_of_steps(ctx, left, right), scales)
+        return y if bias is None else y + along(conformed(ctx.op, bias, y.shape[1:2]), 1, x.ndim)
     widths = windows.widths(x.shape[2:])
     padding = [before for before, after in widths if isinstance(before, int) and before == after]
     if len(padding) < len(widths):
         x, padding = fn.pad(x, [(0, 0), (0, 0), *widths]), [0]
     function = (nn.conv1d, nn.conv2d, nn.conv3d)[x.ndim - 3]
     return function(x, weight, bias, windows.steps, padding, windows.dilations, ctx["group"])
+
+
+def conv_of_steps(ctx: Context, x: Steps, weight: Steps) -> Tensor:
+    """Convolves quantised tensors, in int32."""
+    windows = _windows(ctx, x.values, weight.values)
+    function = (nn.conv1d, nn.conv2d, nn.conv3d)[x.values.ndim - 3]
+    slide = partial(function, stride=windows.steps, dilation=windows.dilations, groups=ctx["group"])
+    return integers.convolve(x, weight, windows.widths(x.values.shape[2:]), slide)
 
 
 @RULES.op("ConvTranspose")

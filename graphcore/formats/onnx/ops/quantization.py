@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from graphcore.formats.errors import UnsupportedError
-from graphcore.formats.importing.operands import along, sliced
+from graphcore.formats.importing.operands import along, conformed, sliced
 from graphcore.formats.importing.rules import Rules
+from graphcore.formats.onnx import integers
 from graphcore.formats.onnx.context import Context
-from graphcore.formats.onnx.ops.convolution import conv
+from graphcore.formats.onnx.integers import Dequantized, Steps
+from graphcore.formats.onnx.ops.convolution import conv_of_steps
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import dtypes
-from graphcore.ir.dtypes import DType
+from graphcore.ir.dtypes import FLOAT32, UINT8, DType
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
 
@@ -29,7 +31,8 @@ def _expanded(ctx: Context, part: Tensor, x: Tensor) -> Tensor:
 
 def rounded(x: Tensor, zero: Tensor | int, dtype: DType) -> Tensor:
     steps = fn.rint(x).astype(dtypes.compute_dtype(x.dtype))
-    return (steps + zero).astype(dtype)  # A cast saturates.
+    is_centred = isinstance(zero, int) and zero == 0
+    return (steps if is_centred else steps + zero).astype(dtype)  # A cast saturates.
 
 
 @RULES.op("QuantizeLinear")
@@ -38,19 +41,31 @@ def quantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = None)
     if not dtypes.is_integer(dtype):
         raise UnsupportedError(f"quantizing to {dtype} is not supported")
     precision = read_dtype(ctx["precision"]) if ctx["precision"] else scale.dtype
-    steps = x.astype(precision) / _expanded(ctx, scale, x).astype(precision)
-    return rounded(steps, 0 if zero is None else _expanded(ctx, zero, x), dtype)
+    step = _expanded(ctx, scale, x).astype(precision)
+    steps = integers.in_steps_of(ctx, x, step) if x.dtype == precision == FLOAT32 else None
+    steps = x.astype(precision) / step if steps is None else steps
+    return rounded(
+        steps, Steps.of(ctx, x, None if zero is None else _expanded(ctx, zero, x)).zero, dtype
+    )
 
 
 @RULES.op("DequantizeLinear")
 def dequantize(ctx: Context, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    steps = x if zero is None else x.astype("int32") - _expanded(ctx, zero, x)
-    y = steps.astype("float32") * _expanded(ctx, scale, x)
-    return y.astype(read_dtype(ctx["output_dtype"]) if ctx["output_dtype"] else scale.dtype)
+    steps = Steps.of(ctx, x, None if zero is None else _expanded(ctx, zero, x))
+    scales = _expanded(ctx, scale, x)
+    # Read as products read them, activations are stored once.
+    y = integers.times_scale(ctx, steps.as_bytes(UINT8).counts, scales)
+    y = y.astype(read_dtype(ctx["output_dtype"]) if ctx["output_dtype"] else scale.dtype)
+    if x.dtype.itemsize == 1 and y.dtype == FLOAT32 and not ctx["block_size"]:
+        aligned = (
+            scales.reshape((1,) * (x.ndim - scales.ndim) + scales.shape) if scales.ndim else scales
+        )
+        ctx.importer.dequantized[y.node] = Dequantized(steps, aligned)
+    return y
 
 
-def minus_zero(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
-    return x.astype("int32") - (0 if zero is None else _on_axis(zero, x, axis))
+def steps_of(ctx: Context, x: Tensor, zero: Tensor | None, axis: int) -> Steps:
+    return Steps.of(ctx, x, None if zero is None else _on_axis(zero, x, axis))
 
 
 def _on_axis(part: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -63,14 +78,14 @@ def _on_axis(part: Tensor, x: Tensor, axis: int) -> Tensor:
 def matmul_integer(
     ctx: Context, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return minus_zero(a, a_zero, -2) @ minus_zero(b, b_zero, -1)
+    return integers.matmul(steps_of(ctx, a, a_zero, -2), steps_of(ctx, b, b_zero, -1))
 
 
 @RULES.op("ConvInteger")
 def conv_integer(
     ctx: Context, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    return conv(ctx, minus_zero(x, x_zero, 1), minus_zero(w, w_zero, 0))
+    return conv_of_steps(ctx, steps_of(ctx, x, x_zero, 1), steps_of(ctx, w, w_zero, 0))
 
 
 @RULES.op("QLinearMatMul", "QLinearConv")
@@ -78,11 +93,9 @@ def requantized(ctx: Context, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero, *bias = inputs
     ctx.importer.weights.freeze([a_scale.node, b_scale.node, y_scale.node])
     if ctx.op == "QLinearConv":
-        y, rows, columns = (
-            conv(ctx, minus_zero(a, a_zero, 1), minus_zero(b, b_zero, 0), *bias),
-            1,
-            1,
-        )
+        y, rows, columns = conv_integer(ctx, a, b, a_zero, b_zero), 1, 1
+        for offset in (each for each in bias if each is not None):
+            y += along(conformed(ctx.op, offset, y.shape[1:2]), 1, y.ndim)
     else:
         y, rows, columns = matmul_integer(ctx, a, b, a_zero, b_zero), -2, -1
     scale = _on_axis(a_scale, y, rows) * _on_axis(b_scale, y, columns)

@@ -13,6 +13,7 @@ from graphcore.ir import Dim, Node, Shape, dims, ops
 from graphcore.ir.dtypes import BOOL
 from graphcore.ir.ops.contraction import LETTERS
 from graphcore.language import functions as fn
+from graphcore.language.autocast import autocast_product
 from graphcore.language.tensor import Tensor
 from graphcore.nn.attention import attention_operands
 
@@ -59,7 +60,10 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     letters = iter(LETTERS)
     n, i, j, m = ("".join(next(letters) for _ in x) for x in (chain(*batch), rows, k, columns))
     left, right = _split(left, [*batch, rows, k]), _split(right, [*batch, k, columns])
-    return a.graph.core.wrap(ops.contracted(left, n + i + j, right, n + j + m, n + i + m))
+    y = autocast_product(
+        lambda x, w: ops.contracted(x, n + i + j, w, n + j + m, n + i + m), left, right
+    )
+    return a.graph.core.wrap(y)
 
 
 @RULES.op("mm.default", "bmm.default", "_int_mm")

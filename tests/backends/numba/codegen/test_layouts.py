@@ -79,3 +79,20 @@ def test_an_image_may_be_twice_in_one_concatenation_and_in_two_pads():
         return [image.sum(1) for image in (joined, *padded)]
 
     matches(outputs, ("n", 2, 3, 5), (13, 2, 1, 1), (12, 26, 3, 3), n=[0, 2])
+
+
+def test_a_table_that_a_reduction_indexes_is_not_taken_for_filters():
+    def outputs(x, mixing, table):
+        y = nn.conv2d(x, mixing)
+        rows = gx.broadcast_to(table[:, None], y.shape)
+        return gx.take_along_axis(rows, y.argmax(3)[..., None], 3)
+
+    matches(outputs, (5, 2, 4, 5), (13, 2, 1, 1), (13, 5))
+
+
+def test_an_image_is_summed_with_a_row_major_one_of_symbolic_size():
+    def outputs(x, mixing, other):
+        y = nn.conv2d(x, mixing)
+        return [y.sum(1), (y * other).sum(2)]
+
+    matches(outputs, (5, 2, "h", 1), (13, 2, 1, 1), (5, 13, "h", 1), h=[1, 3])

@@ -1,41 +1,23 @@
-"""Rounds weights to 8-bit integers, with a scale for each output. Kernels widen them as they read.
-
-The activations keep their precision, so nothing has to be calibrated.
-"""
+"""Finds the weights that are worth rounding, and rebuilds the nodes that read them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from graphcore.compilers.passes import Pass
-from graphcore.ir import Kind, Literal, Module, Node, Region, dims, dtypes, ops
-from graphcore.ir.op import evaluate_constants
+from graphcore.compilers.quantize import rounding
+from graphcore.compilers.quantize.rounding import Rounded, Scheme, Weight
+from graphcore.ir import Kind, Module, Node, Region, TensorSpec, dims, dtypes, ops
+from graphcore.ir.dtypes import FLOAT32, UINT8
 from graphcore.ir.spec import Axes
-from graphcore.source import attributed_to
-
-LEVELS = 127
-"""The largest integer. -128 goes unused, so that rounding favours neither sign."""
 
 MIN_ELEMENTS = 1 << 12
 """A smaller weight stays in the cache anyway, so rounding it would lose accuracy for nothing."""
 
 MIN_SHARING = 16
 """With fewer numbers to a scale, as in a depthwise convolution, the scales eat up the saving."""
-
-
-class Weight(NamedTuple):
-    node: Node
-    axes: Axes
-    """Those along which the numbers share a scale."""
-
-
-class Rounded(NamedTuple):
-    integers: Node
-    scales: Node
 
 
 class Use(NamedTuple):
@@ -49,14 +31,7 @@ class Use(NamedTuple):
         return self.rebuild(node, *map(rounded.__getitem__, self.weights))
 
 
-@partial(Pass, whole=True)
-def quantize(module: Module) -> Module:
-    """Rounds the weights of products, convolutions and embeddings to 8 bits. It loses accuracy."""
-    uses = weight_uses(module)
-    return _rebuilt(module, uses, {x: round_weight(x) for x in weights_of(uses.values())})
-
-
-def _rebuilt(module: Module, uses: Mapping[Node, Use], rounded: Mapping[Weight, Rounded]) -> Module:
+def rebuilt(module: Module, uses: Mapping[Node, Use], rounded: Mapping[Weight, Rounded]) -> Module:
     pending = iter(uses.values())  # `rewrite` shows the nodes in order, but with new operands.
     return module.rewrite(lambda node: next(pending).applied(node, rounded), only=uses)
 
@@ -69,23 +44,24 @@ def stored_size(node: Node) -> int:
     return dims.estimate(node.spec.size) if node.op.kind is Kind.STORED else 0
 
 
-def weight_uses(module: Module, given: Mapping[Node, int] = {}) -> dict[Node, Use]:
+def weight_uses(module: Module, scheme: Scheme, given: Mapping[Node, int] = {}) -> dict[Node, Use]:
     """Finds the readers of weights: the same at every call, and no larger than their sources.
 
     `given` has the inputs of a region that are such, each with the size of its source.
     """
     frozen = dict(given)
+    tables = {_stored(x.operands[0], [])[0].node for x in module.nodes if x.op is ops.gather}
     uses: dict[Node, Use] = {}
     for node in module.nodes:
         fed = node.op is ops.input_ or node in module.updates or any(True for _ in node.sizes())
         if not fed and all(x in frozen for x in node.operands):
             frozen[node] = max([stored_size(node), *(frozen[x] for x in node.operands)])
             continue
-        if node.regions and (use := _use_inside(node, frozen)):
+        if node.regions and (use := _use_inside(node, scheme, frozen)):
             uses[node] = use
         for at, x in enumerate(node.operands):
-            if x in frozen and dtypes.is_float(x.dtype) and (use := _use(node, at)):
-                [(weight, axes)] = use.weights
+            if x in frozen and dtypes.is_float(x.dtype) and (use := _use(node, at, scheme, tables)):
+                [(weight, axes, _)] = use.weights
                 sharing = dims.estimate(dims.product(weight.shape[axis] for axis in axes))
                 size = dims.estimate(weight.spec.size)
                 if MIN_ELEMENTS <= size <= frozen[x] and sharing >= MIN_SHARING:
@@ -93,7 +69,7 @@ def weight_uses(module: Module, given: Mapping[Node, int] = {}) -> dict[Node, Us
     return uses
 
 
-def _use_inside(node: Node, frozen: Mapping[Node, int]) -> Use | None:
+def _use_inside(node: Node, scheme: Scheme, frozen: Mapping[Node, int]) -> Use | None:
     """The use of the weights that a loop or a branch captures. It takes the rounded ones too."""
     is_loop, arguments = node.op in (ops.scan, ops.while_), ops.arguments_of(node, node.operands)
     places = range(len(arguments))
@@ -103,9 +79,9 @@ def _use_inside(node: Node, frozen: Mapping[Node, int]) -> Use | None:
     for name, region in node.regions.items():
         stands_for = {region.parameters[at]: arguments[at] for at in captured}
         sizes = {x: frozen[operand] for x, operand in stands_for.items() if operand in frozen}
-        found = weight_uses(region.module, sizes).items()
+        found = weight_uses(region.module, scheme, sizes).items()
         inner[name] = {x: use for x, use in found if all(w.node in sizes for w in use.weights)}
-        outer |= {w: Weight(stands_for[w.node], w.axes) for w in weights_of(inner[name].values())}
+        outer |= {w: w._replace(node=stands_for[w.node]) for w in weights_of(inner[name].values())}
     weights = tuple(dict.fromkeys(outer.values()))
 
     def rebuild(node: Node, *rounded: Rounded) -> Node:
@@ -116,7 +92,7 @@ def _use_inside(node: Node, frozen: Mapping[Node, int]) -> Use | None:
                 for at, x in enumerate(added, len(arguments))
             ]
             pairs = dict(zip(weights, map(Rounded, more[::2], more[1::2]), strict=True))
-            module = _rebuilt(region.module, inner[name], {w: pairs[x] for w, x in outer.items()})
+            module = rebuilt(region.module, inner[name], {w: pairs[x] for w, x in outer.items()})
             module = replace(Module.of([*module.outputs, *module.checks]), outputs=module.outputs)
             attrs[name] = Region([*region.parameters, *more], module)
             unread -= {at for at, x in enumerate(region.parameters) if x in module.inputs}
@@ -128,16 +104,27 @@ def _use_inside(node: Node, frozen: Mapping[Node, int]) -> Use | None:
     return Use(weights, rebuild) if weights else None
 
 
-def _use(node: Node, at: int) -> Use | None:
-    """The use of the operand `at`, if a scale can move from it to the result."""
+def _use(node: Node, at: int, scheme: Scheme, tables: Container[Node]) -> Use | None:
+    """The use of the operand `at`, if a scale can move from it to the result.
+
+    A table that is looked up keeps 8 bits, in products too: 4 would cost more there than anywhere.
+    """
     operand = node.operands[at]
     if node.op is ops.contract:
         *sides, out = node.attrs["subscripts"].labels
-        return _scaling(at, operand, {a: out.index(x) for a, x in enumerate(sides[at]) if x in out})
+        places = {a: out.index(x) for a, x in enumerate(sides[at]) if x in out}
+        weight, _ = _stored(operand, places)
+        bits = 8 if weight.node in tables else scheme.bits
+        is_matrix = not any(x in sides[1 - at] for x in sides[at] if x in out)
+        if is_matrix and node.dtype.itemsize <= 4 and (bits < 8 or scheme.activations == "int8"):
+            return _in_blocks(at, operand, places, scheme._replace(bits=bits))
+        return _scaling(at, operand, places, scheme)
     if node.op is ops.convolve and at == 1:
         # Both end in the channels and the spatial axes; the weight has one more, for the input's.
         channels = range(operand.ndim - len(node.attrs["steps"]) - 1)
-        return _scaling(at, operand, {a: a + node.ndim - operand.ndim + 1 for a in channels})
+        return _scaling(
+            at, operand, {a: a + node.ndim - operand.ndim + 1 for a in channels}, scheme
+        )
     if node.op is ops.gather and node.attrs["axes"] == (0,):
         weight, order = _stored(operand, [0])
         if weight.node.op is ops.variable:  # A constant table may be a mask, or of exact values.
@@ -157,14 +144,14 @@ def _stored(operand: Node, kept: Iterable[int]) -> tuple[Weight, Axes]:
     return Weight(operand, tuple(sorted({*order} - {order[axis] for axis in kept}))), order
 
 
-def _scaling(at: int, operand: Node, places: dict[int, int]) -> Use:
+def _scaling(at: int, operand: Node, places: dict[int, int], scheme: Scheme) -> Use:
     """The use that scales a product. `places` has the result's axis for each one not summed."""
     weight, order = _stored(operand, places)
     goes = [places[order.index(a)] for a in range(operand.ndim) if a not in weight.axes]
 
     def rebuild(node: Node, rounded: Rounded) -> Node:
         wide = dtypes.compute_dtype(node.dtype)  # The unscaled sums could overflow float16.
-        operands = [*node.operands]
+        operands = [_as_halves(x, scheme) for x in node.operands]
         operands[at] = ops.permuted(rounded.integers, order)
         sums = node.op(*(ops.converted(x, wide) for x in operands), **node.attrs)
         scales = ops.permuted(rounded.scales, sorted(range(len(goes)), key=goes.__getitem__))
@@ -175,6 +162,50 @@ def _scaling(at: int, operand: Node, places: dict[int, int]) -> Use:
     return Use((weight,), rebuild)
 
 
+def _as_halves(x: Node, scheme: Scheme) -> Node:
+    if scheme.activations != "bfloat16" or x.dtype != FLOAT32:
+        return x
+    return ops.round_to(x, half="bfloat16", backward=False)
+
+
+def _in_blocks(at: int, operand: Node, places: dict[int, int], scheme: Scheme) -> Use:
+    """The use that makes a product of matrices a `block_product`."""
+    weight, order = _stored(operand, places)
+    kept = [axis for axis in range(operand.ndim) if axis not in weight.axes]
+
+    def rebuild(node: Node, rounded: Rounded) -> Node:
+        *sides, out = node.attrs["subscripts"].labels
+        x, own = ops.converted(node.operands[1 - at], FLOAT32), sides[1 - at]
+        summed, columns = (
+            [sides[at][order.index(a)] for a in axes] for axes in (weight.axes, kept)
+        )
+        rows = [label for label in own if label in out]
+        x = ops.permuted(x, [own.index(label) for label in rows + summed])
+        lead, k_size = x.shape[: len(rows)], dims.product(x.shape[len(rows) :])
+        y = _block_product(ops.reshaped(x, (*lead, k_size)), rounded, weight.axes, scheme)
+        y = ops.reshaped(y, (*lead, *(weight.node.shape[axis] for axis in kept)))
+        return ops.converted(ops.permuted(y, list(map((rows + columns).index, out))), node.dtype)
+
+    return Use((weight._replace(bits=scheme.bits),), rebuild)
+
+
+def _block_product(x: Node, weight: Rounded, axes: Axes, scheme: Scheme) -> Node:
+    """Multiplies rows by a rounded weight, along its `axes`."""
+    size = rounding.BLOCKS[scheme.bits]
+    x = rounding.in_blocks(_as_halves(x, scheme), size)
+    left = rounding.round_blocks(x) if scheme.activations == "int8" else (x, _filled_like(x, 1))
+    if scheme.bits == 4:
+        zeros = ops.filled(TensorSpec(weight.scales.shape, UINT8), rounding.ZERO)
+        return ops.block_product(*left, *weight, zeros, bits=4)
+    integers = rounding.in_blocks(rounding.as_rows(weight.integers, axes), size)
+    sums = ops.block_product(*left, integers, _filled_like(integers, 1), bits=8)
+    return sums * ops.broadcasted(ops.reshaped(weight.scales, sums.shape[-1:]), sums.shape)
+
+
+def _filled_like(blocks: Node, scale: float) -> Node:
+    return ops.filled(TensorSpec(blocks.shape[:-1], FLOAT32), scale)
+
+
 def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
     wide, index = dtypes.compute_dtype(node.dtype), node.operands[1]
     rows, scales = (
@@ -183,17 +214,3 @@ def _looked_up(node: Node, rounded: Rounded, order: Axes) -> Node:
     )
     scales = ops.spread(scales, rows, tuple(range(index.ndim, node.ndim)))
     return ops.converted(rows * scales, node.dtype)
-
-
-def round_weight(weight: Weight) -> Rounded:
-    """Rounds to 8 bits. A row that is not finite gets zeros and such a scale, and so gives NaN."""
-    with attributed_to(weight.node.source):
-        wide = ops.upcast(weight.node)
-        maxima = ops.max_(ops.abs_(wide), axes=weight.axes)
-        shares = wide / ops.spread(maxima, wide, weight.axes)
-        shares = ops.where(ops.equal(shares, shares), shares, ops.filled(shares.spec, 0))
-        rounded = Rounded(ops.cast(ops.rint(shares * LEVELS), dtype="int8"), maxima / LEVELS)
-        if weight.node.op is not ops.constant:
-            return rounded
-        # So that the program, and a file of it, hold the integers alone, however many they are.
-        return Rounded(*(ops.constant(value=Literal(x)) for x in evaluate_constants(*rounded)))
