@@ -64,6 +64,20 @@ def test_it_survives_a_file(tmp_path):
     assert gx.load(tmp_path / "model.gx").compile()([[1.001]])["y"] == 1
 
 
+def test_one_serves_many_blocks_and_decorates():
+    x, half = gx.Graph().constant(np.full((1, 1), 1.001, "float32")), gx.autocast("bfloat16")
+    square = half(lambda: x @ x)
+    for _ in range(2):
+        with half:
+            assert square().eval() == (x @ x).eval() == 1
+        assert square().eval() == 1 < (x @ x).eval()
+
+
+def test_a_decorator_needs_its_dtype():
+    with pytest.raises(gx.DTypeError, match="needs a dtype"):
+        gx.autocast(lambda x: x @ x)
+
+
 def test_other_dtypes_are_refused():
     with (
         pytest.raises(gx.DTypeError, match="must be bfloat16, float16 or float32"),

@@ -30,6 +30,7 @@ from graphcore.formats.onnx.weights import BorrowedWeights, Weights, stored_tens
 from graphcore.ir import Dim, Literal, TensorSpec, ops
 from graphcore.ir.binding import with_binders
 from graphcore.ir.node import ancestry
+from graphcore.language.autocast import autocast_dtype
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
@@ -106,6 +107,7 @@ def _first_graph(
             if value.name in stored and value.name not in fixed
         },
         deciding=deciding,
+        precision=autocast_dtype(),
     )
     has_external_data = weights.external.was_read or graph.core.origin.external
     return graph, not (has_external_data or graph.core.random.is_seeded)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from graphcore.formats.onnx.external_data import Reference
 from graphcore.ir import Literal, Node, TensorSpec
+from graphcore.ir.dtypes import DType
+from graphcore.language.autocast import autocast
 from graphcore.language.graph import Graph
 from graphcore.program.variants import Imported
 from graphcore.runtime.locks import importing
@@ -31,9 +33,12 @@ class OnnxOrigin:
     values: Mapping[str, Node]
     optional: Mapping[str, TensorSpec]
     deciding: Set[str]
+    precision: DType
+    """That of the `autocast` under which it was loaded."""
 
     def imported(self, graph: Graph, inputs: Mapping[str, TensorSpec | Literal]) -> Imported:
         with importing:
             from graphcore.formats.onnx.building import build_variant
 
-        return build_variant(self, graph, inputs)
+        with autocast(self.precision):
+            return build_variant(self, graph, inputs)

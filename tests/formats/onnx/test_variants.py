@@ -323,3 +323,14 @@ def test_a_profile_is_that_of_the_variant(monkeypatch):
     program = load(SCALED, w=[1.0, 2, 3]).compile(backend="numpy")
     rows = program.profile(a=counted(1, 3), b=counted(4, 3))
     assert any("minimum" in row.kernel.ops for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("loading", "calling", "expected"), [("bfloat16", "float32", 1), ("float32", "bfloat16", 1.001)]
+)
+def test_a_variant_has_the_precision_that_the_model_was_loaded_in(loading, calling, expected):
+    text = "(float[n, 1] a, float[m, 1] b) => (y) { low = Min(a, b) y = MatMul(low, w) }"
+    with gx.autocast(loading):
+        g = load(text, w=[[1.0]])
+    with gx.autocast(calling):
+        assert_allclose(run(g, a=[[1.001]], b=[[2], [2]]), [[expected]] * 2)

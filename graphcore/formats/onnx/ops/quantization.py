@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphcore.formats.errors import UnsupportedError
+from graphcore.formats.errors import FormatError, UnsupportedError
 from graphcore.formats.importing.operands import along, conformed, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx import integers
@@ -25,7 +25,7 @@ def _expanded(ctx: Context, part: Tensor, x: Tensor) -> Tensor:
         return part.reshape(())
     axis = ctx.axis(x)
     if not ctx["block_size"]:
-        return along(part, axis, x.ndim)
+        return _one_for_each(part, x, axis)
     return sliced(fn.repeat(part, ctx["block_size"], axis), axis, 0, x.shape[axis])
 
 
@@ -71,7 +71,16 @@ def steps_of(ctx: Context, x: Tensor, zero: Tensor | None, axis: int) -> Steps:
 def _on_axis(part: Tensor, x: Tensor, axis: int) -> Tensor:
     if part.size == 1:
         return part.reshape(())
-    return along(part, axis % x.ndim, x.ndim) if part.ndim == 1 else part
+    return _one_for_each(part, x, axis % x.ndim) if part.ndim == 1 else part
+
+
+def _one_for_each(part: Tensor, x: Tensor, axis: int) -> Tensor:
+    count, length = part.size, x.shape[axis]
+    if isinstance(count, int) and isinstance(length, int) and count != length:
+        raise FormatError(
+            f"it has {count} scales or zero points, but axis {axis} of {x.spec} needs 1 or {length}"
+        )
+    return along(part, axis, x.ndim)
 
 
 @RULES.op("MatMulInteger")

@@ -12,6 +12,7 @@ from graphcore.formats.onnx.folding import dim_vector
 from graphcore.formats.onnx.tensors import read_dtype
 from graphcore.ir import Size, dims, ops
 from graphcore.language import functions as fn
+from graphcore.language.autocast import autocast
 from graphcore.language.functions.arguments import one_axis
 from graphcore.language.tensor import Tensor
 
@@ -20,6 +21,7 @@ RULES = Rules()
 _NOT_THE_LAST = "its axis has to lie before the last, which holds the parts of a number"
 
 
+@autocast("float32")
 def _transformed(x: Tensor, length: Size, count: Size, sign: int) -> Tensor:
     """Returns the first `count` sums of `x[..., j, :] * exp(sign * 2 pi i j k / length)`."""
     graph, parts = x.graph, x.shape[-1]

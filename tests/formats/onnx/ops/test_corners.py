@@ -126,3 +126,21 @@ def test_every_op_broadcasts_a_size_from_data(node, dtype, expected):
     x = np.arange(20, dtype="uint8")
     found = run(load(text), x=x, p=np.isin(x, [1, 4]), q=x == 1)
     assert found.tolist() == expected
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_an_affine_grid_takes_a_batch_of_one(batch):
+    g = load(f"(float[{batch}, 2, 3] t, int64[4] s) => (y) {{ y = AffineGrid(t, s) }}", 20)
+    grid = run(g, t=[[[2, 0, 1], [0, 4, 0]]], s=[1, 1, 2, 2])
+    assert grid.tolist() == [[[[0, -2], [2, -2]], [[0, 2], [2, 2]]]]
+
+
+def test_scales_that_do_not_fit_their_axis_are_named():
+    with pytest.raises(gx.GraphError, match=r"3 scales or zero points, but axis 1 .* 1 or 4"):
+        load("(int8[2, 4] x) => (y) { y = DequantizeLinear(x, s) }", s=np.ones(3))
+
+
+def test_autocast_leaves_a_spectrum_alone():
+    with gx.autocast("bfloat16"):
+        g = load("(float[1, 1, 1] x) => (y) { y = DFT(x) }")
+    assert_allclose(run(g, x=[[[1.001]]]), [[[1.001, 0]]])
