@@ -79,6 +79,11 @@ class Node:
     def __repr__(self) -> str:
         return f"<{self.op.name} #{self.id} : {self.spec}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its copy gets an id of its own. List operands first, or a deep graph overflows."""
+        fields = self.op, self.operands, self.op.portable(self.attrs), self.spec, self.source
+        return _restored, (*fields, self.constraints)
+
     @property
     def shape(self) -> Shape:
         return self.spec.shape
@@ -128,6 +133,12 @@ class Node:
         # As keys, 0.0 and -0.0 are equal.
         attrs = [repr(item) if isinstance(item, float) else item for item in self.attrs.values()]
         return self.op, self.operands, *self.attrs, *attrs
+
+
+def _restored(op: Op, operands: Any, attrs: Any, spec: TensorSpec, *rest: Any) -> Node:
+    if type(spec) is TensorSpec:  # A call's fast path needs the very dtype that arrays have.
+        spec = TensorSpec(spec.shape, spec.dtype.name)
+    return Node(op, operands, attrs, spec, *rest)
 
 
 def ancestry(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
@@ -118,6 +119,21 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Op:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles it by name, since passes tell ops apart by identity."""
+        from graphcore.ir.ops import BY_NAME
+
+        if BY_NAME.get(self.name) is self:
+            return _built_in, (self.name,)
+        return pkgutil.resolve_name, (f"{self.type_rule.__module__}:{self.type_rule.__qualname__}",)
+
+    def portable(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Returns a node's attributes as its copy in another graph has them."""
+        return attrs
+
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         """Makes a node, checking the operands' specs."""
         if attrs:
@@ -158,6 +174,12 @@ class Op:
         """Sets what the op needs of its sizes: `(*specs, **attrs) -> Iterable[Constraint]`."""
         self.requirements = function
         return function
+
+
+def _built_in(name: str) -> Op:
+    from graphcore.ir.ops import BY_NAME
+
+    return BY_NAME[name]
 
 
 def _canonical(name: str, value: Any) -> Any:

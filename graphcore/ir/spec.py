@@ -145,6 +145,9 @@ class Literal:
         digest = hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
         return array.dtype, array.shape, digest
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Literal:
+        return self
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Literal) and self.identity == other.identity
 

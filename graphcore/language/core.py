@@ -16,6 +16,7 @@ from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.node import ancestry
 from graphcore.ir.spec import resolve_shape
+from graphcore.language.copying import Shell
 from graphcore.language.snapshot import Outputs, Updates, check_caches
 from graphcore.language.tensor import Tensor
 from graphcore.language.tensor_table import TensorTable
@@ -44,6 +45,7 @@ class Core:
         self.programs: WeakSet[Program] = WeakSet()
         self.lock = AccessLock()
         self.origin: Origin | None = None
+        self.shell = Shell(graph)
 
     def wrap(self, node: Node) -> Tensor:
         """Returns the tensor for `node`, and records it as a function's result."""

@@ -16,7 +16,7 @@ from graphcore.ir import Dim, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
 from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import as_shape, format_shape
-from graphcore.language import arrays
+from graphcore.language import arrays, cloning, copying
 from graphcore.language.core import Core, checked_name
 from graphcore.language.functions import creation, draws
 from graphcore.language.functions.advice import NoSuchAttributeError, our_spelling
@@ -49,6 +49,15 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.core.variables)} variables>"
+
+    def __copy__(self) -> Graph:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+        return cloning.copy_graph(self, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copying.reduce_graph(self)
 
     if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
 

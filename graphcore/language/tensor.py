@@ -281,11 +281,15 @@ class Tensor:
     def __copy__(self) -> Tensor:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise DTypeError(
-            f"{self} is a part of its graph, so it cannot be pickled or deep-copied; "
-            "build another, and move a variable's value with `.get()` and `.set(array)`"
-        )
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        from graphcore.language.cloning import copy_tensor
+
+        return copy_tensor(self, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from graphcore.language.copying import reduce_tensor
+
+        return reduce_tensor(self)
 
     if not TYPE_CHECKING:  # Type checkers would take it to mean that every attribute exists.
 

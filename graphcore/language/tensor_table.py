@@ -98,6 +98,15 @@ class TensorTable:
         with building:
             self._places.update((self._key(node), self._next_place()) for node in nodes)
 
+    def places(self, nodes: Iterable[Node]) -> dict[Node, int]:
+        """Returns where those of `nodes` that have had a tensor stand in the order built."""
+        return {x: self._places[key] for x in nodes if (key := self._key(x)) in self._places}
+
+    def set_places(self, places: Mapping[Node, int]) -> None:
+        """Gives copied nodes the `places` of their originals. What is built next comes after."""
+        self._places.update((self._key(node), place) for node, place in places.items())
+        self._next_place = count(max(self._next_place(), *places.values(), 0) + 1).__next__
+
     def in_order(self, roots: Iterable[Node]) -> list[Node]:
         """Returns `roots` and all that they depend on, in the order built.
 

@@ -105,6 +105,21 @@ def release_replaced(holder: Holder, old: Any) -> None:
             variable.graph.core.variables.release([variable.node])
 
 
+def history_of(holder: Holder) -> tuple[list[Node], list[Node]]:
+    """Returns the arguments, and the former attributes, that its computed attributes come from."""
+    own = [x for _, x, owner in _attributes(holder, holder) if owner is holder]
+    nodes = ancestry(tensor.node for tensor in own if not is_variable(tensor))
+    arguments = [node for node in nodes if _arguments.has(node, holder)]
+    return arguments, [node for node in nodes if _replaced.has(node, holder)]
+
+
+def adopt_history(holder: Holder, arguments: list[Node], replaced: list[Node]) -> None:
+    """Gives a module's copy the `history_of` its original."""
+    for relation, nodes in (_arguments, arguments), (_replaced, replaced):
+        for node in nodes:
+            relation.add(node, holder)
+
+
 def was_replaced(variable: Tensor) -> bool:
     """Whether it is a former attribute of some module."""
     return variable.node in _replaced

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import inspect
 from contextvars import ContextVar
+from copy import deepcopy
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import dims
+from graphcore.language.cloning import within_graphs
 from graphcore.language.functions.advice import advising_getattr
 from graphcore.language.functions.arguments import flag
 from graphcore.language.tensor import Tensor, TensorList
 from graphcore.nn import spellings
 from graphcore.nn.attributes import (
     Holder,
+    adopt_history,
+    history_of,
     is_variable,
     note_arguments,
     release_replaced,
     variables_of,
 )
+from graphcore.nn.printing import format_tree
 
 __all__ = ["Module"]
+
+_HISTORY = "__history__"
+"""The entry of a pickled module that says what its computed attributes come from."""
 
 _training: ContextVar[bool | None] = ContextVar("training", default=None)
 """The mode of the module call that is being built, if it or one around it was given one."""
@@ -105,6 +113,27 @@ class Module(Holder):
             parameters = TensorList()
         count = sum(dims.product(parameter.shape) for parameter in parameters)
         return f"<{type(self).__name__}{f' of {count} weights' if parameters else ''}>"
+
+    def __str__(self) -> str:
+        return format_tree(self)
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        history = history_of(self)
+        return vars(self) | ({_HISTORY: history} if any(history) else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        adopt_history(self, *vars(self).pop(_HISTORY, ([], [])))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Returns a module with variables of its own, in the same graph unless that is copied."""
+        copy = memo[id(self)] = type(self).__new__(type(self))
+        with within_graphs():
+            copy.__setstate__(deepcopy(self.__getstate__(), memo))
+        return copy
 
     if not TYPE_CHECKING:  # Type checkers would take these to mean that every attribute exists.
         __getattr__ = advising_getattr(spellings.METHODS)

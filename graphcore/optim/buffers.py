@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, ref
 
 from graphcore.errors import DTypeError, ShapeError, UsageError
 from graphcore.ir import Node, TensorSpec, dtypes, ops
@@ -16,7 +16,6 @@ from graphcore.runtime.variables import Slot
 MASTER = "master"
 """The buffer that holds a 16-bit parameter in float32, where small steps do not round away."""
 
-_buffers: WeakSet[Node] = WeakSet()
 _masters: WeakKeyDictionary[Slot, ref[Node]] = WeakKeyDictionary()
 
 
@@ -53,12 +52,12 @@ def unrounded(variable: Tensor, master: Tensor) -> Tensor:
 
 
 def mark_buffer(variable: Tensor) -> None:
-    _buffers.add(variable.node)
+    variable.graph.core.variables.buffers.add(variable.node)
     variable.graph.core.variables.make_internal(variable.node)
 
 
 def is_buffer(variable: Tensor) -> bool:
-    return variable.node in _buffers
+    return variable.node in variable.graph.core.variables.buffers
 
 
 def checked_parameters(op: str, params: Iterable[Tensor]) -> TensorList:

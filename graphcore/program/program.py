@@ -20,6 +20,7 @@ from graphcore.program.build import DEFAULTS, Options, build
 from graphcore.program.call_arguments import CallArguments, positional_names
 from graphcore.program.calls import Calls
 from graphcore.program.profiling import Profile
+from graphcore.program.recipe import Recipe, Settings
 from graphcore.program.variants import Variants
 from graphcore.runtime.variables import Slot
 
@@ -64,6 +65,12 @@ class Program:
         by_position = positional_names(graph, self.inputs, inputs)
         if shard is not None:
             options = options._replace(shard=_sharded_dims(graph, whole, shard))
+        self._recipe = Recipe(
+            self._rebuild(iter(tensors)),
+            list(kept),
+            {variable: self.updates[variable] for variable in stated},
+            Settings(backend, options, by_position, read_only),
+        )
 
         own = {*whole.inputs, *whole.variables}
         unbound = whole.dim_names() - dims.symbols(size for node in own for size in node.shape)
@@ -102,6 +109,15 @@ class Program:
         inputs = ", ".join(f"{name}: {tensor.spec}" for name, tensor in self.inputs.items())
         outputs = ", ".join(str(node.spec) for node in self.module.outputs)
         return f"<Program ({inputs}) -> ({outputs}), {len(self.kernels)} kernels>"
+
+    def __copy__(self) -> Program:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Program:
+        return self._recipe.copied(self.graph, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe.reduced(self.graph)
 
     @property
     def kernels(self) -> Sequence[KernelInfo]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -36,6 +36,15 @@ class SavedRun(NamedTuple):
     """The draws of its programs with updates."""
     simulates: bool
     """Whether its programs update variables, but no parameter."""
+
+
+class Roles(NamedTuple):
+    """What a variable is to a random state."""
+
+    draw: int | None
+    """The draw that it is the counter of."""
+    is_trained: bool
+    resumes: bool
 
 
 class RandomState:
@@ -159,6 +168,36 @@ class RandomState:
             self._entropy = _entropy(None)
             self._starts = {draw: self._starts[draw] for draw in kept & self._starts.keys()}
             self._restart(self.counters().keys() - kept - self._from_file)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the state for `adopt`, less what `roles` says of each variable."""
+        of_variables = "_slots", "_counters", "_trained", "_resumes_with"
+        return {name: value for name, value in vars(self).items() if name not in of_variables}
+
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        """Makes this the state of a graph's copy, which draws as a forked child would."""
+        vars(self).update(settings)
+        self.fork()
+
+    def roles(self, variables: Iterable[Node]) -> dict[Node, Roles]:
+        draws = {node: draw for draw, node in self.counters().items()}
+        slots = {node: self._slots[node] for node in variables}
+        return {
+            node: Roles(draws.get(node), slot in self._trained, slot in self._resumes_with)
+            for node, slot in slots.items()
+        }
+
+    def assign_roles(self, variable: Node, roles: Roles) -> None:
+        """Gives a copied variable the `roles` of its original."""
+        slot = self._slots[variable]
+        if roles.is_trained:
+            self._trained.add(slot)
+        if roles.resumes:
+            self._resumes_with.add(slot)
+        if (draw := roles.draw) is not None:
+            self._counters[draw] = variable
+            if not self.is_fixed(draw) and not (self._resumed and draw in self._trained_draws):
+                slot.assign(self._start(draw))
 
     def _signs_of(self, run: SavedRun, variables: Iterable[Node]) -> WeakSet[Slot]:
         slots = (self._slots[node] for node in variables)

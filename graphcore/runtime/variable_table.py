@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Set
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
@@ -36,7 +37,30 @@ class _Entry:
     node: ref[Node]
     slot: Slot
     former: FormerName
+    place: int
+    """Where it stands in the order made."""
     internal: bool = False
+
+
+class Listing(NamedTuple):
+    """All that a table says of a variable, for the table of a copy."""
+
+    slot: Slot
+    place: int
+    former: FormerName
+    is_held: bool
+    is_internal: bool
+    is_buffer: bool
+    is_cache: bool
+    ties: list[str]
+
+
+class Names(NamedTuple):
+    """What the names and places of a table's next variables depend on."""
+
+    taken: set[str]
+    suffixes: Counter[str]
+    made: int
 
 
 class VariableTable:
@@ -47,6 +71,8 @@ class VariableTable:
         """The storage of each tensor that a program keeps."""
         self.caches: WeakSet[Node] = WeakSet()
         """The variables of key-value caches, each of which a program may use only once."""
+        self.buffers: WeakSet[Node] = WeakSet()
+        """The variables of optimizers and of accumulators."""
         self.ties: WeakValueDictionary[str, Node] = WeakValueDictionary()
         """The further names that an imported model has for its tied weights."""
         self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
@@ -57,6 +83,7 @@ class VariableTable:
         self._suffixes: Counter[str] = Counter()
         self._former_names: WeakValueDictionary[str, Node] = WeakValueDictionary()
         self._former_suffixes: Counter[str] = Counter()
+        self._made = 0
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -68,11 +95,45 @@ class VariableTable:
     def add(self, node: Node, slot: Slot, wanted: str) -> None:
         """Holds a variable, which has the `free_name` for `wanted`. Hold `building` for both."""
         former = _unused(wanted, self._former_suffixes, self._former_names)
-        entry = _Entry(replace(node), ref(node), slot, FormerName(former, existed=True))
+        self._made += 1
+        self._enter(node, slot, FormerName(former, existed=True), self._made)
+
+    def _enter(self, node: Node, slot: Slot, former: FormerName, place: int) -> None:
+        entry = _Entry(replace(node), ref(node), slot, former, place)
         self._by_name[node.attrs["name"]] = self._by_node[node] = entry
-        self.slots[node], self._former_names[former] = slot, node
+        self.slots[node], self._former_names[former.name] = slot, node
         self._held.add(entry)
         self._taken.add(node.attrs["name"])
+
+    def names(self) -> Names:
+        return Names({*self._taken, *self._by_name}, self._suffixes.copy(), self._made)
+
+    def reserve(self, names: Names) -> None:
+        """Leaves another table's names and places free for the copies of its variables."""
+        self._taken, self._suffixes, self._made = names
+
+    def listing(self, node: Node) -> Listing:
+        entry = self._by_node[node]
+        marks = entry in self._held, entry.internal, node in self.buffers, node in self.caches
+        ties = [name for name, tied in self.ties.items() if tied is node]
+        return Listing(entry.slot, entry.place, entry.former, *marks, ties)
+
+    def add_listed(self, node: Node, listing: Listing) -> None:
+        """Adds the copy of another table's variable."""
+        self._enter(node, listing.slot, listing.former, listing.place)
+        self.ties.update(dict.fromkeys(listing.ties, node))
+        self.mark_as(node, listing)
+        if not listing.is_held:
+            self.release([node])
+
+    def mark_as(self, node: Node, listing: Listing) -> None:
+        """Makes a variable of the same kind as the one listed."""
+        if listing.is_internal:
+            self.make_internal(node)
+        if listing.is_buffer:
+            self.buffers.add(node)
+        if listing.is_cache:
+            self.caches.add(node)
 
     def release(self, nodes: Iterable[Node]) -> None:
         """Lets the variables among `nodes` go once nothing refers to them."""
@@ -127,7 +188,7 @@ class VariableTable:
 
     def _entries(self) -> list[_Entry]:
         with building:
-            return list(self._by_name.values())
+            return sorted(self._by_name.values(), key=attrgetter("place"))
 
     def _listed(self, is_wanted: Callable[[_Entry], bool]) -> list[Node]:
         def entries() -> list[_Entry]:

@@ -17,7 +17,7 @@ import numpy as np
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.errors import OutOfMemoryError, UsageError
 from graphcore.ir import TensorSpec, dims
-from graphcore.ir.dtypes import Array, DType
+from graphcore.ir.dtypes import Array, DType, as_dtype
 from graphcore.ir.spec import resolve_shape
 from graphcore.runtime.resources import MIN_CHECKED_BYTES, check_memory
 
@@ -196,6 +196,19 @@ class Slot:
             twin.assign(self.array)
         return twin
 
+    def snapshot(self) -> Slot:
+        """Returns a slot with a copy of the value on the host, and all that is noted of it."""
+        make, arguments = self.__reduce__()
+        twin: Slot = make(*arguments)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Slot:
+        return self.snapshot()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        notes = {name: getattr(self, name) for name in ("pinned", "lengths", "dims", "_last_shape")}
+        return _restored, (self._initial if self.is_empty else self.array, self.trainable, notes)
+
     def lazy_copy(self) -> Slot:
         """Returns a copy-on-write copy of this slot, which no program may be writing yet."""
         twin = Slot(self._initial, self.trainable)
@@ -235,6 +248,15 @@ class Slot:
             slot._lease.holds = False
         # In one step, as in `replace_all`: Ctrl-C could else leave two slots sharing an array.
         list(map(setattr, states, repeat("__dict__"), states.values()))
+
+
+def _restored(value: Array | str, trainable: bool, notes: Mapping[str, Any]) -> Slot:
+    """Makes a slot that holds a copy of `value`, or that is empty for that reason."""
+    slot = Slot(value if isinstance(value, str) else "the variable has no value", trainable)
+    if not isinstance(value, str):
+        slot.assign(value.view(as_dtype(value.dtype.name)))
+    vars(slot).update(notes)
+    return slot
 
 
 def _changed(array: Array | None = None, resident: Resident | None = None) -> dict[str, Any]:

@@ -104,12 +104,12 @@ def test_does_not_format_as_a_number():
         format(x, ".3f")
 
 
-def test_cannot_be_copied_out_of_its_graph():
+def test_a_shallow_copy_is_the_tensor_and_a_deep_one_has_its_own_graph():
     w = gx.Graph().parameter("w", [1.0])
     assert copy.copy(w) is w
-    for duplicate in copy.deepcopy, pickle.dumps:
-        with pytest.raises(gx.DTypeError, match="cannot be pickled or deep-copied"):
-            duplicate({"weight": w})
+    for other in copy.deepcopy(w), pickle.loads(pickle.dumps(w)):
+        assert other.graph is not w.graph
+        assert (other.name, other.get().tolist()) == ("w", [1])
 
 
 ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"

@@ -34,7 +34,27 @@ def stop_gradient(x: Node) -> Node:
 stop_gradient.derivative(lambda g, y, x: ())
 
 
-@Annotation
+class _LostRule:
+    """Stands in a copy for a custom gradient's rule, which builds tensors of the first graph."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *nodes: Node) -> Cotangents:
+        raise UsageError(
+            f"grad: this result of {self.__name__} was copied from another graph, which leaves "
+            f"its gradient behind; apply {self.__name__} again, or differentiate before copying"
+        )
+
+
+class WithRule(Annotation):
+    """An annotation whose attribute `backward` is a Python function."""
+
+    def portable(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"backward": _LostRule(attrs["backward"].__name__)}
+
+
+@WithRule
 def custom_gradient(y: Node, *operands: Node, backward: Callable[..., Cotangents]) -> Node:
     """`y`, whose gradient goes straight to `operands`, by `backward(gradient, y, *operands)`."""
     return y
@@ -74,6 +94,12 @@ class Sequenced(Transparent):
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         return super().__call__(*operands, **attrs | {"sequence": next(self._numbers)})
+
+    @staticmethod
+    def continue_after(number: int) -> None:
+        """Makes new nodes come after one that another process has numbered."""
+        if number >= next(Sequenced._numbers):
+            Sequenced._numbers = itertools.count(number + 1)
 
 
 @Sequenced

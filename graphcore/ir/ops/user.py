@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +40,11 @@ class UserOp(Elementwise):
         self.arity = len(parameters)
         self.evaluation(self._reference)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # The function's name stands for its decorator's result.
+
+        return _unpickled, (cloudpickle.dumps(self.function), self.name)
+
     def _reference(self, *arrays: Array) -> Array:
         working = working_dtype(arrays[0].dtype)
         result, function = np.empty(arrays[0].size, working), with_ieee_math(self.function)
@@ -59,6 +65,10 @@ class UserOp(Elementwise):
 
     def _format_call(self, arguments: Sequence[Any]) -> str:
         return f"{self.name}({', '.join(map(str, arguments))})"
+
+
+def _unpickled(function: bytes, name: str) -> UserOp:
+    return UserOp(pickle.loads(function), name)
 
 
 def working_dtype(dtype: DType) -> DType:
