@@ -145,4 +145,4 @@ def __dir__() -> list[str]:
 
 
 _Core.write = lambda *arguments: _imported("formats.graph_files", "save")(*arguments)
-advise_on_missing_names(__name__, deferred=_deferred)
+advise_on_missing_names(__name__, functions.spellings.OF_THE_PACKAGE, _deferred)

@@ -20,12 +20,12 @@ from graphcore.backend import (
     thread_count,
 )
 from graphcore.cli import options, sources
-from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS, describe
-from graphcore.cli.drawing.dot import format_dot
-from graphcore.cli.drawing.html import format_html
 from graphcore.cli.streams import is_terminal, printable, write_result
 from graphcore.compilers.passes import run_passes
 from graphcore.compilers.stages import stages
+from graphcore.drawing.description import MAX_SHOWN_ELEMENTS, describe
+from graphcore.drawing.dot import format_dot
+from graphcore.drawing.html import format_html
 from graphcore.ir import Module
 from graphcore.ir.text.printer import format_module
 from graphcore.runtime.pipelines import optimize

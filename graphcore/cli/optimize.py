@@ -15,9 +15,9 @@ from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources, streams
-from graphcore.cli.drawing.description import MAX_SHOWN_ELEMENTS
 from graphcore.compilers.passes import Pass, PassRun, run_passes
 from graphcore.compilers.quantize import quantize, quantizer
+from graphcore.drawing.description import MAX_SHOWN_ELEMENTS
 from graphcore.errors import ShapeError, UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.serializing import named_outputs, to_document

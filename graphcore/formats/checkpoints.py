@@ -18,7 +18,7 @@ from graphcore.formats.tensor_files import open_tensors, write_tensors
 from graphcore.language.functions.naming import operation
 from graphcore.language.graph import Graph
 from graphcore.language.state import Holder, parts_of, state_dict
-from graphcore.language.tensor import Tensor, slot_of
+from graphcore.language.tensor import Tensor, is_left_over, slot_of
 from graphcore.optim.buffers import in_order_made, is_buffer
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.setups import Setup
@@ -188,6 +188,11 @@ def _optimizer_state(
     for param in (param for param in in_order_made(optimizer.params) if param not in but):
         if param in names:
             owner = f"/{names[param]}"
+        elif is_left_over(param):
+            raise UsageError(
+                f"{_described([name])} is left over from an earlier run of the model's cell, and "
+                "trains the weights of that run; make it again, of the new model's parameters"
+            )
         else:  # The run depends on it all the same.
             outside += 1
             owner = f"#{outside}"

@@ -54,14 +54,27 @@ _REPLACEMENTS[id(math)] = SimpleNamespace(**vars(math) | _TOTALS)  # type: ignor
 
 def with_ieee_math(function: Any) -> Any:
     """`function`, with `math` and its functions replaced among its globals and in its closure."""
-    names, cells = function.__globals__.copy(), function.__closure__ or ()
-    replaced = {name: _REPLACEMENTS[id(x)] for name, x in names.items() if id(x) in _REPLACEMENTS}
-    closure = tuple(map(_replaced_cell, cells))
-    return FunctionType(function.__code__, names | replaced, function.__name__, None, closure)
+    return _substituted(function, lambda value: _REPLACEMENTS.get(id(value), value))
 
 
-def _replaced_cell(cell: CellType) -> CellType:
-    try:
-        return CellType(_REPLACEMENTS[id(cell.cell_contents)])
-    except (KeyError, ValueError):  # An empty cell raises the latter.
-        return cell
+def interpreted(function: Any) -> Any:
+    """As `with_ieee_math`, and what it calls of `numba.njit` runs in Python, which formats text."""
+
+    def replacement(value: Any) -> Any:
+        if type(value).__name__ != "CPUDispatcher":
+            return _REPLACEMENTS.get(id(value), value)
+        return lambda *arguments, **named: interpreted(value.py_func)(*arguments, **named)
+
+    return _substituted(function, replacement)
+
+
+def _substituted(function: Any, replacement: Callable[[Any], Any]) -> Any:
+    def replaced(cell: CellType) -> CellType:
+        try:
+            return CellType(replacement(cell.cell_contents))
+        except ValueError:  # The cell is empty.
+            return cell
+
+    names = {name: replacement(value) for name, value in function.__globals__.copy().items()}
+    closure = tuple(map(replaced, function.__closure__ or ()))
+    return FunctionType(function.__code__, names, function.__name__, function.__defaults__, closure)

@@ -137,9 +137,9 @@ def reduce_graph(graph: Graph) -> tuple[Any, ...]:
     """Takes the model's variables and all that has a name, but no optimizer's state by itself."""
     core = graph.core
     named = graph.outputs, core.tensors.named
-    groups = (*(each.values() for each in named), graph.updates.keys(), graph.updates.values())
+    tensors = *(x for each in (*named, graph.updates) for x in each.values()), *graph.updates
     imported = core.origin.values.values() if core.origin else ()
-    roots = [*(x.node for group in groups for x in group), *core.variables.of_model(), *imported]
+    roots = [*(x.node for x in tensors), *core.variables.of_model(), *imported]
     names = [{name: tensor.node for name, tensor in each.items()} for each in named]
     updates = {old.node: new.node for old, new in graph.updates.items()}
     others = {k: x for k, x in vars(graph).items() if k not in ("core", "outputs", "updates")}

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.errors import DTypeError
-from graphcore.ir import Node, TensorSpec, dtypes, ops
+from graphcore.ir import Node, TensorSpec, dtypes
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.node import ancestry
 from graphcore.ir.spec import resolve_shape
@@ -69,9 +69,7 @@ class Core:
 
     def variable_in(self, slot: Slot, name: str, spec: TensorSpec) -> Tensor:
         with building:
-            unique = self.variables.free_name(checked_name("variable", name))
-            node = ops.variable(name=unique, shape=spec.shape, dtype=spec.dtype)
-            self.variables.add(node, slot, name)
+            node = self.variables.make(checked_name("variable", name), spec, slot)
         return self.wrap(node)
 
     def note_training(self, variables: Sequence[Node], updated: Collection[Node] = ()) -> None:

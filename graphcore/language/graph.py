@@ -50,6 +50,11 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.core.variables)} variables>"
 
+    def _repr_html_(self) -> str:
+        from graphcore.drawing.notebook import graph_html
+
+        return graph_html(self)
+
     def __copy__(self) -> Graph:
         return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
@@ -99,6 +100,11 @@ class Tensor:
         name = f" {self.name!r}" if self.name else ""
         return f"<Tensor {self.node.op.name}{name} : {self.spec}>"
 
+    def _repr_html_(self) -> str:
+        from graphcore.drawing.notebook import tensor_html
+
+        return tensor_html(self)
+
     @property
     def spec(self) -> TensorSpec:
         return self.node.spec
@@ -117,6 +123,9 @@ class Tensor:
 
     @property
     def size(self) -> Size:
+        if callers.is_method_call(caller := sys._getframe(1)):
+            ours = "size is the number of elements, and no method; write x.shape or x.shape[axis]"
+            raise DTypeError(*(callers.pytorch_layer(caller) or (ours, None)))
         return self.spec.size
 
     @property
@@ -270,6 +279,8 @@ class Tensor:
             return given[0].copy_(
                 given[0].new_tensor(value.astype(dtypes.compute_dtype(value.dtype)))
             )
+        if misuse := callers.pytorch_layer(sys._getframe(1)):
+            raise DTypeError(*misuse)
         raise DTypeError(
             f"a tensor has no value until a program runs, so PyTorch's {function.__name__} cannot "
             "take one; use graphcore's functions and layers, or import a model with gx.from_torch"
@@ -296,6 +307,8 @@ class Tensor:
         def __getattr__(self, name: str) -> NoReturn:
             if name == "graph" and self.node.op is deleted:
                 raise UsageError(self.node.attrs["reason"])
+            if misuse := callers.pytorch_layer(sys._getframe(1)):
+                raise advice.NoSuchAttributeError(misuse[0], source=misuse[1])
             ours = advice.our_spelling(name)
             raise advice.NoSuchAttributeError(f"a tensor has no attribute {name!r}", ours)
 
@@ -307,6 +320,11 @@ def slot_of(tensor: Tensor, op: str, or_kept: bool = False) -> Slot:
         return slot
     advice = ", and no program keeps it; give `compile` a `keep=`, or compute it with `eval`"
     raise UsageError(f"{op}: {tensor} is not a variable{advice if or_kept else ''}")
+
+
+def is_left_over(tensor: Tensor) -> bool:
+    """Whether it is a variable that a later run of its notebook's cell has made anew."""
+    return tensor.node in tensor.graph.core.variables.left_over
 
 
 class TensorList(list[Tensor]):
@@ -337,4 +355,4 @@ def listed(op: str, tensors: Tensor | Iterable[Tensor]) -> TensorList:
 
 
 from graphcore.language import functions  # noqa: E402
-from graphcore.language.functions import advice  # noqa: E402
+from graphcore.language.functions import advice, callers  # noqa: E402

@@ -17,7 +17,7 @@ MAX_SETTING = 40
 class _Row(NamedTuple):
     depth: int
     text: str
-    count: int
+    weights: int
 
 
 def format_tree(module: Holder) -> str:
@@ -25,7 +25,7 @@ def format_tree(module: Holder) -> str:
     tree = _Tree()
     rows = tree.rows(module, "", (), 0)
     lines = ["  " * row.depth + _printable(row.text) for row in rows]
-    counts = [f"{row.count:,}" if row.count else "" for row in rows]
+    counts = [f"{row.weights:,}" if row.weights else "" for row in rows]
     left = max((len(line) for line, count in zip(lines, counts, strict=True) if count), default=0)
     pairs = zip(lines, counts, strict=True)
     return "\n".join(f"{line:{left}}  {count:>{len(counts[0])}}".rstrip() for line, count in pairs)
@@ -49,7 +49,7 @@ class _Tree:
                 below += self.rows(member, f"{name}: ", (*keys, *path), depth + 1)
             else:
                 below.append(_Row(depth + 1, f"{name}: {member.__name__}", 0))
-        count = sum(row.count for row in below if row.depth == depth + 1)
+        count = sum(row.weights for row in below if row.depth == depth + 1)
         title = f"{label}{type(value).__name__}({', '.join(_settings(value))})"
         return [_Row(depth, title, count), *below]
 

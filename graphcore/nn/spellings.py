@@ -1,4 +1,4 @@
-"""How to write here what `torch.nn` spells another way. Errors give these as advice."""
+"""How to write here what `torch.nn` or Flax spells another way. Errors give these as advice."""
 
 METHODS = {
     "train": "model(x, training=True)",
@@ -28,6 +28,15 @@ NAMES = {
     "utils": "grads.clip_by_global_norm(max_norm) or grads.clip_by_value(limit), to clip",
     "normalize": "x / gx.maximum(gx.norm(x, axis=axis, keepdims=True), eps)",
     **dict.fromkeys(["logsigmoid", "LogSigmoid"], "-nn.softplus(-x)"),
+    "Dense": "nn.Linear(g, in_features, out_features)",
+    "Conv": "nn.Conv2d(g, in_channels, out_channels, kernel_size)",
+    "Embed": "nn.Embedding(g, num_embeddings, embedding_dim)",
+    "BatchNorm": "nn.BatchNorm1d(g, features) or nn.BatchNorm2d(g, channels)",
+    "compact": "an __init__ that makes the layers, and a forward that applies them",
+    "initializers": "weight.set(array)",
+    "swish": "nn.silu(x)",
+    "log_sigmoid": "-nn.softplus(-x)",
+    "dot_product_attention": "nn.attention(q, k, v)",
     "Upsample": "nn.interpolate(x, ...)",
     "scaled_dot_product_attention": "nn.attention(q, k, v)",
     "MSELoss": "nn.mse_loss(prediction, target)",

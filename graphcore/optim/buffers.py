@@ -10,7 +10,7 @@ from graphcore.ir import Node, TensorSpec, dtypes, ops
 from graphcore.language.functions import where
 from graphcore.language.functions.operands import graph_of, own_node
 from graphcore.language.graph import Graph
-from graphcore.language.tensor import Tensor, TensorList, slot_of
+from graphcore.language.tensor import Tensor, TensorList, is_left_over, slot_of
 from graphcore.runtime.variables import Slot
 
 MASTER = "master"
@@ -92,10 +92,24 @@ def in_order_made(params: Sequence[Tensor]) -> list[Tensor]:
 def gradient_of(op: str, param: Tensor, grads: Mapping[Tensor, Tensor]) -> Tensor:
     """Returns the gradient of `param`, in the dtype of its buffers."""
     if param not in grads:
+        _check_not_left_over(op, param, grads)
         raise UsageError(
             f"{op}: the parameter {param.name!r} has no gradient; if the loss is "
-            'not meant to depend on it, use gx.grad(..., missing="zeros")'
+            'not meant to depend on it, use gx.grad(..., missing="zeros"); if the model has '
+            "been made again, this optimizer is left over, so make that again too"
         )
     if own_node(param.graph, grads[param], op).shape != param.shape:
         raise ShapeError(f"{op}: the gradient of {param} cannot be {grads[param].spec}")
     return grads[param].astype(dtypes.compute_dtype(param.dtype))
+
+
+def _check_not_left_over(op: str, param: Tensor, grads: Mapping[Tensor, Tensor]) -> None:
+    """Raises if `grads` are those of a model that was made again, after the optimizer was."""
+
+    others = (x for x, _ in grads.items() if isinstance(x, Tensor) and x.graph is not param.graph)
+    if is_left_over(param) or any(other.name == param.name for other in others):
+        raise UsageError(
+            f"{op}: the parameter {param.name!r} has no gradient, because this optimizer is left "
+            "over from an earlier run of the code that makes the model; make the optimizer again, "
+            "of the new model's parameters"
+        )

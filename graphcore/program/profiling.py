@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphcore.backend import KernelInfo
+from graphcore.drawing import markup
 from graphcore.source import Source
 
 MIN_CALLS = 3
@@ -20,6 +21,9 @@ MIN_SECONDS = 0.25
 
 MAX_LISTED = 4
 """How many ops, and how many source lines, a row names: so that it stays one line long."""
+
+_SIDES = ">>>>><<"
+"""How each column is aligned."""
 
 
 class KernelTime(NamedTuple):
@@ -49,6 +53,17 @@ class Profile(tuple[KernelTime, ...]):
         return sum(each.seconds for each in self)
 
     def __repr__(self) -> str:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        cells = (zip(_SIDES, row, widths, strict=True) for row in rows)
+        lines = ("  ".join(f"{text:{side}{width}}" for side, text, width in row) for row in cells)
+        return "\n".join(map(str.rstrip, lines))
+
+    def _repr_html_(self) -> str:
+        times = sorted((each.seconds for each in self), reverse=True)
+        return markup.table(self._rows(), _SIDES, (x / (self.seconds or 1) for x in times))
+
+    def _rows(self) -> list[list[str]]:
         rows = [["kernel", "µs", "share", "GFLOP/s", "GB/s", "ops", "source"]]
         total = self.seconds
         for at, row in sorted(enumerate(self), key=lambda pair: -pair[1].seconds):
@@ -60,10 +75,7 @@ class Profile(tuple[KernelTime, ...]):
             rows.append([str(at), *figures, *map(_escaped, words)])
         flops, moved = sum(x.flops or 0 for x in self), sum(x.bytes or 0 for x in self)
         rows.append(["all", *_figures(total, flops, moved, total), "", ""])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        cells = (zip(">>>>><<", row, widths, strict=True) for row in rows)
-        lines = ("  ".join(f"{text:{side}{width}}" for side, text, width in row) for row in cells)
-        return "\n".join(map(str.rstrip, lines))
+        return rows
 
 
 def measure(

@@ -5,6 +5,7 @@
 | held, as most are | as long as the graph | yes |
 | released, as a layer's replaced weight is | while anything refers to it | yes |
 | internal: an optimizer's, or a draw's counter | while anything refers to it | no |
+| left over: its notebook's cell has run again | while anything refers to it | no |
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Set
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
-from graphcore.ir import Node, dims
+from graphcore.ir import Node, TensorSpec, dims, ops
+from graphcore.runtime.cells import CellLog, Made, current_run
 from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
@@ -40,6 +42,7 @@ class _Entry:
     place: int
     """Where it stands in the order made."""
     internal: bool = False
+    is_left_over: bool = False
 
 
 class Listing(NamedTuple):
@@ -52,6 +55,7 @@ class Listing(NamedTuple):
     is_internal: bool
     is_buffer: bool
     is_cache: bool
+    is_left_over: bool
     ties: list[str]
 
 
@@ -73,6 +77,9 @@ class VariableTable:
         """The variables of key-value caches, each of which a program may use only once."""
         self.buffers: WeakSet[Node] = WeakSet()
         """The variables of optimizers and of accumulators."""
+        self.left_over: WeakSet[Node] = WeakSet()
+        """The variables whose names a later run of their cell has taken."""
+        self._cells = CellLog()
         self.ties: WeakValueDictionary[str, Node] = WeakValueDictionary()
         """The further names that an imported model has for its tied weights."""
         self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
@@ -91,6 +98,36 @@ class VariableTable:
     def free_name(self, wanted: str) -> str:
         """`wanted`, with a suffix if it is taken."""
         return _unused(wanted, self._suffixes, self._taken, self._by_name)
+
+    def make(self, wanted: str, spec: TensorSpec, slot: Slot) -> Node:
+        """Adds a variable. A cell that runs again reuses its names. Hold `building`."""
+        inherited = None
+        if run := current_run():
+            for made in self._cells.take_earlier(run, wanted, slot.trainable):
+                self._retire(made)
+            inherited = self._cells.inherited(run, wanted)
+        is_free = inherited and inherited.name not in self._by_name
+        name = inherited.name if inherited and is_free else self.free_name(wanted)
+        self.add(node := ops.variable(name=name, shape=spec.shape, dtype=spec.dtype), slot, wanted)
+        if inherited:
+            self._by_node[node].place = inherited.place
+        if run:
+            self._cells.note(run, Made(wanted, name, self._by_node[node].place))
+        return node
+
+    def _retire(self, made: Made) -> None:
+        """Frees a variable's name. It goes on working, under another, while it is in use."""
+        if (entry := self._by_name.get(made.name)) is None or entry.place != made.place:
+            return
+        name = self.free_name(f"{made.name}.old")
+        del self._by_name[made.name]
+        self._taken.discard(made.name)
+        # The one change that a node ever sees: a module needs its variables' names to differ.
+        cast(dict[str, str], entry.template.attrs)["name"] = name
+        self._by_name[name], entry.is_left_over = entry, True
+        self._held.discard(entry)
+        if node := entry.node():
+            self.left_over.add(node)
 
     def add(self, node: Node, slot: Slot, wanted: str) -> None:
         """Holds a variable, which has the `free_name` for `wanted`. Hold `building` for both."""
@@ -116,13 +153,16 @@ class VariableTable:
         entry = self._by_node[node]
         marks = entry in self._held, entry.internal, node in self.buffers, node in self.caches
         ties = [name for name, tied in self.ties.items() if tied is node]
-        return Listing(entry.slot, entry.place, entry.former, *marks, ties)
+        return Listing(entry.slot, entry.place, entry.former, *marks, entry.is_left_over, ties)
 
     def add_listed(self, node: Node, listing: Listing) -> None:
         """Adds the copy of another table's variable."""
         self._enter(node, listing.slot, listing.former, listing.place)
         self.ties.update(dict.fromkeys(listing.ties, node))
         self.mark_as(node, listing)
+        if listing.is_left_over:
+            self._by_node[node].is_left_over = True
+            self.left_over.add(node)
         if not listing.is_held:
             self.release([node])
 
@@ -142,6 +182,7 @@ class VariableTable:
     def make_internal(self, node: Node) -> None:
         self.release([node])
         self._by_node[node].internal = True
+        self._cells.forget(node.attrs["name"])
         self._taken.discard(node.attrs["name"])
 
     def remove(self, node: Node) -> None:
@@ -192,7 +233,7 @@ class VariableTable:
 
     def _listed(self, is_wanted: Callable[[_Entry], bool]) -> list[Node]:
         def entries() -> list[_Entry]:
-            wanted = filter(is_wanted, self._entries())
+            wanted = (x for x in self._entries() if is_wanted(x) and not x.is_left_over)
             return [entry for entry in wanted if self._is_persistent(entry) or entry.node()]
 
         # A variable that only garbage refers to does not count, whenever Python gets round to it.

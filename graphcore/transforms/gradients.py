@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Literal, ParamSpec
 
 from graphcore.compilers.autodiff import backward
 from graphcore.errors import DTypeError, ShapeError, UsageError
@@ -12,11 +13,29 @@ from graphcore.language.functions.operands import Operand, graph_of, node_of, ow
 from graphcore.language.grad_store import GradStore
 from graphcore.language.graph import Graph
 from graphcore.language.state import HasVariables
-from graphcore.language.tensor import Tensor, listed
+from graphcore.language.tensor import Tensor, is_left_over, listed
 
 Missing = Literal["omit", "zeros", "error"]
+Arguments = ParamSpec("Arguments")
 
 
+def _of_tensors(transform: Callable[Arguments, GradStore]) -> Callable[Arguments, GradStore]:
+    """Says what to write for JAX's `grad(f)`, before Python can miss the second argument."""
+
+    @wraps(transform)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> GradStore:
+        if arguments and callable(arguments[0]):
+            name = transform.__name__
+            raise DTypeError(
+                f"{name}: differentiates a tensor, and not a function; apply the function first, "
+                "as in gx.grad(f(x), x)[x]"
+            )
+        return transform(*arguments, **keywords)
+
+    return checked
+
+
+@_of_tensors
 def grad(loss: Tensor, wrt: Tensor | Iterable[Tensor], missing: Missing = "omit") -> GradStore:
     """The gradient of the scalar `loss` with respect to each of `wrt`, as symbolic tensors.
 
@@ -28,6 +47,7 @@ def grad(loss: Tensor, wrt: Tensor | Iterable[Tensor], missing: Missing = "omit"
     return _gradients("grad", [(loss, ops.filled(node.spec, 1))], wrt, missing)
 
 
+@_of_tensors
 def vjp(
     outputs: Tensor | Sequence[Tensor],
     wrt: Tensor | Iterable[Tensor],
@@ -86,6 +106,11 @@ def _gradients(
 
     graph.core.note_training([t.node for t in targets if t.node in graph.core.variables.slots])
     found = backward([(t.node, seed) for t, seed in seeds], [t.node for t in targets])
+    if not found.keys() & {t.node for t in targets} and any(map(is_left_over, targets)):
+        raise UsageError(
+            f"{op}: the result depends on none of these, which are left over from an earlier run "
+            "of their cell; if they are an optimizer's, make it again, of the new parameters"
+        )
     store = GradStore()
     for tensor in targets:
         if tensor.node in found:

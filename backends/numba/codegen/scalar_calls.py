@@ -15,7 +15,7 @@ from graphcore.backends.numba.llvm.values import Integer, Value, alike, lesser
 from graphcore.errors import BackendError, GraphError, UsageError
 from graphcore.ir import Node, ops
 from graphcore.ir.dtypes import BOOL, FLOAT64, Array, DType
-from graphcore.ir.ieee_math import with_ieee_math
+from graphcore.ir.ieee_math import interpreted
 from graphcore.ir.ops.user import working_dtype
 from graphcore.runtime.locks import importing
 
@@ -130,7 +130,7 @@ def error_of(node: Node, words: Array) -> GraphError:
     try:
         with np.errstate(all="ignore"):
             # Python writes the better message, but may not raise at all.
-            for function in with_ieee_math(op.function), compiled(node).dispatcher:
+            for function in interpreted(op.function), compiled(node).dispatcher:
                 op.call(operands, function)
     except GraphError as error:
         explained = type(error)(error.message, node.source)

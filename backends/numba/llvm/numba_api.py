@@ -16,6 +16,7 @@ from llvmlite import ir as llvm_ir
 
 from graphcore.backends.numba.llvm import linker
 from graphcore.backends.numba.llvm.compiler import TargetOptions
+from graphcore.backends.numba.llvm.messages import without_messages
 from graphcore.errors import BackendError
 from graphcore.ir.dtypes import DType
 from graphcore.runtime.locks import held_across_forks
@@ -62,16 +63,26 @@ def target_options() -> TargetOptions:
     )
 
 
+def _dispatcher(name: str, function: Callable[..., Any], dtype: DType, arity: int) -> Any:
+    dispatcher = numba.njit(function, error_model="numpy", boundscheck=True)
+    try:
+        dispatcher.compile((numba.from_dtype(dtype),) * arity)
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        raise BackendError(f"{name}: Numba cannot compile it for {dtype}:\n{error}") from None
+    return dispatcher
+
+
 class ScalarFunction:
     """A user's function of numbers, compiled for one dtype."""
 
     def __init__(self, name: str, function: Callable[..., Any], dtype: DType, arity: int) -> None:
-        self.dispatcher = numba.njit(function, error_model="numpy", boundscheck=True)
-        """Calls it from Python."""
         try:
-            self.dispatcher.compile((numba.from_dtype(dtype),) * arity)
-        except (NumbaError, UnsupportedBytecodeError) as error:
-            raise BackendError(f"{name}: Numba cannot compile it for {dtype}:\n{error}") from None
+            self.dispatcher = _dispatcher(name, function, dtype, arity)
+            """Calls it from Python."""
+        except BackendError:
+            if (plain := without_messages(function)) is None:
+                raise
+            self.dispatcher = _dispatcher(name, plain, dtype, arity)
         [self._compiled] = self.dispatcher.overloads.values()
         returned = self._compiled.signature.return_type
         if not isinstance(returned, numba.types.Integer | numba.types.Float | numba.types.Boolean):

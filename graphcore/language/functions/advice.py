@@ -1,4 +1,4 @@
-"""The error for a name that is not here. It says what to write, if NumPy or PyTorch have it."""
+"""The error for a name that is not here. It says what to write, if NumPy, PyTorch or JAX has it."""
 
 from __future__ import annotations
 
@@ -10,17 +10,20 @@ from typing import Any
 from graphcore.errors import GraphError
 from graphcore.language import functions
 from graphcore.language.functions import spellings
+from graphcore.source import Source
 
 
 class NoSuchAttributeError(GraphError, AttributeError):
     """A module or an object lacks a name."""
 
-    def __init__(self, message: str, advice: str | None = None) -> None:
-        super().__init__(f"{message}; use {advice}" if advice else message)
+    def __init__(
+        self, message: str, advice: str | None = None, source: Source | None = None
+    ) -> None:
+        super().__init__(f"{message}; use {advice}" if advice else message, source)
 
 
 def our_spelling(name: str) -> str | None:
-    """Returns our spelling of the function or the method that NumPy or PyTorch call `name`."""
+    """Returns our spelling of the function or the method that other libraries call `name`."""
     if name not in functions.__all__:  # type: ignore[attr-defined]
         return spellings.NAMES.get(name)
     parameters = inspect.signature(getattr(functions, name)).parameters.values()

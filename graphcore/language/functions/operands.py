@@ -12,6 +12,7 @@ from graphcore.ir.spec import format_shape
 from graphcore.language import arrays
 from graphcore.language.functions import weak_types
 from graphcore.language.tensor import Tensor
+from graphcore.runtime.cells import current_run
 
 if TYPE_CHECKING:
     from graphcore.language.graph import Graph
@@ -36,7 +37,11 @@ def own_node(graph: Graph, tensor: Tensor, op: str) -> Node:
     if not isinstance(tensor, Tensor):
         raise DTypeError(f"{op}: needs a tensor, not {type(tensor).__name__}")
     if tensor.graph is not graph:
-        raise UsageError(f"{op}: {tensor} belongs to another graph")
+        hint = (
+            "; if the graph's cell has run again, then this tensor, or the model or the optimizer "
+            "that holds it, is left over from the earlier run, so run its cell again too"
+        )
+        raise UsageError(f"{op}: {tensor} belongs to another graph{hint if current_run() else ''}")
     return tensor.node
 
 

@@ -1,4 +1,4 @@
-"""How to write here what NumPy or PyTorch spell another way. Errors give these as advice."""
+"""How to write here what NumPy, PyTorch or JAX spells another way. Errors give these as advice."""
 
 ARGUMENTS = {
     "dim": "axis",
@@ -90,4 +90,36 @@ NAMES = {
     **dict.fromkeys(["device", "cuda", "cpu"], "g.compile(outputs, backend=...)"),
     **dict.fromkeys(["jit", "compile"], "g.compile(outputs)"),
     "save": "gx.save_checkpoint(path, model), or g.save(path, outputs) for a whole graph",
+    # JAX's
+    "value_and_grad": "g.compile([loss, *gx.grad(loss, tensors).values()])",
+    **dict.fromkeys(["lax", "jnp", "scipy"], "gx itself, as in gx.scan and gx.logsumexp"),
+    **dict.fromkeys(["Array", "ndarray"], "gx.Tensor"),
+    **dict.fromkeys(
+        ["PRNGKey", "key", "fold_in"], "gx.Graph(seed=seed): each draw has a key of its own"
+    ),
+    **dict.fromkeys(
+        ["tree", "tree_util", "tree_map", "tree_leaves"],
+        "a comprehension, as over gx.state_dict(model).items()",
+    ),
+    **dict.fromkeys(["custom_vjp", "custom_jvp"], "@gx.custom_gradient(rule)"),
+    "linearize": "gx.jvp(outputs, wrt, tangents)",
+    **dict.fromkeys(["pmap", "shard_map", "sharding"], 'g.compile(outputs, shard="batch")'),
+    **dict.fromkeys(["devices", "device_put"], "g.compile(outputs, backend=...)"),
+    **dict.fromkeys(["device_get", "block_until_ready"], "a program's result, which is NumPy's"),
+    "eval_shape": "x.shape and x.dtype, which are known before anything runs",
+    "make_jaxpr": "g.compile(outputs).module, or `graphc dump`",
+    "config": 'dtype="float64" for 64 bits, and g.compile(outputs, check_finite=True) for NaNs',
+    "debug": "g.compile(outputs, keep=x), and x.get() after a call",
+    "select": "gx.where(condition, a, b)",
+    "switch": "gx.cond(predicate, if_true, if_false), nested",
+    "map": "gx.vmap(function)(xs)",
+    "associative_scan": "gx.cumsum, gx.cumprod or gx.scan",
+    "dot_general": "gx.einsum(subscripts, a, b)",
+    "conv_general_dilated": "nn.conv2d(x, weight, ...)",
+    "dynamic_slice": "x[start + g.arange(size)]",
+    "dynamic_update_slice": "x.at[start + g.arange(size)].set(values)",
+    "segment_sum": "g.zeros(shape).at[segment_ids].add(values)",
 }
+
+OF_THE_PACKAGE = {"numpy": "gx itself, as in gx.sin(x)"}
+"""The names that mean something else after `gx.` than after a tensor."""

@@ -5,7 +5,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from graphcore.cli.drawing.description import describe
+from graphcore.drawing.description import describe
 from graphcore.ir import Composite, TensorSpec, TupleSpec, ops
 from graphcore.ir.text.parser import parse_module
 from graphcore.ir.text.printer import format_module

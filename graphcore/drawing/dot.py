@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from graphcore.cli.drawing.description import Description, group_titles
+from graphcore.drawing.description import Description, group_titles
 
 MAX_LINE = 80
 """A longer line of a label is cut, as its box would dwarf the others."""

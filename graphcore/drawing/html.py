@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
-from graphcore.cli.drawing.description import Description, group_titles
+from graphcore.drawing.description import Description, group_titles
 
 SCRIPTS = ("dom", "step", "boxes", "layout", "drawing", "camera", "details", "search", "main")
 """Ours, in the order that they load. They share one global scope."""
