@@ -30,7 +30,8 @@ def test_the_users_docs_show_every_name_and_flag():
 
 def test_a_graph_has_no_private_member_for_other_code_to_reach_into():
     """What the library needs of a graph is a public member of one of the parts of `Graph.core`."""
-    assert [name for name in dir(graphcore.Graph()) if re.match("_[^_]", name)] == []
+    underscored = [name for name in dir(graphcore.Graph()) if re.match("_[^_]", name)]
+    assert underscored == ["_repr_html_"]  # IPython's protocol, which is public.
 
 
 def test_nothing_reaches_into_the_parts_of_a_graph():
