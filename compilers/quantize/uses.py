@@ -193,12 +193,18 @@ def _block_product(x: Node, weight: Rounded, axes: Axes, scheme: Scheme) -> Node
     """Multiplies rows by a rounded weight, along its `axes`."""
     size = rounding.BLOCKS[scheme.bits]
     x = rounding.in_blocks(_as_halves(x, scheme), size)
-    left = rounding.round_blocks(x) if scheme.activations == "int8" else (x, _filled_like(x, 1))
     if scheme.bits == 4:
         zeros = ops.filled(TensorSpec(weight.scales.shape, UINT8), rounding.ZERO)
-        return ops.block_product(*left, *weight, zeros, bits=4)
-    integers = rounding.in_blocks(rounding.as_rows(weight.integers, axes), size)
-    sums = ops.block_product(*left, integers, _filled_like(integers, 1), bits=8)
+        right = [*weight, zeros]
+    else:
+        integers = rounding.in_blocks(rounding.as_rows(weight.integers, axes), size)
+        right = [integers, _filled_like(integers, 1)]
+    sums = ops.block_product(x, _filled_like(x, 1), *right, bits=scheme.bits)
+    if scheme.activations == "int8":  # Rounding has no slope, so the gradient bypasses it.
+        of_bytes = ops.block_product(*rounding.round_blocks(x), *right, bits=scheme.bits)
+        sums = ops.straight_through(of_bytes, sums)
+    if scheme.bits == 4:
+        return sums
     return sums * ops.broadcasted(ops.reshaped(weight.scales, sums.shape[-1:]), sums.shape)
 
 

@@ -234,6 +234,18 @@ def test_4_bits_have_gradients_and_can_be_mapped_and_looped_over():
     np.testing.assert_allclose((gradient * x).sum(1), y.sum(1), atol=1e-3)
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_gradients_pass_straight_through_rounded_activations(bits):
+    g = gx.Graph()
+    x = g.input("x", (3, 70))
+    y = nn.linear(x, g.parameter("w", normal(64, 70)))
+    ys = [gx.quantize_weights(y, "numpy", bits=bits, activations=a) for a in ("int8", None)]
+    ys.append(gx.vmap(lambda rows: gx.substitute(ys[0], {x: rows}))(x[None]))
+    program = g.compile([gx.grad(y.sum(), x)[x] for y in ys], inputs=[x], backend="numpy")
+    found, wanted, mapped = program(normal(3, 70))
+    np.testing.assert_allclose([found, mapped], [wanted, wanted], atol=1e-4)
+
+
 @pytest.mark.parametrize("options", [{"bits": 3}, {"bits": "4"}, {"activations": "int4"}])
 def test_other_schemes_are_refused(options):
     with pytest.raises(gx.UsageError, match="must be"):

@@ -38,6 +38,8 @@ STAGED_WORDS = 64
 
 
 class BlockMatmul(Matmul):
+    header_rows = HEADER_ROWS
+
     def __init__(self, kernel: kir.Kernel, blocks: BlockProduct, target: Target) -> None:
         product, self._of = blocks.product, blocks
         word = Axis("word", blocks.parts * blocks.words)
@@ -50,8 +52,6 @@ class BlockMatmul(Matmul):
         product = replace(product, left=left, rows=rows, k_axes=[blocks.block], taps=[word])
         dot = byte_dot(target, UINT8, INT8, is_small=blocks.parts > 1)
         super().__init__(kernel, product, dot, target, None)
-        self._taps += HEADER_ROWS
-        self._inlines = False
 
     def _load_block(
         self, scope: Scope, block: ColumnBlock, k_span: Span, rows: Span
@@ -64,10 +64,8 @@ class BlockMatmul(Matmul):
         assert pitch is not None
         scope = scope.bound(of.product.summed, [0] * len(of.product.summed))
         with f.loop(*block.columns, lanes) as first, f.loop(*k_span, step) as start:
-            count, height = (
-                lesser(k_span.stop - start, step),
-                lesser(block.columns.stop - first, lanes),
-            )
+            count = lesser(k_span.stop - start, step)
+            height = lesser(block.columns.stop - first, lanes)
             corner = scope.at(self._product.columns, first).bound([of.block], [start])
             source = Block(
                 corner.address(of.w.buffer, of.w.index).to(UINT32), scope.given(pitch // 4)
@@ -79,12 +77,11 @@ class BlockMatmul(Matmul):
             )
             vector = scope.along(column, VectorStep(first, lanes, height))
             with f.loop(0, count) as at:
-                own = panel.from_row((start + at - k_span.start) * self._taps)
+                own = panel.from_row((start + at - k_span.start) * (HEADER_ROWS + self._taps))
                 here = vector.bound([of.block], [start + at])
                 self._unpack(here, column, own, staged.from_row(at * of.words))
-        following = scope.at(self._product.columns, block.columns.stop).address(
-            of.w.buffer, of.w.index
-        )
+        beyond = scope.at(self._product.columns, block.columns.stop)
+        following = beyond.address(of.w.buffer, of.w.index)
         tall = f.integer(rows.length + (self._tile.rows - 1)) // self._tile.rows
         nbytes = width * of.words * 4
         return block._replace(prefetchers=[Prefetcher(f, following, nbytes // tall, nbytes // 4)])
@@ -98,13 +95,11 @@ class BlockMatmul(Matmul):
         def of_columns(value: kir.Value) -> Value:
             return scope.value(value_at(value, places)).splat(lanes)
 
-        zeros = (
-            of_columns(of.w_zero).astype(UINT32) if of.w_zero else f.constant(128, UINT32, lanes)
-        )
-        excess, rows = (
-            f.variable(f.constant(0, INT32, lanes)),
-            target._replace(start=target.start.to(UINT32)),
-        )
+        zeros = f.constant(128, UINT32, lanes)
+        if of.w_zero:
+            zeros = of_columns(of.w_zero).astype(UINT32)
+        excess = f.variable(f.constant(0, INT32, lanes))
+        rows = target._replace(start=target.start.to(UINT32))
         with f.loop(0, of.words) as word:
             for part, unsigned in enumerate(of.unsigned(words.at(word).load(lanes))):
                 signed = (unsigned + (128 - zeros) * EACH_BYTE) ^ SIGN_BITS  # No byte carries.
@@ -124,7 +119,7 @@ class BlockMatmul(Matmul):
         assert panel.scales
         [prefetcher], count = block.prefetchers, panel.k_span.length
         tile = Microkernel(self._dot, INT32, INT32, at.tile, Access.ROWS, True, ())
-        routine = _ScaledTile(tile, self._taps - HEADER_ROWS, self._tile.width, prefetcher.fastest)
+        routine = _ScaledTile(tile, self._taps, self._tile.width, prefetcher.fastest)
         pointers = at.sums.start, at.right.start, panel.scales.at(at.row), *at.left.rows
         adds = at.adds.astype(INT64) if isinstance(at.adds, Value) else int(at.adds)
         numbers = count, adds, at.sums.pitch, panel.scales.pitch, *prefetcher.hand_over(count)
@@ -149,10 +144,8 @@ class _ScaledTile:
         f, lanes = Function(module, 3 + tile.rows, 6), tile.lanes
         (target, source, factors, *rows), columns = f.pointers, range(0, tile.width, lanes)
         count, adds, sums_pitch, scales_pitch, following, pace = f.integers
-        sums, scales = (
-            Block(target.to(FLOAT32), sums_pitch),
-            Block(factors.to(FLOAT32), scales_pitch),
-        )
+        sums = Block(target.to(FLOAT32), sums_pitch)
+        scales = Block(factors.to(FLOAT32), scales_pitch)
         prefetcher = Prefetcher(f, pointer_at(following), pace, self.prefetched)
         with f.when(adds.equals(0)), f.loop(0, tile.rows) as row:
             for column in columns:

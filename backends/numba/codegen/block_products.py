@@ -12,7 +12,7 @@ from graphcore.compilers.kernels.contraction import Contraction, flat_stride
 from graphcore.compilers.kernels.kir import Apply, Constant, Load
 from graphcore.ir import ops
 from graphcore.ir.dims import Axis
-from graphcore.ir.dtypes import INT8, UINT32
+from graphcore.ir.dtypes import INT8, UINT8, UINT32
 
 MAX_BLOCK_BYTES = 256
 
@@ -43,7 +43,8 @@ class BlockProduct(NamedTuple):
 
 def as_blocks(kernel: kir.Kernel, product: Contraction) -> BlockProduct | None:
     """Recognises it, if its bytes lie in order. Any other generator gives the same, in floats."""
-    if not any(node.op is ops.block_product for node in kernel.nodes):
+    # The patterns below rely on this: floats that are computed from bytes can look the same.
+    if not any(x.op is ops.block_product and x.operands[0].dtype == UINT8 for x in kernel.nodes):
         return None
     swapped = replace(
         product, left=product.right, right=product.left, rows=product.columns, columns=product.rows

@@ -20,8 +20,11 @@ from graphcore.ir import dims
 from graphcore.ir.dims import Axis
 from graphcore.ir.dtypes import BOOL, FLOAT32
 
-MAX_QUERIES, MAX_TILE_QUERIES = 8, 4
-"""With more queries, they had better lie along the lanes. So many of them share each load."""
+MAX_QUERIES = 8
+"""With more queries, they had better lie along the lanes."""
+
+MAX_TILE_QUERIES = 4
+"""The queries that share each load. Their scores have to fit in the workspace of `attention.py`."""
 
 MAX_FEATURES = 256
 """The loops along them are unrolled."""
@@ -88,9 +91,8 @@ class FewQueries:
     def _prefetch(self, scope: Scope, name: str, axis: Axis, steps: Sequence[VectorStep]) -> None:
         for load in kir.reachable([self._of.operands[name]]):
             if isinstance(load, kir.Load) and not load.inputs and self._of.key in load.varies:
-                for step in steps[
-                    :: FLOAT32.itemsize // min(load.dtype.itemsize, FLOAT32.itemsize)
-                ]:
+                every = max(FLOAT32.itemsize // load.dtype.itemsize, 1)
+                for step in steps[::every]:
                     start = scope.bound([axis], [step.at]).address(load.buffer, load.index)
                     (start.to(BYTE) + PREFETCH_BYTES).prefetch()
 
@@ -124,9 +126,8 @@ class FewQueries:
             vector = query.along(of.key, VectorStep(key, lanes, seen - key))
             vector.known[of.product] = row.at(0, key).load(lanes)
             assert vector.mask
-            row.at(0, key).store(
-                score := select(vector.mask, vector.value(of.operands["score"]), -math.inf)
-            )
+            score = select(vector.mask, vector.value(of.operands["score"]), -math.inf)
+            row.at(0, key).store(score)
             peak.value = greater(score, peak.value)  # A NaN is left to spoil the total.
         most = peak.value.reduced(greater)
         shift = select(most.equals(-math.inf), 0, most)
@@ -140,11 +141,8 @@ class FewQueries:
 
     def _weigh_values(self, scope: Scope, weights: Block, sums: Block) -> None:
         f, of, lanes, steps = scope.f, self._of, self._lanes, self._steps(self._of.width)
-        rows, keys, zero = (
-            range(self._height),
-            scope.index(of.key.extent),
-            f.constant(0, FLOAT32, lanes),
-        )
+        rows, keys = range(self._height), scope.index(of.key.extent)
+        zero = f.constant(0, FLOAT32, lanes)
         for row in rows:
             for step in steps:
                 sums.at(row, step.at).store(zero)

@@ -64,7 +64,7 @@ class Gemv:
         matrix = streamed(product)
         assert matrix
         self.kernel, self._product, self.matrix = kernel, product, matrix
-        self._dot, self._target = dot, target
+        self._dot = dot
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
         self._rows = 1 if single else self._lanes // COLUMNS
         self._wide = self._lanes * (2 if single else 1)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphcore.backends.numba.codegen import costs, dots, prefetch, row_panels, sharing, words
+from graphcore.backends.numba.codegen import costs, dots, prefetch, row_panels, sharing
 from graphcore.backends.numba.codegen.dots import Dot
 from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
@@ -20,6 +20,7 @@ from graphcore.backends.numba.codegen.packing import Packer, Side
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.row_panels import Reader, RowPanel
 from graphcore.backends.numba.codegen.scope import Scope
+from graphcore.backends.numba.codegen.tiny_numbers import has_tiny
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.loops import Span, unflatten, vector_steps
 from graphcore.backends.numba.llvm.pointers import Block, Pointer
@@ -77,6 +78,11 @@ class TileOperands(NamedTuple):
 
 
 class Matmul:
+    """A subclass with other panels overrides `_load_block`, `_multiply` and `_multiply_tile`."""
+
+    header_rows = 0
+    """The rows that a column panel has before each point's taps."""
+
     def __init__(
         self,
         kernel: kir.Kernel,
@@ -118,12 +124,13 @@ class Matmul:
         batch, rows, columns, k_size = (dims.evaluate(size, sizes) for size in self._extents)
         if not batch * rows * columns:
             return Work(0, 0, settings=(1, 1, 1, 1, 0))
-        block, splits_k = min(k_size, self._step) * self._taps, k_size > self._step
+        panel_rows = self.header_rows + self._taps
+        block, splits_k = min(k_size, self._step) * panel_rows, k_size > self._step
         problem = sharing.Problem(
             batch,
             rows,
             columns,
-            k_size * self._taps,
+            k_size * panel_rows,
             tile_rows=self._tile.rows,
             tile_columns=self._tile.width,
             column_bytes=block * itemsize,
@@ -216,9 +223,9 @@ class Matmul:
         if not self._flushes:
             return False
         product, k = self._product, (self._packer.rows, k_span)
-        left = words.has_tiny(scope, product.left, [k, (Side(product.rows), rows)], self._lanes)
+        left = has_tiny(scope, product.left, [k, (Side(product.rows), rows)], self._lanes)
         columns = self._packer.columns, block.columns
-        return left | words.has_tiny(scope, product.right, [k, columns], self._lanes)
+        return left | has_tiny(scope, product.right, [k, columns], self._lanes)
 
     def _corner(self, scope: Scope, column: Integer, k: Integer) -> Scope:
         return self._packer.rows.corner(self._packer.columns.corner(scope, column), k)

@@ -68,7 +68,7 @@ def _with_panels(
     steps: list[dims.Size] = [axis.dim for axis in product.summed]
     counts = [axis.extent for axis in product.summed]
     depth, part = 1, dims.total([])
-    if narrow := _bytes_of(product):
+    if narrow := _byte_operands(product):
         at, depth, right = product.summed.index(narrow.axis), narrow.depth, narrow.right
         dtype, part = right.dtype, steps[at] - steps[at] // depth * depth
         steps[at], counts[at] = steps[at] // depth, dims.ceil_divide(counts[at], depth)
@@ -81,7 +81,7 @@ def _with_panels(
     yield substituted(kernel, {}, {}, {right: e.load(panels, place)})
 
 
-def _bytes_of(product: Contraction) -> Narrow | None:
+def _byte_operands(product: Contraction) -> Narrow | None:
     return None if dtypes.is_float(product.dtype) else narrow_operands(product, host())
 
 
@@ -104,11 +104,11 @@ def _transposed(
     yield kernel
 
 
-def _is_paired_or_short(product: Contraction) -> bool:
+def _has_no_panel_form(product: Contraction) -> bool:
     """Whether tiles read `right` in a form that no panels have: bfloat16s, or widened integers."""
     if dtypes.is_float(product.dtype):
         return narrow_operands(product, host()) is not None
-    return product.right.dtype != product.dtype and not _bytes_of(product)
+    return product.right.dtype != product.dtype and not _byte_operands(product)
 
 
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
@@ -127,7 +127,7 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
-    if _is_paired_or_short(product):
+    if _has_no_panel_form(product):
         return False
     if product.right.varies.isdisjoint(product.summed):
         return False  # It is one row repeated, which the epilogue may read too.
@@ -138,5 +138,5 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
     invariant = all(load.buffer in frozen for load in loads)
-    itemsize = 1 if _bytes_of(product) else product.dtype.itemsize
+    itemsize = 1 if _byte_operands(product) else product.dtype.itemsize
     return invariant and size * itemsize <= largest and size >= least

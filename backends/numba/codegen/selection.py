@@ -63,12 +63,11 @@ def _for_blocks(kernel: kir.Kernel, blocks: BlockProduct, target: Target) -> Gen
 
 
 def _by_rows(product: Contraction, few: Mapping[int, Generator], general: Generator) -> Generator:
+    """Chooses by the number of rows: now if that is fixed, and else at each call."""
+    if not few:
+        return general
     variants = Variants(rows := extent(product.rows), few, general)
-    return (
-        variants
-        if few and dims.symbols([rows])
-        else variants.generators[variants.chosen({}) if few else 0]
-    )
+    return variants if dims.symbols([rows]) else variants.generators[variants.chosen({})]
 
 
 def streamed_argument(generator: Generator) -> int | None:

@@ -5,17 +5,12 @@ Packers, panels and tiles then move words as they do floats, and only the dot in
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import dots
 from graphcore.backends.numba.codegen.dots import Dot
-from graphcore.backends.numba.codegen.packing import Side
-from graphcore.backends.numba.codegen.scope import Scope
-from graphcore.backends.numba.llvm.loops import Span, vector_steps
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import Value, lesser, select
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
@@ -28,9 +23,6 @@ WORD_BYTES = 4
 
 MIN_PAIRED_K, MIN_PAIRED_SIDE = 32, 24
 """A smaller product of bfloat16s gains less by its dot than it spends on looking for tiny ones."""
-
-LEAST_EXPONENT = -56
-"""Products of bfloat16s from 2 to this power up are multiples of 2^-126, so no sum is subnormal."""
 
 
 class Narrow(NamedTuple):
@@ -101,30 +93,6 @@ def in_words(value: kir.Value, axis: Axis, word: Axis, dtype: DType) -> kir.Valu
             return kir.Load(dtype, kir.Words(spec, of=value.buffer), index=index)
     parts = (value_at(value, {axis: at}, guard) for at, guard in zip(places, guards, strict=True))
     return kir.Packed(dtype, operands=tuple(parts))
-
-
-def has_tiny(
-    scope: Scope, words: kir.Value, sides: Sequence[tuple[Side, Span]], lanes: int
-) -> Value:
-    """Tests whether a block of words holds a bfloat16 that its dot instruction might flush."""
-    f, (dense, span), (other, other_span) = scope.f, *_densest_first(words, sides)
-    least = f.variable(f.constant(0xFFFF, dtypes.UINT16, 2 * lanes))
-    with other.each(scope, other_span) as (row, _), dense.runs(row, span) as (own, run):
-        for step in vector_steps(f, run.start, run.stop, lanes, lanes):
-            vector = own.along(dense.every[-1], step)
-            bits = vector.value(words).splat(lanes).view(dtypes.UINT32)
-            halves = (select(vector.mask, bits, 0) if vector.mask else bits).regrouped(
-                dtypes.UINT16
-            )
-            least.value = lesser((halves << 1) - 1, least.value)  # No sign, and 0 is the greatest.
-    return (least.value < (127 + LEAST_EXPONENT << 8) - 1).any()
-
-
-def _densest_first(
-    words: kir.Value, sides: Sequence[tuple[Side, Span]]
-) -> Iterator[tuple[Side, Span]]:
-    [load, *_] = (x for x in kir.reachable([words]) if isinstance(x, kir.Load))
-    return iter(sorted(sides, key=lambda x: kir.stride(load.index, x[0].every[-1]) not in (1, 2)))
 
 
 def _unwidened(value: kir.Value) -> kir.Value:

@@ -66,6 +66,17 @@ custom_gradient.derivative(
 
 
 @Annotation
+def straight_through(y: Node, smooth: Node) -> Node:
+    """`y`, whose gradient goes to `smooth`: a value close to it, which is never computed."""
+    if (y.shape, y.dtype) != (smooth.shape, smooth.dtype):
+        raise ShapeError("straight_through: its operands need the same shape and dtype")
+    return y
+
+
+straight_through.derivative(lambda g, result, y, smooth: (None, g))
+
+
+@Annotation
 def inference_only(x: Node) -> Node:
     """`x`, whose gradient would be wrong, since passes have rewritten how it is computed."""
     return x

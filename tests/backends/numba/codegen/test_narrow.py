@@ -158,3 +158,12 @@ def test_blocks_at_the_ends_of_their_integers(any_dot, bits, size):
             "scales": fenced(rng.choice([0, 1], (n, blocks)).astype("float32"), True),
         }
         np.testing.assert_array_equal(ours(given), reference(given))
+
+
+def test_floats_that_are_made_of_bytes_are_not_taken_for_a_block_of_bytes():
+    def outputs(x, x_scales, w, w_scales):
+        x_scales = gx.where(x_scales > 0, 1, x_scales.astype("float32"))
+        operands = x.astype("float32") - 5, x_scales, w, w_scales
+        return x.graph.core.wrap(ops.block_product(*(each.node for each in operands), bits=8))
+
+    matches(outputs, (9, 3, 16), (9, 3), (20, 3, 16), (20, 3), dtype="int8")
