@@ -19,7 +19,10 @@ from graphcore.compilers.schedule.steps import Block, HostCall, Step, with_block
 from graphcore.errors import GraphError
 from graphcore.ir import Node, dims, ops
 from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.op import evaluate
+from graphcore.ir.spec import resolve_shape
 from graphcore.ir.stepping import in_step, position
+from graphcore.runtime import blas
 
 
 def describe(
@@ -53,25 +56,39 @@ def with_steps(
 
 
 class HostRunner:
-    """Runs a host call at some sizes."""
+    """Runs a host call at some sizes. Without a `host`, only a library's routine does anything."""
 
     def __init__(
-        self, call: HostCall, table: ArgumentTable, sizes: Mapping[str, int], host: Host
+        self, call: HostCall, table: ArgumentTable, sizes: Mapping[str, int], host: Host | None
     ) -> None:
-        self._node, self._host = call.node, host
+        self._call, self._host, self._sizes = call, host, sizes
         [self.bucket] = table.arguments(call) or [Place(ARENA)]
         self.nbytes = dims.evaluate(call.bucket.spec.nbytes, sizes) if call.bucket else 0
-        gaps = [np.arange(*gap) for node in call.nodes for gap in _gaps(node, sizes)]
+        reduced = () if call.is_library else call.nodes
+        gaps = [np.arange(*gap) for node in reduced for gap in _gaps(node, sizes)]
         self._gaps = np.concatenate([np.empty(0, INT64), *gaps])
 
     def __call__(self, memory: Array) -> None:
-        """Hands the host the bucket, with which the bytes of `memory` start."""
-        if self._node is None:
-            self._host.commit()
+        """Hands over the bucket, with which the bytes of `memory` start."""
+        if (node := self._call.node) is None:
+            if self._host:
+                self._host.commit()
             return
-        bucket = memory[: self.nbytes].view(self._node.operands[0].dtype)
-        bucket[self._gaps] = 0  # No kernel writes them, and stale memory is not for sending.
-        self._host.all_reduce(self._node, bucket)
+        bucket = memory[: self.nbytes].view(node.operands[0].dtype)
+        if self._call.is_library:
+            _run_routine(node, bucket, self._sizes)
+        elif self._host:
+            bucket[self._gaps] = 0  # No kernel writes them, and stale memory is not for sending.
+            self._host.all_reduce(node, bucket)
+
+
+def _run_routine(node: Node, bucket: Array, sizes: Mapping[str, int]) -> None:
+    arrays = []
+    for shape in (resolve_shape(x.shape, sizes) for x in (*node.operands, node)):
+        part, bucket = bucket[: math.prod(shape)], bucket[math.prod(shape) :]
+        arrays.append(part.reshape(shape))
+    with blas.threads_for(math.prod(arrays[0].shape[-2:])):
+        arrays[-1][...] = evaluate(node, arrays[:-1], sizes)
 
 
 def _gaps(node: Node, sizes: Mapping[str, int]) -> Iterator[tuple[int, int]]:

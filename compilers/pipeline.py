@@ -10,6 +10,7 @@ PASSES = (
     "loops",
     "simplify",
     "constant_folding",
+    "row_updates",
     "cse",
     "dead_code",
     "dead_inputs",

@@ -32,7 +32,7 @@ from graphcore.program.program import Program
 from graphcore.runtime.locks import importing as _importing
 
 if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pays for no others.
-    from graphcore import distributed
+    from graphcore import distributed, linalg
     from graphcore import nn as nn
     from graphcore import optim as optim
     from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
@@ -50,7 +50,7 @@ if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pa
     from graphcore.transforms.transfer import transfer_data, transfer_data_same_graph
     from graphcore.transforms.vmap import vmap
 
-_MODULES = "distributed", "nn", "optim"
+_MODULES = "distributed", "linalg", "nn", "optim"
 _DEFERRED = {
     "check_gradients": "transforms.gradient_check",
     "cond": "transforms.control",
@@ -106,6 +106,7 @@ __all__ = [
     "hessian",
     "jacobian",
     "jvp",
+    "linalg",
     "load",
     "load_checkpoint",
     "load_weights",

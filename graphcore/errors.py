@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from graphcore.source import Source, current_source
 
 
@@ -89,3 +91,7 @@ class BackendError(GraphError, RuntimeError):
 
 class OutOfMemoryError(BackendError, MemoryError):
     """The host, or a device, cannot give the memory that is needed."""
+
+
+class LinAlgError(GraphError, np.linalg.LinAlgError):
+    """A matrix is singular or indefinite, or its factorisation did not converge."""

@@ -106,7 +106,7 @@ class PreparedCall:
         self._host_calls = {
             at: HostRunner(step, generated.table, plan.sizes, host)
             for at, step in enumerate(schedule.steps)
-            if host and isinstance(step, HostCall)
+            if isinstance(step, HostCall) and (host or step.is_library)
         }
         self._pinned_bytes = plan.staged_bytes
         staged = (call.nbytes for call in self._host_calls.values())

@@ -20,6 +20,10 @@ _POINTWISE = (
     *(Kind.STORED, Kind.GENERATED, Kind.ELEMENTWISE, Kind.CHECK),
     *(Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.RESULT),
 )
+_WITH_OWN_KERNELS = (
+    *(Kind.SCATTER, Kind.ASSEMBLY, Kind.ATTENTION),
+    *(Kind.EFFECT, Kind.LIBRARY, Kind.CONTROL),
+)
 
 
 def is_pointwise(node: Node) -> bool:
@@ -41,7 +45,7 @@ def sums_over_batch(node: Node) -> bool:
 
 def has_own_kernels(node: Node) -> bool:
     """Whether the node is written to memory by kernels that no other node can join."""
-    return node.op.kind in (Kind.SCATTER, Kind.ASSEMBLY, Kind.EFFECT, Kind.ATTENTION, Kind.CONTROL)
+    return node.op.kind in _WITH_OWN_KERNELS
 
 
 def writer(node: Node) -> Node:

@@ -58,3 +58,12 @@ def copy(
             return values.kernel(rows, e.store(target, place, value))
         offset = e.offset_in(replace(target, spec=TensorSpec(shape)) if shape else target, place)
     return values.kernel(rows, kir.Store(target, offset, value))
+
+
+def copy_flat(
+    node: Node, target: Buffer, buffers: Mapping[Node, Buffer], start: Size
+) -> kir.Kernel:
+    """The kernel that writes `node` in row-major order, from the element `start` of `target`."""
+    kernel = copy(node, target, buffers)
+    [store] = kernel.stores
+    return replace(kernel, body=(replace(store, index=store.index + start),))

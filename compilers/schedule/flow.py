@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.order import Order
-from graphcore.compilers.schedule.steps import Step
+from graphcore.compilers.schedule.steps import HostCall, Step
 from graphcore.ir.dtypes import Array
 
 CHECKED = "every check has passed"
@@ -89,8 +89,8 @@ class Flow:
 
 
 def _may_stop(step: Item) -> bool:
-    """Whether a call may end in it: by a check, or in a loop by Ctrl-C."""
-    if isinstance(step, Nested):
+    """Whether a call may end in it: by a check, in a library, or in a loop by Ctrl-C."""
+    if isinstance(step, Nested) or (isinstance(step, HostCall) and step.is_library):
         return True
     return bool(step.failures) or (isinstance(step, Kernel) and step.ordered)
 

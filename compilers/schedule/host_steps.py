@@ -1,4 +1,4 @@
-"""Lowers all-reduces to host calls, which part a call's kernels into native segments."""
+"""Lowers all-reduces and libraries' routines to host calls, which pause the native call."""
 
 from __future__ import annotations
 
@@ -51,6 +51,18 @@ def add_reduction(node: Node, buffers: Mapping[Node, Buffer], flow: Flow) -> Hos
     for part in map(in_memory_order, node.operands):
         flow.run_after(flow.writers[buffers[part]] if part in buffers else (), step)
     return step
+
+
+def library_steps(node: Node, buffers: Mapping[Node, Buffer]) -> Iterator[Kernel | HostCall]:
+    """Copies the operands into a bucket, has the host fill in the result, and copies that out."""
+    flat = [ops.reshaped(x, (x.spec.size,)) for x in (*node.operands, node)]
+    whole, starts = ops.concatenate(*flat, axis=0), ops.offsets(flat, 0)
+    bucket = Buffer(whole.spec)
+    for operand, start in zip(node.operands, starts, strict=False):
+        yield copies.copy_flat(operand, bucket, buffers, start)
+    yield HostCall(node, bucket)
+    result = ops.reshaped(ops.sliced(whole, 0, starts[-1], node.spec.size), node.shape)
+    yield copies.copy(result, buffers[node], {whole: bucket}, (0,) * node.ndim)
 
 
 def order_steps(steps: Sequence[HostCall], flow: Flow) -> None:

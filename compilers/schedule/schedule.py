@@ -152,6 +152,13 @@ def _lower(
             for kernel in host_steps.fill_bucket(node, buffers, in_buckets, flow):
                 _add(flow, replace(kernel, nodes=tuple(filter(known.__contains__, kernel.nodes))))
             steps[node] = host_steps.add_reduction(node, buffers, flow)
+        elif node.op.kind is Kind.LIBRARY:
+            for step in host_steps.library_steps(node, buffers):
+                flow.add(
+                    simplify_axes(_credited_to(node, step, known))
+                    if isinstance(step, Kernel)
+                    else step
+                )
         elif node.op.kind is Kind.CONTROL:
             control.add(node, _result_buffers(group, buffers))
         elif node.op.kind is Kind.SCATTER:

@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel
-from graphcore.ir import Node, Size, ops
+from graphcore.ir import Kind, Node, Size, ops
 
 
 @dataclass(frozen=True, eq=False)
 class HostCall:
     """A step at which the backend hands over to Python.
 
-    With a node, it is that all-reduce, in place in its bucket. Without, it is the last of a call:
-    the ranks learn that every check has passed on all of them, before any writes a variable.
+    With a node, it is that all-reduce, in place in its bucket; or that library's routine, whose
+    bucket holds its operands and then its result. Without, it is the last of a call: the ranks
+    learn that every check has passed on all of them, before any writes a variable.
     """
 
     node: Node | None = None
@@ -28,6 +29,10 @@ class HostCall:
 
     failures: ClassVar[tuple[Node, ...]] = ()
     """It has no checks to report. Whatever goes wrong, the host raises by itself."""
+
+    @property
+    def is_library(self) -> bool:
+        return self.node is not None and self.node.op.kind is Kind.LIBRARY
 
     @property
     def arguments(self) -> dict[Buffer, int]:
@@ -51,6 +56,8 @@ class HostCall:
     def text(self) -> str:
         if (node := self.node) is None:
             return "host: every rank has passed its checks\n"
+        if self.is_library:
+            return f"host: {node.op} of {', '.join(str(x.spec) for x in node.operands)}\n"
         parts = f"{len(node.operands)} part{'s' * (len(node.operands) > 1)}"
         bucket = ops.bucket_of(node).packed
         return f"host: all_reduce {node.attrs['combine']} of {bucket}, {parts}, in place\n"

@@ -62,6 +62,8 @@ class Kind(Enum):
     A module's effects each run once, in the order of their sequence numbers, the attribute `turn`,
     whether or not anything reads them. None is merged, folded or hoisted.
     """
+    LIBRARY = auto()
+    """Its evaluation is a library's routine, which the host runs between kernels."""
     CONTROL = auto()
     """Runs regions: a loop or a branch."""
     RESULT = auto()

@@ -4,7 +4,7 @@ from graphcore.language.functions.advice import advise_on_missing_names
 from graphcore.optim import spellings
 from graphcore.optim.accumulator import Accumulator
 from graphcore.optim.adagrad import AdaGrad
-from graphcore.optim.adam import Adam, AdamW
+from graphcore.optim.adam import Adam, AdamW, SparseAdam
 from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.registry import from_config
@@ -24,6 +24,7 @@ __all__ = [
     "LinearDecay",
     "Optimizer",
     "RMSprop",
+    "SparseAdam",
     "StepDecay",
     "Warmup",
     "from_config",

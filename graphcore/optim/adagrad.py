@@ -43,6 +43,10 @@ class AdaGrad(Optimizer):
     ) -> None:
         super().__init__(params, locals())
 
+    @property
+    def _rests_at_zero(self) -> bool:
+        return True
+
     def _buffer_starts(self, config: Config) -> dict[str, float]:
         return {"sum": config["initial_accumulator_value"]}
 

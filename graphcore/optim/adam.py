@@ -1,12 +1,15 @@
-"""Adam and AdamW, which differ only in what a plain `weight_decay` means."""
+"""Adam; AdamW, in which a plain `weight_decay` means another thing; and SparseAdam."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from graphcore.errors import UsageError
+from graphcore.ir import Node
 from graphcore.language.functions import maximum, sqrt
 from graphcore.language.tensor import Tensor
 from graphcore.optim.decay import L2, Decoupled
+from graphcore.optim.look_ups import look_ups_of
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import Betas, Flag, Number, WeightDecay
 from graphcore.optim.schedules import Schedule
@@ -88,3 +91,23 @@ class AdamW(Adam):
         schedule: Schedule | None = None,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, schedule=schedule)
+
+
+class SparseAdam(Adam):
+    """`Adam` for tables, as PyTorch's: a row that was not looked up keeps its value and its state.
+
+    `eps` is added before the correction of the bias, and any weight decay reaches those rows alone.
+    """
+
+    _type = "sparseadam"
+
+    def _scalars(self) -> Tensors:
+        return super()._scalars() | {"eps": self._number("eps")}
+
+    def _limiting_look_ups(self, param: Tensor, grad: Tensor) -> list[Node]:
+        if look_ups := look_ups_of(grad.node):
+            return look_ups
+        raise UsageError(
+            f"SparseAdam: the gradient of {param.name!r} is not that of look-ups of its rows "
+            "alone; give that parameter to Adam"
+        )

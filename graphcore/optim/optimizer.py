@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from graphcore.compilers.row_updates import is_sparse
 from graphcore.errors import DTypeError, GraphError, UsageError
-from graphcore.ir import TensorSpec
+from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import FLOAT64, INT64, DType, is_half
+from graphcore.language.functions import where
 from graphcore.language.functions.advice import advising_getattr
 from graphcore.language.functions.naming import named
 from graphcore.language.functions.results import inner_steps
@@ -25,6 +27,7 @@ from graphcore.optim.buffers import (
     unrounded,
 )
 from graphcore.optim.decay import L2, Decoupled
+from graphcore.optim.look_ups import look_ups_of, touched_rows
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
 from graphcore.runtime.variables import replace_all
@@ -142,7 +145,11 @@ class Optimizer:
                 state[MASTER] = moved
             changes = {buffers[name]: new for name, new in state.items()}
             changes[param] = moved.astype(param.dtype)
-            updates |= self._applied(changes, grad)
+            changes = self._applied(changes, grad)
+            if look_ups := self._limiting_look_ups(param, grad):
+                touched = touched_rows(grad, look_ups)
+                changes = {old: where(touched, new, old) for old, new in changes.items()}
+            updates |= changes
         if steps is not None:
             updates[steps] = steps + 1
         self._built = True
@@ -163,6 +170,19 @@ class Optimizer:
     def _applied(self, changes: dict[Tensor, Tensor], grad: Tensor) -> dict[Tensor, Tensor]:
         """Returns those updates of a parameter and its buffers that are to be made."""
         return changes
+
+    @property
+    def _rests_at_zero(self) -> bool:
+        """Whether a gradient of 0 changes neither a weight nor its state, but for weight decay."""
+        return False
+
+    def _limiting_look_ups(self, param: Tensor, grad: Tensor) -> list[Node]:
+        """Returns the look-ups to whose rows a step is limited, if it is.
+
+        The compiler could not prove it alone, as it cannot tell that the options are finite.
+        """
+        look_ups = look_ups_of(grad.node) if self._rests_at_zero and not self.weight_decay else []
+        return look_ups if is_sparse(param.node, look_ups) else []
 
     def _conflict(self, config: Config) -> str | None:
         """Says why options that are each valid cannot go together, if they cannot."""

@@ -8,14 +8,14 @@ from typing import Any
 from graphcore.errors import DTypeError
 from graphcore.language.tensor import Tensor
 from graphcore.optim.adagrad import AdaGrad
-from graphcore.optim.adam import Adam, AdamW
+from graphcore.optim.adam import Adam, AdamW, SparseAdam
 from graphcore.optim.optimizer import Optimizer
 from graphcore.optim.options import kind_named
 from graphcore.optim.rmsprop import RMSprop
 from graphcore.optim.sgd import SGD
 
 _KINDS: dict[str, Callable[[Iterable[Tensor]], Optimizer]] = {
-    kind._type: kind for kind in (SGD, Adam, AdamW, AdaGrad, RMSprop)
+    kind._type: kind for kind in (SGD, Adam, AdamW, SparseAdam, AdaGrad, RMSprop)
 }
 
 

@@ -42,6 +42,10 @@ class SGD(Optimizer):
         lacking = config["nesterov"] and config["momentum"] is None
         return "nesterov needs a momentum" if lacking else None
 
+    @property
+    def _rests_at_zero(self) -> bool:
+        return self.momentum is None
+
     def _buffer_starts(self, config: Config) -> dict[str, float]:
         return {} if config["momentum"] is None else {"momentum_buffer": 0}
 

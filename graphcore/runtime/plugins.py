@@ -30,6 +30,7 @@ BUILT_IN = {
         "loops": "graphcore.compilers.control.tidying:loops",
         "quantize": "graphcore.compilers.quantize:quantize",
         "recover": "graphcore.compilers.recover:recover",
+        "row_updates": "graphcore.compilers.row_updates:row_updates",
         "simplify": "graphcore.compilers.simplify:simplify",
         "toposort": "graphcore.compilers.toposort:toposort",
     },

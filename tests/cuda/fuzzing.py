@@ -14,6 +14,7 @@ from graphcore.backends.cuda.codegen import (
     teams,
     tiling,
 )
+from graphcore.compilers import row_updates
 from graphcore.compilers.kernels import kir, scatters
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
@@ -33,6 +34,7 @@ SMALL_BLOCKS = {
     splits: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
     rows: {"MAX_WORKSPACE_BYTES": 1},
     sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "MAX_SHORT": 4, "RUN": 4},
+    row_updates: checks.SMALL_BLOCKS[row_updates],
     scatters: checks.SMALL_BLOCKS[scatters],
 }
 

@@ -30,6 +30,7 @@ from graphcore.backends.numba.codegen import (
 )
 from graphcore.backends.numba.codegen.selection import tilings
 from graphcore.backends.numba.runtime import call_plan, codes, tuning
+from graphcore.compilers import row_updates
 from graphcore.compilers.fusion import filter_groups
 from graphcore.compilers.kernels import contraction, partials, scatters
 from graphcore.compilers.schedule import hoisting, layouts
@@ -59,6 +60,7 @@ SMALL_BLOCKS = {
     prepacking: {"MIN_ELEMENTS": 4, "MIN_GATHERED_ROWS": 8, "MIN_TILES": {True: 1, False: 4}},
     winograd: {"MIN_CHANNELS": 2, "MAX_BLOCK_TILES": 3},
     words: {"MIN_PAIRED_K": 2, "MIN_PAIRED_SIDE": 2},
+    row_updates: {"MIN_ELEMENTS": 1, "MIN_ROWS_PER_LOOK_UP": 0},
     hoisting: {"MIN_ELEMENTS": 4},
     contraction: {"LONG_K": 8},
     filter_groups: {"MIN_FILTERS": 2},

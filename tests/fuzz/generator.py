@@ -17,6 +17,7 @@ from tests.fuzz import (
     movement_moves,
     narrow_moves,
     reduction_moves,
+    science_moves,
 )
 from tests.fuzz.builder import Builder, Unfit
 from tests.fuzz.case import Case, names_in
@@ -138,6 +139,7 @@ FAMILIES = (
     reduction_moves.MOVES,
     model_moves.MOVES,
     narrow_moves.MOVES,
+    science_moves.MOVES,
     control_moves.MOVES,
     {update: 7, growth: 1, gradient: 5},
 )

@@ -7,16 +7,19 @@ kernels, and the way that they are shared between threads, are the product's own
 
 import contextlib
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
 from graphcore.backends.arguments import ARENA
-from graphcore.backends.numba.runtime import python_entry
+from graphcore.backends.numba.runtime import pausing, python_entry
 from graphcore.backends.numba.runtime.abi import UNLIMITED, WINDOW_WORDS, Entry, Jump
 from graphcore.backends.numba.runtime.call_plan import Planner
+from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.kir import Kernel
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import dims
 from tests.guard_pages import Fenced
 
@@ -72,11 +75,9 @@ class Guards:
         for array in arena, *(given[b] for b in written - {*schedule.variables} if b in given):
             _bytes(array)[...] = self._mode.poison
         if self._mode.at_end is None:
+            calls = pausing.host_calls(planner, plan, sizes, None)
             resume = python_entry.resumable(drive, table, arrays, pool)
-            outcome = resume(0, 0)
-            while outcome < 0:  # It pauses after every entry, and every slice.
-                outcome = resume(-outcome, 0)
-            return outcome
+            return _to_the_end(resume, 0, calls, arrays)  # It pauses after every entry and slice.
 
         fenced = partial(Fenced, at_end=self._mode.at_end, fill=self._mode.poison)
         header, blocks = fenced(plan.arena_bytes - plan.scratch.nbytes), {}
@@ -96,7 +97,8 @@ class Guards:
         ]
         moved = _pointed_at(plan.table, planner, header, blocks, workspaces)
         start, arrays = python_entry.address(moved), (header.bytes, *others)
-        failed = python_entry.resumable(drive, start, arrays, pool)(0, UNLIMITED)
+        resume = python_entry.resumable(drive, start, arrays, pool)
+        failed = _to_the_end(resume, UNLIMITED, _host_calls(planner, sizes), blocks)
 
         arena[: len(header.bytes)] = header.bytes
         for target in written & given.keys():
@@ -104,6 +106,29 @@ class Guards:
         if not all(block.is_intact for block in (header, *blocks.values(), *workspaces)):
             raise StrayWrite("a kernel wrote beside a buffer or a workspace")
         return failed
+
+
+def _to_the_end(resume, budget, calls, memory):
+    outcome = resume(0, budget)
+    while outcome < 0:
+        outcome = resume(calls[-outcome](memory) if -outcome in calls else -outcome, budget)
+    return outcome
+
+
+def _host_calls(planner, sizes):
+    """As `pausing.host_calls`, for buckets in blocks of their own."""
+
+    def run(step, following, blocks):
+        bucket = blocks[planner.schedule.alias_targets[step.bucket]]
+        HostRunner(step, planner.argument_table, sizes, None)(bucket.bytes)
+        return following
+
+    entries = zip(planner.schedule.steps, pairwise(planner.starts), strict=True)
+    return {
+        start: partial(run, step, following)
+        for step, (start, following) in entries
+        if isinstance(step, HostCall)
+    }
 
 
 def _pointed_at(table, planner, header, blocks, workspaces):
@@ -116,6 +141,8 @@ def _pointed_at(table, planner, header, blocks, workspaces):
 
     for step, start in zip(schedule.steps, planner.starts, strict=False):
         entry = table[start:]
+        if isinstance(step, HostCall):
+            continue
         if isinstance(step, Kernel):
             workspace = next(workspaces)
             entry[Entry.WORKSPACE] = workspace.address - header.address

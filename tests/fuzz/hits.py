@@ -27,6 +27,7 @@ from graphcore.backends.numba.codegen.selection import Variants
 from graphcore.backends.numba.codegen.sorting import MAX_INSERTED
 from graphcore.backends.numba.codegen.winograd import Winograd
 from graphcore.backends.numba.llvm.target import host
+from graphcore.compilers import row_updates
 from graphcore.compilers.fusion import filter_groups
 from graphcore.compilers.fusion.permuted import stored_permuted
 from graphcore.compilers.kernels import copies, kir, margins, partials, signs, sweeps
@@ -99,6 +100,7 @@ LOWERINGS = {
     "reduction in parts": (partials, "_is_worth_splitting"),
     "columns in parts": (partials, "runs_down_columns"),
     "a kernel for each sweep": (sweeps, "_peeled"),
+    "updated by rows": (row_updates, "_by_rows"),
     "groups merged": (filter_groups, "_merged"),
     "written into its pad": (margins, "lower_margins"),
     "written into its whole": (copies, "lies_in"),

@@ -22,6 +22,8 @@ from graphcore.runtime.variables import aligned_copy
 FUNCTION_ULPS = 4
 """The error allowed to a transcendental function."""
 
+LAPACK_ULPS = 8
+
 FUNCTIONS = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log2, ops.log10, ops.log1p, ops.power, ops.erf),
     *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2),
@@ -81,6 +83,10 @@ class Jitter:
             return run_control(node, operands, sizes, call)
         if op is ops.result:
             return operands[0][node.attrs["index"]]
+        if op.kind is Kind.LIBRARY:  # The moves' matrices are well conditioned.
+            value = evaluate(node, operands, sizes)
+            bound = LAPACK_ULPS * np.finfo(node.dtype).eps * abs(value).max(initial=0)
+            return (value + self._noise(value.shape) * bound * (value != 0)).astype(node.dtype)
         moves = op in FUNCTIONS | SUMS | PRODUCTS | EXTREMES or (
             self._every_rounding and op in ROUNDED
         )

@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.linalg
 
 
 class Array(np.ndarray):
@@ -206,8 +207,10 @@ def _in_blocks(x, x_scales, w, w_scales, *zeros, bits):
     return np.einsum("mgk,ngk->mn", x * x_scales[..., None], w * w_scales[..., None])
 
 
+_LINALG = SimpleNamespace(**vars(np.linalg), solve_triangular=scipy.linalg.solve_triangular)
+
 NAMES = {
-    "gx": SimpleNamespace(**vars(np) | _FUNCTIONS),
+    "gx": SimpleNamespace(**vars(np) | _FUNCTIONS | {"linalg": _LINALG}),
     "nn": SimpleNamespace(**_LAYERS),
     "g": SimpleNamespace(constant=np.asarray, full=np.full, arange=np.arange),
     "either": lambda a, b: np.where(a > b, a + a, -b),

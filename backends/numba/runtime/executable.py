@@ -17,7 +17,6 @@ from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule.hoisting import Hoisted, hoist
 from graphcore.compilers.schedule.schedule import build_schedule
-from graphcore.compilers.schedule.steps import Jump
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import resolve_shape
@@ -92,14 +91,7 @@ class NativeProgram:
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
         sizes = self._completed(sizes)
-        timer, schedule = self._after_prologue(self.main.timer(sizes)), self.main.schedule
-
-        def by_step(inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
-            seconds = iter(timer(inputs, slots))
-            shown = (step for step in schedule.steps if not isinstance(step, Jump))
-            return [next(seconds) if isinstance(step, Kernel) else 0.0 for step in shown]
-
-        return by_step
+        return self._after_prologue(self.main.timer(sizes))
 
     def _completed(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
         self._limit.check(sizes)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 from graphcore.backend import Host
@@ -25,17 +26,29 @@ def may_pause(planner: Planner, plan: CallPlan) -> bool:
     return not is_straight or plan.cycles >= CYCLES_BETWEEN_PAUSES
 
 
+def host_calls(
+    planner: Planner, plan: CallPlan, sizes: Mapping[str, int], host: Host | None
+) -> dict[int, Callable[[Sequence[Array]], int]]:
+    """Returns, by its entry, what runs each host call and gives the entry to go on from."""
+
+    def run(call: HostRunner, following: int, arrays: Sequence[Array]) -> int:
+        memory = arrays[call.bucket.base - ARENA].reshape(-1).view(BYTE)
+        call(memory[plan.scratch.offset_of(call.bucket) :])
+        return following
+
+    entries = zip(planner.schedule.steps, pairwise(planner.starts), strict=True)
+    return {
+        start: partial(run, HostRunner(step, planner.argument_table, sizes, host), following)
+        for step, (start, following) in entries
+        if isinstance(step, HostCall)
+    }
+
+
 def to_the_end(
     drive: Drive, planner: Planner, plan: CallPlan, sizes: Mapping[str, int], host: Host | None
 ) -> Drive:
-    """Returns a stand-in for `drive`. Each bucket is combined where the memory plan has put it."""
-    calls = {
-        start: (host and HostRunner(step, planner.argument_table, sizes, host), following)
-        for step, (start, following) in zip(
-            planner.schedule.steps, pairwise(planner.starts), strict=True
-        )
-        if isinstance(step, HostCall)
-    }
+    """Returns a stand-in for `drive`. Each bucket is used where the memory plan has put it."""
+    calls = host_calls(planner, plan, sizes, host)
 
     def run(table: int, arrays: tuple[Array, ...], pool: int) -> int:
         # No other thread runs handlers, and a pause would have it wait for the GIL.
@@ -44,10 +57,7 @@ def to_the_end(
         resume, start = resumable(drive, table, arrays, pool), 0
         while (outcome := resume(start, budget)) < 0:
             if (start := -outcome) in calls:
-                call, start = calls[start]
-                if call:
-                    memory = arrays[call.bucket.base - ARENA].reshape(-1).view(BYTE)
-                    call(memory[plan.scratch.offset_of(call.bucket) :])
+                start = calls[start](arrays)
         return outcome
 
     return run

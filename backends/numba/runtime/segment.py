@@ -26,7 +26,7 @@ from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.compilers.schedule.steps import HostCall
+from graphcore.compilers.schedule.steps import Jump
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array, DType
@@ -116,15 +116,11 @@ class Segment:
         return lambda inputs, slots: large.lend(nbytes, partial(run, inputs, slots))
 
     def timer(self, sizes: Mapping[str, int]) -> Timer:
-        """Returns what times each kernel by pausing after it, less an empty call for each run."""
+        """Returns what times each step by pausing after it, less an empty call for each run."""
         plan, makers = self._plan(sizes)
         starts, steps = self.planner.starts, self.schedule.steps
-        skipped = {
-            starts[at]: starts[at + 1] for at, x in enumerate(steps) if isinstance(x, HostCall)
-        }
-        timed = [
-            start for start, step in zip(starts, steps, strict=False) if isinstance(step, Kernel)
-        ]
+        calls = pausing.host_calls(self.planner, plan, sizes, None)
+        timed = [at for at, step in zip(starts, steps, strict=False) if not isinstance(step, Jump)]
         arena = paged_empty((plan.arena_bytes,), BYTE)
         outputs = [make() for make in makers]
 
@@ -141,7 +137,9 @@ class Segment:
                     raise self._failure(outcome, arena, sizes)
                 if not outcome:
                     return [max(seconds[start], 0) for start in timed]
-                start = skipped.get(-outcome, -outcome)
+                if (start := -outcome) in calls:
+                    began, start = time.perf_counter(), calls[start](arrays)
+                    seconds[-outcome] += time.perf_counter() - began
 
         return run
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # Type checkers cannot follow `_definitions`.
     from graphcore.ir.ops.dot_attention import *
     from graphcore.ir.ops.elementwise import *
     from graphcore.ir.ops.indexing import *
+    from graphcore.ir.ops.linalg import *
+    from graphcore.ir.ops.linalg_derivatives import *
     from graphcore.ir.ops.movement import *
     from graphcore.ir.ops.narrow import *
     from graphcore.ir.ops.neural import *

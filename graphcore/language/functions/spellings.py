@@ -69,7 +69,6 @@ NAMES = {
     "amin": "x.min(axis)",
     "trace": "gx.diagonal(x).sum(-1)",
     "nan_to_num": "gx.where(gx.isfinite(x), x, value)",
-    "linalg": "gx.norm(x) for a vector's norm; there are no solvers or factorisations",
     # Gradients
     "detach": "gx.stop_gradient(x)",
     **dict.fromkeys(

@@ -31,6 +31,14 @@ def unary(op, shift=0):
     return op, lambda x, y: op(x + shift)
 
 
+def on_definite(op, *others, **attrs):
+    def build(x, y):
+        square = ops.contracted(x, "ab", x, "cb", "ac")
+        return op(square + ops.identities(square), *[y] * len(others), **attrs)
+
+    return op, build
+
+
 UNARY = (
     "copy neg sign floor ceil rint trunc sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan "
     "asin acos atan sinh cosh tanh asinh atanh erf sigmoid"
@@ -39,6 +47,12 @@ BINARY = "add sub mul div floor_div mod power maximum minimum atan2"
 CASES = dict(
     [
         *(unary(ops.BY_NAME[name]) for name in UNARY.split()),
+        *map(on_definite, [ops.cholesky, ops.invert_lower, ops.slogdet]),
+        on_definite(ops.solve, "b"),
+        on_definite(ops.solve_triangular, "b", lower=True, unit=False),
+        on_definite(ops.eigh, upper=False),
+        (ops.qr, lambda x, y: ops.qr(x, complete=False)),
+        (ops.svd, lambda x, y: ops.svd(x, vectors="reduced")),
         *((ops.BY_NAME[name], ops.BY_NAME[name]) for name in BINARY.split()),
         unary(ops.acosh, 1),
         unary(ops.relu, -0.5),

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from graphcore import linalg
 from graphcore.formats.errors import FormatError
-from graphcore.formats.importing.operands import conformed
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.onnx import integers
 from graphcore.formats.onnx.context import Context
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
-from graphcore.transforms.control import scan
 
 RULES = Rules(
+    Det=lambda ctx, x: linalg.det(x),
     Einsum=lambda ctx, *inputs: fn.einsum(ctx["equation"], *inputs).astype(inputs[0].dtype),
 )
 
@@ -49,24 +49,3 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     if x.dtype.kind not in "iu":
         return x * factor
     return x * int(factor) if factor.is_integer() else x.astype("float64") * factor
-
-
-@RULES.op("Det")
-def determinant(ctx: Context, x: Tensor) -> Tensor:
-    """Multiplies the pivots of a Gaussian elimination, each the greatest that its column has."""
-    x = conformed(ctx.op, x, (*x.shape[:-1], x.shape[-2]))
-    rows = ctx.graph.arange(x.shape[-1])[:, None]
-
-    def step(carry: tuple[Tensor, Tensor], at: Tensor) -> tuple[tuple[Tensor, Tensor], None]:
-        matrix, product = carry
-        heights = fn.where(rows >= at, abs(fn.take(matrix, at[None], -1)), -1)
-        best = fn.argmax(heights, -2, keepdims=True)
-        top = fn.take_along_axis(matrix, best, -2)
-        matrix = fn.where(rows == best, fn.take(matrix, at[None], -2), matrix)
-        pivot = fn.take(top, at[None], -1)
-        matrix -= fn.take(matrix, at[None], -1) / fn.where(pivot == 0, 1, pivot) * top
-        return (matrix, product * fn.where(best == at, pivot, -pivot)), None
-
-    start = x, ctx.graph.ones((*x.shape[:-2], 1, 1), x.dtype)
-    product: Tensor = scan(step, start, rows[:, 0])[0][1]
-    return product.reshape(x.shape[:-2])
