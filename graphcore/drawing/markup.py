@@ -29,8 +29,8 @@ def table(rows: Sequence[Sequence[str]], sides: str, shares: Iterable[float] = (
         for side, text in zip(sides, row, strict=True):
             # In `code`, a notebook does not typeset what stands between dollar signs.
             align = "left" if side == "<" else "right"
-            cells += f'<{tag} style="text-align: {align}"><code style="background: none">'
-            cells += f"{escape(text)}</code></{tag}>"
+            cells += f'<{tag} style="text-align: {align}; padding: 2px 8px">'
+            cells += f'<code style="background: none">{escape(text)}</code></{tag}>'
         bar = f"background: linear-gradient(90deg, #4c8bf540 {bars[at]:.1%}, transparent 0)"
         lines.append(f'<tr style="{bar}">{cells}</tr>')
     return f"<table>{''.join(lines)}</table>"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, KeysView, Mapping, Set
 from functools import partial
 from itertools import takewhile
@@ -13,6 +12,7 @@ from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry
 from graphcore.language.tensor import Tensor, deleted
+from graphcore.language.transformed import unwrapped
 
 ORIGINAL = "original"
 """The name, below a computed attribute's own, of the variable that it comes from."""
@@ -141,7 +141,7 @@ def _attributes(
     value: Any, holder: Holder, keys: tuple[Any, ...] = (), above: Set[int] = frozenset()
 ) -> Iterator[_Attribute]:
     """Yields the tensors in `value`. `above` has the enclosing containers, to end a cycle."""
-    value = inspect.unwrap(value) if inspect.isfunction(value) else value  # As in `remat(layer)`.
+    value = unwrapped(value)  # As in `remat(layer)`.
     if isinstance(value, Tensor):
         yield _Attribute(keys, value, holder)
     elif isinstance(value, Holder | Mapping | Set | list | tuple) and id(value) not in above:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphcore.ir import dims
 from graphcore.language.tensor import Tensor
+from graphcore.language.transformed import unwrapped
 from graphcore.nn.attributes import Holder, is_variable
 
 MAX_SETTING = 40
@@ -66,16 +67,12 @@ def _members(
     value: Any, keys: tuple[Any, ...], above: Set[int]
 ) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Yields the modules, tensors and functions in nested containers, each with its keys."""
-    value = inspect.unwrap(value) if _wraps_module(value) else value
+    value = inner if isinstance(inner := unwrapped(value), Holder) else value
     if isinstance(value, Holder | Tensor) or inspect.isfunction(value):
         yield keys, value
     elif isinstance(value, Mapping | list | tuple) and id(value) not in above:
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _members(member, (*keys, key), above | {id(value)})
-
-
-def _wraps_module(value: Any) -> bool:
-    return inspect.isfunction(value) and isinstance(inspect.unwrap(value), Holder)
 
 
 def _settings(module: Holder) -> Iterator[str]:

@@ -17,6 +17,7 @@ from graphcore.language.functions.arguments import count_of, flag
 from graphcore.language.functions.operands import Operand, common_size, graph_of
 from graphcore.language.graph import Graph
 from graphcore.language.tensor import Tensor
+from graphcore.language.transformed import copyable
 from graphcore.transforms import bodies, trees
 
 Arguments = ParamSpec("Arguments")
@@ -170,7 +171,7 @@ def remat(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         )
         return new
 
-    return rematerialized
+    return copyable(rematerialized, remat, function)
 
 
 def _checked(op: str, *functions: object) -> str:

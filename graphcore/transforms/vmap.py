@@ -13,6 +13,7 @@ from graphcore.ir import Node, TensorSpec, ops
 from graphcore.ir.dtypes import INT64
 from graphcore.language.functions.arguments import one_axis
 from graphcore.language.functions.operands import common_size
+from graphcore.language.transformed import copyable
 from graphcore.transforms import bodies, trees
 
 _OP = "vmap"
@@ -63,7 +64,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         bodies.expire(_OP, graph, filter(batch.differs, trace.nodes))
         return results
 
-    return mapped
+    return copyable(mapped, vmap, function, in_axes, out_axes)
 
 
 def _axes(what: str, axes: Any, tree: Any, path: str = "") -> dict[str, Any]:

@@ -113,6 +113,16 @@ def test_tied_and_computed_weights_stay_so(duplicate):
     assert values(twin) != values(model)
 
 
+@either_way
+def test_a_layer_inside_a_transform_is_copied_too(duplicate):
+    model = nn.Sequential(gx.remat(gx.vmap(nn.Linear(gx.Graph(), 3, 1), out_axes=1)))
+    weight, bias = (twin := duplicate(model)).parameters()
+    assert weight not in model.parameters()
+    weight.set(np.ones((1, 3)))
+    bias.set([0])
+    assert_allclose(twin(weight.graph.constant(X)).eval(), [X.sum(1)], rtol=1e-5)
+
+
 def test_a_pickled_layer_carries_only_its_own_weights():
     g = gx.Graph()
     small, _ = nn.Linear(g, 2, 2, dtype="bfloat16"), nn.Linear(g, 200, 200)
