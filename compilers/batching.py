@@ -94,8 +94,7 @@ class Batch:
             ops.convolve: self._convolve,
             ops.custom_gradient: self._custom_gradient,
             ops.gather: self._indexing,
-            ops.scatter_add: self._indexing,
-            ops.scatter_set: self._indexing,
+            **dict.fromkeys(ops.of_kind(Kind.SCATTER), self._indexing),
         }
         if op in _ATTENTIONS:
             return lambda node: self._attention(node)[0]

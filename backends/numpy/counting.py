@@ -30,7 +30,7 @@ def _operations(node: Node, sizes: Mapping[str, int]) -> int:
         return 2 * math.prod(extents.values())
     if node.op is ops.recurrence:
         return 2 * math.prod(shapes[0])
-    if node.op is ops.scatter_add:
+    if isinstance(node.op, ops.CombiningScatter):
         return math.prod(shapes[1])
     counted = node.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN, Kind.CONTRACTION)
     return math.prod(shapes[0]) if counted else 0

@@ -34,8 +34,11 @@ def lower_scatter(
     scatter = _Scatter(node, buffers, machine)
     if node.op is ops.scatter_set:
         return scatter.by_last() if machine.atomics and scatter.count != 1 else scatter.directly()
-    if node.op is not ops.scatter_add:
+    if not isinstance(node.op, ops.CombiningScatter):
         raise e.unsupported(node)
+    if node.op is not ops.scatter_add:
+        rounds = node.op is ops.scatter_mul and dtypes.is_float(node.dtype) and scatter.count != 1
+        return scatter.widened() if rounds and node.dtype != FLOAT64 else scatter.directly()
     few = isinstance(scatter.count, int) and scatter.count <= (
         MAX_NARROW_TERMS if node.dtype == FLOAT32 else 1
     )
@@ -73,7 +76,7 @@ class _Scatter:
         yield self._kernel(self._node, self._updates, only=ops.equal(self._owner, self._numbers))
 
     def widened(self) -> Iterator[kir.Kernel]:
-        """A sum in a float64 copy of the target, or in one for each part of the updates."""
+        """A sum or a product in a float64 copy of the target, or in one for each part."""
         node, shape, parts = self._node, self._node.shape, self._count_parts()
         starts = ops.broadcasted(ops.converted(self._base, FLOAT64), (parts, *shape))
         if parts > 1:
@@ -104,7 +107,7 @@ class _Scatter:
 
     def _count_parts(self) -> int:
         """Returns how many parts the updates make. A power of two shares out evenly."""
-        if self._machine.atomics or not self._shape:
+        if self._machine.atomics or not self._shape or self._node.op is not ops.scatter_add:
             return 1
         least = max(UPDATES_PER_BIN * dims.estimate(self._node.spec.size), MIN_PART)
         most = min(dims.estimate(self._updates.spec.size) // least, MAX_PARTS)
@@ -141,8 +144,9 @@ class _Scatter:
             node, node.operands[2:], node.attrs["axes"], update + rest, exists
         )
         value = values.read(updates, update + rest, exists)
-        if node.op is ops.scatter_add:
-            value, combine = e.converted(value, dtypes.compute_dtype(target.spec.dtype)), ops.add
+        if isinstance(node.op, ops.CombiningScatter):
+            value = e.converted(value, dtypes.compute_dtype(target.spec.dtype))
+            combine = node.op.combine
         guard = e.both(exists, inside, values.read(only, update) if only else None)
         write = kir.Store(target, flat((part, *place), (parts, *node.shape)), value, guard, combine)
         values.computed[node] = None

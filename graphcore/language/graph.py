@@ -18,7 +18,7 @@ from graphcore.ir.dtypes import Array
 from graphcore.ir.spec import as_shape, format_shape
 from graphcore.language import arrays, cloning, copying
 from graphcore.language.core import Core, checked_name
-from graphcore.language.functions import creation, draws
+from graphcore.language.functions import creation, discrete_draws, draws
 from graphcore.language.functions.advice import NoSuchAttributeError, our_spelling
 from graphcore.language.functions.naming import operation
 from graphcore.language.functions.operands import own_node
@@ -174,6 +174,27 @@ class Graph:
         """Random numbers of mean 0 and variance 1, drawn anew at each call of a program."""
         spec = TensorSpec(shape, _not_a_size("normal", dtype))
         return self.core.wrap(draws.normal(self, "normal", spec))
+
+    @operation
+    def randint(self, low: Any, high: Any, shape: Any = (), dtype: Any = "int64") -> Tensor:
+        """Random integers from `low` to below `high`, which may be dims."""
+        spec = TensorSpec(shape, _not_a_size("randint", dtype))
+        return self.core.wrap(discrete_draws.randint(self, low, high, spec))
+
+    @operation
+    def bernoulli(self, p: Any, shape: Any = None) -> Tensor:
+        """Random bools, each true with the probability `p`, which is broadcast to `shape`."""
+        return self.core.wrap(discrete_draws.bernoulli(self, p, shape))
+
+    @operation
+    def categorical(self, logits: Any, shape: Any = None, axis: int = -1) -> Tensor:
+        """Random positions on `axis`, by `softmax(logits)`. The other axes broadcast to `shape`."""
+        return discrete_draws.categorical(self, logits, shape, axis)
+
+    @operation
+    def permutation(self, x: Any, axis: int = 0) -> Tensor:
+        """A tensor shuffled along `axis`; or, for a size, the integers below it in random order."""
+        return self.core.wrap(discrete_draws.permutation(self, x, axis))
 
     def parameters(self) -> TensorList:
         """The trainable variables, in the order made."""

@@ -68,8 +68,10 @@ for name in ["exp", "exp2", "expm1", "sin", "cos", "arctan", "sinh", "cosh", "ta
     alike(name, X)
 for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "reciprocal", "arccosh"]:
     alike(name, [between(1.1, 9)])
-for name in ["arcsin", "arccos", "arctanh", "tan", "erf"]:
+for name in ["arcsin", "arccos", "arctanh", "tan", "erf", "erfc", "erfinv"]:
     alike(name, [between(-0.9, 0.9)])
+for name in ["lgamma", "digamma"]:
+    alike(name, [between(0.01, 14)])
 for name in ["abs", "sign", "floor", "ceil", "trunc", "round", "square", "negative", "logical_not"]:
     alike(name, TIES)
 for name in ["isnan", "isinf", "isfinite"]:
@@ -191,6 +193,15 @@ case(
     lambda x, v: x.slice_scatter(v, 1, 2, 13, 3),
     lambda f, x, v: x.at[:, 2:13:3].set(v),
 )
+for ours, theirs in ("max", "amax"), ("min", "amin"), ("mul", "prod"):
+    case(
+        "at",
+        [kinked(19), integers(0, 19, 40), kinked(40)],
+        lambda x, i, v, how=theirs: x.scatter_reduce(0, i, v, how),
+        lambda f, x, i, v, how=ours: getattr(x.at[i], how)(v),
+    )
+for side in "left", "right":
+    alike("searchsorted", [lambda random: np.sort(kinked(19)(random)), *TIES], side=side)
 
 # Contractions
 alike("matmul", [normal(2, 1, 7, 19), normal(3, 19, 5)])

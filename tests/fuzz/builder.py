@@ -169,6 +169,12 @@ class Builder:
             return self.emit(
                 f'g.{self.choice(["uniform", "normal"])}({self.text(shape)}, "{dtype}")'
             )
+        if kind == "draw" and dtype == "bool":
+            return self.emit(f"g.bernoulli(0.5, {self.text(shape)})")
+        if kind == "draw" and dtype == "int64" and len(shape) == 1:
+            return self.emit(f"g.permutation({self.text(shape[0])})")
+        if kind == "draw":
+            return self.emit(f'g.randint(0, 9, {self.text(shape)}, "{dtype}")')
         return self.input(shape, dtype)
 
     def cast(self, x, dtype):

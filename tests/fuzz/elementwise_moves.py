@@ -1,13 +1,15 @@
 """Moves that compute element by element. A move adds a few lines to a `Builder`."""
 
 TOTAL = (
-    *(f"gx.{name}" for name in ("sin", "cos", "tanh", "arctan", "arcsinh", "erf", "sign")),
+    *(f"gx.{name}" for name in ("sin", "cos", "tanh", "arctan", "arcsinh", "erf", "erfc", "sign")),
     *(f"gx.{name}" for name in ("floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite")),
     *(f"nn.{name}" for name in ("relu", "relu", "sigmoid", "gelu", "silu", "elu")),
 )
 """Functions that take any float."""
 NEAR_ZERO = "exp", "exp", "exp2", "expm1", "sinh", "cosh", "tan", "arcsin", "arccos", "arctanh"
+NEAR_ZERO += ("erfinv",)
 ABOVE_ONE = "sqrt", "rsqrt", "log", "log2", "log10", "log1p", "arccosh", "reciprocal"
+ABOVE_ONE += "lgamma", "digamma"
 
 
 def near_zero(b, x):

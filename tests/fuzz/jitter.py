@@ -27,11 +27,12 @@ LAPACK_ULPS = 8
 FUNCTIONS = {
     *(ops.exp, ops.exp2, ops.expm1, ops.log, ops.log2, ops.log10, ops.log1p, ops.power, ops.erf),
     *(ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan, ops.atan2),
-    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh),
+    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.erfc),
 }
 SUMS = {ops.sum_, ops.contract, ops.cumsum, ops.scatter_add, ops.overlap_add, ops.recurrence}
-PRODUCTS = {ops.prod, ops.cumprod}
+PRODUCTS = {ops.prod, ops.cumprod, ops.scatter_mul}
 EXTREMES = {ops.maximum, ops.minimum, ops.max_, ops.min_, ops.cummax, ops.cummin}
+EXTREMES |= {ops.scatter_max, ops.scatter_min}
 ROUNDED = {ops.add, ops.sub, ops.mul, ops.div, ops.sqrt}
 
 

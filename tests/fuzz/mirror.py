@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
 
 class Array(np.ndarray):
@@ -27,6 +28,15 @@ class _At:
 
     def add(self, values):
         return self._written(values, np.add.at)
+
+    def mul(self, values):
+        return self._written(values, np.multiply.at)
+
+    def max(self, values):
+        return self._written(values, np.maximum.at)
+
+    def min(self, values):
+        return self._written(values, np.minimum.at)
 
     def _written(self, values, write):
         places = np.arange(self._x.size).reshape(self._x.shape)[self._index]
@@ -167,6 +177,10 @@ _FUNCTIONS = {
     "cummax": np.maximum.accumulate,
     "cummin": np.minimum.accumulate,
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
+    "erfinv": lambda x: scipy.special.erfinv(x.astype(float)),
+    "digamma": lambda x: scipy.special.digamma(x.astype(float)),
+    "lgamma": lambda x: scipy.special.gammaln(np.where(np.isinf(x), np.inf, x).astype(float)),
     "logsumexp": _logsumexp,
     "norm": np.linalg.vector_norm,
     "one_hot": lambda x, classes, dtype: np.eye(classes, dtype=dtype)[x],
@@ -223,4 +237,5 @@ NAMES = {
 }
 
 UNMIRRORED = "g.input", "g.state", "g.uniform", "g.normal", "gx.grad", "gx.jacobian", "by_tangents"
+UNMIRRORED += "g.randint", "g.bernoulli", "g.permutation"
 """Lines that NumPy has no word for."""

@@ -164,9 +164,8 @@ def write(b, x=None):
     else:
         values = b.scalar(x) if b.chance(0.15) else b.partner(region.shape, x.dtype)
     b.unwanted.add(region.name)
-    return b.emit(
-        f"{x}.at[{index}].{'add' if x.kind != 'b' and b.chance(0.5) else 'set'}({values})"
-    )
+    ways = ["set", "set", "set", "max", "min"] + ["add", "add", "add", "mul"] * (x.kind != "b")
+    return b.emit(f"{x}.at[{index}].{b.choice(ways)}({values})")
 
 
 def risky_gather(b):

@@ -66,6 +66,12 @@ def sort(b):
         b.emit(f"gx.{b.choice(['sort', 'argsort'])}({x}, {axis}, {descending})")
 
 
+def search(b):
+    x = b.pick("iuf")
+    table = b.emit(f"gx.sort({b.like((b.size(),), x.dtype)}, 0, False)")
+    b.emit(f'gx.searchsorted({table}, {x}, "{b.choice(["left", "right"])}")')
+
+
 def _produced(b, shape, dtype):
     x = b.like(shape, dtype)
     return b.cast(arithmetic(b, x), dtype) if b.chance(0.25) else x
@@ -176,6 +182,7 @@ MOVES = {
     normalisation: 3,
     scan: 3,
     sort: 2,
+    search: 1,
     matmul: 4,
     einsum: 2,
     convolution: 2,

@@ -92,6 +92,7 @@ LIBRARY(rint)
 LIBRARY(trunc)
 LIBRARY(sqrt)
 LIBRARY(erf)
+LIBRARY(erfc)
 LIBRARY(exp)
 LIBRARY(exp2)
 LIBRARY(expm1)
@@ -261,7 +262,29 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
   }
 };
 
-// An element narrower than a word is changed by swapping the word around it.
+template <int BYTES> struct AtomicWord {
+  using type = u32;
+};
+template <> struct AtomicWord<8> {
+  using type = u64;
+};
+
+// Changes an element by swapping the word around it, until no other thread has come between.
+template <class T, class Change> INLINE void atomic_change(T* place, Change change) {
+  using Word = typename AtomicWord<sizeof(T)>::type;
+  Word* word = (Word*)(u64(place) & ~u64(sizeof(Word) - 1));
+  const int shift = u64(place) % sizeof(Word) * 8;
+  const Word mask = ~Word(0) >> 8 * (sizeof(Word) - sizeof(T)) << shift;
+  for (Word old = *word;;) {
+    const T changed = encode<T>(change(decode(bit_cast<T>(old >> shift))));
+    Word bits = 0;
+    memcpy(&bits, &changed, sizeof changed);
+    const Word found = atomicCAS(word, old, (old & ~mask) | bits << shift);
+    if (found == old) return;
+    old = found;
+  }
+}
+
 template <class T, class Value> INLINE void atomic_add(T* place, Value value) {
   if constexpr (is_float<T>) {
     atomicAdd(place, value);
@@ -270,19 +293,17 @@ template <class T, class Value> INLINE void atomic_add(T* place, Value value) {
   } else if constexpr (sizeof(T) == 4) {
     atomicAdd((u32*)place, u32(value));
   } else {
-    u32* word = (u32*)(u64(place) & ~3ull);
-    const int shift = u64(place) % 4 * 8;
-    const u32 mask = ((1u << 8 * sizeof(T)) - 1) << shift;
-    for (u32 old = *word;;) {
-      const T sum = encode<T>(op::add(decode(bit_cast<T>(old >> shift)), value));
-      u32 bits = 0;
-      memcpy(&bits, &sum, sizeof sum);
-      const u32 found = atomicCAS(word, old, (old & ~mask) | bits << shift);
-      if (found == old) return;
-      old = found;
-    }
+    atomic_change(place, [=](Value old) { return op::add(old, value); });
   }
 }
+
+#define ATOMIC(name)                                                                \
+  template <class T, class Value> INLINE void atomic_##name(T* place, Value value) { \
+    atomic_change(place, [=](Value old) { return op::name(old, value); });          \
+  }
+ATOMIC(mul)
+ATOMIC(maximum)
+ATOMIC(minimum)
 
 INLINE void atomic_copy(i64* place, i64 value) { atomicExch((u64*)place, u64(value)); }
 INLINE void atomic_maximum(i64* place, i64 value) { atomicMax(place, value); }

@@ -169,7 +169,7 @@ _WITH_LOOPS: dict[Op, Callable[[Function, Value, Value], Value]] = {
 }
 
 LIBRARY = frozenset(
-    {ops.asin, ops.acos, ops.atan, ops.atan2, ops.asinh, ops.acosh, ops.atanh}
+    {ops.asin, ops.acos, ops.atan, ops.atan2, ops.asinh, ops.acosh, ops.atanh, ops.erfc}
     | {*maths.BRANCHLESS, *maths.TRIGONOMETRIC}
 )
 """Ops that the C library has under the same name."""

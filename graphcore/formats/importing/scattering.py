@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphcore.formats.importing.operands import positions
-from graphcore.ir import dims, dtypes
+from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BOOL
 from graphcore.language import functions as fn
 from graphcore.language.tensor import Tensor
-from graphcore.transforms.control import scan
 
 
 def element_index(indices: Tensor, axis: int) -> tuple[Tensor, ...]:
@@ -26,31 +25,10 @@ def scattered(x: Tensor, index: Sequence[Tensor], updates: Tensor, reduction: st
         return x.at[index].add(updates)
     if reduction == "mean":
         return _mean(x, index, updates)
-    greatest, flat = reduction in ("max", "add"), x.ravel()
-    offsets = x.graph.arange(dims.product(x.shape)).reshape(x.shape)[index].ravel()
-    values = updates.ravel()
     if reduction == "mul" and x.dtype != BOOL:
-        return _product(flat, offsets, values).reshape(x.shape)
-    # Of a repeated index the last write stays, so writing in order leaves the extreme.
-    order = fn.argsort(values, descending=not greatest)
-    if not greatest and dtypes.is_float(x.dtype):
-        order = fn.argsort(-values)  # This keeps NaN last.
-    written = flat.at[offsets[order]].set(values[order])
-    return (fn.maximum if greatest else fn.minimum)(flat, written).reshape(x.shape)
-
-
-def _product(flat: Tensor, offsets: Tensor, values: Tensor) -> Tensor:
-    """Writes the running product of each offset's values, of which the last stays."""
-    order = fn.argsort(offsets)
-    offsets = offsets[order]
-
-    def step(last: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], Tensor]:
-        offset, old, value = row
-        product = fn.where(offset == last[0], last[1], old) * value
-        return [offset, product], product
-
-    start = [flat.graph.constant(-1, offsets.dtype), flat.graph.ones((), flat.dtype)]
-    return flat.at[offsets].set(scan(step, start, [offsets, flat[offsets], values[order]])[1])
+        return x.at[index].mul(updates)
+    # A sum of bools is their maximum, and a product their minimum.
+    return x.at[index].max(updates) if reduction in ("max", "add") else x.at[index].min(updates)
 
 
 def _mean(x: Tensor, index: tuple[Tensor, ...], updates: Tensor) -> Tensor:

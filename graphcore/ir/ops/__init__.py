@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # Type checkers cannot follow `_definitions`.
     from graphcore.ir.ops.scans import *
     from graphcore.ir.ops.sliding import *
     from graphcore.ir.ops.sources import *
+    from graphcore.ir.ops.special import *
     from graphcore.ir.ops.tuples import *
     from graphcore.ir.ops.user import *
     from graphcore.ir.ops.views import *

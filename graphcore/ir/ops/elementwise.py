@@ -189,6 +189,8 @@ acosh = _define("acosh", 1, FLOATS, np.arccosh, lambda g, y, x: g / sinh(y))
 atanh = _define("atanh", 1, FLOATS, np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 erf = _define("erf", 1, FLOATS, _erf, lambda g, y, x: g * (exp(-(x * x)) * _ERF_SLOPE))
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+erfc = _define("erfc", 1, FLOATS, _erfc, lambda g, y, x: g * (exp(-(x * x)) * -_ERF_SLOPE))
 
 equal = _define("equal", 2, ANY, np.equal, result=BOOL, cheap=True, commutative=True)
 not_equal = _define("not_equal", 2, ANY, np.not_equal, result=BOOL, cheap=True, commutative=True)

@@ -13,12 +13,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcore.errors import DTypeError, ShapeError
-from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.dtypes import FLOAT64, INT64, Array
 from graphcore.ir.node import Node
 from graphcore.ir.op import Cotangents, Kind, Op, primitive
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import movement
-from graphcore.ir.ops.reductions import widened
+from graphcore.ir.ops.reductions import attains, widened
 from graphcore.ir.ops.sources import filled, iota
 from graphcore.ir.spec import Axes, TensorSpec
 
@@ -56,18 +56,33 @@ def _scatter_rule(
     return x
 
 
-scatter_add = Op(_scatter_rule, Kind.SCATTER, "scatter_add", linear=True, overwrites=True)
-"""`x` with `updates` added at `indices`, in order."""
+class CombiningScatter(Op):
+    """`x` with `updates` merged in at `indices` by an elementwise op, once for each index."""
+
+    def __init__(self, name: str, combine: e.Elementwise, ufunc: np.ufunc) -> None:
+        def type_rule(
+            x: TensorSpec, updates: TensorSpec, *indices: TensorSpec, axes: Axes
+        ) -> TensorSpec:
+            e.check_dtype(name, x, combine.dtype_kinds)
+            return _scatter_rule(x, updates, *indices, axes=axes)
+
+        def reference(x: Array, updates: Array, *indices: Array, axes: Axes) -> Array:
+            result = widened(x).copy()
+            ufunc.at(np.moveaxis(result, axes, range(len(axes))), indices, widened(updates))
+            return result
+
+        super().__init__(type_rule, Kind.SCATTER, name, linear=combine.linear, overwrites=True)
+        self.combine = combine
+        self.evaluation(reference)
+
+
+scatter_add = CombiningScatter("scatter_add", e.add, np.add)
+scatter_mul = CombiningScatter("scatter_mul", e.mul, np.multiply)
+scatter_max = CombiningScatter("scatter_max", e.maximum, np.maximum)
+scatter_min = CombiningScatter("scatter_min", e.minimum, np.minimum)
 
 scatter_set = Op(_scatter_rule, Kind.SCATTER, "scatter_set", overwrites=True)
 """`x` with `updates` written at `indices`. Of a repeated index, the last one stays."""
-
-
-@scatter_add.evaluation
-def _(x: Array, updates: Array, *indices: Array, axes: Axes) -> Array:
-    result = widened(x).copy()
-    np.add.at(np.moveaxis(result, axes, range(len(axes))), indices, widened(updates))
-    return result
 
 
 @scatter_set.evaluation
@@ -82,6 +97,40 @@ def _(x: Array, updates: Array, *indices: Array, axes: Axes) -> Array:
 @scatter_add.derivative
 def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> Cotangents:
     return g, gather(g, *indices, axes=axes)
+
+
+@scatter_mul.derivative
+def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> Cotangents:
+    """Gives each factor the product of the others, in float64 and with no division by zero."""
+    factors, ones = e.converted(updates, FLOAT64), filled(TensorSpec(x.shape, FLOAT64), 1)
+
+    def at_places(whole: Node) -> Node:
+        return gather(whole, *indices, axes=axes)
+
+    def place_sums(terms: Node) -> Node:
+        return at_places(scatter_add(filled(ones.spec, 0), terms, *indices, axes=axes))
+
+    is_zero = e.equal(factors, 0)
+    divisors = e.where(is_zero, 1, factors)
+    product, nonzero = (scatter_mul(ones, f, *indices, axes=axes) for f in (factors, divisors))
+    # The second of two zeros stays a factor of the first one's gradient, for its own derivative.
+    count, zeros = place_sums(e.cast(is_zero, dtype=FLOAT64)), e.where(is_zero, factors, 0)
+    other_zeros = e.where(count < 2, 1, e.where(count < 3, place_sums(zeros) - zeros, 0))
+    others = e.where(is_zero, at_places(nonzero) * other_zeros, at_places(product) / divisors)
+    wide = e.converted(g, FLOAT64)
+    parts = wide * product, at_places(wide * e.converted(x, FLOAT64)) * others
+    return [e.converted(part, x.dtype) for part in parts]
+
+
+@scatter_max.derivative
+@scatter_min.derivative
+def _(g: Node, y: Node, x: Node, updates: Node, *indices: Node, axes: Axes) -> Cotangents:
+    """Shares the gradient among the values that tie, of which that in `x` is one."""
+    kept, won = attains(x, y), attains(updates, gather(y, *indices, axes=axes))
+    ties = scatter_add(*(e.cast(each, dtype=INT64) for each in (kept, won)), *indices, axes=axes)
+    wide = e.upcast(g)
+    share = e.converted(wide / e.cast(ties, dtype=wide.dtype), x.dtype)
+    return e.where(kept, share, 0), e.where(won, gather(share, *indices, axes=axes), 0)
 
 
 @scatter_set.derivative

@@ -11,6 +11,7 @@ from graphcore.language.functions.padding import *
 from graphcore.language.functions.rearranging import *
 from graphcore.language.functions.reductions import *
 from graphcore.language.functions.scans import *
+from graphcore.language.functions.searching import *
 from graphcore.language.functions.selecting import *
 from graphcore.language.functions.shapes import *
 from graphcore.language.functions.sorting import *

@@ -10,7 +10,7 @@ import math
 from typing import TYPE_CHECKING
 
 from graphcore.errors import DTypeError
-from graphcore.ir import Node, TensorSpec, dtypes, ops
+from graphcore.ir import Node, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
@@ -23,12 +23,12 @@ _SIGNIFICANT_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 def uniform(graph: Graph, op: str, spec: TensorSpec) -> Node:
     """Draws multiples of the dtype's spacing below 1, so each is exact and none rounds up to 1."""
-    return uniform_from(_new_key(graph, op, spec), spec)
+    return uniform_from(_key_of_floats(graph, op, spec), spec)
 
 
 def uniform_from(key: Node, spec: TensorSpec) -> Node:
     """Returns the uniform numbers that the scalar `key` stands for."""
-    key, position = _spread(key, spec)
+    key, position = spread(key, spec.shape)
     width = _SIGNIFICANT_BITS[spec.dtype]
     fraction = _fraction(ops.threefry(key, position), width, dtypes.compute_dtype(spec.dtype))
     return ops.converted(fraction, spec.dtype)
@@ -36,7 +36,7 @@ def uniform_from(key: Node, spec: TensorSpec) -> Node:
 
 def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
     """Draws normal numbers, by the Box-Muller transform."""
-    key, position = _spread(_new_key(graph, op, spec), spec)
+    key, position = spread(_key_of_floats(graph, op, spec), spec.shape)
     bits = ops.threefry(key, position)
     if spec.dtype == FLOAT64:
         wide, width, more = FLOAT64, 53, ops.threefry(key, ops.not_(position))
@@ -47,27 +47,31 @@ def normal(graph: Graph, op: str, spec: TensorSpec) -> Node:
     return ops.converted(radius * ops.cos(angle), spec.dtype)
 
 
-def _new_key(graph: Graph, op: str, spec: TensorSpec) -> Node:
+def _key_of_floats(graph: Graph, op: str, spec: TensorSpec) -> Node:
+    if not dtypes.is_float(spec.dtype):
+        raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
+    return new_key(graph, op, spec.shape)
+
+
+def new_key(graph: Graph, op: str, shape: Shape) -> Node:
     """Makes a new draw's counter, and returns its value.
 
     The seed is only where the counter starts, so every seed shares the same kernels.
     """
-    if not dtypes.is_float(spec.dtype):
-        raise DTypeError(f"{op}: draws floats, not {spec.dtype}")
     slot = Slot("the counter has not been started", trainable=False)
     with building:
         counter = graph.core.variable_in(slot, f"{op}.counter", TensorSpec((), UINT64)).node
         graph.core.variables.make_internal(counter)
         graph.core.random.add_counter(counter)
     key = ops.with_update(counter, counter, counter + 1)
-    for size in spec.shape:
+    for size in shape:
         key = ops.requiring(key, 0, size, f"{op}: the size {size} is negative")
     return key
 
 
-def _spread(key: Node, spec: TensorSpec) -> tuple[Node, Node]:
+def spread(key: Node, shape: Shape) -> tuple[Node, Node]:
     """Returns each element's key and position."""
-    return ops.broadcasted(key, spec.shape), ops.cast(ops.flat_positions(spec.shape), dtype=UINT64)
+    return ops.broadcasted(key, shape), ops.cast(ops.flat_positions(shape), dtype=UINT64)
 
 
 def _fraction(bits: Node, width: int, dtype: DType) -> Node:

@@ -47,9 +47,12 @@ __all__ = [
     "clip",
     "cos",
     "cosh",
+    "digamma",
     "divide",
     "equal",
     "erf",
+    "erfc",
+    "erfinv",
     "exp",
     "exp2",
     "expm1",
@@ -64,6 +67,7 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "lgamma",
     "log",
     "log1p",
     "log2",
@@ -273,6 +277,14 @@ arccosh = _unary("arccosh", ops.acosh, floating)
 arctanh = _unary("arctanh", ops.atanh, floating)
 erf = _unary("erf", ops.erf, floating)
 erf.__doc__ = "The error function."
+erfc = _unary("erfc", ops.erfc, floating)
+erfc.__doc__ = "`1 - erf(x)`, with all its digits for a large `x`."
+erfinv = _unary("erfinv", ops.erfinv, floating)
+erfinv.__doc__ = "The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond."
+lgamma = _unary("lgamma", ops.lgamma, floating)
+lgamma.__doc__ = "The logarithm of the gamma function's absolute value. At a pole it is infinite."
+digamma = _unary("digamma", ops.digamma, floating)
+digamma.__doc__ = "The derivative of `lgamma`. It is -inf at 0, and NaN at the negative integers."
 
 isnan = _unary("isnan", _float_test(lambda x: ops.not_equal(x, x), False))
 isinf = _unary("isinf", _float_test(lambda x: ops.equal(ops.abs_(x), np.inf), False))

@@ -208,26 +208,40 @@ class Place:
 
     def set(self, values: Operand) -> Tensor:
         """The tensor with `values` written here. Of a repeated index, the last one stays."""
-        return self._written("at[].set", values, add=False)
+        return self._written("at[].set", values)
 
     def add(self, values: Operand) -> Tensor:
         """The tensor with `values` added here, once for each time that an index occurs."""
-        if self._x.dtype == BOOL:
-            raise DTypeError(f"at[].add: needs numbers, but got {self._x.spec}")
-        return self._written("at[].add", values, add=True)
+        return self._written("at[].add", values, ops.scatter_add)
 
-    def _written(self, op: str, values: Operand, add: bool) -> Tensor:
+    def mul(self, values: Operand) -> Tensor:
+        """The tensor multiplied here by `values`, once for each time that an index occurs."""
+        return self._written("at[].mul", values, ops.scatter_mul)
+
+    def max(self, values: Operand) -> Tensor:
+        """The tensor with the greatest of each element here and its `values`. A NaN wins."""
+        return self._written("at[].max", values, ops.scatter_max)
+
+    def min(self, values: Operand) -> Tensor:
+        """The tensor with the least of each element here and its `values`. A NaN wins."""
+        return self._written("at[].min", values, ops.scatter_min)
+
+    def _written(
+        self, op: str, values: Operand, merge: ops.CombiningScatter | None = None
+    ) -> Tensor:
+        if merge and dtypes.kind(self._x.dtype) not in merge.combine.dtype_kinds:
+            raise DTypeError(f"{op}: needs numbers, but got {self._x.spec}")
         selection = _select(op, self._x, self._index)
         region = selection.region()
         new = self._fitted(op, values, tuple(selection.shape[axis] for axis in selection.order))
         new = ops.permuted(new, inverse(selection.order))
         new = ops.reshaped(new, selection.picked(region).shape)
         if indices := selection.indices:
-            scatter = ops.scatter_add if add else ops.scatter_set
+            scatter = merge or ops.scatter_set
             new = scatter(region, new, *indices.values(), axes=tuple(indices))
-        elif add:
-            new = region + new
-        if region is not selection.x or not (indices or add):
+        elif merge:
+            new = merge.combine(region, new)
+        if region is not selection.x or not (indices or merge):
             new = ops.update_slice(selection.x, new, **selection.place)
         # Its dtype is as weak as that of their sum.
         return finished(self._x.graph.core.wrap(new), partial(operator.add, self._x, values))

@@ -307,19 +307,19 @@ def test_another_backend_still_gets_pytorchs_own_recurrent_layers():
 
 
 def lacking(x):
-    return torch.lgamma(x * 2).sum() + torch.fft.fft(x + 1).abs().sum() + x.exp().sum()
+    return torch.special.i0e(x * 2).sum() + torch.fft.fft(x + 1).abs().sum() + x.exp().sum()
 
 
 def test_ops_that_it_lacks_run_in_pytorch_with_one_notice():
     with pytest.warns(FallbackWarning) as notices:
         agrees(lacking, torch.rand(6).requires_grad_(), strict=False)
     [notice] = notices
-    assert all(op in str(notice.message) for op in ("lgamma", "digamma", "_fft_r2c", "complex64"))
+    assert all(op in str(notice.message) for op in ("i0e", "i1e", "_fft_r2c", "complex64"))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "aten._fft_r2c.*aten.lgamma"), ({"fast": True}, "no option 'fast'")],
+    [({}, "aten._fft_r2c.*aten.special_i0e"), ({"fast": True}, "no option 'fast'")],
 )
 def test_strict_and_unknown_options_are_errors(options, message):
     with pytest.raises(RuntimeError, match=message):
@@ -333,7 +333,7 @@ def test_another_device_falls_back():
 
 def test_a_fallback_sees_saved_tensors_with_the_strides_that_were_traced():
     def function(x, w):
-        return torch.lgamma(functional.conv2d(x, w).exp()).flatten(1)
+        return torch.special.i0e(functional.conv2d(x, w).exp()).flatten(1)
 
     with pytest.warns(FallbackWarning):
         agrees(

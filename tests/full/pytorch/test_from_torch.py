@@ -228,8 +228,8 @@ def test_an_assertion_still_fails():
 
 
 def test_what_it_cannot_take_is_named():
-    with pytest.raises(gx.GraphError, match=r"aten\.erfinv, aten\.lgamma; torch\.compile"):
-        gx.from_torch(Function(lambda x: x.lgamma().sin() + (x * 2).erfinv()), torch.ones(2))
+    with pytest.raises(gx.GraphError, match=r"aten\.i0, aten\.special_i1; torch\.compile"):
+        gx.from_torch(Function(lambda x: torch.special.i1(x).sin() + (x * 2).i0()), torch.ones(2))
     with pytest.raises(gx.GraphError, match="device meta"):
         gx.from_torch(nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"))
     with pytest.raises(gx.UsageError, match="example inputs"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphcore as gx
-from graphcore.ir import Literal, dims, dtypes, ops
+from graphcore.ir import Kind, Literal, dims, dtypes, ops
 
 SIZES = [(3, 5), (1, 1), (0, 2), (2, 0)]
 
@@ -41,7 +41,7 @@ def on_definite(op, *others, **attrs):
 
 UNARY = (
     "copy neg sign floor ceil rint trunc sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan "
-    "asin acos atan sinh cosh tanh asinh atanh erf sigmoid"
+    "asin acos atan sinh cosh tanh asinh atanh erf erfc erfinv lgamma digamma sigmoid"
 )
 BINARY = "add sub mul div floor_div mod power maximum minimum atan2"
 CASES = dict(
@@ -94,15 +94,14 @@ CASES = dict(
             ),
         ),
         (ops.gather, lambda x, y: ops.gather(x, indices(x, 2, 0, 2, 2), axes=(0,))),
-        (ops.scatter_add, scatter(ops.scatter_add)),
-        (ops.scatter_set, scatter(ops.scatter_set)),
+        *((op, scatter(op)) for op in ops.of_kind(Kind.SCATTER)),
         (
             ops.cross_entropy,
             lambda x, y: ops.cross_entropy(framed(x), ops.iota(shape=x.shape[:1], axis=0)),
         ),
     ]
 )
-NEEDS_ROWS = {ops.gather, ops.scatter_add, ops.scatter_set, ops.overlap_add}
+NEEDS_ROWS = {ops.gather, *ops.of_kind(Kind.SCATTER), ops.overlap_add}
 NEEDS_COLUMNS = {ops.overlap_add}
 
 

@@ -91,7 +91,10 @@ _ARITHMETIC: dict[str, Function] = {
     "clamp_min": fn.clip,
     "cos": fn.cos,
     "cosh": fn.cosh,
+    "digamma": fn.digamma,
     "erf": fn.erf,
+    "erfc": fn.erfc,
+    "erfinv": fn.erfinv,
     "exp": fn.exp,
     "exp2": fn.exp2,
     "expm1": fn.expm1,
@@ -99,6 +102,7 @@ _ARITHMETIC: dict[str, Function] = {
     "fmax": lambda a, b: fn.where((a >= b) | fn.isnan(b), a, b),
     "fmin": lambda a, b: fn.where((a <= b) | fn.isnan(b), a, b),
     "hypot": _hypot,
+    "lgamma": fn.lgamma,
     "log": fn.log,
     "log10": fn.log10,
     "log1p": fn.log1p,
@@ -258,3 +262,9 @@ def copy(ctx: Context, x: Tensor, source: Any, non_blocking: bool) -> Tensor:
     source = source if isinstance(source, Tensor) else ctx.full((), source, ctx.dtype)
     trailing = source.reshape(source.shape[max(source.ndim - x.ndim, 0) :])
     return fn.broadcast_to(cast(trailing, ctx.dtype), x.shape)
+
+
+@RULES.op("polygamma")
+def polygamma(ctx: Context, order: int, x: Tensor) -> Tensor:
+    [x] = ctx.promoted(x)
+    return x.graph.core.wrap(ops.polygamma(x.node, n=order)) if order else fn.digamma(x)

@@ -144,12 +144,12 @@ def _reduced(
 ) -> Tensor:
     """Scatters by a reduction. Unless `include_self`, what is written to starts afresh."""
     y = _combined(ctx, x, index, values := cast(values, x.dtype), how)
-    if how not in ("max", "min"):
+    if how not in ("max", "min") or ctx["include_self"] is not False:
         return y
+    # PyTorch counts an element that it leaves out among the ties, though it gives it no share.
     own, given = (x == y).astype(y.dtype), (values == y[index]).astype(y.dtype)
-    ties = fn.maximum(own.at[index].add(given), 1)  # They share the gradient.
-    if ctx["include_self"] is False:
-        own = own.at[index].set(0)
+    ties = fn.maximum(own.at[index].add(given), 1)
+    own = own.at[index].set(0)
     return ctx.sloped(y, lambda x, v: (x * own).at[index].add(v * given) / ties, x, values)
 
 

@@ -9,10 +9,10 @@ from graphcore.formats.importing.operands import positions, sliced
 from graphcore.formats.importing.rules import Rules
 from graphcore.formats.pytorch.context import Context
 from graphcore.ir import Size
-from graphcore.ir.dtypes import INT64
 from graphcore.language import functions as fn
+from graphcore.language.functions.operands import promoted
+from graphcore.language.functions.searching import insertion_points
 from graphcore.language.tensor import Tensor
-from graphcore.transforms.control import while_loop
 
 RULES = Rules()
 
@@ -72,19 +72,8 @@ def searchsorted(ctx: Context, a: Any, b: Any) -> Tensor:
     values = values if isinstance(values, Tensor) else ctx.graph.constant(values)
     if ctx["sorter"] is not None:
         rows = fn.take_along_axis(rows, ctx["sorter"], -1)
-    if rows.shape[-1] == 0:
-        return ctx.full(ctx.shape, 0, INT64)
     if rows.ndim > 1 and values.ndim != rows.ndim:
         raise UnsupportedError("its values have fewer axes than its rows")
     is_right = ctx["right"] or ctx["side"] == "right"
-
-    def halved(bounds: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        low, high = bounds
-        middle = fn.minimum((low + high) // 2, rows.shape[-1] - 1)
-        found = fn.take_along_axis(rows, middle, -1) if rows.ndim > 1 else rows[middle]
-        is_later = ~(found > values if is_right else found >= values) & (low < high)
-        return fn.where(is_later, middle + 1, low), fn.where(is_later | (low == high), high, middle)
-
-    bounds = tuple(ctx.full(ctx.shape, end, INT64) for end in (0, rows.shape[-1]))
-    low: Tensor = while_loop(lambda bounds: fn.less(*bounds).any(), halved, bounds)[0]
-    return low
+    table, sought = promoted(ctx.op, [rows, values])
+    return ctx.graph.core.wrap(insertion_points(table, sought, is_right))
