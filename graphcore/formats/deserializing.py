@@ -12,6 +12,7 @@ from functools import reduce
 
 from graphcore.errors import DTypeError, GraphError, InvalidModuleError, UsageError
 from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, DType, is_float
 from graphcore.ir.text.document import Document, Holding
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import snapshot
@@ -21,7 +22,7 @@ from graphcore.source import attributed_to
 
 
 def from_document(document: Document, file: str) -> Graph:
-    graph, module = Graph(), document.module
+    graph, module = Graph(dtype=_default_dtype(document.module)), document.module
     tensors, wrap = graph.core.tensors, graph.core.wrap
     with _errors_in(file):
         for node in module.inputs:
@@ -80,6 +81,14 @@ def _add_variable(graph: Graph, node: Node, holding: Holding) -> None:
             raise UsageError(f"the draw {name!r} must be a u64[], with a number of its own from 1")
         graph.core.variables.make_internal(node)
         graph.core.random.add_counter(node, holding.draw)
+
+
+def _default_dtype(module: Module) -> DType:
+    """Infers what a file does not record. It bears only on what is built after loading."""
+    for nodes in [*module.inputs, *module.variables], module.outputs:
+        if floats := {node.dtype for node in nodes if is_float(node.dtype)}:
+            return FLOAT64 if floats == {FLOAT64} else FLOAT32
+    return FLOAT32
 
 
 def _without_overridden(module: Module) -> dict[Node, Node]:

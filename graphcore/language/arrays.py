@@ -11,9 +11,6 @@ from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT32, INT64, Array, DType
 
-DEFAULT_DTYPES = BOOL, INT64, FLOAT32
-"""What Python's own numbers become, by `dtypes.rank`."""
-
 _DLPACK_UINT, _DLPACK_BFLOAT = 1, 4
 
 
@@ -133,7 +130,12 @@ def _check_range(integers: Array, dtype: DType, what: str) -> None:
             raise UsageError(f"{what} holds {extreme}, which does not fit in {dtype}")
 
 
-def as_array(value: Any, dtype: Any, what: str) -> Array:
+def default_dtype(rank: int, floats: DType) -> DType:
+    """What Python's own numbers of this `dtypes.rank` become, in a graph of `floats`."""
+    return (BOOL, INT64, floats)[rank]
+
+
+def as_array(value: Any, dtype: Any, what: str, floats: DType = FLOAT32) -> Array:
     """`value` in `dtype`. With none, an array keeps its own, and Python's numbers get a default."""
     array = read_array(value, what)
     if dtype is not None:
@@ -141,7 +143,7 @@ def as_array(value: Any, dtype: Any, what: str) -> Array:
     elif hasattr(value, "dtype"):
         return array
     else:
-        wanted = DEFAULT_DTYPES[dtypes.rank(array.dtype)]
+        wanted = default_dtype(dtypes.rank(array.dtype), floats)
     if dtypes.rank(array.dtype) > dtypes.rank(wanted):
         return dtypes.convert(array, wanted)
     return fit(array, wanted, what)

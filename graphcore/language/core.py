@@ -38,7 +38,8 @@ class Core:
     write: ClassVar[Callable[[Graph, str | os.PathLike[str], Outputs, Updates], None]]
     """Writes a graph file. The formats are built on graphs, so the package's root supplies it."""
 
-    def __init__(self, graph: Graph, seed: int | None) -> None:
+    def __init__(self, graph: Graph, seed: int | None, dtype: DType) -> None:
+        self.dtype = dtype
         self.variables = VariableTable()
         self.tensors = TensorTable(graph, self.variables.slots)
         self.random = RandomState(seed, self.variables.slots)
@@ -46,6 +47,10 @@ class Core:
         self.lock = AccessLock()
         self.origin: Origin | None = None
         self.shell = Shell(graph)
+
+    def or_default(self, dtype: Any) -> Any:
+        """Returns `dtype`; or, for None, the graph's float dtype."""
+        return self.dtype if dtype is None else dtype
 
     def wrap(self, node: Node) -> Tensor:
         """Returns the tensor for `node`, and records it as a function's result."""

@@ -14,7 +14,7 @@ from graphcore.compilers.passes import Pass
 from graphcore.errors import DTypeError, MissingError, ShapeError, UsageError
 from graphcore.ir import Dim, Shape, TensorSpec, dtypes, ops
 from graphcore.ir.dims import Symbol
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from graphcore.ir.spec import as_shape, format_shape
 from graphcore.language import arrays, cloning, copying
 from graphcore.language.core import Core, checked_name
@@ -37,14 +37,15 @@ class Graph:
     """Builds symbolic tensors. Nothing runs until a program compiled from them is called.
 
     `seed` fixes the initial weights and every random draw. Without one, they differ at each run.
+    `dtype`, float32 or float64, is that of every float that is given no dtype of its own.
     """
 
-    def __init__(self, seed: int | None = None) -> None:
+    def __init__(self, seed: int | None = None, *, dtype: Any = "float32") -> None:
         self.outputs: dict[str, Tensor] = {}
         """What a loaded graph computes, by name."""
         self.updates: dict[Tensor, Tensor] = {}
         """The next value of each variable that a loaded graph changes."""
-        self.core = Core(self, _checked_seed(seed))
+        self.core = Core(self, _checked_seed(seed), _checked_dtype(dtype))
         """For the library's own use."""
 
     def __repr__(self) -> str:
@@ -79,6 +80,11 @@ class Graph:
         self.core.random.reseed(_checked_seed(seed))
 
     @property
+    def dtype(self) -> DType:
+        """The default float dtype of its inputs, constants, draws and layers."""
+        return self.core.dtype
+
+    @property
     def inputs(self) -> dict[str, Tensor]:
         """The inputs by name, in the order declared."""
         return dict(self.core.tensors.inputs)
@@ -94,9 +100,9 @@ class Graph:
         return Symbol(checked_name("dim", name)).dim
 
     @operation
-    def input(self, name: str, shape: Any, dtype: Any = "float32") -> Tensor:
+    def input(self, name: str, shape: Any, dtype: Any = None) -> Tensor:
         """A tensor that is fed at each call. `shape` holds ints, dim names or dim expressions."""
-        spec = TensorSpec(_input_shape(shape), _not_a_size("input", dtype))
+        spec = TensorSpec(_input_shape(shape), self.core.or_default(_not_a_size("input", dtype)))
         declared = self.core.tensors.inputs
         with building:
             if checked_name("input", name) not in declared:
@@ -109,7 +115,7 @@ class Graph:
     @operation
     def parameter(self, name: str, array: Any) -> Tensor:
         """A trainable variable, which starts as a copy of `array`."""
-        value = arrays.as_array(array, None, f"parameter {name!r}")
+        value = arrays.as_array(array, None, f"parameter {name!r}", self.dtype)
         if not dtypes.is_float(value.dtype):
             raise DTypeError(f"parameter {name!r} must hold floats, not {value.dtype}; see `state`")
         return _holding(self, name, value, value.shape, trainable=True)
@@ -117,7 +123,7 @@ class Graph:
     @operation
     def state(self, name: str, array: Any, shape: Any = None) -> Tensor:
         """A variable that is not trained. A dim named in `shape` follows the value it holds."""
-        value = arrays.as_array(array, None, f"state {name!r}")
+        value = arrays.as_array(array, None, f"state {name!r}", self.dtype)
         shape = value.shape if shape is None else as_shape(shape)
         if any(isinstance(size, Dim) and not size.name for size in shape):
             raise ShapeError(f"state {name!r}: {format_shape(shape)} must hold ints and dim names")
@@ -126,25 +132,25 @@ class Graph:
     @operation
     def constant(self, array: Any, dtype: Any = None) -> Tensor:
         """A tensor that holds a copy of `array` for good, or the value of a dim."""
-        return self.core.wrap(creation.constant(array, dtype))
+        return self.core.wrap(creation.constant(array, dtype, self.dtype))
 
     @operation
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
         """A tensor with the number `value` everywhere."""
-        return self.core.wrap(creation.full(shape, value, dtype))
+        return self.core.wrap(creation.full(shape, value, dtype, self.dtype))
 
     @operation
-    def zeros(self, shape: Any, dtype: Any = "float32") -> Tensor:
-        return self.full(shape, 0, _not_a_size("zeros", dtype))
+    def zeros(self, shape: Any, dtype: Any = None) -> Tensor:
+        return self.full(shape, 0, self.core.or_default(_not_a_size("zeros", dtype)))
 
     @operation
-    def ones(self, shape: Any, dtype: Any = "float32") -> Tensor:
-        return self.full(shape, 1, _not_a_size("ones", dtype))
+    def ones(self, shape: Any, dtype: Any = None) -> Tensor:
+        return self.full(shape, 1, self.core.or_default(_not_a_size("ones", dtype)))
 
     @operation
     def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
         """As `numpy.arange`. Integer bounds may be dims."""
-        return self.core.wrap(creation.arange(start, stop, step, dtype))
+        return self.core.wrap(creation.arange(start, stop, step, dtype, self.dtype))
 
     @operation
     def linspace(
@@ -153,26 +159,28 @@ class Graph:
         stop: float,
         num: Any = 50,
         endpoint: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> Tensor:
         """`num` evenly spaced numbers, as `numpy.linspace`. `num` may be a dim."""
-        return self.core.wrap(creation.linspace(start, stop, num, endpoint, dtype))
+        return self.core.wrap(
+            creation.linspace(start, stop, num, endpoint, self.core.or_default(dtype))
+        )
 
     @operation
-    def eye(self, rows: Any, columns: Any = None, *, dtype: Any = "float32") -> Tensor:
+    def eye(self, rows: Any, columns: Any = None, *, dtype: Any = None) -> Tensor:
         """A matrix with ones on its diagonal, by default a square one. The sizes may be dims."""
-        return self.core.wrap(creation.eye(rows, columns, dtype))
+        return self.core.wrap(creation.eye(rows, columns, self.core.or_default(dtype)))
 
     @operation
-    def uniform(self, shape: Any, dtype: Any = "float32") -> Tensor:
+    def uniform(self, shape: Any, dtype: Any = None) -> Tensor:
         """Random numbers from 0 to below 1, drawn anew at each call of a program."""
-        spec = TensorSpec(shape, _not_a_size("uniform", dtype))
+        spec = TensorSpec(shape, self.core.or_default(_not_a_size("uniform", dtype)))
         return self.core.wrap(draws.uniform(self, "uniform", spec))
 
     @operation
-    def normal(self, shape: Any, dtype: Any = "float32") -> Tensor:
+    def normal(self, shape: Any, dtype: Any = None) -> Tensor:
         """Random numbers of mean 0 and variance 1, drawn anew at each call of a program."""
-        spec = TensorSpec(shape, _not_a_size("normal", dtype))
+        spec = TensorSpec(shape, self.core.or_default(_not_a_size("normal", dtype)))
         return self.core.wrap(draws.normal(self, "normal", spec))
 
     @operation
@@ -312,6 +320,15 @@ def _input_shape(shape: Any) -> Any:
         if size is None or (isinstance(size, int) and size == -1):
             raise ShapeError(f'input: a size that varies needs a name, such as "batch", not {size}')
     return shape
+
+
+def _checked_dtype(dtype: Any) -> DType:
+    if (chosen := dtypes.as_dtype(dtype)) not in (FLOAT32, FLOAT64):
+        raise DTypeError(
+            f"Graph: the dtype must be float32 or float64, not {chosen}; "
+            "for 16 bits, give the layers a `dtype`, or use `gx.autocast`"
+        )
+    return chosen
 
 
 def _checked_seed(seed: Any) -> int | None:

@@ -82,7 +82,7 @@ class _Conv(_ConvBase):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self._set_sizes(in_channels, out_channels, kernel_size, stride, dilation, groups)
         reach = spans(self.kernel_size, self.dilation)
@@ -114,7 +114,7 @@ class _ConvTranspose(_ConvBase):
         groups: int = 1,
         bias: bool = True,
         dilation: PerAxis = 1,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self._set_sizes(in_channels, out_channels, kernel_size, stride, dilation, groups)
         self.padding = integers(_OP, "the padding", padding, self._rank, 0)

@@ -65,7 +65,7 @@ class Embedding(Layer):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.num_embeddings = integer(_OP, "num_embeddings", num_embeddings, 0)
         self.embedding_dim = integer(_OP, "embedding_dim", embedding_dim, 0)

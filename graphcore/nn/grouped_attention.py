@@ -50,7 +50,7 @@ class GroupedQueryAttention(Layer):
         out_bias: bool | None = None,
         rotary: RotaryEmbedding | None = None,
         qk_norm_eps: float | None = None,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.embed_dim = integer(_OP, "embed_dim", embed_dim, 1)
         self.num_heads = integer(_OP, "num_heads", num_heads, 1)

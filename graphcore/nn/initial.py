@@ -18,8 +18,8 @@ Sizes = tuple[int, ...]
 _WEIGHT_STREAM = 0
 
 
-def _floats(shape: Sizes, dtype: Any) -> TensorSpec:
-    spec = TensorSpec(shape, dtype)
+def _floats(g: Graph, shape: Sizes, dtype: Any) -> TensorSpec:
+    spec = TensorSpec(shape, g.core.or_default(dtype))
     if not dtypes.is_float(spec.dtype):
         raise DTypeError(f"the weights must be floats, not {spec.dtype}")
     return spec
@@ -29,7 +29,7 @@ def drawn(
     g: Graph, name: str, shape: Sizes, dtype: Any, draw: Callable[[np.random.Generator], Array]
 ) -> Tensor:
     """Makes a parameter with its own seed, so that the order of first reads changes nothing."""
-    spec, seed = _floats(shape, dtype), g.core.random.next_seed(_WEIGHT_STREAM)
+    spec, seed = _floats(g, shape, dtype), g.core.random.next_seed(_WEIGHT_STREAM)
     return g.core.variable(name, spec, lambda: draw(np.random.default_rng(seed)), trainable=True)
 
 
@@ -48,7 +48,7 @@ def xavier(g: Graph, name: str, shape: tuple[int, int], dtype: Any) -> Tensor:
 
 def filled(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:
     """Makes a parameter that starts as one number everywhere."""
-    return g.core.filled_variable(name, _floats(shape, dtype), lambda: value, trainable=True)
+    return g.core.filled_variable(name, _floats(g, shape, dtype), lambda: value, trainable=True)
 
 
 def state(g: Graph, name: str, shape: Sizes, value: float, dtype: Any) -> Tensor:

@@ -39,11 +39,11 @@ class KVCache(Layer):
         heads: int,
         capacity: int,
         head_dim: int,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         sizes = {"batch": batch, "heads": heads, "capacity": capacity, "head_dim": head_dim}
         shape = tuple(integer(_OP, name, size, 1) for name, size in sizes.items())
-        spec = TensorSpec(shape, dtype)
+        spec = TensorSpec(shape, g.core.or_default(dtype))
         if not dtypes.is_float(spec.dtype):
             raise DTypeError(f"{_OP}: holds floats, not {dtype}")
 

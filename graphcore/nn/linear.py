@@ -54,7 +54,7 @@ class Linear(Layer):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.in_features = integer("Linear", "in_features", in_features, 0)
         self.out_features = integer("Linear", "out_features", out_features, 0)

@@ -68,7 +68,7 @@ class MultiheadAttention(Layer):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.embed_dim = width = integer(_OP, "embed_dim", embed_dim, 1)
         self.num_heads = integer(_OP, "num_heads", num_heads, 1)

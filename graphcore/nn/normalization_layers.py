@@ -49,7 +49,7 @@ class LayerNorm(Layer):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.normalized_shape = shape = _sizes(normalized_shape)
         self.eps = number(_OP, "eps", eps, 0)
@@ -73,7 +73,7 @@ class RMSNorm(Layer):
         normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.normalized_shape = shape = _sizes(normalized_shape)
         self.eps = None if eps is None else number(_OP, "eps", eps, 0)
@@ -96,7 +96,7 @@ class GroupNorm(Layer):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.num_groups = integer(_OP, "num_groups", num_groups, 1)
         self.num_channels = integer(_OP, "num_channels", num_channels, 1)
@@ -126,7 +126,7 @@ class _BatchNorm(Layer):
         momentum: float = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.num_features = integer(_OP, "num_features", num_features, 1)
         self.eps = number(_OP, "eps", eps, 0)
@@ -138,7 +138,8 @@ class _BatchNorm(Layer):
         self.running_var: Tensor | None = None
         self.num_batches_tracked: Tensor | None = None
         if flag(_OP, "track_running_stats", track_running_stats):
-            wide = dtypes.compute_dtype(dtypes.as_dtype(dtype))  # Small steps have to add up.
+            # Small steps have to add up.
+            wide = dtypes.compute_dtype(dtypes.as_dtype(g.core.or_default(dtype)))
             self.running_mean = initial.state(g, "batch_norm.running_mean", shape, 0, wide)
             self.running_var = initial.state(g, "batch_norm.running_var", shape, 1, wide)
             self.num_batches_tracked = initial.state(g, "batch_norm.batches", (), 0, "int64")

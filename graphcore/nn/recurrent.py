@@ -52,7 +52,7 @@ class _Recurrent(Layer):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         self.input_size = integer(_OP, "input_size", input_size, 1)
         self.hidden_size = integer(_OP, "hidden_size", hidden_size, 1)

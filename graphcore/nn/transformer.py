@@ -47,7 +47,7 @@ class _Block(Layer):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: Any = None,
     ) -> None:
         options: dict[str, Any] = {"bias": bias, "dtype": dtype}
         new_attention = partial(MultiheadAttention, g, d_model, nhead, dropout, **options)

@@ -138,7 +138,7 @@ def _raised(x: Node, power: int) -> Node:
 @Composite
 @_in_float64
 def polygamma(x: Node, *, n: int) -> Node:
-    """The `n`th derivative of `digamma`: Hurwitz's zeta function, by the Euler-Maclaurin formula."""
+    """The `n`th derivative of `digamma`: Hurwitz's zeta function, by Euler-Maclaurin summation."""
     if not 1 <= n <= MAX_POLYGAMMA_ORDER:
         raise UsageError(f"polygamma: the order must be from 1 to {MAX_POLYGAMMA_ORDER}, not {n}")
     reflected = x < -0.5

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcore.errors import DTypeError, UsageError
 from graphcore.ir import Dim, Literal, Node, TensorSpec, dims, dtypes, ops
-from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from graphcore.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from graphcore.ir.spec import as_shape, as_size
 from graphcore.language import arrays
 from graphcore.language.functions import weak_types
@@ -22,25 +22,25 @@ from graphcore.language.tensor import Tensor
 __all__ = ["full_like", "ones_like", "zeros_like"]
 
 
-def _literal(value: Any, dtype: Any, what: str) -> Literal:
-    array = arrays.as_array(value, dtype, what)
+def _literal(value: Any, dtype: Any, what: str, floats: DType) -> Literal:
+    array = arrays.as_array(value, dtype, what, floats)
     is_weak = dtype is None and not hasattr(value, "dtype")
     return weak_types.literal(array, value) if is_weak else Literal(array)
 
 
-def constant(value: Any, dtype: Any) -> Node:
+def constant(value: Any, dtype: Any, floats: DType = FLOAT32) -> Node:
     if isinstance(value, Dim):
         return full((), value, dtype)
-    return fixed(_literal(value, dtype, "a constant"))
+    return fixed(_literal(value, dtype, "a constant", floats))
 
 
-def full(shape: Any, value: Any, dtype: Any) -> Node:
+def full(shape: Any, value: Any, dtype: Any, floats: DType = FLOAT32) -> Node:
     if isinstance(value, Dim):
         return size_filled(as_shape(shape), value, dtypes.as_dtype(dtype or INT64))
-    return ops.full(value=_literal(value, dtype, "full: the value"), shape=as_shape(shape))
+    return ops.full(value=_literal(value, dtype, "full: the value", floats), shape=as_shape(shape))
 
 
-def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
+def arange(start: Any, stop: Any, step: Any, dtype: Any, floats: DType) -> Node:
     start, stop = (0, start) if stop is None else (start, stop)
     if number("arange", "the step", step) == 0:
         raise UsageError("arange: the step cannot be 0")
@@ -50,7 +50,7 @@ def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
         if isinstance(start, Dim | str) or isinstance(stop, Dim | str):
             raise DTypeError("arange: with a dim as a bound, the others must be integers")
         values = np.arange(*(number("arange", "a bound", x) for x in (start, stop, step)))
-        rounded = dtypes.convert(values, dtypes.as_dtype(dtype or FLOAT32))
+        rounded = dtypes.convert(values, dtypes.as_dtype(dtype or floats))
         return ops.constant(value=weak_types.literal(rounded, values))
     start, stop, step = as_size(start), as_size(stop), int(step)
     count = dims.maximum(dims.ceil_divide((stop - start) * (1 if step > 0 else -1), abs(step)), 0)

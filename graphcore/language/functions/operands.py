@@ -68,7 +68,8 @@ def result_dtype(op: str, operands: Sequence[Operand]) -> DType:
     strong = [_own_dtype(op, x) for x in operands if not _is_weak(x)]
     if strong and dtypes.rank(dtype := dtypes.promote(*strong)) >= max(weak, default=0):
         return dtype
-    return arrays.DEFAULT_DTYPES[max(weak)]
+    floats = next((x.graph.dtype for x in operands if isinstance(x, Tensor)), FLOAT32)
+    return arrays.default_dtype(max(weak), floats)
 
 
 def floating(dtype: DType) -> DType:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from graphcore.ir import ops
+from graphcore.ir.dtypes import FLOAT32
 from graphcore.language.functions import weak_types
 from graphcore.language.tensor import Tensor
 
@@ -46,6 +47,9 @@ def _finished(result: Tensor, call: partial[Any]) -> Tensor:
     if not is_inner.get() and any(operand is result for operand in operands):
         result = result.graph.core.wrap(ops.copy(result.node))
     weak_types.infer(result, operands, call)
+    widens = result.dtype == FLOAT32 != result.graph.dtype and not is_inner.get()
+    if widens and weak_types.weakness(result):  # As `ids / 3` does, in a graph of float64.
+        return result.graph.core.wrap(weak_types.promoted(result.node))
     return result
 
 

@@ -69,11 +69,15 @@ def _least_weakness(operands: Sequence[Any]) -> Weakness:
     for operand in operands:
         if isinstance(operand, Tensor | np.ndarray | np.generic) and operand.dtype.kind in "biu":
             level = min(level, max(weakness(operand), Weakness.DEFAULT))
-        elif hasattr(type(operand), "dtype") and not (level := min(level, weakness(operand))):
+        elif _is_array(operand) and not (level := min(level, weakness(operand))):
             break
         elif type(operand) is list or (type(operand) in (int, float) and not _fits(operand)):
             level = min(level, Weakness.DEFAULT)
     return level
+
+
+def _is_array(operand: Any) -> bool:
+    return hasattr(type(operand), "dtype") and hasattr(type(operand), "shape")
 
 
 def _weakness_of_source(node: Node) -> Weakness:
@@ -96,7 +100,9 @@ def _weakness_of_dtype(call: partial[Any]) -> Weakness:
         return Weakness.NUMBERS
     if signature.bind(*call.args, **call.keywords).arguments.get("dtype") is not None:
         return Weakness.NONE
-    return Weakness.NUMBERS if signature.parameters["dtype"].default is None else Weakness.DEFAULT
+    is_buffer = call.func.__name__ in ("zeros", "ones")  # Sums start from these.
+    follows_operands = signature.parameters["dtype"].default is None and not is_buffer
+    return Weakness.NUMBERS if follows_operands else Weakness.DEFAULT
 
 
 class Rounded(Literal):

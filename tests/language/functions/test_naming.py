@@ -15,6 +15,8 @@ PUBLIC = {name: getattr(module, name) for module in (functions, nn) for name in 
 PUBLIC = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
 GRAPH_METHODS = [
     "arange",
+    "bernoulli",
+    "categorical",
     "constant",
     "eye",
     "full",
@@ -22,6 +24,8 @@ GRAPH_METHODS = [
     "linspace",
     "normal",
     "ones",
+    "permutation",
+    "randint",
     "state",
     "uniform",
     "zeros",
@@ -50,7 +54,13 @@ def sound_arguments(g, name, function):
     }
     parameters = inspect.signature(function).parameters.values()
     given = {p.name: known.get(p.name, 1) for p in parameters if p.default is p.empty}
-    return given | {"dropout": {"training": True}, "interpolate": {"size": 3}}.get(name, {})
+    special = {
+        "dropout": {"training": True},
+        "interpolate": {"size": 3},
+        "randint": {"low": 0},
+        "searchsorted": {"a": g.ones(2)},
+    }
+    return given | special.get(name, {})
 
 
 def odd_values(g):
