@@ -1,5 +1,8 @@
 """`Graph(dtype="float64")`."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -49,6 +52,11 @@ def test_a_loaded_graph_is_float64_if_its_inputs_and_variables_are(tmp_path, suf
     again = gx.load(path)
     assert again.dtype == again.zeros(2).dtype == loaded
     assert again.outputs["output"].eval(x=1) == y.eval(x=1)
+
+
+def test_a_copy_keeps_the_dtype():
+    g = gx.Graph(dtype="float64")
+    assert copy.deepcopy(g).dtype == pickle.loads(pickle.dumps(g)).dtype == "float64"
 
 
 def test_other_dtypes_are_refused():

@@ -112,7 +112,7 @@ NAMES = {
     **dict.fromkeys(["device_get", "block_until_ready"], "a program's result, which is NumPy's"),
     "eval_shape": "x.shape and x.dtype, which are known before anything runs",
     "make_jaxpr": "g.compile(outputs).module, or `graphc dump`",
-    "config": 'dtype="float64" for 64 bits, and g.compile(outputs, check_finite=True) for NaNs',
+    "config": 'gx.Graph(dtype="float64"), or g.compile(outputs, check_finite=True) for NaNs',
     "debug": "g.compile(outputs, keep=x), and x.get() after a call",
     "select": "gx.where(condition, a, b)",
     "switch": "gx.cond(predicate, if_true, if_false), nested",
@@ -123,6 +123,7 @@ NAMES = {
     "dynamic_slice": "x[start + g.arange(size)]",
     "dynamic_update_slice": "x.at[start + g.arange(size)].set(values)",
     "segment_sum": "g.zeros(shape).at[segment_ids].add(values)",
+    "segment_max": "g.full(shape, -np.inf).at[segment_ids].max(values)",
 }
 
 OF_THE_PACKAGE = {"numpy": "gx itself, as in gx.sin(x)"}
