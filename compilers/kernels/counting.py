@@ -21,12 +21,15 @@ def is_arithmetic(op: Op, dtype: DType) -> bool:
 def kernel_cost(kernel: kir.Kernel, sizes: Mapping[str, int]) -> Cost:
     """The least that `kernel` has to do: a value counts once, however often tiles repeat it."""
     counter = _Counter(kernel, sizes)
-    return Cost(counter.flops(), counter.bytes())
+    return Cost(0, 0) if counter.is_empty() else Cost(counter.flops(), counter.bytes())
 
 
 class _Counter:
     def __init__(self, kernel: kir.Kernel, sizes: Mapping[str, int]) -> None:
         self._kernel, self._sizes = kernel, sizes
+
+    def is_empty(self) -> bool:
+        return max(map(self._stored, self._kernel.stores), default=1) == 0
 
     def flops(self) -> int:
         total = sum(

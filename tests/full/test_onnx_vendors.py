@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
 
+import graphcore as gx
 from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.onnx import load_onnx
 
@@ -167,6 +168,18 @@ def test_few_bits_round_their_other_operand_as_onnx_runtime_does(backend):
         model.graph.initializer.append(numpy_helper.from_array(feed.pop(name), name))
     [expected] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
     assert_allclose(load_onnx(model).compile(backend=backend)(feed)["y0"], expected, atol=1e-3)
+
+
+def test_a_gradient_bypasses_that_rounding(backend):
+    inputs, slopes = (f(5, 96), u8(19, 3, 16), f(57)), []
+    for level in 0, 4:
+        options = {"K": 96, "N": 19, "block_size": 32, "accuracy_level": level}
+        model, feed = one_node("MatMulNBits", inputs, (0,), options)
+        graph = load_onnx(model)
+        x = graph.tensor(next(iter(feed)))
+        slope = gx.grad(graph.tensor("y0").sum(), x)[x]
+        slopes.append(graph.compile(slope, backend=backend)(feed))
+    assert_allclose(*slopes, rtol=1e-5)
 
 
 def test_an_option_that_it_would_ignore_is_refused():

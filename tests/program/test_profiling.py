@@ -78,6 +78,13 @@ def test_a_product_costs_the_same_on_every_backend(backend):
     assert [(source.file, source.line) for source in row.kernel.sources] == [(__file__, line)]
 
 
+def test_a_kernel_with_no_results_costs_nothing():
+    g = gx.Graph()
+    y = g.input("x", ("n", 64)) @ g.parameter("w", np.ones((64, 64), "float32"))
+    program = g.compile(gx.quantize_weights(y, activations="int8"))
+    assert {row.flops for row in program.profile(x=np.ones((0, 64), "float32"))} == {0}
+
+
 def test_the_interpreter_counts_what_lies_behind_a_view():
     g = gx.Graph()
     x, row = g.input("x", (5, 8)), g.input("row", (8,))

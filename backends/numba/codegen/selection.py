@@ -75,6 +75,8 @@ def streamed_argument(generator: Generator) -> int | None:
     if isinstance(generator, Variants):
         generator = generator.generators[0]
     matrix = generator.matrix.buffer if isinstance(generator, Gemv) else None
+    if isinstance(matrix, kir.Words):
+        matrix = matrix.of
     arguments = enumerate(generator.kernel.arguments)
     return next((at for at, b in arguments if b is matrix or isinstance(b, kir.Panels)), None)
 

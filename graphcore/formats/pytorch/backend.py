@@ -15,6 +15,7 @@ from graphcore.errors import BackendError, UsageError
 from graphcore.formats.pytorch import tracing
 from graphcore.formats.pytorch.partition import Partition
 from graphcore.formats.pytorch.stage import Stage
+from graphcore.language.autocast import autocast
 from graphcore.runtime.garbage import collector_paused
 
 
@@ -39,7 +40,7 @@ def compile_graph(
     stage = partial(Stage, backend=find_backend(chosen.backend), threads=chosen.threads)
 
     def lowered(graph: Any, weights: Container[int], is_backward: bool = False) -> Any:
-        with unset_fake_temporarily():
+        with unset_fake_temporarily(), autocast("float32"):  # PyTorch alone sets the precision.
             partition = Partition(graph.graph, is_backward, draws_masks=not chosen.eager_dropout)
             function = partition.function(weights, stage)
         refused.extend(partition.refused)

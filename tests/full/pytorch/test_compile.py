@@ -234,6 +234,14 @@ def test_draws_can_be_those_of_eager_mode():
     agrees(function, torch.randn(7, 9, requires_grad=True), eager_dropout=True)
 
 
+def test_graphcores_own_autocast_does_not_stick_to_a_compiled_model():
+    model, x = nn.Linear(32, 32), torch.randn(4, 32)
+    function = compiled(model)
+    with gx.autocast("bfloat16"):
+        function(x)
+    assert_close(function(x), model(x))
+
+
 def test_autocast():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8)), torch.randn(4, 8)
     with torch.autocast("cpu"):

@@ -58,13 +58,15 @@ def _in_blocks(ctx: Context, x: Tensor, packed: Tensor, scales: Tensor, zeros: T
     bits, wrap = ctx["bits"], ctx.graph.core.wrap
     x = wrap(in_blocks(x.astype(FLOAT32).node, ctx["block_size"]))
     x = x.reshape(*x.shape[:-1], ctx["block_size"] * bits // 8, 8 // bits).mT.reshape(x.shape)
-    left = x.node, ctx.graph.ones(x.shape[:-1], FLOAT32).node
-    if ctx["accuracy_level"] == INT8_ACCURACY:
-        left = round_blocks(x.node)
-    right = (
+    parts = (
         [packed, scales, zeros] if bits < 8 else [fn.bitwise_xor(packed, 128).astype(INT8), scales]
     )
-    return wrap(ops.block_product(*left, *(each.node for each in right), bits=bits))
+    right = [each.node for each in parts]
+    sums = ops.block_product(x.node, ctx.graph.ones(x.shape[:-1], FLOAT32).node, *right, bits=bits)
+    if ctx["accuracy_level"] == INT8_ACCURACY:  # Rounding has no slope for a gradient to follow.
+        of_bytes = ops.block_product(*round_blocks(x.node), *right, bits=bits)
+        sums = ops.straight_through(of_bytes, sums)
+    return wrap(sums)
 
 
 def _unpacked(ctx: Context, packed: Tensor, bits: int) -> Tensor:
