@@ -12,6 +12,7 @@ from benchmarks.model_files import from_hub, from_wheel
 from benchmarks.workload import all_workloads
 from examples import hub, speak, transcribe
 from graphcore.formats.onnx import load_onnx
+from graphcore.formats.onnx.origin import OnnxOrigin
 
 RNG = np.random.default_rng(0)
 
@@ -29,7 +30,8 @@ def silero(name):
 
 
 @pytest.mark.parametrize("name", ["", "_16k_op15", "_half", "_op18_ifless", "_openvino_16k"])
-def test_silero_detects_speech(name):
+def test_silero_detects_speech(name, monkeypatch):
+    monkeypatch.delattr(OnnxOrigin, "imported")  # The first graph has to serve every call.
     sizes = [(1, 576, 16000), (1 if "openvino" in name else 3, 576, 16000)]
     sizes += [(2, 288, 8000)] * (name in ("", "_op18_ifless"))
     feeds = [

@@ -49,7 +49,8 @@ class Measured:
 
     def in_body(self, build: Callable[[], Sequence[Any]]) -> list[Any]:
         """Builds the body that is being traced. Its last result takes the checks made inside it."""
-        inside = recording.get() or set()
+        inside = recording.get()
+        assert inside is not None
         with self.apart() as own:
             *results, last = build()
 

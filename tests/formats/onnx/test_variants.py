@@ -334,3 +334,13 @@ def test_a_variant_has_the_precision_that_the_model_was_loaded_in(loading, calli
         g = load(text, w=[[1.0]])
     with gx.autocast(calling):
         assert_allclose(run(g, a=[[1.001]], b=[[2], [2]]), [[expected]] * 2)
+
+
+def test_what_a_branch_measures_binds_only_the_calls_that_take_it(backend, imports):
+    text = """(float[n] x, bool c) => (y) { y = If(c) <
+        then_branch = a() => (p) { one = Squeeze(x, axes) p = Size(one) },
+        else_branch = b() => (q) { q = Size(x) }> }"""
+    program = load(text, axes=[0]).compile(backend=backend)
+    assert program(x=counted(5), c=False)["y"] == 5
+    assert program(x=counted(1), c=True)["y"] == 1
+    assert not imports
