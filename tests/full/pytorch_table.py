@@ -70,8 +70,13 @@ for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "reciprocal", "ar
     alike(name, [between(1.1, 9)])
 for name in ["arcsin", "arccos", "arctanh", "tan", "erf", "erfc", "erfinv"]:
     alike(name, [between(-0.9, 0.9)])
-for name in ["lgamma", "digamma"]:
-    alike(name, [between(0.01, 14)])
+alike("lgamma", [between(0.01, 14)])
+# PyTorch's derivative has only nine digits for a small argument, hence the recurrence.
+case(
+    "digamma",
+    [between(0.01, 14)],
+    lambda x: torch.digamma(x + 30) - sum(1 / (x + k) for k in range(30)),
+)
 for name in ["abs", "sign", "floor", "ceil", "trunc", "round", "square", "negative", "logical_not"]:
     alike(name, TIES)
 for name in ["isnan", "isinf", "isfinite"]:

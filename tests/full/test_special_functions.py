@@ -1,5 +1,6 @@
 """The special functions against mpmath and PyTorch, and the discrete draws against SciPy."""
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -32,7 +33,9 @@ def test_polygamma_from_pytorch(order):
     points = torch.linspace(-4.3, 30, 50, dtype=torch.float64)
     options = {"strict": True}
     compiled = torch.compile(lambda x: x.polygamma(order), backend="graphcore", options=options)
-    np.testing.assert_allclose(compiled(points), special.polygamma(order, points.numpy()), 1e-10)
+    with mpmath.workdps(40):
+        expected = [float(mpmath.psi(order, x)) for x in points.tolist()]
+    np.testing.assert_allclose(compiled(points), expected, 1e-10)
 
 
 def test_draws_fit_their_distributions():

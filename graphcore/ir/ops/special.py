@@ -67,9 +67,12 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     return result + coefficients[0]
 
 
-def _angle(x: Node) -> Node:
-    """Returns pi times the distance from the nearest integer, which is exact even beside a pole."""
-    return (x - e.rint(x)) * math.pi
+def _cotangent(x: Node) -> Node:
+    """Returns `cot(pi x)`, from the exact distance to its nearest pole or root."""
+    offset = x - e.rint(x)
+    near_pole = e.abs_(offset) < 0.25
+    tangent = e.tan(e.where(near_pole, offset, e.sign(offset) * 0.5 - offset) * math.pi)
+    return e.where(near_pole, 1 / tangent, tangent)
 
 
 @Composite
@@ -118,7 +121,7 @@ def digamma(x: Node) -> Node:
     slope = (_polynomial(w * w, quotient) * (w + w_root) + 0.5) * w * w_root
     y = reduce(e.add, steps, slope) * distance + e.log1p(distance * w_root)
 
-    mirrored = e.where(e.equal(x, e.rint(x)), math.nan, y - math.pi / e.tan(_angle(x)))
+    mirrored = e.where(e.equal(x, e.rint(x)), math.nan, y - _cotangent(x) * math.pi)
     return e.where(reflected, mirrored, e.where(e.equal(x, math.inf), x, y))
 
 
@@ -149,10 +152,7 @@ def polygamma(x: Node, *, n: int) -> Node:
     steps = (_raised(1 / (z + k if k else z), n + 1) for k in reversed(range(shift)))
     size = reduce(e.add, steps, tail) * float(math.factorial(n))
 
-    # The cotangent of a rounded right angle is not 0, and an even order would magnify that.
-    angle = _angle(x)
-    cotangent = e.where(e.equal(e.abs_(angle), math.pi / 2), 0, 1 / e.tan(angle))
-    poles = _polynomial(cotangent, [c * math.pi ** (n + 1) for c in _cotangent_derivative(n)])
+    poles = _polynomial(_cotangent(x), [c * math.pi ** (n + 1) for c in _cotangent_derivative(n)])
     return e.where(reflected, -(size + poles), size if n % 2 else -size)
 
 
