@@ -12,12 +12,14 @@ from graphcore.errors import (
     DTypeError,
     GraphError,
     InputError,
+    LeftOverWarning,
     MissingError,
     ShapeError,
     UsageError,
 )
 from graphcore.ir import Dim, TensorSpec
 from graphcore.language import functions
+from graphcore.language import reaches as _reaches  # noqa: F401  It registers the classes.
 from graphcore.language.autocast import autocast
 from graphcore.language.batching import batches
 from graphcore.language.core import Core as _Core
@@ -86,6 +88,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "InputError",
+    "LeftOverWarning",
     "MissingError",
     "Pass",
     "Program",

@@ -93,5 +93,9 @@ class OutOfMemoryError(BackendError, MemoryError):
     """The host, or a device, cannot give the memory that is needed."""
 
 
+class LeftOverWarning(UserWarning):
+    """A program uses weights that a later run of their notebook's cell has replaced."""
+
+
 class LinAlgError(GraphError, np.linalg.LinAlgError):
     """A matrix is singular or indefinite, or its factorisation did not converge."""

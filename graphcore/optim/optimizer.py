@@ -15,6 +15,7 @@ from graphcore.language.functions.advice import advising_getattr
 from graphcore.language.functions.naming import named
 from graphcore.language.functions.results import inner_steps
 from graphcore.language.graph import Graph
+from graphcore.language.reaches import using
 from graphcore.language.tensor import Tensor, TensorList, slot_of
 from graphcore.optim import spellings
 from graphcore.optim.buffers import (
@@ -30,6 +31,7 @@ from graphcore.optim.decay import L2, Decoupled
 from graphcore.optim.look_ups import look_ups_of, touched_rows
 from graphcore.optim.options import Number, Option, Scheduled, WeightDecay, map_numbers, numbers_in
 from graphcore.optim.setups import Config, Setup, Tensors
+from graphcore.runtime.holders import Reach, own_reach
 from graphcore.runtime.variables import replace_all
 
 ALIASES = {"learning_rate": "lr", "theta": "eps"}
@@ -288,3 +290,8 @@ class Optimizer:
 
     def _unknown(self, key: str) -> str:
         return f"there is no option {key!r}; the options are {', '.join(self._options)}"
+
+
+@own_reach.register
+def _(optimizer: Optimizer) -> Reach:
+    return using(optimizer.params)

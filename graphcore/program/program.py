@@ -22,6 +22,7 @@ from graphcore.program.calls import Calls
 from graphcore.program.profiling import Profile
 from graphcore.program.recipe import Recipe, Settings
 from graphcore.program.variants import Variants
+from graphcore.runtime import cells
 from graphcore.runtime.variables import Slot
 
 if TYPE_CHECKING:
@@ -96,7 +97,10 @@ class Program:
             calls.dims.names,
             core.origin.optional if core.origin else (),
         )
-        self._run, self._lockstep = calls.run, calls.lockstep
+        self._run = cells.watching(
+            calls.run, {node: slots[node] for node in whole.variables if node in slots}
+        )
+        self._lockstep = calls.lockstep
         self._dtypes = [(name, tensor.dtype) for name, tensor in self.inputs.items()]
         self._guarded = core.lock.writing if calls.writes else core.lock.reading
         self._variants = None

@@ -5,7 +5,7 @@
 | held, as most are | as long as the graph | yes |
 | released, as a layer's replaced weight is | while anything refers to it | yes |
 | internal: an optimizer's, or a draw's counter | while anything refers to it | no |
-| left over: its notebook's cell has run again | while anything refers to it | no |
+| left over: a later run of its notebook's cell has replaced it | while anything refers to it | no |
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 from graphcore.ir import Node, TensorSpec, dims, ops
-from graphcore.runtime.cells import CellLog, Made, current_run
+from graphcore.runtime import cells
 from graphcore.runtime.garbage import collect_garbage
 from graphcore.runtime.locks import building
 from graphcore.runtime.variables import Slot
@@ -43,6 +43,17 @@ class _Entry:
     """Where it stands in the order made."""
     internal: bool = False
     is_left_over: bool = False
+
+
+@dataclass(eq=False)
+class _Made:
+    """A variable that a notebook's cell has made, whose name and place a later run may take."""
+
+    wanted: str
+    name: str = ""
+    place: int = 0
+    entry: Callable[[], _Entry | None] = lambda: None
+    heir: _Made | None = None
 
 
 class Listing(NamedTuple):
@@ -79,7 +90,10 @@ class VariableTable:
         """The variables of optimizers and of accumulators."""
         self.left_over: WeakSet[Node] = WeakSet()
         """The variables whose names a later run of their cell has taken."""
-        self._cells = CellLog()
+        self._runs: dict[cells.Run, list[_Made]] = {}
+        """What each cell has made and not replaced."""
+        self._freed: dict[cells.Run, list[_Made]] = {}
+        """What the running cell has retired."""
         self.ties: WeakValueDictionary[str, Node] = WeakValueDictionary()
         """The further names that an imported model has for its tied weights."""
         self._by_name: WeakValueDictionary[str, _Entry] = WeakValueDictionary()
@@ -101,33 +115,103 @@ class VariableTable:
 
     def make(self, wanted: str, spec: TensorSpec, slot: Slot) -> Node:
         """Adds a variable. A cell that runs again reuses its names. Hold `building`."""
-        inherited = None
-        if run := current_run():
-            for made in self._cells.take_earlier(run, wanted, slot.trainable):
-                self._retire(made)
-            inherited = self._cells.inherited(run, wanted)
-        is_free = inherited and inherited.name not in self._by_name
-        name = inherited.name if inherited and is_free else self.free_name(wanted)
+        made = _Made(wanted)
+        if run := cells.current_run():
+            replaces = self._retire_earlier(run, wanted, slot.trainable)
+            cells.note_made(slot, run, self, replaces or slot.trainable)
+            made.name, made.place = self._inheritance(run, made)
+        name = made.name or self.free_name(wanted)
         self.add(node := ops.variable(name=name, shape=spec.shape, dtype=spec.dtype), slot, wanted)
-        if inherited:
-            self._by_node[node].place = inherited.place
         if run:
-            self._cells.note(run, Made(wanted, name, self._by_node[node].place))
+            made.entry, self._by_node[node].place = ref(self._by_node[node]), made.place
+            self._runs.setdefault(run, []).append(made)
         return node
 
-    def _retire(self, made: Made) -> None:
-        """Frees a variable's name. It goes on working, under another, while it is in use."""
-        if (entry := self._by_name.get(made.name)) is None or entry.place != made.place:
-            return
-        name = self.free_name(f"{made.name}.old")
-        del self._by_name[made.name]
-        self._taken.discard(made.name)
+    def _retire_earlier(self, run: cells.Run, wanted: str, trainable: bool) -> bool:
+        """Frees the names that the cell's earlier runs took, if this variable shows it starts anew.
+
+        A cell may keep its model, and make only an optimizer's state or a draw's counter again.
+        """
+        runs = [x for x in self._runs if x.cell == run.cell and x.number != run.number]
+        earlier = sorted((made for x in runs for made in self._runs[x]), key=attrgetter("place"))
+        if not earlier or not (trainable or any(made.wanted == wanted for made in earlier)):
+            return False
+        for each in runs:
+            del self._runs[each]
+        self._freed = {run: earlier}
+        for made in earlier:
+            if (entry := made.entry()) and self._by_name.get(made.name) is entry:
+                # It goes on working, under another name, while it is in use.
+                self._name(entry, self.free_name(f"{made.name}.old"))
+                del self._by_name[made.name]
+                self._taken.discard(made.name)
+                self._held.discard(entry)
+                self._mark(entry, is_left_over=True)
+        return True
+
+    def reclaim(self, has_ended: bool = False) -> None:
+        """Takes back the left-over variables that the notebook turns out to keep.
+
+        Until the run that retired them `has_ended`, they get their names back too.
+        """
+        with building:
+            run = cells.current_run()
+            freed = self._freed.get(run, []) if run else []
+            entries = [x for x in self._by_name.values() if x.is_left_over and x.node()]
+            slots = cells.kept((x.slot for x in entries), is_final=has_ended or not freed)
+            for entry in entries:
+                self._mark(entry, is_left_over=entry.slot not in slots)
+            kept = [made for made in freed if (own := made.entry()) and own.slot in slots]
+            if run and kept:
+                self._give_back(run, kept)
+            if has_ended:
+                self._freed = {}
+
+    def _give_back(self, run: cells.Run, kept: list[_Made]) -> None:
+        """Undoes the retirement of `kept`, and deals the other freed names out again."""
+        heirs = [made.heir for made in self._freed[run] if made.heir]
+        takers = {x: own for x in heirs if (own := x.entry()) and self._by_name.get(x.name) is own}
+        self._taken.difference_update(heir.name for heir in takers)
+        for heir in takers:
+            del self._by_name[heir.name]
+        for made in self._freed[run]:
+            made.heir = None
+        for made in kept:
+            self._freed[run].remove(made)
+            if (entry := made.entry()) and made.name not in self._by_name:
+                del self._by_name[entry.template.attrs["name"]]
+                self._name(entry, made.name)
+                self._taken.add(made.name)
+                self._held.add(entry)
+        self._runs.setdefault(run._replace(number=-1), []).extend(kept)
+        for heir, entry in takers.items():
+            heir.name, heir.place = self._inheritance(run, heir)
+            self._name(entry, heir.name)
+            self._taken.add(heir.name)
+            entry.place = heir.place
+
+    def _inheritance(self, run: cells.Run, heir: _Made) -> tuple[str, int]:
+        """Returns the name and the place of a retired variable of that kind, or else new ones."""
+        for made in self._freed.get(run, ()):
+            if made.wanted == heir.wanted and not made.heir and made.name not in self._by_name:
+                made.heir = heir
+                return made.name, made.place
+        self._made += 1
+        return self.free_name(heir.wanted), self._made
+
+    def _name(self, entry: _Entry, name: str) -> None:
         # The one change that a node ever sees: a module needs its variables' names to differ.
         cast(dict[str, str], entry.template.attrs)["name"] = name
-        self._by_name[name], entry.is_left_over = entry, True
-        self._held.discard(entry)
+        self._by_name[name] = entry
+
+    def _mark(self, entry: _Entry, is_left_over: bool) -> None:
+        entry.is_left_over = is_left_over
         if node := entry.node():
-            self.left_over.add(node)
+            (self.left_over.add if is_left_over else self.left_over.discard)(node)
+
+    def current_slots(self) -> set[Slot]:
+        """The storage of the variables that are not left over."""
+        return {entry.slot for entry in self._entries() if not entry.is_left_over}
 
     def add(self, node: Node, slot: Slot, wanted: str) -> None:
         """Holds a variable, which has the `free_name` for `wanted`. Hold `building` for both."""
@@ -182,7 +266,10 @@ class VariableTable:
     def make_internal(self, node: Node) -> None:
         self.release([node])
         self._by_node[node].internal = True
-        self._cells.forget(node.attrs["name"])
+        cells.note_internal(self.slots[node])
+        for made in self._runs.values():
+            if made and made[-1].name == node.attrs["name"]:
+                made.pop()
         self._taken.discard(node.attrs["name"])
 
     def remove(self, node: Node) -> None:
@@ -236,6 +323,8 @@ class VariableTable:
             wanted = (x for x in self._entries() if is_wanted(x) and not x.is_left_over)
             return [entry for entry in wanted if self._is_persistent(entry) or entry.node()]
 
+        if self.left_over:
+            self.reclaim()
         # A variable that only garbage refers to does not count, whenever Python gets round to it.
         if not all(map(self._is_persistent, entries())):
             collect_garbage()
