@@ -1,10 +1,9 @@
-"""The contenders that run a model from its ONNX file, and return its first output."""
+"""The contenders that run a model from its ONNX file. They compute all outputs, and return one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +20,8 @@ def graphcore(source: Source, **options: Any) -> Setup:
 
         with source() as path:
             g = gx.load(path)
-        return partial(compile_ours(g, next(iter(g.outputs.values())), **options), **data)
+        program = compile_ours(g, list(g.outputs.values()), **options)
+        return lambda: program(**data)[0]
 
     return setup
 
@@ -30,7 +30,6 @@ def onnxruntime(source: Source) -> Setup:
     def setup(data: Data) -> Call:
         with source() as path:
             session = onnx_session(path)
-        wanted = [session.get_outputs()[0].name]
-        return lambda: session.run(wanted, data)[0]
+        return lambda: session.run(None, data)[0]
 
     return setup

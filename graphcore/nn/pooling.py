@@ -119,17 +119,35 @@ def sliding_pool(
     sizes, steps, gaps = window
     lengths, reach = x.shape[-len(sizes) :], spans(sizes, gaps)
     axes = zip(lengths, reach, steps, pads, strict=True)
-    overhangs = [_overhang(*axis) if ceil_mode else 0 for axis in axes]
+    overhangs: Sequence[Size] = [_overhang(*axis) if ceil_mode else 0 for axis in axes]
     overhangs = [*map(dims.maximum, overhangs, shortfalls)] or overhangs
     widths: Widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
-    values = windowed(fitting(op, x, widths, reach), widths, *window)
+    x = fitting(op, x, widths, reach)
+    padded = [n + sum(pad) for n, pad in zip(lengths, pads, strict=True)]
+    sizes, steps, overhangs = zip(*map(_trimmed, padded, overhangs, *window), strict=True)
+    window = sizes, steps, gaps
+    widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
+    values = windowed(x, widths, *window)
 
     if count_padding:
-        lengths = tuple(n + sum(pad) for n, pad in zip(lengths, pads, strict=True))
-        widths = [(0, extra) for extra in overhangs]
+        lengths, widths = tuple(padded), [(0, extra) for extra in overhangs]
     real = ops.filled(TensorSpec(lengths, BOOL), True)
     counted = None if zero_padded(real, widths) is real else windowed(real, widths, *window)
     return Pool(values, tuple(range(x.ndim, values.ndim)), counted)
+
+
+def _trimmed(
+    length: Size, overhang: Size, size: Size, step: int, gap: int
+) -> tuple[Size, int, Size]:
+    """Cuts a lone window down to the axis. Some models pool a whole image with a huge one.
+
+    Returns its size, its stride and its overhang.
+    """
+    if isinstance(length, int) and isinstance(overhang, int) and isinstance(size, int):
+        span = (size - 1) * gap + 1
+        if 0 < length < span and length + overhang - span < step:
+            return (length - 1) // gap + 1, length, 0
+    return size, step, overhang
 
 
 def _overhang(length: Size, span: Size, step: int, pad: tuple[Size, Size]) -> Size:

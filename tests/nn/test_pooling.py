@@ -125,3 +125,16 @@ def test_bad_arguments():
         nn.adaptive_avg_pool2d(x, 0)
     with refused(ValueError, "adaptive_max_pool2d: a spatial axis .* is empty.* h = 0"):
         nn.adaptive_max_pool2d(x, 2).eval(x=np.ones((1, 2, 0, 4)))
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_window_larger_than_the_image_costs_only_the_image(backend, padding):
+    g, image = gx.Graph(), np.arange(35, dtype="float32").reshape(1, 1, 5, 7)
+    x = g.input("x", image.shape)
+    pools = [
+        pool(x, 999, padding=padding, ceil_mode=True) for pool in (nn.avg_pool2d, nn.max_pool2d)
+    ]
+    program = g.compile(pools, backend=backend)
+    mean = image.sum() / (5 + 2 * padding) / (7 + 2 * padding)
+    np.testing.assert_allclose(program(image), np.reshape([mean, 34], (2, 1, 1, 1, 1)), 1e-6)
+    assert sum(row.flops or 0 for row in program.profile(image)) < 999

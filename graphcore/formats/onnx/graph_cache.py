@@ -28,8 +28,8 @@ from graphcore.runtime.variables import Slot, aligned_empty
 MIN_SOUGHT_BYTES = 4096
 """A smaller array is stored itself."""
 
-HEAD_BYTES, MAX_FALSE_STARTS = 256, 8
-"""An array is looked for by its first bytes, at so many places that have them."""
+HEAD_BYTES = 256
+"""An array is looked for by its first bytes, and by twice as many after each false start."""
 
 _BUILDERS = "graphcore.formats", "graphcore.language", "graphcore.nn"
 """The packages whose source, with that of the layers below, decides what graph a file gives."""
@@ -155,15 +155,13 @@ class _Finder:
 
     def _offset(self, array: Array) -> int:
         own = _bytes(array)
-        head = own[:HEAD_BYTES].tobytes()
-        for start in self._position, 0:
-            for _ in range(MAX_FALSE_STARTS):
-                if (at := self._content.find(head, start)) < 0:
-                    break
+        for at in self._position, 0:
+            head = HEAD_BYTES
+            while (at := self._content.find(own[:head], at)) >= 0:
                 if self._content.startswith(own, at):
                     self._position = at + len(own)
                     return at
-                start = at + HEAD_BYTES
+                head *= 2
         raise pickle.PicklingError("the file does not hold this array as plain bytes")
 
 

@@ -149,3 +149,12 @@ def test_a_warm_start_does_not_import_onnx(path, tmp_path):
     script = "import sys, graphcore as gx; gx.load(sys.argv[1]); print('onnx' in sys.modules)"
     runs = (finished(started(script, path, GRAPHCORE_CACHE_DIR=tmp_path))[0] for _ in range(2))
     assert list(runs) == ["True\n", "False\n"]
+
+
+def test_a_weight_is_found_among_many_that_start_alike(path, builds):
+    weights = {f"a{at}": np.zeros(200) for at in range(20)} | {"w": np.r_[np.zeros(1100), 7]}
+    text = f"(float[n] x) => (y) {{ y = Concat<axis = 0>(x, {', '.join(weights)}) }}"
+    onnx.save(model(text, **weights), path)
+    for _ in range(2):
+        assert load_onnx(path).compile(backend="numpy")(x=[1])["y"].sum() == 8
+    assert len(builds) == 1
