@@ -6,8 +6,10 @@ A kernel only notes that the function raised. The message comes from calling the
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 import textwrap
+from tokenize import TokenError
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -24,26 +26,43 @@ class _Stripper(ast.NodeTransformer):
 
 
 def without_messages(function: Any) -> FunctionType | None:
-    """Returns `function` with bare exceptions, or None if its source is not to be had."""
+    """Returns `function` with bare exceptions, or None if its source is lost or has been edited."""
     code = function.__code__
     try:
         lines, first = inspect.getsourcelines(code)
         [definition] = ast.parse(textwrap.dedent("".join(lines))).body
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError, TokenError):
         return None
     if not isinstance(definition, ast.FunctionDef) or definition.name != code.co_name:
         return None
-    # It is defined inside another function, so that its free variables stay free.
-    tree: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     definition.decorator_list = []
-    tree.body[0].body = [ast.increment_lineno(_Stripper().visit(definition), first - 1)]
-    new = _inner(_inner(compile(tree, code.co_filename, "exec"), "outer"), code.co_name)
-    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    if not cells.keys() >= set(new.co_freevars):
+    ast.increment_lineno(definition, first - 1)
+    if _instructions(_compiled(definition, code)) != _instructions(code):
         return None
+    new = _compiled(_Stripper().visit(definition), code)
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in new.co_freevars)
     return FunctionType(new, function.__globals__, function.__name__, None, closure)
 
 
+def _compiled(definition: ast.FunctionDef, like: CodeType) -> CodeType:
+    """Compiles it inside another function, so that the free variables of `like` stay free."""
+    tree: Any = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    tree.body[0].body = [definition]
+    return _inner(_inner(compile(tree, like.co_filename, "exec"), "outer"), like.co_name)
+
+
 def _inner(code: CodeType, name: str) -> CodeType:
     return next(x for x in code.co_consts if isinstance(x, CodeType) and x.co_name == name)
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """Lists what `code` does, less how it calls a method, which depends on its module's imports."""
+    listed: list[Any] = []
+    for each in dis.get_instructions(code):
+        if isinstance(each.argval, CodeType):
+            listed.append(_instructions(each.argval))
+        elif each.opname not in ("PUSH_NULL", "EXTENDED_ARG"):
+            has_operand = each.arg is not None and each.opcode not in dis.hasjrel
+            listed.append(repr(each.argval) if has_operand else each.opname)
+    return listed
