@@ -23,7 +23,7 @@ MIN_ELEMENTS, MIN_ROWS_PER_LOOK_UP = 1 << 16, 4
 def adds_rows(node: Node) -> bool:
     """Whether it is zeros with some rows added, as the gradient of a look-up is."""
     is_by_rows = node.op is ops.scatter_add and node.attrs["axes"] == (0,)
-    return is_by_rows and ops.fill_value(node.operands[0]) == 0
+    return is_by_rows and ops.is_zero(node.operands[0])
 
 
 def is_sparse(table: Node, look_ups: Sequence[Node]) -> bool:

@@ -89,7 +89,7 @@ class Totals:
 
 def _plus(total: Node, term: Node) -> Node:
     """Adds `term`. The few rows of an embedding's gradient go straight to their places."""
-    if term.op is ops.scatter_add and ops.fill_value(term.operands[0]) == 0:
+    if term.op is ops.scatter_add and ops.is_zero(term.operands[0]):
         _, rows, *indices = term.operands
         return ops.scatter_add(total, ops.upcast(rows), *indices, **term.attrs)
     return total + ops.upcast(term)

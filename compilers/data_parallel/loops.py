@@ -12,7 +12,7 @@ from itertools import compress
 from graphcore.compilers.control.dependence import Dependence
 from graphcore.compilers.control.unrolling import can_unroll, picked, written_out
 from graphcore.compilers.data_parallel.row_order import check_row_order
-from graphcore.compilers.data_parallel.shards import Shards, is_zero
+from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.errors import UsageError
 from graphcore.ir import Kind, Node, Region, ops
 
@@ -44,7 +44,7 @@ def partial_results(node: Node, shards: Shards, given: Sequence[bool] = ()) -> l
         if shards.mentioned(node.attrs["length"]):
             return _over_own_rows(node, shards, given)
         for at in range(count):  # Only a carry that starts at 0 can be shared out between ranks.
-            partial[at] |= is_zero(node.operands[at]) and _sums_rows(body, at, shards)
+            partial[at] |= ops.is_zero(node.operands[at]) and _sums_rows(body, at, shards)
         nexts = _partial_outputs(body, shards, partial)
         if nexts[:count] != partial[:count]:
             raise shards.refusal(node, _SHARED)
@@ -70,7 +70,7 @@ def _over_own_rows(loop: Node, shards: Shards, given: Sequence[bool]) -> list[bo
         return total is carry
 
     sums = all(map(only_adds_to, carries, body.outputs)) and all(
-        map(is_zero, loop.operands[:count])
+        map(ops.is_zero, loop.operands[:count])
     )
     if not sums or not carried.isdisjoint([*body.outputs[count:], *body.module.checks]):
         raise shards.refusal(loop, "runs from row to row")
@@ -125,5 +125,5 @@ def _mixes(node: Node, shards: Shards) -> bool:
 
 
 def _check_terms(node: Node, shards: Shards, terms: Iterable[tuple[Node, bool]]) -> None:
-    if not all(is_partial or is_zero(x) for x, is_partial in terms):
+    if not all(is_partial or ops.is_zero(x) for x, is_partial in terms):
         raise shards.refusal(node, _SHARED)

@@ -127,8 +127,3 @@ class Shards:
 
     def _is_own_row(self, index: Node) -> bool:
         return (origin := self.origin(index)).op is ops.iota and self.needs_other_ranks(origin)
-
-
-def is_zero(node: Node) -> bool:
-    """Whether it is zeros, which may stand for each rank's term of a sum."""
-    return bool(ops.fill_value(node) == 0)

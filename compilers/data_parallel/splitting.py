@@ -15,7 +15,7 @@ from graphcore.compilers.cse import cse
 from graphcore.compilers.data_parallel.buckets import combined
 from graphcore.compilers.data_parallel.loops import partial_results, unrolled_if_shared
 from graphcore.compilers.data_parallel.row_order import check_row_order, number_by_runs
-from graphcore.compilers.data_parallel.shards import Shards, is_zero
+from graphcore.compilers.data_parallel.shards import Shards
 from graphcore.compilers.dead_code import dead_code
 from graphcore.compilers.inline import decomposition, is_inlined
 from graphcore.compilers.rewrite import Rewriter
@@ -173,7 +173,7 @@ class _Splitter:
             # Rows are numbered across the ranks, so each draws its own part of a random stream.
             start = self._size_over_ranks(node.shape[node.attrs["axis"]], "sum_before")
             self._wholes[node] = node + ops.broadcasted(start, node.shape)
-        elif node.op is ops.scatter_add and not is_zero(base := new.operands[0]):
+        elif node.op is ops.scatter_add and not ops.is_zero(base := new.operands[0]):
             added = new.with_operands([ops.filled(base.spec, 0), *new.operands[1:]])
             self._wholes[node] = base + _over_ranks(added, "sum")
         elif node.op.kind is Kind.REDUCTION and not node.op.linear:
@@ -191,7 +191,7 @@ class _Splitter:
             return False
         indices = node.operands[2:]
         return not any(x in self._partials for x in indices) and all(
-            (x in self._partials and self._readers[x] == 1) or is_zero(x) for x in terms
+            (x in self._partials and self._readers[x] == 1) or ops.is_zero(x) for x in terms
         )
 
 

@@ -105,7 +105,7 @@ class SparseAdam(Adam):
         return super()._scalars() | {"eps": self._number("eps")}
 
     def _limiting_look_ups(self, param: Tensor, grad: Tensor) -> list[Node]:
-        if look_ups := look_ups_of(grad.node):
+        if (look_ups := look_ups_of(grad.node)) is not None:
             return look_ups
         raise UsageError(
             f"SparseAdam: the gradient of {param.name!r} is not that of look-ups of its rows "

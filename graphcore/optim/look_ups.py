@@ -8,12 +8,14 @@ from graphcore.ir.dtypes import INT32
 from graphcore.language.tensor import Tensor
 
 
-def look_ups_of(gradient: Node) -> list[Node]:
-    """Returns the look-ups whose gradients it is the sum of, perhaps scaled; or else none."""
+def look_ups_of(gradient: Node) -> list[Node] | None:
+    """Returns the look-ups whose gradients it is the sum of, perhaps scaled, if it is that."""
     found, pending = dict[Node, None](), [gradient]
     while pending:
-        node = pending.pop()
+        if ops.is_zero(node := pending.pop()):  # An unused table: the sum of no look-ups.
+            continue
         wholes = [x for x in node.operands if x.op not in (ops.broadcast, ops.full)]
+        wholes = wholes or list(filter(ops.is_zero, node.operands))
         if adds_rows(node):
             found[node] = None
         elif node.op in (ops.add, ops.copy, ops.cast):
@@ -23,18 +25,15 @@ def look_ups_of(gradient: Node) -> list[Node]:
         ):
             pending += wholes
         else:
-            return []
+            return None
     return list(found)
 
 
 def touched_rows(gradient: Tensor, look_ups: list[Node]) -> Tensor:
     """Returns whether each element lies in a row that was looked up."""
-    counts = []
+    counts = zeros = ops.filled(TensorSpec(gradient.shape[:1], INT32), 0)
     for index in dict.fromkeys(node.operands[2] for node in look_ups):
-        zeros, ones = (
-            ops.filled(TensorSpec(shape, INT32), value)
-            for shape, value in [(gradient.shape[:1], 0), (index.shape, 1)]
-        )
-        counts.append(ops.scatter_add(zeros, ones, index, axes=(0,)))
-    rows = ops.not_equal(sum(counts[1:], counts[0]), 0)
+        ones = ops.filled(TensorSpec(index.shape, INT32), 1)
+        counts += ops.scatter_add(zeros, ones, index, axes=(0,))
+    rows = ops.not_equal(counts, 0)
     return gradient.graph.core.wrap(ops.spread(rows, gradient.node, tuple(range(1, gradient.ndim))))

@@ -148,7 +148,7 @@ class Optimizer:
             changes = {buffers[name]: new for name, new in state.items()}
             changes[param] = moved.astype(param.dtype)
             changes = self._applied(changes, grad)
-            if look_ups := self._limiting_look_ups(param, grad):
+            if (look_ups := self._limiting_look_ups(param, grad)) is not None:
                 touched = touched_rows(grad, look_ups)
                 changes = {old: where(touched, new, old) for old, new in changes.items()}
             updates |= changes
@@ -178,13 +178,13 @@ class Optimizer:
         """Whether a gradient of 0 changes neither a weight nor its state, but for weight decay."""
         return False
 
-    def _limiting_look_ups(self, param: Tensor, grad: Tensor) -> list[Node]:
+    def _limiting_look_ups(self, param: Tensor, grad: Tensor) -> list[Node] | None:
         """Returns the look-ups to whose rows a step is limited, if it is.
 
         The compiler could not prove it alone, as it cannot tell that the options are finite.
         """
-        look_ups = look_ups_of(grad.node) if self._rests_at_zero and not self.weight_decay else []
-        return look_ups if is_sparse(param.node, look_ups) else []
+        look_ups = look_ups_of(grad.node) if self._rests_at_zero and not self.weight_decay else None
+        return look_ups if look_ups and is_sparse(param.node, look_ups) else None
 
     def _conflict(self, config: Config) -> str | None:
         """Says why options that are each valid cannot go together, if they cannot."""

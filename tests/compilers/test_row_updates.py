@@ -64,3 +64,15 @@ def test_sparse_adam_refuses_a_dense_gradient():
     w = gx.Graph().parameter("w", np.ones((3, 2)))
     with pytest.raises(gx.UsageError, match="give that parameter to Adam"):
         optim.SparseAdam([w]).step(gx.grad((w * w).sum(), [w]))
+
+
+@pytest.mark.parametrize("scale", [None, 0.5])
+def test_sparse_adam_leaves_a_table_that_the_loss_does_not_use(scale):
+    g = gx.Graph()
+    used, unused = (g.parameter(name, np.ones((3, 1))) for name in "ab")
+    grads = gx.grad(used[[1]].sum(), [used, unused], missing="zeros")
+    opt = optim.SparseAdam([used, unused], lr=0.25, weight_decay=0.5)
+    updates = opt.step({w: x * scale for w, x in grads.items()} if scale else grads)
+    g.compile([], updates=updates, backend="numpy")()
+    np.testing.assert_allclose(used.get(), [[1], [0.75], [1]], 1e-6)
+    assert (unused.get() == 1).all()

@@ -78,3 +78,8 @@ def filled(spec: TensorSpec, value: Any) -> Node:
 def fill_value(node: Node) -> Any:
     """The Python number that fills `node`, or None if it is not a `full`."""
     return node.attrs["value"].array.item() if node.op is full else None
+
+
+def is_zero(node: Node) -> bool:
+    """Whether `node` is a `full` of zeros."""
+    return bool(fill_value(node) == 0)
