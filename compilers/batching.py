@@ -94,6 +94,8 @@ class Batch:
             ops.convolve: self._convolve,
             ops.custom_gradient: self._custom_gradient,
             ops.gather: self._indexing,
+            ops.solve: self._solve,
+            ops.solve_triangular: self._solve,
             **dict.fromkeys(ops.of_kind(Kind.SCATTER), self._indexing),
         }
         if op in _ATTENTIONS:
@@ -159,6 +161,10 @@ class Batch:
         lifted = list(map(self.lift, node.operands))
         example = ops.iota(shape=lifted[-1].shape, axis=0)
         return node.op(*lifted, example, axes=(*_moved(axes), 0))
+
+    def _solve(self, node: Node) -> Node:
+        a, b = node.operands
+        return ops.solved(node.op, self.either(a), self.lift(b), **node.attrs)
 
     def _attention(self, node: Node) -> Sequence[Node]:
         if any(x in self._batched and not x.ndim for x in node.operands):  # The scale.

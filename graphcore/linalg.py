@@ -82,7 +82,9 @@ class _Problem:
         if b.ndim < 2 or batch is None or common_size([side, b.shape[-2]]) is None:
             raise ShapeError(f"{self._op}: cannot solve {a.spec} for {given.spec}")
         b = ops.conformed(b, (*b.shape[:-2], side, b.shape[-1]), self._op)
-        x = op(*(stretched(self._op, x, (*batch, *x.shape[-2:])) for x in (a, b)), **attrs)
+        pairs = zip(a.shape[:-2], batch[len(batch) + 2 - a.ndim :], strict=True)
+        a = ops.conformed(a, (*(1 if n == 1 else size for n, size in pairs), side, side), self._op)
+        x = ops.solved(op, a, stretched(self._op, b, (*batch, *b.shape[-2:])), **attrs)
         return self.result(ops.reshaped(x, x.shape[:-1]) if given.ndim == 1 else x)
 
 
@@ -91,7 +93,7 @@ def cholesky(a: Operand, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` for which `L @ L.mT` is `a`, or its transpose. It reads that half."""
     problem = _Problem("cholesky", a)
     if flag("cholesky", "upper", upper):
-        return problem.result(ops.turned(ops.cholesky(ops.turned(problem.a))))
+        return problem.result(ops.transposed(ops.cholesky(ops.transposed(problem.a))))
     return problem.result(ops.cholesky(problem.a))
 
 
@@ -109,7 +111,7 @@ def solve_triangular(
     op = "solve_triangular"
     problem, lower = _Problem(op, a, b), flag(op, "lower", lower)
     if choice(op, "trans", str(trans), ["0", "N", "1", "T", "2", "C"]) not in ("0", "N"):
-        problem.a, lower = ops.turned(problem.a), not lower
+        problem.a, lower = ops.transposed(problem.a), not lower
     unit = flag(op, "unit_diagonal", unit_diagonal)
     return problem.solved(ops.solve_triangular, lower=lower, unit=unit)
 
@@ -155,10 +157,8 @@ def qr(a: Operand, mode: str = "reduced") -> QRResult | Tensor:
 @operation
 def svd(a: Operand, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Tensor:
     """`U`, the singular values, falling, and `Vh`; without `compute_uv`, the values alone."""
-    problem, is_full = (
-        _Problem("svd", a, is_square=False),
-        flag("svd", "full_matrices", full_matrices),
-    )
+    problem = _Problem("svd", a, is_square=False)
+    is_full = flag("svd", "full_matrices", full_matrices)
     if not flag("svd", "compute_uv", compute_uv):
         return problem.result(ops.svd(problem.a, vectors="none"))
     return SVDResult(*problem.factors(ops.svd(problem.a, vectors="full" if is_full else "reduced")))

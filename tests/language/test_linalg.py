@@ -86,6 +86,25 @@ def test_it_composes_with_loops_vmap_and_jvp(backend):
     )
 
 
+def test_right_hand_sides_that_share_a_matrix_share_its_factorisation(backend):
+    g, x, y = gx.Graph(dtype="float64"), definite(2, 1, 4, 4), normal(5, 2, 3, 4, 2)
+    a, b = g.input("a", ("k", 1, "n", "n")), g.input("b", ("m", "j", 3, "n", 2))
+    mapped = gx.vmap(lambda each: linalg.solve_triangular(a, each))(b)
+    program = g.compile([linalg.solve(a, b), mapped], backend=backend)
+    solvers = (node for node in program.module.nodes if node.op.name.startswith("solve"))
+    assert [node.operands[0].ndim for node in solvers] == [3, 3]
+    expected = [np.linalg.solve(each, y) for each in (x, np.triu(x))]
+    np.testing.assert_allclose(program(a=x, b=y), expected)
+
+
+def test_the_factors_of_integers_are_exact_in_a_graph_of_float64():
+    a = gx.Graph(dtype="float64").constant(x := [[4, 1], [1, 3]])
+    for name in "slogdet", "eigh", "qr", "svd":
+        found, right = getattr(linalg, name)(a), getattr(np.linalg, name)(x)
+        assert found._fields == right._fields
+        np.testing.assert_allclose(found[1].eval(), right[1], rtol=1e-14, strict=True)
+
+
 @pytest.mark.parametrize(
     ("function", "fill", "message"),
     [

@@ -18,8 +18,10 @@ from graphcore.errors import DTypeError, LinAlgError, ShapeError, UsageError
 from graphcore.ir import dims
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, Array
 from graphcore.ir.node import Node
-from graphcore.ir.op import Kind, primitive
-from graphcore.ir.ops.movement import reshaped, sliced
+from graphcore.ir.op import Kind, Op, primitive
+from graphcore.ir.ops import elementwise as e
+from graphcore.ir.ops.movement import inverse, permuted, reshaped, sliced
+from graphcore.ir.ops.sources import iota
 from graphcore.ir.spec import Shape, TensorSpec
 
 _library = partial(primitive, Kind.LIBRARY, can_fail=True)
@@ -98,6 +100,27 @@ def _(a: Array, b: Array, *, lower: bool, unit: bool) -> Array:
     for at in np.ndindex(b.shape[:-2]) if b.size else ():
         solver(1, a[at].T, result[at].T, side=1, lower=not lower, diag=unit, overwrite_b=True)
     return result
+
+
+def solved(solver: Op, a: Node, b: Node, **attrs: bool) -> Node:
+    """Applies a solver, where the batch of `a` broadcasts to that of `b`.
+
+    Right-hand sides that share a matrix become its columns, so that it is factorised only once.
+    """
+    rows = b.ndim - 2
+    sizes = (1,) * (b.ndim - a.ndim) + a.shape[:-2]
+    own, shared = ([at for at in range(rows) if (sizes[at] == 1) == one] for one in (False, True))
+    order = *own, rows, *shared, rows + 1
+    moved = permuted(b, order)
+    lead, columns = moved.shape[: len(own) + 1], dims.product(moved.shape[len(own) + 1 :])
+    x = solver(reshaped(a, (*lead, a.shape[-1])), reshaped(moved, (*lead, columns)), **attrs)
+    return permuted(reshaped(x, moved.shape), inverse(order))
+
+
+def identities(like: Node) -> Node:
+    """Returns identity matrices, with the spec of `like`."""
+    row, column = (iota(shape=like.shape, axis=like.ndim - back) for back in (2, 1))
+    return e.converted(e.equal(row, column), like.dtype)
 
 
 @_library()

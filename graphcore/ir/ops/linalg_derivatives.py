@@ -11,18 +11,9 @@ from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import linalg
 from graphcore.ir.ops.checks import check
 from graphcore.ir.ops.contraction import LETTERS, contracted
-from graphcore.ir.ops.movement import concatenate, permuted, sliced
+from graphcore.ir.ops.movement import concatenate, sliced, transposed
 from graphcore.ir.ops.reductions import spread, sum_
 from graphcore.ir.ops.sources import filled, iota
-
-
-def turned(x: Node) -> Node:
-    """Transposes the last two axes."""
-    return permuted(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
-
-
-def identities(like: Node) -> Node:
-    return e.converted(e.equal(*_places(like)), like.dtype)
 
 
 def _times(a: Node, b: Node, *more: Node) -> Node:
@@ -42,7 +33,7 @@ def _triangle(x: Node, lower: bool = True, strict: bool = False) -> Node:
 
 
 def _symmetric(x: Node) -> Node:
-    return (x + turned(x)) * 0.5
+    return (x + transposed(x)) * 0.5
 
 
 def _by_column(vector: Node, like: Node) -> Node:
@@ -66,7 +57,7 @@ def _over(x: Node, divisor: Node) -> Node:
 
 def _over_gaps(x: Node, values: Node) -> Node:
     """Divides the skew part of `x` by the differences of the values."""
-    return _over(x - turned(x), _by_column(values, x) - _by_row(values, x))
+    return _over(x - transposed(x), _by_column(values, x) - _by_row(values, x))
 
 
 def _columns(x: Node, start: dims.Size, count: dims.Size | None = None) -> Node:
@@ -86,41 +77,44 @@ def _unique_columns(g: Node, count: dims.Size, advice: str) -> Node:
 
 @linalg.cholesky.derivative
 def _(g: Node, y: Node, a: Node) -> Node:
-    product = _times(turned(y), _triangle(g))
-    halved, inverse = _triangle(product) * (1 - identities(product) * 0.5), linalg.invert_lower(y)
+    product = _times(transposed(y), _triangle(g))
+    halved, inverse = (
+        _triangle(product) * (1 - linalg.identities(product) * 0.5),
+        linalg.invert_lower(y),
+    )
     # Two products take less time than two solves, and run on all threads.
-    return _times(turned(inverse), _symmetric(halved), inverse)
+    return _times(transposed(inverse), _symmetric(halved), inverse)
 
 
 @linalg.invert_lower.derivative
 def _(g: Node, y: Node, a: Node) -> Node:
-    return _triangle(-_times(turned(y), _triangle(g), turned(y)))
+    return _triangle(-_times(transposed(y), _triangle(g), transposed(y)))
 
 
 @linalg.solve.derivative
 def _(g: Node, y: Node, a: Node, b: Node) -> Cotangents:
-    of_b = linalg.solve(turned(a), g)
-    return -_times(of_b, turned(y)), of_b
+    of_b = linalg.solve(transposed(a), g)
+    return -_times(of_b, transposed(y)), of_b
 
 
 @linalg.solve_triangular.derivative
 def _(g: Node, y: Node, a: Node, b: Node, *, lower: bool, unit: bool) -> Cotangents:
-    of_b = linalg.solve_triangular(turned(a), g, lower=not lower, unit=unit)
-    return _triangle(-_times(of_b, turned(y)), lower, strict=unit), of_b
+    of_b = linalg.solve_triangular(transposed(a), g, lower=not lower, unit=unit)
+    return _triangle(-_times(of_b, transposed(y)), lower, strict=unit), of_b
 
 
 @linalg.slogdet.derivative
 def _(g: Node, y: Node, a: Node) -> Node:
     _, of_logarithm = linalg.factors(y, g)
-    inverse = linalg.solve(turned(a), identities(a))
+    inverse = linalg.solve(transposed(a), linalg.identities(a))
     return spread(of_logarithm, a, (a.ndim - 2, a.ndim - 1)) * inverse
 
 
 @linalg.eigh.derivative
 def _(g: Node, y: Node, a: Node, *, upper: bool) -> Node:
     (values, vectors), (of_values, of_vectors) = linalg.factors(y), linalg.factors(y, g)
-    core = _over_gaps(_times(turned(vectors), of_vectors), values) * 0.5
-    return _times(vectors, _with_diagonal(core, of_values), turned(vectors))
+    core = _over_gaps(_times(transposed(vectors), of_vectors), values) * 0.5
+    return _times(vectors, _with_diagonal(core, of_values), transposed(vectors))
 
 
 @linalg.qr.derivative
@@ -131,11 +125,13 @@ def _(g: Node, y: Node, a: Node, *, complete: bool) -> Node:
     q, of_q = _columns(q, 0, rank), _unique_columns(of_q, rank, 'qr(a, mode="reduced")')
     r, of_r = (sliced(x, a.ndim - 2, 0, rank) for x in (r, of_r))
     square, of_square, of_rest = _columns(r, 0, rank), _columns(of_r, 0, rank), _columns(of_r, rank)
-    of_q += _times(_columns(a, rank), turned(of_rest))
-    core = _times(square, turned(of_square)) - _times(turned(of_q), q)
-    core = _triangle(core) + turned(_triangle(core, strict=True))
-    first = linalg.solve_triangular(square, turned(of_q + _times(q, core)), lower=False, unit=False)
-    return concatenate(turned(first), _times(q, of_rest), axis=a.ndim - 1)
+    of_q += _times(_columns(a, rank), transposed(of_rest))
+    core = _times(square, transposed(of_square)) - _times(transposed(of_q), q)
+    core = _triangle(core) + transposed(_triangle(core, strict=True))
+    first = linalg.solve_triangular(
+        square, transposed(of_q + _times(q, core)), lower=False, unit=False
+    )
+    return concatenate(transposed(first), _times(q, of_rest), axis=a.ndim - 1)
 
 
 @linalg.svd.derivative
@@ -145,14 +141,13 @@ def _(g: Node, y: Node, a: Node, *, vectors: str) -> Node:
         return _times(u * _by_column(g, u), vh)
     (u, s, vh), (of_u, of_s, of_vh) = linalg.factors(y), linalg.factors(y, g)
     rank, advice = s.shape[-1], "svd(a, full_matrices=False)"
-    u, v = _columns(u, 0, rank), _columns(turned(vh), 0, rank)
-    of_u, of_v = (_unique_columns(x, rank, advice) for x in (of_u, turned(of_vh)))
-    left, right = _times(turned(u), of_u), _times(turned(v), of_v)
-    core = _over_gaps(left, s * s) * _by_column(s, left) + _over_gaps(right, s * s) * _by_row(
-        s, left
-    )
+    u, v = _columns(u, 0, rank), _columns(transposed(vh), 0, rank)
+    of_u, of_v = (_unique_columns(x, rank, advice) for x in (of_u, transposed(of_vh)))
+    left, right = _times(transposed(u), of_u), _times(transposed(v), of_v)
+    core = _over_gaps(left, s * s) * _by_column(s, left)
+    core += _over_gaps(right, s * s) * _by_row(s, right)
     # What lies outside the span of each side's vectors.
     beside_u = _over(of_u - _times(u, left), _by_column(s, u))
     beside_v = _over(of_v - _times(v, right), _by_column(s, v))
     inside = _times(u, _with_diagonal(core, of_s))
-    return _times(inside + beside_u, turned(v)) + _times(u, turned(beside_v))
+    return _times(inside + beside_u, transposed(v)) + _times(u, transposed(beside_v))

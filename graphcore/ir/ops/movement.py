@@ -98,6 +98,11 @@ def permuted(x: Node, order: Sequence[int]) -> Node:
     return x if list(order) == list(range(x.ndim)) else permute(x, order=tuple(order))
 
 
+def transposed(x: Node) -> Node:
+    """Swaps the last two axes."""
+    return permuted(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
 @view(keeps_values=True)
 def broadcast(x: TensorSpec, *, shape: Shape) -> TensorSpec:
     """`x` repeated along new leading axes, and along those whose size is the integer 1."""

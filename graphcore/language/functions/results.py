@@ -33,8 +33,9 @@ def finished(result: Result, call: partial[Any]) -> Result:
     done: Any = result
     if isinstance(done, Tensor):
         done = _finished(done, call)
-    elif type(done) in (list, tuple) and done and isinstance(done[0], Tensor):
-        done = type(done)(finished(part, call) for part in done)
+    elif isinstance(done, list | tuple) and done and isinstance(done[0], Tensor):
+        rebuild = getattr(done, "_make", type(done))  # A named tuple has the former.
+        done = rebuild(finished(part, call) for part in done)
     return cast(Result, done)
 
 
