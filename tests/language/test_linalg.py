@@ -111,6 +111,7 @@ def test_the_factors_of_integers_are_exact_in_a_graph_of_float64():
         (linalg.cholesky, -1, "not positive definite"),
         (linalg.inv, 1, "singular"),
         (lambda a: linalg.solve_triangular(a, a), 0, "singular"),
+        (linalg.cholesky, np.nan, "NaN or an infinity"),
         (lambda a: linalg.eigh(a)[1], np.nan, "NaN or an infinity"),
         (lambda a: linalg.svd(a).U, np.inf, "NaN or an infinity"),
     ],
@@ -133,6 +134,23 @@ def test_equal_eigenvalues_spoil_only_a_gradient_that_depends_on_their_vectors()
     values, vectors = linalg.eigh(a := g.input("a", (2, 2)))
     np.testing.assert_allclose(gx.grad(values.sum(), [a])[a].eval(np.eye(2)), np.eye(2))
     assert np.isnan(gx.grad(vectors[0, 1], [a])[a].eval(np.eye(2))).any()
+    nuclear_norm = linalg.svd(tall := g.input("tall", (3, 2))).S.sum()
+    np.testing.assert_allclose(gx.grad(nuclear_norm, tall)[tall].eval(np.eye(3, 2)), np.eye(3, 2))
+
+
+@pytest.mark.parametrize("factorise", [linalg.eigh, lambda a: linalg.svd(a)[1::-1]])
+def test_a_function_of_a_matrix_has_no_wrong_slope_at_equal_values(factorise):
+    g = gx.Graph(dtype="float64")
+    values, vectors = factorise(a := g.input("a", (3, 3)))
+    logarithm = ((vectors * gx.log(values)) @ vectors.T)[0, 1]
+    slopes = gx.grad(logarithm, a)[a], gx.jvp(logarithm, a, np.ones((3, 3)))
+    for slope in *slopes, gx.hessian((values**2).sum(), a)[a]:
+        assert np.isnan(slope.eval(np.eye(3))).any()
+    # The vector of a value that stands alone is unique, whatever the others are.
+    lone = vectors[:, 2 if factorise is linalg.eigh else 0]
+    slope = gx.grad(lone[0] * lone[2], a)[a].eval
+    np.testing.assert_allclose(slope(np.diag([1, 1, 3])), slope(np.diag([1, 1 + 1e-9, 3])))
+    assert slope(np.diag([1, 1, 3])).any()
 
 
 def test_vectors_past_the_rank_have_no_gradient():

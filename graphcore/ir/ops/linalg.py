@@ -71,6 +71,7 @@ def _(a: Array) -> Array:
     for at in np.ndindex(a.shape[:-2]) if a.size else ():
         if factor(result[at].T, overwrite_a=True)[1]:
             raise LinAlgError("cholesky: a matrix is not positive definite")
+    _check_finite("cholesky", np.diagonal(result, 0, -2, -1))  # OpenBLAS lets a NaN through.
     return result
 
 

@@ -5,15 +5,27 @@ from __future__ import annotations
 import math
 
 from graphcore.ir import dims
-from graphcore.ir.node import Node
+from graphcore.ir.node import Node, ancestry
 from graphcore.ir.op import Cotangents
 from graphcore.ir.ops import elementwise as e
 from graphcore.ir.ops import linalg
 from graphcore.ir.ops.checks import check
 from graphcore.ir.ops.contraction import LETTERS, contracted
-from graphcore.ir.ops.movement import concatenate, sliced, transposed
+from graphcore.ir.ops.movement import (
+    broadcast,
+    concatenate,
+    pad,
+    permute,
+    reshape,
+    slice_,
+    sliced,
+    transposed,
+)
 from graphcore.ir.ops.reductions import spread, sum_
-from graphcore.ir.ops.sources import filled, iota
+from graphcore.ir.ops.sources import fill_value, filled, iota
+
+_PLACING = frozenset({e.add, broadcast, concatenate, pad, permute, reshape, slice_})
+"""The ops that put the parts of a cotangent together."""
 
 
 def _times(a: Node, b: Node, *more: Node) -> Node:
@@ -55,9 +67,28 @@ def _over(x: Node, divisor: Node) -> Node:
     return e.where(is_zero, undefined, x / e.where(is_zero, 1, divisor))
 
 
-def _over_gaps(x: Node, values: Node) -> Node:
-    """Divides the skew part of `x` by the differences of the values."""
-    return _over(x - transposed(x), _by_column(values, x) - _by_row(values, x))
+def _support(g: Node) -> Node:
+    """Returns 0 where a cotangent is 0 by construction, and more wherever it comes from a use."""
+    counts: dict[Node, Node] = {}
+    for node in ancestry([g], lambda x: x.operands if x.op in _PLACING else ()):
+        if node.op in _PLACING:
+            counts[node] = node.with_operands(map(counts.__getitem__, node.operands))
+        else:
+            counts[node] = filled(node.spec, int(fill_value(node) != 0))
+    return counts[g]
+
+
+def _over_gaps(x: Node, values: Node, of_vectors: Node) -> Node:
+    """Divides the skew part of `x` by the differences of the values.
+
+    Where two are equal, that is NaN unless both vectors are unused: a numerator of 0 does not
+    show that the limit is 0, as for any function of a matrix at the identity.
+    """
+    uses = sum_(_columns(_support(of_vectors), 0, x.shape[-1]), axes=(x.ndim - 2,))
+    is_needed = (_by_column(uses, x) + _by_row(uses, x) > 0) & e.not_equal(*_places(x))
+    gaps = _by_column(values, x) - _by_row(values, x)
+    if_equal = e.where(is_needed, math.nan, filled(x.spec, 1))
+    return (x - transposed(x)) / e.where(e.equal(gaps, 0), if_equal, gaps)
 
 
 def _columns(x: Node, start: dims.Size, count: dims.Size | None = None) -> Node:
@@ -113,7 +144,7 @@ def _(g: Node, y: Node, a: Node) -> Node:
 @linalg.eigh.derivative
 def _(g: Node, y: Node, a: Node, *, upper: bool) -> Node:
     (values, vectors), (of_values, of_vectors) = linalg.factors(y), linalg.factors(y, g)
-    core = _over_gaps(_times(transposed(vectors), of_vectors), values) * 0.5
+    core = _over_gaps(_times(transposed(vectors), of_vectors), values, of_vectors) * 0.5
     return _times(vectors, _with_diagonal(core, of_values), transposed(vectors))
 
 
@@ -142,10 +173,11 @@ def _(g: Node, y: Node, a: Node, *, vectors: str) -> Node:
     (u, s, vh), (of_u, of_s, of_vh) = linalg.factors(y), linalg.factors(y, g)
     rank, advice = s.shape[-1], "svd(a, full_matrices=False)"
     u, v = _columns(u, 0, rank), _columns(transposed(vh), 0, rank)
-    of_u, of_v = (_unique_columns(x, rank, advice) for x in (of_u, transposed(of_vh)))
+    given = of_u, transposed(of_vh)
+    of_u, of_v = (_unique_columns(x, rank, advice) for x in given)
     left, right = _times(transposed(u), of_u), _times(transposed(v), of_v)
-    core = _over_gaps(left, s * s) * _by_column(s, left)
-    core += _over_gaps(right, s * s) * _by_row(s, right)
+    core = _over_gaps(left, s * s, given[0]) * _by_column(s, left)
+    core += _over_gaps(right, s * s, given[1]) * _by_row(s, right)
     # What lies outside the span of each side's vectors.
     beside_u = _over(of_u - _times(u, left), _by_column(s, u))
     beside_v = _over(of_v - _times(v, right), _by_column(s, v))

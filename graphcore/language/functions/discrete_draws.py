@@ -88,6 +88,9 @@ def categorical(graph: Graph, logits: Operand, shape: Any, axis: Any) -> Tensor:
     *rows, classes = scores.shape
     if classes == 0:
         raise ShapeError(f"{op}: there are no classes to draw from")
+    message = f"{op}: a logit is NaN"
+    holds = ops.check(ops.equal(scores, scores), error="FloatingPointError", message=message)
+    scores = ops.where(holds, scores, 0)
     spec = TensorSpec((*(rows if shape is None else TensorSpec(shape).shape), classes), FLOAT64)
     scores = stretched(op, ops.converted(scores, FLOAT64), spec.shape)
     noisy = scores - ops.log(-ops.log(draws.uniform(graph, op, spec)))

@@ -91,3 +91,11 @@ def test_bad_arguments():
     for n, message in (0, "there is no integer"), (257, "do not fit"):
         with pytest.raises(gx.GraphError, match=message):
             below.eval(n=n)
+
+
+def test_a_nan_logit_raises(backend):
+    g = gx.Graph()
+    draw = g.compile(g.categorical(g.input("logits", (2,))), backend=backend)
+    assert draw([-np.inf, 0]) == 1
+    with pytest.raises(FloatingPointError, match="categorical: a logit is NaN"):
+        draw([np.nan, 0])
