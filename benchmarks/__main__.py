@@ -45,7 +45,7 @@ AVX2 = {
     "TORCHINDUCTOR_CACHE_DIR": str(platformdirs.user_cache_path("graphcore-bench") / "avx2"),
 }
 ALWAYS_WIDEST = "onnxruntime", "llama.cpp", "numpy"
-"""Peers that are not held to AVX2 by those switches."""
+"""Peers that are not held to AVX2 by those switches. Name one if it is built for AVX2."""
 
 
 def main(
@@ -60,7 +60,7 @@ def main(
     backend: Annotated[str, typer.Option(help="graphcore's backend.")] = "numba",
     tune: Annotated[bool, typer.Option(help="Compile with `tune=True`.")] = False,
     avx2: Annotated[
-        bool, typer.Option(help="Hold all to AVX2, less peers that cannot be.")
+        bool, typer.Option(help="Hold all to AVX2, less peers that cannot be and are not named.")
     ] = False,
     chart: Annotated[Path | None, typer.Option(help="Also draw the ratios in this file.")] = None,
 ) -> None:
@@ -73,7 +73,8 @@ def main(
     os.environ[BACKEND_VARIABLE] = backend
     if avx2:
         os.environ.update(AVX2)
-        entrants = [name for name in entrants if name not in ALWAYS_WIDEST]
+        left_out = set(ALWAYS_WIDEST).difference(contenders.split(","))
+        entrants = [name for name in entrants if name not in left_out]
     if tune:
         os.environ[TUNE_VARIABLE] = "1"
 

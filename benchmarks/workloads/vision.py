@@ -72,7 +72,8 @@ def _unet_data(rng: np.random.Generator) -> Data:
 
 
 def _unet(library: Any, parameters: Mapping[str, Any], x: Any) -> Any:
-    nn, skips = _functions(library), list[Any]()
+    nn = _functions(library)
+    skips: list[Any] = []
 
     def convolved_twice(name: str, x: Any) -> Any:
         for at in range(2):
