@@ -77,7 +77,9 @@ def with_tensors(graph: Graph, tree: Any) -> Any:
 def as_node(op: str, graph: Graph, leaf: Operand, like: DType | None = None) -> Node:
     """Returns a leaf's node. One that `adapts` takes the dtype `like`."""
     if like is None or not adapts(leaf, like):
-        return node_of(graph, leaf, op, result_dtype(op, [leaf]))
+        own = result_dtype(op, [leaf])
+        is_default = dtypes.is_float(own) and not hasattr(leaf, "dtype")
+        return node_of(graph, leaf, op, graph.dtype if is_default else own)
     return ops.converted(node_of(graph, leaf, op, like), like)
 
 

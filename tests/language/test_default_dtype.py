@@ -54,6 +54,12 @@ def test_a_loaded_graph_is_float64_if_its_inputs_and_variables_are(tmp_path, suf
     assert again.outputs["output"].eval(x=1) == y.eval(x=1)
 
 
+def test_numbers_in_loops_and_under_vmap_have_the_graphs_dtype():
+    rows = gx.Graph(dtype="float64").arange(1)
+    last, stacked = gx.scan(lambda carry, row: (carry, 0.1), 0.1, rows)
+    assert [y.eval().item() for y in (last, stacked, gx.vmap(lambda row: 0.1)(rows))] == [0.1] * 3
+
+
 def test_a_copy_keeps_the_dtype():
     g = gx.Graph(dtype="float64")
     assert copy.deepcopy(g).dtype == pickle.loads(pickle.dumps(g)).dtype == "float64"
