@@ -146,18 +146,19 @@ class TransposedPack(InPlace):
 def reader(product: Contraction, tile: Tile) -> InPlace:
     """Chooses how tiles read `left`."""
     left, height = product.left, extent(product.rows)
-    if isinstance(left, kir.Packed) and len(product.rows) == 1:
-        loads = (x for x in kir.reachable([left]) if isinstance(x, kir.Load))
-        if all(kir.stride(load.index, product.rows[0]) == 1 for load in loads):
-            return TransposedPack(product, tile)
+    strides = {
+        kir.stride(x.index, product.rows[0]) if len(product.rows) == 1 else None
+        for x in kir.reachable([left])
+        if isinstance(x, kir.Load)
+    }
+    least = min(dims.estimate(height), dims.estimate(extent(product.columns)))
+    transposed = strides == {1}
+    if transposed and (least >= MIN_TRANSPOSED_SIDE or isinstance(left, kir.Packed)):
+        return TransposedPack(product, tile)
     plain = isinstance(left, kir.Load) and not left.inputs and left.dtype == product.dtype
     if not plain or any(kir.stride(left.index, axis) is None for axis in product.summed):
         return RowPack(product, tile)
     step = flat_stride(left.index, product.summed)
-    transposed = len(product.rows) == 1 and kir.stride(left.index, product.rows[0]) == 1
-    least = min(dims.estimate(height), dims.estimate(extent(product.columns)))
-    if transposed and least >= MIN_TRANSPOSED_SIDE:
-        return TransposedPack(product, tile)
     # Only a fixed number of rows is made up of tiles exactly, so that none reads past the last.
     if step == 1 or (transposed and step is not None and isinstance(height, int)):
         return InPlace(product, tile)
