@@ -35,9 +35,13 @@ def test_fixed_sizes(m, k, n):
 
 
 @pytest.mark.usefixtures("any_target")
-def test_a_transposed_left_at_every_edge_of_its_copy():
-    shapes = ("k", "m"), ("k", "n")
-    program = matches(lambda a, b: a.T @ b, *shapes, k=[0, 3, 259], m=[1, 49, 50, 103], n=[5, 70])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_transposed_left_at_every_edge_of_its_copy(dtype):
+    shapes, sizes = (
+        (("k", "m"), ("k", "n")),
+        {"k": [0, 3, 259], "m": [1, 49, 50, 103], "n": [5, 70]},
+    )
+    program = matches(lambda a, b: a.T @ b, *shapes, dtype=dtype, **sizes)
     assert isinstance(program._executable.main.codes[0].generator._left, row_panels.TransposedPack)
 
 
