@@ -34,7 +34,9 @@ def unary(op, shift=0):
 def on_definite(op, *others, **attrs):
     def build(x, y):
         square = ops.contracted(x, "ab", x, "cb", "ac")
-        return op(square + ops.identities(square), *[y] * len(others), **attrs)
+        # An uneven diagonal keeps the eigenvalues apart: equal ones have no vectors' derivative.
+        steps = ops.converted(ops.iota(shape=square.shape, axis=0), x.dtype) + 1
+        return op(square + ops.identities(square) * steps, *[y] * len(others), **attrs)
 
     return op, build
 
