@@ -101,6 +101,19 @@ class SparseAdam(Adam):
 
     _type = "sparseadam"
 
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        weight_decay: L2 | Decoupled | float | None = None,
+        amsgrad: bool = False,
+        schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, schedule=schedule)
+
     def _scalars(self) -> Tensors:
         return super()._scalars() | {"eps": self._number("eps")}
 

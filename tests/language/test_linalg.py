@@ -181,3 +181,9 @@ def test_shapes_that_do_not_fit_are_named():
         linalg.inv(g.ones((2, 3)))
     with pytest.raises(gx.ShapeError, match=r"cannot solve f32\[2, 2\] for f32\[3\]"):
         linalg.solve(g.ones((2, 2)), g.ones(3))
+
+
+def test_a_program_with_a_library_call_can_be_tuned():
+    g, a = gx.Graph(dtype="float64"), definite(5, 5)
+    x = g.input("x", a.shape)
+    np.testing.assert_allclose(g.compile(linalg.inv(x @ x) @ x, tune=0.5)(a), np.linalg.inv(a))

@@ -19,6 +19,8 @@ from graphcore.backends.numba.codegen.selection import tilings
 from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.runtime.codes import Choice, Code
 from graphcore.backends.numba.runtime.segment import Segment
+from graphcore.compilers.kernels.kir import Kernel
+from graphcore.compilers.schedule.steps import Jump
 from graphcore.runtime import disk_cache
 
 SPLITS = 0, 1, 3, 32
@@ -108,7 +110,9 @@ def _timed(
             break
     found: list[Times] = [defaultdict(float) for _ in segments]
     for at, (segment, times) in enumerate(zip(segments, found, strict=True)):
-        kernels = zip(*(call[at] for call in calls), strict=True)
+        steps = (step for step in segment.schedule.steps if not isinstance(step, Jump))
+        timed = zip(steps, *(call[at] for call in calls), strict=True)
+        kernels = (taken for step, *taken in timed if isinstance(step, Kernel))
         for code, taken in zip(segment.codes, kernels, strict=True):
             times[code.text] += statistics.median(taken)
     return found
