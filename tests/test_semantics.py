@@ -175,3 +175,11 @@ def test_a_scan_of_one_step_that_is_also_an_update(options):
     total = (2 * v).cumsum(1)
     program = g.compile(total - v, updates={v: total}, **options)
     assert [program().item(), program().item(), v.get().item()] == [3, 6, 12]
+
+
+def test_a_variance_that_overflows_is_infinite_and_not_nan(backend):
+    g, values = gx.Graph(), np.r_[-1.7e38, np.ones(24)].astype("float32")
+    x = g.input("x", values.shape)
+    variance, scaled = g.compile([x.var(), nn.layer_norm(x)], backend=backend)(values)
+    assert variance == np.inf
+    assert not scaled.any()

@@ -101,7 +101,8 @@ def moments(x: Node, axes: Axes) -> Moments:
     rough = x - spread(mean, x, axes)
     total = sum_(rough, axes=axes)
     error = divided(total, dims.product(x.shape[axis] for axis in axes))
-    squares = sum_(rough * rough, axes=axes) - total * error
+    excess = total * error  # If it overflows then so does the sum, which must not become NaN.
+    squares = sum_(rough * rough, axes=axes) - e.where(excess < math.inf, excess, 0)
     return Moments(mean, rough - spread(error, x, axes), e.where(squares < 0, 0, squares))
 
 
