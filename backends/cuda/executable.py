@@ -24,7 +24,7 @@ from graphcore.backends.cuda.memory import Block
 from graphcore.backends.cuda.walk import walk
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.schedule.steps import HostCall, Jump
+from graphcore.compilers.schedule.steps import HostCall
 from graphcore.ir import Module, TensorSpec
 from graphcore.ir.dtypes import Array, DType
 from graphcore.ir.module import unread_variables
@@ -175,9 +175,7 @@ class PreparedCall:
             seconds = (
                 clock.totals if self._schedule.blocks else list(starmap(_seconds, pairwise(events)))
             )
-        return [
-            taken for step, taken in zip(steps, seconds, strict=True) if not isinstance(step, Jump)
-        ]
+        return [seconds[at] for at in self._schedule.working]
 
     def _in_order(
         self, arena: int, addresses: Sequence[int], staging: Array, clock: _Clock | None

@@ -30,7 +30,7 @@ from graphcore.compilers.schedule.buffers import assign_buffers
 from graphcore.compilers.schedule.control import ControlLowering
 from graphcore.compilers.schedule.flow import Flow, Item
 from graphcore.compilers.schedule.order import Order
-from graphcore.compilers.schedule.steps import Block, Step, extents
+from graphcore.compilers.schedule.steps import Block, Jump, Step, extents
 from graphcore.compilers.schedule.sums import NamedSums
 from graphcore.ir import Group, Kind, Module, Node, TensorSpec, TupleSpec, ops
 from graphcore.ir.dtypes import Array
@@ -80,6 +80,11 @@ class Schedule:
     @cached_property
     def kernels(self) -> list[Kernel]:
         return [step for step in self.steps if isinstance(step, Kernel)]
+
+    @cached_property
+    def working(self) -> list[int]:
+        """The places of the steps that users see listed and timed: all but the jumps."""
+        return [at for at, step in enumerate(self.steps) if not isinstance(step, Jump)]
 
     def targets(self, buffers: Iterable[Buffer]) -> set[Buffer]:
         """Returns the buffers whose memory these use."""

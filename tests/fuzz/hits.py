@@ -304,7 +304,7 @@ def _packings(generator):
             name: patches.enter_context(mock.patch.object(packing.Packer, name))
             for name in PACKINGS
         }
-        listing, _ = emit_kernel(generator, host().options.triple)
+        listing, _ = emit_kernel(generator, host())
     accesses = (each for each in Access if any(each.name.lower() in x for x in listing.routines))
     called = [name for name, spy in spies.items() if spy.called]
     called += ["inlined"] * generator._inlines

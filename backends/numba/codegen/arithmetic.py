@@ -10,7 +10,6 @@ from graphcore.backends.numba.codegen import float64_maths, maths, wide_maths
 from graphcore.backends.numba.codegen.scalar_calls import library
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Value, alike, greater, intrinsic, lesser, select
 from graphcore.errors import BackendError
 from graphcore.ir import Op, ops
@@ -26,7 +25,7 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
         return EXACT[op](*operands)
     if op in ROUNDING:
         result = ROUNDING[op](*operands)
-    elif function := inline_function(op, operands[0].dtype):
+    elif function := inline_function(op, operands[0].dtype, f.builder.module.target.fuses):
         result = function(f, *operands)
     elif op in _WITH_LOOPS:
         result = _WITH_LOOPS[op](f, *alike(*operands))
@@ -37,13 +36,13 @@ def apply(f: Function, op: Op, operands: Sequence[Value], dtype: DType) -> Value
     return storage.rounded(result, dtype)
 
 
-def inline_function(op: Op, dtype: DType) -> Callable[..., Value] | None:
+def inline_function(op: Op, dtype: DType, fuses: bool = True) -> Callable[..., Value] | None:
     """Finds `function(f, *operands)`, the vector code of a maths function, if there is any."""
     if dtype == FLOAT32 and op in wide_maths.FUNCTIONS:
         return lambda f, *operands: wide_maths.apply(op, operands)
     if dtype == FLOAT32:
         branchless, trigonometric = maths.BRANCHLESS, maths.TRIGONOMETRIC
-    elif dtype == FLOAT64 and host().fuses:
+    elif dtype == FLOAT64 and fuses:
         branchless, trigonometric = float64_maths.BRANCHLESS, float64_maths.TRIGONOMETRIC
     else:
         return None

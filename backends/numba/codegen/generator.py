@@ -16,6 +16,7 @@ from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.listing import Listing, LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.storage import stored_dtype
+from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Value
 from graphcore.compilers.kernels import kir
 from graphcore.ir import Size
@@ -61,9 +62,9 @@ class Emitted(NamedTuple):
     parameters: tuple[Size, ...]
 
 
-def emit_kernel(generator: Generator, triple: str) -> Emitted:
+def emit_kernel(generator: Generator, target: Target) -> Emitted:
     """Writes a `Kernel` function, as `abi.py` declares it."""
-    kernel, module = generator.kernel, LlvmModule(triple)
+    kernel, module = generator.kernel, LlvmModule(target)
     f = Function(module, pointers=3, integers=2)
     (bases, words, workspace), (begin, end) = f.pointers, f.integers
     settings = 2 * len(kernel.arguments)

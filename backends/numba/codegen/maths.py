@@ -15,7 +15,6 @@ import numpy as np
 
 from graphcore.backends.numba.codegen.scalar_calls import library
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import (
     Value,
     concatenated,
@@ -110,7 +109,8 @@ def _scaled_at_once(value: Value, bits: Value) -> Value:
 
 def exp(x: Value) -> Value:
     r, bits = _reduced(clamped(x, LEAST_EXPONENT, 89), 2 * _BIAS)
-    scaled = _scaled_at_once if host().scales and x.lanes % _SCALED_LANES == 0 else _scaled
+    at_once = x.builder.module.target.scales and x.lanes % _SCALED_LANES == 0
+    scaled = _scaled_at_once if at_once else _scaled
     return scaled(fma(polynomial(r, _EXP), r, 1), bits)
 
 

@@ -11,7 +11,7 @@ from graphcore.backends.numba.codegen.microkernel import choose_tile
 from graphcore.backends.numba.codegen.winograd import Convolution, as_convolution
 from graphcore.backends.numba.codegen.winograd_weights import weight_transform
 from graphcore.backends.numba.codegen.words import Narrow, narrow_operands
-from graphcore.backends.numba.llvm.target import host
+from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import expressions as e
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.axes import simplify_axes
@@ -32,7 +32,7 @@ MIN_TILES = {True: 9, False: 128}
 
 
 def prepack(
-    kernel: kir.Kernel, frozen: Container[kir.Buffer], repeats: bool = False
+    target: Target, kernel: kir.Kernel, frozen: Container[kir.Buffer], repeats: bool = False
 ) -> Iterator[kir.Kernel]:
     """Yields `kernel` after any that pack for it. If it `repeats`, even a small matrix pays."""
     if any(node.op is ops.block_product for node in kernel.nodes):
@@ -41,7 +41,7 @@ def prepack(
     product = as_contraction(kernel, integers=True)
     served = tuple(node for node in kernel.nodes if node.op is ops.contract)
     if product and (convolution := as_convolution(product)) and _is_large(convolution, frozen):
-        transform, panels, flags = weight_transform(convolution, host())
+        transform, panels, flags = weight_transform(convolution, target)
         yield simplify_axes(replace(transform, nodes=served))
         yield replace(kernel, prepared=(panels, flags))
         return
@@ -51,24 +51,25 @@ def prepack(
     if product is None and kernel.loops:
         yield from with_filters_transposed(kernel, served)
         return
-    if product is None or not _is_worthwhile(product, frozen, 0 if repeats else MIN_ELEMENTS):
+    least = 0 if repeats else MIN_ELEMENTS
+    if product is None or not _is_worthwhile(product, frozen, least, target):
         yield kernel
         return
-    yield from _with_panels(kernel, product, served)
+    yield from _with_panels(kernel, product, served, target)
 
 
 def _with_panels(
-    kernel: kir.Kernel, product: Contraction, served: tuple[Node, ...]
+    kernel: kir.Kernel, product: Contraction, served: tuple[Node, ...], target: Target
 ) -> Iterator[kir.Kernel]:
     """Packs `right` as `[matrix, panel, k, column]`. Bytes have a last axis, of a word's."""
-    width, right, dtype = choose_tile(product, host()).width, product.right, product.dtype
+    width, right, dtype = choose_tile(product, target).width, product.right, product.dtype
     batch = [axis for axis in product.batch if axis in right.varies]
     nests = batch, product.columns
     group, column = (flat([a.dim for a in axes], [a.extent for a in axes]) for axes in nests)
     steps: list[dims.Size] = [axis.dim for axis in product.summed]
     counts = [axis.extent for axis in product.summed]
     depth, part = 1, dims.total([])
-    if narrow := _byte_operands(product):
+    if narrow := _byte_operands(product, target):
         at, depth, right = product.summed.index(narrow.axis), narrow.depth, narrow.right
         dtype, part = right.dtype, steps[at] - steps[at] // depth * depth
         steps[at], counts[at] = steps[at] // depth, dims.ceil_divide(counts[at], depth)
@@ -81,8 +82,8 @@ def _with_panels(
     yield substituted(kernel, {}, {}, {right: e.load(panels, place)})
 
 
-def _byte_operands(product: Contraction) -> Narrow | None:
-    return None if dtypes.is_float(product.dtype) else narrow_operands(product, host())
+def _byte_operands(product: Contraction, target: Target) -> Narrow | None:
+    return None if dtypes.is_float(product.dtype) else narrow_operands(product, target)
 
 
 def _transposed(
@@ -104,11 +105,11 @@ def _transposed(
     yield kernel
 
 
-def _has_no_panel_form(product: Contraction) -> bool:
+def _has_no_panel_form(product: Contraction, target: Target) -> bool:
     """Whether tiles read `right` in a form that no panels have: bfloat16s, or widened integers."""
     if dtypes.is_float(product.dtype):
-        return narrow_operands(product, host()) is not None
-    return product.right.dtype != product.dtype and not _byte_operands(product)
+        return narrow_operands(product, target) is not None
+    return product.right.dtype != product.dtype and not _byte_operands(product, target)
 
 
 def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
@@ -117,7 +118,9 @@ def _is_large(convolution: Convolution, frozen: Container[kir.Buffer]) -> bool:
     return dims.estimate(dims.product(convolution.tile_counts)) >= MIN_TILES[invariant]
 
 
-def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: int) -> bool:
+def _is_worthwhile(
+    product: Contraction, frozen: Container[kir.Buffer], least: int, target: Target
+) -> bool:
     """Whether to pack `right` beforehand. One that can be streamed, or is narrow, never is."""
     values, last = kir.reachable([product.right]), product.summed[-1]
     loads = [value for value in values if isinstance(value, kir.Load)]
@@ -127,7 +130,7 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return False
     if dims.symbols(value.index for value in values) or product.right is product.left:
         return False
-    if _has_no_panel_form(product):
+    if _has_no_panel_form(product, target):
         return False
     if product.right.varies.isdisjoint(product.summed):
         return False  # It is one row repeated, which the epilogue may read too.
@@ -138,5 +141,5 @@ def _is_worthwhile(product: Contraction, frozen: Container[kir.Buffer], least: i
         return size <= max(dims.estimate(load.buffer.spec.size) for load in loads)
     largest = max(dims.estimate(load.buffer.spec.nbytes) for load in loads)
     invariant = all(load.buffer in frozen for load in loads)
-    itemsize = 1 if _byte_operands(product) else product.dtype.itemsize
+    itemsize = 1 if _byte_operands(product, target) else product.dtype.itemsize
     return invariant and size * itemsize <= largest and size >= least

@@ -36,14 +36,10 @@ class TargetOptions(NamedTuple):
     slp_vectorize: bool
 
 
-def initialize() -> None:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-
-
 @cache
 def target_machine(options: TargetOptions) -> Any:
-    initialize()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(options.triple)
     return target.create_target_machine(
         options.cpu, options.features, options.opt, options.reloc, options.codemodel, jit=True

@@ -91,7 +91,7 @@ class Function:
 
         It would else hold on to an outer loop's constants, and spill a tile's sums.
         """
-        if self.builder.module.triple.startswith("x86_64"):
+        if self.builder.module.target.is_x86:
             clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
             self.builder.write(f'call void asm sideeffect "", "{clobbered}"()')
 
@@ -101,7 +101,8 @@ class Function:
             "internal " * (self.name != ENTRY),
             ", ".join(map(str, self._arguments)),
         )
-        head = f"define {linkage}{WORD} @{self.name}({arguments}) nounwind"
+        attributes = " ".join(["nounwind", *self.builder.module.target.attributes])
+        head = f"define {linkage}{WORD} @{self.name}({arguments}) {attributes}"
         self.builder.module.definitions.append(f"{head} {{\n{self.builder.body()}\n}}")
 
     @contextmanager

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from graphcore.backends.numba.llvm import compiler
 from graphcore.backends.numba.llvm.listing import ENTRY
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import held_across_forks
@@ -64,7 +63,8 @@ def _place() -> tuple[Any, str]:
     """Returns a session, and a name for a library that it has not had yet."""
     global _session
     if (number := next(_numbers)) % LIBRARIES_PER_SESSION == 0 or _session is None:
-        compiler.initialize()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
         _session = llvm.create_lljit_compiler(use_jit_link=os.name == "posix")
     return _session, f"library{number}"
 

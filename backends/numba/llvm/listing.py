@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from graphcore.backends.numba.llvm.numba_api import ScalarFunction
+    from graphcore.backends.numba.llvm.target import Target
 
 ENTRY = "kernel"
 """The one function that a listing exports. Each is loaded apart, so all can use the same name."""
@@ -47,8 +48,8 @@ class Routine(Hashable, Protocol):
 class LlvmModule:
     """A module that is being written."""
 
-    def __init__(self, triple: str) -> None:
-        self.triple, self.thorough = triple, False
+    def __init__(self, target: Target) -> None:
+        self.target, self.thorough = target, False
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self._routines: dict[str, Listing] = {}
@@ -57,8 +58,12 @@ class LlvmModule:
 
     def routine(self, routine: Routine) -> str:
         """Returns the symbol by which to call a routine."""
-        self._routines[routine.name] = _routine_listing(routine, self.triple)
-        return routine.name
+        return self.linked(routine.name, _routine_listing(routine, self.target))
+
+    def linked(self, symbol: str, listing: Listing) -> str:
+        """Has `symbol` stand for another listing's function, and returns it."""
+        self._routines[symbol] = listing
+        return symbol
 
     def scalar(self, function: ScalarFunction) -> str:
         """Returns the symbol by which to call a user's function."""
@@ -78,15 +83,15 @@ class LlvmModule:
         return Listing(text, self._routines, scalars, self.thorough)
 
 
-def written(emit: Callable[[LlvmModule], object], triple: str) -> Listing:
+def written(emit: Callable[[LlvmModule], object], target: Target) -> Listing:
     """Returns the listing that `emit` writes."""
-    emit(module := LlvmModule(triple))
+    emit(module := LlvmModule(target))
     return module.finished()
 
 
 @cache
-def _routine_listing(routine: Routine, triple: str) -> Listing:
-    return written(routine.emit, triple)
+def _routine_listing(routine: Routine, target: Target) -> Listing:
+    return written(routine.emit, target)
 
 
 class Register(NamedTuple):

@@ -12,7 +12,6 @@ from operator import or_
 import numpy as np
 
 from graphcore.backends.numba.llvm.pointers import BYTE
-from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.llvm.values import Value, greater, intrinsic, lesser, select
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, DType
@@ -31,7 +30,7 @@ def decoded(stored: Value, dtype: DType) -> Value:
         return (stored.astype(UINT32) << 16).view(FLOAT32)
     if dtype != FLOAT16:
         return stored.astype(dtype)
-    if host().converts_halves:
+    if stored.builder.module.target.converts_halves:
         return stored.view(FLOAT16).astype(FLOAT32)
     bits = stored.astype(UINT32)
     fields = (bits & 0x7FFF) << 13
@@ -44,7 +43,7 @@ def encoded(value: Value, dtype: DType) -> Value:
     """Converts a value to its form in memory. Halves round to the nearest, and ties to even."""
     if not dtypes.is_half(dtype):
         return value.astype(stored_dtype(dtype))
-    if dtype == FLOAT16 and host().converts_halves:
+    if dtype == FLOAT16 and value.builder.module.target.converts_halves:
         # Unfenced, LLVM may narrow a float64 in one step, by a helper that the JIT does not have.
         return intrinsic("arithmetic.fence", value).astype(FLOAT16).view(_HALF_BITS)
     bits = value.view(UINT32)

@@ -1,4 +1,4 @@
-"""What the code generator needs to know of the CPU that Numba compiles for."""
+"""What the generators need to know of a CPU: the one that Numba compiles for, or another."""
 
 from __future__ import annotations
 
@@ -18,6 +18,20 @@ from graphcore.ir.dtypes import DType
 from graphcore.runtime import disk_cache
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import importing
+
+X86_LINUX, ARM_LINUX = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_ARM = "aarch64", "arm64"
+_AVX2 = "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "popcnt"
+_AVX512 = *_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"
+
+NAMED = {
+    "avx2": (X86_LINUX, "generic", _AVX2),
+    "avx512": (X86_LINUX, "generic", _AVX512),
+    "avx512-vnni": (X86_LINUX, "generic", (*_AVX512, "avx512vnni")),
+    "arm": (ARM_LINUX, "generic", ("neon",)),
+    "arm-dot": (ARM_LINUX, "generic", ("neon", "dotprod")),
+}
+"""The kinds of CPU that code can be compiled for from any other."""
 
 
 class ByteDots(Enum):
@@ -47,6 +61,16 @@ class Target:
     byte_dots: ByteDots = ByteDots.NONE
     pairs_bfloat16: bool = False
     """Whether `vdpbf16ps` beats two multiply-adds. On Intel's cores it does not."""
+    attributes: tuple[str, ...] = ()
+    """Those of each function. They override the options, where one object file has several CPUs."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.options.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.options.triple.startswith(_ARM)
 
     @property
     def tile_vectors(self) -> int:
@@ -60,9 +84,22 @@ class Target:
 @cache
 def host() -> Target:
     """Describes the CPU that Numba compiles for."""
-    options = _options()
-    features = {name[1:] for name in options.features.split(",") if name.startswith("+")}
-    arm = options.triple.startswith(("aarch64", "arm64"))
+    return described(_options())
+
+
+def named(name: str) -> Target:
+    """Describes one of `NAMED`, for code that is linked into a program on Linux."""
+    triple, cpu, features = NAMED[name]
+    listed = ",".join(f"+{feature}" for feature in features)
+    return described(TargetOptions(triple, cpu, listed, 3, "pic", "small", True, False))
+
+
+def features_of(options: TargetOptions) -> set[str]:
+    return {name[1:] for name in options.features.split(",") if name.startswith("+")}
+
+
+def described(options: TargetOptions) -> Target:
+    features, arm = features_of(options), options.triple.startswith(_ARM)
     avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
     return Target(
         options,

@@ -10,7 +10,7 @@ Every field is one `int64_t`, and the enumerations below give their order.
 
 `bases` holds 0, the arena's address, and then that of each input, variable, output and constant.
 After those it has room for the driver's own words. The arena starts with the call's status. `pool`
-may be null. `work` is a worker thread's function, and never returns.
+may be null. `work` is a worker thread's function. It returns if it wakes up `STOPPED`.
 
 `drive` gives 0 at the end of the table, or the offset of the entry that failed. Once its entries'
 costs have reached `budget`, it pauses and gives a negative number: minus the `start` from which to
@@ -110,6 +110,6 @@ class WorkerSlot(IntEnum):
     """The words of one thread. The host fills in a `LOCK` that is held, `POOL` and `THREAD`."""
 
     RANGE = 0
-    ASLEEP, LOCK, POOL, THREAD = LINE, LINE + 1, LINE + 2, LINE + 3
+    ASLEEP, LOCK, POOL, THREAD, STOPPED = LINE, LINE + 1, LINE + 2, LINE + 3, LINE + 4
     PREFETCHED, PREFETCH_END = 2 * LINE, 2 * LINE + 1
     LENGTH = 3 * LINE

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphcore.backends.numba.codegen.generator import Emitted, Generator, emit_kernel
 from graphcore.backends.numba.codegen.scalar_calls import compiled
 from graphcore.backends.numba.codegen.selection import generator_for
-from graphcore.backends.numba.llvm.target import host
+from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.ir import ops
@@ -33,10 +33,11 @@ class Code:
     generator: Generator
     text: str
     choice: Choice
+    target: Target
 
     @cached_property
     def emitted(self) -> Emitted:
-        return emit_kernel(self.generator, host().options.triple)
+        return emit_kernel(self.generator, self.target)
 
     @property
     def source(self) -> str:
@@ -49,7 +50,9 @@ class Code:
         return tuple(sizes[symbol.name] for symbol in self.generator.kernel.symbols)
 
 
-def choose_codes(kernels: Iterable[Kernel], choices: Mapping[str, Choice]) -> dict[Kernel, Code]:
+def choose_codes(
+    kernels: Iterable[Kernel], target: Target, choices: Mapping[str, Choice] = {}
+) -> dict[Kernel, Code]:
     """Returns the code of each kernel. `choices` has what tuning found, by the kernel's text."""
     codes, known = dict[Kernel, Code](), dict[tuple[object, ...], Code]()
     for kernel in kernels:
@@ -57,6 +60,6 @@ def choose_codes(kernels: Iterable[Kernel], choices: Mapping[str, Choice]) -> di
         users = [compiled(node) for node in kernel.failures if isinstance(node.op, ops.UserOp)]
         if (key := (text := format_kernel(kernel), *users)) not in known:
             choice = choices.get(text, Choice())
-            known[key] = Code(generator_for(kernel, host(), choice.vectors), text, choice)
+            known[key] = Code(generator_for(kernel, target, choice.vectors), text, choice, target)
         codes[kernel] = known[key]
     return codes

@@ -123,12 +123,13 @@ def emit_worker(module: LlvmModule) -> None:
     f = Function(module, pointers=1)
     [slot], spins = f.pointers, f.variable(0)
     pool, thread = pointer_at(slot[WorkerSlot.POOL], INT64), slot[WorkerSlot.THREAD]
-    with f.while_(lambda: f.constant(1) > 0):
+    stopped = f.variable(0)
+    with f.while_(lambda: stopped.value.equals(0)):
         _look_for_work(f, claim, pool, thread, spins)
         with f.when(spins.value > IDLE_SPINS):
             (slot + WorkerSlot.ASLEEP).store_release(f.constant(1))
             f.call(pool[Pool.ACQUIRE], slot[WorkerSlot.LOCK], -1, 0)
-            spins.value = 0
+            spins.value, stopped.value = 0, (slot + WorkerSlot.STOPPED).load_acquire()
     f.finish()
 
 
@@ -255,7 +256,7 @@ def _halves(word: Value) -> tuple[Value, Value]:
 
 def _pause(f: Function) -> None:
     builder = f.builder
-    if builder.module.triple.startswith("x86_64"):
+    if builder.module.target.is_x86:
         builder.write(builder.call_of("llvm.x86.sse2.pause", "void", []))
-    elif builder.module.triple.startswith(("aarch64", "arm64")):
+    elif builder.module.target.is_arm:
         builder.write(builder.call_of("llvm.aarch64.isb", "void", [Register("i32", "15")]))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from graphcore.backend import Host, KernelInfo, Runner, Timer
 from graphcore.backends.numba.codegen.prepacking import prepack
 from graphcore.backends.numba.llvm import jit
+from graphcore.backends.numba.llvm.target import Target, host
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.codes import Code, choose_codes
 from graphcore.backends.numba.runtime.segment import Segment, load_codes
@@ -37,16 +39,16 @@ class _Lowered(NamedTuple):
     limit: SizeLimit
 
     @classmethod
-    def of(cls, module: Module) -> _Lowered:
+    def of(cls, module: Module, target: Target) -> _Lowered:
         progress.report("the schedule")
-        hoisted = hoist(build_schedule(module), prepack)
-        return cls(hoisted, choose_codes(hoisted.schedule.kernels, {}), SizeLimit(module))
+        hoisted = hoist(build_schedule(module), partial(prepack, target))
+        return cls(hoisted, choose_codes(hoisted.schedule.kernels, target), SizeLimit(module))
 
 
 class NativeProgram:
     def __init__(self, module: Module, threads: int) -> None:
         entry = module_cache.Cached[_Lowered](module, f"schedule {jit.environment().hex()}")
-        lowered = (saved := entry.load()) or _Lowered.of(module)
+        lowered = (saved := entry.load()) or _Lowered.of(module, host())
         hoisted, codes, self._limit = lowered
         loaded = load_codes(codes.values(), threads)
         if not saved:
@@ -83,9 +85,9 @@ class NativeProgram:
         sizes = self._completed(sizes)
         return self.main.planner.plan(sizes).scratch.nbytes
 
-    def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
+    def prepare(self, sizes: Mapping[str, int], ranks: Host | None = None, /) -> Runner:
         sizes = self._completed(sizes)
-        return self._after_prologue(self.main.runner(sizes, host))
+        return self._after_prologue(self.main.runner(sizes, ranks))
 
     hosted = prepare
 

@@ -62,7 +62,7 @@ def _driver(emit: Callable[[LlvmModule], object]) -> Drive:
 @cache
 def load_permanently(emit: Callable[[LlvmModule], object]) -> Loaded:
     """Loads code that is never unloaded, since workers run until the process ends."""
-    [loaded] = jit.load_all([written(emit, host().options.triple)])
+    [loaded] = jit.load_all([written(emit, host())])
     return loaded
 
 

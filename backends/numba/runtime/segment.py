@@ -17,6 +17,7 @@ from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.llvm.linker import Loaded
 from graphcore.backends.numba.llvm.listing import Listing
 from graphcore.backends.numba.llvm.pointers import BYTE
+from graphcore.backends.numba.llvm.target import host
 from graphcore.backends.numba.runtime import arenas, pausing, python_entry, thread_pool
 from graphcore.backends.numba.runtime.call_plan import CallPlan, Planner
 from graphcore.backends.numba.runtime.codes import Choice, Code, choose_codes
@@ -26,7 +27,6 @@ from graphcore.compilers.kernels.failures import error_at
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.compilers.schedule.schedule import Schedule
-from graphcore.compilers.schedule.steps import Jump
 from graphcore.errors import GraphError
 from graphcore.ir import dims, ops
 from graphcore.ir.dtypes import INT64, Array, DType
@@ -64,10 +64,10 @@ class Segment:
         )
 
     def with_choices(self, choices: Mapping[str, Choice]) -> Segment:
-        codes = choose_codes(self.schedule.kernels, choices)
+        codes = choose_codes(self.schedule.kernels, host(), choices)
         return Segment(self.schedule, codes, load_codes(codes.values(), self.threads), self.threads)
 
-    def runner(self, sizes: Mapping[str, int], host: Host | None = None) -> Runner:
+    def runner(self, sizes: Mapping[str, int], ranks: Host | None = None) -> Runner:
         plan, makers = self._plan(sizes)
         start, nbytes = address(plan.table), plan.arena_bytes
         threads = plan.threads if plan.threads > 1 else 0
@@ -75,7 +75,7 @@ class Segment:
         small, large = arenas.small_arenas, arenas.large_arenas
         spare, pool_of = large.spare, self._pool
         if pausing.may_pause(self.planner, plan):
-            drive = pausing.to_the_end(drive, self.planner, plan, sizes, host)
+            drive = pausing.to_the_end(drive, self.planner, plan, sizes, ranks)
 
         def run(
             inputs: Sequence[Array],
@@ -118,9 +118,9 @@ class Segment:
     def timer(self, sizes: Mapping[str, int]) -> Timer:
         """Returns what times each step by pausing after it, less an empty call for each run."""
         plan, makers = self._plan(sizes)
-        starts, steps = self.planner.starts, self.schedule.steps
+        starts = self.planner.starts
         calls = pausing.host_calls(self.planner, plan, sizes, None)
-        timed = [at for at, step in zip(starts, steps, strict=False) if not isinstance(step, Jump)]
+        timed = [starts[at] for at in self.schedule.working]
         arena = paged_empty((plan.arena_bytes,), BYTE)
         outputs = [make() for make in makers]
 

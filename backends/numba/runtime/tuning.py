@@ -20,7 +20,6 @@ from graphcore.backends.numba.llvm import jit
 from graphcore.backends.numba.runtime.codes import Choice, Code
 from graphcore.backends.numba.runtime.segment import Segment
 from graphcore.compilers.kernels.kir import Kernel
-from graphcore.compilers.schedule.steps import Jump
 from graphcore.runtime import disk_cache
 
 SPLITS = 0, 1, 3, 32
@@ -110,7 +109,7 @@ def _timed(
             break
     found: list[Times] = [defaultdict(float) for _ in segments]
     for at, (segment, times) in enumerate(zip(segments, found, strict=True)):
-        steps = (step for step in segment.schedule.steps if not isinstance(step, Jump))
+        steps = (segment.schedule.steps[at] for at in segment.schedule.working)
         timed = zip(steps, *(call[at] for call in calls), strict=True)
         kernels = (taken for step, *taken in timed if isinstance(step, Kernel))
         for code, taken in zip(segment.codes, kernels, strict=True):

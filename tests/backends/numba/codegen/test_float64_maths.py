@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -64,8 +62,7 @@ def test_the_same_bits_in_any_lane_as_in_a_scalar():
         np.testing.assert_equal(vector(np.roll(values, shift)), np.roll(expected, shift, 1))
 
 
-def test_without_a_fused_multiply_add_the_library_serves(monkeypatch):
-    assert arithmetic.inline_function(ops.exp, dtypes.FLOAT64)
-    monkeypatch.setattr(arithmetic, "host", lambda: dataclasses.replace(host(), fuses=False))
-    assert not arithmetic.inline_function(ops.exp, dtypes.FLOAT64)
-    assert arithmetic.inline_function(ops.exp, dtypes.FLOAT32)
+def test_without_a_fused_multiply_add_the_library_serves():
+    assert arithmetic.inline_function(ops.exp, dtypes.FLOAT64, fuses=True)
+    assert not arithmetic.inline_function(ops.exp, dtypes.FLOAT64, fuses=False)
+    assert arithmetic.inline_function(ops.exp, dtypes.FLOAT32, fuses=False)

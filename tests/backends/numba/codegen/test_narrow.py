@@ -1,6 +1,5 @@
 """Products of bytes, of bfloat16s and of blocks, by each dot instruction, against the reference."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -107,14 +106,11 @@ def test_convolutions_of_bytes_read_words_where_they_lie():
 
 
 def test_arm_gets_its_own_instruction():
-    options = target.host().options._replace(triple="aarch64-linux-gnu", features="+dotprod")
-    arm = dataclasses.replace(target.host(), **TARGETS["arm"])
+    arm = target.named("arm-dot")
     dot = dots.byte_dot(arm, dtypes.INT8, dtypes.INT8)
     routine = Microkernel(dot, dtypes.INT32, dtypes.INT32, Tile(6, 4, 4), Access.ROWS, True, ())
-    compiler.llvm.initialize_all_targets()
-    compiler.llvm.initialize_all_asmprinters()
-    module = compiler.llvm.parse_assembly(listing.written(routine.emit, options.triple).text)
-    machine = compiler.target_machine(options._replace(cpu="generic", codemodel="small"))
+    module = compiler.llvm.parse_assembly(listing.written(routine.emit, arm).text)
+    machine = compiler.target_machine(arm.options)
     assert machine.emit_assembly(module).count("\tsdot\t") == 24
 
 

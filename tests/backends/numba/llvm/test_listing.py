@@ -2,6 +2,7 @@
 
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.listing import written
+from graphcore.backends.numba.llvm.target import named
 
 
 def steps(body):
@@ -13,7 +14,7 @@ def steps(body):
         f.finish()
 
     marks = {" mul ": "mul", " udiv ": "udiv", "icmp slt": "for", "llvm.loop !": "end"}
-    lines = written(emit, "x86_64").text.splitlines()
+    lines = written(emit, named("avx2")).text.splitlines()
     return " ".join(mark for line in lines for text, mark in marks.items() if text in line)
 
 

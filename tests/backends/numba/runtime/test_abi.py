@@ -14,7 +14,7 @@ from graphcore.backends.numba.runtime.python_entry import address
 
 
 def listing_of(emit):
-    return written(emit, host().options.triple)
+    return written(emit, host())
 
 
 def test_it_needs_no_symbol():
