@@ -17,7 +17,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full test-cuda test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
+.PHONY: help demo test test-full test-arm test-cuda test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -35,6 +35,9 @@ test-full: $(VENV)/.has-test-full ## compare with PyTorch, run MPI jobs, and tes
 ifneq ($(filter x86_64 amd64,$(shell uname -m)),)
 	$(AVX2) $(PYTEST) tests/backends $(ARGS)
 endif
+
+test-arm: $(VENV)/.has-test ## run the tests on an emulated Arm CPU, which takes over an hour
+	@$(RUN) -m tests.platforms.arm $(if $(SUBSET),--subset) $(ARGS)
 
 test-cuda: $(VENV)/.has-test $(VENV)/.has-test-cuda ## test the cuda backend, with or without a GPU
 	@$(RUN) -m tests.cuda.install_pycuda
