@@ -29,7 +29,7 @@ from graphcore.backends.numba.codegen import (
     words,
 )
 from graphcore.backends.numba.codegen.selection import tilings
-from graphcore.backends.numba.runtime import call_plan, codes, tuning
+from graphcore.backends.numba.runtime import chunking, codes, tuning
 from graphcore.compilers import row_updates
 from graphcore.compilers.fusion import filter_groups
 from graphcore.compilers.kernels import contraction, partials, scatters
@@ -45,7 +45,7 @@ from tests.fuzz.jitter import Jitter
 from tests.fuzz.tolerance import Spread
 
 SMALL_BLOCKS = {
-    call_plan: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1, "MAX_SLICE": 5000},
+    chunking: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1, "MAX_SLICE": 5000},
     sharing: {
         "BLOCK_BYTES": 1024,
         "MAX_BLOCK_COLUMNS": 64,

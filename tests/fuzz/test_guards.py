@@ -115,7 +115,7 @@ def test_a_write_beside_the_end_that_has_no_guard_page_is_seen(planted):
 
 @pytest.mark.parametrize("outputs", [["t2"], ["t3"]], ids=["an output", "scratch"])
 def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch):
-    def never_filling(code, numbers, threads, chunking=call_plan._chunked):
+    def never_filling(code, numbers, threads, chunking=call_plan.chunked):
         found = chunking(code, numbers, threads)
         fills = not code.generator.kernel.loads
         return found._replace(work=found.work._replace(units=0)) if fills else found
@@ -127,7 +127,7 @@ def test_memory_that_is_taken_to_start_as_zeros_is_poisoned(outputs, monkeypatch
         "t3": "gx.cumsum(t2, 0)",
     }
     check(Case(lines, outputs))
-    monkeypatch.setattr(call_plan, "_chunked", never_filling)
+    monkeypatch.setattr(call_plan, "chunked", never_filling)
     with pytest.raises(Mismatch, match="numba: t"):
         check(Case(lines, outputs))
     for name in "ENDS", "STARTS", "PLANNED":

@@ -11,7 +11,7 @@ import pytest
 import graphcore as gx
 from examples.backend_plugin.tiny_backend import TinyBackend
 from graphcore import nn, optim
-from graphcore.backends.numba.runtime import call_plan, pausing
+from graphcore.backends.numba.runtime import chunking, pausing
 from tests.language.functions.oracle import assert_close, refused, sample
 
 
@@ -253,7 +253,7 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(kind, backend, ctrl_c_
 
 
 def test_a_long_kernel_pauses_between_slices(monkeypatch):
-    monkeypatch.setattr(call_plan, "MAX_SLICE", 10_000)
+    monkeypatch.setattr(chunking, "MAX_SLICE", 10_000)
     monkeypatch.setattr(pausing, "CYCLES_BETWEEN_PAUSES", 1)
     g, data, outcomes = gx.Graph(), sample((200, 200)), []
     x = g.input("x", data.shape)

@@ -22,6 +22,7 @@ from graphcore.backends.numba.codegen.careful_attention import HIDDEN, Attempt, 
 from graphcore.backends.numba.codegen.few_queries import FewQueries, few_queries
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.microkernel import Tile
+from graphcore.backends.numba.codegen.planning import Number, Sizes, ceil_divide, real, size_of
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import Span, VectorStep, unflatten
@@ -117,14 +118,14 @@ class Attention:
         elements = dims.total(rows * columns for rows, columns in self._shapes().values())
         return extent(self.kernel.rows), *(axis.extent for axis in self._of.axes), elements
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
         batch, queries, keys, head_dim, width, elements = (
-            dims.evaluate(size, sizes) for size in self._extents
+            size_of(size, sizes) for size in self._extents
         )
         products = 3 * head_dim + 2 * width if self._backward else head_dim + width
-        vectors = batch * math.ceil(queries / self._lanes) * (keys + 1)
-        units = batch if self._backward else batch * math.ceil(queries / self._wide)
-        cycles = vectors * (products / 2 + costs.INLINE_FUNCTION)
+        vectors = batch * ceil_divide(queries, self._lanes) * (keys + 1)
+        units = batch if self._backward else batch * ceil_divide(queries, self._wide)
+        cycles = real(vectors) * (real(products) / 2 + costs.INLINE_FUNCTION)
         return Work(units, cycles, elements * self._dtype.itemsize)
 
     def emit(self, frame: Frame, /) -> None:

@@ -7,13 +7,13 @@ the filter slides over them, so each input and each weight is loaded once for th
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.accumulators import MAX_FLOAT32_TERMS
 from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.planning import Number, Sizes, choose, real, size_of
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import runs
 from graphcore.backends.numba.llvm.target import Target
@@ -81,11 +81,11 @@ class Depthwise:
         self._outer = kernel.rows[:-2]
         self._units = [*(axis.extent for axis in self._outer), dims.ceil_divide(width, self._block)]
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
         used = kir.reachable(kir.needs(self.kernel.plain), through_reductions=False)
         finish = costs.step_cost([x for x in used if x.varies], self.kernel.stores, None, 1)
-        vectors = dims.evaluate(extent(self.kernel.rows), sizes) / self._lanes
-        units = dims.evaluate(dims.product(self._units), sizes) if vectors else 0
+        vectors = real(size_of(extent(self.kernel.rows), sizes)) / self._lanes
+        units = choose(vectors > 0, size_of(dims.product(self._units), sizes), 0)
         return Work(units, vectors * (dims.evaluate(extent(self._of.taps), {}) + finish))
 
     def emit(self, frame: Frame, /) -> None:

@@ -8,20 +8,35 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
 from graphcore.backends.numba.codegen import costs
 from graphcore.backends.numba.codegen.dots import Dot
 from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.planning import (
+    Number,
+    Sizes,
+    ceil_divide,
+    choose,
+    real,
+    size_of,
+)
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm import storage
 from graphcore.backends.numba.llvm.loops import VectorStep, unflatten, vector_steps
 from graphcore.backends.numba.llvm.pointers import BYTE, Pointer
 from graphcore.backends.numba.llvm.target import Target
-from graphcore.backends.numba.llvm.values import Integer, Value, concatenated, lesser, select
+from graphcore.backends.numba.llvm.values import (
+    Integer,
+    Value,
+    concatenated,
+    greater,
+    lesser,
+    select,
+)
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
@@ -69,16 +84,17 @@ class Gemv:
         self._rows = 1 if single else self._lanes // COLUMNS
         self._wide = self._lanes * (2 if single else 1)
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
         product = self._product
         batch, rows, columns, k_size = (
-            dims.evaluate(extent(axes), sizes)
+            size_of(extent(axes), sizes)
             for axes in (product.batch, product.rows, product.columns, product.summed)
         )
-        cycles = max(rows / self._lanes / 2, self.matrix.dtype.itemsize * costs.STREAMED_BYTE)
+        streaming = self.matrix.dtype.itemsize * costs.STREAMED_BYTE
+        cycles = greater(real(rows) / self._lanes / 2, streaming)
         workspace = (rows + self._rows) * self._lanes * product.dtype.itemsize
-        units = batch * math.ceil(columns / self._lanes) if rows else 0
-        return Work(units, batch * columns * k_size * cycles, workspace)
+        units = choose(rows > 0, batch * ceil_divide(columns, self._lanes), 0)
+        return Work(units, real(batch * columns * k_size) * cycles, workspace)
 
     def emit(self, frame: Frame, /) -> None:
         """Emits the product. A unit of work is a vector of columns, for all the rows."""

@@ -6,11 +6,11 @@ range is split never changes a result.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.codegen.parameters import Parameters
+from graphcore.backends.numba.codegen.planning import Number, Sizes
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.listing import Listing, LlvmModule
@@ -28,12 +28,12 @@ MAX_SETTINGS = 6
 class Work(NamedTuple):
     """A kernel's work at some sizes."""
 
-    units: int
-    cycles: float
+    units: Number
+    cycles: Number
     """A guess at the time for them all, from which the runtime decides whether to share them."""
-    workspace: int = 0
+    workspace: Number = 0
     """The bytes that each thread needs."""
-    settings: tuple[int, ...] = ()
+    settings: tuple[Number, ...] = ()
     """Numbers for the function to read."""
 
 
@@ -52,7 +52,8 @@ class Generator(Protocol):
 
     def emit(self, frame: Frame, /) -> None: ...
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work: ...
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
+        """Works out its work with the arithmetic of `planning.py`. The cycles are a float."""
 
 
 class Emitted(NamedTuple):

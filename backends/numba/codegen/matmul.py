@@ -8,7 +8,8 @@ at a time. The epilogue takes the row panel's sums while they are still in the f
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from graphcore.backends.numba.codegen import costs, dots, prefetch, row_panels, sharing
@@ -17,6 +18,15 @@ from graphcore.backends.numba.codegen.gemv import streamed
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.microkernel import Left, Tile, choose_tile, multiply_tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
+from graphcore.backends.numba.codegen.planning import (
+    Number,
+    Sizes,
+    ceil_divide,
+    choose,
+    real,
+    size_of,
+    whole,
+)
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.row_panels import Reader, RowPanel
 from graphcore.backends.numba.codegen.scope import Scope
@@ -109,8 +119,8 @@ class Matmul:
         k_size, self._step = extent(product.k_axes), most // self._taps
         if isinstance(k_size, int):
             blocks = math.ceil(k_size / self._step)
-            whole = 1 if product.taps else lanes  # No vector may span two blocks.
-            even = math.ceil(k_size / blocks / whole) * whole
+            unit = 1 if product.taps else lanes  # No vector may span two blocks.
+            even = math.ceil(k_size / blocks / unit) * unit
             self._step = k_size if blocks == 1 else even
         self._prefetches = dims.estimate(k_size) * self._taps >= MIN_PREFETCHING_K
         is_short = isinstance(k_size, int) and k_size * self._taps <= MAX_INLINED_K
@@ -119,13 +129,11 @@ class Matmul:
         self._inlines = is_short and results >= MIN_INLINED_RESULTS and not self._flushes
         self._splits_k = not (isinstance(k_size, int) and k_size <= self._step)
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
         lanes, itemsize = self._lanes, self._product.dtype.itemsize
-        batch, rows, columns, k_size = (dims.evaluate(size, sizes) for size in self._extents)
-        if not batch * rows * columns:
-            return Work(0, 0, settings=(1, 1, 1, 1, 0))
+        batch, rows, columns, k_size = (size_of(size, sizes) for size in self._extents)
         panel_rows = self.header_rows + self._taps
-        block, splits_k = min(k_size, self._step) * panel_rows, k_size > self._step
+        block, splits_k = lesser(k_size, self._step) * panel_rows, k_size > self._step
         problem = sharing.Problem(
             batch,
             rows,
@@ -139,19 +147,21 @@ class Matmul:
             packs_right=not self._prepacked,
         )
         width, height, by_rows = sharing.unit_of(problem, threads)
-        units = batch * math.ceil(columns / width) * math.ceil(rows / height)
+        units = batch * ceil_divide(columns, width) * ceil_divide(rows, height)
 
-        length, kept = (
-            (math.ceil(block / lanes) + 1) * lanes,
-            height if splits_k else self._tile.rows,
-        )
-        packed = 0 if self._prepacked else width
+        length = (ceil_divide(block, lanes) + 1) * lanes
+        kept, packed = choose(splits_k, height, self._tile.rows), 0 if self._prepacked else width
         elements = length * (packed + self._left.workspace) + kept * width + lanes
+        vectors = batch * rows * ceil_divide(columns, lanes)
+        cycles = real(vectors) * (real(problem.k) / 2 + self._epilogue_cost)
+        settings = width, height, length, choose(splits_k, width, 0), whole(by_rows)
+        work = Work(units, cycles, elements * itemsize, settings)
+        return choose(vectors > 0, work, Work(0, 0.0, settings=(1, 1, 1, 1, 0)))
+
+    @cached_property
+    def _epilogue_cost(self) -> float:
         used = kir.reachable(kir.needs(self._product.epilogue), through_reductions=False)
-        finish = costs.step_cost([x for x in used if x.varies], self.kernel.stores, None, 1)
-        cycles = batch * rows * math.ceil(columns / lanes) * (problem.k / 2 + finish)
-        settings = width, height, length, width * splits_k, by_rows
-        return Work(units, cycles, elements * itemsize, settings)
+        return costs.step_cost([x for x in used if x.varies], self.kernel.stores, None, 1)
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, product = frame.scope, frame.scope.f, self._product

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from graphcore.backends.numba.codegen import costs, prefetch, sorting
 from graphcore.backends.numba.codegen.accumulators import ReduceAccumulator, ScanAccumulator
 from graphcore.backends.numba.codegen.generator import Frame, Work
+from graphcore.backends.numba.codegen.planning import Number, Sizes, choose, real, size_of
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.llvm.loops import runs, vector_steps
 from graphcore.backends.numba.llvm.pointers import BYTE
@@ -118,12 +119,12 @@ class Nest:
         return _Vectors(axis, registers * self._lanes, cost)
 
     def _row_cost(
-        self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Mapping[str, int] | None = None
-    ) -> float:
+        self, rows: _Vectors, loops: Sequence[_Vectors], sizes: Sizes | None = None
+    ) -> Number:
         cost = rows.cost
         for points, vectors in zip(self._points, loops, strict=True):
-            count = dims.estimate(points) if sizes is None else dims.evaluate(points, sizes)
-            cost += vectors.cost * count
+            count = dims.estimate(points) if sizes is None else size_of(points, sizes)
+            cost += vectors.cost * real(count)
         return cost
 
     @cached_property
@@ -133,13 +134,13 @@ class Nest:
         workspace += map(sorting.workspace_bytes, self._sorts)
         return extent(self.kernel.rows), dims.product(self._unit_extents()), dims.total(workspace)
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        rows, units, workspace = (dims.evaluate(count, sizes) for count in self._counts)
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
+        rows, units, workspace = (size_of(count, sizes) for count in self._counts)
         cycles = self._row_cost(self._rows, self._loops, sizes)
         for sort in self._sorts:
-            cycles += costs.SORTED_KEY * dims.evaluate(sort.keys.spec.size, sizes)
+            cycles += costs.SORTED_KEY * real(size_of(sort.keys.spec.size, sizes))
         cycles *= costs.LATENCY if self.kernel.ordered else 1
-        return Work(units if rows else 0, rows * cycles, workspace)
+        return Work(choose(rows > 0, units, 0), real(rows) * cycles, workspace)
 
     def _unit_extents(self) -> list[Size]:
         extents = [axis.extent for axis in self._outer]

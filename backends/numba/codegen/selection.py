@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from graphcore.backends.numba.codegen import words
 from graphcore.backends.numba.codegen.attention import Attention
@@ -11,9 +12,10 @@ from graphcore.backends.numba.codegen.block_matmul import BlockMatmul
 from graphcore.backends.numba.codegen.block_products import BlockProduct, as_blocks
 from graphcore.backends.numba.codegen.depthwise import Depthwise, as_depthwise
 from graphcore.backends.numba.codegen.gemv import Gemv, streamed
-from graphcore.backends.numba.codegen.generator import Frame, Generator, Work
+from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Frame, Generator, Work
 from graphcore.backends.numba.codegen.matmul import Matmul
 from graphcore.backends.numba.codegen.nest import Nest
+from graphcore.backends.numba.codegen.planning import Number, Sizes, choose, size_of, whole
 from graphcore.backends.numba.codegen.winograd import Winograd, as_convolution
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.compilers.kernels import kir
@@ -67,7 +69,7 @@ def _by_rows(product: Contraction, few: Mapping[int, Generator], general: Genera
     if not few:
         return general
     variants = Variants(rows := extent(product.rows), few, general)
-    return variants if dims.symbols([rows]) else variants.generators[variants.chosen({})]
+    return variants if dims.symbols([rows]) else variants.generators[int(variants.chosen({}))]
 
 
 def streamed_argument(generator: Generator) -> int | None:
@@ -96,12 +98,19 @@ class Variants:
         self.kernel, self._size = general.kernel, size
         self._limits, self.generators = list(limited), [*limited.values(), general]
 
-    def chosen(self, sizes: Mapping[str, int]) -> int:
-        return sum(dims.evaluate(self._size, sizes) > limit for limit in self._limits)
+    def chosen(self, sizes: Sizes) -> Number:
+        return sum(whole(size_of(self._size, sizes) > limit) for limit in self._limits)
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        work = self.generators[chosen := self.chosen(sizes)].work(sizes, threads)
-        return work._replace(settings=(chosen, *work.settings))
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
+        def of(at: int) -> Work:
+            work = self.generators[at].work(sizes, threads)
+            spare = [0] * (MAX_SETTINGS - 1 - len(work.settings))
+            return work._replace(settings=(at, *work.settings, *spare))
+
+        if isinstance(chosen := self.chosen(sizes), int):
+            return of(chosen)
+        others = range(1, len(self.generators))
+        return reduce(lambda work, at: choose(chosen.equals(at), of(at), work), others, of(0))
 
     def emit(self, frame: Frame, /) -> None:
         for at, generator in enumerate(self.generators):

@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
+
+from graphcore.backends.numba.codegen.planning import (
+    Number,
+    all_of,
+    any_of,
+    ceil_divide,
+    choose,
+    real,
+    remainder,
+)
+from graphcore.backends.numba.llvm.values import greater, lesser, quotient
 
 BLOCK_BYTES = 256 << 10
 """Half of the smallest second-level cache in common use."""
@@ -34,76 +44,84 @@ MAX_STREAMING_PANELS = 12
 class Problem(NamedTuple):
     """A product at some sizes."""
 
-    batch: int
-    rows: int
-    columns: int
-    k: int
+    batch: Number
+    rows: Number
+    columns: Number
+    k: Number
     tile_rows: int
     tile_columns: int
     """The rows and the columns of a tile."""
-    column_bytes: int
+    column_bytes: Number
     """Those of a column of `right`, in one block of K."""
-    splits_k: bool
+    splits_k: Number
     copies_left: bool
     packs_right: bool
 
     @property
-    def row_panels(self) -> int:
-        return math.ceil(self.rows / self.tile_rows)
+    def row_panels(self) -> Number:
+        return ceil_divide(self.rows, self.tile_rows)
 
     @property
-    def column_panels(self) -> int:
-        return math.ceil(self.columns / self.tile_columns)
+    def column_panels(self) -> Number:
+        return ceil_divide(self.columns, self.tile_columns)
 
     @property
-    def is_long(self) -> bool:
-        return self.rows * self.columns * self.k >= MIN_EVENED_PRODUCTS
+    def is_long(self) -> Number:
+        return real(self.rows * self.columns) * real(self.k) >= MIN_EVENED_PRODUCTS
 
 
 class Unit(NamedTuple):
-    width: int
-    height: int
-    by_rows: bool
+    width: Number
+    height: Number
+    by_rows: Number
     """Each thread starts on a run of units. In a tall product that is best a run of rows, which it
     is likely to have written in the kernel before, and to read in the one after."""
 
 
-def unit_of(p: Problem, threads: int) -> Unit:
+def unit_of(p: Problem, threads: Number) -> Unit:
     """Chooses how many blocks go across the result and down it, and returns the size of one."""
-    widest = max(min(BLOCK_BYTES // (p.column_bytes or 1), MAX_BLOCK_COLUMNS) // p.tile_columns, 1)
-    across = math.ceil(p.column_panels / widest)
-    down = math.ceil(p.rows / MAX_BLOCK_ROWS) if p.splits_k else 1
-    by_rows = p.rows > p.columns and p.rows >= threads * MIN_BLOCK_ROWS
-    if threads > 1 and _has_rows_for_all(p, threads):
-        each = min(math.ceil(UNITS_PER_THREAD / across), p.rows // (threads * MIN_OWN_ROWS))
-        down, by_rows = threads * max(each, math.ceil(down / threads)), True
-    elif threads > 1:
-        across, down = _columns_first(p, threads, across, down)
-    width = math.ceil(p.column_panels / across) * p.tile_columns
-    height = math.ceil(p.row_panels / down) * p.tile_rows
-    return Unit(width, height, by_rows)
+    widest = lesser(quotient(BLOCK_BYTES, p.column_bytes), MAX_BLOCK_COLUMNS) // p.tile_columns
+    across = ceil_divide(p.column_panels, widest)
+    down = choose(p.splits_k, ceil_divide(p.rows, MAX_BLOCK_ROWS), 1)
+    own_rows = all_of(threads > 1, _has_rows_for_all(p, threads))
+    rows_first = across, _rows_first(p, threads, across, down)
+    shared = choose(own_rows, rows_first, _columns_first(p, threads, across, down))
+    across, down = choose(threads > 1, shared, (across, down))
+    return Unit(
+        width=ceil_divide(p.column_panels, across) * p.tile_columns,
+        height=ceil_divide(p.row_panels, down) * p.tile_rows,
+        by_rows=any_of(own_rows, all_of(p.rows > p.columns, p.rows >= threads * MIN_BLOCK_ROWS)),
+    )
 
 
-def _has_rows_for_all(p: Problem, threads: int) -> bool:
+def _has_rows_for_all(p: Problem, threads: Number) -> Number:
     """Whether each thread had best take whole rows, in column blocks as wide as the cache allows.
 
     It then gets at its own part of `left` alone, but packs all of `right`. That repays if `left` is
     the larger, if it has to be copied too, or if `right` is packed already.
     """
-    repays = p.rows > p.columns or p.copies_left or not p.packs_right
-    return repays and p.batch == 1 and p.is_long and p.rows >= threads * MIN_OWN_ROWS
+    repays = any_of(p.copies_left, not p.packs_right, p.rows > p.columns)
+    return all_of(repays, p.batch <= 1, p.is_long, p.rows >= threads * MIN_OWN_ROWS)
 
 
-def _columns_first(p: Problem, threads: int, across: int, down: int) -> tuple[int, int]:
+def _rows_first(p: Problem, threads: Number, across: Number, down: Number) -> Number:
+    """Returns the blocks down, of which each thread has as many."""
+    each = lesser(ceil_divide(UNITS_PER_THREAD, across), quotient(p.rows, threads * MIN_OWN_ROWS))
+    return threads * greater(each, ceil_divide(down, threads))
+
+
+def _columns_first(p: Problem, threads: Number, across: Number, down: Number) -> Number:
     """Returns more blocks across than the cache asks for, and more down only if still too few."""
-    wanted = math.ceil(threads * UNITS_PER_THREAD / p.batch)
-    across = max(across, min(math.ceil(wanted / down), max(p.column_panels // 2, 1)))
-    if not p.copies_left and p.batch * across < threads and p.column_panels % threads == 0:
-        across = threads  # Each thread then packs only its own part.
-    if not p.packs_right and p.row_panels <= MAX_STREAMING_PANELS:
-        across = p.column_panels
+    wanted, panels = ceil_divide(threads * UNITS_PER_THREAD, p.batch), p.column_panels
+    across = greater(across, lesser(ceil_divide(wanted, down), greater(panels // 2, 1)))
+    if not p.copies_left:  # With a block each, a thread packs only its own part.
+        divides = all_of(p.batch * across < threads, remainder(panels, threads) < 1)
+        across = choose(divides, threads, across)
+    if not p.packs_right:
+        across = choose(p.row_panels <= MAX_STREAMING_PANELS, panels, across)
     # Each has whole column panels, and all are alike.
-    across = math.ceil(p.column_panels / math.ceil(p.column_panels / across))
-    if (p.batch * across * down) % threads or (across * down < wanted // 2 and p.is_long):
-        down = max(down, min(math.ceil(wanted / across), max(p.rows // MIN_BLOCK_ROWS, 1)))
-    return across, down
+    across = ceil_divide(panels, ceil_divide(panels, across))
+    is_uneven = remainder(p.batch * across * down, threads) > 0
+    too_few = any_of(is_uneven, all_of(across * down < wanted // 2, p.is_long))
+    more = lesser(ceil_divide(wanted, across), greater(p.rows // MIN_BLOCK_ROWS, 1))
+    return across, choose(too_few, greater(down, more), down)

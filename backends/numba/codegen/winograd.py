@@ -9,13 +9,22 @@ transforms (see `winograd_weights.py`), and applied directly.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from graphcore.backends.numba.codegen.blocks import Blocks
 from graphcore.backends.numba.codegen.generator import Frame, Work
 from graphcore.backends.numba.codegen.microkernel import choose_tile
 from graphcore.backends.numba.codegen.packing import Packer, Side
+from graphcore.backends.numba.codegen.planning import (
+    Number,
+    Sizes,
+    ceil_divide,
+    choose,
+    real,
+    round_up,
+    size_of,
+)
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.codegen.scope import Scope
 from graphcore.backends.numba.codegen.sharing import UNITS_PER_THREAD
@@ -127,21 +136,22 @@ class Winograd:
         self._panels = math.ceil(self._columns / self._width)
         self._groups = dims.evaluate(extent(self._product.batch), {})
 
-    def work(self, sizes: Mapping[str, int], threads: int, /) -> Work:
-        tiles, rows = dims.evaluate(dims.product(self._of.tile_counts), sizes), self._tile.rows
-        if not tiles * self._groups:
-            return Work(0, 0, settings=(1, 1))
+    def work(self, sizes: Sizes, threads: Number, /) -> Work:
+        tiles, rows = size_of(dims.product(self._of.tile_counts), sizes), self._tile.rows
         most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
-        blocks = math.ceil(tiles / max(most + rows // 2, rows))
-        height = math.ceil(tiles / blocks / rows) * rows
-        across = math.ceil(UNITS_PER_THREAD * threads / blocks / self._groups) if threads > 1 else 1
-        panels = math.ceil(self._panels / across)
-        units = self._groups * math.ceil(tiles / height) * math.ceil(self._panels / panels)
+        blocks = ceil_divide(tiles, max(most + rows // 2, rows))
+        height = round_up(ceil_divide(tiles, blocks), rows)
+        across = choose(
+            threads > 1, ceil_divide(UNITS_PER_THREAD * threads, blocks * self._groups), 1
+        )
+        panels = ceil_divide(self._panels, across)
+        units = self._groups * ceil_divide(tiles, height) * ceil_divide(self._panels, panels)
         elements = POINTS * (height * (self._pitch + self._width) + 2 * self._lanes)
         elements += DIRECT_CHANNELS * TAPS * self._width
         nbytes = elements * FLOAT32.itemsize + self._channels * INT64.itemsize
-        cycles = tiles * POINTS * self._channels * self._panels * self._tile.vectors / 2
-        return Work(units, self._groups * cycles, nbytes, (height, panels))
+        cycles = real(tiles) * POINTS * self._channels * self._panels * self._tile.vectors / 2
+        work = Work(units, self._groups * cycles, nbytes, (height, panels))
+        return choose(tiles * self._groups > 0, work, Work(0, 0.0, settings=(1, 1)))
 
     def emit(self, frame: Frame, /) -> None:
         scope, f, lanes, width = frame.scope, frame.scope.f, self._lanes, self._width

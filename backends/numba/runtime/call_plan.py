@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
@@ -16,6 +15,13 @@ from graphcore.backends.numba.codegen.generator import MAX_SETTINGS, Work
 from graphcore.backends.numba.codegen.scalar_calls import status_words
 from graphcore.backends.numba.codegen.selection import streamed_argument
 from graphcore.backends.numba.runtime.abi import JUMP, UNLIMITED, WINDOW_WORDS, Entry, Jump, Table
+from graphcore.backends.numba.runtime.chunking import (
+    DISPATCH,
+    Chunking,
+    chunked,
+    threads_worth_waking,
+    total_cycles,
+)
 from graphcore.backends.numba.runtime.codes import Code
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.schedule import steps
@@ -27,47 +33,10 @@ from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.limits import MAX_INTEGER
 from graphcore.runtime.resources import check_memory
 
-MIN_SHARED_PROGRAM = 50_000
-"""Below this many cycles a call stays on one thread: waking another takes about as long."""
-
-MIN_CHUNK = 6_000
-"""The cycles below which a chunk costs more to hand over, with its data, than to do."""
-
-CHUNKS_PER_THREAD = 8
-"""So that a thread which is late or slow holds the others up for little."""
-
 REMEMBERED_CHUNKINGS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
 
-MAX_SLICE = 250_000_000
-"""A kernel of more cycles runs in slices, between which the call can pause for Ctrl-C."""
-
-DISPATCH = 50
-"""The cycles that the driver takes over an entry."""
-
-
-class Chunking(NamedTuple):
-    """A kernel's work, split into slices, and those into chunks."""
-
-    work: Work
-    grain: int
-    """The units in a chunk."""
-    slice: int
-
-    @property
-    def is_shared(self) -> bool:
-        return self.grain < self.slice
-
-    @property
-    def words(self) -> list[int]:
-        """Returns a slice's cost, the three counts, the workspace's pitch, and all the settings."""
-        units, cycles, workspace, settings = self.work
-        cost = min(DISPATCH + int(cycles * self.slice / max(units, 1)), UNLIMITED)
-        spare = [0] * (MAX_SETTINGS - len(settings))
-        return [cost, units, self.slice, self.grain, aligned(workspace), *settings, *spare]
-
-
-_CHUNKING_WORDS = len(Chunking(Work(0, 0), 0, 0).words)
+_CHUNKING_WORDS = len(Chunking(Work(0, 0.0), 0, 0).words)
 
 _PROGRESS = Buffer(TensorSpec((), INT64))
 """Stands for the word of the bases that says how far a paused kernel has come."""
@@ -98,13 +67,13 @@ class Planner:
 
     def __init__(self, schedule: Schedule, codes: dict[Kernel, Code], threads: int) -> None:
         self.schedule, self._threads = schedule, threads
-        self._codes, self._uses = codes, Counter(codes.values())
-        given = (size for code in self._uses for size in code.emitted.parameters)
+        self._codes, self.uses = codes, Counter(codes.values())
+        given = (size for code in self.uses for size in code.emitted.parameters)
         limits = (block.limit for block in schedule.blocks)
         sizes = *given, *limits, *(row.spec.nbytes for row in schedule.rows)
-        self._parameters = list(dict.fromkeys(size for size in sizes if not isinstance(size, int)))
+        self.parameters = list(dict.fromkeys(size for size in sizes if not isinstance(size, int)))
         remembered = lru_cache(REMEMBERED_CHUNKINGS)
-        self._chunkings = {code: remembered(partial(_chunked, code)) for code in self._uses}
+        self._chunkings = {code: remembered(partial(chunked, code)) for code in self.uses}
 
         arrays = [*schedule.inputs, *schedule.variables, *schedule.outputs, *schedule.constants]
         status = max((status_words(kernel.failures) for kernel in codes), default=1)
@@ -112,8 +81,8 @@ class Planner:
         first = ARENA + 2 + len(arrays) + len(schedule.rows)
         self._counters = dict(zip(schedule.blocks, count(first)))
         self._status_words = status
-        self._header = aligned((status + first + len(schedule.blocks)) * INT64.itemsize)
-        self.argument_table = ArgumentTable(schedule, codes, [*arrays, _PROGRESS], self._header)
+        self.header = aligned((status + first + len(schedule.blocks)) * INT64.itemsize)
+        self.argument_table = ArgumentTable(schedule, codes, [*arrays, _PROGRESS], self.header)
         self.starts = [*accumulate(map(self._length, schedule.steps), initial=int(Table.ENTRIES))]
         """The offset of each step's entry, and then the end of the table."""
         head = {
@@ -122,33 +91,33 @@ class Planner:
             Table.STATUS_WORDS: status,
         }
         words = [*(_Word(head[field]) for field in sorted(head)), *self._entries()]
-        self._fixed, self._picks = (np.array(each, INT64) for each in zip(*words, strict=True))
+        self.fixed, self.picks = (np.array(each, INT64) for each in zip(*words, strict=True))
+        """The two fields of each `_Word` of the table."""
 
     def plan(self, sizes: Mapping[str, int]) -> CallPlan:
-        given = {code: code.numbers(sizes) for code in self._uses}
+        given = {code: code.numbers(sizes) for code in self.uses}
         chunkings = {code: self._chunkings[code](own, 1) for code, own in given.items()}
-        cycles = sum(each.work.cycles * self._uses[code] for code, each in chunkings.items())
-        if self._threads > 1 and (cycles >= MIN_SHARED_PROGRAM or self.schedule.blocks):
+        cycles = total_cycles(chunkings, self.uses)
+        if threads_worth_waking(self._threads, cycles, bool(self.schedule.blocks)) > 1:
             chunkings = {c: self._chunkings[c](own, self._threads) for c, own in given.items()}
 
         workspaces = []
         for code, chunking in chunkings.items():
-            pitch = aligned(chunking.work.workspace)
-            pitch = rounded(pitch) if given[code] else pitch
+            pitch = rounded(chunking.pitch) if given[code] else chunking.pitch
             workspaces.append(pitch * (self._threads if chunking.is_shared else 1))
         scratch = self.argument_table.plan(sizes, workspaces)
         if scratch.nbytes > MAX_INTEGER:  # No table could hold the offsets.
             check_memory(scratch.nbytes, "a call at these sizes")
-        numbers = [_wrapped(dims.evaluate(size, sizes)) for size in self._parameters]
+        numbers = [_wrapped(dims.evaluate(size, sizes)) for size in self.parameters]
         numbers += (word for chunking in chunkings.values() for word in chunking.words)
         varying = np.concatenate([scratch.offsets, np.array(numbers, INT64)])
-        table = self._fixed + varying[self._picks]
+        table = self.fixed + varying[self.picks]
         threads = self._threads if any(each.is_shared for each in chunkings.values()) else 1
-        return CallPlan(table, threads, scratch, self._header + scratch.nbytes, chunkings, cycles)
+        return CallPlan(table, threads, scratch, self.header + scratch.nbytes, chunkings, cycles)
 
     def counts(self, at: int, arena: Array) -> list[tuple[Block, int]]:
         """Reads from a call's arena how many steps each block around the step `at` has done."""
-        bases = arena[: self._header].view(INT64)[self._status_words :]
+        bases = arena[: self.header].view(INT64)[self._status_words :]
         around = (block for block, (start, end) in self.schedule.blocks.items() if start < at < end)
         return [(block, int(bases[self._counters[block]])) for block in around]
 
@@ -163,9 +132,9 @@ class Planner:
         """Yields the words of each step's entry."""
         places, upcoming = self.argument_table.places, self._next_weights()
         picks = count(1 + max((place.block for place in places.values()), default=0))
-        parameters = {size: _Word(pick=next(picks)) for size in self._parameters}
-        functions = {code: at for at, code in enumerate(self._uses)}
-        varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self._uses}
+        parameters = {size: _Word(pick=next(picks)) for size in self.parameters}
+        functions = {code: at for at, code in enumerate(self.uses)}
+        varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self.uses}
         variables, has_written = set(self.schedule.variables), False
 
         def given(size: Size) -> _Word:
@@ -233,7 +202,7 @@ class Planner:
         """Finds for each kernel the next variable or constant that a later one streams."""
         schedule, upcoming, following = self.schedule, dict[Kernel, Buffer | None](), None
         stored = {*schedule.variables, *schedule.constants}
-        streamed = {code: streamed_argument(code.generator) for code in self._uses}
+        streamed = {code: streamed_argument(code.generator) for code in self.uses}
         for kernel, code in reversed(self._codes.items()):
             upcoming[kernel] = following
             if (at := streamed[code]) is not None:
@@ -250,20 +219,3 @@ def _address(place: Place) -> tuple[_Word, _Word]:
 def _wrapped(number: int) -> int:
     """Wraps a number as 64-bit arithmetic does. A stride may overflow where it is never used."""
     return (number + 2**63) % 2**64 - 2**63
-
-
-def _chunked(code: Code, numbers: tuple[int, ...], threads: int) -> Chunking:
-    """Splits a kernel's work between the threads, if it is worth it."""
-    names = (symbol.name for symbol in code.generator.kernel.symbols)
-    sizes = dict(zip(names, numbers, strict=True))
-    work = code.generator.work(sizes, 1)
-    slices = max(math.ceil(work.cycles / MAX_SLICE), 1)
-    chunks = min(int(work.cycles / MIN_CHUNK), threads * CHUNKS_PER_THREAD)
-    if code.choice.split is not None and code.choice.sizes == numbers:
-        chunks = threads * code.choice.split
-    if threads == 1 or chunks <= 1 or code.generator.kernel.ordered:
-        threads = chunks = 1
-    if threads * slices > 1:
-        work = code.generator.work(sizes, max(threads, chunks // CHUNKS_PER_THREAD) * slices)
-    units = math.ceil(work.units / slices)
-    return Chunking(work, math.ceil(units / (chunks - chunks % threads or chunks)), units)

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from graphcore.backends.numba.llvm import jit, target
-from graphcore.backends.numba.runtime import call_plan
+from graphcore.backends.numba.runtime import chunking
 
 PLAIN = {"byte_dots": target.ByteDots.NONE, "pairs_bfloat16": False}
 SHAPES = {
@@ -38,5 +38,5 @@ def any_target(request):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares out even the smallest kernel."""
-    monkeypatch.setattr(call_plan, "MIN_SHARED_PROGRAM", 0)
-    monkeypatch.setattr(call_plan, "MIN_CHUNK", 1)
+    monkeypatch.setattr(chunking, "MIN_SHARED_PROGRAM", 0)
+    monkeypatch.setattr(chunking, "MIN_CHUNK", 1)
