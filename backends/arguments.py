@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,9 +72,10 @@ class ArgumentTable:
         self.bases = ARENA + 1 + len(based)
 
         self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in buffers))
-        keys = [*(buffer.spec.nbytes for buffer in buffers), *codes.values()]
-        spans = [*buffers.values(), *kernels.values()]
-        self._planned = lru_cache(MAX_REMEMBERED)(partial(_plan, spans, keys))
+        self.keys: list[Any] = [*(buffer.spec.nbytes for buffer in buffers), *codes.values()]
+        """What gives each block its size: a buffer's bytes, or the code that it is workspace for."""
+        self.spans = [*buffers.values(), *kernels.values()]
+        self._planned = lru_cache(MAX_REMEMBERED)(partial(_plan, self.spans, self.keys))
 
     def arguments(self, step: Step) -> list[Place]:
         """Returns the address that `step` is given for each of its buffers."""

@@ -38,6 +38,7 @@ if _TYPE_CHECKING:  # Each is imported when it is first used, so that a start pa
     from graphcore import nn as nn
     from graphcore import optim as optim
     from graphcore.formats.checkpoints import load_checkpoint, save_checkpoint
+    from graphcore.formats.export import export
     from graphcore.formats.pytorch.loading import from_torch
     from graphcore.formats.suffixes import load
     from graphcore.formats.weights import load_weights
@@ -58,6 +59,7 @@ _DEFERRED = {
     "cond": "transforms.control",
     "delete_inputs": "transforms.delete_inputs",
     "downstream": "transforms.downstream",
+    "export": "formats.export",
     "from_torch": "formats.pytorch.loading",
     "grad": "transforms.gradients",
     "hessian": "transforms.jacobians",
@@ -104,6 +106,7 @@ __all__ = [
     "delete_inputs",
     "distributed",
     "downstream",
+    "export",
     "from_torch",
     "grad",
     "hessian",

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from graphcore.compilers.cost import Cost
 from graphcore.compilers.passes import Pass
 from graphcore.errors import BackendError, DTypeError, UsageError
-from graphcore.ir import Module, Node, Op
+from graphcore.ir import Module, Node, Op, Size, TensorSpec
+from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array
 from graphcore.runtime import plugins
 from graphcore.runtime.ranks import job
@@ -142,6 +143,44 @@ class DeviceBackend(Backend, Protocol):
 
     def kernels(self, module: Module) -> Sequence[KernelInfo]:
         """Returns the kernels that `compile` would give. It needs no device."""
+
+
+class ExportRequest(NamedTuple):
+    """A program, and what its library's interface is to be."""
+
+    name: str
+    target: str
+    module: Module
+    """The computation, after the exporter's passes."""
+    inputs: Mapping[str, TensorSpec]
+    """Those of the interface, in order. The passes may have left some unread."""
+    outputs: Sequence[str]
+    dims: Mapping[str, Sequence[range]]
+    """The sizes that each may have, as ascending runs."""
+    constraints: Sequence[Constraint]
+    values: Mapping[Node, Array]
+    """Those of the module's variables."""
+    settings: Sequence[Node]
+    """The variables that only a caller changes, such as a learning rate."""
+    appends: Mapping[tuple[Size, ...], Sequence[Node]]
+    """The key-value caches, by the rows, the past and the length of what a call adds to them."""
+    lengths: Mapping[Node, Sequence[int]]
+    """Each variable's `Slot.lengths`."""
+
+
+class Exported(NamedTuple):
+    """An export's files, by name."""
+
+    sources: Mapping[str, str]
+    binaries: Mapping[str, Sequence[Any]]
+    """Each in parts, as bytes or views of them."""
+
+
+@runtime_checkable
+class Exporter(Backend, Protocol):
+    """A backend that can write a module as a library."""
+
+    def export(self, request: ExportRequest) -> Exported: ...
 
 
 def find_backend(backend: str | Backend | None) -> Backend:

@@ -17,18 +17,18 @@ class NamedSums:
         self._prefix = "sum"
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
-        self._definitions: dict[str, Size] = {}
+        self.definitions: dict[str, Size] = {}
 
     def short(self, size: Size) -> Size:
         """Returns `size`, or if it is long a new dim that stands for it."""
         if len(dims.terms(size)) <= MAX_UNNAMED_TERMS:
             return size
-        self._definitions[name := f"{self._prefix}{len(self._definitions)}"] = size
+        self.definitions[name := f"{self._prefix}{len(self.definitions)}"] = size
         return dims.Symbol(name).dim
 
     def completed(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Returns a call's dims, with the value of each sum."""
         known = dict(sizes)
-        for name, size in self._definitions.items():
+        for name, size in self.definitions.items():
             known[name] = dims.evaluate(size, known)
         return known

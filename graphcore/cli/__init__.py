@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from graphcore.cli import cache, dump, listings, optimize, profile, run
+from graphcore.cli import cache, dump, export, listings, optimize, profile, run
 from graphcore.cli.streams import report, report_error
 from graphcore.errors import GraphError
 
@@ -15,6 +15,7 @@ COMMANDS = (
     optimize.optimize,
     run.run,
     profile.profile,
+    export.export,
     listings.passes,
     listings.backends,
     cache.cache,

@@ -62,8 +62,7 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     if options.shard:
         [step] = run_passes(whole, [sharding(options.shard)])
         source = step.after
-    checked = finite_check.with_check(source) if options.check_finite else source
-    module = optimize(checked, pipeline(options.passes, chosen.passes), composites_of(chosen))
+    module = optimized(source, chosen, options)
     if on_ranks := bool(options.shard or module.effects):
         job.join()  # Before the threads are counted, as ranks share out their host's cores.
     threads, needs = thread_count(options.threads), (*source.constraints, *module.constraints)
@@ -76,3 +75,9 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     )
     on_device = isinstance(chosen, DeviceBackend)
     return Built(whole, source, module, executable, options, on_ranks, on_device)
+
+
+def optimized(source: Module, backend: Backend, options: Options) -> Module:
+    """Returns what `backend` is to compile."""
+    checked = finite_check.with_check(source) if options.check_finite else source
+    return optimize(checked, pipeline(options.passes, backend.passes), composites_of(backend))

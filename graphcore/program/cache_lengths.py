@@ -20,7 +20,7 @@ class CacheLengths:
         appended = {variable for _, variable, value, *_ in updates if value.op is ops.update_slice}
         updated = [variable for variable in module.updates if variable in caches]
         # A model's layers all append alike, so each new token works out its sizes once.
-        self._appends: dict[tuple[Size, ...], list[tuple[Slot, Node]]] = {}
+        self.appends: dict[tuple[Size, ...], list[tuple[Slot, Node]]] = {}
         for variable in filter(appended.__contains__, updated):
             write = module.updates[variable]
             batch, _, length, _ = write.operands[1].shape
@@ -28,16 +28,16 @@ class CacheLengths:
             if dims.symbols(place) & binders_among(module.checks).keys():
                 appended.remove(variable)  # Only the capacity can be checked, as in a loop.
                 continue
-            self._appends.setdefault(place, []).append((slots[variable], write))
+            self.appends.setdefault(place, []).append((slots[variable], write))
         # A loop, or a user's own update that reorders beams, may have put anything anywhere.
         self._rewritten = [slots[x] for x in updated if x not in appended]
 
     def guarding(self, runner: Runner, sizes: Mapping[str, int]) -> Runner:
         """Returns `runner`, made to refuse a `past` beyond what the caches hold."""
-        if not self._appends and not self._rewritten:
+        if not self.appends and not self._rewritten:
             return runner
         appends = []
-        for place, caches in self._appends.items():
+        for place, caches in self.appends.items():
             batch, past, length = (dims.evaluate(size, sizes) for size in place)
             appends.append((caches, batch, past, (past + length,) * batch))
 

@@ -32,7 +32,7 @@ class CallDims:
 
     @GraphError.about_sizes()
     def of_call(self, values: Sequence[Array], extras: Extras) -> dict[str, int]:
-        extents = self._held() + [
+        extents = self._extents() + [
             Extent(f"input {node.attrs['name']!r}", node.spec, value.shape)
             for node, value in zip(self._inputs, values, strict=True)
         ]
@@ -48,9 +48,13 @@ class CallDims:
 
     def completed(self, given: Mapping[str, int]) -> dict[str, int]:
         """Returns `given`, with the other dims as the variables have them."""
-        return self._checked({**self._noted(), **solve_dims(self._held(), {}), **given})
+        return self._checked({**self._noted(), **self.held(), **given})
 
-    def _held(self) -> list[Extent]:
+    def held(self) -> dict[str, int]:
+        """Returns the dims that the variables' shapes fix."""
+        return solve_dims(self._extents(), {})
+
+    def _extents(self) -> list[Extent]:
         return [
             Extent(f"variable {node.attrs['name']!r}", node.spec, slot.shape)
             for node, slot in self.variables.items()

@@ -38,7 +38,7 @@ class Calls:
         The rest say which variables hold kept tensors, key-value caches, and the counters of draws.
         """
         whole, source, module, self._executable, options, on_ranks, on_device = built
-        own = {node: slots[node] for node in whole.variables}
+        self.variables = own = {node: slots[node] for node in whole.variables}
         self.dims = CallDims(built, slots, other_inputs)
         self.lockstep = None
         if on_ranks:
@@ -51,7 +51,7 @@ class Calls:
         self.overwritten = {own[node]: node for node in unread_variables(whole)}
         """The slots that a call writes and never reads, so that they may be empty before it."""
         self._kept = [own[node] for node in kept]
-        self._cache_lengths = CacheLengths(whole, caches, own)
+        self.cache_lengths = CacheLengths(whole, caches, own)
         self._replay = finite_check.Replay(whole.unrounded(), own) if options.check_finite else None
         self._slots = [own[node] for node in module.variables]
         self._tune_seconds = options.tune_seconds
@@ -120,7 +120,7 @@ class Calls:
         sizes = self.dims.of_call(values, extras)
         is_tuned = self._tune(sizes, values)
         runner = (self.lockstep or self._executable).prepare(sizes)
-        runner = self._cache_lengths.guarding(runner, sizes)
+        runner = self.cache_lengths.guarding(runner, sizes)
         if self._kept and sizes:
             runner = keeping.noting_dims(runner, self._kept, sizes)
         if len(self._prepared) >= MAX_PREPARED:

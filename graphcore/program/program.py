@@ -81,7 +81,7 @@ class Program:
         built = build(weak_types.resolved(whole), backend, options)
         self.module = built.module
         """The computation, after the passes."""
-        self._executable = built.executable
+        self._source, self._executable = built.source, built.executable
         self._calls = calls = Calls(
             built,
             slots | keepers,

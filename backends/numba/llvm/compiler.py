@@ -8,8 +8,8 @@ from __future__ import annotations
 import pickle
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -53,15 +53,31 @@ def object_code(
     link: Callable[[Any, Any], None] | None = None,
 ) -> bytes:
     """Compiles a module's text. `link` takes the module and its context, and may add code to it."""
-    machine = target_machine(options)
-    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{options.triple}"\n'
     # A context keeps every constant that it meets, so each module has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+    with (
+        llvm.create_context() as context,
+        optimized(text, thorough, options, context, link) as module,
+    ):
+        return bytes(target_machine(options).emit_object(module))
+
+
+@contextmanager
+def optimized(
+    text: str,
+    thorough: bool,
+    options: TargetOptions,
+    context: Any,
+    link: Callable[[Any, Any], None] | None = None,
+) -> Iterator[Any]:
+    """Yields a module that is ready for the code generator."""
+    layout = target_machine(options).target_data
+    header = f'target datalayout = "{layout}"\ntarget triple = "{options.triple}"\n'
+    with llvm.parse_assembly(header + text, context) as module:
         if link:
             link(module, context)
         module.verify()
         _optimize(module, thorough, options)
-        return bytes(machine.emit_object(module))
+        yield module
 
 
 def _optimize(module: Any, thorough: bool, options: TargetOptions) -> None:

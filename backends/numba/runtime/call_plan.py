@@ -36,7 +36,7 @@ from graphcore.runtime.resources import check_memory
 REMEMBERED_CHUNKINGS = 4
 """For each kernel. Most do not depend on the size that has changed since the last call."""
 
-_CHUNKING_WORDS = len(Chunking(Work(0, 0.0), 0, 0).words)
+CHUNKING_WORDS = len(Chunking(Work(0, 0.0), 0, 0).words)
 
 _PROGRESS = Buffer(TensorSpec((), INT64))
 """Stands for the word of the bases that says how far a paused kernel has come."""
@@ -134,7 +134,7 @@ class Planner:
         picks = count(1 + max((place.block for place in places.values()), default=0))
         parameters = {size: _Word(pick=next(picks)) for size in self.parameters}
         functions = {code: at for at, code in enumerate(self.uses)}
-        varying = {c: [_Word(pick=next(picks)) for _ in range(_CHUNKING_WORDS)] for c in self.uses}
+        varying = {c: [_Word(pick=next(picks)) for _ in range(CHUNKING_WORDS)] for c in self.uses}
         variables, has_written = set(self.schedule.variables), False
 
         def given(size: Size) -> _Word:

@@ -1,0 +1,82 @@
+"""`Model`: all that an exported library is written from."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from graphcore.backend import ExportRequest
+from graphcore.backends.numba.export import cpus
+from graphcore.backends.numba.export.lowering import lower
+from graphcore.backends.numba.export.weights import Image
+from graphcore.ir import Node, TensorSpec
+from graphcore.ir.dtypes import INT64, Array
+from graphcore.ir.limits import MAX_INTEGER
+
+ALL_VALID = MAX_INTEGER
+"""The length of a row of a key-value cache whose value came from outside."""
+
+
+class Tensor(NamedTuple):
+    """An input, an output or a part of the state."""
+
+    name: str
+    spec: TensorSpec
+    offset: int = 0
+    """That of state, in the weights' memory."""
+    lengths: int = 0
+    """For a key-value cache, the offset of the positions that each of its rows holds."""
+
+
+class Model:
+    def __init__(self, request: ExportRequest) -> None:
+        self.request, module, values = request, request.module, request.values
+        self.target = cpus.chosen(request.target)
+        self.planner, stored, baked = lower(
+            module, values, self.target, is_host=request.target == cpus.HOST
+        )
+        buffers = dict(zip(module.variables, self.planner.schedule.variables, strict=True))
+        caches = [node for nodes in request.appends.values() for node in nodes]
+        # A cache goes last, since the zeros at the end of the image are not stored.
+        state = [*module.updates, *(node for node in request.settings if node not in baked)]
+        in_place = {buffers[node]: values[node] for node in sorted(state, key=caches.__contains__)}
+        frozen: dict[Hashable, Array] = {b: x for b, x in stored.items() if b not in in_place}
+        lengths = {node: self._lengths(node) for node in caches}
+        self.image = Image(frozen | lengths | in_place)
+
+        offsets = self.image.offsets
+        self.inputs = [Tensor(*each) for each in request.inputs.items()]
+        self.outputs = [
+            Tensor(name, node.spec)
+            for name, node in zip(request.outputs, module.outputs, strict=True)
+        ]
+        self.state = [
+            Tensor(
+                node.attrs["name"],
+                TensorSpec(values[node].shape, node.dtype),
+                offsets[buffers[node]],
+                offsets.get(node, 0),
+            )
+            for node in sorted(state, key=module.variables.index)
+        ]
+
+    def symbol(self, name: str) -> str:
+        """Returns the name of a function of the header."""
+        return f"gx_{self.request.name}_{name}"
+
+    @property
+    def digest(self) -> int:
+        """Tells apart the models that could not run on each other's weights."""
+        planner, offsets = self.planner, [*self.image.offsets.values(), self.image.nbytes]
+        texts = [code.text for code in planner.uses]
+        facts = self.target, texts, planner.parameters, planner.fixed.tolist(), offsets, self.state
+        return xxhash.xxh64_intdigest(ascii(facts).encode())
+
+    def _lengths(self, cache: Node) -> Array:
+        lengths = np.full(len(self.request.values[cache]), ALL_VALID, INT64)
+        known = self.request.lengths[cache]
+        lengths[: len(known)] = known
+        return lengths
