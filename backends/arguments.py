@@ -73,7 +73,7 @@ class ArgumentTable:
 
         self._nbytes = list(dict.fromkeys(buffer.spec.nbytes for buffer in buffers))
         self.keys: list[Any] = [*(buffer.spec.nbytes for buffer in buffers), *codes.values()]
-        """What gives each block its size: a buffer's bytes, or the code that it is workspace for."""
+        """What gives each block its size: a buffer's bytes, or the code whose workspace it is."""
         self.spans = [*buffers.values(), *kernels.values()]
         self._planned = lru_cache(MAX_REMEMBERED)(partial(_plan, self.spans, self.keys))
 

@@ -108,7 +108,7 @@ static void infer_dims(void) {
       if (unknowns == 1) dims[unknown] = rest;
     }
   for (int at = 0; at < DIMS; at++)
-    if (dims[at] == UNKNOWN) quit(2, "the files do not fix a dim; add --dim %s=SIZE", dim_names[at]);
+    if (dims[at] == UNKNOWN) quit(2, "no file fixes a dim; add --dim %s=SIZE", dim_names[at]);
 }
 
 static void print_tensor(const gx_tensor *tensor) {
@@ -141,7 +141,7 @@ static void usage(const char *program) {
 }
 
 int main(int argc, char **argv) {
-  const char *weights = beside(argv[0]), *files[INPUTS + OUTPUTS + 1];
+  const char *weights = beside(argv[0]), *files[INPUTS + OUTPUTS + 1] = {NULL};
   int64_t threads = 0, calls = 1;
   int count = 0;
   for (int at = 1; at < argc; at++) {
@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
   double start = milliseconds();
   for (int64_t call = 1; call < calls; call++)
     check(gx_@@{name}_run(model, dims, inputs, outputs, NULL));
-  if (calls > 1) printf("%.4g ms a call, after the first\n", (milliseconds() - start) / (calls - 1));
+  if (calls > 1) printf("%.4g ms a later call\n", (milliseconds() - start) / (calls - 1));
   gx_@@{name}_destroy(model);
 
   for (int at = 0; at < OUTPUTS; at++) {
