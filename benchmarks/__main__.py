@@ -14,6 +14,7 @@ import typer
 
 from benchmarks.contenders import BACKEND_VARIABLE, LIBRARIES, OURS, TUNE_VARIABLE, cores
 from benchmarks.crowding import crowding, start_up
+from benchmarks.exported import exports
 from benchmarks.first_result import first_results
 from benchmarks.first_step import FIRST_STEPS, first_step
 from benchmarks.machine import Limits, measure_limits, processor
@@ -31,8 +32,9 @@ from benchmarks.workload import Workload, all_workloads
 
 WORKLOADS = all_workloads()
 STARTS = {f"start-{name}": w for name, w in WORKLOADS.items() if w.file}
+EXPORTS = {f"export-{name}": WORKLOADS[name] for name in ("resnet50", "mobilenetv2", "magika")}
 OTHERS = "first-step", "memory", "server", "scratch", "scaling", "crowding", "tuning"
-NAMES = [*WORKLOADS, *STARTS, *TORCH_MODELS, *OTHERS]
+NAMES = [*WORKLOADS, *STARTS, *EXPORTS, *TORCH_MODELS, *OTHERS]
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -86,6 +88,8 @@ def main(
             yield throughput(announced(steady), entrants, limits, rounds, seconds, chart=chart)
         if started := [STARTS[name] for name in chosen if name in STARTS]:
             yield first_results(announced(started), rounds)
+        if exported := [EXPORTS[name] for name in chosen if name in EXPORTS]:
+            yield exports(announced(exported), rounds)
         if models := [name for name in chosen if name in TORCH_MODELS]:
             yield torch_compile(models, rounds, seconds)
         if "first-step" in chosen:

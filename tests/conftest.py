@@ -46,6 +46,12 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def pytest_collection_finish():
+    """Many tests collect garbage, which would each time walk over all the tests and libraries."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `backend` gets the name of each backend in turn."""
     if "backend" in metafunc.fixturenames:

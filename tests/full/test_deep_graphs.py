@@ -1,6 +1,7 @@
 """Graphs far deeper than Python's stack. A walk that revisited nodes would never end here."""
 
 import numpy as np
+import pytest
 
 import graphcore as gx
 from graphcore import nn
@@ -18,6 +19,15 @@ def test_a_chain_of_50_000_additions():
         y = y + one
     program = g.compile([y, gx.grad(y, x)[x]], backend="numpy", passes=PASSES)
     assert program(0) == [50_000, 1]
+
+
+@pytest.mark.parametrize("passes", [[], None], ids=["plain", "optimised"])
+def test_50_000_additions_of_a_number(backend, passes):
+    g = gx.Graph()
+    total = g.input("x", ())
+    for _ in range(50_000):
+        total = total + 1
+    assert g.compile(total, backend=backend, passes=passes)(0) == 50_000
 
 
 def test_a_stack_of_diamonds_differentiates_twice():
