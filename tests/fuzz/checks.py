@@ -47,7 +47,7 @@ from tests.fuzz.tolerance import Spread
 SMALL_BLOCKS = {
     chunking: {"MIN_SHARED_PROGRAM": 0, "MIN_CHUNK": 1, "MAX_SLICE": 5000},
     sharing: {
-        "BLOCK_BYTES": 1024,
+        "BLOCKS_PER_CACHE": 512,
         "MAX_BLOCK_COLUMNS": 64,
         "MAX_BLOCK_ROWS": 7,
         "MIN_BLOCK_ROWS": 2,

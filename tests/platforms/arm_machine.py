@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -30,8 +31,9 @@ WHEEL_PLATFORMS = [
 
 def set_up():
     """Makes the machine, unless it is there and up to date."""
-    recipe = Path(__file__).read_bytes() + (ROOT / "pyproject.toml").read_bytes()
-    stamp = FOLDER / f"made-{hashlib.sha256(recipe).hexdigest()[:16]}"
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    recipe = Path(__file__).read_text(), project["dependencies"], project["optional-dependencies"]
+    stamp = FOLDER / f"made-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}"
     if stamp.exists():
         return
     if not shutil.which("apt-get"):

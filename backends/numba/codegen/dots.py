@@ -106,8 +106,8 @@ class _Bytes:
 
 def _instruction(kind: ByteDots, a: Value, b: Value, sums: Value) -> Value:
     name = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}"
-    if kind is ByteDots.SDOT:
-        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    if kind is ByteDots.SDOT:  # It takes its last operand by lane, and that of `left` is a splat.
+        name, a, b = "llvm.aarch64.neon.sdot.v4i32.v16i8", b, a
     return pure_call(name, INT32, sums.lanes, sums, a.regrouped(UINT8), b.regrouped(UINT8))
 
 

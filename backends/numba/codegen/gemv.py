@@ -81,7 +81,10 @@ class Gemv:
         self.kernel, self._product, self.matrix = kernel, product, matrix
         self._dot = dot
         self._lanes = max(target.lanes(product.dtype), COLUMNS)
-        self._rows = 1 if single else self._lanes // COLUMNS
+        rows = self._lanes // COLUMNS
+        if target.is_arm:  # Its vectors are short, but it has many: half of them hold the sums.
+            rows = target.registers // 2 * target.lanes(product.dtype) // (self._lanes * COLUMNS)
+        self._rows = 1 if single else rows
         self._wide = self._lanes * (2 if single else 1)
 
     def work(self, sizes: Sizes, threads: Number, /) -> Work:

@@ -40,9 +40,11 @@ from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
 from graphcore.ir import dims
 
-MAX_K = {64: 1024, 32: 640, 16: 640}
-"""The K of a block, by the bytes of a vector. A row panel of `left` then takes up to half of such
-a CPU's first-level cache. Up to here no sums have to be kept between blocks."""
+MAX_K, MAX_K_IN_SMALL_CACHE = 1024, 640
+"""The K of a block, with a first-level cache of at least `LARGE_CACHE` and with a smaller one. A
+row panel of `left` then takes up to half of it. Up to here no sums are kept between blocks."""
+
+LARGE_CACHE = 48 << 10
 
 MIN_PREFETCHING_K = 32
 """A tile with a smaller K is too quick to hide the prefetching of what its epilogue will touch."""
@@ -115,7 +117,8 @@ class Matmul:
         nests = product.batch, product.rows, product.columns, product.k_axes
         self._extents = list(map(extent, nests))
         self._taps = dims.evaluate(extent(product.taps), {})
-        most = self._left.max_k or MAX_K[target.vector_bytes]
+        self._caches = caches = target.caches
+        most = self._left.max_k or (MAX_K if caches.first >= LARGE_CACHE else MAX_K_IN_SMALL_CACHE)
         k_size, self._step = extent(product.k_axes), most // self._taps
         if isinstance(k_size, int):
             blocks = math.ceil(k_size / self._step)
@@ -145,6 +148,7 @@ class Matmul:
             splits_k=splits_k,
             copies_left=self._left.copies,
             packs_right=not self._prepacked,
+            cache_bytes=self._caches.second,
         )
         width, height, by_rows = sharing.unit_of(problem, threads)
         units = batch * ceil_divide(columns, width) * ceil_divide(rows, height)

@@ -7,7 +7,7 @@ each variant is compiled once, and a kernel holds only its own packing and epilo
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from graphcore.backends.numba.codegen.dots import FMA, Dot
 from graphcore.backends.numba.codegen.prefetch import Prefetcher
 from graphcore.backends.numba.llvm.function import Function, Variable
 from graphcore.backends.numba.llvm.listing import LlvmModule
-from graphcore.backends.numba.llvm.loops import vector_steps
+from graphcore.backends.numba.llvm.loops import VectorStep, vector_steps
 from graphcore.backends.numba.llvm.pointers import Block, Pointer, pointer_at
 from graphcore.backends.numba.llvm.target import Target
 from graphcore.backends.numba.llvm.values import Integer, Value
@@ -30,6 +30,9 @@ UNROLLED_PRODUCTS = 32
 MAX_UNROLLING = 4
 """A step of a tile's loop has up to so many multiply-adds, from up to so many steps of K.
 Counting and branching would else be an eighth of its instructions."""
+
+Sums = Sequence[list[Value]]
+Reader = Callable[[Integer], list[Pointer]]
 
 
 class Tile(NamedTuple):
@@ -50,15 +53,21 @@ def choose_tile(
     """Chooses, of the tiles that fit, the one with the most multiply-adds for each load.
 
     Besides its accumulators a tile needs a register for each vector of `right`, and one for `left`.
-    A dot of several instructions needs as many again, and one more.
+    A dot of several instructions needs as many again, and one more. To multiply by lane, a tile
+    needs one for each row of `left` too.
     """
     height, width = extent(product.rows), extent(product.columns)
     vectors, lanes = vectors or target.tile_vectors, target.lanes(product.dtype)
     if isinstance(width, int):
         vectors = min(vectors, math.ceil(width / lanes))
     taken = vectors + 1 if dot.is_single else 2 * vectors + 3
-    rows = min((target.registers - taken) // vectors, MAX_TILE_ROWS)
+    each_row = vectors + _is_by_lane(target, dot)
+    rows = min((target.registers - taken) // each_row, MAX_TILE_ROWS)
     return Tile(min(rows, height) if isinstance(height, int) else rows, vectors, lanes)
+
+
+def _is_by_lane(target: Target, dot: Dot) -> bool:
+    return target.multiplies_by_lane and dot.is_single
 
 
 class Access(Enum):
@@ -188,28 +197,55 @@ class Microkernel:
     ) -> None:
         """Emits the loop along K, which adds to a tile of variables."""
         tile, elements = self.tile, self._reader(f, left)
-        columns = range(0, tile.width, tile.lanes)
-        for steps in vector_steps(f, 0, k_size, self._unrolling, 1):
+        by_lane = _is_by_lane(f.target, self.dot) and self.access is not Access.GATHERED
+        unrolling = tile.lanes if by_lane and self.access is Access.ROWS else self._unrolling
+        for steps in vector_steps(f, 0, k_size, unrolling, 1):
             for prefetcher in prefetchers:
                 prefetcher.prefetch(steps.lanes)
             sums = [[total.value for total in own] for own in totals]
-            for k in (steps.at + at for at in range(steps.lanes)):
-                vectors = [right.at(k, column).load(tile.lanes) for column in columns]
-                for own, place in zip(sums, elements(k), strict=True):
-                    factor = place.load().splat(tile.lanes)
-                    own[:] = (
-                        self.dot.emit(factor, *pair) for pair in zip(vectors, own, strict=True)
-                    )
+            add_products = self._add_by_lane if by_lane else self._add_by_row
+            add_products(sums, elements, right, steps)
             for variables, own in zip(totals, sums, strict=True):
                 for total, value in zip(variables, own, strict=True):
                     total.value = value
+
+    def _add_by_row(self, sums: Sums, elements: Reader, right: Block, steps: VectorStep) -> None:
+        """Holds the vectors of `right`, and broadcasts an element of each row as it loads it."""
+        lanes = self.tile.lanes
+        for k in (steps.at + at for at in range(steps.lanes)):
+            vectors = [right.at(k, at).load(lanes) for at in range(0, self.tile.width, lanes)]
+            for own, place in zip(sums, elements(k), strict=True):
+                factor = place.load().splat(lanes)
+                own[:] = (self.dot.emit(factor, *pair) for pair in zip(vectors, own, strict=True))
+
+    def _add_by_lane(self, sums: Sums, elements: Reader, right: Block, steps: VectorStep) -> None:
+        """Holds vectors of `left`, whose lanes are the factors, and streams those of `right`."""
+        lanes = self.tile.lanes
+        for at, factors in enumerate(self._factors(elements, steps)):
+            for column in range(self.tile.vectors):
+                vector = right.at(steps.at + at, column * lanes).load(lanes)
+                for own, factor in zip(sums, factors, strict=True):
+                    own[column] = self.dot.emit(factor.splat(lanes), vector, own[column])
+
+    def _factors(self, elements: Reader, steps: VectorStep) -> Iterator[list[Value]]:
+        """Yields each row's element for each step of K, out of vectors along K or down the rows."""
+        if self.access is Access.ROWS:
+            rows = [place.load(steps.lanes) for place in elements(steps.at)]
+            yield from ([row.lane(at) for row in rows] for at in range(steps.lanes))
+            return
+        for at in range(steps.lanes):
+            places, factors = elements(steps.at + at), list[Value]()
+            while left := len(places) - len(factors):
+                size = min(1 << left.bit_length() - 1, self.tile.lanes)
+                factors += map(places[len(factors)].load(size).lane, range(size))
+            yield factors
 
     @property
     def _unrolling(self) -> int:
         most = UNROLLED_PRODUCTS // (self.tile.rows * self.tile.vectors)
         return min(1 << max(most.bit_length() - 1, 0), MAX_UNROLLING)
 
-    def _reader(self, f: Function, left: Left) -> Callable[[Integer], list[Pointer]]:
+    def _reader(self, f: Function, left: Left) -> Reader:
         """Returns what finds each row's element, for one `k` after another."""
         if self.access is Access.ROWS:
             return lambda k: [row + k for row in left.rows]

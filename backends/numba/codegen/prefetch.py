@@ -19,7 +19,6 @@ from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer
 from graphcore.compilers.kernels import kir
 from graphcore.compilers.kernels.contraction import Contraction, extent
-from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir import Size, dims
 from graphcore.ir.dims import Axis
 
@@ -45,9 +44,10 @@ class Prefetcher:
 
     def __init__(self, f: Function, start: Pointer, pace: Integer, fastest: int) -> None:
         self._next, self._pace, self.fastest = f.variable(start.address), pace, fastest
+        self._line = f.target.caches.line
 
     def prefetch(self, steps: int = 1) -> None:
-        start, lines = pointer_at(self._next.value), math.ceil(steps * self.fastest / ALIGNMENT)
+        start, lines = pointer_at(self._next.value), math.ceil(steps * self.fastest / self._line)
         for line in range(lines):
             (start + self._pace * (steps * line) // lines).prefetch()
         self._next.value += self._pace * steps
@@ -101,7 +101,8 @@ def for_epilogue(
 
 
 def _prefetch_lines(start: Pointer, count: int, is_written: bool) -> None:
-    for offset in range(0, count, ALIGNMENT // start.dtype.itemsize):
+    line = start.builder.module.target.caches.line
+    for offset in range(0, count, line // start.dtype.itemsize):
         (start + offset).prefetch(is_written)
 
 

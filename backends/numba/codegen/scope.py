@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from graphcore.backends.numba.codegen import arithmetic, maths, scalar_calls
 from graphcore.backends.numba.codegen.parameters import Parameters
-from graphcore.backends.numba.llvm import storage
+from graphcore.backends.numba.llvm import maskless, storage
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.loops import VectorStep, lanes_below, unflatten, vector_steps
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
@@ -95,6 +95,7 @@ class Scope(BaseScope[Integer, Value]):
                 inner.mask = inner._lanes_below(step.left)
             if skipped is not None:
                 inner.mask = self._both(~inner._lanes_below(skipped), inner.mask)
+                inner._count = self.f.integer(step.lanes if step.left is None else step.left)
         return inner
 
     def vectors(self, axis: Axis, wide: int, narrow: int) -> Iterator[Scope]:
@@ -220,15 +221,23 @@ class Scope(BaseScope[Integer, Value]):
             address = self.address(buffer, index)
             return (address if guard is None else self._or_zero(address, guard)).load()
         mask = self._both(guard, self.mask)
+        if stride == 1 and guard is None and (mask is None or self._may_overrun(buffer)):
+            return self.address(buffer, index).load(lanes)
+        if not self.f.target.masks:
+            if stride is None:
+                return maskless.gather(
+                    self.f, self._start(buffer), self._offsets(buffer, index), mask
+                )
+            spaced, mask = self._spaced(buffer, index, stride, guard)
+            return spaced.load(mask)
         if stride == 1:
-            mask = None if guard is None and self._may_overrun(buffer) else mask
             return self.address(buffer, index).load(lanes, mask and self._opaque(mask))
         mask = self.f.constant(True, BOOL, lanes) if mask is None else mask.splat(lanes)
         if span := _Strided.of(stride, lanes):
             wanted = self._opaque(span.scattered(mask))
             start = self.address(buffer, index) + span.offset
             return start.load(span.length, wanted).shuffled(span.places)
-        return self._start(buffer).gather(self._offsets(buffer, index), mask)
+        return (self._start(buffer) + self._offsets(buffer, index)).gather(mask)
 
     def _store(self, store: kir.Store) -> None:
         buffer, index, value = store.buffer, store.index, self._operand(store.value, None)
@@ -238,22 +247,41 @@ class Scope(BaseScope[Integer, Value]):
             value = arithmetic.apply(self.f, store.combine, [old, value], value.dtype)
         value = storage.encoded(value, buffer.spec.dtype).splat(self.lanes)
         mask = self._both(guard, self.mask)
+        stride = self._lane_stride(buffer, index) if self.lanes > 1 else 1
         if self.lanes == 1 and guard is not None:
             with self.f.when(guard, likely=True):
                 self.address(buffer, index).store(value)
-        elif self.lanes > 1 and (stride := self._lane_stride(buffer, index)) != 1:
+        elif stride == 1 and guard is None and (mask is None or self._may_overrun(buffer)):
+            self.address(buffer, index).store(value)
+        elif stride == 1 and guard is None and isinstance(self._count, int):
+            self.address(buffer, index).store_first(self._count, value)
+        elif not self.f.target.masks and stride is None:
+            maskless.scatter(
+                self.f, self.pointers[buffer], self._offsets(buffer, index), value, mask
+            )
+        elif not self.f.target.masks and stride is not None:
+            spaced, mask = self._spaced(buffer, index, stride, guard)
+            spaced.store(value, mask)
+        elif stride != 1:
             mask = (self.f.constant(True, BOOL) if mask is None else mask).splat(self.lanes)
             if span := _Strided.of(stride, self.lanes):
                 start = self.address(buffer, index) + span.offset
                 start.store(span.scattered(value), self._opaque(span.scattered(mask)))
             else:
-                self.pointers[buffer].scatter(self._offsets(buffer, index), value, mask)
-        elif guard is None and self._may_overrun(buffer):
-            self.address(buffer, index).store(value)
-        elif guard is None and isinstance(self._count, int):
-            self.address(buffer, index).store_first(self._count, value)
+                (self.pointers[buffer] + self._offsets(buffer, index)).scatter(value, mask)
         else:
             self.address(buffer, index).store(value, mask and self._opaque(mask))
+
+    def _spaced(
+        self, buffer: kir.Buffer, index: Size, stride: Size, guard: Value | None
+    ) -> tuple[maskless.Spaced, Value | None]:
+        """Returns an access's lanes, and their mask. A tail of a fixed length needs none."""
+        count, mask = self.lanes, self._both(guard, self.mask)
+        if isinstance(self._count, int):
+            count, mask = min(self._count, count), guard
+        is_close = isinstance(stride, int) and abs(stride) <= maskless.MAX_INTERLEAVED
+        step = self.index(stride) if is_close else self.given(stride)
+        return maskless.Spaced(self.f, self.address(buffer, index), step, self.lanes, count), mask
 
     def _may_overrun(self, buffer: kir.Buffer) -> bool:
         """Whether the buffer has room for a last vector to be whole, which beats a mask."""

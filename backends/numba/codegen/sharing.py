@@ -15,8 +15,8 @@ from graphcore.backends.numba.codegen.planning import (
 )
 from graphcore.backends.numba.llvm.values import greater, lesser, quotient
 
-BLOCK_BYTES = 256 << 10
-"""Half of the smallest second-level cache in common use."""
+BLOCKS_PER_CACHE = 2
+"""A block of `right` takes up to half of the second-level cache."""
 
 MAX_BLOCK_COLUMNS = 256
 """A row panel's sums, this wide, fit in the first-level cache beside its rows of `left`."""
@@ -56,6 +56,7 @@ class Problem(NamedTuple):
     splits_k: Number
     copies_left: bool
     packs_right: bool
+    cache_bytes: int
 
     @property
     def row_panels(self) -> Number:
@@ -80,7 +81,8 @@ class Unit(NamedTuple):
 
 def unit_of(p: Problem, threads: Number) -> Unit:
     """Chooses how many blocks go across the result and down it, and returns the size of one."""
-    widest = lesser(quotient(BLOCK_BYTES, p.column_bytes), MAX_BLOCK_COLUMNS) // p.tile_columns
+    cached = quotient(p.cache_bytes // BLOCKS_PER_CACHE, p.column_bytes)
+    widest = lesser(cached, MAX_BLOCK_COLUMNS) // p.tile_columns
     across = ceil_divide(p.column_panels, widest)
     down = choose(p.splits_k, ceil_divide(p.rows, MAX_BLOCK_ROWS), 1)
     own_rows = all_of(threads > 1, _has_rows_for_all(p, threads))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphcore.backends.numba.llvm import storage
+from graphcore.backends.numba.llvm import maskless, storage
 from graphcore.backends.numba.llvm.function import Function
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.loops import lanes_below
-from graphcore.backends.numba.llvm.pointers import Block
-from graphcore.backends.numba.llvm.values import Integer, Value, lesser
+from graphcore.backends.numba.llvm.pointers import Block, Pointer
+from graphcore.backends.numba.llvm.values import Integer, Value, lesser, sequence
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import DType
 
@@ -54,12 +54,18 @@ class _Transposer:
         for begin, end, is_last in (0, whole, False), (whole, columns, True):
             with f.loop(begin, end, lanes) as column:
                 mask = lanes_below(f, columns - whole, lanes) if is_last else None
-                square = [(row + column).load(lanes, mask) for row in starts]
+                square = [_load(f, row + column, lanes, mask) for row in starts]
                 place = target.at(column)
                 for vector in _transposed([storage.decoded(row, self.dtype) for row in square]):
                     place.store(vector)
                     place += target_pitch
         f.finish()
+
+
+def _load(f: Function, start: Pointer, lanes: int, mask: Value | None) -> Value:
+    if f.target.masks or mask is None:
+        return start.load(lanes, mask)
+    return maskless.gather(f, start, sequence(f.builder, range(lanes), dtypes.INT64), mask)
 
 
 def _transposed(rows: Sequence[Value]) -> list[Value]:

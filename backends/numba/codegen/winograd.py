@@ -52,7 +52,7 @@ DIRECT_CHANNELS = 8
 MIN_CHANNELS = 24
 """With fewer, in or out, the transforms cost what the products save."""
 
-BLOCK_BYTES = 384 << 10
+CACHE_SHARE = 0.75
 MAX_BLOCK_TILES = 48
 """A block's transformed inputs stay in the second-level cache, and its products mostly do."""
 
@@ -124,6 +124,7 @@ class Winograd:
         self.kernel, self._of, self._product = kernel, convolution, convolution.product
         self._lanes = lanes = target.lanes(FLOAT32)
         self._tile = choose_tile(self._product, target)
+        self._block_bytes = int(CACHE_SHARE * target.caches.second)
         if isinstance(count := dims.product(convolution.tile_counts), int):
             heights = range(self._tile.rows, self._tile.rows * 2 // 3 - 1, -1)
             # The least padding, and of equals the tallest.
@@ -138,7 +139,7 @@ class Winograd:
 
     def work(self, sizes: Sizes, threads: Number, /) -> Work:
         tiles, rows = size_of(dims.product(self._of.tile_counts), sizes), self._tile.rows
-        most = min(BLOCK_BYTES // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
+        most = min(self._block_bytes // (POINTS * self._pitch * FLOAT32.itemsize), MAX_BLOCK_TILES)
         blocks = ceil_divide(tiles, max(most + rows // 2, rows))
         height = round_up(ceil_divide(tiles, blocks), rows)
         across = choose(

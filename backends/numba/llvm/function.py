@@ -44,7 +44,7 @@ class Function:
     def __init__(
         self, module: LlvmModule, pointers: int, integers: int = 0, name: str = ENTRY
     ) -> None:
-        self.name, self.builder = name, Builder(module)
+        self.name, self.builder, self.target = name, Builder(module), module.target
         kinds = ["ptr"] * pointers + [WORD] * integers
         self._arguments = [Register(kind, f"%a{at}") for at, kind in enumerate(kinds)]
         self.pointers = [Pointer(self.builder, raw, INT64) for raw in self._arguments[:pointers]]
@@ -91,8 +91,8 @@ class Function:
 
         It would else hold on to an outer loop's constants, and spill a tile's sums.
         """
-        if self.builder.module.target.is_x86:
-            clobbered = ",".join(f"~{{xmm{number}}}" for number in range(32))
+        if kind := "xmm" if self.target.is_x86 else "v" if self.target.is_arm else None:
+            clobbered = ",".join(f"~{{{kind}{number}}}" for number in range(32))
             self.builder.write(f'call void asm sideeffect "", "{clobbered}"()')
 
     def finish(self, result: Integer = 0) -> None:
@@ -101,7 +101,7 @@ class Function:
             "internal " * (self.name != ENTRY),
             ", ".join(map(str, self._arguments)),
         )
-        attributes = " ".join(["nounwind", *self.builder.module.target.attributes])
+        attributes = " ".join(["nounwind", *self.target.attributes])
         head = f"define {linkage}{WORD} @{self.name}({arguments}) {attributes}"
         self.builder.module.definitions.append(f"{head} {{\n{self.builder.body()}\n}}")
 

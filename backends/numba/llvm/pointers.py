@@ -48,6 +48,11 @@ class Pointer:
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.builder, self.raw, dtype)
 
+    def where(self, condition: Value, otherwise: Pointer) -> Pointer:
+        operands = condition.raw, self.raw, otherwise.raw
+        raw = self.builder.pure(self.raw.type, "select {}, {}, {}".format(*operands), *operands)
+        return Pointer(self.builder, raw, self.dtype)
+
     @property
     def address(self) -> Value:
         raw = self.builder.pure(WORD, f"ptrtoint {self.raw} to {WORD}", self.raw)
@@ -91,11 +96,12 @@ class Pointer:
         outcome = self.builder.here(f"{{{old.raw.type}, i1}}", instruction)
         return Value(self.builder, self.builder.here("i1", f"extractvalue {outcome}, 1"), BOOL)
 
-    def gather(self, offsets: Value, mask: Value) -> Value:
-        return (self + offsets)._masked("gather", offsets.lanes, mask)
+    def gather(self, mask: Value) -> Value:
+        """Loads from a vector of addresses, which adding a vector of offsets gives."""
+        return self._masked("gather", mask.lanes, mask)
 
-    def scatter(self, offsets: Value, value: Value, mask: Value) -> None:
-        (self + offsets)._masked("scatter", offsets.lanes, mask, value)
+    def scatter(self, value: Value, mask: Value) -> None:
+        self._masked("scatter", mask.lanes, mask, value)
 
     def prefetch(self, write: bool = False) -> None:
         flags = (Register("i32", str(flag)) for flag in (int(write), 3, 1))

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -46,6 +47,14 @@ class ByteDots(Enum):
     NONE = auto()
 
 
+class Caches(NamedTuple):
+    """The bytes of a line, and of a core's data caches, on the smallest CPUs of a kind."""
+
+    line: int = 64
+    first: int = 32 << 10
+    second: int = 512 << 10
+
+
 @dataclass(frozen=True)
 class Target:
     options: TargetOptions
@@ -54,6 +63,10 @@ class Target:
     registers: int
     converts_halves: bool
     """Whether it converts float16 itself. If not, LLVM would call helpers that may be missing."""
+    masks: bool = False
+    """Whether its loads and stores take a mask."""
+    multiplies_by_lane: bool = False
+    """Whether a multiply-add can take one factor from any lane of a register."""
     scales: bool = False
     """Whether it multiplies 16 floats by powers of two in one instruction."""
     fuses: bool = False
@@ -71,6 +84,14 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.options.triple.startswith(_ARM)
+
+    @property
+    def caches(self) -> Caches:
+        if self.options.cpu.startswith("apple"):  # Four efficiency cores share 4 MB.
+            return Caches(line=128, first=64 << 10, second=1 << 20)
+        if self.options.cpu.startswith("neoverse"):
+            return Caches(first=64 << 10)
+        return Caches(first=48 << 10) if self.vector_bytes == 64 else Caches()
 
     @property
     def tile_vectors(self) -> int:
@@ -106,6 +127,8 @@ def described(options: TargetOptions) -> Target:
         vector_bytes=64 if avx512 else 32 if "avx2" in features else 16,
         registers=32 if avx512 or arm else 16,
         converts_halves=arm or "f16c" in features,
+        masks=not features.isdisjoint({"avx", "avx2"}),
+        multiplies_by_lane=arm,
         scales=avx512,
         byte_dots=_byte_dots(features, avx512),
         pairs_bfloat16=avx512 and "avx512bf16" in features and options.cpu.startswith("znver"),

@@ -199,6 +199,10 @@ class Value:
         index = (at if isinstance(at, Value) else constant(self.builder, at, INT32)).raw
         return self._derived(f"extractelement {self.raw}, {index}", self.dtype, 1, index)
 
+    def with_lane(self, at: int, number: Value) -> Value:
+        instruction = f"insertelement {self.raw}, {number.raw}, i32 {at}"
+        return self._derived(instruction, self.dtype, self.lanes, number.raw)
+
     def reduced(self, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
         """Combines half of the lanes with the other half, until `lanes` are left."""
         value = self

@@ -8,6 +8,15 @@ A range is one word, changed by compare-and-swap. A worker reads which kernel is
 it has claimed a chunk, and the kernel cannot change until that chunk is done.
 
 A thread that has to wait prefetches its part of the next weights, so that memory is never idle.
+
+Plain accesses are ordered by three pairs of a release and an acquire, and so hold on Arm too:
+
+- Dealing a `RANGE` publishes the pool's words and all earlier results, to whoever claims from it.
+- Adding to `DONE` publishes a worker's results and the status, and ends its reads of the pool.
+- Clearing `TAKEN` publishes the pool to the next caller.
+
+Nothing needs a store to be seen before a later load. A caller may miss that a worker is `ASLEEP`,
+but then runs its chunks itself, and wakes it for the next kernel.
 """
 
 from __future__ import annotations
@@ -28,7 +37,6 @@ from graphcore.backends.numba.runtime.abi import (
     Table,
     WorkerSlot,
 )
-from graphcore.compilers.kernels.machine import ALIGNMENT
 from graphcore.ir.dtypes import INT64
 
 IDLE_SPINS = 1 << 14
@@ -36,9 +44,6 @@ IDLE_SPINS = 1 << 14
 
 SLEEP_MICROSECONDS = 20
 """How long a caller sleeps at a time, once it has waited as long for a worker that is held up."""
-
-MAX_PREFETCHED_BYTES = 256 << 10
-"""What a waiting thread prefetches must stay in its second-level cache until it is used."""
 
 PREFETCHED_LINES = 4
 """It looks for work again after so many."""
@@ -198,6 +203,8 @@ def _emit_claim(module: LlvmModule) -> Function:
             first, end = _halves(seen.value)
             own = f.integer(distance).equals(0)
             with f.when(word.compare_and_swap(seen.value, seen.value + select(own, 1, -1 << 32))):
+                if f.target.is_arm:  # An acquire does not order the fetching of new code.
+                    _flush_pipeline(f)
                 entry, bases = (pointer_at(pool[at], INT64) for at in (Pool.ENTRY, Pool.BASES))
                 begin = pool[Pool.BEGIN] + select(own, first, end - 1) * entry[Entry.GRAIN]
                 stop = lesser(begin + entry[Entry.GRAIN], pool[Pool.END])
@@ -216,19 +223,19 @@ def _set_prefetch(f: Function, pool: Pointer, thread: Value) -> None:
     entry, bases = (pointer_at(pool[at], INT64) for at in (Pool.ENTRY, Pool.BASES))
     slot, part = _slot_of(pool, thread), entry[Entry.WEIGHTS_BYTES] // pool[Pool.THREADS]
     start = bases[entry[Entry.WEIGHTS_BASE]] + entry[Entry.WEIGHTS_OFFSET] + part * thread
-    end = start + lesser(part, MAX_PREFETCHED_BYTES)
+    end = start + lesser(part, f.target.caches.second // 2)  # It must stay cached until it is used.
     with f.when(end.differs(slot[WorkerSlot.PREFETCH_END])):
         slot[WorkerSlot.PREFETCHED], slot[WorkerSlot.PREFETCH_END] = start, end
 
 
 def _wait(f: Function, slot: Pointer) -> None:
     """Prefetches weights, or pauses. They may have been freed, but a prefetch cannot fault."""
-    start = slot[WorkerSlot.PREFETCHED]
+    start, line = slot[WorkerSlot.PREFETCHED], f.target.caches.line
     for prefetches in f.either(start < slot[WorkerSlot.PREFETCH_END]):
         if prefetches:
-            for line in range(PREFETCHED_LINES):
-                pointer_at(start + line * ALIGNMENT).prefetch()
-            slot[WorkerSlot.PREFETCHED] = start + PREFETCHED_LINES * ALIGNMENT
+            for at in range(PREFETCHED_LINES):
+                pointer_at(start + at * line).prefetch()
+            slot[WorkerSlot.PREFETCHED] = start + PREFETCHED_LINES * line
         else:
             _pause(f)
 
@@ -255,8 +262,11 @@ def _halves(word: Value) -> tuple[Value, Value]:
 
 
 def _pause(f: Function) -> None:
-    builder = f.builder
-    if builder.module.target.is_x86:
-        builder.write(builder.call_of("llvm.x86.sse2.pause", "void", []))
-    elif builder.module.target.is_arm:
-        builder.write(builder.call_of("llvm.aarch64.isb", "void", [Register("i32", "15")]))
+    if f.target.is_x86:
+        f.builder.write(f.builder.call_of("llvm.x86.sse2.pause", "void", []))
+    elif f.target.is_arm:  # Its `yield` does not wait at all.
+        _flush_pipeline(f)
+
+
+def _flush_pipeline(f: Function) -> None:
+    f.builder.write(f.builder.call_of("llvm.aarch64.isb", "void", [Register("i32", "15")]))

@@ -77,6 +77,10 @@ class SharedMemory:
                     parts[rank][:] = outgoing[rank, : parts[rank].size]
 
     def _barrier(self) -> None:
+        """Orders each rank's stores before the others' loads, as it must those of its own messages.
+
+        On Arm too that is enough: a rank that reads part of a slot is the next to write it.
+        """
         request = self._ranks.Ibarrier()
         while not request.Test():
             os.sched_yield()  # There may be more ranks than cores.

@@ -8,10 +8,11 @@ from graphcore.backends.numba.llvm import jit, target
 from graphcore.backends.numba.runtime import chunking
 
 PLAIN = {"byte_dots": target.ByteDots.NONE, "pairs_bfloat16": False}
+NEON = {"masks": False, "multiplies_by_lane": True}
 SHAPES = {
     "host": {},
-    "wide": {"vector_bytes": 64, "registers": 32, **PLAIN},
-    "narrow": {"vector_bytes": 16, "registers": 16, "converts_halves": False, **PLAIN},
+    "wide": {"vector_bytes": 64, "registers": 32, "multiplies_by_lane": False, **PLAIN},
+    "narrow": {"vector_bytes": 16, "registers": 16, "converts_halves": False, **NEON, **PLAIN},
 }
 
 

@@ -74,7 +74,7 @@ def test_a_tall_product_and_a_weights_gradient_shared_by_whole_rows():
 
 
 def test_whole_rows_go_to_each_thread_only_where_packing_more_repays():
-    plain = {"splits_k": False, "copies_left": False, "packs_right": True}
+    plain = {"splits_k": False, "copies_left": False, "packs_right": True, "cache_bytes": 1 << 19}
     square = sharing.Problem(
         1, 516, 516, 128, tile_rows=6, tile_columns=64, column_bytes=512, **plain
     )

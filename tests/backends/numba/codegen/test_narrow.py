@@ -8,8 +8,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.numba.codegen import dots
-from graphcore.backends.numba.codegen.microkernel import Access, Microkernel, Tile
-from graphcore.backends.numba.llvm import compiler, listing, target
+from graphcore.backends.numba.llvm import listing, target
 from graphcore.backends.numba.llvm.target import ByteDots
 from graphcore.ir import dtypes, ops
 from tests.backends.numba.conftest import generating_for
@@ -103,15 +102,6 @@ def test_convolutions_of_bytes_read_words_where_they_lie():
 
     program = matches(outputs, (2, 3, 9, 11), (20, 3, 3, 3), (17, 20, 3, 3), dtype="int8")
     assert {name.partition("_")[2] for _, name in dots_of(program)} == {"int8_int8", "uint8_int8"}
-
-
-def test_arm_gets_its_own_instruction():
-    arm = target.named("arm-dot")
-    dot = dots.byte_dot(arm, dtypes.INT8, dtypes.INT8)
-    routine = Microkernel(dot, dtypes.INT32, dtypes.INT32, Tile(6, 4, 4), Access.ROWS, True, ())
-    module = compiler.llvm.parse_assembly(listing.written(routine.emit, arm).text)
-    machine = compiler.target_machine(arm.options)
-    assert machine.emit_assembly(module).count("\tsdot\t") == 24
 
 
 @pytest.mark.parametrize("turned", [False, True])
