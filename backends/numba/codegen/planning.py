@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, overload
 
 from graphcore.backends.numba.llvm.values import Value, greater, lesser, quotient, select
 from graphcore.ir import Size, dims
@@ -19,6 +19,8 @@ Number: TypeAlias = Any
 """An int, a float or a bool, or a `Value` of that kind."""
 
 Sizes: TypeAlias = Mapping[str, Number]
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _MAX_WHOLE = float(1 << 61)
 
@@ -46,6 +48,10 @@ def _atom(atom: dims.Atom, sizes: Sizes) -> Number:
     return floor if atom.function == "//" else left - floor * right
 
 
+@overload
+def choose(condition: Number, a: Record, b: Record) -> Record: ...
+@overload
+def choose(condition: Number, a: Number, b: Number) -> Number: ...
 def choose(condition: Number, a: Number, b: Number) -> Number:
     """Returns `a if condition else b`. Tuples are chosen from item by item."""
     if not isinstance(condition, Value):

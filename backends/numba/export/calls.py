@@ -24,7 +24,7 @@ from graphcore.ir.dtypes import INT64
 class _Given(NamedTuple):
     """A caller's buffer, and as much of it as its tensor takes."""
 
-    index: Integer
+    place: Integer
     row: Pointer
     span: Pointer
     start: Value
@@ -67,7 +67,7 @@ class Calls:
         for tensors, spans in zip((inputs, outputs), arrays, strict=True):
             _check_buffers(f, tensors, spans, values)
         for own in _each(f, outputs, arrays[1], values):
-            _check_apart(f, "an output", own, outputs, arrays[1], values, before=own.index)
+            _check_apart(f, "an output", own, outputs, arrays[1], values, before=own.place)
             _check_apart(f, "an output", own, inputs, arrays[0], values)
         with self._planned(f, instance, values) as call:
             status = f.call_with_words(in_arena, instance, call, values, *arrays, scratch)

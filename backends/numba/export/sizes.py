@@ -62,7 +62,7 @@ class SizeTable:
         for at, (name, allowed) in enumerate(request.dims.items()):
             _take_dim(f, name, allowed, given, values, at)
         sizes, nodes = self.named(values), list(request.module.all_nodes())
-        counts = [each.spec.size for each in (*nodes, *self._model.inputs)]
+        counts = [node.spec.size for node in nodes] + [x.size for x in request.inputs.values()]
         sides = (side for need in request.constraints for side in (need.left, need.right))
         others = [*(size for node in nodes for size in node.sizes()), *sides]
         _check_arithmetic(f, counts, others, sizes)

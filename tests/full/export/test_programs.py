@@ -16,6 +16,7 @@ from tests.full.export.library import Library, StatusError, run, tool
 from tests.full.export.programs import PROGRAMS, in_c, in_python, normal
 from tests.fuzz.checks import SMALL_BLOCKS
 from tests.fuzz.generator import cases
+from tests.test_docs import ROOT, blocks, run_page
 
 SANITIZED = "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"
 RANDOM_GRAPHS = int(os.environ.get("EXPORTED_GRAPHS", 30))
@@ -39,6 +40,15 @@ def test_two_models_link_into_one_program_whose_threads_all_call(tmp_path):
     strict = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
     run(tool("c++"), "-I.", *strict, *SANITIZED, "-o", "both", *sources, "-pthread", cwd=tmp_path)
     run("./both", cwd=tmp_path)
+
+
+def test_the_manuals_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    step = run_page(page := ROOT / "docs" / "export.md")["step"]
+    Path("train.c").write_text(blocks(page, "c")[0][1])
+    run(tool("cc"), "-Wall", "-Werror", "train.c", "trainer/model.o", "-lm", "-pthread")
+    *_, loss = (step(x=np.zeros((32, 16)), y=np.zeros(32, int)) for _ in range(100))
+    assert run("./a.out").decode() == f"{loss:.3f}\n"
 
 
 def test_it_needs_only_the_c_library_and_exports_only_its_header(tmp_path):
