@@ -110,7 +110,7 @@ class Loader:
             return None
         if self._cast is None or dtypes.rank(stored.dtype) > dtypes.rank(variable.dtype):
             return mismatch
-        return None if self._cast else f"{mismatch}; cast=True converts it"
+        return None if self._cast or stored.is_weak else f"{mismatch}; cast=True converts it"
 
     def _value(self, variable: Tensor) -> Array:
         """Reads and converts the variable's array, and checks that tied names agree on it."""

@@ -50,6 +50,8 @@ class Stored(NamedTuple):
     dtype: DType | str
     """The file's own name for it, if graphs have no such dtype."""
     read: Callable[[], Array]
+    is_weak: bool = False
+    """Whether it is Python's numbers, which take the dtype of what they are loaded into."""
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:

@@ -97,7 +97,7 @@ def _may_be_absent(name: str) -> bool:
 
 
 def _transposed(stored: Stored) -> Stored:
-    return Stored(stored.shape[::-1], stored.dtype, lambda: stored.read().T)
+    return stored._replace(shape=stored.shape[::-1], read=lambda: stored.read().T)
 
 
 def _in_memory(name: str, value: Any) -> Stored:
@@ -105,8 +105,8 @@ def _in_memory(name: str, value: Any) -> Stored:
         raise DTypeError(f"the mapping's keys must be names, not {name!r}")
     if isinstance(value, Tensor):
         value = value.get()
-    array = arrays.as_array(value, None, f"the value of {name!r}")
-    return Stored(array.shape, array.dtype, lambda: array)
+    array = arrays.read_array(value, f"the value of {name!r}")
+    return Stored(array.shape, array.dtype, lambda: array, is_weak=not hasattr(value, "dtype"))
 
 
 def _from_files(

@@ -121,19 +121,21 @@ def sliding_pool(
     axes = zip(lengths, reach, steps, pads, strict=True)
     overhangs: Sequence[Size] = [_overhang(*axis) if ceil_mode else 0 for axis in axes]
     overhangs = [*map(dims.maximum, overhangs, shortfalls)] or overhangs
-    widths: Widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
-    x = fitting(op, x, widths, reach)
+    x = fitting(op, x, _with_overhangs(pads, overhangs), reach)
     padded = [n + sum(pad) for n, pad in zip(lengths, pads, strict=True)]
     sizes, steps, overhangs = zip(*map(_trimmed, padded, overhangs, *window), strict=True)
-    window = sizes, steps, gaps
-    widths = [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
-    values = windowed(x, widths, *window)
+    widths, trimmed = _with_overhangs(pads, overhangs), (sizes, steps, gaps)
+    values = windowed(x, widths, *trimmed)
 
     if count_padding:
         lengths, widths = tuple(padded), [(0, extra) for extra in overhangs]
     real = ops.filled(TensorSpec(lengths, BOOL), True)
-    counted = None if zero_padded(real, widths) is real else windowed(real, widths, *window)
+    counted = None if zero_padded(real, widths) is real else windowed(real, widths, *trimmed)
     return Pool(values, tuple(range(x.ndim, values.ndim)), counted)
+
+
+def _with_overhangs(pads: Widths, overhangs: Sequence[Size]) -> Widths:
+    return [(a, b + extra) for (a, b), extra in zip(pads, overhangs, strict=True)]
 
 
 def _trimmed(

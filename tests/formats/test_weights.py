@@ -47,6 +47,13 @@ def test_reads_each_kind_of_source(layer, shards, source):
     assert_loaded(layer)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_pythons_numbers_take_the_variables_dtype(dtype):
+    layer = nn.Linear(gx.Graph(dtype=dtype), 1, 1)
+    gx.load_weights(layer, {"weight": [[0.1]], "bias": [3]})
+    assert (layer.weight.get(), layer.bias.get()) == (np.array(0.1, dtype), 3)
+
+
 def test_a_folder_may_hold_one_file_of_any_name(layer, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"holds no \.safetensors file"):
         gx.load_weights(layer, tmp_path)

@@ -83,7 +83,7 @@ def solve(a: TensorSpec, b: TensorSpec) -> TensorSpec:
 
 @solve.evaluation
 def _(a: Array, b: Array) -> Array:
-    with _failing("solve", "a matrix is singular"):
+    with _failing("solve or inv", "a matrix is singular"):
         return np.linalg.solve(a, b)
 
 
