@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,9 +18,11 @@ from graphcore.formats.serializing import named_outputs
 from graphcore.program.exporting import Allowed, request_for
 from graphcore.program.program import Program
 from graphcore.runtime import progress
+from graphcore.runtime.interrupts import shielded
 
 HEADER = "model.h"
-_NAME = "[A-Za-z0-9]+(_[A-Za-z0-9]+)*"
+_ESSENTIAL = HEADER, "model.o", "model.weights"
+_NAME = "[a-z0-9]+(_[a-z0-9]+)*"
 
 
 def export(
@@ -46,19 +48,24 @@ def export(
     name, outputs = _checked_name(name, path), list(named_outputs(program._recipe.outputs))
     _check_folder(path)
 
-    def write() -> list[Path]:
+    def write() -> dict[Path, bool]:
         request = request_for(program, backend, dims, outputs, name, target)
         return _write(path, backend.export(request))
 
     with progress.of_compile():
-        return program.graph.core.lock.reading(write)
+        files = program.graph.core.lock.reading(write)
+    for edited in (file for file, is_written in files.items() if not is_written):
+        warnings.warn(f"{edited} has edits of its own, and was left as it is", stacklevel=2)
+    return [file for file, is_written in files.items() if is_written]
 
 
 def _checked_name(name: str | None, folder: Path) -> str:
     if name is None:
         return "_".join(re.findall("[A-Za-z0-9]+", folder.resolve().name)).lower() or "model"
     if not isinstance(name, str) or not re.fullmatch(_NAME, name):
-        raise UsageError(f"a name is ASCII letters and digits, with single `_` between: {name!r}")
+        raise UsageError(
+            f"a name is small ASCII letters and digits, with single `_` between: {name!r}"
+        )
     return name
 
 
@@ -67,7 +74,7 @@ def _check_folder(folder: Path) -> None:
     with file_errors("write into", folder):
         if folder.exists() and not folder.is_dir():
             raise OSError("it is not a folder")
-        taken = [path for path in folder.glob("model.*") if path.suffix in (".h", ".o", ".weights")]
+        taken = [path for name in _ESSENTIAL if (path := folder / name).exists()]
         if taken and not _is_as_written(folder / HEADER):
             raise UsageError(
                 f"{min(taken)} would be lost, as {HEADER} is not there as an export wrote it; "
@@ -75,21 +82,23 @@ def _check_folder(folder: Path) -> None:
             )
 
 
-def _write(folder: Path, exported: Exported) -> list[Path]:
-    """Writes every file before it replaces any. One that the user has edited stays."""
-    contents = {folder / name: parts for name, parts in exported.binaries.items()}
-    for name, text in exported.sources.items():
-        if (path := folder / name).exists() and not _is_as_written(path):
-            warnings.warn(f"{path} has edits of its own, and was left as it is", stacklevel=2)
-        else:
-            contents[path] = [_signed(path, text.encode())]
+def _write(folder: Path, exported: Exported) -> dict[Path, bool]:
+    """Writes every file before it replaces any. Returns whether each was: an edited one stays."""
+    sources = {folder / name: text.encode() for name, text in exported.sources.items()}
+    is_ours = {path: not path.exists() or _is_as_written(path) for path in sources}
+    contents: dict[Path, Sequence[bytes]] = {
+        **{path: [_signed(path, body)] for path, body in sources.items() if is_ours[path]},
+        **{folder / name: parts for name, parts in exported.binaries.items()},
+    }
     with file_errors("write into", folder):
         folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         for path, parts in contents.items():
             with stack.enter_context(replacing(path)).open("wb") as file:
                 file.writelines(parts)
-    return list(contents)
+        # The weights go first. If a full disk stops that, the old export is still whole.
+        shielded(stack.close)
+    return dict.fromkeys(contents, True) | is_ours
 
 
 def _signed(path: Path, body: bytes) -> bytes:

@@ -113,16 +113,22 @@ def _runs(name: str, allowed: Allowed) -> list[range]:
             raise DTypeError(f"the dim {name!r} takes a size, a list or a range, not {item!r}")
         elif item.step == 1:
             parts.append(item)
+        elif item[MAX_RUNS:]:
+            raise _unusable(name)
         else:
-            parts += (range(size, size + 1) for size in item[: MAX_RUNS + 1])
+            parts += (range(size, size + 1) for size in item)
     runs: list[range] = []
     for part in sorted(filter(None, parts), key=lambda part: part.start):
         if runs and part.start <= runs[-1].stop:
             part = range(runs[-1].start, max(runs.pop().stop, part.stop))
         runs.append(part)
-    if not runs or runs[0].start < 0 or runs[-1][-1] > MAX_INTEGER or len(parts) > MAX_RUNS:
-        raise UsageError(
-            f"the dim {name!r} needs from 1 to {MAX_RUNS:,} sizes or ranges, each of them "
-            "from 0 up and within 64 bits"
-        )
+    if not runs or runs[0].start < 0 or runs[-1][-1] > MAX_INTEGER or len(runs) > MAX_RUNS:
+        raise _unusable(name)
     return runs
+
+
+def _unusable(name: str) -> UsageError:
+    return UsageError(
+        f"the dim {name!r} needs from 1 to {MAX_RUNS:,} sizes or ranges, each of them "
+        "from 0 up and within 64 bits"
+    )

@@ -56,13 +56,21 @@ def test_a_file_that_no_export_wrote_is_not_replaced(program, tmp_path, name):
         ({"dims": {"n": [1.5]}}, "not 1.5"),
         ({"dims": 4}, "dims is a dict"),
         ({"target": "sparc"}, "the target is one of host, avx2, .*, not 'sparc'"),
-        ({"name": "a(); b"}, "a name is ASCII letters and digits"),
+        ({"name": "a(); b"}, "a name is small ASCII letters and digits"),
+        ({"name": "Net"}, "a name is small"),
     ],
 )
 def test_bad_options_write_nothing(program, tmp_path, options, message):
     with pytest.raises(gx.GraphError, match=message):
         gx.export(program, tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tensor_that_no_machine_could_hold_is_refused(tmp_path):
+    g = gx.Graph()
+    huge = gx.broadcast_to(g.input("x", (4,)), (2**31, 2**31, 4))
+    with pytest.raises(gx.BackendError, match="has too many elements"):
+        gx.export(g.compile(gx.sin(huge), backend="numpy"), tmp_path)
 
 
 def test_all_that_needs_python_is_refused_by_name(tmp_path):

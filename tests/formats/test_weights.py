@@ -49,7 +49,7 @@ def test_reads_each_kind_of_source(layer, shards, source):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_pythons_numbers_take_the_variables_dtype(dtype):
-    layer = nn.Linear(gx.Graph(dtype=dtype), 1, 1)
+    layer = nn.Linear(gx.Graph(), 1, 1, dtype=dtype)
     gx.load_weights(layer, {"weight": [[0.1]], "bias": [3]})
     assert (layer.weight.get(), layer.bias.get()) == (np.array(0.1, dtype), 3)
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from graphcore.backend import Exported, ExportRequest
 from graphcore.backends.numba.export.c_sources import c_sources
 from graphcore.backends.numba.export.library import object_file
-from graphcore.backends.numba.export.model import Model
+from graphcore.backends.numba.export.model import ExportedModel
 
 
 def exported(request: ExportRequest) -> Exported:
-    model = Model(request)
+    model = ExportedModel(request)
     binaries = {"model.o": [object_file(model)], "model.weights": model.image.file(model.digest)}
     return Exported(c_sources(model), binaries)

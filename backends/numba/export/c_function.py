@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphcore.backends.numba.export.interface import Status
+from graphcore.backends.numba.export.interface import Instance, Status
 from graphcore.backends.numba.llvm.function import Function
-from graphcore.backends.numba.llvm.listing import LlvmModule, Register
+from graphcore.backends.numba.llvm.listing import LlvmModule, Register, Routine
 from graphcore.backends.numba.llvm.pointers import BYTE, Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import WORD, Integer, Value, llvm_type
 from graphcore.ir.dtypes import INT32, INT64, DType
@@ -22,15 +22,25 @@ MESSAGE_BYTES = 1024
 
 
 class CFunction(Function):
-    """All its arguments are words. If it can fail, it returns a `Status`."""
+    """It takes words: by `kinds`, each a pointer to words (`p`) or an integer (`i`).
 
-    def __init__(self, module: LlvmModule, name: str, arguments: int) -> None:
-        super().__init__(module, pointers=0, integers=arguments, name=name)
-        self.arguments = [pointer_at(word, INT64) for word in self.integers]
-        """The same as `integers`, as pointers to words."""
+    If it can fail, it returns a `Status`.
+    """
+
+    def __init__(self, module: LlvmModule, name: str, kinds: str = "") -> None:
+        super().__init__(module, pointers=0, integers=len(kinds), name=name)
+        self.arguments: list[Any] = [
+            pointer_at(word, INT64) if kind == "p" else word
+            for kind, word in zip(kinds, self.integers, strict=True)
+        ]
+
+    def call(self, callee: Function | Routine | Value, *arguments: Pointer | Integer) -> Value:
+        if isinstance(callee, CFunction):
+            arguments = tuple(x.address if isinstance(x, Pointer) else x for x in arguments)
+        return super().call(callee, *arguments)
 
     def c_call(self, name: str, *arguments: Argument, result: DType = INT64) -> Value:
-        """Calls the C library. `result` is INT32 for a function that returns an `int`."""
+        """CallWriter the C library. `result` is INT32 for a function that returns an `int`."""
         kind, raw = llvm_type(result), list(map(self._word, arguments))
         found = self.builder.here(kind, self.builder.call_of(name, kind, raw))
         return Value(self.builder, found, result).astype(INT64)
@@ -87,20 +97,27 @@ class CFunction(Function):
             self.fail_if(pointer.address.equals(0), Status.BAD_ARGUMENT, f"`{name}` is NULL")
 
     def attempt(self, callee: Function, *arguments: Pointer | Integer) -> None:
-        """Calls a function, and fails if that does."""
-        status = self.call_with_words(callee, *arguments)
+        """CallWriter a function, and fails if that does."""
+        status = self.call(callee, *arguments)
         with self.when(status.differs(Status.OK), likely=False):
             self.leave(status)
 
-    def call_with_words(self, callee: Function, *arguments: Pointer | Integer) -> Value:
-        return self.call(callee, *(x.address if isinstance(x, Pointer) else x for x in arguments))
+    @contextmanager
+    def locked(self, mutex: Pointer) -> Iterator[None]:
+        """Holds a mutex. The block may not leave early."""
+        self.c_call("pthread_mutex_lock", mutex)
+        yield
+        self.c_call("pthread_mutex_unlock", mutex)
 
     @contextmanager
-    def locked(self, lock: Pointer, how: str) -> Iterator[None]:
-        """Holds a lock by `mutex_lock`, `rwlock_rdlock` or `rwlock_wrlock`. Never leave inside."""
-        self.c_call(f"pthread_{how}", lock)
+    def holding_state(self, instance: Pointer, writes: bool) -> Iterator[None]:
+        """Holds the state's lock. A writer that waits holds the gate, and so keeps readers back."""
+        with self.locked(instance + Instance.STATE_GATE):
+            self.c_call(
+                f"pthread_rwlock_{'wr' if writes else 'rd'}lock", instance + Instance.STATE_LOCK
+            )
         yield
-        self.c_call(f"pthread_{how.partition('_')[0]}_unlock", lock)
+        self.c_call("pthread_rwlock_unlock", instance + Instance.STATE_LOCK)
 
     def _word(self, argument: Argument) -> Register:
         given = self.text(argument) if isinstance(argument, str) else argument

@@ -9,9 +9,10 @@ from importlib.resources import files
 from itertools import count
 from string import Template
 
+from graphcore.backends.numba.export.c_function import encoded
 from graphcore.backends.numba.export.interface import Status
-from graphcore.backends.numba.export.model import Model, Tensor
-from graphcore.backends.numba.export.sizes import described, only_size
+from graphcore.backends.numba.export.model import ExportedModel, Port
+from graphcore.backends.numba.export.sizes import only_size, spelled
 from graphcore.backends.numba.llvm.target import features_of
 from graphcore.ir import dims
 from graphcore.ir.limits import MAX_RANK
@@ -24,10 +25,10 @@ class _Template(Template):
     delimiter = "@@"
 
 
-def c_sources(model: Model) -> dict[str, str]:
+def c_sources(model: ExportedModel) -> dict[str, str]:
     request, target = model.request, model.target
     prefix = f"GX_{request.name.upper()}"
-    allowed = {name: described(sizes) for name, sizes in request.dims.items()}
+    allowed = {name: spelled(sizes) for name, sizes in request.dims.items()}
     features = ", ".join(sorted(features_of(target.options))) or "no extension"
     fields = {
         "name": request.name,
@@ -50,7 +51,7 @@ def c_sources(model: Model) -> dict[str, str]:
     }
 
 
-def _specs(tensors: Iterable[Tensor]) -> Iterator[tuple[str, str]]:
+def _specs(tensors: Iterable[Port]) -> Iterator[tuple[str, str]]:
     return ((tensor.name, str(tensor.spec)) for tensor in tensors)
 
 
@@ -67,7 +68,9 @@ def _enumeration(prefix: str, members: Iterable[tuple[str, str]], total: str) ->
 
 def _string(text: str) -> str:
     """Spells a string literal. Octal escapes leave no quote, trigraph or line break in it."""
-    parts = (chr(x) if re.match(rb"[\w .]", bytes([x])) else f"\\{x:03o}" for x in text.encode())
+    parts = (
+        chr(x) if re.match(rb"[\w .]", bytes([x])) else f"\\{x:03o}" for x in encoded(text)[:-1]
+    )
     return f'"{"".join(parts)}"'
 
 
@@ -75,7 +78,7 @@ def _or_unknown(size: int | None) -> str:
     return "UNKNOWN" if size is None else str(size)
 
 
-def _products(inputs: Iterable[Tensor], names: list[str]) -> Iterator[str]:
+def _products(inputs: Iterable[Port], names: list[str]) -> Iterator[str]:
     """Writes a row for each input whose bytes are a number times some dims."""
     places: Mapping[dims.Atom, int] = {dims.Symbol(name): at for at, name in enumerate(names)}
     for at, tensor in enumerate(inputs):

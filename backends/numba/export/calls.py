@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.export.c_function import CFunction
 from graphcore.backends.numba.export.execution import emit_execute
-from graphcore.backends.numba.export.interface import Call, Instance, Span, Status
-from graphcore.backends.numba.export.memory import aligned, release
-from graphcore.backends.numba.export.model import Model
-from graphcore.backends.numba.export.planner import Plan, emit_plan
+from graphcore.backends.numba.export.interface import CallerBuffer, Context, Instance, Status
+from graphcore.backends.numba.export.memory import next_multiple, release
+from graphcore.backends.numba.export.model import ExportedModel
+from graphcore.backends.numba.export.planner import Sections, emit_plan
+from graphcore.backends.numba.export.ports import PortTable, Row
 from graphcore.backends.numba.export.sizes import SizeTable, looked_up
-from graphcore.backends.numba.export.tensors import Row, Tensors
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
 from graphcore.backends.numba.llvm.values import Integer, Value, greater, lesser
@@ -34,13 +34,13 @@ class _Given(NamedTuple):
         return greater(self.start, start) < lesser(self.start + self.nbytes, start + nbytes)
 
 
-class Calls:
-    """Writes the functions of a call. Each thread that is in one has a `Call` of its own."""
+class CallWriter:
+    """Writes the functions of a call. Each thread that is in one has a `Context` of its own."""
 
     def __init__(
         self,
         module: LlvmModule,
-        model: Model,
+        model: ExportedModel,
         sizes: SizeTable,
         find_sizes: CFunction,
         allocate: CFunction,
@@ -50,17 +50,17 @@ class Calls:
         self._plan = emit_plan(module, model, sizes)
 
     def emit_scratch_bytes(self) -> CFunction:
-        f = CFunction(self._module, self._model.symbol("scratch_bytes"), 3)
+        f = CFunction(self._module, self._model.symbol("scratch_bytes"), "ppp")
         instance, dims, result = f.arguments
         f.needs(model=instance, bytes=result)
-        with self._planned(f, instance, self._values(f, dims)) as call:
-            result[0] = call[Call.ARENA_BYTES] + ALIGNMENT
+        with self._planned(f, instance, self._values(f, dims)) as context:
+            result[0] = context[Context.ARENA_BYTES] + ALIGNMENT
         f.finish(Status.OK)
         return f
 
-    def emit_run(self, inputs: Tensors, outputs: Tensors) -> CFunction:
+    def emit_run(self, inputs: PortTable, outputs: PortTable) -> CFunction:
         in_arena = self._emit_in_arena(inputs, outputs)
-        f = CFunction(self._module, self._model.symbol("run"), 5)
+        f = CFunction(self._module, self._model.symbol("run"), "ppppp")
         instance, dims, *arrays, scratch = f.arguments
         f.needs(model=instance)
         values = self._values(f, dims)
@@ -69,20 +69,24 @@ class Calls:
         for own in _each(f, outputs, arrays[1], values):
             _check_apart(f, "an output", own, outputs, arrays[1], values, before=own.place)
             _check_apart(f, "an output", own, inputs, arrays[0], values)
-        with self._planned(f, instance, values) as call:
-            status = f.call_with_words(in_arena, instance, call, values, *arrays, scratch)
+        with self._planned(f, instance, values) as context:
+            status = f.call(in_arena, instance, context, values, *arrays, scratch)
         f.finish(status)
         return f
 
-    def _emit_in_arena(self, inputs: Tensors, outputs: Tensors) -> CFunction:
+    def _emit_in_arena(self, inputs: PortTable, outputs: PortTable) -> CFunction:
         """Defines what finds a planned call its scratch memory, and runs it."""
         execute = emit_execute(self._module, self._model, self._sizes)
-        f = CFunction(self._module, "run_in_arena", 6)
-        instance, call, values, *arrays, scratch = f.arguments
-        nbytes, arena = call[Call.ARENA_BYTES], f.variable(0)
+        f = CFunction(self._module, "run_in_arena", "pppppp")
+        instance, context, values, *arrays, scratch = f.arguments
+        nbytes, arena = context[Context.ARENA_BYTES], f.variable(0)
         for is_lent in f.either(scratch.address.differs(0)):
             if is_lent:
-                start, has, needs = scratch[Span.DATA], scratch[Span.BYTES], nbytes + ALIGNMENT
+                start, has, needs = (
+                    scratch[CallerBuffer.DATA],
+                    scratch[CallerBuffer.BYTES],
+                    nbytes + ALIGNMENT,
+                )
                 f.fail_if(start.equals(0), Status.BAD_ARGUMENT, "the scratch memory is at NULL")
                 template = "this call needs %lld bytes of scratch memory, but was lent %llu"
                 is_short = has.view("uint64") < needs.view("uint64")
@@ -90,25 +94,24 @@ class Calls:
                 lent = _Given(0, scratch, scratch, start, needs)
                 for tensors, spans in zip((inputs, outputs), arrays, strict=True):
                     _check_apart(f, "the scratch memory", lent, tensors, spans, values)
-                arena.value = aligned(start)
+                arena.value = next_multiple(start)
             else:
-                arena.value = self._own_arena(f, call, nbytes)
-        how = "rwlock_wrlock" if self._model.request.module.updates else "rwlock_rdlock"
-        with f.locked(instance + Instance.STATE_LOCK, how):
-            status = f.call_with_words(execute, instance, call, values, *arrays, arena.value)
+                arena.value = self._own_arena(f, context, nbytes)
+        with f.holding_state(instance, writes=bool(self._model.request.module.updates)):
+            status = f.call(execute, instance, context, values, *arrays, arena.value)
         f.finish(status)
         return f
 
-    def _own_arena(self, f: CFunction, call: Pointer, nbytes: Value) -> Value:
-        with f.when(call[Call.CAPACITY] < nbytes):
+    def _own_arena(self, f: CFunction, context: Pointer, nbytes: Value) -> Value:
+        with f.when(context[Context.CAPACITY] < nbytes):
             # Room to grow, as a decoder's needs do with each token. Unused pages cost nothing.
-            release(f, call[Call.ARENA])
-            call[Call.CAPACITY], capacity = 0, nbytes + nbytes // 8
-            call[Call.ARENA] = f.call(self._allocate, capacity, nbytes)
+            release(f, context[Context.ARENA])
+            context[Context.CAPACITY], capacity = 0, nbytes + nbytes // 8
+            context[Context.ARENA] = f.call(self._allocate, capacity, nbytes)
             template = "cannot allocate %lld bytes for a call at these dims"
-            f.fail_if(call[Call.ARENA].equals(0), Status.NO_MEMORY, template, nbytes)
-            call[Call.CAPACITY] = capacity
-        return call[Call.ARENA]
+            f.fail_if(context[Context.ARENA].equals(0), Status.NO_MEMORY, template, nbytes)
+            context[Context.CAPACITY] = capacity
+        return context[Context.ARENA]
 
     def _values(self, f: CFunction, dims: Pointer) -> Pointer:
         values = f.array(INT64, len(self._sizes) + 1)
@@ -117,43 +120,46 @@ class Calls:
 
     @contextmanager
     def _planned(self, f: CFunction, instance: Pointer, values: Pointer) -> Iterator[Pointer]:
-        """Lends a `Call` that is planned for these sizes. The block may not leave early."""
-        with f.locked(instance + Instance.SPARE_LOCK, "mutex_lock"):
+        """Lends a `Context` that is planned for these sizes. The block may not leave early."""
+        with f.locked(instance + Instance.SPARE_LOCK):
             taken = f.variable(instance[Instance.SPARE])
             with f.when(taken.value.differs(0)):
-                instance[Instance.SPARE] = pointer_at(taken.value, INT64)[Call.NEXT]
+                instance[Instance.SPARE] = pointer_at(taken.value, INT64)[Context.NEXT]
         with f.when(taken.value.equals(0), likely=False):
-            taken.value = f.call(self._allocate, Plan.of(self._model).end * INT64.itemsize, 0)
+            taken.value = f.call(self._allocate, Sections.of(self._model).end * INT64.itemsize, 0)
             f.fail_if(taken.value.equals(0), Status.NO_MEMORY, "cannot allocate a call's plan")
-        call = pointer_at(taken.value, INT64)
-        f.call_with_words(self._plan, call, values, instance[Instance.THREADS])
-        yield call
-        with f.locked(instance + Instance.SPARE_LOCK, "mutex_lock"):
-            call[Call.NEXT], instance[Instance.SPARE] = instance[Instance.SPARE], call.address
+        context = pointer_at(taken.value, INT64)
+        f.call(self._plan, context, values, instance[Instance.THREADS])
+        yield context
+        with f.locked(instance + Instance.SPARE_LOCK):
+            context[Context.NEXT], instance[Instance.SPARE] = (
+                instance[Instance.SPARE],
+                context.address,
+            )
 
 
 def release_spare(f: CFunction, instance: Pointer) -> None:
     with f.while_(lambda: instance[Instance.SPARE].differs(0)):
-        call = pointer_at(instance[Instance.SPARE], INT64)
-        instance[Instance.SPARE] = call[Call.NEXT]
-        release(f, call[Call.ARENA])
-        release(f, call.address)
+        context = pointer_at(instance[Instance.SPARE], INT64)
+        instance[Instance.SPARE] = context[Context.NEXT]
+        release(f, context[Context.ARENA])
+        release(f, context.address)
 
 
 def _each(
-    f: CFunction, tensors: Tensors, spans: Pointer, values: Pointer, before: Integer | None = None
+    f: CFunction, tensors: PortTable, spans: Pointer, values: Pointer, before: Integer | None = None
 ) -> Iterator[_Given]:
     """Yields inside a loop over a caller's buffers."""
     with f.loop(0, tensors.count if before is None else before) as index:
-        row, span = tensors.row(f, index), spans + index * Span.LENGTH
-        yield _Given(index, row, span, span[Span.DATA], looked_up(row[Row.BYTES], values))
+        row, span = tensors.row(f, index), spans + index * CallerBuffer.LENGTH
+        yield _Given(index, row, span, span[CallerBuffer.DATA], looked_up(row[Row.BYTES], values))
 
 
-def _check_buffers(f: CFunction, tensors: Tensors, spans: Pointer, values: Pointer) -> None:
+def _check_buffers(f: CFunction, tensors: PortTable, spans: Pointer, values: Pointer) -> None:
     if tensors.count:
         f.needs(**{f"{tensors.kind}s": spans})
     for _, row, span, start, nbytes in _each(f, tensors, spans, values):
-        tensors.check_buffer(f, row, start, span[Span.BYTES], nbytes)
+        tensors.check_buffer(f, row, start, span[CallerBuffer.BYTES], nbytes)
         f.fail_if(
             (start & (row[Row.ITEMSIZE] - 1)).differs(0),
             Status.BAD_ARGUMENT,
@@ -166,7 +172,7 @@ def _check_apart(
     f: CFunction,
     what: str,
     written: _Given,
-    tensors: Tensors,
+    tensors: PortTable,
     spans: Pointer,
     values: Pointer,
     before: Integer | None = None,

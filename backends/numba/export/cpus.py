@@ -81,7 +81,7 @@ def baseline(target: Target) -> Target:
 
 def emit_cpu_check(module: LlvmModule, kernels: Target) -> CFunction:
     """Defines `()`, which fails unless the CPU can run the kernels."""
-    f, needed = CFunction(module, "check_cpu", 0), features_of(kernels.options)
+    f, needed = CFunction(module, "check_cpu"), features_of(kernels.options)
     for name in filter(needed.__contains__, ARM_FEATURES if kernels.is_arm else X86_FEATURES):
         f.fail_if(
             ~(_arm_has if kernels.is_arm else _x86_has)(f, name),
@@ -109,7 +109,7 @@ def _x86_has(f: CFunction, name: str) -> Value:
 
 def _reports(f: CFunction, where: _Bit) -> Value:
     f.builder.module.declarations["cpuid"] = (
-        f"define internal {WORD} @cpuid({WORD} %a, {WORD} %b, {WORD} %c) noinline nounwind "
+        f"define internal {WORD} @cpuid({WORD} %a, {WORD} %b, {WORD} %c) noinline optnone nounwind "
         f"prologue [{len(_CPUID)} x i8] {literal(_CPUID)} {{ ret {WORD} 0 }}"
     )
     registers = f.array(UINT32, 3)

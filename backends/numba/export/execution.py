@@ -8,9 +8,9 @@ from typing import NamedTuple
 from graphcore.backends.arguments import ARENA
 from graphcore.backends.numba.codegen.planning import size_of
 from graphcore.backends.numba.export.c_function import CFunction
-from graphcore.backends.numba.export.interface import Call, Instance, Span, Status
-from graphcore.backends.numba.export.model import Model
-from graphcore.backends.numba.export.planner import Plan
+from graphcore.backends.numba.export.interface import CallerBuffer, Context, Instance, Status
+from graphcore.backends.numba.export.model import ExportedModel, Lengths
+from graphcore.backends.numba.export.planner import Sections
 from graphcore.backends.numba.export.sizes import SizeTable
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
@@ -29,11 +29,11 @@ class _Append(NamedTuple):
     end: Integer
 
 
-def emit_execute(module: LlvmModule, model: Model, sizes: SizeTable) -> CFunction:
-    """Defines `(instance, call, values, inputs, outputs, arena)`, which runs a planned call."""
-    f, planner = CFunction(module, "execute", 6), model.planner
-    instance, call, values, inputs, outputs, arena = f.arguments
-    table, memory = call + Plan.of(model).table, instance[Instance.MEMORY]
+def emit_execute(module: LlvmModule, model: ExportedModel, sizes: SizeTable) -> CFunction:
+    """Defines `(instance, context, values, inputs, outputs, arena)`, which runs a planned call."""
+    f, planner = CFunction(module, "execute", "pppppp"), model.planner
+    instance, context, values, inputs, outputs, arena = f.arguments
+    table, memory = context + Sections.of(model).table, instance[Instance.MEMORY]
     bases = arena + table[Table.STATUS_WORDS]
     bases[0], bases[ARENA] = 0, arena.address
     _fill_bases(f, model, bases, inputs, outputs, memory)
@@ -44,7 +44,7 @@ def emit_execute(module: LlvmModule, model: Model, sizes: SizeTable) -> CFunctio
     kernels = [
         module.linked(f"kernel{at}", code.emitted.listing) for at, code in enumerate(planner.uses)
     ]
-    pool = pointer_at(select(call[Call.IS_SHARED] > 0, instance[Instance.POOL], 0))
+    pool = pointer_at(select(context[Context.IS_SHARED] > 0, instance[Instance.POOL], 0))
     start = f.variable(0)
     with f.while_(lambda: start.value >= 0):  # It pauses only after a century of cycles.
         outcome = f.call(Driver(), table, f.addresses(kernels), bases, pool, start.value, UNLIMITED)
@@ -59,14 +59,21 @@ def emit_execute(module: LlvmModule, model: Model, sizes: SizeTable) -> CFunctio
 
 
 def _fill_bases(
-    f: CFunction, model: Model, bases: Pointer, inputs: Pointer, outputs: Pointer, memory: Value
+    f: CFunction,
+    model: ExportedModel,
+    bases: Pointer,
+    inputs: Pointer,
+    outputs: Pointer,
+    memory: Value,
 ) -> None:
     schedule, places = model.planner.schedule, model.planner.argument_table.places
     order = {tensor.name: at for at, tensor in enumerate(model.inputs)}
     for buffer, node in zip(schedule.inputs, model.request.module.inputs, strict=True):
-        bases[places[buffer].base] = inputs[order[node.attrs["name"]] * Span.LENGTH + Span.DATA]
+        bases[places[buffer].base] = inputs[
+            order[node.attrs["name"]] * CallerBuffer.LENGTH + CallerBuffer.DATA
+        ]
     for at, buffer in enumerate(schedule.outputs):
-        bases[places[buffer].base] = outputs[at * Span.LENGTH + Span.DATA]
+        bases[places[buffer].base] = outputs[at * CallerBuffer.LENGTH + CallerBuffer.DATA]
     offsets = model.image.offsets
     stored = [(places[buffer].base, offsets[buffer]) for buffer in offsets if buffer in places]
     pairs = f.words(stored)
@@ -75,18 +82,23 @@ def _fill_bases(
 
 
 def _appends(
-    f: CFunction, model: Model, sizes: SizeTable, values: Pointer, memory: Value
+    f: CFunction, model: ExportedModel, sizes: SizeTable, values: Pointer, memory: Value
 ) -> Iterator[_Append]:
     """Yields inside loops over the caches that the call appends to, and over their rows."""
     for place, caches in model.request.appends.items():
         batch, past, count = (size_of(size, sizes.named(values)) for size in place)
-        offsets = f.words([model.image.offsets[cache] for cache in caches])
+        offsets = f.words([model.image.offsets[Lengths(cache)] for cache in caches])
         with f.loop(0, len(caches)) as cache, f.loop(0, batch) as row:
             yield _Append(pointer_at(memory + offsets[cache], INT64) + row, past, past + count)
 
 
 def _explain(
-    f: CFunction, model: Model, sizes: SizeTable, values: Pointer, entry: Value, status: Pointer
+    f: CFunction,
+    model: ExportedModel,
+    sizes: SizeTable,
+    values: Pointer,
+    entry: Value,
+    status: Pointer,
 ) -> None:
     """Reports the check that has failed, in the words that Python would raise."""
     planner, named = model.planner, sizes.named(values)

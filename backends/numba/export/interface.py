@@ -7,6 +7,9 @@ from enum import IntEnum
 
 from graphcore.ir.limits import MAX_RANK
 
+MAX_CALL_ELEMENTS = 1 << 46
+"""No sum of the bytes of tensors this large overflows, and no machine could hold one."""
+
 LOCK_WORDS = 8
 """Room for a mutex, a read-write lock or a semaphore of any C library on Linux."""
 
@@ -24,7 +27,7 @@ class Status(IntEnum):
     NO_MEMORY = 9
 
 
-class Span(IntEnum):
+class CallerBuffer(IntEnum):
     """`gx_input` and `gx_output`."""
 
     DATA, BYTES, LENGTH = range(3)
@@ -48,13 +51,14 @@ class Instance(IntEnum):
     PROCESS = 3
     """The one that has the workers. The child of a fork has none."""
     SPARE = 4
-    """The first of the `Call`s that are not in use."""
+    """The first of the `Context`s that are not in use."""
     SPARE_LOCK = 5
-    STATE_LOCK = SPARE_LOCK + LOCK_WORDS
+    STATE_GATE = SPARE_LOCK + LOCK_WORDS
+    STATE_LOCK = STATE_GATE + LOCK_WORDS
     LENGTH = STATE_LOCK + LOCK_WORDS
 
 
-class Call(IntEnum):
+class Context(IntEnum):
     """What one call at a time works in. The planner's arrays follow."""
 
     NEXT = 0

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from graphcore.backends.numba.export import cpus, threads
 from graphcore.backends.numba.export.c_function import CFunction
-from graphcore.backends.numba.export.calls import Calls, release_spare
+from graphcore.backends.numba.export.calls import CallWriter, release_spare
 from graphcore.backends.numba.export.interface import Instance, Status
 from graphcore.backends.numba.export.memory import emit_allocate, release
-from graphcore.backends.numba.export.model import Model
+from graphcore.backends.numba.export.model import ExportedModel
+from graphcore.backends.numba.export.ports import PortTable, emit_describe, emit_state_access
 from graphcore.backends.numba.export.sizes import SizeTable
-from graphcore.backends.numba.export.tensors import Tensors, emit_describe, emit_state_access
 from graphcore.backends.numba.export.weights import emit_load
 from graphcore.backends.numba.llvm.bundle import bundled
 from graphcore.backends.numba.llvm.listing import LlvmModule
@@ -17,13 +17,16 @@ from graphcore.backends.numba.llvm.pointers import pointer_at
 from graphcore.ir.dtypes import INT64
 
 
-def object_file(model: Model) -> bytes:
+def object_file(model: ExportedModel) -> bytes:
     module, sizes = LlvmModule(cpus.baseline(model.target)), SizeTable(model)
-    inputs = Tensors("input", model.inputs, sizes)
-    outputs = Tensors("output", model.outputs, sizes)
-    state = Tensors("state", model.state, sizes)
+    inputs = PortTable("input", model.inputs, sizes)
+    outputs = PortTable("output", model.outputs, sizes)
+    state = PortTable("state", model.state, sizes)
     find_sizes, allocate = sizes.emit(module), emit_allocate(module)
-    calls, destroy = Calls(module, model, sizes, find_sizes, allocate), _emit_destroy(module, model)
+    calls, destroy = (
+        CallWriter(module, model, sizes, find_sizes, allocate),
+        _emit_destroy(module, model),
+    )
     functions = [
         _emit_create(module, model, allocate, destroy),
         destroy,
@@ -40,13 +43,13 @@ def object_file(model: Model) -> bytes:
 
 
 def _emit_create(
-    module: LlvmModule, model: Model, allocate: CFunction, destroy: CFunction
+    module: LlvmModule, model: ExportedModel, allocate: CFunction, destroy: CFunction
 ) -> CFunction:
     check_cpu = cpus.emit_cpu_check(module, model.target)
     load = emit_load(module, allocate, model.image.nbytes, model.digest)
     start_threads = threads.emit_start(module, allocate)
-    f = CFunction(module, model.symbol("create"), 3)
-    (path, _, result), count = f.arguments, f.integers[1]
+    f = CFunction(module, model.symbol("create"), "pip")
+    path, count, result = f.arguments
     f.needs(model=result)
     result[0] = 0
     f.needs(weights=path)
@@ -55,9 +58,10 @@ def _emit_create(
     address = f.call(allocate, Instance.LENGTH * INT64.itemsize, 0)
     f.fail_if(address.equals(0), Status.NO_MEMORY, "cannot allocate a model")
     instance = pointer_at(address, INT64)
-    f.c_call("pthread_mutex_init", instance + Instance.SPARE_LOCK, 0)
+    for mutex in Instance.SPARE_LOCK, Instance.STATE_GATE:
+        f.c_call("pthread_mutex_init", instance + mutex, 0)
     f.c_call("pthread_rwlock_init", instance + Instance.STATE_LOCK, 0)
-    status = f.call_with_words(load, instance, path)
+    status = f.call(load, instance, path)
     with f.when(status.differs(Status.OK), likely=False):
         f.call(destroy, address)
         f.leave(status)
@@ -67,8 +71,8 @@ def _emit_create(
     return f
 
 
-def _emit_destroy(module: LlvmModule, model: Model) -> CFunction:
-    f = CFunction(module, model.symbol("destroy"), 1)
+def _emit_destroy(module: LlvmModule, model: ExportedModel) -> CFunction:
+    f = CFunction(module, model.symbol("destroy"), "p")
     [instance] = f.arguments
     with f.when(instance.address.differs(0)):
         threads.stop(f, instance)
@@ -79,7 +83,7 @@ def _emit_destroy(module: LlvmModule, model: Model) -> CFunction:
     return f
 
 
-def _emit_error(module: LlvmModule, model: Model) -> CFunction:
-    f = CFunction(module, model.symbol("error"), 0)
+def _emit_error(module: LlvmModule, model: ExportedModel) -> CFunction:
+    f = CFunction(module, model.symbol("error"))
     f.finish(f.message.address)
     return f

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from graphcore.backend import thread_count
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.prepacking import prepack
+from graphcore.backends.numba.export.interface import MAX_CALL_ELEMENTS
 from graphcore.backends.numba.llvm.target import Target, host
 from graphcore.backends.numba.runtime.call_plan import Planner
 from graphcore.backends.numba.runtime.codes import choose_codes
 from graphcore.backends.numba.runtime.segment import Segment, load_codes
 from graphcore.compilers.kernels.kir import Buffer, Kernel, Panels
+from graphcore.compilers.kernels.text import format_kernel
 from graphcore.compilers.schedule.hoisting import hoist
 from graphcore.compilers.schedule.schedule import Schedule, build_schedule
 from graphcore.errors import BackendError
@@ -31,6 +33,8 @@ class Lowered(NamedTuple):
     """The variables, the constants and the prepared weights that a call reads or writes."""
     baked: set[Node]
     """The variables that weights were prepared from, and that so can no longer change."""
+    recipes: list[str]
+    """The kernels that prepared them."""
 
 
 def lower(module: Module, values: Mapping[Node, Array], target: Target, is_host: bool) -> Lowered:
@@ -47,11 +51,12 @@ def lower(module: Module, values: Mapping[Node, Array], target: Target, is_host:
         Planner(main, choose_codes(main.kernels, target), threads=1),
         {buffer: array for buffer, array in stored.items() if buffer in used},
         {module.variables[at] for at in hoisted.sources},
+        list(map(format_kernel, prologue.kernels)),
     )
 
 
 def _check_exportable(module: Module) -> None:
-    """Refuses all that needs Python in the middle of a call, by name."""
+    """Refuses by name all that a library could not do, such as to ask Python in a call."""
     found = {reason: node for node in module.all_nodes() if (reason := _obstacle(node))}
     for old, new in module.updates.items():
         if new.shape != old.shape:
@@ -65,6 +70,8 @@ def _obstacle(node: Node) -> str | None:
     if node.op is ops.bind_dim:
         size = node.attrs["size"]
         return f"the dim {size} depends on a tensor's values, as those of nonzero and unique do"
+    if isinstance(count := node.spec.size, int) and count > MAX_CALL_ELEMENTS:
+        return f"{node.op.name}: {node.spec} has too many elements"
     if isinstance(node.op, ops.UserOp):
         return f"the scalar op {node.op.name} needs Numba's runtime"
     needs = {Kind.LIBRARY: "LAPACK", Kind.EFFECT: "MPI"}.get(node.op.kind)

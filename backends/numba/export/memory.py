@@ -18,13 +18,13 @@ def emit_allocate(module: LlvmModule) -> CFunction:
 
     The rest takes up memory only where it is written, as a key-value cache should.
     """
-    f = CFunction(module, "allocate", 2)
-    nbytes, dense = f.integers
+    f = CFunction(module, "allocate", "ii")
+    nbytes, dense = f.arguments
     unit = select(dense >= HUGE_PAGE, HUGE_PAGE, ALIGNMENT)
     block = f.c_call("calloc", 1, nbytes + unit + INT64.itemsize)
     with f.when(block.equals(0), likely=False):
         f.leave(0)
-    start = aligned(block + INT64.itemsize, unit)
+    start = next_multiple(block + INT64.itemsize, unit)
     pointer_at(start, INT64)[-1] = block
     with f.when(dense >= HUGE_PAGE):
         f.c_call("madvise", start, dense & -HUGE_PAGE, MADV_HUGEPAGE)
@@ -38,5 +38,5 @@ def release(f: CFunction, address: Value) -> None:
         f.c_call("free", pointer_at(address, INT64)[-1])
 
 
-def aligned(address: Value, unit: Integer = ALIGNMENT) -> Value:
+def next_multiple(address: Value, unit: Integer = ALIGNMENT) -> Value:
     return (address + unit - 1) & -unit

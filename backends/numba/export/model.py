@@ -1,4 +1,4 @@
-"""`Model`: all that an exported library is written from."""
+"""`ExportedModel`: all that an exported library is written from."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from graphcore.backends.numba.export.weights import Image
 from graphcore.ir import Node, TensorSpec
 from graphcore.ir.dtypes import INT64, Array
 from graphcore.ir.limits import MAX_INTEGER
+from graphcore.runtime import fingerprints
 
 ALL_VALID = MAX_INTEGER
 """The length of a row of a key-value cache whose value came from outside."""
 
 
-class Tensor(NamedTuple):
+class Port(NamedTuple):
     """An input, an output or a part of the state."""
 
     name: str
@@ -31,11 +32,17 @@ class Tensor(NamedTuple):
     """For a key-value cache, the offset of the positions that each of its rows holds."""
 
 
-class Model:
+class Lengths(NamedTuple):
+    """Stands in the image for the positions that each row of a key-value cache holds."""
+
+    cache: Node
+
+
+class ExportedModel:
     def __init__(self, request: ExportRequest) -> None:
         self.request, module, values = request, request.module, request.values
         self.target = cpus.chosen(request.target)
-        self.planner, stored, baked = lower(
+        self.planner, stored, baked, self._recipes = lower(
             module, values, self.target, is_host=request.target == cpus.HOST
         )
         buffers = dict(zip(module.variables, self.planner.schedule.variables, strict=True))
@@ -44,21 +51,21 @@ class Model:
         state = [*module.updates, *(node for node in request.settings if node not in baked)]
         in_place = {buffers[node]: values[node] for node in sorted(state, key=caches.__contains__)}
         frozen: dict[Hashable, Array] = {b: x for b, x in stored.items() if b not in in_place}
-        lengths = {node: self._lengths(node) for node in caches}
+        lengths = {Lengths(node): self._lengths(node) for node in caches}
         self.image = Image(frozen | lengths | in_place)
 
         offsets = self.image.offsets
-        self.inputs = [Tensor(*each) for each in request.inputs.items()]
+        self.inputs = [Port(*each) for each in request.inputs.items()]
         self.outputs = [
-            Tensor(name, node.spec)
+            Port(name, node.spec)
             for name, node in zip(request.outputs, module.outputs, strict=True)
         ]
         self.state = [
-            Tensor(
+            Port(
                 node.attrs["name"],
                 TensorSpec(values[node].shape, node.dtype),
                 offsets[buffers[node]],
-                offsets.get(node, 0),
+                offsets.get(Lengths(node), 0),
             )
             for node in sorted(state, key=module.variables.index)
         ]
@@ -69,10 +76,15 @@ class Model:
 
     @property
     def digest(self) -> int:
-        """Tells apart the models that could not run on each other's weights."""
-        planner, offsets = self.planner, [*self.image.offsets.values(), self.image.nbytes]
-        texts = [code.text for code in planner.uses]
-        facts = self.target, texts, planner.parameters, planner.fixed.tolist(), offsets, self.state
+        """Tells a model from any that differs in more than its weights' values."""
+        planner, variables = self.planner, self.request.module.variables
+        facts = (
+            *(fingerprints.of_sources("graphcore.backends.numba"), self.target),
+            *(self._recipes, [code.text for code in planner.uses]),
+            *(planner.parameters, planner.fixed.tolist(), planner.picks.tolist()),
+            *([node.attrs["name"] for node in variables], self.state),
+            *(list(self.image.offsets.values()), self.image.nbytes),
+        )
         return xxhash.xxh64_intdigest(ascii(facts).encode())
 
     def _lengths(self, cache: Node) -> Array:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from graphcore.backends.numba.codegen.planning import choose, round_up, size_of, whole
 from graphcore.backends.numba.export.c_function import CFunction
-from graphcore.backends.numba.export.interface import Call
-from graphcore.backends.numba.export.model import Model
+from graphcore.backends.numba.export.interface import Context
+from graphcore.backends.numba.export.model import ExportedModel
 from graphcore.backends.numba.export.sizes import SizeTable
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer
@@ -46,8 +46,8 @@ class _Block(NamedTuple):
     """The place of its bytes."""
 
 
-class Plan(NamedTuple):
-    """Where a plan's arrays start, in the words of a `Call`."""
+class Sections(NamedTuple):
+    """Where a plan's arrays start, in the words of a `Context`."""
 
     table: int
     numbers: int
@@ -59,30 +59,30 @@ class Plan(NamedTuple):
     end: int
 
     @classmethod
-    def of(cls, model: Model) -> Plan:
+    def of(cls, model: ExportedModel) -> Sections:
         planner, blocks = model.planner, model.planner.argument_table
         numbers = 1 + len(blocks.keys) + len(planner.parameters)
         numbers += CHUNKING_WORDS * len(planner.uses)
         counts = len(planner.fixed), numbers, len(set(blocks.keys)), len(planner.schedule.steps)
-        return cls(*accumulate(counts, initial=Call.DIMS + len(model.request.dims)))
+        return cls(*accumulate(counts, initial=Context.DIMS + len(model.request.dims)))
 
 
-def emit_plan(module: LlvmModule, model: Model, table: SizeTable) -> CFunction:
-    """Defines `(call, values, threads)`, which plans a call, unless the last one had these dims."""
-    planner, layout = model.planner, Plan.of(model)
+def emit_plan(module: LlvmModule, model: ExportedModel, table: SizeTable) -> CFunction:
+    """Defines `(context, values, threads)`, which plans a call, unless its last had these dims."""
+    planner, layout = model.planner, Sections.of(model)
     splits = [emit_split(module, at, code, table) for at, code in enumerate(planner.uses)]
-    f = CFunction(module, "plan", 3)
-    (call, values, _), threads = f.arguments, f.integers[-1]
-    is_planned = f.variable(call[Call.IS_PLANNED].differs(0))
+    f = CFunction(module, "plan", "ppi")
+    context, values, threads = f.arguments
+    is_planned = f.variable(context[Context.IS_PLANNED].differs(0))
     for at in range(len(model.request.dims)):
-        is_planned.value &= call[Call.DIMS + at].equals(values[at])
-        call[Call.DIMS + at] = values[at]
+        is_planned.value &= context[Context.DIMS + at].equals(values[at])
+        context[Context.DIMS + at] = values[at]
     with f.when(is_planned.value):
         f.leave(0)
 
     sizes, keys = table.named(values), planner.argument_table.keys
     kinds = {key: at for at, key in enumerate(dict.fromkeys(keys))}
-    numbers, nbytes = call + layout.numbers, call + layout.nbytes
+    numbers, nbytes = context + layout.numbers, context + layout.nbytes
     for key, at in kinds.items():
         if isinstance(key, int | dims.Dim):
             nbytes[at] = round_up(size_of(key, sizes), ALIGNMENT)
@@ -93,29 +93,29 @@ def emit_plan(module: LlvmModule, model: Model, table: SizeTable) -> CFunction:
     # The first round finds what the call costs on one thread, and so how many it is worth.
     split, sharers = f.array(INT64, len(Split)), f.variable(1)
     with f.loop(0, 2):
-        cycles, call[Call.IS_SHARED] = f.constant(0, FLOAT64), 0
+        cycles, context[Context.IS_SHARED] = f.constant(0, FLOAT64), 0
         for at, (code, uses) in enumerate(planner.uses.items()):
             words = parameters + (len(planner.parameters) + at * CHUNKING_WORDS)
-            f.call_with_words(splits[at], values, sharers.value, words, split)
+            f.call(splits[at], values, sharers.value, words, split)
             cycles += split[Split.CYCLES].view(FLOAT64) * uses
             nbytes[kinds[code]] = split[Split.WORKSPACES]
-            call[Call.IS_SHARED] |= split[Split.IS_SHARED]
+            context[Context.IS_SHARED] |= split[Split.IS_SHARED]
         sharers.value = threads_worth_waking(threads, cycles, bool(planner.schedule.blocks))
 
-    _stack(f, _blocks(model, kinds), call, layout)
-    call[Call.ARENA_BYTES] += planner.header
+    _stack(f, _blocks(model, kinds), context, layout)
+    context[Context.ARENA_BYTES] += planner.header
     fixed, picks = f.words(planner.fixed), f.words(planner.picks)
     with f.loop(0, len(planner.fixed)) as word:
-        call[word + layout.table] = fixed[word] + numbers[picks[word]]
-    call[Call.IS_PLANNED] = 1
+        context[word + layout.table] = fixed[word] + numbers[picks[word]]
+    context[Context.IS_PLANNED] = 1
     f.finish()
     return f
 
 
 def emit_split(module: LlvmModule, number: int, code: Code, table: SizeTable) -> CFunction:
     """Defines `(values, threads, words, split)`, which splits one kernel's work."""
-    f = CFunction(module, f"split{number}", 4)
-    (values, _, words, split), threads = f.arguments, f.integers[1]
+    f = CFunction(module, f"split{number}", "pipp")
+    values, threads, words, split = f.arguments
     chunking = chunked(code, code.numbers(table.named(values)), threads)
     for at, word in enumerate(chunking.words):
         words[at] = word
@@ -126,7 +126,7 @@ def emit_split(module: LlvmModule, number: int, code: Code, table: SizeTable) ->
     return f
 
 
-def _blocks(model: Model, kinds: Mapping[object, int]) -> list[_Block]:
+def _blocks(model: ExportedModel, kinds: Mapping[object, int]) -> list[_Block]:
     """Lists the blocks from the lowest up, as the best plan for the largest dims has them."""
     table = model.planner.argument_table
     largest = {
@@ -149,19 +149,19 @@ def _guess(nbytes: Size, sizes: Mapping[str, int]) -> int:
         return 1
 
 
-def _stack(f: CFunction, blocks: list[_Block], call: Pointer, layout: Plan) -> None:
+def _stack(f: CFunction, blocks: list[_Block], context: Pointer, layout: Sections) -> None:
     """Puts each block on top of those before it that are live with it."""
-    heights, rows, top = call + layout.heights, f.words(blocks), f.variable(0)
+    heights, rows, top = context + layout.heights, f.words(blocks), f.variable(0)
     with f.loop(0, layout.end - layout.heights) as step:
         heights[step] = 0
     with f.loop(0, len(blocks) * (width := len(_Block._fields)), width) as start:
         number, first, last, kind = (rows[start + at] for at in range(width))
-        nbytes, offset = call[kind + layout.nbytes], f.variable(0)
+        nbytes, offset = context[kind + layout.nbytes], f.variable(0)
         with f.when(nbytes > 0):
             with f.loop(first, last + 1) as step:
                 offset.value = greater(offset.value, heights[step])
             with f.loop(first, last + 1) as step:
                 heights[step] = offset.value + nbytes
             top.value = greater(top.value, offset.value + nbytes)
-        call[number + layout.numbers] = offset.value
-    call[Call.ARENA_BYTES] = top.value
+        context[number + layout.numbers] = offset.value
+    context[Context.ARENA_BYTES] = top.value

@@ -15,8 +15,8 @@ from graphcore.backends.numba.codegen.planning import (
     size_of,
 )
 from graphcore.backends.numba.export.c_function import CFunction
-from graphcore.backends.numba.export.interface import Status
-from graphcore.backends.numba.export.model import Model
+from graphcore.backends.numba.export.interface import MAX_CALL_ELEMENTS, Status
+from graphcore.backends.numba.export.model import ExportedModel
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer
 from graphcore.backends.numba.llvm.values import Value, greater, select
@@ -24,15 +24,15 @@ from graphcore.ir import Size, dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.limits import MAX_INTEGER
 
-MAX_ELEMENTS = 1 << 46
-"""No sum of the bytes of tensors this large overflows, and no machine could hold one."""
+MAX_MAGNITUDE = 1.99 * 2**62
+"""Short of 64 bits by far more than the rounding of the floats that it is compared with."""
 
 
 class SizeTable:
     """Numbers the sizes that a library's data refers to. Its `values` start with the dims."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: ExportedModel) -> None:
+        self._model, self._is_emitted = model, False
         self._places: dict[Size, int] = {
             dims.Symbol(name).dim: at for at, name in enumerate(model.request.dims)
         }
@@ -43,6 +43,7 @@ class SizeTable:
     def word(self, size: Size) -> int:
         """Returns what stands for a size in constant data, which `looked_up` reads."""
         is_plain = isinstance(size, int) and size >= 0
+        assert is_plain or size in self._places or not self._is_emitted
         return int(size) if is_plain else ~self._places.setdefault(size, len(self._places))
 
     def named(self, values: Pointer) -> dict[str, Number]:
@@ -53,11 +54,9 @@ class SizeTable:
         return sizes
 
     def emit(self, module: LlvmModule) -> CFunction:
-        """Defines `(dims, values)`, which checks the dims and fills in the values.
-
-        Every `word` has to have been asked for by now.
-        """
-        f, request = CFunction(module, "find_sizes", 2), self._model.request
+        """Defines `(dims, values)`, which checks the dims and fills in the values."""
+        self._is_emitted = True
+        f, request = CFunction(module, "find_sizes", "pp"), self._model.request
         given, values = f.arguments
         for at, (name, allowed) in enumerate(request.dims.items()):
             _take_dim(f, name, allowed, given, values, at)
@@ -78,7 +77,7 @@ def looked_up(word: Value, values: Pointer) -> Value:
     return select(word < 0, values[greater(~word, 0)], word)
 
 
-def described(allowed: Sequence[range]) -> str:
+def spelled(allowed: Sequence[range]) -> str:
     """Spells the sizes that a dim may have, as `--dim` takes them."""
 
     def one(sizes: range) -> str:
@@ -105,14 +104,16 @@ def _take_dim(
         values[at] = size = given[at]
         fits = any_of(*(all_of(size >= each.start, size <= each[-1]) for each in allowed))
         template = "the dim %s is %lld, but the model was exported for %s"
-        f.fail_if(~fits, Status.BAD_SIZE, template, name, size, described(allowed))
+        f.fail_if(~fits, Status.BAD_SIZE, template, name, size, spelled(allowed))
 
 
 def _check_arithmetic(f: CFunction, counts: list[Size], others: list[Size], sizes: Sizes) -> None:
     """Fails if a tensor has too many elements, or a size overflows or is divided by zero."""
     calls = dict.fromkeys(x for size in {*counts, *others} for x in dims.binary_ops(size))
     operands = (side for call in calls for side in (call.left, call.right))
-    limits = dict.fromkeys([*others, *operands], MAX_INTEGER) | dict.fromkeys(counts, MAX_ELEMENTS)
+    limits = dict.fromkeys([*others, *operands], MAX_MAGNITUDE) | dict.fromkeys(
+        counts, MAX_CALL_ELEMENTS
+    )
     excesses = [_magnitude(x, sizes) > limits[x] for x in _symbolic(limits)]
     if excesses:
         f.fail_if(any_of(*excesses), Status.BAD_SIZE, "a tensor would be too large at these dims")

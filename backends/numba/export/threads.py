@@ -26,8 +26,8 @@ def emit_start(module: LlvmModule, allocate: CFunction) -> CFunction:
     It cannot fail: the threads that there are claim the chunks of those that are not.
     """
     acquire, wake = _emit_acquire(module), _emit_wake(module)
-    f = CFunction(module, "start_threads", 2)
-    instance, wanted = f.arguments[0], f.integers[1]
+    f = CFunction(module, "start_threads", "pi")
+    instance, wanted = f.arguments
     cores, instance[Instance.THREADS] = _cores(f), 1
     threads = select(wanted > 0, lesser(wanted, cores), cores)
     with f.when(threads <= 1):
@@ -91,8 +91,8 @@ def _cores(f: CFunction) -> Value:
 
 
 def _emit_acquire(module: LlvmModule) -> CFunction:
-    f = CFunction(module, "acquire", 3)
-    semaphore, microseconds, _ = f.integers
+    f = CFunction(module, "acquire", "pii")
+    semaphore, microseconds, _ = f.arguments
     for waits in f.either(microseconds < 0):
         f.c_call(*(("sem_wait", semaphore) if waits else ("usleep", microseconds)))
     f.finish()
@@ -100,7 +100,7 @@ def _emit_acquire(module: LlvmModule) -> CFunction:
 
 
 def _emit_wake(module: LlvmModule) -> CFunction:
-    f = CFunction(module, "wake", 1)
-    f.c_call("sem_post", *f.integers)
+    f = CFunction(module, "wake", "p")
+    f.c_call("sem_post", *f.arguments)
     f.finish()
     return f

@@ -63,18 +63,18 @@ class Image:
 def emit_load(module: LlvmModule, allocate: CFunction, nbytes: int, digest: int) -> CFunction:
     """Defines `(instance, path)`, which reads a weights file into new memory of the instance."""
     read = _emit_read(module, allocate, nbytes, digest)
-    f = CFunction(module, "load", 2)
+    f = CFunction(module, "load", "pp")
     instance, path = f.arguments
     file = f.c_call("fopen", path, "rbe")
     f.fail_if(file.equals(0), Status.UNREADABLE_FILE, "cannot read %s: %m", path)
-    status = f.call_with_words(read, instance, path, file)
+    status = f.call(read, instance, path, file)
     f.c_call("fclose", file)
     f.finish(status)
     return f
 
 
 def _emit_read(module: LlvmModule, allocate: CFunction, nbytes: int, digest: int) -> CFunction:
-    f = CFunction(module, "read_weights", 3)
+    f = CFunction(module, "read_weights", "ppp")
     instance, path, file = f.arguments
 
     def damaged_if(wrong: Value, reason: str) -> None:

@@ -112,7 +112,7 @@ def _jump(f: Function, entry: Pointer, bases: Pointer) -> Value:
     goes, following = f.variable(count < limit), f.variable(entry[Jump.EXIT])
     with f.when(entry[Jump.FLAG_BASE] > 0):
         flag = pointer_at(bases[entry[Jump.FLAG_BASE]] + entry[Jump.FLAG_OFFSET])[0]
-        goes.value &= flag.astype(INT64).equals(entry[Jump.RUNS_IF])
+        goes.value &= flag.differs(0).astype(INT64).equals(entry[Jump.RUNS_IF])
     with f.when(goes.value):
         following.value = entry[Jump.BODY]
         row = select(entry[Jump.REVERSE] > 0, limit - 1 - count, count)

@@ -83,7 +83,7 @@ class Library:
         return (c_int64 * len(self.dims))(*(given[name] for name in self.dims))
 
     def tensor(self, kind, *where):
-        self.call(kind, *where, ctypes.byref(tensor := Tensor()))
+        self.call(f"describe_{kind}", *where, ctypes.byref(tensor := Tensor()))
         return tensor
 
     def __call__(self, **given):

@@ -36,13 +36,13 @@ int main(int argc, char **argv) {
     gx_output outputs[GX_M_OUTPUTS + 1];
     take(dims, GX_M_DIMS * sizeof *dims);
     for (int at = 0; at < GX_M_INPUTS; at++) {
-      CHECK(gx_m_input(at, dims, &tensor));
+      CHECK(gx_m_describe_input(at, dims, &tensor));
       gx_output buffer = fenced(tensor.bytes);
       take(buffer.data, buffer.bytes);
       inputs[at] = (gx_input){buffer.data, buffer.bytes};
     }
     for (int at = 0; at < GX_M_OUTPUTS; at++) {
-      CHECK(gx_m_output(at, dims, &tensor));
+      CHECK(gx_m_describe_output(at, dims, &tensor));
       outputs[at] = fenced(tensor.bytes);
     }
     size_t bytes;
@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
     for (int at = 0; at < GX_M_OUTPUTS; at++) fwrite(outputs[at].data, 1, outputs[at].bytes, stdout);
   }
   for (int at = 0; at < GX_M_STATES; at++) {
-    CHECK(gx_m_state(at, &tensor));
+    CHECK(gx_m_describe_state(at, &tensor));
     void *value = malloc(tensor.bytes);
     CHECK(gx_m_read_state(model, at, value, tensor.bytes));
     CHECK(gx_m_write_state(model, at, value, tensor.bytes));

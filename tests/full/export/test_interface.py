@@ -8,6 +8,7 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn, optim
+from graphcore.ir import ops
 from tests.full.export.library import Library, Span, StatusError, run, spans, tool
 from tests.full.export.programs import decoder, normal
 
@@ -24,16 +25,16 @@ def lookup(seed=0, width=8):
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
+def shared(tmp_path_factory):
     with Library(lookup(), tmp_path_factory.mktemp("m"), dims={"n": [range(1, 5), 8]}) as built:
         yield built
 
 
-@pytest.fixture(autouse=True)
-def no_failure_changes_the_state(library):
-    before = library.read("calls")
-    yield
-    assert library.read("calls") == before
+@pytest.fixture
+def library(shared):
+    """No failure may change its state."""
+    yield shared
+    assert shared.read("calls") == 0
 
 
 @pytest.mark.parametrize("n", [0, 5, 9, -1, 2**63 - 1])
@@ -79,7 +80,7 @@ def test_other_bad_arguments(library):
     for *call, message in [
         ("run", None, None, None, None, None, "`model` is NULL"),
         ("run", library.model, None, None, None, None, "`dims` is NULL, but n can vary"),
-        ("state", 0, None, "`tensor` is NULL"),
+        ("describe_state", 0, None, "`tensor` is NULL"),
         (
             "read_state",
             library.model,
@@ -135,6 +136,26 @@ def test_sizes_that_break_a_constraint_overflow_or_exceed_the_memory(tmp_path):
             with refused(message):
                 library(**sizes)
         assert library(n=5, m=6) == [program(n=5, m=6)]
+
+
+def test_no_size_wraps_round_into_a_constraint(tmp_path):
+    g = gx.Graph()
+    whole, part = g.input("x", (8,)).node, g.input("part", (2,)).node
+    written = ops.update_slice(whole, part, starts=(g.dim("k"),), steps=(1,))
+    with Library(g.compile(g.core.wrap(written)), tmp_path) as library:
+        for k in 7, 2**62, 2**63 - 2, 2**63 - 1:
+            with refused("BAD_SIZE"):
+                library(k=k, x=0, part=1)
+        assert library(k=6, x=0, part=1)[0].tolist() == [0] * 6 + [1, 1]
+
+
+def test_any_byte_but_0_takes_a_branch(tmp_path):
+    g = gx.Graph()
+    y = gx.cond(g.input("flag", (), "bool"), gx.exp, gx.sin, g.input("x", (4,)))
+    with Library(g.compile(y), tmp_path) as library:
+        inputs, found = [np.uint8([255]), np.zeros(4, "float32")], np.full(4, 9, "float32")
+        library.call("run", library.model, None, spans(inputs), spans([found]), None)
+    assert found.tolist() == [1] * 4
 
 
 def test_a_cache_refuses_positions_that_it_does_not_hold(tmp_path):

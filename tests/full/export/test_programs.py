@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -16,6 +18,7 @@ from tests.full.export.library import Library, StatusError, run, tool
 from tests.full.export.programs import PROGRAMS, in_c, in_python, normal
 from tests.fuzz.checks import SMALL_BLOCKS
 from tests.fuzz.generator import cases
+from tests.processes import PATIENCE
 from tests.test_docs import ROOT, blocks, run_page
 
 SANITIZED = "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"
@@ -65,15 +68,43 @@ def test_it_needs_only_the_c_library_and_exports_only_its_header(tmp_path):
     assert all(f"{name}(" in header for name in symbols)
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core gets no worker")
+def test_a_large_call_wakes_the_worker_and_destroy_ends_it(tmp_path):
+    def sleeps(task):
+        """Waits until the thread is asleep, and counts how often it has been."""
+        for _ in range(PATIENCE * 100):
+            if "State:\tS" in (status := (task / "status").read_text()):
+                break
+            time.sleep(0.01)
+        return re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status)[1]
+
+    g, tasks = gx.Graph(), Path("/proc/self/task")
+    with Library(g.compile(gx.exp(g.input("x", ("n",)))), tmp_path, threads=1) as library:
+        library.__exit__()
+        others = set(tasks.iterdir())
+        library.model = library.create(tmp_path / "model.weights", threads=2)
+        [worker] = set(tasks.iterdir()) - others
+        before = sleeps(worker)
+        library(n=8, x=0)
+        assert sleeps(worker) == before
+        library(n=1 << 20, x=0)
+        assert sleeps(worker) != before
+    assert any(not worker.exists() or time.sleep(0.01) for _ in range(1000))
+
+
 def test_the_child_of_a_fork_runs_alone_and_can_destroy_the_model(tmp_path):
     g = gx.Graph()
     program, x = g.compile(gx.exp(g.input("x", (1 << 20,)))), normal(1 << 20)
     with Library(program, tmp_path) as library:
         [expected] = library(x=x)
         if not (child := ctypes.PyDLL(None).fork()):
-            same = np.array_equal(library(x=x)[0], expected)
-            library.__exit__()
-            os._exit(7 if same else 1)
+            code = 1
+            try:
+                same = np.array_equal(library(x=x)[0], expected)
+                library.__exit__()
+                code = 7 if same else 2
+            finally:
+                os._exit(code)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 

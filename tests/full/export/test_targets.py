@@ -62,7 +62,6 @@ def test_an_export_runs_on_its_target(make, target, cpu, tmp_path):
         ("avx2", "qemu64", "popcnt"),
         ("avx2", "Nehalem", "fma"),
         ("avx512", HASWELL, "avx512f"),
-        ("avx512-vnni", HASWELL, "avx512f"),
         ("arm-dot", "cortex-a72", "dotprod"),
     ],
 )

@@ -31,7 +31,7 @@ int main() {
       for (int call = 0; call < CALLS; call++) {
         int64_t wrong = -own;
         gx_tensor tensor;
-        assert(gx_product_input(0, &wrong, &tensor) == GX_BAD_SIZE);
+        assert(gx_product_describe_input(0, &wrong, &tensor) == GX_BAD_SIZE);
         assert(product(layers, 100 * own) == expected);
         assert(gx_counter_run(counter, nullptr, nullptr, nullptr, nullptr) == GX_OK);
         assert(strstr(gx_product_error(), ("is " + std::to_string(wrong)).c_str()));
@@ -40,7 +40,7 @@ int main() {
   for (auto &thread : threads) thread.join();
 
   gx_tensor tensor;
-  assert(gx_counter_state(GX_COUNTER_STATE_COUNT, &tensor) == GX_OK);
+  assert(gx_counter_describe_state(GX_COUNTER_STATE_COUNT, &tensor) == GX_OK);
   std::vector<int32_t> counts(tensor.shape[0]);
   assert(gx_counter_read_state(counter, 0, counts.data(), tensor.bytes) == GX_OK);
   assert(counts == std::vector<int32_t>(counts.size(), THREADS * CALLS));

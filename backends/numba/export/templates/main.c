@@ -160,13 +160,13 @@ int main(int argc, char **argv) {
   for (int at = 0; at < INPUTS; at++) inputs[at] = read_file(files[at]);
   infer_dims();
   for (int at = 0; at < INPUTS; at++) {
-    check(gx_@@{name}_input(at, dims, &tensor));
+    check(gx_@@{name}_describe_input(at, dims, &tensor));
     if (inputs[at].bytes != tensor.bytes)
       quit(1, "%s has %zu bytes, but the input '%s' has %zu at these dims", files[at],
            inputs[at].bytes, tensor.name, tensor.bytes);
   }
   for (int at = 0; at < OUTPUTS; at++) {
-    check(gx_@@{name}_output(at, dims, &tensor));
+    check(gx_@@{name}_describe_output(at, dims, &tensor));
     outputs[at] = (gx_output){resized(NULL, tensor.bytes), tensor.bytes};
   }
 
@@ -180,7 +180,7 @@ int main(int argc, char **argv) {
 
   for (int at = 0; at < OUTPUTS; at++) {
     write_file(files[INPUTS + at], outputs[at]);
-    check(gx_@@{name}_output(at, dims, &tensor));
+    check(gx_@@{name}_describe_output(at, dims, &tensor));
     print_tensor(&tensor);
     free(outputs[at].data);
   }

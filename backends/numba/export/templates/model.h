@@ -20,7 +20,7 @@ typedef enum {
 } gx_status;
 
 // A tensor's elements, in row-major order and aligned to their size. A buffer may be longer than
-// its tensor. One that a call writes may overlap no other.
+// its tensor. One that a call writes may overlap no other. A bool is a byte, of 0 or 1.
 typedef struct {
   const void *data;
   size_t bytes;
@@ -65,9 +65,9 @@ void gx_@@{name}_destroy(gx_@@{name}_model *model);
 const char *gx_@@{name}_error(void);
 
 // Each describes one tensor, by its place in an enumeration above.
-gx_status gx_@@{name}_input(int64_t index, const int64_t *dims, gx_tensor *tensor);
-gx_status gx_@@{name}_output(int64_t index, const int64_t *dims, gx_tensor *tensor);
-gx_status gx_@@{name}_state(int64_t index, gx_tensor *tensor);
+gx_status gx_@@{name}_describe_input(int64_t index, const int64_t *dims, gx_tensor *tensor);
+gx_status gx_@@{name}_describe_output(int64_t index, const int64_t *dims, gx_tensor *tensor);
+gx_status gx_@@{name}_describe_state(int64_t index, gx_tensor *tensor);
 
 // Gives the memory that a call needs besides its inputs, its outputs and the weights.
 gx_status gx_@@{name}_scratch_bytes(gx_@@{name}_model *model, const int64_t *dims, size_t *bytes);

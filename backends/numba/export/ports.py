@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from graphcore.backends.numba.export.c_function import CFunction, encoded
 from graphcore.backends.numba.export.interface import Instance, Status, TensorInfo
-from graphcore.backends.numba.export.model import ALL_VALID, Model, Tensor
+from graphcore.backends.numba.export.model import ALL_VALID, ExportedModel, Port
 from graphcore.backends.numba.export.sizes import SizeTable, looked_up
 from graphcore.backends.numba.llvm.listing import LlvmModule
 from graphcore.backends.numba.llvm.pointers import Pointer, pointer_at
@@ -21,10 +21,10 @@ class Row(IntEnum):
     NAME, DTYPE, ITEMSIZE, BYTES, OFFSET, LENGTHS, RANK, SHAPE = range(8)
 
 
-class Tensors:
+class PortTable:
     """The tensors of one kind: `input`, `output` or `state`."""
 
-    def __init__(self, kind: str, tensors: Sequence[Tensor], sizes: SizeTable) -> None:
+    def __init__(self, kind: str, tensors: Sequence[Port], sizes: SizeTable) -> None:
         self.kind, self.count, self._texts = kind, len(tensors), bytearray()
         self._width = Row.SHAPE + max((tensor.spec.ndim for tensor in tensors), default=0)
         self._rows: list[int] = []
@@ -61,15 +61,19 @@ class Tensors:
 
 
 def emit_describe(
-    module: LlvmModule, model: Model, tensors: Tensors, sizes: SizeTable, find: CFunction | None
+    module: LlvmModule,
+    model: ExportedModel,
+    tensors: PortTable,
+    sizes: SizeTable,
+    find: CFunction | None,
 ) -> CFunction:
-    """Defines `input`, `output` or `state`. The last has no dims, and so nothing to `find`."""
-    f = CFunction(module, model.symbol(tensors.kind), 3 if find else 2)
-    info, values = f.arguments[-1], f.array(INT64, len(sizes) + 1)
+    """Defines `describe_input` or one of its like. State has no dims, and so nothing to `find`."""
+    f = CFunction(module, model.symbol(f"describe_{tensors.kind}"), "ipp" if find else "ip")
+    (index, *dims, info), values = f.arguments, f.array(INT64, len(sizes) + 1)
     f.needs(tensor=info)
-    row = tensors.checked_row(f, f.integers[0])
+    row = tensors.checked_row(f, index)
     if find:
-        f.attempt(find, f.arguments[1], values)
+        f.attempt(find, *dims, values)
     info[TensorInfo.NAME] = tensors.text(f, row[Row.NAME]).address
     info[TensorInfo.DTYPE] = tensors.text(f, row[Row.DTYPE]).address
     info[TensorInfo.BYTES], info[TensorInfo.RANK] = looked_up(row[Row.BYTES], values), row[Row.RANK]
@@ -79,10 +83,12 @@ def emit_describe(
     return f
 
 
-def emit_state_access(module: LlvmModule, model: Model, state: Tensors, writes: bool) -> CFunction:
+def emit_state_access(
+    module: LlvmModule, model: ExportedModel, state: PortTable, writes: bool
+) -> CFunction:
     """Defines `read_state` or `write_state`."""
-    f = CFunction(module, model.symbol("write_state" if writes else "read_state"), 4)
-    instance, (_, index, data, given) = f.arguments[0], f.integers
+    f = CFunction(module, model.symbol("write_state" if writes else "read_state"), "piii")
+    instance, index, data, given = f.arguments
     f.needs(model=instance)
     row = state.checked_row(f, index)
     state.check_buffer(f, row, data, given, nbytes := row[Row.BYTES])
@@ -91,8 +97,8 @@ def emit_state_access(module: LlvmModule, model: Model, state: Tensors, writes: 
         name = state.text(f, row[Row.NAME])
         f.fail_if(given.differs(nbytes), Status.BAD_ARGUMENT, template, name, nbytes, given)
     memory = instance[Instance.MEMORY]
-    own, how = memory + row[Row.OFFSET], "rwlock_wrlock" if writes else "rwlock_rdlock"
-    with f.when(nbytes > 0), f.locked(instance + Instance.STATE_LOCK, how):
+    own = memory + row[Row.OFFSET]
+    with f.when(nbytes > 0), f.holding_state(instance, writes):
         f.c_call("memcpy", *((own, data) if writes else (data, own)), nbytes)
         if writes:
             lengths = pointer_at(memory + row[Row.LENGTHS], INT64)
