@@ -160,8 +160,10 @@ class ExportRequest(NamedTuple):
     constraints: Sequence[Constraint]
     values: Mapping[Node, Array]
     """Those of the module's variables."""
+    writable: Sequence[Node]
+    """The variables that have to be state, even if no call updates them."""
     settings: Sequence[Node]
-    """The variables that only a caller changes, such as a learning rate."""
+    """Those that are state unless weights are prepared from them, such as a learning rate."""
     appends: Mapping[tuple[Size, ...], Sequence[Node]]
     """The key-value caches, by the rows, the past and the length of what a call adds to them."""
     lengths: Mapping[Node, Sequence[int]]

@@ -39,11 +39,11 @@ class Hoisted(NamedTuple):
         return replace(main, steps=self.once, inputs=(), outputs={}, resized=()), main
 
 
-def hoist(schedule: Schedule, prepare: Prepare) -> Hoisted:
-    """Finds the invariant kernels that are worth moving to a prologue."""
+def hoist(schedule: Schedule, prepare: Prepare, writable: Iterable[Buffer] = ()) -> Hoisted:
+    """Finds the invariant kernels that are worth moving to a prologue. None reads `writable`."""
     given, targets = set(schedule.given), schedule.alias_targets
     writers = Counter(targets[buffer] for step in schedule.steps for buffer in step.written)
-    changing = {*writers, *(schedule.variables[at] for at in schedule.resized)}
+    changing = {*writers, *writable, *(schedule.variables[at] for at in schedule.resized)}
     frozen = {*schedule.variables, *schedule.constants} - changing
     steps, invariant = list[Step](), list[Kernel]()
     unchanged: dict[Block, set[Buffer]] = {}  # What is ready as each loop opens, and stays so.

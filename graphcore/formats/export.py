@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from graphcore.errors import DTypeError, UsageError
 from graphcore.formats.errors import file_errors
 from graphcore.formats.files import PathLike, as_path, replacing
 from graphcore.formats.serializing import named_outputs
+from graphcore.language.functions.operands import own_node
+from graphcore.language.tensor import Tensor, listed
 from graphcore.program.exporting import Allowed, request_for
 from graphcore.program.program import Program
 from graphcore.runtime import progress
@@ -30,12 +32,14 @@ def export(
     folder: PathLike,
     *,
     dims: Mapping[str, Allowed] | None = None,
+    state: Tensor | Iterable[Tensor] = (),
     target: str = "host",
     name: str | None = None,
 ) -> list[Path]:
     """Writes a program as an object file, a C header, its weights, an example and a Makefile.
 
-    `dims` limits a dim to a size, a list of sizes or a `range`. `target` is the CPU: `host`,
+    `dims` limits a dim to a size, a list of sizes or a `range`. `state` has variables for the
+    library's user to write, besides those that the program updates. `target` is the CPU: `host`,
     `avx2`, `avx512`, `avx512-vnni`, `arm` or `arm-dot`. `name` is in each C identifier, and by
     default comes from the folder's. Returns the files that it wrote.
     """
@@ -46,10 +50,11 @@ def export(
     path, backend = as_path(folder), find_backend(DEFAULT_BACKEND)
     assert isinstance(backend, Exporter)
     name, outputs = _checked_name(name, path), list(named_outputs(program._recipe.outputs))
+    writable = [own_node(program.graph, tensor, "state") for tensor in listed("state", state)]
     _check_folder(path)
 
     def write() -> dict[Path, bool]:
-        request = request_for(program, backend, dims, outputs, name, target)
+        request = request_for(program, backend, dims, writable, outputs, name, target)
         return _write(path, backend.export(request))
 
     with progress.of_compile():
@@ -77,8 +82,8 @@ def _check_folder(folder: Path) -> None:
         taken = [path for name in _ESSENTIAL if (path := folder / name).exists()]
         if taken and not _is_as_written(folder / HEADER):
             raise UsageError(
-                f"{min(taken)} would be lost, as {HEADER} is not there as an export wrote it; "
-                "move it, or export into another folder"
+                f"{taken[0]} would be lost: it is no export's, or has been edited. Move it, or "
+                "export into another folder"
             )
 
 

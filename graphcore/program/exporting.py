@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore.backend import Backend, ExportRequest
 from graphcore.errors import BackendError, DTypeError, InputError, UsageError
-from graphcore.ir import Node, dims
+from graphcore.ir import Module, Node, dims
 from graphcore.ir.binding import binders_among
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dtypes import Array
@@ -34,6 +34,7 @@ def request_for(
     program: Program,
     backend: Backend,
     given: Mapping[str, Allowed],
+    writable: Sequence[Node],
     outputs: Sequence[str],
     name: str,
     target: str,
@@ -42,10 +43,16 @@ def request_for(
     source, calls, settings = program._source, program._calls, program._recipe.settings
     if settings.options.shard:
         raise BackendError("this program cannot be exported: shard= calls MPI through Python")
+    if varying := [tensor for tensor in program._recipe.kept if dims.symbols(tensor.shape)]:
+        raise BackendError(
+            f"this program cannot be exported: the kept tensor {varying[0]} has a dim in its "
+            "shape; make it an output"
+        )
     module, slots = optimized(source, backend, settings.options), calls.variables
     values = {x: _value(x, slots[x], slots[x] in calls.overwritten) for x in module.variables}
     names = dict.fromkeys([*settings.inputs, *program.inputs])
-    inputs = {name: program.inputs[name].spec for name in names if name in program.inputs}
+    declared = {**program.graph.inputs, **program.inputs}
+    inputs = {name: declared[name].spec for name in names}
     shapes = (size for spec in inputs.values() for size in spec.shape)
     in_order = [name for size in shapes for name in sorted(dims.symbols([size]))]
     known = dict.fromkeys(
@@ -53,7 +60,7 @@ def request_for(
     )
     node_of = {slot: node for node, slot in slots.items()}
     appends = calls.cache_lengths.appends.items()
-    return ExportRequest(
+    request = ExportRequest(
         name,
         target,
         module,
@@ -62,12 +69,30 @@ def request_for(
         dims=_allowed(known, given, calls.dims.held()),
         constraints=[*dict.fromkeys(source.constraints + module.constraints), *_held(values)],
         values=values,
+        writable=[_checked_state(node, module, slots) for node in writable],
         settings=[
             x for x in module.variables if x not in module.updates and _is_setting(x, slots[x])
         ],
         appends={place: [node_of[slot] for slot, _ in caches] for place, caches in appends},
         lengths={node: slot.lengths for node, slot in slots.items()},
     )
+    _check_fixed(request)
+    return request
+
+
+def _checked_state(variable: Node, module: Module, slots: Mapping[Node, Slot]) -> Node:
+    if variable not in module.variables:
+        raise UsageError(f"state: {variable} is not a variable that the program reads")
+    slots[variable].check_change()
+    return variable
+
+
+def _check_fixed(request: ExportRequest) -> None:
+    """Raises if the dims that have one size break a constraint, so that no call could succeed."""
+    fixed = {name: x[0][0] for name, x in request.dims.items() if x[0][0] == x[-1][-1]}
+    for need in request.constraints:
+        if need.names() <= fixed.keys():
+            need.check(fixed)
 
 
 def _value(variable: Node, slot: Slot, is_overwritten: bool) -> Array:

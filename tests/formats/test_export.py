@@ -66,6 +66,18 @@ def test_bad_options_write_nothing(program, tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_what_could_never_run_or_be_written_is_refused(tmp_path):
+    g = gx.Graph()
+    x, other = g.input("x", ("n",)), g.parameter("other", [1.0])
+    program = g.compile(x.reshape(-1, 4), backend="numpy")
+    with pytest.raises(gx.ShapeError, match="n = 7"):
+        gx.export(program, tmp_path, dims={"n": 7})
+    with pytest.raises(gx.UsageError, match="not a variable that the program reads"):
+        gx.export(program, tmp_path, state=other)
+    with pytest.raises(gx.BackendError, match=r"kept tensor .* has a dim in its shape"):
+        gx.export(g.compile(x.sum(), keep=x + 1, backend="numpy"), tmp_path)
+
+
 def test_a_tensor_that_no_machine_could_hold_is_refused(tmp_path):
     g = gx.Graph()
     huge = gx.broadcast_to(g.input("x", (4,)), (2**31, 2**31, 4))

@@ -37,6 +37,8 @@ def c_sources(model: ExportedModel) -> dict[str, str]:
         "max_rank": MAX_RANK,
         "statuses": "\n".join(f"  GX_{status.name} = {status}," for status in Status),
         "dims": _enumeration(f"{prefix}_DIM", allowed.items(), "DIMS"),
+        "constraints": "".join(f"//   {need}.\n" for need in dict.fromkeys(request.constraints))
+        or "//   nothing.\n",
         "inputs": _enumeration(f"{prefix}_INPUT", _specs(model.inputs), "INPUTS"),
         "outputs": _enumeration(f"{prefix}_OUTPUT", _specs(model.outputs), "OUTPUTS"),
         "state": _enumeration(f"{prefix}_STATE", _specs(model.state), "STATES"),

@@ -16,6 +16,9 @@ from graphcore.ir.dtypes import INT64, UINT32
 
 HOST = "host"
 
+_UNWINDS = "uwtable"
+"""So that debuggers and profilers can walk the stack."""
+
 EAX, EBX, ECX = range(3)
 
 
@@ -70,13 +73,13 @@ def chosen(name: str) -> Target:
     features = ",".join(f"+{name}" for name in known if name in features_of(like.options))
     options = baseline(like).options._replace(features=features)
     attributes = f'"target-features"="{features}"', f'"tune-cpu"="{like.options.cpu}"'
-    return replace(like, options=options, attributes=attributes)
+    return replace(like, options=options, attributes=(*attributes, _UNWINDS))
 
 
 def baseline(target: Target) -> Target:
     """Returns the target that every CPU of the family can run. All but the kernels is for that."""
     options = targets.named("arm" if target.is_arm else "avx2").options
-    return targets.described(options._replace(features=""))
+    return replace(targets.described(options._replace(features="")), attributes=(_UNWINDS,))
 
 
 def emit_cpu_check(module: LlvmModule, kernels: Target) -> CFunction:

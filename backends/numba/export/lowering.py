@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from graphcore.backend import thread_count
+from graphcore.backend import ExportRequest, thread_count
 from graphcore.backends.numba.codegen.nest import Nest
 from graphcore.backends.numba.codegen.prepacking import prepack
+from graphcore.backends.numba.export.cpus import HOST
 from graphcore.backends.numba.export.interface import MAX_CALL_ELEMENTS
 from graphcore.backends.numba.llvm.target import Target, host
 from graphcore.backends.numba.runtime.call_plan import Planner
@@ -37,14 +37,16 @@ class Lowered(NamedTuple):
     """The kernels that prepared them."""
 
 
-def lower(module: Module, values: Mapping[Node, Array], target: Target, is_host: bool) -> Lowered:
-    _check_exportable(module)
+def lower(request: ExportRequest, target: Target) -> Lowered:
+    _check_exportable(module := request.module)
     progress.report("the schedule")
-    hoisted = hoist(build_schedule(module), partial(prepack, target))
+    schedule = build_schedule(module)
+    writable = (schedule.variables[module.variables.index(node)] for node in request.writable)
+    hoisted = hoist(schedule, partial(prepack, target), writable)
     prologue, main = hoisted.parts({buffer: _zeros(buffer) for buffer in hoisted.persistent})
-    arrays = [values[node] for node in module.variables]
+    arrays = [request.values[node] for node in module.variables]
     if prologue.kernels:
-        _run_once(prologue, arrays, is_host)
+        _run_once(prologue, arrays, is_host=request.target == HOST)
     used = main.targets(buffer for step in main.steps for buffer in step.arguments)
     stored = main.constants | dict(zip(main.variables, arrays, strict=True))
     return Lowered(
@@ -68,8 +70,10 @@ def _check_exportable(module: Module) -> None:
 
 def _obstacle(node: Node) -> str | None:
     if node.op is ops.bind_dim:
-        size = node.attrs["size"]
-        return f"the dim {size} depends on a tensor's values, as those of nonzero and unique do"
+        return (
+            "a size depends on a tensor's values, as that of nonzero does (if on an input's of an "
+            "ONNX model, fix that with --constant)"
+        )
     if isinstance(count := node.spec.size, int) and count > MAX_CALL_ELEMENTS:
         return f"{node.op.name}: {node.spec} has too many elements"
     if isinstance(node.op, ops.UserOp):

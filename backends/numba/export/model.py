@@ -42,13 +42,12 @@ class ExportedModel:
     def __init__(self, request: ExportRequest) -> None:
         self.request, module, values = request, request.module, request.values
         self.target = cpus.chosen(request.target)
-        self.planner, stored, baked, self._recipes = lower(
-            module, values, self.target, is_host=request.target == cpus.HOST
-        )
+        self.planner, stored, baked, self._recipes = lower(request, self.target)
         buffers = dict(zip(module.variables, self.planner.schedule.variables, strict=True))
         caches = [node for nodes in request.appends.values() for node in nodes]
+        settings = (node for node in request.settings if node not in baked)
+        state = list(dict.fromkeys([*module.updates, *request.writable, *settings]))
         # A cache goes last, since the zeros at the end of the image are not stored.
-        state = [*module.updates, *(node for node in request.settings if node not in baked)]
         in_place = {buffers[node]: values[node] for node in sorted(state, key=caches.__contains__)}
         frozen: dict[Hashable, Array] = {b: x for b, x in stored.items() if b not in in_place}
         lengths = {Lengths(node): self._lengths(node) for node in caches}

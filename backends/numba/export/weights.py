@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from enum import IntEnum
 from functools import reduce
 from itertools import accumulate, dropwhile
+from operator import xor
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Header(IntEnum):
     STORED_BYTES = 2
     CHECKSUM = 3
     """The image's XXH64."""
+    PARITY = 4
+    """The other words' exclusive or, which tells a damaged digest from another model's."""
 
 
 class Image:
@@ -52,7 +55,7 @@ class Image:
         for part in parts:
             checksum.update(part)
         header = MAGIC, digest, sum(map(len, parts)), checksum.intdigest()
-        return [np.array(header, UINT64).data, *parts]
+        return [np.array([*header, reduce(xor, header)], UINT64).data, *parts]
 
     def _stored(self) -> Iterator[Any]:
         yield bytes(ALIGNMENT)
@@ -89,6 +92,8 @@ def _emit_read(module: LlvmModule, allocate: CFunction, nbytes: int, digest: int
     header = f.array(INT64, len(Header))
     damaged_if(is_short(header, len(Header) * INT64.itemsize), "is too short for a weights file")
     damaged_if(header[Header.MAGIC].differs(MAGIC), "is not the weights file of an export")
+    parity = reduce(xor, map(header.__getitem__, Header))
+    damaged_if(parity.differs(0), "is damaged: its header does not add up")
     f.fail_if(
         header[Header.MODEL].view(UINT64).differs(digest),
         Status.WRONG_WEIGHTS,

@@ -11,6 +11,7 @@ from torch._decomp import get_decompositions
 from torch._functorch import config, partitioners
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
+from torch.export._trace import _ignore_backend_decomps
 
 from graphcore.formats.pytorch import transformer
 from graphcore.formats.pytorch.importer import rule_for
@@ -46,7 +47,8 @@ def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
         graphs.append(graph)
         return make_boxed_func(graph)
 
-    with torch.no_grad():
+    # As in `torch.export`: a library's choice of kernel by size would become a limit on that size.
+    with torch.no_grad(), _ignore_backend_decomps():
         compiled(module, examples, keep, keep, keep)
     return graphs[0]
 

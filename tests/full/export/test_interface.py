@@ -104,7 +104,7 @@ def test_any_damage_to_the_weights_is_found(library, tmp_path):
     flipped = (whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :] for at in range(len(whole)))
     for content in [*flipped, *(whole[:at] for at in range(0, len(whole), 8)), whole + b"\0"]:
         path.write_bytes(content)
-        with refused("(DAMAGED|WRONG)_WEIGHTS: .*w%s%n "):
+        with refused("DAMAGED_WEIGHTS: .*w%s%n "):
             library.create(path)
     for missing, reason in (tmp_path / "none", "No such file"), (tmp_path, "Is a directory"):
         with refused(f"UNREADABLE_FILE: cannot read .*: {reason}"):
@@ -192,6 +192,16 @@ def test_a_learning_rate_is_state_and_a_loss_that_is_not_finite_changes_none(tmp
         assert library.read("w").tolist() == [-1.5, 1.5]
 
 
+def test_weights_that_are_asked_for_stay_writable_and_a_listed_input_keeps_its_place(tmp_path):
+    g = gx.Graph()
+    unused, x = g.input("unused", ("k",)), g.input("x", (9, 200))
+    w = g.parameter("w", normal(200, 200))
+    with Library(g.compile(x @ w, inputs=[unused, x]), tmp_path, state=w) as library:
+        assert (library.inputs, library.state) == (["unused", "x"], ["w"])
+        library.write("w", np.eye(200, dtype="float32"))
+        np.testing.assert_array_equal(library(k=2, unused=0, x=normal(9, 200))[0], normal(9, 200))
+
+
 def test_the_example_and_a_header_of_awkward_names(tmp_path):
     g, dim = gx.Graph(), 'rows "??/\n%s é'
     names = ["*/ #error\n\\", "a-b", "a b", "", "2", "INPUTS", "\u202e", "x" * 500]
@@ -209,7 +219,7 @@ def test_the_example_and_a_header_of_awkward_names(tmp_path):
     assert main("--dim", "k=1", *files).stdout.decode() == f"{names[0]}: float32[3, 2]\n"
     np.testing.assert_array_equal(np.fromfile(tmp_path / "y", "f"), (x * 7 + 1).ravel())
     for arguments, code, message in [
-        (files, 2, "add --dim k=SIZE"),
+        (files, 2, "add --dim 'k=SIZE'"),
         (files[1:], 2, "usage: "),
         (("--dim", "j=1", *files), 2, "'j=1' is not NAME=SIZE"),
         (("--dim", "k=1", "--dim", f"{dim}=2", *files), 1, "x has 24 bytes"),

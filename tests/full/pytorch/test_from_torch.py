@@ -198,6 +198,17 @@ def test_programs_and_their_files_agree_at_other_sizes(function, tmp_path):
             matches(g, model, x=x)
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_convolution_takes_every_size_that_its_dims_allow(groups, tmp_path):
+    model, shapes = nn.Conv2d(4, 8, 3, groups=groups), ({0: Dim("n"), 2: Dim("h", min=4)},)
+    exported = torch.export.export(model, (torch.randn(2, 4, 9, 9),), dynamic_shapes=shapes)
+    torch.export.save(exported, tmp_path / "m.pt2")
+    program = gx.load(tmp_path / "m.pt2").compile(backend="numpy")
+    for x in torch.randn(17, 4, 5, 9), torch.randn(1, 4, 700, 9):
+        [found] = program(x).values()
+        assert_close(torch.from_numpy(found), model(x))
+
+
 def test_a_branch_that_export_took_on_a_size_holds_at_each_call(tmp_path):
     model = Function(lambda x: x + 1 if x.shape[0] % 2 else x - 1)
     for g in both_ways(model, torch.ones(5), [{0: Dim.AUTO}], tmp_path):

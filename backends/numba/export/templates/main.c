@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
   DIMS = GX_@@{NAME}_DIMS,
@@ -108,7 +109,7 @@ static void infer_dims(void) {
       if (unknowns == 1) dims[unknown] = rest;
     }
   for (int at = 0; at < DIMS; at++)
-    if (dims[at] == UNKNOWN) quit(2, "no file fixes a dim; add --dim %s=SIZE", dim_names[at]);
+    if (dims[at] == UNKNOWN) quit(2, "no file fixes a dim; add --dim '%s=SIZE'", dim_names[at]);
 }
 
 static void print_tensor(const gx_tensor *tensor) {
@@ -126,7 +127,8 @@ static double milliseconds(void) {
 
 // Returns the path of the weights that lie beside this program.
 static const char *beside(const char *program) {
-  static char path[4096];
+  static char own[4096], path[4200];
+  if (readlink("/proc/self/exe", own, sizeof own - 1) > 0) program = own;
   const char *slash = strrchr(program, '/');
   snprintf(path, sizeof path, "%.*smodel.weights", slash ? (int)(slash + 1 - program) : 0, program);
   return path;

@@ -42,8 +42,8 @@ typedef struct {
 #endif
 
 // The places in a `dims` array, and the sizes that each may have. If each has just one, `dims` may
-// be NULL.
-@@dims
+// be NULL. Besides, a call needs:
+@@constraints@@dims
 
 @@inputs
 

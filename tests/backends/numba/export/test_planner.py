@@ -30,7 +30,7 @@ def test_the_same_table_and_no_two_live_blocks_overlap():
         g.input("z", (900, "m"))
     )
     request = request_for(
-        g.compile(y, backend="numpy"), find_backend("numba"), {}, ["y"], "m", "host"
+        g.compile(y, backend="numpy"), find_backend("numba"), {}, [], ["y"], "m", "host"
     )
     model = ExportedModel(request)
 
