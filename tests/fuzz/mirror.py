@@ -5,6 +5,7 @@ import math
 from functools import partial
 from types import SimpleNamespace
 
+import mpmath
 import numpy as np
 import scipy.linalg
 import scipy.special
@@ -66,6 +67,14 @@ def _sort(x, axis, descending):
 
 def _top_k(x, k, axis, largest):
     return [np.take(f(x, axis, largest), np.arange(k), axis) for f in (_sort, _argsort)]
+
+
+def _lgamma(x):
+    """SciPy's is hundreds of ulps out near the zeros at 1 and 2."""
+    x = np.where(np.isinf(x), np.inf, x).astype(float)
+    found, near = np.array(scipy.special.gammaln(x)), (x > 0.5) & (x < 8)
+    found[near] = [mpmath.loggamma(each) for each in x[near]]
+    return found
 
 
 def _logsumexp(x, axis, keepdims=False):
@@ -180,7 +189,7 @@ _FUNCTIONS = {
     "erfc": np.vectorize(math.erfc, otypes=[float]),
     "erfinv": lambda x: scipy.special.erfinv(x.astype(float)),
     "digamma": lambda x: scipy.special.digamma(x.astype(float)),
-    "lgamma": lambda x: scipy.special.gammaln(np.where(np.isinf(x), np.inf, x).astype(float)),
+    "lgamma": _lgamma,
     "logsumexp": _logsumexp,
     "norm": np.linalg.vector_norm,
     "one_hot": lambda x, classes, dtype: np.eye(classes, dtype=dtype)[x],
