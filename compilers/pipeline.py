@@ -14,6 +14,7 @@ PASSES = (
     "cse",
     "dead_code",
     "dead_inputs",
+    "dead_constraints",
     "toposort",
     "fuse",
 )

@@ -24,7 +24,16 @@ class NumpyBackend:
     """A plain interpreter. It accumulates in float64, and other backends are tested against it."""
 
     composites = ops.of_kind(Kind.CONTROL)
-    passes = ("inline", "loops", "simplify", "constant_folding", "cse", "dead_code", "dead_inputs")
+    passes = (
+        "inline",
+        "loops",
+        "simplify",
+        "constant_folding",
+        "cse",
+        "dead_code",
+        "dead_inputs",
+        "dead_constraints",
+    )
 
     def compile(self, module: Module, threads: int) -> Interpreter:
         return Interpreter(module)

@@ -23,6 +23,7 @@ BUILT_IN = {
         "cse": "graphcore.compilers.cse:cse",
         "data_parallel": "graphcore.compilers.data_parallel:data_parallel",
         "dead_code": "graphcore.compilers.dead_code:dead_code",
+        "dead_constraints": "graphcore.compilers.dead_constraints:dead_constraints",
         "dead_inputs": "graphcore.compilers.dead_inputs:dead_inputs",
         "fold_batch_norm": "graphcore.compilers.fold_batch_norm:fold_batch_norm",
         "fuse": "graphcore.compilers.fusion:fuse",
