@@ -10,7 +10,7 @@ from graphcore.compilers.control.derivatives import Autodiff, pull_back
 from graphcore.errors import UsageError
 from graphcore.ir import Composite, Node, TupleSpec, dtypes, ops
 from graphcore.ir.node import ancestry
-from graphcore.source import GradientSource, attributed_to
+from graphcore.source import MarkedSource, attributed_to
 
 
 def backward(
@@ -36,7 +36,7 @@ def backward(
     for node in reversed(order):
         if active.isdisjoint(node.operands) or not (gradient := _gradient_of(node, gradients)):
             continue
-        with attributed_to(GradientSource.at(node.source, node.op.name)):
+        with attributed_to(MarkedSource.of_gradient(node.source, node.op.name)):
             for x, part in zip(node.operands, _pull_back(node, gradient, active), strict=False):
                 if part is not None and x in active:
                     add((x, node.attrs["index"]) if x.is_tuple else x, part)

@@ -14,28 +14,58 @@ _WRAPPERS = frozenset({"collections.abc", "contextlib", "functools"})
 
 
 class Source(NamedTuple):
-    """A place in the user's program."""
+    """A place in the user's program. The line is 0 for what a model's file only declares."""
 
     file: str
     line: int
     function: str
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}, in {self.function}"
+        line = f":{self.line}" if self.line else ""
+        return f"{os.path.basename(self.file)}{line}, in {self.function}"
 
 
-class GradientSource(Source):
-    """The line of the op `of`, for the nodes of its derivative. It equals that line."""
+class ModelNode(NamedTuple):
+    """A node of an ONNX or a PyTorch model, in that model's own words."""
 
-    of: str
+    name: str
+    op: str
+    outputs: tuple[str, ...] = ()
+    """The names of its results."""
+    layer: str = ""
+    """The path of the module that holds it, as in `encoder.layers.0`."""
+    layer_type: str = ""
+
+
+class MarkedSource(Source):
+    """A place, with more on why a node was made there. It equals the plain place."""
+
+    model_node: ModelNode | None = None
+    gradient_of: str | None = None
+    """The op whose derivative the node is part of."""
 
     @classmethod
-    def at(cls, source: Source | None, of: str) -> GradientSource | None:
+    def of_model(cls, source: Source | None, model_node: ModelNode) -> MarkedSource | None:
         if source is None:
             return None
         marked = cls(*source)
-        marked.of = of
+        marked.model_node = model_node
         return marked
+
+    @classmethod
+    def of_gradient(cls, source: Source | None, op: str) -> MarkedSource | None:
+        if source is None:
+            return None
+        marked = cls(*source)
+        marked.model_node, marked.gradient_of = marks(source)[0], op
+        return marked
+
+
+def marks(source: Source | None) -> tuple[ModelNode | None, str | None]:
+    """Returns the `model_node` and the `gradient_of` of any source."""
+    if isinstance(source, MarkedSource):
+        return source.model_node, source.gradient_of
+    return None, None
 
 
 _inherited: ContextVar[Source | None] = ContextVar("source", default=None)

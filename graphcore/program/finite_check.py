@@ -18,7 +18,7 @@ from graphcore.ir.node import ancestry
 from graphcore.ir.op import evaluate
 from graphcore.ir.stepping import run_control
 from graphcore.runtime.variables import Slot
-from graphcore.source import GradientSource
+from graphcore.source import marks
 
 
 class NotFiniteError(GraphError, FloatingPointError):
@@ -155,10 +155,8 @@ def _op_name(node: Node) -> str:
 
 def _role(node: Node) -> str:
     """Says if `node` is part of a gradient, whose line may be blameless in the forward pass."""
-    source = node.source
-    return (
-        f"; it is part of the gradient of {source.of}" if isinstance(source, GradientSource) else ""
-    )
+    _, op = marks(node.source)
+    return f"; it is part of the gradient of {op}" if op else ""
 
 
 def _read_by(node: Node) -> Sequence[Node]:

@@ -102,7 +102,7 @@ def summarize_ops(ops: Iterable[str]) -> str:
 
 def _summarize_sources(sources: Iterable[Source]) -> str:
     """Lists source lines in a few words, as in `model.py:12,14 train.py:7`."""
-    places = list(dict.fromkeys((each.file, each.line) for each in sources))
+    places = list(dict.fromkeys((each.file, each.line) for each in sources if each.line))
     files = itertools.groupby(places[:MAX_LISTED], key=lambda place: place[0])
     words = (f"{os.path.basename(f)}:{','.join(str(at) for _, at in own)}" for f, own in files)
     return " ".join(words) + _more(len(places))

@@ -13,7 +13,7 @@ import numpy as np
 from graphcore.ir import Node, Op, ops
 from graphcore.ir.dtypes import SHORT_NAMES
 from graphcore.runtime import disk_cache
-from graphcore.source import Source, current_source
+from graphcore.source import Source, current_source, marks
 
 _BUILT_IN = *ops.BY_NAME.values(), *SHORT_NAMES
 
@@ -46,7 +46,7 @@ def fetch(key: str, shared: Sequence[Any]) -> Any:
 def identity(value: object) -> Hashable:
     """Tells what is shared apart: a dtype or a line by its value, and all else by its address."""
     if isinstance(value, Source):
-        return *value, getattr(value, "of", None)
+        return *value, marks(value)
     return (value,) if isinstance(value, np.dtype) else id(value)
 
 

@@ -25,6 +25,7 @@ from graphcore.formats.onnx.inputs import (
     with_sizes,
 )
 from graphcore.formats.onnx.origin import OnnxOrigin
+from graphcore.formats.onnx.places import declaring
 from graphcore.formats.onnx.tensors import read_dtype, stored_spec
 from graphcore.formats.onnx.weights import BorrowedWeights, Weights, stored_tensors
 from graphcore.ir import Dim, Literal, TensorSpec, ops
@@ -85,7 +86,7 @@ def _first_graph(
     untie: bool,
 ) -> tuple[Graph, bool]:
     graph, stored = Graph(), {tensor.name for tensor in proto.graph.initializer}
-    fixed = fixed_values(graph, declared, constants)
+    fixed = fixed_values(graph, path, declared, constants)
     with located(str(path or "the model")):
         weights = Weights(graph, proto, ExternalData(path), untie)
         importer = Importer(graph, proto, path, weights, is_variant=False)
@@ -133,7 +134,10 @@ def _build(
     importer: Importer, proto: Any, fixed: Mapping[str, Tensor], inputs: Mapping[str, TensorSpec]
 ) -> Imported:
     graph, values = importer.graph, importer.weights.initializers(proto.graph, [*fixed, *inputs])
-    fed = {k: graph.input(k, x.shape, x.dtype) for k, x in inputs.items() if k not in fixed}
+    fed = {}
+    for name in (name for name in inputs if name not in fixed):
+        with declaring(importer.path, name, "input"):
+            fed[name] = graph.input(name, inputs[name].shape, inputs[name].dtype)
     try:
         importer.run(proto.graph.node, scope := Scope({**values, **fixed, **fed}, _opsets(proto)))
     except FormatError as error:

@@ -35,7 +35,7 @@ class ExternalData:
     """The data files of the model at `model`, or what was `held` of them on loading it."""
 
     def __init__(self, model: Path | None, held: Mapping[Reference, bytes] | None = None) -> None:
-        self._model, self._held, self._total = model, held, 0
+        self.model, self._held, self._total = model, held, 0
         self._sizes: dict[tuple[int, int], int] = {}  # By inode, as a file can have many names.
 
     @property
@@ -47,12 +47,12 @@ class ExternalData:
         return self._held is None
 
     def locate(self, tensor: Any, spec: TensorSpec) -> ByteRange:
-        if self._model is None:
+        if self.model is None:
             raise FormatError(
                 "its data is in another file, so the model must be loaded by its path"
             )
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        path, needed = _resolve_inside(entries.get("location", ""), self._model), int(spec.nbytes)
+        path, needed = _resolve_inside(entries.get("location", ""), self.model), int(spec.nbytes)
         offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
         if not (offset.isdecimal() and length.isdecimal()):
             raise FormatError(f"its data has the offset {offset!r} and the length {length!r}")

@@ -22,6 +22,7 @@ from graphcore.formats.onnx.measured import Measured
 from graphcore.formats.onnx.microsoft import VENDORS
 from graphcore.formats.onnx.microsoft.table import Vendor
 from graphcore.formats.onnx.ops import RULES
+from graphcore.formats.onnx.places import named, place_in
 from graphcore.formats.onnx.tensors import read_array
 from graphcore.formats.onnx.upcasting import AS_DECLARED, Upcaster
 from graphcore.formats.onnx.weights import Weights
@@ -76,7 +77,7 @@ class Importer:
     def __init__(
         self, graph: Graph, model: Any, path: Path | None, weights: Weights, *, is_variant: bool
     ) -> None:
-        self.graph, self._path = graph, path
+        self.graph, self.path = graph, path
         self.constants = ConstantFolder(self.graph, may_read=lambda _: False)
         self.variables = ConstantFolder(self.graph, may_read=weights.may_fold)
         self.elements, self.upcaster = Elements(self.constants), Upcaster(self.constants.folded)
@@ -140,14 +141,19 @@ class Importer:
         for at in analysis.toposort(nodes):
             node = nodes[at]
             label = node.name or next(filter(None, node.output), "")
-            with located(f"{analysis.printable(node.op_type)} {label!r}"):
-                # What a function or a branch makes belongs to the model's own node.
-                own = Source(str(self._path or "model"), at + 1, analysis.printable(label))
-                with (
-                    attributed_to(current_source() if scope.depth else own),
-                    self._defining(node, scope),
-                ):
-                    self._define(node, self._outputs(node, scope), scope)
+            with (
+                located(f"{analysis.printable(node.op_type)} {label!r}"),
+                attributed_to(self._source(node, at + 1, label, scope)),
+                self._defining(node, scope),
+            ):
+                self._define(node, self._outputs(node, scope), scope)
+
+    def _source(self, node: Any, number: int, label: str, scope: Scope) -> Source | None:
+        """What a function or a subgraph makes has the place of the main graph's node."""
+        if scope.in_function:
+            return current_source()
+        place = current_source() if scope.depth else place_in(self.path, label, number)
+        return named(place, label, node.op_type, node.output)
 
     def _defining(self, node: Any, scope: Scope) -> AbstractContextManager[None]:
         if scope.depth:
@@ -211,8 +217,8 @@ class Importer:
         if node.op_type not in AS_DECLARED and "Sequence" not in node.op_type:
             halves = schemas.half_outputs(schema, inputs, len(node.output))
             inputs = [None if x is None else self.upcaster.upcast(x) for x in inputs]
-        named = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
-        ctx = Context(self, node.op_type, schema.since_version, attributes, named, node.output)
+        by_name = {formal.name: x for formal, x in zip(schema.inputs, inputs, strict=False)}
+        ctx = Context(self, node.op_type, schema.since_version, attributes, by_name, node.output)
         if (results := RULES[node.op_type](ctx, *inputs)) is None:
             return None
         found: Inputs = [results] if isinstance(results, Value) else results

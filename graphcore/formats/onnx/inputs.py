@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from graphcore.errors import InputError
 from graphcore.formats.errors import FormatError, located
+from graphcore.formats.onnx.places import declaring
 from graphcore.formats.onnx.tensors import read_spec, stored_spec
 from graphcore.ir import TensorSpec, dims
 from graphcore.ir.dims import Symbol
@@ -60,7 +62,10 @@ def named_apart(declared: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
 
 
 def fixed_values(
-    graph: Graph, declared: Mapping[str, TensorSpec], constants: Mapping[str, Any]
+    graph: Graph,
+    path: Path | None,
+    declared: Mapping[str, TensorSpec],
+    constants: Mapping[str, Any],
 ) -> dict[str, Tensor]:
     fixed = {}
     for name, value in constants.items():
@@ -69,7 +74,8 @@ def fixed_values(
         what = f"the constant {name!r}"
         array = arrays.fit(value, declared[name].dtype, what)
         solve_dims([Extent(what, declared[name], array.shape)], {})
-        fixed[name] = graph.constant(array)
+        with declaring(path, name, "input"):
+            fixed[name] = graph.constant(array)
     return fixed
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from graphcore.ir import Node, ops
 from graphcore.ir.node import ancestry, recording
 from graphcore.language.tensor import Tensor
+from graphcore.source import attributed_to
 
 
 class Measured:
@@ -84,7 +85,8 @@ class Measured:
 def _with_checks(y: Tensor, nodes: Iterable[Node], reached: Container[Node]) -> Tensor:
     """Returns `y`, along with those of `nodes` that assume a size and are not `reached`."""
     lost = [x for x in nodes if x not in reached and not x.is_tuple and _assumes(x)]
-    return y.graph.core.wrap(ops.along_with(y.node, *lost)) if lost else y
+    with attributed_to(y.node.source):
+        return y.graph.core.wrap(ops.along_with(y.node, *lost)) if lost else y
 
 
 def _assumes(node: Node) -> bool:

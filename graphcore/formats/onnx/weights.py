@@ -14,6 +14,7 @@ from graphcore.formats.errors import FormatError, UnsupportedError, located
 from graphcore.formats.onnx import analysis
 from graphcore.formats.onnx.external_data import ByteRange, ExternalData
 from graphcore.formats.onnx.origin import OnnxOrigin, Reader
+from graphcore.formats.onnx.places import declaring
 from graphcore.formats.onnx.tensors import read_array, stored_spec
 from graphcore.formats.untying import note_untied
 from graphcore.ir import Node, dtypes, ops
@@ -67,7 +68,10 @@ class Weights:
         values: dict[str, Tensor | None] = {}
         skipped = set(but)
         for tensor in (tensor for tensor in graph.initializer if tensor.name not in skipped):
-            with located(f"the initializer {tensor.name!r}"):
+            with (
+                located(f"the initializer {tensor.name!r}"),
+                declaring(self.external.model, tensor.name, "initializer"),
+            ):
                 if tensor.name in values:
                     raise FormatError("it is defined twice")
                 values[tensor.name] = self.stored(tensor, may_train=True)

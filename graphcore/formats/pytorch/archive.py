@@ -192,8 +192,14 @@ def _nesting(spec: Any, fields: Mapping[str, Any]) -> Nesting:
     return Nesting(list(map(str, keys)) if has_keys else None, parts)
 
 
+def _module_stack(text: str) -> dict[str, tuple[str, str]]:
+    """Reads the path and the class of each module around a node, as in `key,path,class;...`."""
+    entries = (entry.split(",") for entry in str(text).split(";"))
+    return {fields[0]: (fields[1], fields[2]) for fields in entries if len(fields) == 3}
+
+
 def _fx_graph(source: Any) -> Any:
-    """Builds a graph to be interpreted. Its nodes get names of PyTorch's choosing."""
+    """Builds a graph to be interpreted. PyTorch makes an identifier of each node's name."""
     limits.check("the number of nodes", len(source["nodes"]), limits.MAX_NODES)
     graph = torch.fx.Graph()
     values = {_name(x): graph.placeholder("input") for x in source["inputs"]}
@@ -201,9 +207,11 @@ def _fx_graph(source: Any) -> Any:
         target, given = _op(node["target"]), [(x, _value(x["arg"], values)) for x in node["inputs"]]
         positional = tuple(value for x, value in given if x.get("kind") != 2)
         named = {x["name"]: value for x, value in given if x.get("kind") == 2}
-        made = graph.call_function(target, positional, named)
-        made.meta["stack_trace"] = str(node["metadata"].get("stack_trace", ""))
         outputs = node["outputs"]
+        name = node.get("name") or next(filter(None, map(_name, outputs)), None)
+        made = graph.create_node("call_function", target, positional, named, name and str(name))
+        made.meta["stack_trace"] = str(node["metadata"].get("stack_trace", ""))
+        made.meta["nn_module_stack"] = _module_stack(node["metadata"].get("nn_module_stack", ""))
         is_tuple = len(outputs) != 1 or node.get("is_hop_single_tensor_return") is False
         for at, output in enumerate(outputs):
             part = graph.call_function(operator.getitem, (made, at)) if is_tuple else made

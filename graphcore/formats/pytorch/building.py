@@ -20,7 +20,7 @@ from graphcore.formats.pytorch import formulas, tensors, tracing
 from graphcore.formats.pytorch.importer import Importer, refusal, rule_for
 from graphcore.formats.pytorch.interpreter import interpreted
 from graphcore.formats.pytorch.model import Input, Linear, Model, Stored
-from graphcore.formats.pytorch.nodes import is_computed, traced
+from graphcore.formats.pytorch.nodes import declaring, is_computed, traced
 from graphcore.formats.pytorch.sizes import Sizes
 from graphcore.ir import Node, Size, dims, limits, ops
 from graphcore.language.functions.results import inner_steps
@@ -99,10 +99,12 @@ class _Builder(Importer):
         written, stored = {x.args[0] for x in writes}, []
         for node, argument in zip(nodes, self._model.arguments, strict=True):
             if isinstance(argument, Stored):
-                self.values[node] = self._stored(argument, node in written)
+                with declaring(argument.name, argument.role):
+                    self.values[node] = self._stored(argument, node in written)
                 stored.append((argument, node in written))
             elif isinstance(argument, Input):
-                self._declare(node, argument)
+                with declaring(argument.name, "input"):
+                    self._declare(node, argument)
         _check_apart(stored)
         self._build_all(functional, writes)
         self._add_guards(nodes, guards)
@@ -112,8 +114,9 @@ class _Builder(Importer):
         names = [name for name in self._model.outputs if name is not None]
         for name, result in zip(names, self.read(functional.output_node().args[0]), strict=True):
             if result is not None:
-                y = result if isinstance(result, Tensor) else self.graph.constant(result)
-                self.graph.outputs[name] = self._finished(y.node, marks)
+                with declaring(name, "output"):
+                    y = result if isinstance(result, Tensor) else self.graph.constant(result)
+                    self.graph.outputs[name] = self._finished(y.node, marks)
         return self.graph
 
     def _stored(self, stored: Stored, is_written: bool) -> Tensor:

@@ -11,6 +11,7 @@ from graphcore.formats.errors import located
 from graphcore.language.graph import Graph
 from graphcore.runtime.garbage import collector_paused
 from graphcore.runtime.locks import importing
+from graphcore.source import Source, attributed_to
 
 
 @collector_paused()
@@ -36,7 +37,10 @@ def load_pt2(path: Path) -> Graph:
     with importing:
         from graphcore.formats.pytorch import archive, building
 
-    with located(str(path), malformed=(Exception,)):  # PyTorch checks the ops, with any error.
+    with (
+        located(str(path), malformed=(Exception,)),  # PyTorch checks the ops, with any error.
+        attributed_to(Source(str(path), 0, "forward")),
+    ):
         return building.build_graph(archive.read(path))
 
 

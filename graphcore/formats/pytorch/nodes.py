@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from graphcore.formats.pytorch.sizes import SYMBOLIC
-from graphcore.source import Source
+from graphcore.source import MarkedSource, ModelNode, Source, attributed_to, current_source
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 
@@ -51,6 +51,21 @@ def is_draw(node: Any) -> bool:
 
 
 def source_of(node: Any) -> Source | None:
+    """Returns the place of a node, marked with its name and its module in the exported model."""
+    origins = node.meta.get("from_node")
+    name, op = (origins[-1].name, origins[-1].target) if origins else (node.name, node.target)
+    layer, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
+    kind = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
+    named = ModelNode(name, str(op), layer=layer, layer_type=kind)
+    return MarkedSource.of_model(_line_of(node) or current_source(), named)
+
+
+def declaring(name: str, role: str) -> attributed_to:
+    """Encloses the making of an input, a weight or an output, which no line of the model makes."""
+    return attributed_to(MarkedSource.of_model(current_source(), ModelNode(name, role)))
+
+
+def _line_of(node: Any) -> Source | None:
     """Returns the innermost line of the model that a node comes from, outside PyTorch's own."""
     own = os.path.dirname(torch.__file__) + os.sep
     for file, line, function in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
