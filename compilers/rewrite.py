@@ -13,7 +13,7 @@ import numpy as np
 
 from graphcore.compilers.passes import Pass
 from graphcore.errors import DTypeError, InvalidModuleError, UsageError
-from graphcore.ir import Module, Node, Op, dtypes, ops
+from graphcore.ir import Module, Node, Op, dtypes, lineage, ops
 from graphcore.ir.dtypes import DType
 from graphcore.ir.node import ancestry
 
@@ -138,6 +138,8 @@ class Rule:
                     continue
                 if not isinstance(result, Node) or result.spec != node.spec:
                     raise InvalidModuleError(f"the rule {self.name!r} replaced {node} by {result}")
+                if record := lineage.current.get():
+                    record.rules[node] = self.name
                 return result
         return None
 

@@ -10,7 +10,7 @@ from graphcore.compilers.control import tracing
 from graphcore.compilers.control.liveness import Liveness
 from graphcore.compilers.control.tracing import LoopTrace, Trace
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Kind, Module, Node, Region, ops
+from graphcore.ir import Kind, Module, Node, Region, lineage, ops
 from graphcore.ir.node import ancestry
 from graphcore.source import attributed_to
 
@@ -37,6 +37,7 @@ def tidied(module: Module, hoists_all: bool = False) -> Module:
                 new[node] = results[node.operands[0]][node.attrs["index"]]
             else:
                 new[node] = node.with_operands(map(new.__getitem__, node.operands))
+    lineage.note(new.items())
     kept = [*module.inputs, *module.checks, *module.results, *module.updates]
     return module.rebuilt(map(new.__getitem__, kept), new.__getitem__)
 
@@ -126,6 +127,7 @@ class _Rebuilder:
                     new[node] = self._inside(given[node])
                 else:
                     new[node] = node.copied(map(new.__getitem__, node.operands))
+            lineage.note(new.items())
             first, *others = map(new.__getitem__, body.outputs)
             checks = [new[check] for check in body.module.checks]
             parts = [ops.unpacked(check)[0] for check in checks]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Self
 
 from graphcore.compilers.dead_code import dead_code
-from graphcore.ir import Kind, Module, Node, Op, Region, Size, TensorSpec, ops
+from graphcore.ir import Kind, Module, Node, Op, Region, Size, TensorSpec, lineage, ops
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import ancestry, recording
 from graphcore.ir.op import primitive
@@ -81,6 +81,7 @@ class Trace:
                 new[node] = node.with_operands(map(new.__getitem__, node.operands))
                 if node.op in (ops.with_update, ops.along_with):
                     new[node] = new[node.operands[0]]
+        lineage.note(new.items())
         whole = Module.of([*parameters, *new.values()])
         whole = replace(
             whole, constraints=tuple(dict.fromkeys([*self.constraints, *whole.constraints]))

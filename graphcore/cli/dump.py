@@ -5,30 +5,22 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from functools import cache
 from typing import Annotated, Literal
 
 import typer
 
 from graphcore.backend import (
     DEFAULT_BACKEND,
-    Backend,
-    DeviceBackend,
     KernelInfo,
-    composites_of,
     find_backend,
-    thread_count,
 )
-from graphcore.cli import options, sources
+from graphcore.cli import history, options, sources
+from graphcore.cli.page import format_page
+from graphcore.cli.profile import timed
 from graphcore.cli.streams import is_terminal, printable, write_result
-from graphcore.compilers.passes import run_passes
-from graphcore.compilers.stages import stages
 from graphcore.drawing.description import MAX_SHOWN_ELEMENTS, describe
 from graphcore.drawing.dot import format_dot
-from graphcore.drawing.html import format_html
-from graphcore.ir import Module
 from graphcore.ir.text.printer import format_module
-from graphcore.runtime.pipelines import optimize
 
 JSON_VERSION = 1
 """It goes up when a field of the JSON is removed, or changes its meaning."""
@@ -50,6 +42,10 @@ def dump(
     ] = None,
     passes: options.Passes = "default",
     backend: options.Backend = DEFAULT_BACKEND,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Time the kernels, and colour them on the page.")
+    ] = False,
+    dim: options.Dim = None,
     fix_dim: options.FixDim = None,
     constant: options.Constant = None,
     output: options.Output = None,
@@ -58,14 +54,21 @@ def dump(
     form = form or FORMATS_BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
     if form == "html" and is_terminal(output):
         raise typer.BadParameter("a page needs a file, as in -o graph.html", param_hint="--format")
-    stage = stage or ("code" if form == "html" else "graph")
-    model = sources.load(source, options.parse_fixed(fix_dim, constant))
-    history = [("source", model.module)]
-    if stage != "graph":
-        history += _after_each(model.module, passes, backend)
-    module, with_code = history[-1][1], stage == "code"
-    compiled = stage in ("kernels", "code")
-    kernels = _kernels(module, find_backend(backend)) if compiled else None
+    stage = stage or ("code" if form == "html" else "kernels" if profile else "graph")
+    compiled, with_code = stage in ("kernels", "code"), stage == "code"
+    if profile and not (compiled and form in ("html", "json")):
+        message = "times go in html or json, at the stage kernels or code"
+        raise typer.BadParameter(message, param_hint="--profile")
+    if dim and not (profile or form == "html"):
+        message = "it needs --profile or a page; --fix-dim fixes a dim of an ONNX model"
+        raise typer.BadParameter(message, param_hint="--dim")
+    sizes, pipeline = options.parse_dims(dim), options.find_passes(passes, backend)
+    model = sources.load(source, options.parse_fixed(fix_dim, constant), sizes)
+    times = timed(model, sizes, pipeline, backend) if profile else ()
+    chosen = find_backend(backend)
+    steps = [] if stage == "graph" else history.rewrites(model.module, pipeline, chosen)
+    module = steps[-1].after if steps else model.module
+    kernels = history.kernels(module, chosen) if compiled else None
 
     match form:
         case "text" if kernels is None:
@@ -74,31 +77,14 @@ def dump(
             text = _format_kernels(kernels or (), with_code)
         case "json":
             heading = {"version": JSON_VERSION, "stage": stage}
-            text = json.dumps(heading | describe(module, kernels, with_code), indent=1) + "\n"
+            described = describe(module, kernels, with_code, times)
+            text = json.dumps(heading | described, indent=1) + "\n"
         case "dot":
             text = format_dot(describe(module, kernels))
         case "html":
-            once = cache(describe)  # A pass that changes nothing returns the same module.
-            shown = [(name, once(each)) for name, each in history]
-            shown += [("kernels", describe(module, kernels, with_code))] if compiled else []
-            text = format_html(os.path.basename(source), shown)
+            last = None if kernels is None else describe(module, kernels, with_code, times)
+            text = format_page(os.path.basename(source), model, steps, last, sizes)
     write_result(text, output, model.file)
-
-
-def _after_each(module: Module, passes: str, backend: str) -> list[tuple[str, Module]]:
-    """Returns the module after each pass. The last is what the backend receives."""
-    steps = run_passes(module, options.find_passes(passes, backend))
-    history = [(step.name, step.after) for step in steps]
-    last = history[-1][1] if history else module
-    ready = optimize(last, [], composites_of(find_backend(backend)))
-    return history if ready is last else [*history, ("inline", ready)]
-
-
-def _kernels(module: Module, backend: Backend) -> Sequence[KernelInfo]:
-    parts = [stage.module for stage in stages(module)]
-    if isinstance(backend, DeviceBackend):
-        return [kernel for part in parts for kernel in backend.kernels(part)]
-    return [x for part in parts for x in backend.compile(part, thread_count(None)).kernels]
 
 
 def _format_kernels(kernels: Sequence[KernelInfo], with_code: bool) -> str:

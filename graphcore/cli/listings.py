@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable
 
 from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND, DeviceBackend, find_backend
+from graphcore.cli.reports import purpose
 from graphcore.cli.streams import format_table, stdout_to_stderr, write_result
 from graphcore.errors import GraphError
 from graphcore.runtime import plugins
@@ -17,12 +17,7 @@ from graphcore.runtime.pipelines import pipeline
 
 def passes() -> None:
     """List the installed passes."""
-
-    def describe(name: str) -> str:
-        summary = inspect.cleandoc(plugins.load("passes", name).__doc__ or "").partition("\n\n")[0]
-        return " ".join(summary.split())
-
-    _list("passes", ["pass", "what it does"], describe)
+    _list("passes", ["pass", "what it does"], lambda name: purpose(plugins.load("passes", name)))
 
 
 def backends() -> None:

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import filesize
 from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources, streams
+from graphcore.cli.reports import changes, figures, typical_sizes
 from graphcore.compilers.passes import Pass, PassRun, run_passes
 from graphcore.compilers.quantize import quantize, quantizer
 from graphcore.drawing.description import MAX_SHOWN_ELEMENTS
-from graphcore.errors import ShapeError, UsageError
+from graphcore.errors import UsageError
 from graphcore.formats import graph_files
 from graphcore.formats.serializing import named_outputs, to_document
-from graphcore.ir import Composite, Module, dims, dtypes, ops
-from graphcore.ir.binding import binders_among
+from graphcore.ir import Composite, Module, dtypes, ops
 from graphcore.ir.text.document import Document
 from graphcore.ir.text.printer import format_document, format_module
-
-MAX_LISTED_OPS = 6
-"""How many ops a row names, largest change first, so that it stays a line or two long."""
 
 
 def optimize(
@@ -58,25 +52,24 @@ def optimize(
     # The result computes all that a graph file did, and so may take its place.
     streams.check_not_source(output, None if is_file else model.file)
     module = model.module
-    names = {*module.dim_names(), *binders_among(module.checks)}
-    sizes = dict.fromkeys(sorted(names), dims.TYPICAL_DIM) | given
+    sizes = typical_sizes(module) | given
     # What a call gave before, it may still give, whatever the passes have stopped reading.
     declared = model.graph.inputs.values() if is_file else ()
     inputs = [*module.inputs, *(tensor.node for tensor in declared)]
 
-    counts = _counts(module, sizes)
-    rows, trainable = [["(source)", *counts, "", ""]], True
+    counts = figures(module, sizes)
+    rows, trainable = [["(source)", *counts.values(), "", ""]], True
     for step in run_passes(module, pipeline):
         module, trainable = step.after, trainable and _keeps_gradients(step)
-        counts = counts if module is step.before else _counts(module, sizes)
-        rows.append([step.name, *counts, f"{step.seconds * 1e3:.1f}", changes(step)])
+        counts = counts if module is step.before else figures(module, sizes)
+        took = f"{step.seconds * 1e3:.1f}"
+        rows.append([step.name, *counts.values(), took, changes(step.before, module)])
         if print_after_each:
             streams.report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
     module = module if trainable else _for_inference(module)
     _write(to_document(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
-    headings = "nodes", "ops", "kernels", "memory", "ms"
-    numbers = [Column(name, justify="right") for name in headings]
+    numbers = [Column(name, justify="right") for name in (*counts, "ms")]
     columns = [Column("pass"), *numbers, Column("changes")]
     streams.report(streams.format_table(columns, rows, sys.stderr))
     if sizes.keys() - given.keys():
@@ -122,33 +115,3 @@ def _write(document: Document, output: Path | None) -> None:
         )
     else:
         streams.write_result(format_document(document))
-
-
-def _counts(module: Module, sizes: Mapping[str, int]) -> list[str]:
-    """Returns a row's counts: nodes, ops that have operands, kernels and memory."""
-    # It brings in the scheduler, which `graphc --help` should not wait for.
-    from graphcore.cli.footprint import footprint
-
-    counts = [str(len(module.nodes)), str(sum(bool(node.operands) for node in module.nodes))]
-    try:
-        kernels, nbytes = footprint(module, sizes)
-    except ShapeError:  # At these sizes a dim expression divides by zero.
-        return [*counts, "-", "-"]
-    return [*counts, str(kernels), filesize.decimal(nbytes)]
-
-
-def changes(step: PassRun) -> str:
-    """Summarizes what a pass did: mostly, how many of each op it added or removed."""
-    before, after = step.before, step.after
-    gains = Counter(node.op.name for node in after.all_nodes())
-    gains.subtract(node.op.name for node in before.all_nodes())
-    changed = sorted((op for op in gains if gains[op]), key=lambda op: (-abs(gains[op]), op))
-    notes = [f"{gains[op]:+} {op}" for op in changed[:MAX_LISTED_OPS]]
-    if len(changed) > MAX_LISTED_OPS:
-        notes.append(f"{len(changed) - MAX_LISTED_OPS} more")
-    if not changed and (before.nodes, before.results) != (after.nodes, after.results):
-        same = set(before.nodes) == set(after.nodes) and before.results == after.results
-        notes.append("reordered" if same else "rewired")
-    if after.groups is not None and after.groups != before.groups:
-        notes.append("grouped into kernels")
-    return ", ".join(notes) or "none"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +12,7 @@ import typer
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources
 from graphcore.cli.streams import write_result
+from graphcore.compilers.passes import Pass
 from graphcore.errors import BoundsError, InputError
 from graphcore.ir import Module, Node, dims, dtypes, ops
 from graphcore.ir.dtypes import Array
@@ -37,14 +38,24 @@ def profile(
     """Time each kernel on synthetic inputs, with its GFLOP/s, GB/s and source lines."""
     sizes = options.parse_dims(dim)
     model = sources.load(source, options.parse_fixed(fix_dim, constant), sizes)
-    module = model.module
-    _check_dims(module, sizes)
-    pipeline = options.find_passes(passes, backend)
+    result = timed(model, sizes, options.find_passes(passes, backend), backend, tune)
+    write_result(f"{result}\n", output, model.file)
+
+
+def timed(
+    model: sources.Model,
+    sizes: Mapping[str, int],
+    passes: Sequence[Pass],
+    backend: str,
+    tune: bool = False,
+) -> Profile:
+    """Compiles the model, and times its kernels at these sizes."""
+    _check_dims(model.module, sizes)
     program = model.graph.compile(
-        model.outputs, updates=model.updates, backend=backend, passes=pipeline, tune=tune
+        model.outputs, updates=model.updates, backend=backend, passes=passes, tune=tune
     )
-    _check_memory(program, module, sizes)
-    write_result(f"{_measure(program, module, sizes)}\n", output, model.file)
+    _check_memory(program, model.module, sizes)
+    return _measure(program, model.module, sizes)
 
 
 def _check_dims(module: Module, sizes: Mapping[str, int]) -> None:

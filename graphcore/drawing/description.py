@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcore.backend import KernelInfo
@@ -16,7 +16,8 @@ from graphcore.ir.text.printer import (
     node_names,
     with_parameters,
 )
-from graphcore.program.profiling import summarize_ops
+from graphcore.program.profiling import KernelTime, summarize_ops
+from graphcore.source import marks
 
 Description: TypeAlias = dict[str, Any]
 """What `json.dumps` takes. docs/graphc.md lists the fields."""
@@ -26,7 +27,10 @@ MAX_SHOWN_ELEMENTS = 16
 
 
 def describe(
-    module: Module, kernels: Sequence[KernelInfo] | None = None, with_code: bool = False
+    module: Module,
+    kernels: Sequence[KernelInfo] | None = None,
+    with_code: bool = False,
+    times: Sequence[KernelTime] = (),
 ) -> Description:
     flat = _Flattened()
     ids = flat.add(module)
@@ -36,14 +40,25 @@ def describe(
         "outputs": [ids[node] for node in module.outputs],
         "updates": [[ids[old], ids[new]] for old, new in module.updates.items()],
         "constraints": list(map(str, module.constraints)),
-        "groups": flat.groups or [*flat.regions.values()],
+        "regions": flat.regions,
+        "groups": flat.groups or [region["nodes"] for region in flat.regions],
         "fused": bool(flat.groups),
     }
     if kernels is not None:
         owned = ([flat.ids[x] for x in own if x in flat.ids] for own in _nodes_by_kernel(kernels))
         description["groups"] = [[at for at in own if flat.nodes[at]["name"]] for own in owned]
         description["kernels"] = [_kernel(kernel, flat.ids, with_code) for kernel in kernels]
+        for kernel, time in zip(description["kernels"], times, strict=bool(times)):
+            kernel |= {"seconds": time.seconds, "gflops": time.gflops, "gbps": time.gbps}
     return description
+
+
+def listed_nodes(module: Module) -> Iterator[Node]:
+    """Yields the nodes of `module` and of its regions, in the order of a description's `nodes`."""
+    for node in module.nodes:
+        for body in node.regions.values():
+            yield from listed_nodes(with_parameters(body))
+        yield node
 
 
 class _Flattened:
@@ -53,7 +68,7 @@ class _Flattened:
         self.nodes: list[Description] = []
         self.ids: dict[Node, int] = {}
         self.groups: list[list[int]] = []
-        self.regions: dict[str, list[int]] = {}
+        self.regions: list[Description] = []
 
     def add(
         self, module: Module, region: str = "", given: Mapping[Node, int] = {}
@@ -62,21 +77,32 @@ class _Flattened:
         names, ids = node_names(module), dict[Node, int]()
         text = format_module(module, MAX_SHOWN_ELEMENTS)
         lines = {line.partition(" = ")[0]: line for line in text.split("\n")}
+        live = {*module.live_nodes(), *module.inputs}
         for node in module.nodes:
             entry = _node(node, ids, names.get(node), lines)
             entry["operands"] += [given[node]] if node in given else []
+            entry |= {} if node in live else {"dead": True}
+            bodies = []
             for name, body in node.regions.items():
                 arguments = ops.arguments_of(node, entry["operands"][: len(node.operands)])
                 title = f"{region and region + ' / '}{name} of {node.op} {names[node]}"
                 own = self.add(
                     with_parameters(body), title, dict(zip(body.parameters, arguments, strict=True))
                 )
-                entry["operands"] += [own[output] for output in body.outputs]
+                outputs = [own[output] for output in body.outputs]
+                entry["operands"] += outputs
+                named = [at for at in own.values() if self.nodes[at]["name"]]
+                count = ops.carry_count(node) if node.op in (ops.scan, ops.while_) else 0
+                carries = [
+                    [own[x], y] for x, y in zip(body.parameters[:count], outputs, strict=False)
+                ]
+                bodies.append(
+                    {"name": name, "nodes": named, "outputs": outputs, "carries": carries}
+                )
             ids[node] = self.ids[node] = len(self.nodes)
             self.nodes.append(entry | {"region": region} if region else entry)
+            self.regions += [body | {"holder": ids[node]} for body in bodies]
         self.groups += [[ids[member.node] for member in group] for group in module.groups or ()]
-        if region:
-            self.regions[region] = [ids[node] for node in names]
         return ids
 
 
@@ -94,7 +120,8 @@ def group_titles(description: Description) -> list[str]:
 def _node(
     node: Node, ids: Mapping[Node, int], name: str | None, lines: Mapping[str, str]
 ) -> Description:
-    return {
+    model_node, gradient_of = marks(node.source)
+    entry = {
         "name": name,
         "op": node.op.name,
         "operands": [ids[operand] for operand in node.operands],
@@ -109,6 +136,8 @@ def _node(
         "text": name and lines[name],
         "source": node.source and node.source._asdict(),
     }
+    entry |= {"model_node": model_node._asdict()} if model_node else {}
+    return entry | {"gradient_of": gradient_of} if gradient_of else entry
 
 
 def _kernel(kernel: KernelInfo, ids: Mapping[Node, int], with_code: bool) -> Description:

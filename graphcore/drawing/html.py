@@ -8,48 +8,84 @@ import hashlib
 import json
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from string import Template
+from typing import Any, NamedTuple
 
 from graphcore.drawing.description import Description, group_titles
+from graphcore.drawing.fates import Fates
 
-SCRIPTS = ("dom", "step", "boxes", "layout", "drawing", "camera", "details", "search", "main")
+SCRIPTS = (
+    *("dom", "words", "step", "fates", "outline", "blocks", "compilation"),
+    *("boxes", "ranks", "layout", "drawing", "camera", "view"),
+    *("summary", "details", "search", "panels", "place", "keys", "main"),
+)
 """Ours, in the order that they load. They share one global scope."""
 
 
-def format_html(title: str, steps: Sequence[tuple[str, Description]]) -> str:
-    """Builds the page. The model is not in the markup: a script decodes it, and shows text."""
+class Step(NamedTuple):
+    """The graph at one point of a compilation, and how it came from the step before."""
+
+    name: str
+    graph: Description
+    purpose: str = ""
+    changes: str = ""
+    figures: Mapping[str, str] = {}
+    """Counts of its nodes, its kernels and the like, by name."""
+    fates: Fates | None = None
+    """None if it has the same nodes as the step before."""
+
+
+def format_html(
+    title: str, steps: Sequence[Step], output_names: Sequence[str] = (), note: str = ""
+) -> str:
+    """Builds the page. The model is not in the markup: a script decodes it, and shows text.
+
+    The `note` says what sizes the figures are for.
+    """
     scripts = [_dagre(), *(f"\n{_read(f'{name}.js')}" for name in SCRIPTS)]
     style = f"\n{_read('page.css')}"
     allowed = " ".join(map(_digest, scripts))
     return Template(_read("page.html")).substitute(
         policy=f"default-src 'none'; script-src {allowed}; style-src {_digest(style)}",
         style=style,
-        data=_packed(title, steps),
+        data=_packed({"title": title, "outputs": output_names, "note": note} | _shared(steps)),
         scripts="\n".join(f"<script>{script}</script>" for script in scripts),
     )
 
 
-def _packed(title: str, steps: Sequence[tuple[str, Description]]) -> str:
-    """Compresses the steps. Many kernels have the same code, so each text is stored once."""
+def _shared(steps: Sequence[Step]) -> dict[str, Any]:
+    """Stores once each graph that several steps have, and each listing that several kernels do."""
     texts: dict[str, int] = {}
     quoted: dict[str, str] = {}
-    shown = []
-    for name, description in steps:
-        step = description | {"name": name, "titles": group_titles(description)}
-        step["kernels"] = [
+    distinct = {id(step.graph): step.graph for step in steps}
+    graphs = []
+    for description in distinct.values():
+        kernels = [
             kernel
             | {k: texts.setdefault(kernel[k], len(texts)) for k in ("loops", "code") if k in kernel}
             for kernel in description.get("kernels", ())
         ]
-        shown.append(step)
+        graphs.append(description | {"kernels": kernels, "titles": group_titles(description)})
         for source in (node["source"] for node in description["nodes"]):
             if source and source["file"].endswith(".py"):
                 file, line = source["file"], source["line"]
                 quoted[f"{file}:{line}"] = linecache.getline(file, line).strip()
-    data = json.dumps({"title": title, "steps": shown, "texts": list(texts), "lines": quoted})
-    return base64.b64encode(gzip.compress(data.encode(), compresslevel=6, mtime=0)).decode()
+    shown = [
+        step._asdict()
+        | {
+            "graph": list(distinct).index(id(step.graph)),
+            "fates": step.fates and step.fates._asdict(),
+        }
+        for step in steps
+    ]
+    return {"steps": shown, "graphs": graphs, "texts": list(texts), "lines": quoted}
+
+
+def _packed(data: Mapping[str, Any]) -> str:
+    content = gzip.compress(json.dumps(data).encode(), compresslevel=6, mtime=0)
+    return base64.b64encode(content).decode()
 
 
 def _dagre() -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcore.drawing import markup
 from graphcore.drawing.description import describe
-from graphcore.drawing.html import format_html
+from graphcore.drawing.html import Step, format_html
 from graphcore.ir import Module, Node, dtypes
 from graphcore.language.tensor import Tensor, deleted
 
@@ -72,4 +72,4 @@ def _drawing(graph: Graph, results: Iterable[Node]) -> str:
             "outputs), and run: graphc dump PATH -o graph.html"
         )
     module = replace(module, nodes=tuple(graph.core.tensors.in_order(module.nodes)))
-    return markup.frame(format_html("graph", [("as built", describe(module))]))
+    return markup.frame(format_html("graph", [Step("as built", describe(module))]))

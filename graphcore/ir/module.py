@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-from graphcore.ir import dims, ops
+from graphcore.ir import dims, lineage, ops
 from graphcore.ir.binding import with_binders
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.node import Node, ancestry
@@ -138,6 +138,7 @@ class Module:
                     new[node] = replacement(new[node])
         if all(map(operator.is_, new, new.values())):
             return self
+        lineage.note(new.items())
         return self.rebuilt([*new.values(), *self.inputs, *self.updates], new.__getitem__)
 
     def rebuilt(self, roots: Iterable[Node], new: Callable[[Node], Node]) -> Module:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from graphcore.ir import lineage
 from graphcore.ir.dims import Dim
 from graphcore.ir.region import Region
 from graphcore.ir.spec import Shape, TensorSpec, TupleSpec
@@ -111,11 +112,14 @@ class Node:
         operands = tuple(operands)
         if operands == self.operands:
             return self
-        return Node(self.op, operands, self.attrs, self.spec, self.source, self.constraints)
+        return self.copied(operands)
 
     def copied(self, operands: Iterable[Node]) -> Node:
         """As `with_operands`, but always a new node."""
-        return Node(self.op, tuple(operands), self.attrs, self.spec, self.source, self.constraints)
+        copy = Node(self.op, tuple(operands), self.attrs, self.spec, self.source, self.constraints)
+        if record := lineage.current.get():
+            record.add(self, copy)
+        return copy
 
     def sizes(self) -> Iterator[Dim]:
         """The dim expressions in its shape and its attributes."""

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import graphcore as gx
-from graphcore.cli.optimize import changes
-from graphcore.compilers.passes import PassRun
+from graphcore.cli.reports import changes
 from graphcore.formats import graph_files
 from graphcore.ir import Module
 from graphcore.ir.text.parser import parse_document, parse_module
@@ -47,8 +46,8 @@ def test_reports_a_change_that_leaves_the_counts_alone():
         return %y
     """)
     x, a, b, y = before.nodes
-    assert changes(PassRun("", before, replace(before, nodes=(x, b, a, y)), 0)) == "reordered"
-    assert changes(PassRun("", before, Module.of([b + a]), 0)) == "rewired"
+    assert changes(before, replace(before, nodes=(x, b, a, y))) == "reordered"
+    assert changes(before, Module.of([b + a])) == "rewired"
 
 
 def test_counts_kernels_once_fused_and_prints_text_that_reads_back(graphc):

@@ -25,8 +25,8 @@ class Shown(HTMLParser):
         if tag == "iframe":
             assert dict(attrs)["sandbox"] == "allow-scripts"
             packed = re.search(r'octet-stream">(.*?)<', dict(attrs)["srcdoc"])[1]
-            [step] = json.loads(gzip.decompress(base64.b64decode(packed)))["steps"]
-            self.nodes = [node["op"] for node in step["nodes"]]
+            [graph] = json.loads(gzip.decompress(base64.b64decode(packed)))["graphs"]
+            self.nodes = [node["op"] for node in graph["nodes"]]
 
     def handle_data(self, data):
         self.texts.append(data)

@@ -5,11 +5,16 @@ import re
 import shutil
 import subprocess
 import textwrap
+from itertools import pairwise
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from onnx import TensorProto, helper
 from playwright.sync_api import expect, sync_playwright
 
+import graphcore as gx
+from benchmarks.workload import all_workloads
 from graphcore.cli import main
 
 PRELUDE = """import numpy as np, graphcore as gx, graphcore.nn as nn
@@ -24,14 +29,19 @@ MODEL = """
     return nn.softmax(hidden, -1), {w: w * 0.5}
 """
 
-LARGE = """
-    x = g.input("x", ("n", 8))
-    for at in range(340):
-        x = gx.tanh(x @ g.parameter(f"w{at}", np.eye(8, dtype="float32")) + 0.5) * x
-    weights = [g.tensor(f"w{at}") for at in range(340)]
-    gradients = gx.grad(x.sum(), weights)
-    return x, {w: w - 0.1 * gradients[w] for w in weights}
+LOOP = """
+    x, w = g.input("x", ("t", 8)), g.parameter("w", np.ones(8, "float32"))
+    last, _ = gx.scan(lambda h, row: (gx.tanh(h * gx.exp(w) + row), None), w, x)
+    return {"state": last}
 """
+
+TORCH = """
+    import torch
+    layers = torch.nn.Conv1d(2, 2, 3), torch.nn.Sequential(torch.nn.Tanh())
+    return gx.from_torch(torch.nn.Sequential(*layers), torch.ones(1, 2, 5)).outputs
+"""
+
+DIGITS = f"{Path(__file__).parents[2] / 'examples' / 'digits.py'}:training_step"
 
 HOSTILE = [
     "</script><script>alert(1)</script>",
@@ -44,14 +54,27 @@ HOSTILE = [
 ]
 
 MISPLACED = """() => {
-    const areas = [...document.querySelectorAll("#scene rect")].map(x => x.getBoundingClientRect());
+    const outlines = document.querySelectorAll("#scene g:not(.title) > rect");
+    const areas = [...outlines].map(x => x.getBoundingClientRect());
     const meet = (a, b) =>
         a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
     const holds = (a, b) =>
-        a.left < b.left && b.right < a.right && a.top < b.top && b.bottom < a.bottom;
+        a.left < b.left && b.right < a.right && a.top < b.top && b.bottom < a.bottom + 1;
     return areas.filter((b, at) => areas.slice(0, at).some(a => meet(a, b) && !holds(a, b)));
 }"""
-"""Finds the boxes that overlap another, or stick out of their kernel."""
+"""Finds the boxes that overlap another, or stick out of their frame."""
+
+IS_WHOLE_AND_LEGIBLE = """() => {
+    const canvas = document.querySelector("#canvas").getBoundingClientRect();
+    return [...document.querySelectorAll("#scene text")].every(text => {
+        const { left, top, right, bottom } = text.getBoundingClientRect();
+        const isInside = left >= canvas.left && right <= canvas.right
+            && top >= canvas.top && bottom <= canvas.bottom;
+        return isInside && text.getScreenCTM().a >= 0.7;
+    });
+}"""
+
+LAPTOP = {"width": 1366, "height": 680}
 
 QUIET = [
     "--disable-background-networking",
@@ -81,45 +104,86 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
+def dumped(source, result, *options):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["dump", str(source), "-o", str(result), *options])
+    return result
+
+
 @pytest.fixture
 def dump(tmp_path):
     def dump(body, form, *options):
-        source, result = tmp_path / "model.py", tmp_path / f"graph.{form}"
+        source = tmp_path / "model.py"
         body = textwrap.indent(textwrap.dedent(body).strip(), "    ")
         source.write_text(PRELUDE + body, encoding="utf-8")
-        with pytest.raises(SystemExit, match=r"^0$"):
-            main(["dump", f"{source}:build", "--format", form, "-o", str(result), *options])
-        return result
+        return dumped(f"{source}:build", tmp_path / f"graph.{form}", "--format", form, *options)
 
     return dump
 
 
-@pytest.fixture
-def show(browser, dump):
-    """Opens a model's page. The test fails if the page errs, or asks for anything but itself."""
-    page = browser.new_page(viewport={"width": 1400, "height": 900}, offline=True)
-    page.set_default_timeout(60_000)
-    requests, complaints = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    for event in "console", "dialog", "pageerror":
-        page.on(event, lambda complaint: complaints.append(complaint))
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    result = tmp_path_factory.mktemp("digits") / "graph.html"
+    return dumped(DIGITS, result, "--profile", "--dim", "batch=256")
 
-    def show(body, *options):
-        page.goto(dump(body, "html", *options).as_uri())
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    tab = browser.new_page(viewport=LAPTOP, offline=True)
+    tab.set_default_timeout(60_000)
+    return tab
+
+
+@pytest.fixture
+def show(tab, dump):
+    """Opens a page, or a model's. The test fails if it errs, or asks for anything but itself."""
+    requests, complaints, files = set(), [], set()
+    listeners = dict.fromkeys(["console", "dialog", "pageerror"], lambda x: complaints.append(x))
+    listeners["request"] = lambda request: requests.add(request.url.partition("#")[0])
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def show(model, *options, place="", frame=None):
+        url = (model if isinstance(model, Path) else dump(model, "html", *options)).as_uri()
+        files.add(url)
+        tab.goto("about:blank")
+        tab.goto(url + place)
+        page = tab.frame_locator(frame) if frame else tab
         page.locator("#details > *:not(noscript)").first.wait_for()
         return page
 
     yield show
-    assert (requests, complaints) == ([page.url], [])
-    page.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert (requests, complaints) == (files, [])
 
 
 def node(page, label):
-    return page.locator(".node:not(.link)").filter(has=page.get_by_text(label, exact=True))
+    return page.locator(".node").filter(has=page.get_by_text(label, exact=True))
 
 
 def step(page, name):
     page.locator("#steps").get_by_text(name, exact=True).click()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def find(page, query):
+    """Selects the first match, and leaves the search box."""
+    page.get_by_label("Search").fill(query)
+    press(page, "Enter", "Escape")
+
+
+def outline(locator):
+    return locator.locator("> rect").bounding_box()
+
+
+def top_middle(locator):
+    box = outline(locator)
+    return box["x"] + box["width"] / 2, box["y"]
 
 
 def contains(outer, inner):
@@ -130,7 +194,7 @@ def contains(outer, inner):
 
 def test_a_click_shows_the_type_the_line_and_the_code(show):
     page = show(MODEL)
-    kernel = page.locator(".group", has_text="contract").locator("rect")
+    kernel = page.locator(".frame", has_text="contract")
     assert contains(kernel, node(page, "contract"))
     assert contains(kernel, node(page, "tanh"))
     assert not contains(kernel, node(page, "x"))
@@ -140,27 +204,194 @@ def test_a_click_shows_the_type_the_line_and_the_code(show):
         expect(page.locator("#details")).to_contain_text(text)
 
     page.locator("#kernels").get_by_text(": mul").click()
-    expect(page.locator(".group.selected")).to_contain_text(": mul")
+    expect(page.locator(".frame.selected")).to_contain_text(": mul")
     expect(page.locator("#details")).to_contain_text("model.py:7")
 
 
-def test_steps_through_the_passes_and_follows_the_selection(show):
-    page = show(MODEL)
-    node(page, "tanh").click()
-    step(page, "source")
-    expect(page.locator(".node.selected")).to_contain_text("tanh")
-    expect(node(page, "softmax")).to_have_count(1)
-    expect(node(page, "mul _, 1")).to_have_count(1)
-    expect(page.locator(".group")).to_have_count(0)
+def test_a_node_keeps_its_identity_and_its_place_through_the_passes(show, digits):
+    page = show(digits)
+    step(page, "recover")
+    find(page, "relu")
+    selected = page.locator(".node.selected")
+    place = top_middle(selected)
+    for _ in range(page.locator("#steps .row").count() - 2):
+        press(page, "]")
+        assert selected.locator("> text").all_text_contents()[:2] == [
+            "maximum _, 0",
+            "f32[batch, 128]",
+        ]
+        assert top_middle(selected) == pytest.approx(place, abs=2)
+    expect(page.locator("#details")).to_contain_text("rewritten from %3 relu")
+    page.locator("#details .event", has_text="inline").click()
+    press(page, "[")
+    expect(selected).to_contain_text("relu")
 
-    page.keyboard.press("Escape")
-    for _ in "recover", "inline":
-        page.keyboard.press("]")
-    expect(node(page, "softmax")).to_have_count(0)
-    expect(page.locator("#details")).to_contain_text("-1 softmax")
+
+def test_each_step_says_what_it_is_for_and_marks_what_it_changed(show, digits):
+    page = show(digits)
+    find(page, "relu")
     step(page, "fuse")
-    expect(node(page, "mul _, 1")).to_have_count(0)
-    expect(page.locator(".group").first).to_contain_text("fused")
+    expect(page.locator("header")).to_contain_text("Groups nodes into kernels")
+    expect(page.locator("header")).to_contain_text(re.compile(r"\d\d+ → 1\d kernels"))
+    step(page, "row_updates")
+    expect(page.locator("header")).to_contain_text("changed nothing")
+
+    page = show(MODEL, "--backend", "numpy")
+    step(page, "inline")
+    expect(page.locator("header")).to_contain_text("+1 div, +1 exp")
+    expect(page.locator(".node.added", has_text="exp")).to_have_count(1)
+    expect(page.locator(".node.rewritten")).to_have_count(1)
+    node(page, "mul _, 1").click()
+    step(page, "simplify")
+    expect(page.locator(".node.merged")).to_contain_text(["mul _, 1"])
+    expect(page.locator("#details h1")).to_have_text("x")
+    expect(page.locator("#details")).to_contain_text("merged into %x, by the rule")
+
+    page = show("return g.input('x', 2) + gx.exp(g.constant([1.0, 2.0]))", "--backend", "numpy")
+    step(page, "source")
+    page.locator(".node.constant").click()
+    step(page, "dead_code")
+    expect(page.locator(".node.removed.selected")).to_have_count(1)
+    press(page, "]")
+    expect(page.locator("#details")).to_contain_text("dead_code removed it")
+
+
+def test_a_large_model_opens_as_an_overview_with_its_own_names(show, tmp_path):
+    model = all_workloads()["ppocr-rec"].file()
+    page = show(dumped(model, tmp_path / "graph.html", "--stage", "optimized"))
+    assert page.evaluate(IS_WHOLE_AND_LEGIBLE)
+    runs = page.locator(".block").evaluate_all(
+        "all => all.map(x => [x.getBoundingClientRect().top, x.textContent])"
+    )
+    firsts = [int(re.search(r"groups (\d+) to", text)[1]) for _, text in sorted(runs)]
+    assert len(firsts) > 4
+    assert firsts == sorted(firsts)
+    assert outline(node(page, "x"))["y"] < min(runs)[0]
+    expect(page.locator("#details details", has_text="Assumes").locator("pre")).to_have_count(4)
+
+    step(page, "source")
+    page.locator(".block", has_text="p2o.Conv.0 to").click()
+    page.locator(".block", has_text="p2o.Conv.0").click()
+    node(page, "convolve").click()
+    expect(page.locator("#details")).to_contain_text("p2o.Conv.0 (Conv)")
+    expect(page.locator("#details")).to_contain_text("rec_infer.onnx, node 235")
+    node(page, "x").dispatch_event("click")
+    expect(page.locator("#details dd").last).to_have_text(Path(model).name)
+
+    step(page, "fuse")
+    for query, matched in [
+        ("p2o.softmax.2", "model's name: p2o.Softmax.2"),
+        ("softmax_11.tmp_0", "output: softmax_11.tmp_0"),
+        ("convolution", "kind: convolution"),
+    ]:
+        find(page, query)
+        expect(page.locator(".hit").first).to_contain_text(matched)
+        assert page.locator(".hit mark").first.inner_text().lower() == query
+        assert contains(page.locator("#canvas"), page.locator(".selected.match text").first)
+    assert page.evaluate(MISPLACED) == []
+    press(page, "0")
+    assert page.evaluate(IS_WHOLE_AND_LEGIBLE)
+
+
+def test_a_profile_colours_the_kernels_which_open_on_a_click(show, digits):
+    page = show(digits)
+    assert page.evaluate(IS_WHOLE_AND_LEGIBLE)
+    kernels = page.locator(".block.kernel").evaluate_all("""all => all.map(x => [
+        parseFloat(x.querySelector(".time").textContent.split(" ").at(-1)),
+        parseFloat(getComputedStyle(x.firstChild).fill.split(" ").at(-1)),
+    ])""")
+    assert sum(share for share, _ in kernels) == pytest.approx(100, abs=1)
+    assert max(kernels)[1] < min(kernels)[1] - 0.3  # The slowest has the least blue.
+
+    kernel = page.locator(".kernel", has_text="kernel 1:")
+    kernel.click()
+    assert contains(kernel, node(page, "maximum _, 0"))
+    expect(page.locator("#details")).to_contain_text("of a call")
+    kernel.locator(".title text").click()
+    expect(node(page, "maximum _, 0")).to_have_count(0)
+    press(page, "Escape", "e")
+    expect(page.locator(".block")).to_have_count(0)
+    assert page.evaluate(MISPLACED) == []
+
+    find(page, "kernel 1")
+    expect(page.locator("#results")).to_contain_text("1 kernel found")
+    find(page, "cross_entropy(logits")
+    expect(page.locator(".hit").first).to_contain_text("source: loss = nn.cross_entropy(logits, y)")
+
+
+def test_a_loop_shows_its_body_in_every_step(show):
+    page = show(LOOP)
+    body = page.locator(".frame.region", has_text="body of scan")
+    for name, holds_exp in ("kernels", False), ("fuse", False), ("source", True):
+        step(page, name)
+        assert contains(body, node(page, "tanh"))
+        assert contains(body, node(page, "exp")) == holds_exp
+    expect(node(page, "tanh")).to_contain_text("next carry0")
+
+
+def test_a_pytorch_node_has_its_own_name_and_layer(show):
+    page = show(TORCH, "--stage", "graph")
+    find(page, "1.0")
+    expect(page.locator(".node.selected")).to_contain_text("tanh")
+    for text in "tanh (aten.tanh.default)", "1.0 (Tanh)":
+        expect(page.locator("#details")).to_contain_text(text)
+
+
+def test_the_panels_widen_scroll_and_collapse(show, digits):
+    page = show(digits)
+    details, canvas = page.locator("#details"), page.locator("#canvas")
+    find(page, "kernel 1")
+    expect(page.get_by_label("Search")).not_to_be_focused()
+    loops, scene = page.get_by_label("Loops"), page.locator("#scene")
+    assert loops.evaluate("x => x.scrollWidth > x.clientWidth")
+    press(page, "PageDown")
+    expect(details).not_to_have_js_property("scrollTop", 0)
+    press(page, "w")
+    expect(loops).to_be_focused()
+    assert loops.evaluate("x => x.scrollWidth <= x.clientWidth")
+
+    code = page.get_by_label("Generated code")
+    code.focus()
+    aim = scene.get_attribute("transform")
+    press(page, "ArrowDown")
+    expect(code).not_to_have_js_property("scrollTop", 0)
+    assert scene.get_attribute("transform") == aim
+
+    page.get_by_role("separator").hover()
+    page.mouse.down()
+    page.mouse.move(LAPTOP["width"] - 500, 300)
+    page.mouse.up()
+    assert details.bounding_box()["width"] == 500
+    press(page, "s")
+    page.get_by_role("button", name="Details", exact=True).click()
+    assert canvas.bounding_box()["width"] == LAPTOP["width"]
+    press(page, "/")
+    expect(page.get_by_label("Search")).to_be_focused()
+
+
+def test_reload_and_back_keep_the_place(show, digits):
+    page = show(digits, place="#step=99&pick=0.nothing&at=1_2_0&panels=x")
+    expect(page.locator("#name")).to_have_text("kernels")
+    step(page, "inline")
+    find(page, "relu")
+    url = page.url
+    press(page, "+", "ArrowDown")
+    page.wait_for_url(lambda now: now != url)
+    page.wait_for_timeout(200)  # For the second key's change of the address too.
+    place = outline(page.locator(".node.selected"))
+
+    def check():
+        expect(page.locator("#name")).to_have_text("inline")
+        expect(page.get_by_label("Search")).to_have_value("relu")
+        assert outline(page.locator(".node.selected")) == pytest.approx(place, abs=1)
+
+    page.reload()
+    check()
+    press(page, "]", "0")
+    expect(page.locator(".node.selected")).to_have_count(0)
+    page.go_back()
+    page.go_back()
+    check()
 
 
 def test_pans_and_zooms(show):
@@ -174,6 +405,11 @@ def test_pans_and_zooms(show):
     assert target.bounding_box()["x"] == pytest.approx(start["x"] + 100, abs=1)
     expect(page.locator(".selected")).to_have_count(0)
 
+    aim = page.locator("#scene").get_attribute("transform")
+    page.mouse.wheel(60, 0)
+    expect(page.locator("#scene")).not_to_have_attribute("transform", aim)
+    assert target.bounding_box()["x"] == pytest.approx(start["x"] + 40, abs=1)
+
     page.mouse.wheel(0, -300)
     expect(page.locator("#scene")).not_to_have_attribute("transform", re.compile(r"scale\(1\)"))
     assert target.bounding_box()["width"] > 1.5 * start["width"]
@@ -181,27 +417,12 @@ def test_pans_and_zooms(show):
     assert target.bounding_box() == pytest.approx(start, abs=1)
 
 
-def test_a_large_graph_is_drawn_in_parts_that_search_and_links_reach(show):
-    page = show(LARGE)
-    step(page, "source")
-    count = re.search(r"([\d,]+) nodes", page.locator("#details").inner_text())[1]
-    assert int(count.replace(",", "")) >= 5000
-    assert 100 < page.locator(".node").count() < 600
-
-    step(page, "kernels")
-    assert page.evaluate(MISPLACED) == []
-    page.get_by_label("Search").fill("variable w279")
-    expect(page.locator("#results")).to_contain_text("1 node found")
-    page.keyboard.press("Enter")
-    expect(page.locator(".node.selected.match")).to_contain_text("w279")
-    assert contains(page.locator("#canvas"), page.locator(".node.selected"))
-
-    page.get_by_text("Fit", exact=True).click()
-    link = page.locator(".node.link").first
-    part = re.search(r"part (\d+)", link.locator("text").last.text_content())[1]
-    link.click()
-    expect(page.locator("#part option:checked")).to_contain_text(f"part {part} of")
-    assert contains(page.locator("#canvas"), page.locator(".node.selected:not(.link)"))
+def test_a_notebooks_frame_works_with_no_address(show, tmp_path):
+    file = tmp_path / "cell.html"
+    file.write_text(gx.tanh(gx.Graph().input("x", 2))._repr_html_(), encoding="utf-8")
+    frame = show(file, frame="iframe")
+    frame.locator(".node", has_text="tanh").click()
+    expect(frame.locator("#details h1")).to_have_text("tanh")
 
 
 def test_names_stay_text_in_the_page(show):
@@ -212,6 +433,28 @@ def test_names_stay_text_in_the_page(show):
         expect(page.locator("#details h1")).to_have_text(name)
         expect(page.locator(".node.selected text").first).to_have_text(name)
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_an_onnx_models_names_stay_text_in_the_page(show, tmp_path):
+    names = [*HOSTILE, "constructor"]
+    values = [f"{name} value" for name in names for _ in range(9)]
+    values = ["x", *(f"{value} {at}" for at, value in enumerate(values))]
+    nodes = [
+        helper.make_node("Softmax", [x], [y], name=names[at // 9])
+        for at, (x, y) in enumerate(pairwise(values))
+    ]
+    x, y = (helper.make_tensor_value_info(values[at], TensorProto.FLOAT, [2]) for at in (0, -1))
+    model = tmp_path / "model.onnx"
+    model.write_bytes(
+        helper.make_model(helper.make_graph(nodes, "g", [x], [y])).SerializeToString()
+    )
+    page = show(dumped(model, tmp_path / "graph.html", "--stage", "graph"))
+    for name in names:
+        expect(page.locator(".block", has_text=name)).to_have_count(1)
+        find(page, name)
+        expect(page.locator(".hit mark").first).to_have_text(name)
+        expect(page.locator("#details")).to_contain_text(f"{name} (Softmax)")
+    expect(page.locator("img, body script:not(body > script)")).to_have_count(0)
 
 
 def test_names_stay_text_in_graphviz(dump):

@@ -1,4 +1,5 @@
-// What there is to draw of one part of a step. What lies in other parts appears as links to it.
+// What there is to draw of a step: a box for each node and closed block, and a frame for each
+// open one.
 "use strict";
 
 /** In pixels, for the font that page.css gives the canvas. */
@@ -7,55 +8,108 @@ const LINE_HEIGHT = 15;
 const PADDING = 6;
 
 /** A longer line is cut. The details have it whole. */
-const MAX_CHARACTERS = 48;
-
-/** A node with more operands in other parts, such as a long concatenation, lists them instead. */
-const MAX_LINKS = 8;
+const MAX_CHARACTERS = { node: 48, kernel: 26, other: 60 };
 
 /**
- * Gives the boxes with their sizes, and the arrows, each `[from, to]`, between them.
+ * Gives the outermost frame, and the arrows, each `[from, to]`, between the boxes.
  *
- * A leaf, such as a weight, and a link are repeated beside each node or group that reads them.
- * Else their arrows would cross the whole drawing, from the forward pass to the optimizer.
+ * Each box and frame has its `item`, and the frame that is its `parent`. A frame has `children`.
  */
-function boxesOf(nodes) {
-  const own = (node) => sized(node, [node.label, node.type, ...node.roles.slice(0, 2)], false);
-  const elsewhere = (node) => node.part !== nodes[0].part;
-  const single = nodes.filter((node) => !isLeaf(node) || node.users.every(elsewhere));
-  const boxes = new Map(single.map((node) => [node, own(node)]));
-  const arrows = [];
-
-  const operandBox = (x, user) => {
-    const key = boxes.has(x) ? x : `${x.id} ${user.group?.title ?? user.id}`;
-    const link = () => sized(x, [x.label, `from part ${x.part + 1}`], true);
-    if (!boxes.has(key)) boxes.set(key, elsewhere(x) ? link() : own(x));
-    return boxes.get(key);
-  };
-  for (const node of single) {
-    const far = node.operands.filter(elsewhere).slice(0, MAX_LINKS);
-    for (const x of [...node.operands.filter((x) => !elsewhere(x)), ...far]) {
-      arrows.push([operandBox(x, node), boxes.get(node)]);
+function boxesOf(root, isOpen) {
+  const [shownBy, assistants] = [new Map(), []];
+  const build = (item, parent) => {
+    if (parent && !(canOpen(item) && isOpen(item))) {
+      const box = sized(item, parent);
+      if (item.members && !canOpen(item)) assistants.push(box);
+      for (const node of item.inside ?? [item]) if (!node.reader) shownBy.set(node, box);
+      return box;
     }
-    const [user, ...others] = node.users.filter(elsewhere);
-    if (user) {
-      const label = others.length ? `${user.label} +${others.length}` : user.label;
-      const link = sized(user, [label, `in part ${user.part + 1}`], true);
-      boxes.set(link, link);
-      arrows.push([boxes.get(node), link]);
+    const frame = { item, parent, leaves: new Map() };
+    frame.children = item.children.map((child) => build(child, frame));
+    return frame;
+  };
+  const outermost = build(root);
+
+  const arrows = [];
+  for (const [node, to] of shownBy) {
+    for (const x of drawnOperands(node)) {
+      const from = x.reader ? to.item === node && leafBeside(x, to) : shownBy.get(x);
+      if (!from || from === to) continue;
+      const isDirect = from.item === x && to.item === node;
+      if (node.ghost) {
+        // What is gone must not tie blocks together, or the overview would change its shape.
+        if (isDirect && from.parent === to.parent) arrows.push([from, to]);
+      } else if (isDirect) arrows.push([from, to]);
+      else {
+        const sources = readBy(node.group, x).map((each) => shownBy.get(each));
+        sources.forEach((source) => source && source !== to && arrows.push([source, to]));
+      }
     }
   }
-  return { boxes: [...boxes.values()], arrows };
+  // A kernel with no node of its own, such as one that packs an operand, assists another.
+  for (const box of assistants) {
+    const { main, id } = box.item;
+    const [other, isLater] = [shownBy.get(main?.reader ?? main), main?.group?.id < id];
+    if (other) arrows.push(isLater ? [other, box] : [box, other]);
+  }
+  return { outermost, arrows };
 }
 
-function sized(node, texts, link) {
-  const lines = texts.map((text) => shortened(text));
+/** What a kernel loads to have `node`. It recomputes a cheap one that is drawn elsewhere. */
+function readBy(group, node) {
+  const recomputes = (x) =>
+    group &&
+    x.group &&
+    x.group !== group &&
+    (x.kernels.includes(group) || (!x.kernels.length && !group.ops));
+  return postorder([node], (x) => (recomputes(x) ? x.operands : [])).filter((x) => !recomputes(x));
+}
+
+/** The operands of a loop or a branch go to the parameters of its body, and not to itself too. */
+function drawnOperands({ operands, bodies = [] }) {
+  const isGiven = (x) => x.users.some((user) => user.op === "input" && bodies.includes(user.scope));
+  return bodies.length ? operands.filter((x) => bodies.includes(x.scope) || !isGiven(x)) : operands;
+}
+
+/** A kernel has one copy of a leaf. Elsewhere each reader has its own. */
+function leafBeside(leaf, { item, parent }) {
+  const key = parent.item.members ? leaf : `${leaf.id} ${item.id}`;
+  if (!parent.leaves.has(key)) {
+    parent.leaves.set(key, sized(leaf, parent));
+    parent.children.push(parent.leaves.get(key));
+  }
+  return parent.leaves.get(key);
+}
+
+function sized(item, parent) {
+  const most = MAX_CHARACTERS[item.members ? "kernel" : isNode(item) ? "node" : "other"];
+  const lines = linesOf(item)
+    .filter(Boolean)
+    .map((text) => shortened(text, most));
   const width = CHARACTER_WIDTH * Math.max(...lines.map(columnsOf)) + 4 * PADDING;
-  return { node, lines, link, width, height: LINE_HEIGHT * lines.length + 2 * PADDING };
+  return { item, parent, lines, width, height: LINE_HEIGHT * lines.length + 2 * PADDING };
 }
 
-function shortened(text, most = MAX_CHARACTERS) {
-  const characters = [...text];
-  return characters.length > most ? `${characters.slice(0, most - 1).join("")}\u2026` : text;
+function linesOf(item) {
+  if (!isNode(item)) {
+    const outputs = item.inside.flatMap((node) => node.outputs);
+    const [title, ...rest] = item.members ? kernelLines(item) : [item.title, item.note];
+    return [
+      canOpen(item) ? `\u25b8 ${title}` : title,
+      ...rest,
+      outputs.length && `output ${outputs.join(", ")}`,
+    ];
+  }
+  const name = modelNameOf(item);
+  const isSaid = isInner(item) || name === item.label || name === item.parent.title;
+  const into = item.into && `now ${fullName(item.into)}`;
+  return [item.label, !isSaid && name, into || shortType(item), ...item.roles.slice(0, 2)];
+}
+
+function kernelLines({ title, members, inside, main }) {
+  const [name, ...words] = title.split(": ");
+  const labels = words.at(-1) || members.map((node) => node.op).join(", ");
+  return [[name, kindsAmong(inside)].filter(Boolean).join(": "), labels, main && modelNameOf(main)];
 }
 
 /** East Asian scripts and emoji are about twice as wide as Latin letters. */

@@ -1,77 +1,113 @@
-// What the panel on the right says of a node, of a kernel, or of the step as a whole.
+// What the panel on the right says of the selected node or block.
 "use strict";
 
-const HINTS = [
-  "Click a node or a kernel for its details. Drag to pan, and scroll to zoom.",
-  "Keys: [ and ] change the step, / searches, arrows pan, + and - zoom, 0 fits, Esc deselects.",
-];
-
-function section(title, ...children) {
-  return children.length ? [html("h2", {}, title), ...children] : [];
-}
-
-const quotation = (text) => html("pre", { class: "wrapped" }, text);
-
-function nodeRow(node, select) {
-  const text = node.name === `%${node.label}` ? node.name : `${node.name} ${node.label}`;
-  return row(text, node.type, () => select(node));
-}
-
 function nodeList(title, nodes, select) {
-  return nodes.length ? section(title, rows(nodes, (node) => nodeRow(node, select))) : [];
+  const nodeRow = (node) => row(fullName(node), shortType(node), () => select(node));
+  return nodes.length ? section(title, rows(nodes, nodeRow)) : [];
 }
 
+/** Each place that these nodes come from: a line of Python, or a node of a model. */
 function sourceLines(nodes) {
-  const lines = new Map(nodes.filter((x) => x.place).map((x) => [x.place, x.quote]));
-  const shown = ([place, quote]) => [html("p", {}, place), ...(quote ? [quotation(quote)] : [])];
-  return section("Source", ...[...lines].slice(0, MAX_ROWS).flatMap(shown));
+  const describe = (node) => {
+    const { model_node: own, quote, place } = node;
+    return own
+      ? `${modelNameOf(node)} (${own.layer_type || own.op})${quote ? `, ${place}` : ""}`
+      : place;
+  };
+  const lines = new Map(nodes.filter((x) => x.place).map((x) => [describe(x), x.quote]));
+  const shown = ([place, quote]) =>
+    html("div", {}, paragraph(place), ...(quote ? [quotation(quote)] : []));
+  return lines.size ? [folded("Source", lines.size <= MAX_OPEN_ROWS, rows([...lines], shown))] : [];
 }
 
+/** A listing takes the focus, so that the keys scroll it. */
 function listings({ loops, code }) {
-  const listing = (title, text) =>
-    html("details", { open: "" }, html("summary", {}, title), html("pre", {}, text));
-  const texts = Object.entries({ Loops: loops, "Generated code": code });
-  return texts.filter(([, text]) => text).map(([title, text]) => listing(title, text));
+  const listing = ([title, text]) =>
+    folded(title, true, html("pre", { class: "listing", tabindex: 0, "aria-label": title }, text));
+  return Object.entries({ Loops: loops, "Generated code": code })
+    .filter(([, x]) => x)
+    .map(listing);
 }
 
-function nodeDetails(node, select) {
+function modelFacts({ model_node: own }) {
+  if (!own) return {};
+  const layer = own.layer && `${own.layer} (${own.layer_type})`;
+  return { "in the model": `${own.name} (${own.op})`, layer, gives: own.outputs.join(", ") };
+}
+
+/** What each pass did to a node. `trail` has what stands for it in each step. */
+function historyOf(trail, showStep) {
+  const events = trail.flatMap((node, at) => {
+    const gone = trail[at - 1]?.next;
+    // Of two nodes that are merged, the one that was followed here may be the one that went.
+    const text =
+      gone?.into === node ? fateText(gone) : node.origin || node.mark ? fateText(node) : "";
+    const now = node.mark === "rewritten" ? `${node.label}: ` : "";
+    const content = [html("b", {}, node.step.name), " ", now + text];
+    return text ? [button({ class: "event" }, () => showStep(at), ...content)] : [];
+  });
+  return section("Through the passes", ...events);
+}
+
+function nodeDetails(node, trail, { select, showStep }) {
   const kernelRow = (kernel) => row(kernel.title, "", () => select(kernel));
+  const isStray = node.group?.ops && !node.kernels.length;
   return [
     html("h1", {}, node.label),
-    quotation(node.text),
-    ...section("Type", html("p", {}, node.type)),
-    ...section("Result", ...node.roles.map((role) => html("p", {}, role))),
-    ...sourceLines([node]),
+    ...(node.mark ? [html("p", { class: node.mark }, `${node.step.name}: ${fateText(node)}`)] : []),
+    quotation(node.text.slice(0, -` : ${node.type}`.length)),
+    facts({
+      type: node.type,
+      kind: node.kind,
+      result: node.roles.join(", "),
+      "gradient of": node.gradient_of,
+      ...modelFacts(node),
+      place: node.place,
+      unused: node.dead && "no result depends on it",
+      kernel: isStray && "none: it is a view, or work on frozen weights that runs only once",
+    }),
+    ...(node.quote ? [quotation(node.quote)] : []),
+    ...historyOf(trail, showStep),
+    ...nodeList("Merged into", node.into ? [node.into] : [], select),
+    ...nodeList("Takes the place of", node.merged, select),
     ...nodeList("Operands", node.operands, select),
     ...nodeList("Used by", node.users, select),
     ...(node.kernels.length ? section("Computed in", rows(node.kernels, kernelRow)) : []),
-    ...listings(node.group ?? {}),
+    ...listings(node.kernels.find((x) => x === node.group) ?? node.kernels[0] ?? {}),
   ];
 }
 
-function groupDetails(group, select) {
+function blockDetails(block, { select }) {
+  const nodes = block.nodes ?? block.inside.filter((node) => !node.ghost);
+  const seconds = block.seconds ?? (block.groups && secondsIn(block));
+  const blockRow = (inner) => row(inner.title, inner.note, () => select(inner));
+  const inner = (block.children ?? []).filter((child) => !isNode(child));
+  const nodeRow = (node) =>
+    row(fullName(node), modelNameOf(node) ?? shortType(node), () => select(node));
   return [
-    html("h1", {}, group.title),
-    ...sourceLines(group.nodes),
-    ...nodeList("Nodes", group.nodes, select),
-    ...listings(group),
+    html("h1", {}, block.title),
+    facts({
+      holds: sizeNote({ inside: nodes }),
+      time: seconds && `${timeText(seconds)}, ${percent(seconds / block.step.seconds)} of a call`,
+      "GFLOP/s": block.gflops && block.gflops.toFixed(1),
+      "GB/s": block.gbps && block.gbps.toFixed(1),
+    }),
+    ...(inner.length ? section("Blocks", rows(inner, blockRow)) : []),
+    ...sourceLines(nodes),
+    folded(`Nodes (${nodes.length})`, !block.loops, rows(nodes, nodeRow)),
+    ...listings(block),
   ];
 }
 
-/** `data` is the step's, and `before` that of the one before it, if there is one. */
-function stepDetails(data, before) {
-  const changes = before ? changesBetween(before, data) : [];
-  const change = ([op, gain]) => html("p", {}, `${gain > 0 ? "+" : ""}${gain} ${op}`);
+/** For a step in which nothing stands for the node that is being followed. */
+function absenceDetails(node, trail, step, { showStep }) {
+  const last = trail.at(-1);
+  const first = trail.find(Boolean);
+  const text =
+    step.at > last.step.at ? `${last.step.name} removed it.` : `${first.step.name} adds it.`;
   return [
-    html("h1", {}, data.name),
-    html("p", {}, sizeOf(data)),
-    ...section("Changes", ...changes.map(change)),
-    ...section("Assumes", ...data.constraints.map((text) => html("p", {}, text))),
-    ...section("Help", ...HINTS.map((hint) => html("p", { class: "faint" }, hint))),
+    html("h1", {}, node.label),
+    paragraph(`It is not in this step: ${text}`),
+    ...historyOf(trail, showStep),
   ];
-}
-
-function sizeOf({ nodes, kernels }) {
-  if (kernels.length) return counted(kernels.length, "kernel");
-  return counted(nodes.filter((node) => node.name).length, "node");
 }

@@ -17,12 +17,36 @@ function svg(tag, attributes, ...children) {
   return filled(document.createElementNS(byId("canvas").namespaceURI, tag), attributes, children);
 }
 
+function button(attributes, onClick, ...children) {
+  const element = html("button", attributes, ...children);
+  element.addEventListener("click", onClick);
+  return element;
+}
+
 /** A line of a list, with a note at its right. */
 function row(text, note, onClick) {
   const parts = [html("span", {}, text), html("span", { class: "faint" }, note)];
-  const button = html("button", { class: "row", title: text }, ...parts);
-  button.addEventListener("click", onClick);
-  return button;
+  return button({ class: "row", title: `${text}\n${note}` }, onClick, ...parts);
+}
+
+function section(title, ...children) {
+  return children.length ? [html("h2", {}, title), ...children] : [];
+}
+
+/** A section that opens and closes. */
+function folded(title, isOpen, ...children) {
+  return html("details", isOpen ? { open: "" } : {}, html("summary", {}, title), ...children);
+}
+
+const paragraph = (text) => html("p", {}, text);
+const remark = (text) => html("p", { class: "faint" }, text);
+const quotation = (text) => html("pre", { class: "wrapped" }, text);
+
+/** Names beside their values. A pair with no value is left out. */
+function facts(pairs) {
+  const shown = Object.entries(pairs).filter(([, value]) => value);
+  const cells = shown.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
+  return html("dl", {}, ...cells);
 }
 
 /** More rows than this take long to make, and nobody reads them: a button adds the next ones. */
@@ -37,5 +61,3 @@ function rows(items, makeRow) {
   }
   return list;
 }
-
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

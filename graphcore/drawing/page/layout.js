@@ -1,139 +1,155 @@
-// Places boxes and routes arrows with dagre: inside each group first, and then between the groups.
-// dagre's own clusters would stretch each kernel across the drawing, and take longer.
+// Places boxes and routes arrows with dagre, a frame at a time, the innermost first. dagre's own
+// clusters would stretch each frame across the drawing, and take longer.
 "use strict";
 
 /** In pixels. */
-const OUTER_SPACING = { nodesep: 24, edgesep: 10, ranksep: 44, marginx: 20, marginy: 20 };
-const INNER_SPACING = { nodesep: 14, edgesep: 8, ranksep: 22, marginx: 12, marginy: 0 };
+const SPACING = { nodesep: 14, edgesep: 8, ranksep: 26, marginx: 12, ranker: "tight-tree" };
+const TITLE_HEIGHT = 22;
+const FOOT_HEIGHT = 10;
 
-/** Heavier than all of a port's other edges, so that it stays on its side of the frame. */
-const PORT_WEIGHT = 1000;
-
-/** A dagre graph of our own objects. It gives vertices an `x` and a `y`, and edges `points`. */
+/** The inside of a frame. Values enter by ports along its top, and leave along its bottom. */
 class Sheet {
-  constructor(spacing) {
-    this.graph = new dagre.graphlib.Graph({ multigraph: true }).setGraph({ ...spacing });
-    this.keys = new Map();
-  }
-
-  add(vertex) {
-    if (!this.keys.has(vertex)) this.keys.set(vertex, `v${this.keys.size}`);
-    this.graph.setNode(this.keys.get(vertex), vertex);
-    return this.keys.get(vertex);
-  }
-
-  connect(from, to, edge) {
-    this.graph.setEdge(this.add(from), this.add(to), edge, `e${this.graph.edgeCount()}`);
-    return edge;
-  }
-
-  /** Returns the size of the whole. */
-  solve() {
-    if (this.keys.size) dagre.layout(this.graph);
-    const { width = 0, height = 0 } = this.graph.graph();
-    return { width, height };
-  }
-}
-
-/** The box around a group. Values enter by ports along its top, and leave along its bottom. */
-class Frame {
-  constructor(group) {
-    this.group = group;
-    this.sheet = new Sheet(INNER_SPACING);
+  constructor(frame) {
+    this.frame = frame;
     this.entries = new Map();
     this.exits = new Map();
     this.edges = [];
+    this.known = new Map();
   }
 
-  connect(from, to, edge) {
-    this.edges.push(this.sheet.connect(from, to, edge));
+  /** The one of `entries` or `exits` that carries the value of a box. */
+  port(ports, box) {
+    if (!ports.has(box)) ports.set(box, { width: 1, height: 1 });
+    return ports.get(box);
   }
 
-  /** The port by which the value of a box inside leaves, on its way to `user`. */
-  exit(box, user) {
-    if (!this.exits.has(box)) {
-      const port = { ...newPort(), ends: [box.node] };
-      this.exits.set(box, port);
-      this.connect(box, port, { ends: port.ends });
+  /** An edge from a frame starts at its port `exit`, and one to a frame ends at its `entry`. */
+  connect(from, to, { exit, entry }, items) {
+    const [start, end] = [exit ?? from, entry ?? to];
+    if (!this.known.has(start)) this.known.set(start, new Map());
+    if (!this.known.get(start).has(end)) {
+      const edge = { from, to, exit, entry, head: "item" in end, ends: new Set() };
+      this.known.get(start).set(end, edge);
+      this.edges.push(edge);
     }
-    this.exits.get(box).ends.push(user.node);
-    return this.exits.get(box);
+    items.forEach((item) => this.known.get(start).get(end).ends.add(item));
   }
 
-  /** The port by which the value of a box outside enters, on its way to `user`. */
-  entry(box, user) {
-    if (!this.entries.has(box)) this.entries.set(box, { ...newPort(), ends: [box.node] });
-    const port = this.entries.get(box);
-    port.ends.push(user.node);
-    this.connect(port, user, { ends: [box.node, user.node], head: true });
-    return port;
-  }
-
-  /** Lays out what is inside, between two unseen vertices. That gives the frame its size. */
+  /** Lays out what is inside, which gives the frame its size. */
   solve() {
-    const { sheet } = this;
-    const [top, bottom] = [newPort(), newPort()];
-    const vertices = (keys) => keys.map((key) => sheet.graph.node(key));
-    const [first, last] = [vertices(sheet.graph.sources()), vertices(sheet.graph.sinks())];
-    const tie = (vertex) => (vertex.node ? { minlen: 2, weight: 0 } : { weight: PORT_WEIGHT });
-    first.forEach((vertex) => sheet.connect(top, vertex, tie(vertex)));
-    last.forEach((vertex) => sheet.connect(vertex, bottom, tie(vertex)));
-    this.inside = this.sheet.solve();
-    const title = CHARACTER_WIDTH * shortened(this.group.title).length + PADDING;
-    this.width = Math.max(this.inside.width, title);
-    this.height = this.inside.height - INNER_SPACING.ranksep;
+    const { frame, edges } = this;
+    const inner = edges.filter(({ from, to }) => from.item && to.item);
+    const ranks = ranksOf(frame.children, inner);
+    narrow(ranks, inner);
+    const last = Math.max(0, ...ranks.values());
+    this.entries.forEach((port) => ranks.set(port, -1));
+    this.exits.forEach((port) => ranks.set(port, last + 1));
+
+    const graph = new dagre.graphlib.Graph({ multigraph: true }).setGraph({ ...SPACING });
+    this.vertices = [...frame.children, ...this.entries.values(), ...this.exits.values()];
+    const keys = new Map(this.vertices.map((vertex, at) => [vertex, `v${at}`]));
+    keys.forEach((key, vertex) => graph.setNode(key, (vertex.shape = sizeOf(vertex))));
+    const routes = edges.map(({ from, to }, at) => {
+      const span = ranks.get(to) - ranks.get(from);
+      const [upper, lower] = span > 0 ? [from, to] : [to, from];
+      const route = { minlen: Math.abs(span) };
+      graph.setEdge(keys.get(upper), keys.get(lower), route, `e${at}`);
+      return () => (span > 0 ? route.points : route.points.toReversed());
+    });
+    // dagre would put all the boxes that have no edge in its first rank.
+    const tied = new Set(edges.flatMap(({ from, to }) => [from, to]));
+    for (const box of frame.children.filter((x) => !tied.has(x) && ranks.get(x))) {
+      graph.setNode("top", { width: 0, height: 0 });
+      graph.setEdge("top", keys.get(box), { minlen: ranks.get(box) });
+    }
+    if (keys.size) dagre.layout(graph);
+    edges.forEach((edge, at) => (edge.points = routes[at]()));
+
+    const { width = 0, height = 0 } = graph.graph();
+    const bends = edges.flatMap((edge) => edge.points.slice(1, -1));
+    this.width = squeeze(
+      [...this.vertices.map((vertex) => vertex.shape), ...bends],
+      width,
+      SPACING,
+    );
+    const title = frame.parent ? columnsOf(frameTitle(frame.item)) : 0;
+    frame.width = Math.max(this.width, CHARACTER_WIDTH * title + 2 * PADDING);
+    const foot = this.exits.size && this.isFlush(height) ? 0 : FOOT_HEIGHT;
+    frame.height = TITLE_HEIGHT + height + foot;
+  }
+
+  /** Whether only ports lie along the bottom. */
+  isFlush(height) {
+    return this.frame.children.every(({ shape }) => shape.y + shape.height / 2 < height - 1);
   }
 
   /** Moves what is inside to where the frame has been put. */
   settle() {
-    const points = [...this.sheet.keys.keys(), ...this.edges.flatMap((edge) => edge.points)];
-    for (const point of points) {
-      point.x += this.x - this.inside.width / 2;
-      point.y += this.y - this.height / 2;
-    }
+    const { x, y, height } = this.frame;
+    const moved = (at) => ({
+      x: at.x + x - this.width / 2,
+      y: at.y + y - height / 2 + TITLE_HEIGHT,
+    });
+    for (const vertex of this.vertices) Object.assign(vertex, moved(vertex.shape));
+    for (const edge of this.edges) edge.points = edge.points.map(moved);
   }
 }
 
-const newPort = () => ({ width: 1, height: 1 });
+const sizeOf = ({ width, height }) => ({ width, height });
 
-/** Gives boxes and frames their centres. An edge has `points`, and nodes for its `ends`. */
-function layOut({ boxes, arrows }) {
-  const outer = new Sheet(OUTER_SPACING);
-  const frames = new Map();
-  const frameOf = (box) => (box.link ? undefined : frames.get(box.node.group));
-  for (const box of boxes) {
-    const { group } = box.node;
-    if (group && !box.link && !frames.has(group)) frames.set(group, new Frame(group));
-    frameOf(box)?.sheet.add(box);
-    outer.add(frameOf(box) ?? box);
-  }
+const frameTitle = (block) => shortened(`\u25be ${block.title}`, MAX_CHARACTERS.other);
 
-  const crossings = [];
-  for (const [from, to] of arrows) {
-    const [source, target, ends] = [frameOf(from), frameOf(to), [from.node, to.node]];
-    if (source && source === target) {
-      source.connect(from, to, { ends, head: true });
-      continue;
-    }
-    const arrived = target?.entries.has(from);
-    const [exit, entry] = [source?.exit(from, to), target?.entry(from, to)];
-    const edge = { ends: entry?.ends ?? ends, head: !entry, exit, entry };
-    if (!arrived) crossings.push(outer.connect(source ?? from, target ?? to, edge));
-  }
+/** Gives boxes and frames their centres. An edge has `points`, and items for its `ends`. */
+function layOut({ outermost, arrows }) {
+  const within = (box) => [box, ...(box.children ?? []).flatMap(within)];
+  const all = within(outermost);
+  const sheets = new Map(all.filter((x) => x.children).map((frame) => [frame, new Sheet(frame)]));
+  arrows.forEach((arrow) => route(arrow, sheets));
 
-  frames.forEach((frame) => frame.solve());
-  const size = outer.solve();
-  frames.forEach((frame) => frame.settle());
-  crossings.forEach(joinToPorts);
-  const edges = [...crossings, ...[...frames.values()].flatMap((frame) => frame.edges)];
-  return { ...size, groups: [...frames.values()], boxes, edges };
+  [...sheets.values()].toReversed().forEach((sheet) => sheet.solve());
+  const { width, height } = outermost;
+  Object.assign(outermost, { x: width / 2, y: height / 2 });
+  sheets.forEach((sheet) => sheet.settle());
+  const edges = [...sheets.values()].flatMap((sheet) => sheet.edges);
+  edges.forEach(straighten);
+  return { width, height, boxes: all.slice(1), edges };
 }
 
-/** dagre aims an edge at the middle of a frame. This leads it straight into the port instead. */
-function joinToPorts({ points, exit, entry }) {
-  const level = (port, gap, share) => ({ x: port.x, y: port.y + (gap.y - port.y) * share });
+/** Leads an arrow out of the frames around its start, and into those around its end. */
+function route([from, to], sheets) {
+  const around = new Set(ancestorsOf(from));
+  const common = ancestorsOf(to).find((frame) => around.has(frame));
+  const items = [from.item, to.item];
+  let [source, target, exit, entry] = [from, to];
+  for (; source.parent !== common; source = source.parent) {
+    const sheet = sheets.get(source.parent);
+    const port = sheet.port(sheet.exits, from);
+    sheet.connect(source, port, { exit }, items);
+    exit = port;
+  }
+  for (; target.parent !== common; target = target.parent) {
+    const sheet = sheets.get(target.parent);
+    const port = sheet.port(sheet.entries, from);
+    sheet.connect(port, target, { entry }, items);
+    entry = port;
+  }
+  sheets.get(common).connect(source, target, { exit, entry }, items);
+}
+
+/** dagre aims an edge at a box's middle. This leads it out at the bottom and in at the top. */
+function straighten(edge) {
+  const { points, from, to } = edge;
+  const down = Math.sign(to.y - from.y);
+  const side = (box, toward, sign) => {
+    const reach = box.width / 3;
+    const x = box.x + Math.max(-reach, Math.min(reach, (toward.x - box.x) / 3));
+    return { x, y: box.y + (sign * box.height) / 2 };
+  };
+  const exit = edge.exit ?? side(from, points[1], down);
+  const entry = edge.entry ?? side(to, points.at(-2), -down);
+  const level = (end, gap, share) => ({ x: end.x, y: end.y + (gap.y - end.y) * share });
   // Between neighbouring ranks nothing is in the way, wherever dagre has put the bend.
-  if (points.length === 3) points[1].x = ((exit ?? points[0]).x + (entry ?? points[2]).x) / 2;
-  if (exit) points.splice(0, 1, exit, level(exit, points[1], 0.8));
-  if (entry) points.splice(-1, 1, level(entry, points.at(-2), 0.8), entry);
+  if (points.length === 3) points[1].x = (exit.x + entry.x) / 2;
+  points.splice(0, 1, exit, level(exit, points[1], 0.8));
+  points.splice(-1, 1, level(entry, points.at(-2), 0.7), entry);
 }

@@ -1,122 +1,154 @@
-// The page's state (the step, the part of it in view, and the selection), and its controls.
+// The page's state (the step, the selection and the search), and what follows from it.
 "use strict";
 
-const ZOOM_STEP = 1.3;
-const PAN_STEP = 80;
-
 class Viewer {
-  constructor(data) {
-    this.data = data;
-    this.steps = [];
-    this.camera = new Camera(byId("canvas"), byId("scene"));
-    this.select = this.select.bind(this);
-    document.title = byId("title").textContent = data.title;
-    const stepRow = (step, at) => row(step.name, sizeOf(step), () => this.showStep(at));
-    byId("steps").append(...data.steps.map(stepRow));
-    this.listen();
-    this.showStep(data.steps.length - 1);
-  }
-
-  listen() {
-    const { camera } = this;
-    const clicks = {
-      earlier: () => this.showPart(this.part - 1),
-      later: () => this.showPart(this.part + 1),
-      in: () => camera.zoom(ZOOM_STEP),
-      out: () => camera.zoom(1 / ZOOM_STEP),
-      fit: () => camera.fit(this.drawing.layout),
-    };
-    for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
-    byId("part").addEventListener("change", (event) => this.showPart(event.target.selectedIndex));
-    byId("search").addEventListener("input", () => this.search());
-    byId("search").addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" || !this.found.length) return;
-      this.select(this.found[(this.found.indexOf(this.selected) + 1) % this.found.length]);
+  constructor(page) {
+    this.compilation = new Compilation(page);
+    this.address = new Address(
+      () => placeOfViewer(this),
+      (place) => this.restore(place),
+    );
+    this.panels = new Panels(() => this.address.amend());
+    this.camera = new Camera(byId("canvas"), byId("scene"), () => this.address.amend());
+    this.actions = { select: (item) => this.select(item), showStep: (at) => this.showStep(at) };
+    this.view = new View(this.compilation, this.camera, {
+      select: (item) => this.visit(() => (this.picked = item)),
+      toggle: (block) => this.toggle(block),
     });
 
-    const keys = {
-      "[": () => this.showStep(this.at - 1),
-      "]": () => this.showStep(this.at + 1),
-      "/": () => byId("search").select(),
-      "+": clicks.in,
-      "=": clicks.in,
-      "-": clicks.out,
-      0: clicks.fit,
-      Escape: () => this.select(undefined),
-      ArrowLeft: () => camera.pan(PAN_STEP, 0),
-      ArrowRight: () => camera.pan(-PAN_STEP, 0),
-      ArrowUp: () => camera.pan(0, PAN_STEP),
-      ArrowDown: () => camera.pan(0, -PAN_STEP),
-    };
-    document.addEventListener("keydown", (event) => {
-      // Some keyboards type brackets with AltGr, which may come as Ctrl and Alt.
-      const shortcut = event.metaKey || (event.ctrlKey && !event.altKey);
-      if (shortcut || event.target.matches("input, select") || !(event.key in keys)) return;
-      event.preventDefault();
-      keys[event.key]();
-    });
+    document.title = byId("title").textContent = page.title;
+    const { steps } = this.compilation;
+    const stepRow = (step, at) =>
+      row(step.name, stepNote(step, steps[at - 1]), () => this.showStep(at));
+    byId("steps").append(...steps.map(stepRow));
+    bindControls(this);
+    this.restore(this.address.place);
   }
 
-  /** A selected node is followed from step to step. */
+  /** What stands in this step for the item that the user `picked`, perhaps in another. */
+  get selected() {
+    return this.picked && this.compilation.follow(this.picked, this.view.step);
+  }
+
+  restore(place) {
+    const { step, picked, chosen, aim, query, panels } = parsedPlace(place, this.compilation);
+    this.panels.set(panels);
+    this.camera.onResize();
+    [this.picked, this.view.chosen, byId("search").value] = [picked, chosen, query];
+    this.view.draw(step);
+    if (aim) this.camera.centre(...aim);
+    else this.view.start();
+    this.listStep();
+    this.showSelection();
+  }
+
+  /** Makes a change that Back undoes, and shows what is then selected. */
+  visit(change) {
+    this.address.visit(change);
+    this.showSelection();
+  }
+
   showStep(at) {
-    const { steps, texts, lines } = this.data;
-    if (!steps[at]) return;
-    this.at = at;
-    this.step = this.steps[at] ??= new Step(steps[at], texts, lines);
-    [...byId("steps").children].forEach((each, i) => each.setAttribute("aria-current", i === at));
-
-    const kernels = steps[at].kernels.length ? this.step.groups : [];
-    const list = rows(kernels, (kernel) => row(kernel.title, "", () => this.select(kernel)));
-    byId("kernels").replaceChildren(...(kernels.length ? section("Kernels", list) : []));
-    const { parts } = this.step;
-    const option = (_, i) => html("option", {}, `part ${i + 1} of ${parts.length}`);
-    byId("part").replaceChildren(...parts.map(option));
-    byId("pager").hidden = parts.length < 2;
-
-    const followed = this.selected?.op && this.step.counterpart(this.selected);
-    this.found = [];
-    this.showPart(followed?.part ?? Math.min(this.part ?? 0, parts.length - 1));
-    this.search();
-    this.select(followed);
+    const step = this.compilation.step(at);
+    if (!step || step === this.view.step) return;
+    this.visit(() => {
+      this.view.turnTo(step, this.selected);
+      this.listStep();
+    });
   }
 
-  showPart(at) {
-    const { parts } = this.step;
-    this.part = byId("part").selectedIndex = at;
-    byId("earlier").disabled = at === 0;
-    byId("later").disabled = at === parts.length - 1;
-    this.drawing = parts[at].drawing ??= new Drawing(layOut(boxesOf(parts[at])), this.select);
-    byId("scene").replaceChildren(...this.drawing.elements);
-    this.camera.open(this.drawing.layout);
-    this.mark();
-  }
-
-  /** Selects a node, a group or nothing, and brings it into view. */
+  /** Selects a node or a block, and brings it into view. */
   select(item) {
-    this.selected = item;
-    const nodes = item?.op ? [item] : [...(item?.members ?? []), ...(item?.nodes ?? [])];
-    const node = nodes.find((x) => x.group === item && x.part === this.part) ?? nodes[0];
-    if (node && node.part !== this.part) this.showPart(node.part);
-    if (node) this.camera.reveal(this.drawing.copiesOf(node));
-    this.mark();
+    this.visit(() => {
+      this.picked = item;
+      this.view.reveal(item);
+    });
+  }
 
-    const { steps } = this.data;
-    const describe = item?.op ? nodeDetails : groupDetails;
-    const [before, now] = [steps[this.at - 1], steps[this.at]];
-    const details = item ? describe(item, this.select) : stepDetails(now, before);
-    byId("details").replaceChildren(...details);
-    byId("details").scrollTop = 0;
+  /** Deselects, or if nothing is selected, ends the search. */
+  clear() {
+    if (this.picked) return this.visit(() => (this.picked = undefined));
+    byId("search").value = "";
+    this.search();
+  }
+
+  toggle(block) {
+    if (!block || !canOpen(block)) return;
+    this.visit(() => {
+      this.picked = block;
+      this.view.toggle(block);
+    });
+  }
+
+  expand() {
+    this.visit(() => this.view.expand(this.selected?.children && this.selected));
+  }
+
+  fit() {
+    this.visit(() => this.view.fit());
+  }
+
+  nextMatch(direction) {
+    // A new query starts from its best match, even if it also finds what is selected.
+    const at = this.lastQuery === byId("search").value ? this.found.indexOf(this.selected) : -1;
+    this.lastQuery = byId("search").value;
+    const next = at < 0 ? Math.min(direction, 0) : (at + direction) % this.found.length;
+    if (this.found.length) this.select(this.found.at(next));
   }
 
   search() {
     const query = byId("search").value;
-    this.found = findNodes(this.step, query);
-    byId("results").replaceChildren(...(query ? searchResults(this.found, this.select) : []));
+    const results = search(this.view.step, query);
+    this.found = results.map(({ item }) => item);
+    byId("results").replaceChildren(
+      ...(query.trim() ? searchResults(results, this.actions.select) : []),
+    );
     this.mark();
+    this.address.amend();
+  }
+
+  listStep() {
+    const { step } = this.view;
+    const { steps } = this.compilation;
+    [...byId("steps").children].forEach((each, at) =>
+      each.setAttribute("aria-current", at === step.at),
+    );
+    byId("earlier").disabled = step.at === 0;
+    byId("later").disabled = step === steps.at(-1);
+    byId("kernels").replaceChildren(...kernelList(step, this.actions.select));
+    showHeading(step, steps[step.at - 1]);
+    this.search();
   }
 
   mark() {
-    this.drawing.mark(this.selected, new Set(this.found));
+    const { selected } = this;
+    this.view.drawing.mark(selected, this.found);
+    byId("results")
+      .querySelectorAll(".hit")
+      .forEach((each, at) => {
+        each.setAttribute("aria-current", this.found[at] === selected);
+        if (this.found[at] === selected) each.scrollIntoView({ block: "nearest" });
+      });
+  }
+
+  showSelection() {
+    this.mark();
+    const subject = [this.picked, this.view.step];
+    if (this.subject?.every((x, at) => x === subject[at])) return;
+    this.subject = subject;
+    byId("details").replaceChildren(...this.details());
+    byId("details").scrollTop = 0;
+  }
+
+  details() {
+    const { picked, selected, compilation, actions, view } = this;
+    if (selected && !isNode(selected)) return blockDetails(selected, actions);
+    const node = picked && (isNode(picked) ? picked : picked.main);
+    if (!node) return stepDetails(view.step, compilation, actions.select);
+    const trail = compilation.trail(node);
+    return selected
+      ? nodeDetails(selected, trail, actions)
+      : absenceDetails(node, trail, view.step, actions);
   }
 }
 
@@ -128,4 +160,6 @@ async function unpack(text) {
 }
 
 window.addEventListener("error", (event) => byId("details").prepend(quotation(event.message)));
-unpack(byId("data").textContent).then((data) => new Viewer(data)).catch(reportError);
+unpack(byId("data").textContent)
+  .then((page) => new Viewer(page))
+  .catch(reportError);

@@ -1,20 +1,109 @@
-// Finds nodes, in all the parts of a step.
+// Finds the nodes and the kernels of a step, in closed blocks too, and says what matched.
 "use strict";
 
-/** The nodes whose name, op, type or source has every word of `query`. Exact names come first. */
-function findNodes(step, query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+/** So many characters are shown before a match in a long text. */
+const LEAD_CHARACTERS = 14;
+
+/** The texts that an item is found by, each as `[what it is, text]`, the most telling first. */
+function fieldsOf(item) {
+  if (!isNode(item))
+    return [
+      ["kernel", item.title],
+      ["kind", kindsAmong(item.members)],
+    ];
+  const own = item.model_node ?? { outputs: [] };
+  const former = new Set();
+  for (let x = item; x; x = x.origin) if (x.op !== item.op) former.add(x.op);
+  return [
+    ["name", item.name],
+    ["op", item.op],
+    ["name", item.label],
+    ...item.outputs.map((name) => ["output", name]),
+    ...item.roles.map((role) => ["result", role]),
+    ["kind", item.kind],
+    ["model's name", own.name],
+    ...own.outputs.map((name) => ["gives", name]),
+    ["layer", own.layer],
+    ["model's op", own.op],
+    ["layer's type", own.layer_type],
+    ...[...former].map((op) => ["was", op]),
+    ["place", item.place],
+    ["source", item.quote],
+    ["gradient", item.gradient_of && `gradient of ${item.gradient_of}`],
+    ["change", item.mark],
+    ["type", item.type],
+  ];
+}
+
+/** Matches `text` as it is, in any case. A number is whole: `kernel 1` is not in `kernel 12`. */
+function patternFor(text) {
+  const escaped = text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return new RegExp(
+    `${/^\d/.test(text) ? "(?<!\\d)" : ""}${escaped}${/\d$/.test(text) ? "(?!\\d)" : ""}`,
+    "i",
+  );
+}
+
+/**
+ * The items that have `query` in one text, or failing that, each of its words in some text.
+ *
+ * Each result has its `item`, and its `hits`: the `field`, its `text`, and the `match` in that.
+ */
+function search(step, query) {
+  const words = query.split(/\s+/).filter(Boolean);
   if (!words.length) return [];
-  const found = step.nodes.filter((node) => {
-    const fields = [node.name, node.op, node.label, node.type, node.place, ...node.roles];
-    const text = fields.join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
+  step.index ??= [...step.groups, ...step.nodes, ...step.ghosts].map((item) => [
+    item,
+    fieldsOf(item),
+  ]);
+  const matching = (patterns) =>
+    step.index
+      .map(([item, fields]) => ({ item, hits: patterns.map((each) => bestHit(fields, each)) }))
+      .filter(({ hits }) => hits.every(Boolean));
+  const whole = matching([patternFor(query.trim())]);
+  const found = whole.length ? whole : matching(words.map(patternFor));
+  // Of the nodes that have one name, the one that does the work is first, and then the result.
+  const tie = (item) => (!isNode(item) ? 0.3 : item.kind ? 0 : isInner(item) ? 0.2 : 0.1);
+  const rank = ({ item, hits }) => hits[0].rank + tie(item);
+  return found.sort((a, b) => rank(a) - rank(b));
+}
+
+/** A text that is all of the query comes before one that only has it. */
+function bestHit(fields, pattern) {
+  const hits = fields.flatMap(([field, text], at) => {
+    const match = text && pattern.exec(text);
+    return match ? [{ field, text, match, rank: at + (match[0] === text ? 0 : 100) }] : [];
   });
-  const exact = (node) => [node.name, node.label].includes(query.trim());
-  return found.sort((a, b) => exact(b) - exact(a));
+  return hits.reduce((a, b) => (b.rank < a.rank ? b : a), hits[0]);
 }
 
 function searchResults(found, select) {
-  const count = html("p", { class: "faint" }, `${counted(found.length, "node")} found`);
-  return [count, rows(found, (node) => nodeRow(node, select))];
+  const count = (noun, n) => (n ? [counted(n, noun)] : []);
+  const nodes = found.filter(({ item }) => isNode(item)).length;
+  const counts = [...count("kernel", found.length - nodes), ...count("node", nodes)];
+  return [
+    remark(`${counts.join(" and ") || "Nothing"} found`),
+    rows(found, (x) => resultRow(x, select)),
+  ];
+}
+
+function resultRow({ item, hits }, select) {
+  const title = html(
+    "span",
+    {},
+    isNode(item) ? dotted(fullName(item), item.ghost && item.mark) : item.title,
+  );
+  const lines = hits.map(({ field, text, match }) => {
+    const lead = text.slice(0, match.index);
+    const shown = lead.length > LEAD_CHARACTERS ? `\u2026${lead.slice(-LEAD_CHARACTERS)}` : lead;
+    const rest = text.slice(match.index + match[0].length);
+    return html(
+      "span",
+      { class: "faint", title: text },
+      `${field}: ${shown}`,
+      html("mark", {}, match[0]),
+      rest,
+    );
+  });
+  return button({ class: "hit" }, () => select(item), title, ...lines);
 }

@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import zipfile
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -446,3 +447,18 @@ def test_a_file_cannot_ask_for_endless_arithmetic(pt2):
 
     with pytest.raises(gx.GraphError, match="are not sizes"):
         gx.load(edited(pt2[1], {"model.json": in_json("graph_module", change)}))
+
+
+def test_a_files_nodes_have_their_own_names_and_places(pt2, capfd):
+    _, path = pt2
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["dump", str(path), "--format", "json"])
+    nodes = json.loads(capfd.readouterr().out)["nodes"]
+    assert {node["source"]["file"] for node in nodes} == {str(path), __file__}
+    fields = itemgetter("name", "op", "layer", "layer_type")
+    named = {fields(node["model_node"]) for node in nodes if "model_node" in node}
+    assert named >= {
+        ("ids", "input", "", ""),
+        ("linear", "aten.linear.default", "frozen", "Linear"),
+        ("linear_1", "aten.linear.default", "head", "Linear"),
+    }
