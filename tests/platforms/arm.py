@@ -23,8 +23,26 @@ NATIVE_LLVM = "-p", "tests.platforms.native_llvm"
 OF_LLVM = "tests/backends/numba/llvm"
 SEEDS, GRAPHS = range(1, 6), 100
 
+KERNELS = [
+    "attention.py::test_fixed_sizes_under_masks[70-50-9]",
+    "depthwise.py::test_one_compile_serves_rows_that_are_shorter_and_longer_than_a_block[host]",
+    "gemv.py::test_one_compile_serves_one_row_a_few_and_many[host]",
+    "maths.py::test_halves_convert_exactly[host-dtype0]",
+    "maths.py::test_halves_convert_exactly[host-dtype1]",
+    "matmul.py::test_every_edge_of_a_tile_from_one_compile[host]",
+    "matmul.py::test_the_number_of_threads_does_not_change_a_bit",
+    "narrow.py::test_sums_of_bytes_are_exact_for_each_signedness[host]",
+    "narrow.py::test_blocks_at_the_ends_of_their_integers[host-4-16]",
+    "nest.py::test_every_access_pattern_at_every_remainder[host]",
+    "nest.py::test_lanes_along_a_loop_and_across_rows[host]",
+    "nest.py::test_sorting_and_scattering",
+    "winograd.py::test_odd_images_and_ragged_channels_from_one_compile[host]",
+]
+"""For each generator, a test that reaches its edges."""
+
 SUBSET = {
-    "semantics": ["tests/test_semantics.py", "-k", "numba and not deep_graph and not past_32_bits"],
+    "kernels": [f"tests/backends/numba/codegen/test_{name}" for name in KERNELS],
+    "edge-cases": ["tests/test_semantics.py", "-k", "numba and not (deep_graph or past_32_bits)"],
 }
 """What CI runs, with Arm's own LLVM."""
 

@@ -69,7 +69,7 @@ def test_a_concatenation_of_inputs_with_a_dim_each(axis):
 def test_fixed_sizes_of_one_class():
     shapes = (4096,), (6400,), (64 * 1001,)
     assert compiled(matches(lambda *xs: [x * x for x in xs], *shapes)) == 1
-    shapes = (12, 48), (48, 128), (18, 80), (80, 192)
+    shapes = (30, 48), (48, 128), (60, 80), (80, 192)  # Whole tiles, of 5 rows or of 6.
     assert compiled(matches(lambda a, b, c, d: [a @ b, c @ d], *shapes)) == 1
 
 
