@@ -12,7 +12,7 @@ from graphcore.compilers.passes import Pass
 from graphcore.errors import BackendError, DTypeError, UsageError
 from graphcore.ir import Module, Node, Op, Size, TensorSpec
 from graphcore.ir.constraints import Constraint
-from graphcore.ir.dtypes import Array
+from graphcore.ir.dtypes import Array, DType
 from graphcore.runtime import plugins
 from graphcore.runtime.ranks import job
 from graphcore.runtime.ranks.placement import warn_if_bound
@@ -143,6 +143,17 @@ class DeviceBackend(Backend, Protocol):
 
     def kernels(self, module: Module) -> Sequence[KernelInfo]:
         """Returns the kernels that `compile` would give. It needs no device."""
+
+
+@runtime_checkable
+class Borrower(DeviceBackend, Protocol):
+    """A backend that also takes inputs on its device, and then leaves the outputs there."""
+
+    def borrow(self, value: Any, dtype: DType, what: str) -> Any:
+        """Returns such an input, in the memory of `value`, or None if that is on the host."""
+
+    def upload(self, array: Array) -> Any:
+        """Returns a copy on the device."""
 
 
 class ExportRequest(NamedTuple):

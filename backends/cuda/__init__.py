@@ -1,12 +1,16 @@
 """The backend for NVIDIA GPUs: CUDA C, which NVRTC compiles and PyCUDA launches."""
 
+from typing import Any
+
 from graphcore.backend import KernelInfo
-from graphcore.backends.cuda import device
-from graphcore.backends.cuda.call_plan import Generated
+from graphcore.backends.cuda import borrowing, device
+from graphcore.backends.cuda.arrays import DeviceArray
+from graphcore.backends.cuda.call_plan import Generated, lowered
 from graphcore.backends.cuda.executable import DeviceProgram
 from graphcore.compilers import pipeline
 from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.ir import Module
+from graphcore.ir.dtypes import Array, DType
 
 
 class CudaBackend:
@@ -19,7 +23,21 @@ class CudaBackend:
         device.current()
 
     def kernels(self, module: Module) -> list[KernelInfo]:
-        return Generated(module).kernels
+        hoisted = lowered(module)
+        return Generated(hoisted.parts(dict.fromkeys(hoisted.persistent))[1]).kernels
 
     def compile(self, module: Module, threads: int) -> DeviceProgram:
         return DeviceProgram(device.current(), module, threads)
+
+    def borrow(self, value: Any, dtype: DType, what: str) -> DeviceArray | None:
+        return borrowing.borrow(value, dtype, what)
+
+    def upload(self, array: Array) -> DeviceArray:
+        gpu = device.current()
+
+        def finished() -> DeviceArray:
+            made = DeviceArray.of(gpu, array)
+            gpu.stream.synchronize()
+            return made
+
+        return gpu.run(finished)

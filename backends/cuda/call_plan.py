@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from graphcore.backends.arguments import ArgumentTable, Place, Scratch
 from graphcore.backends.cuda.codegen import GPU, TYPICAL_PROCESSORS, generate
 from graphcore.backends.steps import describe
-from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.kir import Buffer, Kernel
 from graphcore.compilers.kernels.text import format_kernel
+from graphcore.compilers.schedule.hoisting import Hoisted, hoist
 from graphcore.compilers.schedule.memory_plan import aligned
-from graphcore.compilers.schedule.schedule import build_schedule
+from graphcore.compilers.schedule.schedule import Schedule, build_schedule
 from graphcore.ir import Module, TensorSpec, dims
 from graphcore.ir.dtypes import INT64, Array, DType
 from graphcore.ir.spec import resolve_shape
@@ -27,12 +27,16 @@ _NO_FAILURE = Buffer(TensorSpec((2,), INT64))
 """The status of a program that has no checks. It stays 0, so no call has to copy it."""
 
 
-class Generated:
-    """A module's kernels in CUDA C, for all sizes."""
+def lowered(module: Module) -> Hoisted:
+    """Schedules a module, with its work on frozen weights set apart."""
+    return hoist(build_schedule(module, GPU), lambda kernel, *_: [kernel])
 
-    def __init__(self, module: Module, processors: int = TYPICAL_PROCESSORS) -> None:
-        self.schedule = schedule = build_schedule(module, GPU)
-        self.limit = SizeLimit(module)
+
+class Generated:
+    """A schedule's kernels in CUDA C, for all sizes."""
+
+    def __init__(self, schedule: Schedule, processors: int = TYPICAL_PROCESSORS) -> None:
+        self.schedule = schedule
         texts = {kernel: format_kernel(kernel) for kernel in schedule.kernels}
         alike = {text: kernel for kernel, text in texts.items()}
         codes = {text: generate(kernel, processors) for text, kernel in alike.items()}
@@ -41,12 +45,16 @@ class Generated:
         self.kernels = list(describe(schedule.steps, lambda k: codes[texts[k]].listing, "// "))
         self.failures = [node for kernel in schedule.kernels for node in kernel.failures]
         """The checks, which are numbered from 1."""
-        outputs, count = list(schedule.outputs.items()), len(module.outputs)
+        outputs, count = (
+            list(schedule.outputs.items()),
+            len(schedule.outputs) - len(schedule.resized),
+        )
         self.replacements = dict(outputs[count:])
         """The next values of the variables that may change shape."""
         zeros = {} if self.failures else {_NO_FAILURE: np.zeros(2, INT64)}
         self.constants = schedule.constants | zeros
         status = Buffer(TensorSpec((2 if self.failures else 0,), INT64))
+        self.outputs = list(dict(outputs[:count]))
         self.copied = {b: b.spec for b in (*schedule.inputs, status)} | dict(outputs[:count])
         """What a call copies to the arena or from it, in order."""
         persistent = *self.constants, *schedule.variables, *self.replacements
@@ -93,17 +101,19 @@ class CallPlan:
 
     The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
     The staging memory mirrors its start. So the copy in also clears the status, and the copy out
-    also reads it.
+    also reads it. The inputs and outputs that are `resident` lie elsewhere on the GPU.
     """
 
-    def __init__(self, generated: Generated, sizes: Mapping[str, int]) -> None:
-        generated.limit.check(sizes)
+    def __init__(
+        self, generated: Generated, sizes: Mapping[str, int], resident: Collection[Buffer] = ()
+    ) -> None:
         schedule = generated.schedule
         self.sizes = sizes = schedule.sums.completed(sizes)
         works = {code: code.work(sizes) for code in generated.sources}
         self.scratch = generated.table.plan(sizes, (work.workspace for work in works.values()))
 
         nbytes = {b: dims.evaluate(spec.nbytes, sizes) for b, spec in generated.copied.items()}
+        nbytes |= dict.fromkeys(resident, 0)
         transfers, end, self.staged_bytes = {}, 0, 0
         for buffer in sorted(nbytes, key=lambda buffer: nbytes[buffer] > MAX_STAGED):
             spec, staged = generated.copied[buffer], nbytes[buffer] <= MAX_STAGED
@@ -114,6 +124,7 @@ class CallPlan:
         self.inputs = copied[: len(schedule.inputs)]
         self.status, *self.outputs = copied[len(schedule.inputs) :]
         self._starts = end, *(transfer.offset for transfer in copied)
+        self._resident = [generated.table.places[buffer].base for buffer in resident]
         self._bases = generated.table.bases
         self.arena_bytes = end + self.scratch.nbytes
 
@@ -129,7 +140,10 @@ class CallPlan:
                 ]
                 failure += len(step.failures)
 
-    def addresses(self, arena: int, *persistent: int) -> Addresses:
-        """Returns what resolves places, given the addresses of the arena and the other arrays."""
-        bases = [0, *(arena + start for start in self._starts), *persistent]
+    def addresses(self, arena: int, *others: int) -> Addresses:
+        """Returns what resolves places, given the arena, the resident arrays and the persistent."""
+        count = len(self._resident)
+        bases = [0, *(arena + start for start in self._starts), *others[count:]]
+        for base, address in zip(self._resident, others, strict=False):
+            bases[base] = address
         return Addresses(bases + [0] * (self._bases - len(bases)), self.scratch)

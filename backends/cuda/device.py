@@ -12,6 +12,7 @@ import ctypes
 import importlib
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -69,11 +70,12 @@ def current() -> Device:
 class Device:
     """The GPU's context, stream and memory. Use its methods inside `run`, for the context."""
 
-    def __init__(self, cuda: Any, gpu: Any, architecture: str) -> None:
+    def __init__(self, cuda: Any, ordinal: int, architecture: str) -> None:
         # PyCUDA's destructors call the driver, and abort if that fails, as it does after a fork or
         # a fault. So this object holds all of PyCUDA's, and is never destroyed, even at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        self.cuda, self.architecture = cuda, architecture
+        self.cuda, self.ordinal, self.architecture = cuda, ordinal, architecture
+        gpu = cuda.Device(ordinal)
         self.processors: int = gpu.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
         self._context = gpu.retain_primary_context()
         self._fault: str | None = None
@@ -93,6 +95,8 @@ class Device:
         # PyCUDA aborts if the exit stops a thread that has the context.
         atexit.register(self._releasing.acquire, timeout=_EXIT_SECONDS)
         self._events: list[Any] = []
+        self.returned: deque[object] = deque()
+        """Arrays that other libraries have let go of, but that their streams may yet be using."""
         self.stream: Any = None
         self.stream = self.run(cuda.Stream, _NON_BLOCKING)
 
@@ -213,6 +217,7 @@ class Device:
     def _in_context(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         self._context.push()
         try:
+            self._take_back()
             result = function(*arguments)
             self._memory.trim()
             self._pinned.trim()
@@ -222,6 +227,15 @@ class Device:
             raise
         finally:
             self._pop()
+
+    def _take_back(self) -> None:
+        """Waits for every stream, and only then lets the memory that was lent be reused."""
+        if self.returned:
+            taken = []
+            with contextlib.suppress(IndexError):
+                while True:
+                    taken.append(self.returned.popleft())
+            self.cuda.Context.synchronize()
 
     def _drain(self) -> None:
         """Waits, as queued work may use arrays that are about to go. Only a fault makes it fail."""
@@ -276,10 +290,10 @@ def _driver() -> Any:
 def _open(cuda: Any) -> Device:
     try:
         cuda.init()
-        gpu = cuda.Device(own_gpu(cuda.Device.count()))
-        architecture = "sm_{}{}".format(*gpu.compute_capability())
+        ordinal = own_gpu(cuda.Device.count())
+        architecture = "sm_{}{}".format(*cuda.Device(ordinal).compute_capability())
         _check_versions(architecture, cuda.get_driver_version() // 1000)
-        return Device(cuda, gpu, architecture)
+        return Device(cuda, ordinal, architecture)
     except cuda.MemoryError as error:
         raise _full(error) from None
     except cuda.Error as error:
@@ -294,10 +308,11 @@ def _check_versions(architecture: str, driver: int) -> None:
     if driver < major:
         raise BackendError(
             f"NVIDIA's driver is for CUDA {driver}, and cannot load what NVRTC {major}.{minor} "
-            f"compiles; upgrade the driver, {_USE_CPU}"
+            f"compiles; upgrade the driver, or for CUDA 12 {nvrtc.INSTALL_12}, {_USE_CPU}"
         )
     if architecture not in (known := nvrtc.architectures()):
         raise BackendError(
             f"the GPU is {architecture}, but NVRTC {major}.{minor} compiles for {known[0]} to "
-            f"{known[-1]}; choose another with CUDA_VISIBLE_DEVICES, {_USE_CPU}"
+            f"{known[-1]}; for sm_70 {nvrtc.INSTALL_12}. Else choose another GPU with "
+            f"CUDA_VISIBLE_DEVICES, {_USE_CPU}"
         )

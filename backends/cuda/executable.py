@@ -1,302 +1,71 @@
-"""A module loaded on the GPU. A call queues its copies and launches, and then waits once.
-
-A host call makes it wait sooner: its bucket is staged through page-locked memory and back.
-"""
+"""A module compiled for the GPU: the kernels of a call, and those that prepare frozen weights."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
-from itertools import pairwise, starmap
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from graphcore.backend import Host, Runner, Timer
-from graphcore.backends.cuda import nvrtc
 from graphcore.backends.cuda.arrays import DeviceArray
-from graphcore.backends.cuda.call_plan import Addresses, CallPlan, Generated, PlannedLaunch
-from graphcore.backends.cuda.codegen.generator import THREADS
+from graphcore.backends.cuda.call_plan import CallPlan, lowered
 from graphcore.backends.cuda.device import Device
-from graphcore.backends.cuda.memory import Block
-from graphcore.backends.cuda.walk import walk
-from graphcore.backends.steps import HostRunner
-from graphcore.compilers.kernels.failures import error_at
-from graphcore.compilers.schedule.steps import HostCall
-from graphcore.ir import Module, TensorSpec
-from graphcore.ir.dtypes import Array, DType
+from graphcore.backends.cuda.prepared_call import Loaded, PreparedCall
+from graphcore.backends.prologues import Prologue
+from graphcore.compilers.kernels.failures import SizeLimit
+from graphcore.compilers.kernels.text import format_kernel
+from graphcore.ir import Module
+from graphcore.ir.dtypes import Array
 from graphcore.ir.module import unread_variables
-from graphcore.ir.spec import resolve_shape
-from graphcore.runtime.variables import Slot, replace_all
+from graphcore.runtime.variables import Slot
 
-MAX_BINDINGS = 4
-"""For how many sets of addresses the launches stay ready. A resized variable alternates two."""
+Result = TypeVar("Result")
 
-_HALF_UPDATED = "The call had begun to update its variables, so load them from a checkpoint."
-
-Launches: TypeAlias = list[tuple[int, Callable[[], None]]]
-"""Each has the number of its step."""
-
-
-class _Clock(NamedTuple):
-    """What times a call: an event for each step's start, and the seconds of steps that repeat."""
-
-    events: Sequence[Any]
-    totals: list[float]
+_prepared: WeakValueDictionary[str, DeviceArray] = WeakValueDictionary()
+"""Weights in their prepared form, for as long as any program uses them."""
 
 
 class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
-        self.device, self.generated = device, Generated(module, device.processors)
-        self.kernels = self.generated.kernels
-        schedule, unread = self.generated.schedule, unread_variables(module)
-        self.unread = {at for at, node in enumerate(module.variables) if node in unread}
-        """The variables whose old values are not needed on the device."""
-        place = {buffer: at for at, buffer in enumerate(schedule.variables)}
-        self.first_writers: dict[int, int] = {}
-        """For each variable that is written in place, the first step that does so."""
-        for at, step in enumerate(schedule.steps):
-            for target in place.keys() & schedule.targets(step.written):
-                self.first_writers.setdefault(place[target], at)
-
-        missing = device.modules.claim(self, dict.fromkeys(self.generated.sources.values()))
-        with ThreadPoolExecutor(threads) as pool:
-            cubins = list(pool.map(partial(nvrtc.cubin, architecture=device.architecture), missing))
-        self.constants = device.run(self._load, dict(zip(missing, cubins, strict=True)))
+        self._device, self._limit, hoisted = device, SizeLimit(module), lowered(module)
+        self._prologue = Prologue(module, hoisted)
+        allocate = partial(device.run, DeviceArray.empty, device)
+        once, main = hoisted.parts(self._prologue.arrays(format_kernel, _prepared, allocate))
+        unread = unread_variables(module)
+        places = [at for at, node in enumerate(module.variables) if node in unread]
+        self._main = Loaded(device, main, places, threads)
+        self.prologue = Loaded(device, once, (), threads) if once.steps else None
+        self.generated, self.kernels = self._main.generated, self._main.generated.kernels
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
+        self._limit.check(sizes)
         return CallPlan(self.generated, sizes).scratch.nbytes
 
     def prepare(self, sizes: Mapping[str, int], host: Host | None = None, /) -> Runner:
-        return partial(self.device.run, self._call(sizes, host).run)
+        return self._calling(PreparedCall.run, sizes, host)
 
     hosted = prepare
 
     def timer(self, sizes: Mapping[str, int], /) -> Timer:
-        return partial(self.device.run, self._call(sizes).time)
+        return self._calling(PreparedCall.time, sizes, None)
 
-    def _call(self, sizes: Mapping[str, int], host: Host | None = None) -> PreparedCall:
-        return self.device.run(PreparedCall, self, CallPlan(self.generated, sizes), host)
-
-    def _load(self, cubins: Mapping[str, bytes]) -> list[DeviceArray]:
-        self.device.modules.load(cubins)
-        arrays = self.generated.constants.values()
-        constants = [DeviceArray.of(self.device, array) for array in arrays]
-        self.device.stream.synchronize()
-        return constants
-
-
-class PreparedCall:
-    """A program's call at some sizes. Threads may share it."""
-
-    def __init__(self, program: DeviceProgram, plan: CallPlan, host: Host | None = None) -> None:
-        self._program, self._plan, self._device = program, plan, program.device
-        generated = program.generated
-        self._schedule = schedule = generated.schedule
-
-        def sized(spec: TensorSpec) -> tuple[tuple[int, ...], DType]:
-            return resolve_shape(spec.shape, plan.sizes), spec.dtype
-
-        unread = program.unread - set(schedule.resized)
-        self._unread = {at: sized(schedule.variables[at].spec) for at in unread}
-        self._replacements = list(map(sized, generated.replacements.values()))
-        self._written = [*{*program.first_writers, *self._unread}]
-        self._host_calls = {
-            at: HostRunner(step, generated.table, plan.sizes, host)
-            for at, step in enumerate(schedule.steps)
-            if isinstance(step, HostCall) and (host or step.is_library)
-        }
-        self._pinned_bytes = plan.staged_bytes
-        staged = (call.nbytes for call in self._host_calls.values())
-        self._pinned_bytes += max([len(schedule.blocks) > 0, *staged])  # A flag, or a bucket.
-        launchers = list(map(self._launcher, plan.launches))
-        self._by_step: defaultdict[int, list[Callable[[Addresses], Callable[[], None]]]] = (
-            defaultdict(list)
-        )
-        for planned, launcher in (
-            zip(plan.launches, launchers, strict=True) if schedule.blocks else ()
-        ):
-            self._by_step[planned.step].append(
-                partial(_bound_launch, planned, launcher, self._device.stream)
-            )
-        bind = partial(_bound, plan, launchers, self._device.stream)
-        self._launches = lru_cache(MAX_BINDINGS)(bind)
-
-    def run(
-        self, inputs: Sequence[Array], slots: Sequence[Slot], clock: _Clock | None = None
-    ) -> list[Array]:
-        """Runs the call. All memory is found before any launch, so running out changes nothing."""
-        run = partial(self._run_in, inputs, slots, clock)
-        return self._device.lend(self._plan.arena_bytes, self._pinned_bytes, run)
-
-    def _run_in(
+    def _calling(
         self,
-        inputs: Sequence[Array],
-        slots: Sequence[Slot],
-        clock: _Clock | None,
-        on_device: Block,
-        pinned: Block,
-    ) -> list[Array]:
-        device, plan = self._device, self._plan
-        outputs = [np.empty(transfer.shape, transfer.dtype) for transfer in plan.outputs]
-        values = [self._value(at, slot) for at, slot in enumerate(slots)]
-        replacements = [DeviceArray(device, *each, grows=True) for each in self._replacements]
-        arena, staging = int(on_device.handle), pinned.handle
-        persistent = *self._program.constants, *values, *replacements
-        addresses = [array.address if array else 0 for array in persistent]
-        launches = self._in_order(arena, addresses, staging, clock)
+        method: Callable[[PreparedCall, Sequence[Array], Sequence[Slot]], Result],
+        sizes: Mapping[str, int],
+        host: Host | None,
+    ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
+        """Returns what makes a call, planned for those of its inputs that are on the GPU."""
+        self._limit.check(sizes)
+        device, call_with = self._device, cache(partial(PreparedCall, self._main, sizes, host))
 
-        self._send(inputs, arena, staging)
-        reached = -1
-        try:
-            for step, launch in launches:
-                launch()
-                reached = step
-            self._receive(outputs, arena, staging)
-        except BaseException as error:
-            self._roll_back(slots, reached, error)
-            raise
-        self._check(*plan.status.view(staging).tolist())
-        for at in self._written:
-            if value := values[at]:
-                slots[at].written_on_device(value)
-        for at, value in zip(self._schedule.resized, replacements, strict=True):
-            slots[at].written_on_device(value)
-        return outputs
+        def call(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
+            borrowed = tuple(at for at, x in enumerate(inputs) if isinstance(x, DeviceArray))
+            return method(call_with(borrowed), inputs, slots)
 
-    def time(self, inputs: Sequence[Array], slots: Sequence[Slot]) -> list[float]:
-        """Times each kernel on the GPU, with any wait for Python to launch it."""
-        steps = self._schedule.steps
-        with self._device.events(len(steps) + 1) as events:
-            clock = _Clock(events, [0.0] * len(steps))
-            self.run(inputs, slots, clock)
-            seconds = (
-                clock.totals if self._schedule.blocks else list(starmap(_seconds, pairwise(events)))
-            )
-        return [seconds[at] for at in self._schedule.working]
+        return partial(device.run, self._prologue.before(call, self._refresh))
 
-    def _in_order(
-        self, arena: int, addresses: Sequence[int], staging: Array, clock: _Clock | None
-    ) -> Iterable[tuple[int, Callable[[], None]]]:
-        """Returns what to call, each with the number of its step."""
-        if self._schedule.blocks:
-            return self._walked(self._plan.addresses(arena, *addresses), arena, staging, clock)
-        launches = self._launches(arena, *addresses)
-        if self._host_calls:
-            call_host = partial(
-                self._call_host, self._plan.addresses(arena, *addresses), arena, staging
-            )
-            stops = [(at, partial(call_host, call)) for at, call in self._host_calls.items()]
-            launches = sorted([*launches, *stops], key=lambda each: each[0])
-        return _with_events(launches, clock.events, self._device.stream) if clock else launches
-
-    def _walked(
-        self, address: Addresses, arena: int, staging: Array, clock: _Clock | None
-    ) -> Iterator[tuple[int, Callable[[], None]]]:
-        def fetch(flag: int | None = None) -> bool:
-            return bool(self._fetched(flag or 0, int(flag is not None), arena, staging).any())
-
-        stream = self._device.stream
-        for at in walk(self._program.generated, self._plan, address, fetch):
-            if at in self._host_calls:
-                yield at, partial(self._call_host, address, arena, staging, self._host_calls[at])
-            if clock:
-                clock.events[0].record(stream)
-            yield from ((at, bound(address)) for bound in self._by_step.get(at, ()))
-            if clock:
-                clock.events[1].record(stream)
-                stream.synchronize()
-                clock.totals[at] += _seconds(*clock.events[:2])
-
-    def _check(self, number: int = 0, word: int = 0) -> None:
-        if number:
-            raise error_at(self._program.generated.failures[number - 1], word, self._plan.sizes)
-
-    def _fetched(self, address: int, nbytes: int, arena: int, staging: Array) -> Array:
-        """Waits for some bytes from the device, and for the status, as a check may have failed."""
-        device, plan = self._device, self._plan
-        status, memory = plan.status.view(staging), staging[plan.staged_bytes :][:nbytes]
-        device.download(status, arena + plan.status.offset)
-        device.download(memory, address)
-        device.stream.synchronize()
-        self._check(*status.tolist())
-        return memory
-
-    def _call_host(self, address: Addresses, arena: int, staging: Array, call: HostRunner) -> None:
-        """Stages a bucket to the host and back."""
-        call(bucket := self._fetched(address(call.bucket), call.nbytes, arena, staging))
-        self._device.upload(address(call.bucket), bucket)
-
-    def _launcher(self, planned: PlannedLaunch) -> Callable[..., None]:
-        formats = "P" * len(planned.pointers) + "q" * len(planned.numbers)
-        generated = self._program.generated
-        source = generated.sources[generated.codes[planned.kernel]]
-        return self._device.launcher(source, planned.function, formats)
-
-    def _value(self, at: int, slot: Slot) -> DeviceArray | None:
-        """Finds a variable's memory. An unread one needs no upload, and if replaced, no memory."""
-        if at not in self._program.unread or slot.resident:
-            return DeviceArray.in_slot(self._device, slot)
-        return DeviceArray(self._device, *self._unread[at]) if at in self._unread else None
-
-    def _send(self, inputs: Sequence[Array], arena: int, staging: Array) -> None:
-        for transfer, array in zip(self._plan.inputs, inputs, strict=True):
-            if transfer.staged:
-                transfer.view(staging)[...] = array
-            else:
-                self._device.upload(arena + transfer.offset, array)
-        status = self._plan.status.view(staging)
-        status.fill(0)
-        self._device.upload(arena, staging[: self._plan.status.offset + status.nbytes])
-
-    def _receive(self, outputs: Sequence[Array], arena: int, staging: Array) -> None:
-        device, plan = self._device, self._plan
-        start = plan.status.offset
-        device.download(staging[start : plan.staged_bytes], arena + start)
-        for transfer, array in zip(plan.outputs, outputs, strict=True):
-            if not transfer.staged:
-                device.download(array, arena + transfer.offset)
-        device.stream.synchronize()
-        for transfer, array in zip(plan.outputs, outputs, strict=True):
-            if transfer.staged:
-                array[...] = transfer.view(staging)
-
-    def _roll_back(self, slots: Sequence[Slot], reached: int, error: BaseException) -> None:
-        """Puts each variable that a failed call has written back to its copy on the host."""
-        touched = [slots[at] for at, by in self._program.first_writers.items() if by <= reached]
-        saved = [slot for slot in touched if slot.on_host]
-        replace_all(saved, [slot.array for slot in saved])
-        for slot in touched:
-            if slot.resident:
-                slot.written_on_device(slot.resident)
-        if len(saved) < len(touched):
-            error.add_note(_HALF_UPDATED)
-
-
-def _bound(
-    plan: CallPlan, launchers: Sequence[Callable[..., None]], stream: Any, *arrays: int
-) -> Launches:
-    """Binds each launch to its arguments, given the addresses of a call's arrays."""
-    address, launches = plan.addresses(*arrays), Launches()
-    for planned, launch in zip(plan.launches, launchers, strict=True):
-        launches.append((planned.step, _bound_launch(planned, launch, stream, address)))
-    return launches
-
-
-def _bound_launch(
-    planned: PlannedLaunch, launcher: Callable[..., None], stream: Any, address: Addresses
-) -> Callable[[], None]:
-    arguments = *(address(place) for place in planned.pointers), *planned.numbers
-    return partial(launcher, (planned.blocks, 1, 1), (THREADS, 1, 1), stream, *arguments)
-
-
-def _seconds(start: Any, end: Any) -> float:
-    return float(max(end.time_since(start), 0) / 1e3)
-
-
-def _with_events(launches: Launches, events: Sequence[Any], stream: Any) -> Launches:
-    """Returns `launches` with an event recorded before each kernel and after the last."""
-    marks: Launches = [(at - 1, partial(event.record, stream)) for at, event in enumerate(events)]
-    return sorted([*launches, *marks], key=lambda each: each[0])
+    def _refresh(self, slots: Sequence[Slot]) -> None:
+        assert self.prologue
+        PreparedCall(self.prologue, {}).run((), slots)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphcore.compilers.kernels.kir import Buffer, Kernel, Panels
 from graphcore.compilers.schedule.schedule import Schedule
 from graphcore.compilers.schedule.steps import Block, Jump, Step, with_blocks
 from graphcore.ir import dims
-from graphcore.ir.dtypes import Array
 
 MIN_ELEMENTS = 1 << 12
 """A kernel on less runs again in less time than it takes to see whether it is stale."""
@@ -31,7 +30,7 @@ class Hoisted(NamedTuple):
     sources: list[int]
     """The variables that they read."""
 
-    def parts(self, arrays: Mapping[Buffer, Array]) -> tuple[Schedule, Schedule]:
+    def parts(self, arrays: Mapping[Buffer, Any]) -> tuple[Schedule, Schedule]:
         """Returns the prologue and the rest. The persistent `arrays` are constants of both."""
         whole, moved = self.schedule, set(self.once)
         rest = tuple(step for step in whole.steps if step not in moved)

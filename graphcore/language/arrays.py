@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,7 @@ import numpy as np
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.ir import dtypes
 from graphcore.ir.dtypes import BFLOAT16, BOOL, FLOAT32, INT64, Array, DType
-
-_DLPACK_UINT, _DLPACK_BFLOAT = 1, 4
-
-
-class _DLTensor(ctypes.Structure):
-    """DLPack's struct of that name, as far as its dtype."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-    )
-
-
-_capsule_tensor = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+from graphcore.runtime import dlpack
 
 
 class _Bfloat16Bits:
@@ -37,18 +18,19 @@ class _Bfloat16Bits:
     def __init__(self, producer: Any) -> None:
         self._capsule = producer.__dlpack__()
         self.__dlpack_device__ = producer.__dlpack_device__
-        tensor = _capsule_tensor(self._capsule, b"dltensor").contents
-        if (tensor.code, tensor.bits) != (_DLPACK_BFLOAT, 16):
+        tensor = dlpack.tensor_in(self._capsule)
+        if tensor.dtype is not BFLOAT16:
             raise BufferError("its dtype is not the bfloat16 that it claims")
-        tensor.code = _DLPACK_UINT
+        tensor.code = dlpack.UINT
 
     def __dlpack__(self, /, **options: Any) -> Any:
         return self._capsule
 
 
 def _from_dlpack(producer: Any) -> Array:
-    if getattr(producer, "requires_grad", False):  # PyTorch will not export such a tensor.
-        producer = producer.detach()
+    if getattr(producer, "__dlpack_device__", lambda: (dlpack.CPU,))()[0] == dlpack.CUDA:
+        raise BufferError("it is on a GPU, from which only an input of a cuda program is taken")
+    producer = dlpack.detached(producer)
     if str(getattr(producer, "dtype", "")).endswith("bfloat16"):
         return np.from_dlpack(_Bfloat16Bits(producer)).view(BFLOAT16)
     return np.from_dlpack(producer)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphcore.backend import (
     Backend,
+    Borrower,
     DeviceBackend,
     Executable,
     composites_of,
@@ -50,6 +51,8 @@ class Built(NamedTuple):
     options: Options
     on_ranks: bool
     on_device: bool
+    borrower: Borrower | None
+    """The backend, if it takes inputs that are on its device."""
 
 
 @collector_paused()
@@ -74,7 +77,8 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
         Staged(module, compiled, needs) if binders_among(module.checks) else compiled(module)
     )
     on_device = isinstance(chosen, DeviceBackend)
-    return Built(whole, source, module, executable, options, on_ranks, on_device)
+    borrower = chosen if on_device and isinstance(chosen, Borrower) else None
+    return Built(whole, source, module, executable, options, on_ranks, on_device, borrower)
 
 
 def optimized(source: Module, backend: Backend, options: Options) -> Module:

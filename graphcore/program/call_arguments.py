@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphcore.backend import Borrower
 from graphcore.errors import InputError, UsageError
 from graphcore.ir import ops
 from graphcore.ir.dtypes import Array
@@ -29,9 +30,10 @@ class CallArguments:
         other_inputs: Container[str],
         dim_names: Collection[str],
         optional: Collection[str],
+        borrower: Borrower | None,
     ) -> None:
         """The `optional` inputs are an imported model's, which only a variant of it takes."""
-        self._optional = optional
+        self._optional, self._borrower = optional, borrower
         self._inputs, self._positional = inputs, positional
         self._other_inputs, self._dim_names = other_inputs, dim_names
 
@@ -62,8 +64,11 @@ class CallArguments:
         if name not in named:
             self._extras(named)  # A misspelt name is the likelier fault.
             raise InputError(f"the input {name!r}, {self._inputs[name].spec}, is missing")
-        array = arrays.fit(named[name], self._inputs[name].dtype, f"input {name!r}")
-        return np.require(array, requirements=["C", "A"])
+        wanted = named[name], self._inputs[name].dtype, f"input {name!r}"
+        borrowed: Array | None = self._borrower.borrow(*wanted) if self._borrower else None
+        if borrowed is not None:
+            return borrowed
+        return np.require(arrays.fit(*wanted), requirements=["C", "A"])
 
     def extras(self, named: Mapping[str, Any]) -> Extras:
         extras = self._extras(named)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from graphcore.backend import MAX_PREPARED, Runner, Timed, Timer
 from graphcore.errors import BackendError, FloatError, OutOfMemoryError
 from graphcore.ir import Node, TensorSpec
@@ -37,7 +39,9 @@ class Calls:
 
         The rest say which variables hold kept tensors, key-value caches, and the counters of draws.
         """
-        whole, source, module, self._executable, options, on_ranks, on_device = built
+        whole, source, module, self._executable, options, on_ranks, on_device, self._borrower = (
+            built
+        )
         self.variables = own = {node: slots[node] for node in whole.variables}
         self.dims = CallDims(built, slots, other_inputs)
         self.lockstep = None
@@ -69,7 +73,9 @@ class Calls:
     @property
     def run(self) -> Callable[[list[Array], Extras], list[Array]]:
         """The function that makes a call: from an array for each input, to the outputs."""
-        return self._run_in_full if self.overwritten or self.lockstep else self._run
+        return (
+            self._run_in_full if self.overwritten or self.lockstep or self._borrower else self._run
+        )
 
     def profile(self, values: list[Array], extras: Extras) -> profiling.Profile:
         """Times each kernel of a call. It fills the `overwritten` slots for as long as it takes."""
@@ -91,7 +97,11 @@ class Calls:
     def _run_in_full(self, values: list[Array], extras: Extras) -> list[Array]:
         run = partial(self._run, values, extras)
         in_step = partial(self.lockstep.run, run) if self.lockstep else run
-        return keeping.filling(self.overwritten, in_step)
+        outputs = keeping.filling(self.overwritten, in_step)
+        if self._borrower and not all(isinstance(value, np.ndarray) for value in values):
+            # No kernel may have read the input that was on the device.
+            return [self._borrower.upload(x) if isinstance(x, np.ndarray) else x for x in outputs]
+        return outputs
 
     def _run(self, values: list[Array], extras: Extras) -> list[Array]:
         shapes: list[Hashable] = [extras]
@@ -147,4 +157,6 @@ class Calls:
     def _explain(self, values: Sequence[Array], extras: Extras) -> None:
         """Raises the error that names the op at fault, if the program has `check_finite`."""
         if self._replay:
-            raise self._replay.explain(values, self.dims.of_call(values, extras)) from None
+            raise self._replay.explain(
+                [*map(np.asarray, values)], self.dims.of_call(values, extras)
+            ) from None

@@ -96,6 +96,7 @@ class Program:
             core.tensors.input_specs,
             calls.dims.names,
             core.origin.optional if core.origin else (),
+            built.borrower,
         )
         self._run = cells.watching(
             calls.run, {node: slots[node] for node in whole.variables if node in slots}

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from graphcore.backend import MAX_PREPARED, Executable, KernelInfo, Runner, Timed, Timer
 from graphcore.compilers.stages import Stage, stages
 from graphcore.errors import BackendError, GraphError, InputError
@@ -95,7 +97,7 @@ class Staged:
 
 def bound_value(binder: Node, count: Array) -> int:
     """Returns the value that a `bind_dim` gives its dim, or raises its error."""
-    return int(evaluate(binder, [count], {binder.attrs["size"].name: 0}))
+    return int(evaluate(binder, [np.asarray(count)], {binder.attrs["size"].name: 0}))
 
 
 @GraphError.about_sizes()

@@ -7,8 +7,8 @@ of them unnoticed.
 import ctypes
 from functools import cache
 
-from graphcore.backends.cuda.executable import PreparedCall
 from graphcore.backends.cuda.memory import WORD
+from graphcore.backends.cuda.prepared_call import PreparedCall
 from graphcore.ir import dims
 from tests.cuda import driver
 

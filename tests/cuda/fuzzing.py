@@ -16,6 +16,7 @@ from graphcore.backends.cuda.codegen import (
 )
 from graphcore.compilers import row_updates
 from graphcore.compilers.kernels import kir, scatters
+from graphcore.compilers.schedule import hoisting
 from tests.cuda import architectures, harness
 from tests.fuzz import checks, hits
 
@@ -34,6 +35,7 @@ SMALL_BLOCKS = {
     splits: {"MIN_ELEMENTS": 1, "MIN_PARTS": 2},
     rows: {"MAX_WORKSPACE_BYTES": 1},
     sorts: {"MAX_WORKSPACE_BYTES": 1 << 12, "MAX_SHORT": 4, "RUN": 4},
+    hoisting: checks.SMALL_BLOCKS[hoisting],
     row_updates: checks.SMALL_BLOCKS[row_updates],
     scatters: checks.SMALL_BLOCKS[scatters],
 }
@@ -57,7 +59,7 @@ CPU_GROUPS = (
 )
 CPU_HITS = (
     *("a user's op", "sort by insertion", "sort by radix"),
-    *("reduction in parts", "hoisted", "channels last", "matrix packed beforehand"),
+    *("reduction in parts", "channels last", "matrix packed beforehand"),
     *("columns in parts", "a kernel for each sweep", "scatter in parts"),
     *("written into its pad", "written into its whole"),
 )
@@ -85,6 +87,7 @@ class Cuda:
         generated = program._executable.generated
         found = hits.of_module(program.module, calls)
         found |= hits.matching("updates", hits.UPDATES, generated.schedule)
+        found |= {("kernels", "hoisted")} if program._executable.prologue else set()
         for kernel in generated.schedule.kernels:
             found |= hits.matching("kernels", hits.KERNELS, kernel)
             found |= {("kernels", "sort") for each in kernel.body if isinstance(each, kir.Sort)}

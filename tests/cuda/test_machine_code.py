@@ -9,10 +9,10 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import nvrtc
-from graphcore.backends.cuda.call_plan import Generated
+from graphcore.backends.cuda.call_plan import Generated, lowered
 from graphcore.backends.cuda.codegen import header
 from tests.cuda.architectures import ARCHITECTURES, TILED
-from tests.cuda.toolchain import cuda_root
+from tests.cuda.toolchain import nvdisasm
 
 pytestmark = [pytest.mark.one_order, pytest.mark.parametrize("architecture", ARCHITECTURES)]
 
@@ -27,7 +27,7 @@ HUNGRY = """TIGHT_KERNEL hungry(float* x, int n) {
 def tiled_sources(function, *shapes, dtype="float32"):
     g = gx.Graph()
     result = function(*(g.input(f"x{at}", shape, dtype) for at, shape in enumerate(shapes)))
-    sources = Generated(g.compile(result, backend="cuda").module).sources.values()
+    sources = Generated(lowered(g.compile(result, backend="cuda").module).schedule).sources.values()
     tiled = [each for each in sources if header(TILED) in each]
     assert tiled
     return tiled
@@ -36,7 +36,7 @@ def tiled_sources(function, *shapes, dtype="float32"):
 def innermost_loops(cubin, folder):
     """The instructions of each, without their operands and suffixes."""
     (folder / "kernel.cubin").write_bytes(cubin)
-    command = [cuda_root() / "bin" / "nvdisasm", "--print-code", folder / "kernel.cubin"]
+    command = [nvdisasm(), "--print-code", folder / "kernel.cubin"]
     text = subprocess.check_output(command, text=True)
     loops = re.findall(r"(?=^(\.L_x_\d+):(.*?BRA `\(\1\)))", text, re.DOTALL | re.MULTILINE)
     bodies = [body for _, body in loops]

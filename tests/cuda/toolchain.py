@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 
 CXX = os.environ.get("CXX", "g++")
@@ -12,6 +13,11 @@ def build_folder():
     chosen = os.environ.get("GRAPHCORE_CUDA_BUILD") or Path(__file__).parents[2] / "build" / "cuda"
     Path(chosen).mkdir(parents=True, exist_ok=True)
     return Path(chosen).resolve()
+
+
+def nvdisasm():
+    """That of an installed toolkit, or else NVIDIA's PyPI package's."""
+    return shutil.which("nvdisasm") or cuda_root() / "bin" / "nvdisasm"
 
 
 def cuda_root():

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -15,13 +14,13 @@ from graphcore.backends.numba.llvm.target import Target, host
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.codes import Code, choose_codes
 from graphcore.backends.numba.runtime.segment import Segment, load_codes
+from graphcore.backends.prologues import Prologue
 from graphcore.compilers.kernels.failures import SizeLimit
-from graphcore.compilers.kernels.kir import Buffer, Kernel
+from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.schedule.hoisting import Hoisted, hoist
 from graphcore.compilers.schedule.schedule import build_schedule
 from graphcore.ir import Module
 from graphcore.ir.dtypes import Array
-from graphcore.ir.spec import resolve_shape
 from graphcore.runtime import module_cache, progress
 from graphcore.runtime.variables import Slot, aligned_empty
 
@@ -54,14 +53,10 @@ class NativeProgram:
         if not saved:
             entry.save(lowered)  # By now each code has its listing.
 
-        schedule, self._sources = hoisted.schedule, hoisted.sources
-        # Held for as long as what is prepared from them, so that no others get their ids.
-        self._stored = (
-            dict(zip(schedule.variables, module.variables, strict=True)) | schedule.constants
-        )
-        parts = hoisted.parts(_prepared_arrays(lowered, self._stored))
+        self._prologue = Prologue(module, hoisted)
+        arrays = self._prologue.arrays(lambda kernel: codes[kernel].text, _prepared, aligned_empty)
+        parts = hoisted.parts(arrays)
         self.prologue, self.main = (Segment(part, codes, loaded, threads) for part in parts)
-        self._versions: list[Hashable] | None = None
 
     @property
     def kernels(self) -> Sequence[KernelInfo]:
@@ -102,32 +97,4 @@ class NativeProgram:
     def _after_prologue(
         self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
     ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
-        def refreshed(inputs: Sequence[Array], slots: Sequence[Slot]) -> Result:
-            if (versions := [slots[at].version for at in self._sources]) != self._versions:
-                # Threads may do this at once. A lock could be left held for ever by a fork.
-                self._versions = None
-                self.prologue.runner({})((), slots)
-                self._versions = versions
-            return run(inputs, slots)
-
-        return refreshed if self.prologue.kernels else run
-
-
-def _prepared_arrays(lowered: _Lowered, stored: Mapping[Buffer, object]) -> dict[Buffer, Array]:
-    """Finds or allocates the array of each prepared weight, by a digest of how it is made.
-
-    Another call may fill one while this one reads it, but only ever with the same bytes.
-    """
-    keys, arrays = {buffer: str(id(value)) for buffer, value in stored.items()}, {}
-    for kernel in lowered.hoisted.once:
-        given = [(keys.get(buffer), shift) for buffer, shift in kernel.arguments.items()]
-        digest = hashlib.sha256(f"{lowered.codes[kernel].text} {given}".encode()).hexdigest()
-        keys |= {
-            b: f"{digest} {at}" for at, b in enumerate(kernel.arguments) if b in kernel.written
-        }
-    for buffer in lowered.hoisted.persistent:
-        if (array := _prepared.get(keys[buffer])) is None:
-            shape = resolve_shape(buffer.spec.shape, {})
-            array = _prepared[keys[buffer]] = aligned_empty(shape, buffer.spec.dtype)
-        arrays[buffer] = array
-    return arrays
+        return self._prologue.before(run, lambda slots: self.prologue.runner({})((), slots))

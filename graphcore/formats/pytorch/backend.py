@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from graphcore.backend import Backend, find_backend, thread_count
+from graphcore.backend import Backend, Borrower, find_backend, thread_count
 from graphcore.errors import BackendError, UsageError
 from graphcore.formats.pytorch import tracing
+from graphcore.formats.pytorch.device_stage import DeviceStage
+from graphcore.formats.pytorch.nodes import devices_of
 from graphcore.formats.pytorch.partition import Partition
 from graphcore.formats.pytorch.stage import Stage
+from graphcore.formats.pytorch.tensors import CPU
 from graphcore.language.autocast import autocast
 from graphcore.runtime.garbage import collector_paused
 
@@ -37,11 +40,14 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo has captured. Inductor's `mode` makes no difference."""
     chosen, refused = _checked(options), list[str]()
-    stage = partial(Stage, backend=find_backend(chosen.backend), threads=chosen.threads)
+    named = None if chosen.backend is None else find_backend(chosen.backend)
 
     def lowered(graph: Any, weights: Container[int], is_backward: bool = False) -> Any:
+        device, backend = placement(graph.graph, named)
+        kind = Stage if device == CPU else DeviceStage
+        stage = partial(kind, backend=backend, threads=chosen.threads)
         with unset_fake_temporarily(), autocast("float32"):  # PyTorch alone sets the precision.
-            partition = Partition(graph.graph, is_backward, draws_masks=not chosen.eager_dropout)
+            partition = Partition(graph.graph, is_backward, not chosen.eager_dropout, device)
             function = partition.function(weights, stage)
         refused.extend(partition.refused)
         return function
@@ -60,6 +66,14 @@ def compile_graph(
         warnings.warn(f"graphcore leaves these ops to PyTorch: {names}", FallbackWarning, 2)
     compiled: Callable[..., Any] = torch.compiler.disable(run)
     return compiled
+
+
+def placement(graph: Any, chosen: str | Backend | None) -> tuple[Any, Backend]:
+    """Returns the device that a graph's stages give their results on, and their backend."""
+    devices = (device for node in graph.nodes for device in devices_of(node))
+    gpu = next((device for device in devices if device.type == "cuda"), None)
+    backend = find_backend("cuda" if gpu and chosen is None else chosen)
+    return gpu if gpu and isinstance(backend, Borrower) else CPU, backend
 
 
 def _checked(options: Mapping[str, Any]) -> Settings:

@@ -47,6 +47,8 @@ class Importer:
 
     is_differentiated = True
     """Whether graphcore may differentiate what is built. If not, PyTorch has done so."""
+    device = tensors.CPU
+    """Where its results are. An operand may also be on the CPU."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.graph, self.sizes = Graph(), sizes
@@ -58,7 +60,7 @@ class Importer:
     def missing(self, node: Any) -> Tensor:
         """Builds a node that has nothing in `values`: a constant, or arithmetic on numbers."""
         if node.op == "get_attr":
-            return self.graph.constant(tensors.copied(traced(node)))
+            return self.graph.constant(tensors.copied(traced(node), self.device))
         is_operator = getattr(node.target, "__module__", "") == "_operator"
         function = node.target if is_operator else _ON_NUMBERS.get(name_of(node.target))
         if function is None or (function is fn.round and len(node.args) > 1):
@@ -109,7 +111,7 @@ class Importer:
     def spec(self, value: Any) -> TensorSpec:
         """Returns the type of a traced tensor, or of a symbolic number."""
         if isinstance(value, torch.Tensor):
-            return TensorSpec(self.sizes.shape(value.shape), tensors.dtype_of(value))
+            return TensorSpec(self.sizes.shape(value.shape), tensors.dtype_of(value, self.device))
         return TensorSpec((), value.node.pytype)
 
     def call(self, body: Any, *arguments: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from graphcore.formats.pytorch.sizes import SYMBOLIC
 from graphcore.source import MarkedSource, ModelNode, Source, attributed_to, current_source
@@ -72,3 +73,8 @@ def _line_of(node: Any) -> Source | None:
         if not file.startswith(own):
             return Source(file, int(line), function)
     return None
+
+
+def devices_of(node: Any) -> list[Any]:
+    """Lists where the tensors that a node gives are."""
+    return [x.device for x in tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]

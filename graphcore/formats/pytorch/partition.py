@@ -18,7 +18,7 @@ from graphcore.formats.errors import UnsupportedError
 from graphcore.formats.pytorch import layouts, tensors, views
 from graphcore.formats.pytorch.host import HostGraph
 from graphcore.formats.pytorch.importer import Importer, refusal
-from graphcore.formats.pytorch.nodes import is_computed, is_draw, name_of, traced
+from graphcore.formats.pytorch.nodes import devices_of, is_computed, is_draw, name_of, traced
 from graphcore.formats.pytorch.sizes import SYMBOLIC, Sizes
 from graphcore.formats.pytorch.stage import Stage
 from graphcore.formats.pytorch.tensors import Order
@@ -51,8 +51,9 @@ class Partition(Importer):
 
     is_differentiated = False
 
-    def __init__(self, graph: Any, is_backward: bool, draws_masks: bool) -> None:
+    def __init__(self, graph: Any, is_backward: bool, draws_masks: bool, device: Any) -> None:
         super().__init__(Sizes(names_unknowns=True))
+        self.device = device
         self.refused: list[str] = []
         """The ops that PyTorch runs because graphcore cannot."""
         self._traced, self._is_backward, self._draws_masks = graph, is_backward, draws_masks
@@ -129,6 +130,8 @@ class Partition(Importer):
 
     def _build_or_refuse(self, node: Any) -> None:
         try:
+            if self.device != tensors.CPU and tensors.CPU in devices_of(node):
+                raise UnsupportedError("its result is on the CPU")
             self.build(node)
         except UnsupportedError as error:
             if views.base_of(node) is None:

@@ -83,10 +83,18 @@ class Stage:
         outputs = self._lock.reading(self._run, places, sizes, arguments)
         if outputs is None:
             outputs = self._lock.writing(self._run_on_others, places, sizes, arguments)
-        return [
-            tensors.shared(array if axes is None else array.transpose(axes))
-            for array, axes in zip(outputs or (), self._axes, strict=True)
-        ]
+        return list(map(self._tensor, outputs or (), self._axes))
+
+    def _array(self, value: Any, like: Node) -> tuple[Array, Order]:
+        """Returns an argument's memory, or a copy if it is not dense, and the order of its axes."""
+        if not isinstance(value, torch.Tensor):
+            return np.array(value, like.dtype), ()
+        if tensors.DTYPES.get(value.dtype) is not like.dtype or not value.is_cpu:
+            raise TorchValueError(f"a tensor that was traced as {like.spec} is now {value.type()}")
+        return tensors.borrowed(value) or (tensors.copied(value), tuple(range(value.ndim)))
+
+    def _tensor(self, array: Array, axes: Order | None) -> Any:
+        return tensors.shared(array if axes is None else array.transpose(axes))
 
     def _run_on_others(
         self, places: object, sizes: Sequence[int], arguments: Sequence[Any]
@@ -109,7 +117,7 @@ class Stage:
             return None
         arrays, orders = [], []
         for at in weights.fed:
-            array, order = _array(arguments[at], self.module.inputs[at])
+            array, order = self._array(arguments[at], self.module.inputs[at])
             arrays.append(array)
             orders.append(order)
         key = torch.get_num_threads(), tuple(orders)
@@ -157,12 +165,3 @@ class Stage:
 def _permuted(node: Node, order: Order) -> Node:
     with attributed_to(node.source):
         return ops.permuted(node, order)
-
-
-def _array(value: Any, like: Node) -> tuple[Array, Order]:
-    """Returns an argument's memory, or a copy if it is not dense, and the order of its axes."""
-    if not isinstance(value, torch.Tensor):
-        return np.array(value, like.dtype), ()
-    if tensors.DTYPES.get(value.dtype) is not like.dtype or not value.is_cpu:
-        raise TorchValueError(f"a tensor that was traced as {like.spec} is now {value.type()}")
-    return tensors.borrowed(value) or (tensors.copied(value), tuple(range(value.ndim)))

@@ -16,16 +16,18 @@ from graphcore.ir.dtypes import BFLOAT16, SHORT_NAMES, Array, DType
 
 DTYPES: dict[Any, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
 
+CPU = torch.device("cpu")
+
 Order = tuple[int, ...]
 """A tensor's axes as they lie in memory, the outermost first."""
 
 _Memory: Any = ctypes.c_char * sys.maxsize
 
 
-def dtype_of(tensor: Any) -> DType:
-    """Returns the dtype of a tensor, real or traced, if graphs can hold it."""
-    if tensor.device.type != "cpu":
-        raise UnsupportedError(f"a tensor is on the device {tensor.device}, not on the CPU")
+def dtype_of(tensor: Any, device: Any = CPU) -> DType:
+    """Returns the dtype of a tensor, real or traced, if a graph for `device` can hold it."""
+    if tensor.device not in (CPU, device):
+        raise UnsupportedError(f"a tensor is on the device {tensor.device}, not on {device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise UnsupportedError("a tensor is sparse or nested")
     if tensor.dtype not in DTYPES:
@@ -74,9 +76,9 @@ def overlap(a: Any, b: Any) -> bool:
     return bool(a.numel() and b.numel() and np.shares_memory(memory(a), memory(b)))
 
 
-def copied(tensor: Any) -> Array:
+def copied(tensor: Any, device: Any = CPU) -> Array:
     """Returns a tensor's values in an array of their own."""
-    array = np.empty(tensor.shape, dtype_of(tensor))
+    array = np.empty(tensor.shape, dtype_of(tensor, device))
     shared(array).copy_(tensor.detach())
     return array
 

@@ -79,7 +79,7 @@ class Failure(NamedTuple):
 
 
 def checksum(array: Array) -> str:
-    return f"{zlib.crc32(array.tobytes()):08x}"
+    return f"{zlib.crc32(np.asarray(array).tobytes()):08x}"
 
 
 def sampled_checksum(array: Array) -> str:

@@ -5,7 +5,7 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.backends.cuda import CudaBackend
-from graphcore.backends.cuda.call_plan import Generated
+from graphcore.backends.cuda.call_plan import Generated, lowered
 from graphcore.backends.cuda.codegen import TYPICAL_PROCESSORS
 from graphcore.backends.cuda.codegen.tiling import TileShape, fastest
 from graphcore.language.snapshot import snapshot
@@ -39,7 +39,7 @@ def codes(function, *shapes):
     result = function(*(g.input(f"x{at}", shape) for at, shape in enumerate(shapes)))
     passes = pipeline(None, CudaBackend.passes)
     module = optimize(snapshot(g, [result], {}), passes, CudaBackend.composites)
-    return list(Generated(module).codes.values())
+    return list(Generated(lowered(module).schedule).codes.values())
 
 
 @pytest.mark.parametrize("symbolic", [False, True])

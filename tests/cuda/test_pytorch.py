@@ -1,0 +1,98 @@
+"""`torch.compile` on CUDA tensors. The stand-in cannot run PyTorch's CUDA build, so there the two
+halves are tested apart: how a graph of such tensors is split, and how a stage passes them."""
+
+import os
+
+import pytest
+
+from graphcore.backends.cuda import CudaBackend
+from graphcore.ir import Module, ops
+from graphcore.runtime import dlpack
+
+if not os.environ.get("CI"):
+    pytest.importorskip("torch")
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from graphcore.formats.pytorch.backend import compile_graph, placement
+from graphcore.formats.pytorch.device_stage import DeviceStage
+from graphcore.formats.pytorch.partition import Partition
+
+pytestmark = pytest.mark.one_order
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="it needs PyTorch's CUDA build, and a GPU")
+def test_training_matches_eager_mode_on_a_side_stream():
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(72, 4)
+    model = torch.nn.Sequential(*layers).double().cuda()
+    fast = torch.compile(model, backend=compile_graph, options={"strict": True})
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for batch in 2, 5:
+            torch.cuda._sleep(50_000_000)  # The input is not ready when the call begins.
+            x = torch.randn(batch, 3, 5, 5, dtype=torch.double, device="cuda")
+            ours, theirs = (
+                (y := f(x), torch.autograd.grad(y.square().sum(), list(model.parameters())))
+                for f in (fast, model)
+            )
+            torch.testing.assert_close(ours, theirs)
+
+
+def test_a_model_on_the_cpu_may_run_on_the_gpu_too():
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.GELU(), torch.nn.Flatten(), torch.nn.LayerNorm(36)
+    model, x = torch.nn.Sequential(*layers), torch.randn(2, 3, 5, 5)
+    fast = torch.compile(model, backend=compile_graph, options={"backend": "cuda", "strict": True})
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+
+
+def test_a_graph_goes_to_the_gpu_but_for_what_it_computes_on_the_cpu():
+    def model(x, number):
+        return torch.ops.aten.mul.Tensor(x.exp(), number), number.sin()
+
+    with FakeTensorMode():
+        graph = make_fx(model)(torch.empty(4, device="cuda"), torch.empty(())).graph
+    assert placement(graph, "numba")[0] == torch.device("cpu")
+    where, backend = placement(graph, None)
+    assert (where.type, type(backend)) == ("cuda", CudaBackend)
+    modules, partition = [], Partition(graph, False, True, where)
+    partition.function(
+        (), lambda module, *_: modules.append(module) or DeviceStage(module, *_, backend, 1)
+    )
+    assert [[node.op.name for node in module.outputs] for module in modules] == [["mul"]]
+    assert [reason.partition(" ")[0] for reason in partition.refused] == ["aten.sin"]
+
+
+def test_a_stage_takes_any_strides_and_gives_those_that_were_traced(stand_in, monkeypatch):
+    """The stand-in's memory is the host's, so a CPU tensor can pose as one on the GPU."""
+    from_dlpack = torch.from_dlpack
+
+    def relabelled(capsule, kind):
+        dlpack.tensor_in(capsule).device_type = kind
+        return capsule
+
+    def on_the_gpu(tensor):
+        return from_dlpack(
+            relabelled(CudaBackend().upload(tensor.numpy()).__dlpack__(), dlpack.CPU)
+        )
+
+    values = torch.arange(12.0).reshape(3, 4)
+    x = on_the_gpu(values)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (dlpack.CUDA, 0))
+    monkeypatch.setattr(
+        torch.Tensor, "__dlpack__", lambda x, stream: relabelled(torch.to_dlpack(x), dlpack.CUDA)
+    )
+    monkeypatch.setattr(
+        torch, "from_dlpack", lambda x: from_dlpack(relabelled(x.__dlpack__(), dlpack.CPU))
+    )
+    given = ops.input_(name="x", shape=(4, 3), dtype="float32")
+    stage = DeviceStage(Module.of([ops.add(given, given)]), 0, [(1, 0)], CudaBackend(), 1)
+    for view in (lambda x: x.T), (lambda x: x.reshape(4, 3)):
+        stage((), view(x))  # Compiling sends the program's constants.
+        before = stand_in.bytes_in, stand_in.bytes_out
+        [y] = stage((), view(x))
+        assert (stand_in.bytes_in, stand_in.bytes_out) == before
+        assert (y.tolist(), y.stride()) == ((2 * view(values)).tolist(), (1, 4))
