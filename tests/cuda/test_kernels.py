@@ -210,6 +210,15 @@ def test_scatters_whose_indices_repeat(dtype):
     matches(outputs, ("m", 3), ("n",), ("n", 3), dtype=dtype, m=[5], n=[0, 1, 300])
 
 
+def test_atomic_sums_keep_subnormals():
+    g, least = gx.Graph(), np.finfo("float32").smallest_subnormal
+    x, terms = g.input("x", (4,)), g.input("terms", (5,))
+    program = g.compile(x.at[g.input("at", (5,), "int64")].add(terms), backend="cuda")
+    start, added = np.float32([0, 3, 2**23, 5]) * least, np.float32([1, 2, 0, -1, 2**60]) * least
+    total = program(x=start, terms=added, at=[0, 0, 1, 2, 3])
+    assert (total / least).tolist() == [3, 3, 2**23 - 1, 2**60]
+
+
 @pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (1, "float64"), (100, "bfloat16")])
 def test_every_tile_from_one_compile(count, dtype, processors):
     def outputs(a, b, transposed, bias):

@@ -279,15 +279,23 @@ template <class T, class Change> INLINE void atomic_change(T* place, Change chan
     const T changed = encode<T>(change(decode(bit_cast<T>(old >> shift))));
     Word bits = 0;
     memcpy(&bits, &changed, sizeof changed);
-    const Word found = atomicCAS(word, old, (old & ~mask) | bits << shift);
+    const Word wanted = (old & ~mask) | bits << shift;
+    const Word found = wanted == old ? old : atomicCAS(word, old, wanted);
     if (found == old) return;
     old = found;
   }
 }
 
+// The float32 atomicAdd flushes subnormals to zero. A sum with a term of at least this size is
+// never subnormal, and rounds to the same whether or not the other term is flushed.
+constexpr f32 LEAST_UNFLUSHED = 0x1p-100f;
+
 template <class T, class Value> INLINE void atomic_add(T* place, Value value) {
   if constexpr (is_float<T>) {
-    atomicAdd(place, value);
+    if (is<T, f32> && value < LEAST_UNFLUSHED && value > -LEAST_UNFLUSHED)
+      atomic_change(place, [=](Value old) { return old + value; });
+    else
+      atomicAdd(place, value);
   } else if constexpr (sizeof(T) == 8) {
     atomicAdd((u64*)place, u64(value));
   } else if constexpr (sizeof(T) == 4) {

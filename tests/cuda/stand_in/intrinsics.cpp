@@ -1,6 +1,7 @@
 // Atomics and float16 conversions. Threads take turns, so a plain update is atomic.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "checks.h"
 #include "kernel_api.h"
@@ -25,9 +26,15 @@ T swap_if(T* address, T expected, T value) {
   return update(address, [=](T old) { return old == expected ? value : old; });
 }
 
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.f, x) : x; }
+
 }  // namespace
 
-float atomicAdd(float* address, float value) { return add(address, value); }
+// As a GPU's, it flushes subnormal operands and results.
+float atomicAdd(float* address, float value) {
+  return update(address, [=](float old) { return flushed(flushed(old) + flushed(value)); });
+}
+
 double atomicAdd(double* address, double value) { return add(address, value); }
 unsigned atomicAdd(unsigned* address, unsigned value) { return add(address, value); }
 
