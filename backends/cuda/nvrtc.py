@@ -16,6 +16,10 @@ OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false")
 """The second is for lambdas. With the third, a multiply and an add round twice, as on the CPU."""
 
 INSTALL = "in graphcore's folder, run `pip install '.[cuda]'`"
+INSTALL_12 = "run `pip uninstall nvidia-cuda-nvrtc`, and `pip install '.[cuda12]'`"
+
+FIRST_WITH_A_CACHE = 12, 9
+"""With a driver, NVRTC has a cache of its own. On a hit ptxas does not run, and so says nothing."""
 
 _SPILLS = re.compile(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores")
 
@@ -58,8 +62,9 @@ def fitted(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
 
 def compiled(source: str, architecture: str) -> tuple[bytes, dict[str, int]]:
     """Returns the cubin, and how many bytes of registers each function spills to memory."""
-    # With a driver, NVRTC has a cache of its own. On a hit ptxas does not run, and so says nothing.
-    options = f"--gpu-architecture={architecture}", "--ptxas-options=-v", "--no-cache"
+    options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
+    if version() >= FIRST_WITH_A_CACHE:
+        options.append("--no-cache")
     nvrtc = _library()
     flags = [flag.encode() for flag in (*options, *OPTIONS)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
