@@ -10,6 +10,8 @@ SEED ?= 1
 # How many `make test-cuda` tries. With SUBSET=1 it runs only CUDA_SUBSET, as CI does.
 CUDA_GRAPHS ?= 1000
 SUBSET ?=
+# The Python of the machine that `make gpu-kit` packs for: a version, or the path of a twin.
+GPU_PYTHON ?= 3.12
 CUDA_SUBSET := tests/cuda tests/test_semantics.py -k "not deep_graph and not past_32_bits"
 
 RUN := $(VENV)/bin/python
@@ -17,7 +19,7 @@ PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
 
-.PHONY: help demo test test-full test-arm test-cuda test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
+.PHONY: help demo test test-full test-arm test-cuda gpu-kit test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -45,6 +47,9 @@ test-cuda: $(VENV)/.has-test $(VENV)/.has-test-cuda ## test the cuda backend, wi
 ifeq ($(SUBSET),)
 	@$(RUN) -m tests.fuzz --backend cuda --graphs $(CUDA_GRAPHS) --seed $(SEED)
 endif
+
+gpu-kit: $(VENV)/bin/pip ## pack what a machine with a GPU and no network needs to test the cuda backend
+	@$(RUN) -m tests.gpu_kit.pack "$(GPU_PYTHON)"
 
 test-onnx: $(VENV)/.has-test ## run all of ONNX's node tests, and print the counts
 	@$(RUN) -m tests.formats.onnx.node_cases $(ARGS)

@@ -27,6 +27,7 @@ verifying.install()
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", action="store_true", help="test the cuda backend, and only it")
+    parser.addoption("--share", default="1/1", help="with --cuda: 2/3 is the second third of them")
 
 
 def pytest_configure(config):

@@ -1,6 +1,7 @@
 """Sets a process up to test the cuda backend: on the GPU if there is one, else on the stand-in."""
 
 import contextlib
+import os
 from functools import cache
 
 from graphcore.backends.cuda import device
@@ -12,6 +13,8 @@ from tests.cuda import confinement, driver
 def start():
     """Call it before anything loads a driver, which PyCUDA, NVRTC and PyTorch all do."""
     if not driver.has_gpu():
+        if os.environ.get("GRAPHCORE_NEEDS_GPU"):
+            raise SystemExit("CUDA finds no GPU, and the stand-in was not asked for")
         driver.load()
         confinement.install()
 

@@ -42,15 +42,14 @@ def build_wheel(wheels):
         pip("wheel", *alone, "--wheel-dir", wheels, source)
 
 
-def main():
-    if importlib.util.find_spec("pycuda"):
-        return
-    wheels = build_folder() / sys.implementation.cache_tag
-    if not any(wheels.glob(f"pycuda-{VERSION}-*.whl")):
+def wheel():
+    """The wheel for this Python, which is built once."""
+    wheels, name = build_folder() / sys.implementation.cache_tag, f"pycuda-{VERSION}-*.whl"
+    if not any(wheels.glob(name)):
         print("Building PyCUDA, which takes a minute or two", file=sys.stderr)
         build_wheel(wheels)
-    pip("install", *wheels.glob(f"pycuda-{VERSION}-*.whl"))
+    return next(wheels.glob(name))
 
 
-if __name__ == "__main__":
-    main()
+if __name__ == "__main__" and not importlib.util.find_spec("pycuda"):
+    pip("install", wheel())

@@ -1,5 +1,7 @@
 """What `pytest --cuda` does: it runs tests/cuda, and each other test that takes a `backend`."""
 
+import os
+import re
 import signal
 from pathlib import Path
 
@@ -11,12 +13,23 @@ from tests.cuda import architectures, driver, harness
 
 HERE = Path(__file__).parent
 
+MISSING = re.compile(r"No module named '(PIL|matplotlib|sklearn|soundfile|soxr|tokenizers)'")
+"""What only the examples need. A machine with a GPU may have no way to install it."""
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_order: the order of the threads does not matter")
     # A shell starts background jobs with Ctrl-C ignored, and one test presses it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     harness.start()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if not os.environ.get("CI") and (missing := MISSING.search(report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, missing[0])
+    return report
 
 
 def pytest_report_header():
@@ -33,8 +46,10 @@ def pytest_collection_modifyitems(config, items):
         is_shared = "backend" in item.fixturenames and not item.get_closest_marker("cpu_only")
         return is_shared or item.path.is_relative_to(HERE)
 
-    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
-    items[:] = filter(is_chosen, items)
+    number, count = map(int, config.getoption("share").split("/"))
+    chosen = dict.fromkeys([*filter(is_chosen, items)][number - 1 :: count])
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = chosen
     refused = pytest.mark.xfail(reason="it runs no Python", raises=gx.BackendError, strict=True)
     for item in items:
         if "scalar_op" in item.name and "backend" in item.fixturenames:

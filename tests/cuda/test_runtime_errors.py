@@ -37,7 +37,7 @@ def lines_of(script, **environment):
     """What `script` prints in a process of its own, which has to end cleanly and quietly."""
     command = [sys.executable, "-c", START + textwrap.dedent(script)]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.splitlines()
 
 
@@ -78,6 +78,10 @@ def test_a_gpu_too_full_to_start_on_works_once_it_has_room(call):
 
 def test_a_forked_child_is_refused_and_its_parent_goes_on():
     *child, status, parent = lines_of("""
+        import warnings
+        # NVIDIA's driver has threads, of which Python 3.12 warns at a fork.
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)
         step = compile()
         step()
         if not os.fork():

@@ -18,13 +18,15 @@ def main(arguments=None):
     )
     parser.add_argument("--jobs", type=int, default=thread_count(None), help="processes at a time")
     parser.add_argument("--backend", choices=["numba", "cuda"], default="numba")
+    parser.add_argument("--partial", action="store_true", help="they need not reach everything")
     options = parser.parse_args(arguments)
     if min(options.graphs, options.jobs) < 1:
         parser.error("--graphs and --jobs must be 1 or more")
 
     counts = [min(SHARD, left) for left in range(options.graphs, 0, -SHARD)]
     seeds, total = range(options.seed, options.seed + len(counts)), Findings()
-    required, run = subject(options.backend).required(), partial(run_shard, backend=options.backend)
+    required = () if options.partial else subject(options.backend).required()
+    run = partial(run_shard, backend=options.backend)
     with ThreadPoolExecutor(options.jobs) as pool:
         for seed, found in zip(seeds, pool.map(run, counts, seeds), strict=True):
             total += found
