@@ -1,8 +1,14 @@
 """graphcore: build a symbolic `Graph`, compile it to fused native kernels, call it on arrays."""
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
+
+# In a clone, compilers/ and backends/ lie beside this folder, which has a link to each. Where Git
+# makes no links, as on Windows, it leaves plain files in their place.
+if _os.path.isfile(_os.path.join(__path__[0], "compilers")):
+    __path__.append(_os.path.dirname(__path__[0]))
 
 from graphcore.backend import Backend
 from graphcore.compilers.passes import Pass
