@@ -18,13 +18,15 @@ RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -n auto
 # Numba takes the CPU's name and its features from separate switches, and needs both.
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
+# mypy and import-linter follow the links in graphcore/. In a clone with none, they check a copy.
+CHECKED := $(if $(wildcard graphcore/compilers/*),.,build/lint)
 
-.PHONY: help demo test test-full test-arm test-cuda gpu-kit test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
+.PHONY: help demo test test-full test-arm test-windows test-cuda gpu-kit test-onnx test-torch fuzz lint bench bench-cuda bench-mpi
 # Two installs into one environment would collide, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | awk -F: '{printf "make %-10s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1:\2/p' Makefile | awk -F: '{printf "make %-12s %s\n", $$1, $$2}'
 
 demo: $(VENV)/.has-examples ## train a classifier of handwritten digits
 	@$(RUN) examples/digits.py $(ARGS)
@@ -40,6 +42,9 @@ endif
 
 test-arm: $(VENV)/.has-test ## run the tests on an emulated Arm CPU, which takes over an hour
 	@$(RUN) -m tests.platforms.arm $(if $(SUBSET),--subset) $(ARGS)
+
+test-windows: $(VENV)/.has-test ## install, run the demo and test, with Python for Windows under Wine
+	@$(RUN) -m tests.platforms.windows $(ARGS)
 
 test-cuda: $(VENV)/.has-test $(VENV)/.has-test-cuda ## test the cuda backend, with or without a GPU
 	@$(RUN) -m tests.cuda.install_pycuda
@@ -63,8 +68,14 @@ fuzz: $(VENV)/.has-test ## check many random graphs
 lint: $(VENV)/.has-lint ## check style, types and the direction of imports
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
-	$(RUN) -m mypy -p graphcore -p examples -p benchmarks
-	$(VENV)/bin/lint-imports
+ifneq ($(CHECKED),.)
+	rm -rf $(CHECKED) && mkdir -p $(CHECKED)
+	cp -R pyproject.toml graphcore examples benchmarks $(CHECKED)
+	rm $(CHECKED)/graphcore/compilers $(CHECKED)/graphcore/backends
+	cp -R compilers backends $(CHECKED)/graphcore
+endif
+	cd $(CHECKED) && "$(abspath $(RUN))" -m mypy -p graphcore -p examples -p benchmarks
+	cd $(CHECKED) && "$(abspath $(VENV))/bin/lint-imports"
 
 # pip builds llama.cpp from its source, for this CPU.
 $(VENV)/.has-bench: export CMAKE_ARGS += -DCMAKE_PROJECT_INCLUDE=$(CURDIR)/benchmarks/llama_cpp.cmake

@@ -37,6 +37,7 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["GRAPHCORE_CACHE_DIR"] = folder.name
     config.addinivalue_line("markers", "cpu_only: it takes `backend`, but not that of --cuda")
+    config.addinivalue_line("markers", "posix: it needs what Windows lacks, such as fork or links")
     if config.getoption("cuda"):
         config.pluginmanager.import_plugin("tests.cuda.plugin")
 
@@ -44,6 +45,8 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     if collection_path == Path(__file__).with_name("cuda") and not config.getoption("cuda"):
         return True
+    if collection_path == Path(__file__).with_name("benchmarks") and os.name != "posix":
+        return True  # They stop their workers with signals.
     return None
 
 
@@ -51,6 +54,11 @@ def pytest_collection_finish():
     """Many tests collect garbage, which would each time walk over all the tests and libraries."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("it needs a POSIX system")
 
 
 def pytest_generate_tests(metafunc):

@@ -2,16 +2,26 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
 GUARD_BYTES = 1 << 20
 """A stray access may be a whole row or panel out. Pages that are never touched cost nothing."""
 
-_UNTOUCHABLE = 0
+if sys.platform == "win32":
+    _UNTOUCHABLE, _READ_ONLY, _WRITABLE = 1, 2, 8  # PAGE_NOACCESS, PAGE_READONLY, PAGE_WRITECOPY
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    def _set_access(start, size, access):
+        former = ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(start, size, access, former)
+
+else:
+    _UNTOUCHABLE, _READ_ONLY, _WRITABLE = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
+    _mprotect = ctypes.CDLL(None).mprotect
+
+    def _set_access(start, size, access):
+        assert _mprotect(start, size, access) == 0
 
 
 class Fenced:
@@ -28,7 +38,7 @@ class Fenced:
         _protect(memory, _UNTOUCHABLE)
         self._pages = memory[GUARD_BYTES:].reshape(count, self.pitch)[:, :inner]
         for row in self._pages:
-            _protect(row, mmap.PROT_READ | mmap.PROT_WRITE)
+            _protect(row, _WRITABLE)
         self._pages[...] = fill
         start = (inner - nbytes) * at_end
         self.bytes = self._pages[0, start : start + nbytes]
@@ -38,7 +48,7 @@ class Fenced:
     def freeze(self):
         """From now on, a write is a crash too."""
         for row in self._pages:
-            _protect(row, mmap.PROT_READ)
+            _protect(row, _READ_ONLY)
 
     @property
     def is_intact(self):
@@ -57,4 +67,5 @@ def fenced(array, at_end):
 
 
 def _protect(memory, access):
-    assert not memory.size or _mprotect(memory.ctypes.data, memory.size, access) == 0
+    if memory.size:
+        _set_access(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.size), access)

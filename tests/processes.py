@@ -3,7 +3,6 @@
 import faulthandler
 import gc
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -11,12 +10,19 @@ import textwrap
 import traceback
 import warnings
 
+import pytest
+
+if CAN_FORK := hasattr(os, "fork"):
+    import resource
+
 PATIENCE = 120
 """The seconds after which something is taken to hang."""
 
 
 def in_a_child(function):
     """The exit code of a child that calls `function`: what that returns, or minus a signal."""
+    if not CAN_FORK:
+        pytest.skip("it forks")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if not child:
@@ -36,6 +42,11 @@ def in_a_child(function):
         finally:
             os._exit(code)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def isolated(function):
+    """As `in_a_child`, for a function that can run in this process where there is no fork."""
+    return in_a_child(function) if CAN_FORK else function() or 0
 
 
 def started(script, *arguments, **variables):

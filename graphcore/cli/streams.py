@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import sys
@@ -21,6 +22,8 @@ from graphcore.formats.files import replacing
 from graphcore.formats.text_files import encoding_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_BROKEN_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 UNWRAPPED_WIDTH = 1000
 """The width of a table that goes to a file or a pipe, where a row should stay on one line."""
@@ -109,12 +112,14 @@ def _write(stream: TextIO, text: str) -> None:
         with open(os.devnull, "wb") as null:
             os.dup2(null.fileno(), stream.fileno())
         # A reader that leaves early, as `head` does, has all that it wanted.
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in _BROKEN_PIPE:
             raise
 
 
 def _write_file(path: Path, content: bytes) -> None:
     with file_errors("write", path):
+        if path.is_dir():  # Windows would say that permission is denied.
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if path.exists() and not path.is_file():
             path.write_bytes(content)  # A device or a pipe has to be written, not replaced.
             return

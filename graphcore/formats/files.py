@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from graphcore.errors import DTypeError, UsageError
 from graphcore.formats.errors import file_errors
 from graphcore.formats.temp_files import temp_file_for
 from graphcore.ir.limits import check
+from graphcore.runtime.windows_files import once_closed
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -49,6 +52,8 @@ def replacing(path: Path) -> Iterator[Path]:
         target = Path(os.path.realpath(path))  # So that a link stays one.
         if target.exists() and not target.is_file():
             raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
+        if sys.platform == "win32" and target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, "it is read-only")
         with temp_file_for(target) as temp:
             temp.touch()
             yield temp
@@ -56,7 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
             _fsync(temp, os.O_RDWR)
             if target.exists():
                 shutil.copymode(target, temp)
-            temp.replace(target)
+            once_closed(lambda: temp.replace(target))
         with suppress(OSError):  # Not every system can flush a folder.
             _fsync(target.parent, os.O_RDONLY)
 

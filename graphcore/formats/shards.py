@@ -25,7 +25,7 @@ def shards_of(path: Path) -> dict[Path, list[str] | None]:
     shards: dict[Path, list[str]] = {}
     for name, file in _weight_map(path).items():
         inner = PurePosixPath(file.replace("\\", "/") if isinstance(file, str) else "")
-        if not inner.parts or inner.is_absolute() or ".." in inner.parts or "\0" in file:
+        if not inner.parts or Path(inner).anchor or ".." in inner.parts or "\0" in file:
             raise FormatError(f"{path} puts {name!r} in {file!r}, which is no file in its folder")
         shards.setdefault(path.parent / inner, []).append(name)
     return dict(shards)

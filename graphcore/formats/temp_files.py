@@ -3,6 +3,7 @@
 A folder's name comes from the target's, so a save finds those of earlier saves with no search.
 A writer holds a lock on a file in its folder. The system drops the lock when the process ends,
 which tells a dead writer from a live one across containers and hosts, as a process id would not.
+On Windows, to have the file open is to hold its lock, since nobody can delete it meanwhile.
 """
 
 from __future__ import annotations
@@ -16,15 +17,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
 from pathlib import Path
-from typing import BinaryIO
 
 import xxhash
 
-if sys.platform != "win32":
-    import fcntl
-
 _LOCK = "lock"
 """Whoever deletes it, while holding it, is the one to remove its folder."""
+
+_FOLDER_MODE = 0o777 if sys.platform == "win32" else 0o700
+"""On Windows a file would inherit a private folder's permissions, and keep them once it is moved."""
 
 MAX_IDLE_SECONDS = 3600
 """A folder with no lock is a dead writer's once nothing in it has changed for this long."""
@@ -39,22 +39,11 @@ def temp_file_for(target: Path) -> Iterator[Path]:
                 shutil.rmtree(folder)
     for folder in _folders(target):
         with suppress(FileExistsError):
-            folder.mkdir(0o700)
+            folder.mkdir(_FOLDER_MODE)
             break
-    try:
-        # It gets its name only once it is locked, so that nobody finds it free.
-        with (unnamed := folder / "new").open("wb") as file:
-            with suppress(OSError):  # Not every file system has locks.
-                _lock(file)
-                unnamed.rename(folder / _LOCK)
-            try:
-                # A writer that is wrongly taken for dead must not find its successor's file.
-                yield folder / uuid.uuid4().hex
-            finally:
-                with suppress(OSError):
-                    (folder / _LOCK).unlink()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with _held(folder):
+        # A writer that is wrongly taken for dead must not find its successor's file.
+        yield folder / uuid.uuid4().hex
 
 
 def _folders(target: Path) -> Iterator[Path]:
@@ -66,16 +55,51 @@ def _folders(target: Path) -> Iterator[Path]:
 def _claim_abandoned(folder: Path) -> bool:
     """Whether the caller is to remove `folder`. Raises `OSError` if a writer holds its lock."""
     if (lock := folder / _LOCK).exists():
-        with lock.open("r+b") as file:
-            _lock(file)
-            if is_same := os.path.samestat(os.fstat(file.fileno()), lock.stat()):
-                lock.unlink()
-        return is_same
+        return _claim(lock)
     changed = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
     return time.time() - changed > MAX_IDLE_SECONDS
 
 
-def _lock(file: BinaryIO) -> None:
-    if sys.platform == "win32":
-        raise OSError("there is no flock")
-    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+if sys.platform == "win32":
+
+    @contextmanager
+    def _held(folder: Path) -> Iterator[None]:
+        """Holds the lock of `folder` during the block, and then removes the folder."""
+        try:
+            with (folder / _LOCK).open("wb"):
+                yield
+        finally:
+            with suppress(OSError):  # Another writer may be first, now that the lock is free.
+                _claim(folder / _LOCK)
+                shutil.rmtree(folder)
+
+    def _claim(lock: Path) -> bool:
+        lock.unlink()
+        return True
+
+else:
+    import fcntl
+
+    @contextmanager
+    def _held(folder: Path) -> Iterator[None]:
+        """Holds the lock of `folder` during the block, and then removes the folder."""
+        try:
+            # It gets its name only once it is locked, so that nobody finds it free.
+            with (unnamed := folder / "new").open("wb") as file:
+                with suppress(OSError):  # Not every file system has locks.
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    unnamed.rename(folder / _LOCK)
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        (folder / _LOCK).unlink()
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _claim(lock: Path) -> bool:
+        with lock.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if is_same := os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                lock.unlink()
+        return is_same

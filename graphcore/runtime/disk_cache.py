@@ -19,6 +19,8 @@ from pathlib import Path
 
 import platformdirs
 
+from graphcore.runtime.windows_files import once_closed
+
 MAX_BYTES = 256 << 20
 """Room for some ten thousand kernels. Those that have gone unused for longest make way."""
 
@@ -80,7 +82,7 @@ def clear() -> dict[Path, int]:
     """Removes the entries, and returns them. Running programs keep the kernels that they have."""
     found = entries()
     for path in found:
-        path.unlink(missing_ok=True)
+        _remove(path)
     return found
 
 
@@ -125,14 +127,14 @@ def _replace(name: str, content: bytes) -> bool:
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
         _check_private(folder.stat())
         _make_room(folder, _on_disk(len(content)))
-        handle, partial = tempfile.mkstemp(".partial", dir=folder)
+        handle, temp = tempfile.mkstemp(".partial", dir=folder)
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(content)
             with contextlib.suppress(FileNotFoundError):  # The cache was cleared meanwhile.
-                os.replace(partial, folder / name)
+                once_closed(lambda: os.replace(temp, folder / name))
         finally:
-            Path(partial).unlink(missing_ok=True)
+            _remove(Path(temp))
     except OSError as error:
         _warn_once(folder, error.strerror)
         return False
@@ -148,9 +150,13 @@ def _make_room(folder: Path, nbytes: int) -> None:
         for name in sorted(found, key=lambda name: found[name].st_mtime_ns):
             if excess <= 0:
                 break
-            (folder / name).unlink(missing_ok=True)
+            _remove(folder / name)
             excess -= _on_disk(found[name].st_size)
     _room[folder] = room - nbytes
+
+
+def _remove(path: Path) -> None:
+    once_closed(lambda: path.unlink(missing_ok=True))
 
 
 def _listing(folder: Path) -> dict[str, os.stat_result]:

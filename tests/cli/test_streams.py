@@ -19,6 +19,7 @@ def test_a_file_gets_what_standard_output_would(graphc, name):
     assert sorted(os.listdir()) == ["model.py", "out.gx"]
 
 
+@pytest.mark.posix
 def test_replacing_a_file_keeps_its_links_and_its_mode(graphc):
     target, link = Path("target.gx"), Path("link.gx")
     target.touch(0o600)
@@ -29,6 +30,7 @@ def test_replacing_a_file_keeps_its_links_and_its_mode(graphc):
     assert target.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.posix
 def test_a_named_pipe_is_written_and_not_replaced(graphc):
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
@@ -132,4 +134,4 @@ def test_a_result_reaches_the_disk_before_it_takes_its_name(tmp_path, monkeypatc
     path.write_text("old")
     monkeypatch.setattr("os.fsync", lambda _: seen.append(path.read_text()))
     write_result("new", path)
-    assert seen == ["old", "new"]
+    assert seen == (["old", "new"] if os.name == "posix" else ["old"])  # Then its folder, if it can.

@@ -165,10 +165,14 @@ def test_files_of_other_kinds(tmp_path):
     assert "not a text file" in refusal((tmp_path / "weights.gxb").rename(tmp_path / "a.gx"))
     assert "must end in .gx, .gxb, .onnx or .pt2" in refusal(tmp_path / "a.txt")
     assert "No such file" in refusal(tmp_path / "absent.gxb")
-    os.mkfifo(tmp_path / "pipe.gx")
-    assert "not a regular file" in refusal(tmp_path / "pipe.gx")
     os.truncate(tmp_path / "a.gx", MAX_TEXT_BYTES + 1)
     assert "the limit is 67,108,864" in refusal(tmp_path / "a.gx")
+
+
+@pytest.mark.posix
+def test_a_pipe_is_not_waited_on(tmp_path):
+    os.mkfifo(tmp_path / "pipe.gx")
+    assert "not a regular file" in refusal(tmp_path / "pipe.gx")
 
 
 def test_damaged_files_are_refused_or_run(tmp_path):

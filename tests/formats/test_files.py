@@ -1,9 +1,9 @@
 import errno
 import os
-import signal
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,22 +12,19 @@ from safetensors.numpy import load_file
 
 import graphcore as gx
 from graphcore.formats.files import replacing
-
-resource = pytest.importorskip("resource")
+from graphcore.runtime import windows_files
 
 LIMIT = 4096
 
-# With the default action for SIGXFSZ, the system kills the process in the middle of its write.
+# It ends in the middle of its write, and cleans nothing up.
 KILLED = f"""
-import resource, signal, sys
+import os, sys
 import numpy as np
 import graphcore as gx
+from graphcore.formats import checksums
 
-state = {{"w": gx.Graph().state("w", np.zeros({LIMIT}))}}
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, ({LIMIT}, {LIMIT}))
-gx.save_checkpoint(sys.argv[1], state)
+checksums.with_header_checksum = lambda header: os._exit(9)
+gx.save_checkpoint(sys.argv[1], {{"w": gx.Graph().state("w", np.zeros({LIMIT}))}})
 """
 
 
@@ -43,13 +40,14 @@ def path(tmp_path):
 
 def test_a_kill_leaves_the_previous_file_whole(path):
     before = path.read_bytes()
-    assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == -signal.SIGXFSZ
+    assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == 9
     assert path.read_bytes() == before
     save(path, 2)
     assert path.read_bytes() != before
 
 
 def test_running_out_of_room_leaves_the_previous_file_and_nothing_else(path):
+    resource = pytest.importorskip("resource")
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (LIMIT, limits[1]))
     try:
@@ -85,6 +83,7 @@ def test_an_interrupt_does_too(path):
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
+@pytest.mark.posix
 def test_a_new_file_has_the_usual_mode_and_an_old_one_keeps_its_mode_and_its_links(path):
     usual, link = path.with_name("usual"), path.with_name("latest")
     usual.touch()
@@ -96,10 +95,33 @@ def test_a_new_file_has_the_usual_mode_and_an_old_one_keeps_its_mode_and_its_lin
     assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_size > 8000) == (0o640, True)
 
 
-def test_refuses_what_is_no_place_for_a_file(tmp_path):
+def test_a_file_that_is_being_read_is_replaced(path):
+    with path.open("rb") as file:
+        threading.Timer(0.05, file.close).start()
+        save(path, 2)
+    assert load_file(path)["w"].tolist() == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems replace such files")
+def test_a_file_that_stays_open_or_is_read_only_is_left_as_it_is(path, monkeypatch):
+    monkeypatch.setattr(windows_files, "PATIENCE_SECONDS", 0.05)
+    before = path.read_bytes()
+    with path.open("rb"), pytest.raises(gx.GraphError, match="cannot write"):
+        save(path, 2)
+    path.chmod(stat.S_IREAD)
+    with pytest.raises(gx.GraphError, match="it is read-only"):
+        save(path, 2)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+@pytest.mark.posix
+def test_refuses_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(gx.GraphError, match="not a regular file"):
         save(tmp_path / "pipe")
+
+
+def test_refuses_what_is_no_place_for_a_file(tmp_path):
     with pytest.raises(gx.GraphError, match="it is a folder"):
         save(tmp_path)
     with pytest.raises(FileNotFoundError, match=r"cannot write .*absent.run: No such file"):

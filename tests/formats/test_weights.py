@@ -79,6 +79,11 @@ def test_reads_an_index_as_windows_saves_it(layer, shards, encoding):
         ('{"bias": "1.safetensors"}', "'bias' is not in 1.safetensors, where the index puts it"),
         ('{"bias": "../2.safetensors"}', "which is no file in its folder"),
         ('{"bias": 2}', "which is no file in its folder"),
+        pytest.param(
+            '{"bias": "C:/2.safetensors"}',
+            "which is no file in its folder",
+            marks=pytest.mark.skipif(os.name != "nt", reason="only Windows has drives"),
+        ),
         ('{"bias": "1.safetensors", "bias": "2.safetensors"}', "gives 'bias' twice"),
         ("[]", 'has no "weight_map"'),
         ("{", "is not a JSON index of shards: .*line 1"),
@@ -214,6 +219,7 @@ def test_batch_norms_count_may_be_absent():
     assert [variable.get().item() for variable in gx.state_set(model)] == [7, 2, 4]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", ["pipe.safetensors", "pipe.json"])
 def test_does_not_wait_on_a_pipe(tmp_path, name):
     os.mkfifo(tmp_path / name)

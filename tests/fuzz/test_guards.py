@@ -22,7 +22,7 @@ from tests.processes import in_a_child
 KINDS = "input", "output", "variable", "constant", "prepared weight", "scratch", "workspace"
 NOTHING, READ, WRITE = range(3)
 STRAY_WRITE = 7
-CRASHES = -signal.SIGSEGV, -signal.SIGBUS
+CRASHES = [-each for each in signal.Signals if each.name in ("SIGSEGV", "SIGBUS")]
 
 
 class Straying:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from graphcore.runtime import arenas
-from tests.processes import PATIENCE, in_a_child
+from tests.processes import PATIENCE, in_a_child, isolated
 
 
 class Pool(arenas.ArenaPool):
@@ -141,9 +141,10 @@ def test_no_call_waits_for_one_that_raised_or_for_its_own_caller():
         with ThreadPoolExecutor(1) as other:
             other.submit(pool.lend, 1000, lambda _: pool.call(1000)).result()
 
-    assert in_a_child(child) == 0
+    assert isolated(child) == 0
 
 
+@pytest.mark.posix
 def test_a_forked_child_waits_for_no_call_of_its_parent():
     pool, inside, done = Pool(free_bytes=lambda: 0), threading.Event(), threading.Event()
     with ThreadPoolExecutor(1) as other:

@@ -4,6 +4,7 @@ import ctypes
 import random
 import signal
 import uuid
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 import graphcore as gx
 from graphcore.backends.numba.llvm import jit
 from graphcore.runtime import interrupts
-from tests.processes import in_a_child
+from tests.processes import in_a_child, isolated
 
 INTERRUPTS = 60
 
@@ -44,7 +45,8 @@ def test_interrupts_at_any_moment_of_a_training_loop_leave_whole_steps(backend):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_while_llvm_works_is_not_lost_and_nor_is_the_kernel(number):
+def test_a_signal_while_llvm_works_is_not_lost_and_nor_is_the_kernel(number, request):
+    request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
     g = gx.Graph()
     y = g.input("x", (2,)) * 3
     g.compile(y)
@@ -57,15 +59,17 @@ def test_a_signal_while_llvm_works_is_not_lost_and_nor_is_the_kernel(number):
 
         calls = []
         signal.signal(number, signal.default_int_handler)
-        with mock.patch.object(jit, "environment", return_value=uuid.uuid4().bytes):
-            jit._compiled = signalled
+        with (
+            mock.patch.object(jit, "environment", return_value=uuid.uuid4().bytes),
+            mock.patch.object(jit, "_compiled", signalled),
+        ):
             with pytest.raises(KeyboardInterrupt):
                 g.compile(y)
             signal.signal(number, signal.SIG_IGN)
             assert g.compile(y)([1, 2]).tolist() == [3, 6]
         assert len(calls) == 1
 
-    assert in_a_child(compile_) == 0
+    assert isolated(compile_) == 0
 
 
 def test_each_handler_runs_afterwards_and_a_native_one_is_left_in_place():

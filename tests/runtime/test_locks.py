@@ -86,6 +86,7 @@ def test_a_signal_handler_may_read_in_a_call_that_reads_and_writers_still_wait(c
     assert count.get() == 5
 
 
+@pytest.mark.posix
 def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
     lock, inside = count.graph.core.lock, Event()
     value = count.graph.core.variables.slots[count.node].array
@@ -111,6 +112,7 @@ def test_a_fork_waits_for_the_end_of_a_step_on_another_thread(count):
         assert other.submit(count.get).result() == 1
 
 
+@pytest.mark.posix
 def test_a_fork_does_not_wait_for_readers_and_nor_does_its_child(count):
     inside, leave = Event(), Event()
     with ThreadPoolExecutor(1) as caller:
@@ -127,6 +129,7 @@ def test_a_fork_from_within_a_call_does_not_wait_for_itself(count, access):
     assert in_a_child(lambda: call(in_a_child, lambda: 7)) == 7
 
 
+@pytest.mark.posix
 def test_a_child_forked_while_a_thread_makes_a_first_value_can_make_its_own():
     inside, leave = Event(), Event()
     slow = Slot(lambda: (inside.set(), leave.wait()), trainable=False)

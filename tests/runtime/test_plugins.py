@@ -2,6 +2,8 @@ import sys
 from pathlib import Path
 from subprocess import run
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 SCRIPT = """
@@ -23,6 +25,7 @@ for backend in "numpy", "numba":
 """
 
 
+@pytest.mark.posix
 def test_a_source_tree_that_is_not_installed_finds_the_built_in_plug_ins(tmp_path):
     """The interpreter is given the package and its dependencies, but none of its metadata."""
     (tmp_path / "graphcore").symlink_to(ROOT / "graphcore")

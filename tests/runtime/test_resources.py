@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import tracemalloc
 from pathlib import Path
 
@@ -28,6 +27,8 @@ GB = 10**9
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     """Sets up a machine of 64 cores and 100 GB."""
+    if os.name != "posix":
+        pytest.skip("Windows has no control groups")
 
     def set_up(mounts, groups, files, root="/", swap_kb=0):
         top = tmp_path / "control groups"
@@ -163,6 +164,7 @@ def test_a_variable_too_large_for_memory_is_refused_and_keeps_its_value():
 
 @pytest.mark.cpu_only
 def test_what_the_system_itself_refuses_is_an_error_of_ours_and_the_program_goes_on(backend):
+    resource = pytest.importorskip("resource")
     calls, sums, compile_ = counting(backend)
     program, log = compile_(sums), gx.Graph().state("log", [1.0], ("n",))
     requests = [

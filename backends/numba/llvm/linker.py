@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
+from graphcore.backends.numba.llvm import windows_maths
 from graphcore.backends.numba.llvm.listing import ENTRY
 from graphcore.runtime.interrupts import shielded
 from graphcore.runtime.locks import held_across_forks
@@ -54,7 +55,7 @@ def link(code: ObjectCode, routines: Mapping[str, Loaded]) -> Loaded:
     _unload_dropped()
     builder = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
     addresses = {symbol: routine.address for symbol, routine in routines.items()}
-    for symbol, address in {**code.imports, **addresses}.items():
+    for symbol, address in {**windows_maths.ADDRESSES, **code.imports, **addresses}.items():
         builder.import_symbol(symbol, address)
     return Loaded(builder.export_symbol(ENTRY).link(*_place()), list(routines.values()))
 

@@ -86,6 +86,10 @@ class Target:
         return self.options.triple.startswith(_ARM)
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.options.triple
+
+    @property
     def caches(self) -> Caches:
         if self.options.cpu.startswith("apple"):  # Four efficiency cores share 4 MB.
             return Caches(line=128, first=64 << 10, second=1 << 20)

@@ -101,6 +101,8 @@ class Pool(IntEnum):
     ENTRY, BASES, FUNCTION, BEGIN, END = 4, 5, 6, 7, 8
     PARALLEL, THREAD_NUMBER = 9, 10
     """OpenMP's `GOMP_parallel` and `omp_get_thread_num`, if the workers are borrowed from it."""
+    YIELD = 11
+    """On Windows, `SwitchToThread`."""
     TAKEN, DONE = LINE, 2 * LINE
     SLOTS = 3 * LINE
     """A `WorkerSlot` for each thread, the caller's first."""

@@ -146,7 +146,7 @@ def emit_borrowed_worker(module: LlvmModule) -> Function:
     with f.while_(lambda: running.load_acquire().differs(0)):
         _look_for_work(f, claim, pool, thread, spins)
         with f.when(spins.value > IDLE_SPINS):
-            f.call(pool[Pool.ACQUIRE], pool[Pool.SLEEP_LOCK], SLEEP_MICROSECONDS, 0)
+            _nap(f, pool)
     f.finish()
     return f
 
@@ -186,7 +186,7 @@ def _emit_share(module: LlvmModule) -> Function:
         spins.value += 1
         _wait(f, _slot_of(pool, f.constant(0)))
         with f.when(spins.value > IDLE_SPINS):
-            f.call(pool[Pool.ACQUIRE], pool[Pool.SLEEP_LOCK], SLEEP_MICROSECONDS, 0)
+            _nap(f, pool)
     f.finish()
     return f
 
@@ -259,6 +259,14 @@ def _slot_of(pool: Pointer, thread: Integer) -> Pointer:
 
 def _halves(word: Value) -> tuple[Value, Value]:
     return word & 0xFFFFFFFF, word >> 32
+
+
+def _nap(f: Function, pool: Pointer) -> None:
+    """Lets other threads have the core. A sleep on Windows can last a whole tick, of 16 ms."""
+    if f.builder.module.target.is_windows:
+        f.call(pool[Pool.YIELD])
+    else:
+        f.call(pool[Pool.ACQUIRE], pool[Pool.SLEEP_LOCK], SLEEP_MICROSECONDS, 0)
 
 
 def _pause(f: Function) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from functools import cache
 from typing import Any
@@ -52,6 +53,9 @@ def _fill(words: Any, threads: int) -> None:
     # CPython's lock functions are portable, and need no GIL.
     words[Pool.ACQUIRE] = _python_address("PyThread_acquire_lock_timed")
     words[Pool.RELEASE] = _python_address("PyThread_release_lock")
+    if sys.platform == "win32":
+        switch = ctypes.windll.kernel32.SwitchToThread
+        words[Pool.YIELD] = ctypes.cast(switch, ctypes.c_void_p).value
 
 
 @cache
@@ -85,7 +89,8 @@ def _started(threads: int) -> int:
 
 
 def _start_thread(function: int, argument: int) -> bool:
-    return _python_call("PyThread_start_new_thread", function, argument) != -1
+    identifier = _python_call("PyThread_start_new_thread", function, argument)
+    return ctypes.c_long(identifier).value != -1  # A `long` has 32 bits on Windows.
 
 
 def _held_lock() -> int:

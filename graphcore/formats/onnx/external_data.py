@@ -88,10 +88,11 @@ def _resolve_inside(location: str, model: Path) -> Path:
     """Resolves `location`, which has to be in the model's folder once links are followed."""
     if not location or not location.isprintable():
         raise FormatError(f"its data has the location {location!r}")
-    path = Path(os.path.realpath(model.parent / location))
-    # A download cache links both the model and its data to files that lie side by side.
-    beside_target = path.parent == Path(os.path.realpath(model)).parent
-    inside = beside_target or path.is_relative_to(os.path.realpath(model.parent))
-    if not inside or Path(location).anchor or ".." in Path(location).parts:
-        raise FormatError(f"its data, {location!r}, is outside the model's folder")
-    return path
+    # The name is checked first, since on Windows to resolve one can contact another host.
+    if not Path(location).anchor and ".." not in Path(location).parts:
+        path = Path(os.path.realpath(model.parent / location))
+        # A download cache links both the model and its data to files that lie side by side.
+        beside_target = path.parent == Path(os.path.realpath(model)).parent
+        if beside_target or path.is_relative_to(os.path.realpath(model.parent)):
+            return path
+    raise FormatError(f"its data, {location!r}, is outside the model's folder")

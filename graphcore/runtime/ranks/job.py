@@ -43,6 +43,8 @@ MAX_MESSAGE_BYTES = 1 << 30
 
 _REDUCERS = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
+_yield_core = partial(time.sleep, 0) if sys.platform == "win32" else os.sched_yield
+
 _joining = threading.Lock()
 _job: Job | None = None
 
@@ -206,7 +208,7 @@ class Job:
         while not request.Test():
             waited = time.monotonic() - began
             if waited < SPIN_SECONDS:
-                os.sched_yield()
+                _yield_core()
             else:
                 time.sleep(NAP_SECONDS)
             if waited > LONG_WAIT_SECONDS and not told:

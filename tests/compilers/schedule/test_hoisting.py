@@ -90,6 +90,7 @@ def test_a_long_chain_that_uses_each_result_twice():
     np.testing.assert_array_equal(program(numbers(9, 64)), numbers(9, 64) @ orthogonal)
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_that_is_forked_while_a_thread_prepares_the_weights():
     g, data = gx.Graph(), numbers(9, 128)

@@ -162,13 +162,19 @@ def test_external_data_serves_constants_too(tmp_path):
 
 
 def test_external_data_stays_in_the_folder(folder):
-    outside = folder.parent / "outside.bin"
-    (folder / "link.bin").symlink_to(outside)
-    (folder / "up").symlink_to(folder.parent)
-    for location in "../outside.bin", outside, "link.bin", "up/outside.bin":
+    for location in "../outside.bin", folder.parent / "outside.bin":
         assert_refused(with_external_data(folder, location), "outside the model's folder")
 
 
+@pytest.mark.posix
+def test_nor_does_a_link_lead_out_of_it(folder):
+    (folder / "link.bin").symlink_to(folder.parent / "outside.bin")
+    (folder / "up").symlink_to(folder.parent)
+    for location in "link.bin", "up/outside.bin":
+        assert_refused(with_external_data(folder, location), "outside the model's folder")
+
+
+@pytest.mark.posix
 def test_a_model_and_its_data_may_both_be_links_into_a_cache(folder):
     snapshot = folder.parent / "snapshot"
     snapshot.mkdir()

@@ -5,6 +5,7 @@ The arena is filled with signalling NaNs, which raise the CPU's flag when they a
 
 import ctypes
 import ctypes.util
+import sys
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ from graphcore.backends.numba.runtime import arenas
 from tests.backends.numba.codegen.test_winograd import uses
 
 SIGNALLING_NAN = np.uint32(0x7FA00000).view(np.float32)
-INVALID = 1
+INVALID = 0x10 if sys.platform == "win32" else 1
 
-libm = ctypes.CDLL(ctypes.util.find_library("m"))
+libm = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m"))
 
 
 def meets_a_signalling_nan(program, **inputs):

@@ -3,10 +3,10 @@
 import dataclasses
 import errno
 import os
-import resource
 import shutil
 import stat
 import tempfile
+import threading
 import uuid
 from pathlib import Path
 
@@ -77,11 +77,30 @@ def test_an_entry_under_another_name_is_a_miss(folder):
     assert disk_cache.read(B) is None
 
 
-@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize(
+    "make",
+    [
+        os.mkdir,
+        pytest.param(lambda path: os.mkfifo(path), marks=pytest.mark.posix),
+        pytest.param(lambda path: path.symlink_to("nowhere"), marks=pytest.mark.posix),
+    ],
+    ids=["folder", "pipe", "link"],
+)
 def test_what_is_no_file_is_a_miss(folder, make):
     disk_cache.write(A, b"code")
     make(folder / B)
     assert disk_cache.read(B) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "left"), [(lambda: disk_cache.write(A, b"new"), b"new"), (disk_cache.clear, None)]
+)
+def test_an_entry_that_is_being_read_can_be_replaced_or_removed(folder, change, left):
+    disk_cache.write(A, b"old")
+    with (folder / A).open("rb") as file:
+        threading.Timer(0.05, file.close).start()
+        change()
+    assert disk_cache.read(A) == left
 
 
 def another_source(package):
@@ -168,6 +187,8 @@ def test_a_disk_that_takes_no_writes_gives_one_warning_and_still_serves(
 
 
 def test_a_write_that_stops_halfway_leaves_nothing(folder, compilations):
+    resource = pytest.importorskip("resource")
+
     def child():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         with pytest.warns(RuntimeWarning, match=os.strerror(errno.EFBIG)):
@@ -185,6 +206,7 @@ def test_a_folder_that_cannot_be_made_gives_one_warning(folder):
     assert disk_cache.read(B) is None
 
 
+@pytest.mark.posix
 def test_a_user_with_no_home_gets_a_warning(compilations, monkeypatch):
     monkeypatch.delenv("GRAPHCORE_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
@@ -194,6 +216,7 @@ def test_a_user_with_no_home_gets_a_warning(compilations, monkeypatch):
         assert compilations() == 1
 
 
+@pytest.mark.posix
 def test_it_is_private_whatever_the_umask(folder):
     before = os.umask(0)
     try:
@@ -204,6 +227,7 @@ def test_it_is_private_whatever_the_umask(folder):
     assert modes == [0o700, 0o700, 0o600]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777], ids=oct)
 def test_a_folder_that_others_can_write_to_is_not_used(folder, compilations, mode):
     assert compilations() == 1
@@ -214,6 +238,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(folder, compilations, mod
     assert compilations() == 0
 
 
+@pytest.mark.posix
 def test_an_entry_that_others_can_write_to_is_replaced(folder, compilations):
     assert compilations() == 1
     next(folder.iterdir()).chmod(0o666)
@@ -236,16 +261,18 @@ def pretend_owner(monkeypatch, path, user):
     monkeypatch.setattr(os, "fstat", owned(os.fstat))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", [".", A], ids=["the folder", "an entry"])
-@pytest.mark.parametrize(("user", "found"), [(os.geteuid() + 1, None), (0, b"code")])
+@pytest.mark.parametrize(("is_root", "found"), [(False, None), (True, b"code")])
 def test_what_belongs_to_another_user_is_a_miss_unless_that_is_root(
-    folder, monkeypatch, name, user, found
+    folder, monkeypatch, name, is_root, found
 ):
     disk_cache.write(A, b"code")
-    pretend_owner(monkeypatch, folder / name, user)
+    pretend_owner(monkeypatch, folder / name, 0 if is_root else os.geteuid() + 1)
     assert disk_cache.read(A) == found
 
 
+@pytest.mark.posix
 def test_nothing_is_written_to_another_users_folder(folder, monkeypatch):
     disk_cache.write(A, b"code")
     pretend_owner(monkeypatch, folder, os.geteuid() + 1)

@@ -1,5 +1,6 @@
 """Other processes help to compile, and whatever becomes of them, only time is lost."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -84,9 +85,8 @@ def test_little_work_starts_none(processes, monkeypatch):
     ids=["exits", "exits on reading", "prints", "crashes", "stalls"],
 )
 def test_what_a_dead_worker_had_is_compiled_here(processes, monkeypatch, tmp_path, script):
-    (tmp_path / "worker.py").write_text(
-        f"import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n{script}"
-    )
+    no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+    (tmp_path / "worker.py").write_text(no_core + script if os.name == "posix" else script)
     monkeypatch.setattr(compiler, "__file__", str(tmp_path / "worker.py"))
     monkeypatch.setattr(workers, "PATIENCE_SECONDS", 0.2)
     leave_all_to_the_workers(monkeypatch)
@@ -115,4 +115,5 @@ def test_ctrl_c_ends_a_worker_that_is_busy(processes, monkeypatch, tmp_path, req
     )
     with pytest.raises(KeyboardInterrupt):
         check_four_kernels()
-    assert [process.returncode for process in processes] == [-signal.SIGKILL]
+    killed = -signal.SIGKILL if os.name == "posix" else 1
+    assert [process.returncode for process in processes] == [killed]

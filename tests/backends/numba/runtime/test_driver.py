@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +16,10 @@ import graphcore as gx
 from graphcore.backends.numba.llvm import jit, linker
 from graphcore.backends.numba.runtime import python_entry, thread_pool
 from graphcore.runtime import locks, resources
-from tests.processes import in_a_child
+from tests.processes import in_a_child, isolated
 
 TASKS = Path("/proc/self/task")
-on_linux = pytest.mark.skipif(not TASKS.exists(), reason="it looks at the threads in /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks at the threads in /proc")
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
@@ -77,7 +78,7 @@ def test_many_more_threads_than_cores_give_the_bits_of_one():
     y, data = gx.tanh(x @ x.T).sum(0), np.random.default_rng(0).normal(size=(300, 200))
     expected = g.compile(y, threads=1)(data).tobytes()
     crowded = g.compile(y, threads=min(8 * resources.usable_cores(), 128))
-    assert in_a_child(lambda: sum(crowded(data).tobytes() != expected for _ in range(50))) == 0
+    assert isolated(lambda: sum(crowded(data).tobytes() != expected for _ in range(50))) == 0
 
 
 def test_a_system_that_starts_no_more_threads_leaves_the_work_to_the_caller(monkeypatch):

@@ -14,7 +14,7 @@ from graphcore.backends.numba.llvm import jit, linker
 from graphcore.backends.numba.runtime import arenas, python_entry
 from graphcore.runtime import disk_cache
 from graphcore.runtime.arenas import SMALL_BYTES, ArenaPool
-from tests.processes import in_a_child
+from tests.processes import in_a_child, isolated
 
 LARGE = SMALL_BYTES // 4
 
@@ -128,7 +128,7 @@ def test_a_drop_does_not_wait_for_a_compilation_and_the_next_load_unloads(librar
         other = scaling(5)
         assert (meanwhile, unloaded(libraries), other(2)) == ([False], [True, False], 10)
 
-    assert in_a_child(child) == 0
+    assert isolated(child) == 0
 
 
 def test_a_parent_and_its_child_unload_apart(libraries):
