@@ -80,10 +80,8 @@ def test_links_lead_to_headings():
 
 
 def test_the_readme_leads_to_every_page():
-    tables = (ROOT / "README.md").read_text("utf-8") + (ROOT / "docs/extending.md").read_text(
-        "utf-8"
-    )
-    assert not [page.name for page in PAGES[1:] if not re.search(rf"[(/]{page.name}\)", tables)]
+    _, table = (ROOT / "README.md").read_text("utf-8").split("## Docs")
+    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table]
 
 
 def quoted(page):
