@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -44,6 +44,14 @@ def hoist(schedule: Schedule, prepare: Prepare, writable: Iterable[Buffer] = ())
     writers = Counter(targets[buffer] for step in schedule.steps for buffer in step.written)
     changing = {*writers, *writable, *(schedule.variables[at] for at in schedule.resized)}
     frozen = {*schedule.variables, *schedule.constants} - changing
+
+    def is_invariant(step: Step, frozen: Container[Buffer]) -> bool:
+        alone = all(
+            targets.get(b, b) is b and writers[b] <= 1 and b not in given for b in step.written
+        )
+        return alone and isinstance(step, Kernel) and _reads_only(step, frozen)
+
+    worthwhile = _worthwhile(schedule, frozen, is_invariant)
     steps, invariant = list[Step](), list[Kernel]()
     unchanged: dict[Block, set[Buffer]] = {}  # What is ready as each loop opens, and stays so.
     for old, around in with_blocks(schedule.steps):
@@ -57,10 +65,9 @@ def hoist(schedule: Schedule, prepare: Prepare, writable: Iterable[Buffer] = ())
                 step is not old and step.written.isdisjoint(old.written) and step.read <= fixed
             )
             steps.insert(_opening(steps, loop) if loop and is_early else len(steps), step)
-            alone = all(
-                targets.get(b, b) is b and writers[b] <= 1 and b not in given for b in step.written
-            )
-            if alone and isinstance(step, Kernel) and _is_invariant(step, frozen):
+            if not (isinstance(step, Kernel) and is_invariant(step, frozen)):
+                continue
+            if old in worthwhile or not _widens(step, step.read - step.written):
                 invariant.append(step)
                 frozen |= step.written
 
@@ -89,21 +96,46 @@ def _opening(steps: Sequence[Step], block: Block) -> int:
     )
 
 
-def _is_invariant(kernel: Kernel, frozen: Container[Buffer]) -> bool:
-    """Whether a kernel reads frozen buffers alone, and does not widen them.
+def _worthwhile(
+    schedule: Schedule, frozen: set[Buffer], is_invariant: Callable[[Step, Container[Buffer]], bool]
+) -> set[Step]:
+    """Finds the invariant kernels that leave a call no more to read than the weights themselves.
 
-    A larger result would be slower to read than to make.
+    One may widen them on the way, as 4-bit rounding does, if only such kernels read its result.
     """
-    read = kernel.read - kernel.written
-    if (
-        kernel.symbols
-        or kernel.failures
-        or kernel.ordered
-        or not all(buffer in frozen for buffer in read)
-    ):
-        return False
-    if not all(isinstance(buffer.spec.size, int) for buffer in kernel.arguments):
-        return False
+    sources, wide = {buffer: {buffer} for buffer in frozen}, set[Step]()
+    readers, found = defaultdict[Buffer, set[Step]](set), list[Step]()
+    for step in schedule.steps:
+        for buffer in step.arguments:
+            readers[schedule.alias_targets.get(buffer, buffer)].add(step)
+        if isinstance(step, Kernel) and is_invariant(step, sources):
+            weights = {each for buffer in step.read - step.written for each in sources[buffer]}
+            sources |= dict.fromkeys(step.written, weights)
+            wide |= {step} if _widens(step, weights) else set()
+            found.append(step)
+    kept, doubtful = set(found), [step for step in found if step in wide]
+    writer = {buffer: step for step in found for buffer in step.written}
+    while doubtful:
+        step = doubtful.pop()
+        later = {reader for buffer in step.written for reader in readers[buffer]}
+        earlier = {writer[buffer] for buffer in step.read if buffer in writer}
+        if step in kept and not (earlier <= kept and (step not in wide or later <= kept)):
+            kept.remove(step)
+            doubtful += earlier | (later & kept)
+    return kept
+
+
+def _reads_only(kernel: Kernel, frozen: Container[Buffer]) -> bool:
+    """Whether a kernel's result depends on frozen buffers alone."""
+    return (
+        not (kernel.symbols or kernel.failures or kernel.ordered)
+        and all(buffer in frozen for buffer in kernel.read - kernel.written)
+        and all(isinstance(buffer.spec.size, int) for buffer in kernel.arguments)
+    )
+
+
+def _widens(kernel: Kernel, sources: Iterable[Buffer]) -> bool:
+    """Whether its result is larger than `sources`, and so slower to read than to make."""
     written = [buffer for buffer in kernel.written if not isinstance(buffer, Panels)]
-    before, after = (sum(int(b.spec.nbytes) for b in side) for side in (read, written))
-    return after <= max(before, MIN_ELEMENTS)
+    before, after = (sum(dims.estimate(b.spec.nbytes) for b in x) for x in (sources, written))
+    return after > max(before, MIN_ELEMENTS)

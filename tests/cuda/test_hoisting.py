@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import graphcore as gx
 from graphcore import nn
+from graphcore.compilers.quantize import quantizer
 
 pytestmark = pytest.mark.one_order
 
@@ -15,12 +16,16 @@ def quantized(g):
     return "quantize", layer.weight, layer(g.input("x", (2, 96)))
 
 
+def in_four_bits(g):
+    return quantizer(4), *quantized(g)[1:]
+
+
 def folded(g):
     layer, norm = nn.Conv2d(g, 24, 24, 3), nn.BatchNorm2d(g, 24)
     return "fold_batch_norm", layer.weight, norm(layer(g.input("x", (1, 24, 4, 4))), training=False)
 
 
-@pytest.mark.parametrize("model", [quantized, folded])
+@pytest.mark.parametrize("model", [quantized, in_four_bits, folded])
 def test_a_call_launches_only_the_product_until_the_weights_change(model, stand_in):
     g = gx.Graph(seed=0)
     name, weight, y = model(g)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphcore as gx
+from graphcore.compilers.quantize import quantizer
 
 
 def numbers(*shape, seed=0):
@@ -64,6 +65,32 @@ def test_what_the_program_updates_or_would_widen_is_not_hoisted():
     x = g.input("x", (9, 128))
     outputs = [x @ w, x @ narrow.astype("float32"), x @ gx.exp(narrow.astype("float32"))]
     assert not hoisted(g.compile(outputs, updates={w: w * 2}))
+
+
+@pytest.mark.parametrize(
+    ("bits", "activations", "width"), [(4, None, 128), (4, "int8", 96), (8, "int8", 70)]
+)
+def test_rounding_weights_is_hoisted_though_it_widens_them_on_the_way(bits, activations, width):
+    g = gx.Graph()
+    w, x = g.parameter("w", numbers(width, 128)), numbers(9, width)
+    y, passes = g.input("x", x.shape) @ w, [quantizer(bits, activations), "default"]
+    program, reference = (g.compile(y, passes=passes, backend=b) for b in ("numba", "numpy"))
+    schedule = program._executable.main.schedule
+    assert all(
+        kernel.read - {*schedule.constants, *schedule.variables} for kernel in schedule.kernels
+    )
+    assert sum(array.nbytes for array in schedule.constants.values()) < w.get().nbytes / 2
+    for _ in range(2):
+        np.testing.assert_allclose(program(x), reference(x), atol=1e-3)
+        w.set(numbers(width, 128, seed=1) * 3)
+
+
+def test_a_wide_result_that_a_call_reads_keeps_what_follows_it_in_the_call():
+    g = gx.Graph()
+    wide = gx.cumsum(g.state("narrow", np.ones((128, 128), "float16")).astype("float32"), 1)
+    program = g.compile(g.input("x", (9, 128)) @ wide + gx.sort(wide, 0)[5])
+    assert not hoisted(program)
+    assert (program(np.ones((9, 128)))[0] == 129 * np.arange(1, 129)).all()
 
 
 def test_a_matrix_whose_depth_has_been_split_is_packed_whole():
