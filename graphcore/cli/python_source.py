@@ -16,6 +16,7 @@ from typing import Any
 from graphcore.cli.streams import stdout_to_stderr
 from graphcore.errors import DTypeError, GraphError, UsageError
 from graphcore.formats.errors import file_errors
+from graphcore.formats.files import check_file
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import Outputs, Updates, flatten
 from graphcore.language.tensor import Tensor
@@ -27,6 +28,7 @@ that of a module in use."""
 
 
 def load(path: Path, name: str) -> tuple[Graph, Outputs, Updates]:
+    check_file(path)
     with file_errors("read", path):
         code, file = path.read_bytes(), path.resolve()
     module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)

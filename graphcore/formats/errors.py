@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +38,9 @@ def file_errors(verb: str, path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
-        ours = kind(f"cannot {verb} {path}: {error.strerror or error}")
+        # Windows has several wordings for a file that is missing.
+        reason = os.strerror(errno.ENOENT) if error.errno == errno.ENOENT else error.strerror
+        ours = kind(f"cannot {verb} {path}: {reason or error}")
         ours.errno = error.errno
         raise ours from None
 

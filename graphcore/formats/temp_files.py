@@ -15,16 +15,19 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 
 import xxhash
 
+from graphcore.runtime.windows_files import once_closed
+
 _LOCK = "lock"
 """Whoever deletes it, while holding it, is the one to remove its folder."""
 
 _FOLDER_MODE = 0o777 if sys.platform == "win32" else 0o700
-"""On Windows a file would inherit a private folder's permissions, and keep them once it is moved."""
+"""On Windows a file would inherit a private folder's permissions, and keep them when moved."""
 
 MAX_IDLE_SECONDS = 3600
 """A folder with no lock is a dead writer's once nothing in it has changed for this long."""
@@ -36,7 +39,7 @@ def temp_file_for(target: Path) -> Iterator[Path]:
     for folder in takewhile(os.path.lexists, _folders(target)):
         with suppress(OSError):  # It is in use, another user's, or gone already.
             if _claim_abandoned(folder):
-                shutil.rmtree(folder)
+                once_closed(partial(shutil.rmtree, folder))
     for folder in _folders(target):
         with suppress(FileExistsError):
             folder.mkdir(_FOLDER_MODE)
@@ -70,8 +73,8 @@ if sys.platform == "win32":
                 yield
         finally:
             with suppress(OSError):  # Another writer may be first, now that the lock is free.
-                _claim(folder / _LOCK)
-                shutil.rmtree(folder)
+                once_closed(partial(_claim, folder / _LOCK))
+                once_closed(partial(shutil.rmtree, folder))
 
     def _claim(lock: Path) -> bool:
         lock.unlink()

@@ -150,7 +150,8 @@ def _make_room(folder: Path, nbytes: int) -> None:
         for name in sorted(found, key=lambda name: found[name].st_mtime_ns):
             if excess <= 0:
                 break
-            _remove(folder / name)
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # Open, on Windows.
+                (folder / name).unlink()
             excess -= _on_disk(found[name].st_size)
     _room[folder] = room - nbytes
 

@@ -33,6 +33,7 @@ def test_finds_what_the_backend_stores(graphc, write, folder):
     assert not any(folder.iterdir())
 
 
+@pytest.mark.posix  # Windows says that a folder below a file is missing.
 def test_a_folder_that_cannot_be_read_is_an_error(graphc, folder):
     folder.parent.write_text("a file")
     code, out, err = graphc("cache", "clear")

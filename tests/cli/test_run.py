@@ -127,7 +127,7 @@ def test_check_finite_follows_a_gradient_to_its_line(run, write):
         ("-i both.npz --dim m=1", "'m' is not a dim; the model has 'n'"),
         ("-i both.npz -o both.npz", "cannot write both.npz: it is the source"),
         ("-i both.npz -o out.npy", "a .npy file holds one array, not 2"),
-        ("-i both.npz -o absent/out.npz", "cannot write absent/out.npz"),
+        ("-i both.npz -o absent/out.npz", f"cannot write {Path('absent/out.npz')}"),
     ],
 )
 def test_bad_input_gets_one_line(run, arguments, message):

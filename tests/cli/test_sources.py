@@ -81,7 +81,7 @@ def test_what_the_file_prints_stays_out_of_the_result(graphc, write):
     ("source", "message"),
     [
         ("absent.py:build", "cannot read absent.py: No such file or directory"),
-        ("folder.py:build", "cannot read folder.py: Is a directory"),
+        ("folder.py:build", "cannot read folder.py: it is a folder"),
         ("model.py", "model.py: name the function that builds the graph, as in model.py:build"),
         ("model.py:", "model.py: name the function that builds the graph, as in model.py:build"),
         ("model.py:biuld", "model.py has no function 'biuld'; it has build"),
@@ -91,7 +91,12 @@ def test_what_the_file_prints_stays_out_of_the_result(graphc, write):
             "SOURCE must be a .gx, .gxb, .onnx or .pt2 file, or file.py:function, not 'a.txt'",
         ),
         ("", "SOURCE must be a .gx, .gxb, .onnx or .pt2 file, or file.py:function, not ''"),
-        ("[b]\x1b[2J.py:f", "cannot read [b]\\x1b[2J.py: No such file or directory"),
+        ("[b]\x9b2J.py:f", "cannot read [b]\\x9b2J.py: No such file or directory"),
+        pytest.param(
+            "[b]\x1b[2J.py:f",
+            "cannot read [b]\\x1b[2J.py: No such file or directory",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 def test_a_source_that_names_nothing(graphc, source, message):

@@ -54,7 +54,7 @@ def test_a_failure_leaves_the_old_file(graphc):
 )
 def test_an_output_that_cannot_be_written(graphc, output, reason):
     result = graphc("dump", "model.py:build", "-o", output)
-    assert result == (1, "", f"error: cannot write {output}: {reason}\n")
+    assert result == (1, "", f"error: cannot write {Path(output)}: {reason}\n")
     assert "def build" in Path("model.py").read_text()
 
 
@@ -134,4 +134,6 @@ def test_a_result_reaches_the_disk_before_it_takes_its_name(tmp_path, monkeypatc
     path.write_text("old")
     monkeypatch.setattr("os.fsync", lambda _: seen.append(path.read_text()))
     write_result("new", path)
-    assert seen == (["old", "new"] if os.name == "posix" else ["old"])  # Then its folder, if it can.
+    assert seen == (
+        ["old", "new"] if os.name == "posix" else ["old"]
+    )  # Then its folder, if it can.

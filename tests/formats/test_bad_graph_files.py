@@ -24,7 +24,7 @@ def refusal(path):
         gx.load(path)
     assert "\n" not in caught.value.message
     assert len(caught.value.message) < 400
-    return caught.value.message.replace(f"{path.parent}/", "")
+    return caught.value.message.replace(f"{path.parent}{os.sep}", "")
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,7 @@ def test_a_file_that_is_edited_on_purpose_loads_without_its_checksums(tmp_path):
     assert w.get() == 2
 
 
+@pytest.mark.posix  # Windows replaces no file that is open.
 def test_a_file_that_is_replaced_as_it_is_opened_is_opened_again(tmp_path, monkeypatch):
     w, path = gx.Graph().parameter("w", 1.0), tmp_path / "run.safetensors"
     path.write_text("not yet a checkpoint")

@@ -1,6 +1,6 @@
 """Runs the tests of `make test`, and 500 random graphs, on an emulated Arm machine.
 
-The run is cut into parts. Each has a log, so that a run can be resumed, or joined by another.
+The run is cut into parts. Each has a log, so that a run can be resumed.
 """
 
 import argparse
@@ -21,6 +21,9 @@ LOGS = FOLDER / "logs"
 PYTEST = "-m", "pytest", "-q", "-rs", "--durations=10"
 NATIVE_LLVM = "-p", "tests.platforms.native_llvm"
 OF_LLVM = "tests/backends/numba/llvm"
+TESTS_FAILED = 1
+"""pytest's status once it has run every test. Only then is it enough to run the failed again."""
+
 SEEDS, GRAPHS = range(1, 6), 100
 
 KERNELS = [
@@ -63,26 +66,24 @@ def parts(subset):
 
 
 def run_part(name, arguments, resumes):
-    """Returns whether it has passed, or is another run's."""
-    log, passed = LOGS / f"{name}.log", LOGS / f"{name}.passed"
+    """Returns whether it has passed. If another run has it, this one waits for that."""
+    log, passed, ended = (LOGS / f"{name}.{suffix}" for suffix in ("log", "passed", "ended"))
     with log.open("a") as output:
-        try:
-            fcntl.flock(output, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print(f"{name}: another run has it", flush=True)
-            return True
+        fcntl.flock(output, fcntl.LOCK_EX)
         if not resumes:
             output.truncate(0)
             passed.unlink(missing_ok=True)
+            ended.unlink(missing_ok=True)
         if not passed.exists():
-            options = (
-                f"-o cache_dir='{LOGS / name}' {'--last-failed' if resumes else '--cache-clear'}"
-            )
+            which = "--last-failed" if ended.exists() else "--cache-clear"
+            options = f"-o cache_dir='{LOGS / name}' {which}"
             command = [PYTHON, *arguments]
             variables = environment() | {"PYTEST_ADDOPTS": options}
             ran = subprocess.run(command, cwd=ROOT, env=variables, stdout=output, stderr=output)
             if not ran.returncode:
                 passed.touch()
+            elif ran.returncode == TESTS_FAILED:
+                ended.touch()
     lines = log.read_text().splitlines()
     print(f"{name}:", *lines[-1:] if passed.exists() else ["\n".join(lines)], flush=True)
     return passed.exists()

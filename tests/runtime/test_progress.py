@@ -45,7 +45,7 @@ def test_it_shows_in_the_midst_of_one_long_step(monkeypatch):
         assert stream.getvalue() == "\rCompiling: the schedule   0%"
 
 
-@pytest.mark.parametrize(("kind", "patience"), [(Terminal, 1e9), (io.StringIO, 0)])
+@pytest.mark.parametrize(("kind", "patience"), [(Terminal, 1e6), (io.StringIO, 0)])
 def test_a_short_one_shows_nothing_and_nor_does_any_in_a_pipe(monkeypatch, kind, patience):
     assert shown_by_a_compile(monkeypatch, kind, patience) == ""
 

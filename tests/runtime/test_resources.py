@@ -157,7 +157,7 @@ def test_outputs_that_fit_one_at_a_time_are_counted_together(host):
 
 def test_a_variable_too_large_for_memory_is_refused_and_keeps_its_value():
     log = gx.Graph().state("log", [1.0], ("n",))
-    with pytest.raises(gx.GraphError, match=r"float32\[17592186044416\] needs"):
+    with pytest.raises(gx.GraphError, match=r"not enough memory.* float32\[17592186044416\]"):
         log.set(np.broadcast_to(np.float32(2), (2**44,)))
     assert log.get() == [1]
 

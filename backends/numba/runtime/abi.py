@@ -89,7 +89,7 @@ class Jump(IntEnum):
 
 
 class Pool(IntEnum):
-    """The words of a pool of threads. The host fills in the first four, and zeroes the rest."""
+    """A pool's words. The host fills in the first four and `YIELD`, and zeroes the rest."""
 
     THREADS = 0
     ACQUIRE = 1
