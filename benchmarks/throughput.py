@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import typer
+
 from benchmarks.chart import draw
 from benchmarks.contenders import OURS
 from benchmarks.machine import Limits
@@ -63,6 +65,7 @@ def throughput(
             )
             if verdict:
                 section.rows[-1].append(verdict(workload, race))
+            typer.echo(" | ".join(section.rows[-1]), err=True)  # The run may be cut short.
             section.notes.append(f"{workload.name}: {workload.what}")
             for name, reason in race.failures.items():
                 section.notes.append(f"**{name} failed on {workload.name}**: {reason}")

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from graphcore.backend import thread_count
 from tests.fuzz.campaign import SHARD, Findings, run_shard
@@ -26,12 +25,17 @@ def main(arguments=None):
     counts = [min(SHARD, left) for left in range(options.graphs, 0, -SHARD)]
     seeds, total = range(options.seed, options.seed + len(counts)), Findings()
     required = () if options.partial else subject(options.backend).required()
-    run = partial(run_shard, backend=options.backend)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        for seed, found in zip(seeds, pool.map(run, counts, seeds), strict=True):
-            total += found
+
+    def run(count, seed):
+        def tell(found):
             for failure in found.failures:
                 print(f"FAILED with --seed {seed}: {failure}", flush=True)
+
+        return run_shard(count, seed, backend=options.backend, on_finding=tell)
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for found in pool.map(run, counts, seeds):
+            total += found
             print(f"{total.graphs:,} graphs, {len(total.failures)} failures", file=sys.stderr)
     print(total.summary(required))
     return 1 if total.failures or total.missed(required) else 0

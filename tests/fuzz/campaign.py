@@ -51,8 +51,8 @@ class Findings:
         return "\n".join([*lines, f"{self.graphs:,} graphs, {len(self.failures)} failures"])
 
 
-def run_shard(count, seed, cases=cases, backend="numba"):
-    """Checks the cases in a fresh process."""
+def run_shard(count, seed, cases=cases, backend="numba", on_finding=id):
+    """Checks the cases in a fresh process. `on_finding` hears of each graph, and of a crash."""
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
     total, current = Findings(), "# It had not begun a graph."
@@ -64,11 +64,14 @@ def run_shard(count, seed, cases=cases, backend="numba"):
         try:
             while True:
                 current = reader.recv()
-                total += reader.recv()
+                total += (found := reader.recv())
+                on_finding(found)
         except EOFError:
             process.join()
     if process.exitcode:
-        total.failures.append(f"Its process ended with status {process.exitcode}.\n\n{current}\n")
+        crash = f"Its process ended with status {process.exitcode}.\n\n{current}\n"
+        total += (found := Findings(failures=[crash]))
+        on_finding(found)
     return total
 
 

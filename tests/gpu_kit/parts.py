@@ -2,7 +2,10 @@
 
 import math
 
-GRAPHS, SHARD = 1000, 100
+GRAPHS = 1000
+
+SHARD = 100
+"""As in tests/fuzz/campaign.py, which cannot be imported until the kit is installed."""
 
 MAX_JOBS = 10
 """Each process takes a context on the GPU, and some of its memory."""

@@ -16,17 +16,16 @@ MAX_QUOTED = 100_000
 
 def run_part(name, command, seconds, logs, **options):
     """Returns its outcome, and keeps that in `logs` beside what it printed."""
-    began = time.monotonic()
+    began, outcome = time.monotonic(), "CUT SHORT"
     with (logs / f"{name}.log").open("wb") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         process = subprocess.Popen(command, start_new_session=True, **streams, **options)
     try:
-        outcome = "FAILED" if process.wait(seconds) else "passed"
-    except subprocess.TimeoutExpired:
-        outcome = "CUT SHORT"
+        with suppress(subprocess.TimeoutExpired):
+            outcome = "FAILED" if process.wait(seconds) else "passed"
     finally:
         _stop(process)
-    (logs / f"{name}.json").write_text(json.dumps([outcome, round(time.monotonic() - began)]))
+        (logs / f"{name}.json").write_text(json.dumps([outcome, round(time.monotonic() - began)]))
     return outcome
 
 

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
+from tests.fuzz.campaign import SHARD
 from tests.gpu_kit import parts, running
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the kit is for Linux")
@@ -43,7 +44,7 @@ def test_the_parts_take_each_seed_once(cores):
     for name, command in parts.parts(cores, stand_in=False).items():
         if name.startswith("graphs"):
             count, first = (int(option.partition("=")[2]) for option in command[-3:-1])
-            seeds += range(first, first + count // 100)
+            seeds += range(first, first + count // SHARD)
     assert seeds == [*range(1, 11)]
 
 
