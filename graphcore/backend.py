@@ -152,6 +152,9 @@ class Borrower(DeviceBackend, Protocol):
     def borrow(self, value: Any, dtype: DType, what: str) -> Any:
         """Returns such an input, in the memory of `value`, or None if that is on the host."""
 
+    def ordinal(self) -> int:
+        """Returns the number of its GPU, among those that the process sees."""
+
     def upload(self, array: Array) -> Any:
         """Returns a copy on the device."""
 

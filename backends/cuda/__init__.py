@@ -7,6 +7,7 @@ from graphcore.backends.cuda import borrowing, device
 from graphcore.backends.cuda.arrays import DeviceArray
 from graphcore.backends.cuda.call_plan import Generated, lowered
 from graphcore.backends.cuda.executable import DeviceProgram
+from graphcore.backends.cuda.outputs import DeviceOutput
 from graphcore.compilers import pipeline
 from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.ir import Module
@@ -32,11 +33,14 @@ class CudaBackend:
     def borrow(self, value: Any, dtype: DType, what: str) -> DeviceArray | None:
         return borrowing.borrow(value, dtype, what)
 
-    def upload(self, array: Array) -> DeviceArray:
+    def ordinal(self) -> int:
+        return device.current().ordinal
+
+    def upload(self, array: Array) -> DeviceOutput:
         gpu = device.current()
 
-        def finished() -> DeviceArray:
-            made = DeviceArray.of(gpu, array)
+        def finished() -> DeviceOutput:
+            made = DeviceOutput.of(gpu, array)
             gpu.stream.synchronize()
             return made
 

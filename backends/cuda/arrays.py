@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from graphcore.backends.cuda.device import Device
 from graphcore.ir import TensorSpec
 from graphcore.ir.dtypes import Array, DType
-from graphcore.runtime import dlpack
 from graphcore.runtime.variables import Slot, aligned_empty
 
 
 class DeviceArray:
-    """A C-ordered array on the GPU. Other libraries take it by DLPack, and NumPy copies it."""
+    """A C-ordered array on the GPU. NumPy copies it to the host."""
 
     def __init__(
         self, device: Device, shape: tuple[int, ...], dtype: DType, address: int, owner: object
     ) -> None:
         self._device, self.shape, self.dtype = device, shape, dtype
         self.address, self._owner = address, owner
+        self.nbytes = math.prod(shape) * dtype.itemsize
 
     @classmethod
     def empty(
         cls, device: Device, shape: tuple[int, ...], dtype: DType, grows: bool = False
-    ) -> DeviceArray:
+    ) -> Self:
         """Allocates one, inside `Device.run`. One that `grows` gets room to spare."""
         block = device.allocate(math.prod(shape) * dtype.itemsize, grows)
         return cls(device, shape, dtype, int(block.handle), block)
 
     @classmethod
-    def of(cls, device: Device, array: Array) -> DeviceArray:
+    def of(cls, device: Device, array: Array) -> Self:
         made = cls.empty(device, array.shape, array.dtype)
         device.upload(made.address, array)
         return made
@@ -52,27 +52,6 @@ class DeviceArray:
             raise ValueError("an array on the GPU has to be copied to the host")
         return np.asarray(self.download(), dtype)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self._device.ordinal
-
-    def __dlpack__(
-        self,
-        *,
-        stream: Any = None,
-        max_version: Any = None,
-        dl_device: Any = None,
-        copy: bool | None = None,
-    ) -> Any:
-        """Lends its memory. A call has waited for its outputs, so no `stream` has to."""
-        if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("it is lent only as it is; np.asarray copies it to the host")
-        # NumPy's capsule has a deleter that is safe in any thread, and at exit.
-        capsule = np.asarray(_Loan(self._device, self)).__dlpack__()
-        tensor = dlpack.tensor_in(capsule)
-        tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = dlpack.code_of(self.dtype)
-        return capsule
-
     def download(self) -> Array:
         device, array = self._device, aligned_empty(self.shape, self.dtype)
 
@@ -88,23 +67,7 @@ class DeviceArray:
 
     def _duplicate(self) -> DeviceArray:
         device, twin = self._device, DeviceArray.empty(self._device, self.shape, self.dtype)
-        if nbytes := math.prod(self.shape) * self.dtype.itemsize:
-            device.cuda.memcpy_dtod_async(twin.address, self.address, nbytes, device.stream)
+        if self.nbytes:
+            device.cuda.memcpy_dtod_async(twin.address, self.address, self.nbytes, device.stream)
             device.stream.synchronize()
         return twin
-
-
-class _Loan:
-    """An array's address, as NumPy would describe it. Nothing reads through it on the host."""
-
-    def __init__(self, device: Device, array: DeviceArray) -> None:
-        self._device, self._array = device, array
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (array.address, False),
-            "shape": array.shape,
-            "typestr": f"<u{array.dtype.itemsize}",
-        }
-
-    def __del__(self) -> None:
-        self._device.returned.append(self._array)

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphcore.backends.cuda import device
 from graphcore.backends.cuda.arrays import DeviceArray
+from graphcore.backends.cuda.outputs import DeviceOutput
 from graphcore.errors import DTypeError, UsageError
 from graphcore.ir.dtypes import DType
 from graphcore.runtime import dlpack
@@ -13,12 +14,14 @@ from graphcore.runtime import dlpack
 
 def borrow(value: Any, dtype: DType, what: str) -> DeviceArray | None:
     """Returns `value` in its own memory, or None if that is no GPU's. `what` names it in errors."""
-    kind, ordinal = getattr(value, "__dlpack_device__", lambda: (dlpack.CPU, 0))()
+    kind, ordinal = dlpack.device_of(value)
     if kind != dlpack.CUDA:
         return None
     if ordinal != (gpu := device.current()).ordinal:
         raise UsageError(f"{what} is on GPU {ordinal}, but the cuda backend uses GPU {gpu.ordinal}")
-    array = value if isinstance(value, DeviceArray) else _imported(gpu, value, what)
+    if isinstance(value, DeviceOutput):
+        value.wait_for_consumers()
+    array = value if isinstance(value, DeviceOutput) else _imported(gpu, value, what)
     if array.dtype != dtype:
         raise DTypeError(f"{what} must be {dtype}, but is {array.dtype}; convert it on the GPU")
     return array
@@ -34,6 +37,8 @@ def _imported(gpu: device.Device, producer: Any, what: str) -> DeviceArray:
     if (dtype := tensor.dtype) is None:
         raise DTypeError(f"{what} has a dtype that graphs do not")
     shape, address = tuple(tensor.shape[: tensor.ndim]), tensor.data + tensor.byte_offset
+    if 0 not in shape and not address:  # As a tensor that PyTorch knows to be zero.
+        raise UsageError(f"{what} has no memory of its own; copy it first, as with .clone()")
     if 0 not in shape and (address % dtype.itemsize or not _is_in_order(tensor)):
         raise UsageError(
             f"{what} is on the GPU, but is not aligned and in C's order; copy it there first, as "

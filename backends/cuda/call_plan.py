@@ -101,11 +101,11 @@ class CallPlan:
 
     The arena holds the small inputs, the status, the small outputs, the large ones, and scratch.
     The staging memory mirrors its start. So the copy in also clears the status, and the copy out
-    also reads it. The inputs and outputs that are `resident` lie elsewhere on the GPU.
+    also reads it. The inputs and outputs that are `external` lie elsewhere on the GPU.
     """
 
     def __init__(
-        self, generated: Generated, sizes: Mapping[str, int], resident: Collection[Buffer] = ()
+        self, generated: Generated, sizes: Mapping[str, int], external: Collection[Buffer] = ()
     ) -> None:
         schedule = generated.schedule
         self.sizes = sizes = schedule.sums.completed(sizes)
@@ -113,7 +113,7 @@ class CallPlan:
         self.scratch = generated.table.plan(sizes, (work.workspace for work in works.values()))
 
         nbytes = {b: dims.evaluate(spec.nbytes, sizes) for b, spec in generated.copied.items()}
-        nbytes |= dict.fromkeys(resident, 0)
+        nbytes |= dict.fromkeys(external, 0)
         transfers, end, self.staged_bytes = {}, 0, 0
         for buffer in sorted(nbytes, key=lambda buffer: nbytes[buffer] > MAX_STAGED):
             spec, staged = generated.copied[buffer], nbytes[buffer] <= MAX_STAGED
@@ -124,7 +124,7 @@ class CallPlan:
         self.inputs = copied[: len(schedule.inputs)]
         self.status, *self.outputs = copied[len(schedule.inputs) :]
         self._starts = end, *(transfer.offset for transfer in copied)
-        self._resident = [generated.table.places[buffer].base for buffer in resident]
+        self._external = [generated.table.places[buffer].base for buffer in external]
         self._bases = generated.table.bases
         self.arena_bytes = end + self.scratch.nbytes
 
@@ -141,9 +141,9 @@ class CallPlan:
                 failure += len(step.failures)
 
     def addresses(self, arena: int, *others: int) -> Addresses:
-        """Returns what resolves places, given the arena, the resident arrays and the persistent."""
-        count = len(self._resident)
+        """Returns what resolves places, given the arena, the external arrays and the persistent."""
+        count = len(self._external)
         bases = [0, *(arena + start for start in self._starts), *others[count:]]
-        for base, address in zip(self._resident, others, strict=False):
+        for base, address in zip(self._external, others, strict=False):
             bases[base] = address
         return Addresses(bases + [0] * (self._bases - len(bases)), self.scratch)

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphcore.backends.cuda import nvrtc
-from graphcore.backends.cuda.memory import Block, Pool, roomy
+from graphcore.backends.cuda.memory import MIN_SPARE, Block, Pool, roomy
 from graphcore.backends.cuda.modules import Modules
 from graphcore.errors import BackendError, OutOfMemoryError
 from graphcore.ir.dtypes import Array
@@ -32,6 +32,9 @@ Result = TypeVar("Result")
 
 _NON_BLOCKING = 1
 """The stream does not wait for what other libraries put on the default one."""
+
+MAX_RETURNED = 128
+"""Outputs that other libraries drop are reused in batches, since that waits for every stream."""
 
 _MAX_BYTES = 1 << 62
 """No GPU has as much, and PyCUDA cannot pass on a size of over 64 bits."""
@@ -95,8 +98,8 @@ class Device:
         # PyCUDA aborts if the exit stops a thread that has the context.
         atexit.register(self._releasing.acquire, timeout=_EXIT_SECONDS)
         self._events: list[Any] = []
-        self.returned: deque[object] = deque()
-        """Arrays that other libraries have let go of, but that their streams may yet be using."""
+        self.returned: deque[tuple[int, object]] = deque()
+        """Arrays, with their bytes, that other libraries have dropped but may yet have work on."""
         self.stream: Any = None
         self.stream = self.run(cuda.Stream, _NON_BLOCKING)
 
@@ -167,6 +170,7 @@ class Device:
 
     def release(self) -> None:
         """Gives the driver back all the memory that is kept for reuse."""
+        self._take_back()
         self._arenas.spare.clear()
         self._stagings.spare.clear()
         self._release_blocks()
@@ -217,7 +221,8 @@ class Device:
     def _in_context(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         self._context.push()
         try:
-            self._take_back()
+            if self.returned and self._has_enough_returned():
+                self._take_back()
             result = function(*arguments)
             self._memory.trim()
             self._pinned.trim()
@@ -227,6 +232,10 @@ class Device:
             raise
         finally:
             self._pop()
+
+    def _has_enough_returned(self) -> bool:
+        sizes = [nbytes for nbytes, _ in list(self.returned)]
+        return len(sizes) >= MAX_RETURNED or sum(sizes) >= MIN_SPARE
 
     def _take_back(self) -> None:
         """Waits for every stream, and only then lets the memory that was lent be reused."""

@@ -11,8 +11,8 @@ from graphcore.backend import Host, Runner, Timer
 from graphcore.backends.cuda.arrays import DeviceArray
 from graphcore.backends.cuda.call_plan import CallPlan, lowered
 from graphcore.backends.cuda.device import Device
-from graphcore.backends.cuda.prepared_call import Loaded, PreparedCall
-from graphcore.backends.prologues import Prologue
+from graphcore.backends.cuda.prepared_call import DeviceSchedule, PreparedCall
+from graphcore.backends.prepared_weights import PreparedWeights
 from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.text import format_kernel
 from graphcore.ir import Module
@@ -29,13 +29,13 @@ _prepared: WeakValueDictionary[str, DeviceArray] = WeakValueDictionary()
 class DeviceProgram:
     def __init__(self, device: Device, module: Module, threads: int) -> None:
         self._device, self._limit, hoisted = device, SizeLimit(module), lowered(module)
-        self._prologue = Prologue(module, hoisted)
+        self._weights = PreparedWeights(module, hoisted)
         allocate = partial(device.run, DeviceArray.empty, device)
-        once, main = hoisted.parts(self._prologue.arrays(format_kernel, _prepared, allocate))
+        once, main = hoisted.parts(self._weights.arrays(format_kernel, _prepared, allocate))
         unread = unread_variables(module)
         places = [at for at, node in enumerate(module.variables) if node in unread]
-        self._main = Loaded(device, main, places, threads)
-        self.prologue = Loaded(device, once, (), threads) if once.steps else None
+        self._main = DeviceSchedule(device, main, places, threads)
+        self.prologue = DeviceSchedule(device, once, (), threads) if once.steps else None
         self.generated, self.kernels = self._main.generated, self._main.generated.kernels
 
     def scratch_bytes(self, sizes: Mapping[str, int], /) -> int:
@@ -64,7 +64,7 @@ class DeviceProgram:
             borrowed = tuple(at for at, x in enumerate(inputs) if isinstance(x, DeviceArray))
             return method(call_with(borrowed), inputs, slots)
 
-        return partial(device.run, self._prologue.before(call, self._refresh))
+        return partial(device.run, self._weights.before(call, self._refresh))
 
     def _refresh(self, slots: Sequence[Slot]) -> None:
         assert self.prologue

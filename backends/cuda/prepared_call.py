@@ -21,6 +21,7 @@ from graphcore.backends.cuda.call_plan import Addresses, CallPlan, Generated, Pl
 from graphcore.backends.cuda.codegen.generator import THREADS
 from graphcore.backends.cuda.device import Device
 from graphcore.backends.cuda.memory import Block
+from graphcore.backends.cuda.outputs import DeviceOutput
 from graphcore.backends.cuda.walk import walk
 from graphcore.backends.steps import HostRunner
 from graphcore.compilers.kernels.failures import error_at
@@ -48,7 +49,7 @@ class _Clock(NamedTuple):
     totals: list[float]
 
 
-class Loaded:
+class DeviceSchedule:
     """A schedule whose kernels and constants are on the GPU."""
 
     def __init__(
@@ -90,7 +91,7 @@ class PreparedCall:
 
     def __init__(
         self,
-        program: Loaded,
+        program: DeviceSchedule,
         sizes: Mapping[str, int],
         host: Host | None = None,
         borrowed: Sequence[int] = (),
@@ -99,10 +100,10 @@ class PreparedCall:
         self._program, self._device, self._borrowed = program, program.device, borrowed
         generated = program.generated
         self._schedule = schedule = generated.schedule
-        resident = (
+        external = (
             [*(schedule.inputs[at] for at in borrowed), *generated.outputs] if borrowed else []
         )
-        self._plan = plan = CallPlan(generated, sizes, resident)
+        self._plan = plan = CallPlan(generated, sizes, external)
 
         def sized(spec: TensorSpec) -> tuple[tuple[int, ...], DType]:
             return resolve_shape(spec.shape, plan.sizes), spec.dtype
@@ -148,15 +149,15 @@ class PreparedCall:
         pinned: Block,
     ) -> list[Array]:
         device, plan = self._device, self._plan
-        empty = partial(DeviceArray.empty, device) if self._borrowed else np.empty
+        empty = partial(DeviceOutput.empty, device) if self._borrowed else np.empty
         outputs: list[Any] = [empty(transfer.shape, transfer.dtype) for transfer in plan.outputs]
-        resident: list[Any] = (
+        external: list[Any] = (
             [*map(inputs.__getitem__, self._borrowed), *outputs] if self._borrowed else []
         )
         values = [self._value(at, slot) for at, slot in enumerate(slots)]
         replacements = [DeviceArray.empty(device, *each, grows=True) for each in self._replacements]
         arena, staging = int(on_device.handle), pinned.handle
-        addresses = [array.address for array in resident] + self._program.constants
+        addresses = [array.address for array in external] + self._program.constants
         addresses += (array.address if array else 0 for array in (*values, *replacements))
         launches = self._in_order(arena, addresses, staging, clock)
 

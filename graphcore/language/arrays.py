@@ -28,9 +28,9 @@ class _Bfloat16Bits:
 
 
 def _from_dlpack(producer: Any) -> Array:
-    if getattr(producer, "__dlpack_device__", lambda: (dlpack.CPU,))()[0] == dlpack.CUDA:
-        raise BufferError("it is on a GPU, from which only an input of a cuda program is taken")
     producer = dlpack.detached(producer)
+    if dlpack.device_of(producer)[0] == dlpack.CUDA:
+        return np.asarray(producer)  # Its library copies it to the host, or says how to.
     if str(getattr(producer, "dtype", "")).endswith("bfloat16"):
         return np.from_dlpack(_Bfloat16Bits(producer)).view(BFLOAT16)
     return np.from_dlpack(producer)

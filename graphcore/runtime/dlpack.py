@@ -44,6 +44,11 @@ def code_of(dtype: DType) -> int:
     return BFLOAT if dtype == BFLOAT16 else _CODES[dtype.kind]
 
 
+def device_of(value: Any) -> tuple[int, int]:
+    """Returns the kind and the number of the device that holds `value`."""
+    return value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (CPU, 0)
+
+
 def tensor_in(capsule: Any) -> DLTensor:
     """Returns the struct of a capsule that nothing has consumed. It lasts as long as that."""
     tensor: DLTensor = _pointer_in(capsule, b"dltensor").contents

@@ -53,4 +53,7 @@ def cuda_12():
 
 def test_every_kind_of_kernel_runs_on_an_old_driver_and_an_old_gpu(cuda_12):
     paths = os.pathsep.join(filter(None, [str(cuda_12), os.environ.get("PYTHONPATH")]))
-    assert lines_of(SCRIPT, PYTHONPATH=paths, CUDA_12=str(cuda_12)) == ["(12, 4) sm_70", str([True] * 6)]
+    assert lines_of(SCRIPT, PYTHONPATH=paths, CUDA_12=str(cuda_12)) == [
+        "(12, 4) sm_70",
+        str([True] * 6),
+    ]

@@ -1,5 +1,6 @@
 """Other libraries' arrays on the GPU go in and come out with no copy."""
 
+import copy
 import gc
 import weakref
 
@@ -11,6 +12,7 @@ import graphcore as gx
 from graphcore.backends.cuda import CudaBackend, device
 from graphcore.ir.dtypes import BFLOAT16, SHORT_NAMES
 from graphcore.runtime import dlpack
+from tests.cuda import driver
 
 pytestmark = pytest.mark.one_order
 
@@ -89,9 +91,63 @@ def test_memory_that_was_lent_is_reused_only_after_every_stream_has_finished(mon
     assert program(x).address != lent().address
     waits.clear()
     del capsule
-    assert lent()
+    assert lent() is not None
+    program(x)
+    assert (len(waits), lent() is None) == (0, False)
+    monkeypatch.setattr(device, "MAX_RETURNED", 1)
     program(x)
     assert (len(waits), lent()) == (1, None)
+
+
+def test_an_output_that_another_library_shares_is_read_only_after_its_streams(monkeypatch):
+    context, program, waits = device.current().cuda.Context, doubling(), []
+    monkeypatch.setattr(
+        context, "synchronize", lambda wait=context.synchronize: waits.append(wait())
+    )
+    y = program(Foreign(numbers(2)))
+    program(y), np.asarray(y)
+    assert not waits
+    capsule = y.__dlpack__()
+    program(y), np.asarray(y)
+    assert len(waits) == 2
+    del capsule
+
+
+def test_an_output_means_on_the_host_what_an_array_would():
+    g = gx.Graph()
+    x, v = g.input("x", (2, 3)), g.state("v", np.zeros((2, 3), "float32"))
+    program = g.compile([x.sum() > 100, x.sum(), x * 2], backend="cuda")
+    is_large, total, y = program(Foreign(numbers(2)))
+    assert not is_large
+    assert (total == 15, float(total), total.item(), f"{total:.1f}") == (True, 15, 15, "15.0")
+    assert (len(y), y.ndim, y[1, 2], (y + 1).max(), copy.deepcopy(y)[0, 1]) == (2, 2, 10, 11, 2)
+    v.set(y)
+    assert v.get().tolist() == y.tolist() == (2 * x).eval(numbers(2)).tolist()
+
+
+@pytest.mark.skipif(not driver.has_gpu(), reason="it needs a GPU")
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax.numpy"])
+def test_a_real_librarys_arrays(name, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    library, program = pytest.importorskip(name), doubling()
+    y = program(library.asarray(numbers(4), **({"device": "cuda"} if name == "torch" else {})))
+    assert y.__dlpack_device__()[0] == dlpack.CUDA
+    assert (library.from_dlpack(y) + 1).tolist() == (np.tile(numbers(4), (2, 1)) + 1).tolist()
+
+
+@pytest.mark.skipif(not driver.has_gpu(), reason="it needs a GPU")
+def test_a_call_waits_for_the_stream_that_is_still_writing_its_input():
+    torch, program = pytest.importorskip("torch"), doubling()
+    x = torch.zeros(4, 3, device="cuda")
+    program(x.fill_(1))  # Nothing that follows has to compile, allocate or load a kernel.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(500_000_000)
+        assert_array_equal(program(x.fill_(7)), 7)
+
+
+def without_memory(capsule):
+    dlpack.tensor_in(capsule).data = 0
+    return capsule
 
 
 def test_what_would_need_a_copy_is_refused():
@@ -105,8 +161,10 @@ def test_what_would_need_a_copy_is_refused():
     ]:
         with pytest.raises(gx.GraphError, match=message):
             program(x)
-    with pytest.raises(gx.DTypeError, match="it is on a GPU"):
-        program.graph.compile(program.inputs["x"] + 1, backend="numpy")(Foreign(numbers(2)))
+    hollow = Foreign(numbers(4))
+    hollow.__dlpack__ = lambda stream: without_memory(Foreign.__dlpack__(hollow, stream=stream))
+    with pytest.raises(gx.GraphError, match="has no memory of its own"):
+        program(hollow)
 
 
 def test_beside_inputs_from_the_host_in_stages_loops_and_checks():

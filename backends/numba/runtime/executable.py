@@ -14,7 +14,7 @@ from graphcore.backends.numba.llvm.target import Target, host
 from graphcore.backends.numba.runtime import tuning
 from graphcore.backends.numba.runtime.codes import Code, choose_codes
 from graphcore.backends.numba.runtime.segment import Segment, load_codes
-from graphcore.backends.prologues import Prologue
+from graphcore.backends.prepared_weights import PreparedWeights
 from graphcore.compilers.kernels.failures import SizeLimit
 from graphcore.compilers.kernels.kir import Kernel
 from graphcore.compilers.schedule.hoisting import Hoisted, hoist
@@ -53,8 +53,8 @@ class NativeProgram:
         if not saved:
             entry.save(lowered)  # By now each code has its listing.
 
-        self._prologue = Prologue(module, hoisted)
-        arrays = self._prologue.arrays(lambda kernel: codes[kernel].text, _prepared, aligned_empty)
+        self._weights = PreparedWeights(module, hoisted)
+        arrays = self._weights.arrays(lambda kernel: codes[kernel].text, _prepared, aligned_empty)
         parts = hoisted.parts(arrays)
         self.prologue, self.main = (Segment(part, codes, loaded, threads) for part in parts)
 
@@ -97,4 +97,4 @@ class NativeProgram:
     def _after_prologue(
         self, run: Callable[[Sequence[Array], Sequence[Slot]], Result]
     ) -> Callable[[Sequence[Array], Sequence[Slot]], Result]:
-        return self._prologue.before(run, lambda slots: self.prologue.runner({})((), slots))
+        return self._weights.before(run, lambda slots: self.prologue.runner({})((), slots))

@@ -40,12 +40,12 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo has captured. Inductor's `mode` makes no difference."""
     chosen, refused = _checked(options), list[str]()
-    named = None if chosen.backend is None else find_backend(chosen.backend)
+    device, backend = placement(model.graph, chosen.backend)
+    stage = partial(
+        Stage if device == CPU else DeviceStage, backend=backend, threads=chosen.threads
+    )
 
     def lowered(graph: Any, weights: Container[int], is_backward: bool = False) -> Any:
-        device, backend = placement(graph.graph, named)
-        kind = Stage if device == CPU else DeviceStage
-        stage = partial(kind, backend=backend, threads=chosen.threads)
         with unset_fake_temporarily(), autocast("float32"):  # PyTorch alone sets the precision.
             partition = Partition(graph.graph, is_backward, not chosen.eager_dropout, device)
             function = partition.function(weights, stage)
@@ -59,6 +59,7 @@ def compile_graph(
             inference=lambda graph, _: lowered(graph, _static_inputs()),
             forward=lambda graph, _: lowered(graph, ()),  # Its weights change at every step.
             backward=lambda graph, _: lowered(graph, (), is_backward=True),
+            device=device,
         )
     if names := ", ".join(sorted(set(refused))):
         if chosen.strict:
@@ -71,9 +72,11 @@ def compile_graph(
 def placement(graph: Any, chosen: str | Backend | None) -> tuple[Any, Backend]:
     """Returns the device that a graph's stages give their results on, and their backend."""
     devices = (device for node in graph.nodes for device in devices_of(node))
-    gpu = next((device for device in devices if device.type == "cuda"), None)
-    backend = find_backend("cuda" if gpu and chosen is None else chosen)
-    return gpu if gpu and isinstance(backend, Borrower) else CPU, backend
+    gpus = {device.index: device for device in devices if device.type == "cuda"}
+    backend = find_backend("cuda" if gpus and chosen is None else chosen)
+    if gpus and isinstance(backend, Borrower) and backend.ordinal() in gpus:
+        return gpus[backend.ordinal()], backend
+    return CPU, find_backend(chosen)
 
 
 def _checked(options: Mapping[str, Any]) -> Settings:

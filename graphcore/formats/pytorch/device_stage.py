@@ -22,6 +22,8 @@ class DeviceStage(Stage):
         if not isinstance(value, torch.Tensor) or not value.is_cuda:
             return super()._array(value, like)
         value = value.detach().resolve_neg()
+        if value.numel() and not value.data_ptr():  # It is known to be zero, and has no memory.
+            value = value.clone()
         if (order := tensors.dense_order(value.shape, value.stride())) is None:
             value, order = value.contiguous(), tuple(range(value.ndim))
         what = f"a tensor that was traced as {like.spec}"

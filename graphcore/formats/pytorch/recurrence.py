@@ -15,7 +15,7 @@ from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.variables import builder
 from torch.nn import functional
 
-from graphcore.formats.pytorch.tensors import DTYPES
+from graphcore.formats.pytorch.tensors import CPU, DTYPES
 
 _library = torch.library.Library("graphcore", "DEF")
 _library.define("recurrence(Tensor[] operands, str kind, bool reverse) -> Tensor[]")
@@ -90,17 +90,17 @@ def _layers(
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
 
 
-_is_ours: ContextVar[bool] = ContextVar("is_ours", default=False)
+_device: ContextVar[Any] = ContextVar("device", default=None)
 
 
 @contextmanager
-def kept_whole() -> Iterator[None]:
-    """Says that what is being traced is for graphcore."""
-    token = _is_ours.set(True)
+def kept_whole(device: Any = CPU) -> Iterator[None]:
+    """Says that what is being traced is for graphcore, as far as it is on `device`."""
+    token = _device.set(device)
     try:
         yield
     finally:
-        _is_ours.reset(token)
+        _device.reset(token)
 
 
 def _dynamo_is_ours() -> bool:
@@ -119,7 +119,8 @@ class _DynamoConfig:
 
 def _decomposition(kind: str, unrolled: Callable[..., Any], x: Any, *rest: Any) -> Any:
     """Stands in for PyTorch's decomposition of a layer, which any other compiler still gets."""
-    if (_is_ours.get() or _dynamo_is_ours()) and x.is_cpu and x.dtype in DTYPES:
+    is_ours = _dynamo_is_ours() if (device := _device.get()) is None else x.device == device
+    if is_ours and x.dtype in DTYPES:
         return _layers(kind, x, *rest)
     return unrolled(x, *rest)
 

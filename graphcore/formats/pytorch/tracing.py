@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -12,10 +13,12 @@ from torch._functorch import config, partitioners
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
 from torch.export._trace import _ignore_backend_decomps
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from graphcore.formats.pytorch import transformer
 from graphcore.formats.pytorch.importer import rule_for
 from graphcore.formats.pytorch.recurrence import kept_whole
+from graphcore.formats.pytorch.tensors import CPU
 
 Compiler = Callable[[Any, Sequence[Any]], Callable[[list[Any]], Any]]
 """Takes a traced graph and its inputs, and gives a function of a list of them."""
@@ -25,6 +28,9 @@ _DECOMPOSED = (
     "permute_copy rrelu_with_noise_backward tril_indices triu_indices unbind_copy view_copy"
 )
 """What PyTorch can write in ops that have rules, beyond its core decompositions."""
+
+_GPU_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Of PyTorch's several kinds of attention on a GPU, those that have rules."""
 
 
 @cache
@@ -54,7 +60,12 @@ def functional(function: Callable[..., Any], examples: Sequence[Any]) -> Any:
 
 
 def compiled(
-    model: Any, inputs: Sequence[Any], inference: Compiler, forward: Compiler, backward: Compiler
+    model: Any,
+    inputs: Sequence[Any],
+    inference: Compiler,
+    forward: Compiler,
+    backward: Compiler,
+    device: Any = CPU,
 ) -> Any:
     """Traces `model`, and returns a function that runs the compiled graphs, under autograd."""
 
@@ -64,7 +75,8 @@ def compiled(
             context.fw_metadata.bw_donated_idxs = []
         return backward(graph, saved)
 
-    with kept_whole(), config.patch(force_non_lazy_backward_lowering=True):
+    attention = nullcontext() if device == CPU else sdpa_kernel(_GPU_ATTENTION)
+    with kept_whole(device), attention, config.patch(force_non_lazy_backward_lowering=True):
         return aot_module_simplified(
             model,
             inputs,

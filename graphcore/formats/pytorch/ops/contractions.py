@@ -106,7 +106,8 @@ def _attention(ctx: Context, q: Tensor, k: Tensor, v: Tensor) -> tuple[list[Node
     """Returns the operands and the attributes of the op `attention`."""
     if ctx.fixed("dropout_p"):
         raise UnsupportedError("it has dropout")
-    mask, (batch, heads, *rest), shared = ctx["attn_mask"], q.shape, k.shape[1]
+    mask = ctx["attn_bias" if "attn_bias" in ctx.arguments else "attn_mask"]
+    (batch, heads, *rest), shared = q.shape, k.shape[1]
     if heads != shared and isinstance(heads % shared, Dim):  # Only a call can say if they divide.
         groups = batch, shared, heads // shared
         if mask is not None:
@@ -140,3 +141,23 @@ def attention_backward(
     given += (ops.reshaped(x.node, rows) for x in (mean, peak, fn.ones_like(peak)))
     gradients = ops.unpacked(ops.attention_gradient(*given, *operands, **attrs))
     return list(map(ctx.wrap, gradients))
+
+
+@RULES.op("_scaled_dot_product_efficient_attention")
+def gpu_attention(ctx: Context, q: Tensor, k: Tensor, v: Tensor, *how: Any) -> list[Tensor]:
+    """Its log-sum-exp is padded, or empty if no gradient needs it. The rest are dropout's seeds."""
+    y, peak = attention(ctx, q, k, v)
+    padded, *seeds = (ctx.full(x.shape, 0, x.dtype) for x in ctx.results[1:] if x)
+    if ctx["compute_log_sumexp"]:
+        padded = padded.at[..., : q.shape[2]].set(peak.reshape(q.shape[:3]).astype(padded.dtype))
+    return [y, padded, *seeds]
+
+
+@RULES.op("_scaled_dot_product_efficient_attention_backward")
+def gpu_attention_backward(
+    ctx: Context, g: Tensor, q: Tensor, k: Tensor, v: Tensor, *how: Any
+) -> list[Tensor | None]:
+    if ctx["attn_bias"] is not None and ctx["grad_input_mask"][3]:
+        raise UnsupportedError("its mask needs a gradient")
+    peak = ctx["logsumexp"][..., : q.shape[2]]
+    return [*attention_backward(ctx, g, q, k, v, ctx["out"], peak), None]

@@ -17,7 +17,9 @@ Result = TypeVar("Result")
 Memory = TypeVar("Memory")
 
 
-class Prologue:
+class PreparedWeights:
+    """The results of a program's hoisted kernels, and the versions that they were made from."""
+
     def __init__(self, module: Module, hoisted: Hoisted) -> None:
         self._hoisted, schedule = hoisted, hoisted.schedule
         # Held for as long as what is prepared from them, so that no others get their ids.
