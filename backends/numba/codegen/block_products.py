@@ -64,6 +64,7 @@ def _matched(product: Contraction) -> BlockProduct | None:
         return None
     scaled = x_scale.varies | w_scale.varies | (zero.varies if zero else set())
     needs = [
+        parts == 1 or (outer and outer[-1].extent == parts),  # Threads may have shared them out.
         size.bit_count() == 1 and 4 <= size <= MAX_BLOCK_BYTES,
         scaled.isdisjoint(product.summed[len(blocks) :]),
         flat_stride(x.index, product.summed) == 1 and not x.inputs,

@@ -13,6 +13,8 @@ from graphcore.backends.numba.llvm.target import ByteDots
 from graphcore.ir import dtypes, ops
 from tests.backends.numba.conftest import generating_for
 from tests.backends.numba.reference import matches
+from tests.fuzz.case import Case
+from tests.fuzz.checks import check
 from tests.guard_pages import fenced
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -144,6 +146,19 @@ def test_blocks_at_the_ends_of_their_integers(any_dot, bits, size):
             "scales": fenced(rng.choice([0, 1], (n, blocks)).astype("float32"), True),
         }
         np.testing.assert_array_equal(ours(given), reference(given))
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_lone_block_whose_sum_is_split_between_the_parts_of_its_bytes(bits):
+    lines = {
+        "t0": f'g.input("t0", (2, 1, {256 // bits}), "uint8")',
+        "t1": 'g.state("t1", array((2, 1), "float32", 1, smooth=True))',
+        "t2": 'g.state("t2", array((31, 1, 32), "uint8", 5))',
+        "t3": 'g.state("t3", array((31, 1), "float32", 1, smooth=True))',
+        "t4": 'g.input("t4", (31, 1), "uint8")',
+        "t5": f"in_blocks(t0, t1, t2, t3, t4, bits={bits})",
+    }
+    check(Case(lines, outputs=["t5"], seed=129, threads=2, small_blocks=True))
 
 
 def test_floats_that_are_made_of_bytes_are_not_taken_for_a_block_of_bytes():
