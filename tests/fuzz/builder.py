@@ -57,6 +57,8 @@ class Builder:
         self.next_name, self._numbers = "t0", itertools.count(1)
         self.unwanted = set()
         """Lines that were only written to learn a shape."""
+        self.irreplaceable = set()
+        """Lines whose values keep a later op from failing, so no loop may feed others in."""
         self._spelling = {self.scope[name]: name for name in DIMS}
         self._favourite = self.choice(DTYPES["f"])
         self._sizes = [self.number(), self.number(), self.choice(SMALL[1:])]

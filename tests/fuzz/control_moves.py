@@ -10,7 +10,8 @@ def _function(b):
     """A tensor, and an earlier one of which it is a function."""
     y = b.pick()
     sources = pruned(Case(b.lines, [y.name])).lines
-    earlier = [x for x in b.tensors if x.name in sources][-MAX_BODY:]
+    names = {*sources} - b.irreplaceable | {y.name}
+    earlier = [x for x in b.tensors if x.name in names][-MAX_BODY:]
     return y, b.choice(earlier[:-1] or earlier)
 
 

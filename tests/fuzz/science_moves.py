@@ -20,13 +20,15 @@ def linear_algebra(b):
     """Its matrices are symmetric, and their diagonals dominate, so that none is singular."""
     side, dtype = b.between(1, 6), "float64" if b.smooth else b.choice(["float32", "float64"])
     batch = b.choice([(), (), (2,)])
-    raw = (b.like((*batch, side, last), dtype) for last in (side, b.between(1, 4)))
+    raw = [b.like((*batch, side, last), dtype) for last in (side, b.between(1, 4))]
+    earlier = set(b.lines)
     x, right = (b.emit(f"gx.where(gx.abs({each}) < 1, {each}, 0.5)") for each in raw)
     diagonal = b.emit(f"g.arange({side})")
     diagonal = b.cast(
         b.emit(f"({diagonal}[:, None] == {diagonal}) * ({diagonal} * 20 + 20)"), dtype
     )
     a = b.emit(f"{b.emit(f'{x} + gx.swapaxes({x}, -1, -2)')} + {diagonal}")
+    b.irreplaceable |= b.lines.keys() - earlier
     b.emit(f"gx.linalg.{b.choice(FUNCTIONS).format(a=a, b=right)}")
 
 
