@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch._decomp
 from torch._dynamo import symbolic_convert
-from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.variables import builder
 from torch.nn import functional
 
@@ -106,8 +105,10 @@ def kept_whole(device: Any = CPU) -> Iterator[None]:
 def _dynamo_is_ours() -> bool:
     """Whether Dynamo is capturing a function that graphcore is to compile."""
     tracer = getattr(symbolic_convert.tls, "current_tx", None)
-    backend = tracer and getattr(innermost_backend(tracer.output.compiler_fn), "compiler_fn", None)
-    return getattr(backend, "__module__", "").startswith("graphcore.")
+    wrapper = tracer and tracer.output.compiler_fn
+    while hasattr(wrapper, "_torchdynamo_orig_backend"):
+        wrapper = wrapper._torchdynamo_orig_backend
+    return getattr(getattr(wrapper, "compiler_fn", None), "__module__", "").startswith("graphcore.")
 
 
 class _DynamoConfig:
