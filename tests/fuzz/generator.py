@@ -92,7 +92,10 @@ def selected(b):
     x = b.pick("iuf", 1)
     if b.chance(0.7):
         mask = b.input(x.shape[: b.between(1, x.ndim)], "bool")
-        b.emit(f"gx.sum({x}[{mask}] * {b.scalar(x)}, axis=0)")
+        factor = b.scalar(x)
+        if x.dtype.endswith("float16"):  # The mirror of a line rounds to 16 bits only at its end.
+            factor = -1
+        b.emit(f"gx.sum({x}[{mask}] * {factor}, axis=0)")
     else:
         b.emit(f"gx.sum(gx.unique({b.input(x.shape, b.dtype('iu'))}))")
 

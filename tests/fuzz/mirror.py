@@ -77,6 +77,16 @@ def _lgamma(x):
     return found
 
 
+def _digamma(x):
+    """SciPy's is tens of ulps out near the poles below 0."""
+    x = x.astype(float)
+    found, distance = np.array(scipy.special.digamma(x)), abs(x - x.round())
+    near = (x < -0.5) & (distance > 0) & (distance < 0.125)
+    with mpmath.workdps(30):
+        found[near] = [mpmath.digamma(each) for each in x[near]]
+    return found
+
+
 def _logsumexp(x, axis, keepdims=False):
     return np.logaddexp.reduce(x, axis, keepdims=keepdims, initial=-np.inf)
 
@@ -188,7 +198,7 @@ _FUNCTIONS = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "erfc": np.vectorize(math.erfc, otypes=[float]),
     "erfinv": lambda x: scipy.special.erfinv(x.astype(float)),
-    "digamma": lambda x: scipy.special.digamma(x.astype(float)),
+    "digamma": _digamma,
     "lgamma": _lgamma,
     "logsumexp": _logsumexp,
     "norm": np.linalg.vector_norm,
