@@ -189,6 +189,8 @@ class _Trial:
             except IndexError:
                 for kind, program in (tested | repeats).items():
                     self._check_raises(kind, program)
+                if "p" in sizes:  # Its variable has not grown to the next call's length.
+                    break
                 continue
             if values := self._every_line():
                 found.update(hits.of_values(case.lines, values))
