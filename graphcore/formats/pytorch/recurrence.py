@@ -105,7 +105,7 @@ def kept_whole(device: Any = CPU) -> Iterator[None]:
 def _dynamo_is_ours() -> bool:
     """Whether Dynamo is capturing a function that graphcore is to compile."""
     tracer = getattr(symbolic_convert.tls, "current_tx", None)
-    wrapper = tracer and tracer.output.compiler_fn
+    wrapper: Any = tracer and tracer.output.compiler_fn
     while hasattr(wrapper, "_torchdynamo_orig_backend"):
         wrapper = wrapper._torchdynamo_orig_backend
     return getattr(getattr(wrapper, "compiler_fn", None), "__module__", "").startswith("graphcore.")
