@@ -52,8 +52,11 @@ def test_a_graph_that_ends_its_process_is_reported():
 )
 def test_the_long_run_fails_on_a_miss(monkeypatch, capsys, unreached, failures, status, shown):
     counts = Counter(hits.required() - {unreached})
-    monkeypatch.setattr(
-        command, "run_shard", lambda n, seed, backend: Findings(n, counts, failures)
-    )
+
+    def run_shard(count, seed, backend, on_finding):
+        on_finding(found := Findings(count, counts, failures))
+        return found
+
+    monkeypatch.setattr(command, "run_shard", run_shard)
     assert command.main(["--graphs", "250", "--seed", "7"]) == status
     assert shown in capsys.readouterr().out
