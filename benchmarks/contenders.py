@@ -59,7 +59,8 @@ def import_torch() -> Any:
     import torch
 
     torch.set_num_threads(cores())
-    torch.backends.cudnn.allow_tf32 = False  # Its convolutions would have a 10-bit mantissa.
+    if device() == "cuda":  # Its convolutions would have a 10-bit mantissa.
+        torch.backends.cudnn.allow_tf32 = False
     return torch
 
 

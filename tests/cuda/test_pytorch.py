@@ -66,9 +66,10 @@ def test_a_graph_goes_to_the_gpu_but_for_what_it_computes_on_the_cpu():
         return torch.ops.aten.mul.Tensor(x.exp(), number), number.sin()
 
     with FakeTensorMode():
-        graph = make_fx(model)(torch.empty(4, device="cuda"), torch.empty(())).graph
-    assert placement(graph, "numba")[0] == torch.device("cpu")
-    where, backend = placement(graph, None)
+        inputs = torch.empty(4, device="cuda"), torch.empty(())
+        graph = make_fx(model)(*inputs).graph
+    assert placement(inputs, "numba")[0] == torch.device("cpu")
+    where, backend = placement(inputs, None)
     assert (where.type, type(backend)) == ("cuda", CudaBackend)
     modules, partition = [], Partition(graph, False, True, where)
     partition.function(
@@ -80,9 +81,9 @@ def test_a_graph_goes_to_the_gpu_but_for_what_it_computes_on_the_cpu():
 
 def test_a_model_on_another_gpu_is_left_to_pytorch(monkeypatch):
     with FakeTensorMode():
-        graph = make_fx(lambda x: x.exp())(torch.empty(4, device="cuda")).graph
+        x = torch.empty(4, device="cuda")
     monkeypatch.setattr(CudaBackend, "ordinal", lambda _: 1)
-    assert placement(graph, None)[0] == torch.device("cpu")
+    assert placement([x], None)[0] == torch.device("cpu")
 
 
 def test_the_attention_that_pytorch_uses_on_a_gpu_and_its_gradients():
@@ -97,7 +98,7 @@ def test_the_attention_that_pytorch_uses_on_a_gpu_and_its_gradients():
 
     with FakeTensorMode():
         graph = make_fx(model)(*(torch.empty(shape, device="cuda") for shape in shapes)).graph
-    stages, partition = [], Partition(graph, False, True, placement(graph, None)[0])
+    stages, partition = [], Partition(graph, False, True, torch.device("cuda", 0))
     function = partition.function(
         (), lambda *given: stages.append(Stage(*given, CudaBackend(), 1)) or stages[-1]
     )

@@ -14,7 +14,6 @@ from graphcore.backend import Backend, Borrower, find_backend, thread_count
 from graphcore.errors import BackendError, UsageError
 from graphcore.formats.pytorch import tracing
 from graphcore.formats.pytorch.device_stage import DeviceStage
-from graphcore.formats.pytorch.nodes import devices_of
 from graphcore.formats.pytorch.partition import Partition
 from graphcore.formats.pytorch.stage import Stage
 from graphcore.formats.pytorch.tensors import CPU
@@ -40,7 +39,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo has captured. Inductor's `mode` makes no difference."""
     chosen, refused = _checked(options), list[str]()
-    device, backend = placement(model.graph, chosen.backend)
+    device, backend = placement(inputs, chosen.backend)
     stage = partial(
         Stage if device == CPU else DeviceStage, backend=backend, threads=chosen.threads
     )
@@ -69,12 +68,11 @@ def compile_graph(
     return compiled
 
 
-def placement(graph: Any, chosen: str | Backend | None) -> tuple[Any, Backend]:
+def placement(inputs: Sequence[Any], chosen: str | Backend | None) -> tuple[Any, Backend]:
     """Returns the device that a graph's stages give their results on, and their backend."""
-    devices = (device for node in graph.nodes for device in devices_of(node))
-    gpus = {device.index: device for device in devices if device.type == "cuda"}
-    backend = find_backend("cuda" if gpus and chosen is None else chosen)
-    if gpus and isinstance(backend, Borrower) and backend.ordinal() in gpus:
+    gpus = {x.device.index: x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda}
+    backend = find_backend("cuda" if chosen is None else chosen) if gpus else None
+    if isinstance(backend, Borrower) and backend.ordinal() in gpus:
         return gpus[backend.ordinal()], backend
     return CPU, find_backend(chosen)
 

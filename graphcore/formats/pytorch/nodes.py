@@ -77,5 +77,4 @@ def _line_of(node: Any) -> Source | None:
 
 def devices_of(node: Any) -> list[Any]:
     """Lists where the tensors that a node gives are."""
-    value = node.meta.get("val", node.meta.get("example_value"))  # The second is Dynamo's.
-    return [x.device for x in tree_leaves(value) if isinstance(x, torch.Tensor)]
+    return [x.device for x in tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
