@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from graphcore.compilers.fusion import KEPT_COMPOSITES
 from graphcore.compilers.fusion.accesses import reads
 from graphcore.compilers.inline import inline_except
 from graphcore.compilers.schedule.schedule import live_groups
-from graphcore.ir import Module, Node, dims
+from graphcore.ir import Group, Module, Node, dims
 from graphcore.runtime.pipelines import optimize
 
 
@@ -30,4 +30,10 @@ def footprint(module: Module, sizes: Mapping[str, int]) -> tuple[int, int]:
         nbytes = max(dims.evaluate(node.spec.nbytes, sizes), 0)
         changes[made[node]] += nbytes
         changes[last_read[node] + 1] -= nbytes
-    return len(groups), max(accumulate(changes))
+    return _count_with_regions(groups), max(accumulate(changes))
+
+
+def _count_with_regions(groups: Sequence[Group]) -> int:
+    """Counts the groups, and those inside the loops and the branches among them."""
+    bodies = (body.module for group in groups for body in group[0].node.regions.values())
+    return len(groups) + sum(_count_with_regions(live_groups(body)) for body in bodies)

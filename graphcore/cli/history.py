@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.backend import Backend, DeviceBackend, KernelInfo, composites_of, thread_count
-from graphcore.cli.reports import purpose
+from graphcore.cli.reports import PREPARE, purpose
 from graphcore.compilers.control.unrolling import unrolled
 from graphcore.compilers.inline import inline
 from graphcore.compilers.passes import Pass, run_passes
@@ -46,7 +46,7 @@ def rewrites(module: Module, passes: Sequence[Pass], backend: Backend) -> list[R
     for each in passes:
         with lineage.recorded() as record:
             run = next(runs)
-        add_if_changed(Rewrite("prepare", _PREPARE, run.before, record))
+        add_if_changed(Rewrite(PREPARE, _PREPARE, run.before, record))
         steps.append(Rewrite(run.name, purpose(each), run.after, record))
     with lineage.recorded() as record:
         add_if_changed(Rewrite("inline", purpose(inline), optimize(latest(), [], kept), record))

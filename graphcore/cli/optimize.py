@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,8 @@ from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources, streams
-from graphcore.cli.reports import changes, figures, typical_sizes
+from graphcore.cli.reports import PREPARE, changes, figures
+from graphcore.cli.sizes import typical_sizes
 from graphcore.compilers.passes import Pass, PassRun, run_passes
 from graphcore.compilers.quantize import quantize, quantizer
 from graphcore.drawing.description import MAX_SHOWN_ELEMENTS
@@ -52,17 +54,17 @@ def optimize(
     # The result computes all that a graph file did, and so may take its place.
     streams.check_not_source(output, None if is_file else model.file)
     module = model.module
-    sizes = typical_sizes(module) | given
+    sizes = typical_sizes(module, given)
     # What a call gave before, it may still give, whatever the passes have stopped reading.
     declared = model.graph.inputs.values() if is_file else ()
     inputs = [*module.inputs, *(tensor.node for tensor in declared)]
 
     counts = figures(module, sizes)
     rows, trainable = [["(source)", *counts.values(), "", ""]], True
-    for step in run_passes(module, pipeline):
+    for step in _steps(module, pipeline):
         module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else figures(module, sizes)
-        took = f"{step.seconds * 1e3:.1f}"
+        took = f"{step.seconds * 1e3:.1f}" if step.seconds else ""
         rows.append([step.name, *counts.values(), took, changes(step.before, module)])
         if print_after_each:
             streams.report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
@@ -75,6 +77,14 @@ def optimize(
     if sizes.keys() - given.keys():
         assumed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
         streams.report(streams.printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
+
+
+def _steps(module: Module, passes: list[Pass]) -> Iterator[PassRun]:
+    """Runs the passes. What is done before the first is a step too, if it changes the module."""
+    for at, run in enumerate(run_passes(module, passes)):
+        if at == 0 and run.before is not module:
+            yield PassRun(PREPARE, module, run.before, 0.0)
+        yield run
 
 
 def _quantizing(passes: list[Pass], bits: int, activations: str | None) -> list[Pass]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from graphcore.cli.history import Rewrite
-from graphcore.cli.reports import changes, figures, typical_sizes
+from graphcore.cli.reports import changes, figures
+from graphcore.cli.sizes import typical_sizes
 from graphcore.cli.sources import Model
 from graphcore.drawing.description import Description, describe
 from graphcore.drawing.fates import fates
@@ -26,7 +28,7 @@ def format_page(
     given: Mapping[str, int],
 ) -> str:
     """`kernels` describes the last module with its kernels, and `given` has the user's sizes."""
-    module, sizes = model.module, typical_sizes(model.module) | dict(given)
+    module, sizes = model.module, typical_sizes(model.module, given)
     steps = [Step("source", describe(module), _SOURCE, figures=figures(module, sizes))]
     for name, purpose, after, record in rewrites:
         last = steps[-1]
@@ -39,9 +41,30 @@ def format_page(
         module = after
     if kernels:
         counts = {**steps[-1].figures, "kernels": str(len(kernels["kernels"]))}
-        steps.append(Step("kernels", kernels, _KERNELS, figures=counts))
+        reasons = _kernel_changes(steps[-1].graph, kernels) if counts != steps[-1].figures else ""
+        steps.append(Step("kernels", kernels, _KERNELS, reasons, counts))
     note = ", ".join(f"{name} = {size}" for name, size in sizes.items())
     return format_html(title, steps, _output_names(model), note)
+
+
+def _kernel_changes(before: Description, after: Description) -> str:
+    """Says why the backend has more kernels, or fewer, than `fuse` formed groups."""
+    if not before["fused"]:
+        return "nothing was fused, so the count before was an estimate"
+    group_of = {node: at for at, group in enumerate(before["groups"]) for node in group}
+    left, gains = set(group_of.values()), Counter[str]()
+    # A copy may name the node whose value it moves, so it comes after the kernel that computes it.
+    for kernel in sorted(after["kernels"], key=lambda kernel: kernel["ops"] == ["copy"]):
+        own = left.intersection(map(group_of.get, kernel["nodes"]))
+        if kernel["ops"] == ["pack"]:
+            gains["to pack an operand"] += 1
+        elif own:
+            gains["by joining groups"] -= len(own) - 1
+            left -= own
+        else:
+            gains["to copy a value" if kernel["ops"] == ["copy"] else "by splitting groups"] += 1
+    gains["for groups that run only once or need no kernel"] -= len(left)
+    return ", ".join(f"{gain:+} {reason}" for reason, gain in gains.most_common() if gain)
 
 
 def _output_names(model: Model) -> list[str]:

@@ -9,12 +9,15 @@ from collections.abc import Mapping
 from rich import filesize
 
 from graphcore.compilers.passes import Pass
+from graphcore.drawing.description import listed_nodes
 from graphcore.errors import ShapeError
-from graphcore.ir import Module, dims
-from graphcore.ir.binding import binders_among
+from graphcore.ir import Module
 
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""
+
+PREPARE = "prepare"
+"""The name of the step for what `run_passes` does before its first pass."""
 
 
 def purpose(of: Pass) -> str:
@@ -22,19 +25,13 @@ def purpose(of: Pass) -> str:
     return " ".join(inspect.cleandoc(of.__doc__ or "").partition("\n\n")[0].split())
 
 
-def typical_sizes(module: Module) -> dict[str, int]:
-    """Returns a size for each dim, for want of the user's."""
-    names = {*module.dim_names(), *binders_among(module.checks)}
-    return dict.fromkeys(sorted(names), dims.TYPICAL_DIM)
-
-
 def figures(module: Module, sizes: Mapping[str, int]) -> dict[str, str]:
     """Counts the nodes, the ops that have operands, the kernels and the memory."""
     # It brings in the scheduler, which `graphc --help` should not wait for.
     from graphcore.cli.footprint import footprint
 
-    ops = sum(bool(node.operands) for node in module.nodes)
-    counts = {"nodes": str(len(module.nodes)), "ops": str(ops)}
+    nodes = list(listed_nodes(module))
+    counts = {"nodes": str(len(nodes)), "ops": str(sum(bool(node.operands) for node in nodes))}
     try:
         kernels, nbytes = footprint(module, sizes)
     except ShapeError:  # At these sizes a dim expression divides by zero.

@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -57,6 +58,39 @@ def test_counts_kernels_once_fused_and_prints_text_that_reads_back(graphc):
     assert row[3:] == ["1", "0 bytes", "grouped into kernels"]
     assert err.endswith("memory is for n = 256; --dim NAME=SIZE sets a size\n")
     assert format_document(parse_document(out, "out.gx")) == out
+
+
+def test_counts_what_is_in_a_loop(graphc, write):
+    write("def build(): return gx.scan(lambda h, row: (gx.tanh(h + row), None), x[0], x)[0]")
+    nodes = json.loads(graphc("dump", "model.py:build", "--format", "json").out)["nodes"]
+    assert any("region" in node for node in nodes)
+    rows = table(graphc("optimize", "model.py:build").err)
+    fused = json.loads(graphc("dump", "model.py:build", "--format=json", "--stage=optimized").out)
+    assert (rows[0][1], rows[-1][3]) == (str(len(nodes)), str(len(fused["groups"])))
+
+
+def test_what_is_done_before_the_first_pass_has_its_own_row(graphc):
+    Path("model.gx").write_text(
+        'graphcore 3\n%x = input "x" : f32[4]\n%0 = copy %x\n%1 = exp %0\nreturn {"y": %1}\n'
+    )
+    rows = table(graphc("optimize", "model.gx", "--passes", "cse").err)
+    assert [row[:2] for row in rows] == [["(source)", "3"], ["prepare", "2"], ["cse", "2"]]
+    assert "-1 copy" in graphc("optimize", "model.gx", "--passes", "cse").err.splitlines()[2]
+
+
+@pytest.mark.parametrize(
+    ("result", "options", "sizes"),
+    [
+        ("g.ones(80)[: g.dim('n')] + x", [], "n = 80"),
+        ("x + g.ones(16000)", [], "n = 16000"),
+        ("g.input('y', ('m',)) + gx.concatenate([x] * 3)", [], "m = 255, n = 85"),
+        ("g.input('y', ('m',)) + gx.concatenate([x] * 3)", ["--dim", "n=2"], "m = 6, n = 2"),
+        ("g.input('y', ('m',)) + gx.concatenate([x] * 3)", ["--dim", "m=2"], "m = 2, n = 256"),
+    ],
+)
+def test_memory_is_for_sizes_that_the_constraints_allow(graphc, write, result, options, sizes):
+    write(f"def build(): return {result}")
+    assert f"memory is for {sizes};" in graphc("optimize", "model.py:build", *options).err
 
 
 def test_printing_after_each_pass_leaves_the_result_alone(graphc):
