@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphcore.compilers.passes import Pass
-from graphcore.ir import Kind, Module, Node, Op, TensorSpec, dims, ops
+from graphcore.ir import Kind, Module, Node, Op, TensorSpec, dims, lineage, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64
 from graphcore.ir.module import reader_counts
 from graphcore.ir.node import ancestry
@@ -48,17 +48,23 @@ def _replaced(module: Module, finders: Sequence[Finder]) -> Module:
     readers = reader_counts(module)
     known = set(module.nodes)
 
-    def is_sealed(node: Node, whole: Node) -> bool:
+    def pieces_of(node: Node, whole: Node) -> list[Node]:
         leaves = known.intersection(ancestry([whole], lambda x: () if x in known else x.operands))
-        pieces = [
+        return [
             x
             for x in ancestry([node], lambda x: () if x in leaves else x.operands)
             if x not in leaves
         ]
+
+    def is_sealed(pieces: Sequence[Node]) -> bool:
         inside = Counter(x for piece in pieces for x in piece.operands)
         return all(inside[x] == readers[x] or _number(x) is not None for x in pieces[:-1])
 
-    chosen = {node for node, whole in wholes.items() if is_sealed(node, whole)}
+    chosen = set[Node]()
+    for node, whole in wholes.items():
+        if is_sealed(pieces := pieces_of(node, whole)):
+            chosen.add(node)
+            lineage.note_absorbed(pieces[:-1], node)
     return module.rewrite(lambda node: found(node) or node, only=chosen)
 
 

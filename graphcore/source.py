@@ -35,6 +35,8 @@ class ModelNode(NamedTuple):
     layer: str = ""
     """The path of the module that holds it, as in `encoder.layers.0`."""
     layer_type: str = ""
+    outer_layers: tuple[tuple[str, str], ...] = ()
+    """The path and the type of each module around that one, the outermost first."""
 
 
 class MarkedSource(Source):

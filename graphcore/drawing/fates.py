@@ -25,6 +25,8 @@ class Fates(NamedTuple):
     """For each new node, the old one that it stands for, or else that it was made for."""
     added: list[int]
     """The new nodes that stand for no old one."""
+    absorbed: dict[int, int]
+    """For an old node whose successor is left unused, the new node that now does its work."""
 
 
 class _Side:
@@ -69,6 +71,7 @@ def fates(
         {at: rule for at, rule in rules.items() if found[at] != "kept"},
         list(map(origins.get, range(len(new.nodes)))),
         added,
+        _absorbed(record, old, new, successors),
     )
 
 
@@ -96,6 +99,26 @@ def _followed(
             rules[at] = rule
         ancestors |= dict.fromkeys(places, at)
     return successors, rules, ancestors
+
+
+def _absorbed(
+    record: Lineage, old: _Side, new: _Side, successors: Mapping[int, int]
+) -> dict[int, int]:
+    """Follows each piece of a pattern to its whole, which may be a piece of a larger one."""
+
+    def whole_of(node: Node) -> list[Node]:
+        line = record.descendants(node)
+        root = next(filter(None, map(record.absorbers.get, line)), None)
+        return whole_of(root) if root else line
+
+    found = {}
+    for at, successor in successors.items():
+        if "dead" in new.entries[successor] and "dead" not in old.entries[at]:
+            for place in (x for node in whole_of(old.nodes[at]) for x in new.places.get(node, ())):
+                is_beside = new.scopes.get(place) == new.scopes.get(successor)
+                if is_beside and "dead" not in new.entries[place]:
+                    found[at] = place
+    return found
 
 
 def _likeness(old: Node, new: Node) -> tuple[bool, bool]:

@@ -18,6 +18,8 @@ class Lineage:
         self._successors: dict[Node, list[Node]] = {}
         self.rules: dict[Node, str] = {}
         """The name of the rule that replaced a node."""
+        self.absorbers: dict[Node, Node] = {}
+        """For a piece of a pattern, the pattern's root, whose replacement does its work too."""
 
     def add(self, old: Node, new: Node) -> None:
         if new is not old:
@@ -52,3 +54,9 @@ def note(replacements: Iterable[tuple[Node, Node]]) -> None:
     if record := current.get():
         for old, new in replacements:
             record.add(old, new)
+
+
+def note_absorbed(pieces: Iterable[Node], root: Node) -> None:
+    """Says that what replaces `root` does the work of `pieces` too, and leaves them unused."""
+    if record := current.get():
+        record.absorbers |= dict.fromkeys(pieces, root)

@@ -71,6 +71,19 @@ def test_tells_rewritten_added_merged_and_removed_apart():
     assert (found.fates, found.successors) == (["kept", "removed"], [0, None])
 
 
+def test_follows_the_pieces_of_a_pattern_into_what_absorbs_them():
+    x = gx.Graph().input("x", (2, 5, 5))
+    q = gx.tanh(x)
+    scores = q @ q.mT
+    weights = gx.exp(scores - scores.max(-1, keepdims=True))
+    y = (weights / weights.sum(-1, keepdims=True)) @ x
+    _, old, new, found = next(steps(Module.of([y.node]), "recover"))
+    pieces = {old[at]["op"] for at in found.absorbed}
+    assert pieces >= {"contract", "max", "sub", "exp", "sum", "div"}
+    assert pieces.isdisjoint({"input", "tanh"})
+    assert {new[at]["op"] for at in found.absorbed.values()} == {"attention"}
+
+
 def test_follows_a_node_in_and_out_of_a_loop():
     g = gx.Graph()
     w, xs = g.input("w", (2,)), g.input("xs", ("n", 2))

@@ -41,6 +41,13 @@ TORCH = """
     return gx.from_torch(torch.nn.Sequential(*layers), torch.ones(1, 2, 5)).outputs
 """
 
+ATTENTION = """
+    x = g.input("x", (2, 5, 5))
+    scores = x @ x.mT
+    weights = gx.exp(scores - scores.max(-1, keepdims=True))
+    return (weights / weights.sum(-1, keepdims=True)) @ x
+"""
+
 DIGITS = f"{Path(__file__).parents[2] / 'examples' / 'digits.py'}:training_step"
 
 HOSTILE = [
@@ -63,6 +70,18 @@ MISPLACED = """() => {
     return areas.filter((b, at) => areas.slice(0, at).some(a => meet(a, b) && !holds(a, b)));
 }"""
 """Finds the boxes that overlap another, or stick out of their frame."""
+
+CROSSED = """() => {
+    const boxes = [...document.querySelectorAll(".block, .node")];
+    const areas = boxes.map(box => box.firstChild.getBoundingClientRect());
+    const points = [...document.querySelectorAll(".edge")].flatMap(edge =>
+        Array.from({ length: edge.getTotalLength() / 6 }, (_, at) =>
+            edge.getPointAtLength(6 * at).matrixTransform(edge.getScreenCTM())));
+    const holds = ({ left, top, right, bottom }) => ({ x, y }) =>
+        left + 1 < x && x < right - 1 && top + 1 < y && y < bottom - 1;
+    return boxes.filter((_, at) => points.some(holds(areas[at]))).map(box => box.textContent);
+}"""
+"""Finds the boxes that an edge passes behind."""
 
 IS_WHOLE_AND_LEGIBLE = """() => {
     const canvas = document.querySelector("#canvas").getBoundingClientRect();
@@ -125,6 +144,12 @@ def dump(tmp_path):
 def digits(tmp_path_factory):
     result = tmp_path_factory.mktemp("digits") / "graph.html"
     return dumped(DIGITS, result, "--profile", "--dim", "batch=256")
+
+
+@pytest.fixture(scope="module")
+def ocr(tmp_path_factory):
+    result = tmp_path_factory.mktemp("ocr") / "graph.html"
+    return dumped(all_workloads()["ppocr-rec"].file(), result, "--stage", "optimized")
 
 
 @pytest.fixture(scope="module")
@@ -256,9 +281,9 @@ def test_each_step_says_what_it_is_for_and_marks_what_it_changed(show, digits):
     expect(page.locator("#details")).to_contain_text("dead_code removed it")
 
 
-def test_a_large_model_opens_as_an_overview_with_its_own_names(show, tmp_path):
+def test_a_large_model_opens_as_an_overview_with_its_own_names(show, ocr):
     model = all_workloads()["ppocr-rec"].file()
-    page = show(dumped(model, tmp_path / "graph.html", "--stage", "optimized"))
+    page = show(ocr)
     assert page.evaluate(IS_WHOLE_AND_LEGIBLE)
     runs = page.locator(".block").evaluate_all(
         "all => all.map(x => [x.getBoundingClientRect().top, x.textContent])"
@@ -268,6 +293,7 @@ def test_a_large_model_opens_as_an_overview_with_its_own_names(show, tmp_path):
     assert firsts == sorted(firsts)
     assert outline(node(page, "x"))["y"] < min(runs)[0]
     expect(page.locator("#details details", has_text="Assumes").locator("pre")).to_have_count(4)
+    expect(page.locator("#details")).to_contain_text("x_2 = 80")
 
     step(page, "source")
     page.locator(".block", has_text="p2o.Conv.0 to").click()
@@ -291,6 +317,77 @@ def test_a_large_model_opens_as_an_overview_with_its_own_names(show, tmp_path):
     assert page.evaluate(MISPLACED) == []
     press(page, "0")
     assert page.evaluate(IS_WHOLE_AND_LEGIBLE)
+
+
+def test_a_piece_of_a_pattern_is_followed_into_its_composite(show, ocr):
+    page = show(ATTENTION, "--stage", "optimized")
+    step(page, "source")
+    node(page, "exp").click()
+    step(page, "recover")
+    expect(node(page, "exp")).to_have_class(re.compile("absorbed"))
+    step(page, "fuse")
+    expect(page.locator("#details h1")).to_contain_text("attention")
+    expect(page.locator("#details")).to_contain_text("absorbed into")
+
+    page = show(ocr)
+    find(page, "p2o.Softmax.0")
+    expect(page.locator(".hit").first).to_contain_text("stands for: p2o.Softmax.0")
+    expect(page.locator("#details h1")).to_contain_text("attention")
+
+
+def test_a_fused_group_has_the_ops_that_are_inlined_in_it(show):
+    page = show("return gx.exp(-g.input('x', 8)).sum()", "--stage", "optimized")
+    expect(page.locator("#details")).to_contain_text("neg, exp, sum")
+    node(page, "neg").click()
+    expect(page.locator("#details")).to_contain_text("Computed in")
+    page.locator("#details .row", has_text="fused group 0").click()
+    expect(page.locator("#details")).to_contain_text("Nodes (3)")
+
+
+def test_the_counts_in_the_heading_add_up(show, ocr):
+    def gain(noun):
+        found = re.search(rf"(\d+) → (\d+) {noun}", page.locator("#changes").inner_text())
+        return int(found[2]) - int(found[1]) if found else 0
+
+    for model in ocr, LOOP:
+        page = show(model)
+        for name in "recover", "inline", "loops", "simplify", "cse", "dead_code":
+            step(page, name)
+            marks = page.locator("#legend > :not(.rewritten, .absorbed)").all_inner_texts()
+            counts = [int(x[1:].split()[0].replace(",", "")) * (2 * ("+" in x) - 1) for x in marks]
+            assert sum(counts) == gain("nodes")
+    step(page, "source")
+    expect(page.locator("#changes")).to_contain_text(re.compile(r"^1\d nodes"))
+
+
+def test_the_kernels_step_says_why_there_are_more_kernels_than_groups(show):
+    page = show("""
+        x, w = g.input("x", ("t", 32, 64)), g.input("w", (64, 64))
+        return gx.scan(lambda h, row: (gx.tanh(h @ w + row), None), x[0], x)[0]
+    """)
+    text = page.locator("#changes").inner_text()
+    groups, kernels = map(int, re.search(r"(\d+) → (\d+) kernels", text).groups())
+    assert groups + sum(map(int, re.findall(r"[+-]\d+", text))) == kernels
+    assert "+1 to pack an operand" in text
+    page.locator("#kernels").get_by_text(": pack").click()
+    expect(page.locator("#details")).to_contain_text("an operand of the matmul")
+    expect(page.locator("#details")).not_to_contain_text("holds")
+
+
+def test_no_edge_passes_behind_a_box(show, digits):
+    page = show(digits)
+    assert page.evaluate(CROSSED) == []
+    page.locator(".kernel", has_text="kernel 5").click()
+    assert page.evaluate(CROSSED) == []
+    step(page, "source")
+    assert page.evaluate(CROSSED) == []
+
+
+def test_a_hovered_step_does_not_look_like_the_current_one(show, digits):
+    steps = show(digits).locator("#steps .row")
+    steps.first.hover()
+    colours = steps.evaluate_all("all => all.map(x => getComputedStyle(x).backgroundColor)")
+    assert colours[0] != colours[-1]
 
 
 def test_a_profile_colours_the_kernels_which_open_on_a_click(show, digits):
@@ -337,25 +434,50 @@ def test_a_pytorch_node_has_its_own_name_and_layer(show):
         expect(page.locator("#details")).to_contain_text(text)
 
 
+def test_a_pytorch_block_has_its_type_and_an_output_says_so_once(show):
+    page = show(
+        """
+        import torch
+        inner = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(20)))
+        return gx.from_torch(torch.nn.Sequential(inner, torch.nn.ReLU()), torch.ones(2)).outputs
+        """,
+        *("--stage", "graph"),
+    )
+    expect(page.locator(".layer", has_text="0 (Sequential)")).to_have_count(1)
+    lines = page.locator(".node.result > text").all_text_contents()
+    assert " ".join(lines).count("output") == 1
+
+
+def test_the_keys_scroll_all_of_the_loops_and_the_code(show, digits):
+    page = show(digits)
+    details = page.locator("#details")
+    find(page, "kernel 12")
+    press(page, "w", "[", "]")
+    expect(details).to_be_focused()
+    aim = page.locator("#scene").get_attribute("transform")
+    for key, side in ("ArrowDown", "scrollTop"), ("ArrowRight", "scrollLeft"):
+        press(page, key)
+        expect(details).not_to_have_js_property(side, 0)
+    press(page, "End")
+    bottom = details.evaluate("x => x.scrollHeight - x.clientHeight")
+    expect(details).to_have_js_property("scrollTop", bottom)
+    code = page.get_by_label("Generated code").bounding_box()
+    assert code["y"] < 0 < code["y"] + code["height"] <= LAPTOP["height"]
+    assert page.locator("#scene").get_attribute("transform") == aim
+
+
 def test_the_panels_widen_scroll_and_collapse(show, digits):
     page = show(digits)
     details, canvas = page.locator("#details"), page.locator("#canvas")
     find(page, "kernel 1")
     expect(page.get_by_label("Search")).not_to_be_focused()
-    loops, scene = page.get_by_label("Loops"), page.locator("#scene")
-    assert loops.evaluate("x => x.scrollWidth > x.clientWidth")
+    loops = page.get_by_label("Loops")
+    assert loops.bounding_box()["width"] > details.bounding_box()["width"]
     press(page, "PageDown")
     expect(details).not_to_have_js_property("scrollTop", 0)
     press(page, "w")
-    expect(loops).to_be_focused()
-    assert loops.evaluate("x => x.scrollWidth <= x.clientWidth")
-
-    code = page.get_by_label("Generated code")
-    code.focus()
-    aim = scene.get_attribute("transform")
-    press(page, "ArrowDown")
-    expect(code).not_to_have_js_property("scrollTop", 0)
-    assert scene.get_attribute("transform") == aim
+    expect(loops).to_be_in_viewport()
+    assert loops.bounding_box()["width"] <= details.bounding_box()["width"]
 
     page.get_by_role("separator").hover()
     page.mouse.down()

@@ -121,7 +121,10 @@ function originOf(node) {
 }
 
 function captionOf(block, part) {
-  if (part?.title) return { title: part.title, note: part.note || sizeNote(block) };
+  if (part?.title) {
+    const { title: name, type, note } = part;
+    return { name, title: type ? `${name} (${type})` : name, note: note || sizeNote(block) };
+  }
   const numbers = block.groups.map((group) => group.id).sort((a, b) => a - b);
   const [first, last] = part
     ? endsOf(part)

@@ -57,11 +57,7 @@ function boxesOf(root, isOpen) {
 
 /** What a kernel loads to have `node`. It recomputes a cheap one that is drawn elsewhere. */
 function readBy(group, node) {
-  const recomputes = (x) =>
-    group &&
-    x.group &&
-    x.group !== group &&
-    (x.kernels.includes(group) || (!x.kernels.length && !group.ops));
+  const recomputes = (x) => x.group && x.group !== group && x.kernels.includes(group);
   return postorder([node], (x) => (recomputes(x) ? x.operands : [])).filter((x) => !recomputes(x));
 }
 
@@ -97,18 +93,19 @@ function linesOf(item) {
     return [
       canOpen(item) ? `\u25b8 ${title}` : title,
       ...rest,
-      outputs.length && `output ${outputs.join(", ")}`,
+      outputs.length && outputText(outputs.join(", ")),
     ];
   }
   const name = modelNameOf(item);
-  const isSaid = isInner(item) || name === item.label || name === item.parent.title;
+  const isSaid = isInner(item) || [item.label, item.parent.name, ...item.outputs].includes(name);
   const into = item.into && `now ${fullName(item.into)}`;
   return [item.label, !isSaid && name, into || shortType(item), ...item.roles.slice(0, 2)];
 }
 
-function kernelLines({ title, members, inside, main }) {
+function kernelLines(group) {
+  const { title, inside, main } = group;
   const [name, ...words] = title.split(": ");
-  const labels = words.at(-1) || members.map((node) => node.op).join(", ");
+  const labels = words.at(-1) || opsOf(group);
   return [[name, kindsAmong(inside)].filter(Boolean).join(": "), labels, main && modelNameOf(main)];
 }
 

@@ -20,10 +20,9 @@ function sourceLines(nodes) {
   return lines.size ? [folded("Source", lines.size <= MAX_OPEN_ROWS, rows([...lines], shown))] : [];
 }
 
-/** A listing takes the focus, so that the keys scroll it. */
 function listings({ loops, code }) {
   const listing = ([title, text]) =>
-    folded(title, true, html("pre", { class: "listing", tabindex: 0, "aria-label": title }, text));
+    folded(title, true, html("pre", { class: "listing", "aria-label": title }, text));
   return Object.entries({ Loops: loops, "Generated code": code })
     .filter(([, x]) => x)
     .map(listing);
@@ -40,9 +39,9 @@ function historyOf(trail, showStep) {
   const events = trail.flatMap((node, at) => {
     const gone = trail[at - 1]?.next;
     // Of two nodes that are merged, the one that was followed here may be the one that went.
-    const text =
-      gone?.into === node ? fateText(gone) : node.origin || node.mark ? fateText(node) : "";
-    const now = node.mark === "rewritten" ? `${node.label}: ` : "";
+    const subject = gone?.into === node ? gone : node;
+    const text = subject.origin || subject.mark ? fateText(subject) : "";
+    const now = subject.mark === "rewritten" ? `${node.label}: ` : "";
     const content = [html("b", {}, node.step.name), " ", now + text];
     return text ? [button({ class: "event" }, () => showStep(at), ...content)] : [];
   });
@@ -68,8 +67,8 @@ function nodeDetails(node, trail, { select, showStep }) {
     }),
     ...(node.quote ? [quotation(node.quote)] : []),
     ...historyOf(trail, showStep),
-    ...nodeList("Merged into", node.into ? [node.into] : [], select),
-    ...nodeList("Takes the place of", node.merged, select),
+    ...nodeList(node.ghost ? "Merged into" : "Absorbed into", node.into ? [node.into] : [], select),
+    ...nodeList("Takes the place of", [...node.merged, ...node.absorbed], select),
     ...nodeList("Operands", node.operands, select),
     ...nodeList("Used by", node.users, select),
     ...(node.kernels.length ? section("Computed in", rows(node.kernels, kernelRow)) : []),
@@ -79,6 +78,7 @@ function nodeDetails(node, trail, { select, showStep }) {
 
 function blockDetails(block, { select }) {
   const nodes = block.nodes ?? block.inside.filter((node) => !node.ghost);
+  const served = block.serves ?? [];
   const seconds = block.seconds ?? (block.groups && secondsIn(block));
   const blockRow = (inner) => row(inner.title, inner.note, () => select(inner));
   const inner = (block.children ?? []).filter((child) => !isNode(child));
@@ -87,14 +87,18 @@ function blockDetails(block, { select }) {
   return [
     html("h1", {}, block.title),
     facts({
-      holds: sizeNote({ inside: nodes }),
+      holds: nodes.length && sizeNote({ inside: nodes }),
+      packs: served.length && `an operand of the ${kindsAmong(served) || "nodes below"}`,
       time: seconds && `${timeText(seconds)}, ${percent(seconds / block.step.seconds)} of a call`,
       "GFLOP/s": block.gflops && block.gflops.toFixed(1),
       "GB/s": block.gbps && block.gbps.toFixed(1),
     }),
     ...(inner.length ? section("Blocks", rows(inner, blockRow)) : []),
-    ...sourceLines(nodes),
-    folded(`Nodes (${nodes.length})`, !block.loops, rows(nodes, nodeRow)),
+    ...nodeList("Packs for", served, select),
+    ...sourceLines([...nodes, ...served]),
+    ...(nodes.length
+      ? [folded(`Nodes (${nodes.length})`, !block.loops, rows(nodes, nodeRow))]
+      : []),
     ...listings(block),
   ];
 }

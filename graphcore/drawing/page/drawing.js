@@ -66,7 +66,7 @@ function drawBox(box) {
     const hint = svg("title", {}, `${item.title}\n${item.note}`);
     return framed(box, ["block", item.kind], ...texts, hint, ...badge(box, blockSigns(item)));
   }
-  const leaf = ["input", "variable", "constant"].includes(item.op) && item.op;
+  const leaf = STORED.includes(item.op) && item.op;
   const looks = [item.roles.length && "result", item.ghost && "ghost", item.dead && "dead"];
   const signs = [...(item.mark ? [[item.mark, item.mark]] : []), ...mergedSign(item)];
   const hint = svg("title", {}, [item.text, fateText(item)].join("\n").trim());

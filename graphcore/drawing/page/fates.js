@@ -2,12 +2,13 @@
 "use strict";
 
 /** What a pass may have done to a node, with the sign that the drawing has for it. */
-const MARKS = { added: "+", rewritten: "~", merged: "=", removed: "\u2212" };
+const MARKS = { added: "+", rewritten: "~", absorbed: "\u00bb", merged: "=", removed: "\u2212" };
 
 /**
  * Gives each old node its `next`, and each new one its `origin` and perhaps a `mark`.
  *
  * A node that is gone leaves a ghost, to be drawn where it was. A merged one's says `into` what.
+ * So does an absorbed one, which is a piece of a pattern, and stays unused until `dead_code`.
  */
 function linkSteps(before, after, record) {
   const named = (step, id) => (step.all[id]?.name ? step.all[id] : undefined);
@@ -22,6 +23,8 @@ function linkSteps(before, after, record) {
     if (fate === "kept" || fate === "rewritten") {
       old.next = Object.assign(next, { identity: old.identity, rule });
       if (fate === "rewritten") next.mark = fate;
+      const whole = named(after, record?.absorbed[old.id]);
+      whole?.absorbed.push(Object.assign(next, { mark: "absorbed", into: whole }));
     } else {
       const number = !next && fate !== record.fates[old.id] && after.all[id];
       old.next = Object.assign(ghostOf(old, after), { mark: fate, into: next, rule });
@@ -57,19 +60,25 @@ function successorOf(node) {
   return next?.into ?? next;
 }
 
+/** The nodes of this step and of earlier ones that `node` stands for, or was made for. */
+function forebearsOf(node) {
+  return postorder([node], (x) => [x.origin, ...x.merged, ...x.absorbed].filter(Boolean));
+}
+
 /** What its own step did to a node, in a few words. */
 function fateText(node) {
-  const { mark, origin, into, number, merged, rule } = node;
+  const { mark, origin, into, number, rule } = node;
+  const replaced = [...node.merged, ...node.absorbed];
   const texts = [];
   if (mark === "added") texts.push(origin ? `added for ${fullName(origin)}` : "added");
   const left = origin?.scope && !node.scope && !node.ghost && origin.scope.holder;
   if (left) texts.push(`moved out of ${fullName(left)}`);
   else if (mark === "rewritten") texts.push(`rewritten from ${fullName(origin)}`);
-  if (mark === "merged") texts.push(`merged into ${fullName(into)}`);
+  if (into) texts.push(`${mark} into ${fullName(into)}`);
   if (mark === "removed") texts.push(number ? `became the number ${number}` : "removed");
   if (rule) texts.push(`by the rule ${rule}`);
-  if (merged.length) texts.push(`took the place of ${counted(merged.length, "other node")}`);
-  if (node.dead && !origin?.dead) texts.push("left unused");
+  if (replaced.length) texts.push(`took the place of ${counted(replaced.length, "other node")}`);
+  if (node.dead && !origin?.dead && !into) texts.push("left unused");
   const [now, old] = [node, origin].map((x) =>
     x?.kernels.map(({ title }) => title.split(":")[0]).join(", "),
   );

@@ -32,6 +32,8 @@ function bindControls(viewer) {
     ArrowDown: () => camera.pan(0, -PAN_STEP),
     PageUp: () => page(-1),
     PageDown: () => page(1),
+    Home: () => byId("details").scrollTo(0, 0),
+    End: () => byId("details").scrollTo(0, byId("details").scrollHeight),
     Enter: () => viewer.toggle(viewer.selected),
   };
   const keys = {

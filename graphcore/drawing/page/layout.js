@@ -72,6 +72,15 @@ class Sheet {
       width,
       SPACING,
     );
+    const rows = Map.groupBy(this.vertices, ({ shape }) => Math.round(shape.y));
+    const lane = ({ x, y }) => {
+      const row = rows.get(Math.round(y));
+      const height = row?.reduce((most, box) => Math.max(most, box.height), 0);
+      return row ? [{ x, y, height }] : [];
+    };
+    // An edge has a lane in each rank of boxes that it leaves, passes or enters.
+    for (const edge of edges)
+      edge.lanes = [edge.from.shape, ...edge.points.slice(1, -1), edge.to.shape].flatMap(lane);
     const title = frame.parent ? columnsOf(frameTitle(frame.item)) : 0;
     frame.width = Math.max(this.width, CHARACTER_WIDTH * title + 2 * PADDING);
     const foot = this.exits.size && this.isFlush(height) ? 0 : FOOT_HEIGHT;
@@ -91,7 +100,7 @@ class Sheet {
       y: at.y + y - height / 2 + TITLE_HEIGHT,
     });
     for (const vertex of this.vertices) Object.assign(vertex, moved(vertex.shape));
-    for (const edge of this.edges) edge.points = edge.points.map(moved);
+    for (const edge of this.edges) edge.lanes.forEach((x) => Object.assign(x, moved(x)));
   }
 }
 
@@ -136,20 +145,27 @@ function route([from, to], sheets) {
   sheets.get(common).connect(source, target, { exit, entry }, items);
 }
 
-/** dagre aims an edge at a box's middle. This leads it out at the bottom and in at the top. */
+/**
+ * Leads an edge out at a box's bottom and in at the next one's top. It runs straight down its
+ * lanes and turns only between ranks, where it can pass behind no box.
+ */
 function straighten(edge) {
-  const { points, from, to } = edge;
+  const { lanes, from, to } = edge;
   const down = Math.sign(to.y - from.y);
   const side = (box, toward, sign) => {
     const reach = box.width / 3;
-    const x = box.x + Math.max(-reach, Math.min(reach, (toward.x - box.x) / 3));
+    const x = box.x + Math.max(-reach, Math.min(reach, (toward.x - box.x) / 5));
     return { x, y: box.y + (sign * box.height) / 2 };
   };
-  const exit = edge.exit ?? side(from, points[1], down);
-  const entry = edge.entry ?? side(to, points.at(-2), -down);
-  const level = (end, gap, share) => ({ x: end.x, y: end.y + (gap.y - end.y) * share });
-  // Between neighbouring ranks nothing is in the way, wherever dagre has put the bend.
-  if (points.length === 3) points[1].x = (exit.x + entry.x) / 2;
-  points.splice(0, 1, exit, level(exit, points[1], 0.8));
-  points.splice(-1, 1, level(entry, points.at(-2), 0.7), entry);
+  const exit = edge.exit ?? side(from, lanes[1], down);
+  const entry = edge.entry ?? side(to, lanes.at(-2), -down);
+  [lanes[0].x, lanes.at(-1).x] = [exit.x, entry.x];
+  const turns = lanes.slice(1).flatMap((next, at) => {
+    const last = lanes[at];
+    const [start, end] = [last.y + (down * last.height) / 2, next.y - (down * next.height) / 2];
+    const point = ({ x }, share) => ({ x, y: start + (end - start) * share });
+    return [point(last, 0), point(last, 0.3), point(next, 0.55), point(next, 1)];
+  });
+  // An arrowhead takes its direction from the last segment, which must have a length.
+  edge.points = [exit, ...turns.filter(({ y }) => Math.abs(y - entry.y) > 1), entry];
 }

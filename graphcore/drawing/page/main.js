@@ -136,8 +136,11 @@ class Viewer {
     const subject = [this.picked, this.view.step];
     if (this.subject?.every((x, at) => x === subject[at])) return;
     this.subject = subject;
-    byId("details").replaceChildren(...this.details());
-    byId("details").scrollTop = 0;
+    const panel = byId("details");
+    // The focus may be on a row that is about to go, and a wide panel is to keep the keys.
+    if (this.panels.isWide && panel.contains(document.activeElement)) panel.focus();
+    panel.replaceChildren(...this.details());
+    panel.scrollTo(0, 0);
   }
 
   details() {

@@ -65,9 +65,10 @@ function pathOf({ model_node: own, source, quote, gradient_of }) {
   const named = (title, note) => ({ title: gradient_of ? `gradient of ${title}` : title, note });
   if (!own) return source ? [named(`${baseName(source.file)}:${source.line}`, quote)] : [];
   const [words, joint] = own.layer ? [own.layer.split("."), "."] : [own.name.split("/"), "/"];
+  const types = new Map([...own.outer_layers, [own.layer, own.layer_type]]);
   const modules = (own.layer ? words : words.slice(0, -1)).map((_, at) => {
     const title = words.slice(0, at + 1).join(joint);
-    return title && named(title, title === own.layer ? own.layer_type : "");
+    return title && { ...named(title), type: types.get(title) };
   });
   return [
     ...modules.filter(Boolean),

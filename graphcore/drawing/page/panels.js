@@ -58,7 +58,8 @@ class Panels {
   widen() {
     const widens = !(this.state.details && this.isWide);
     this.set({ details: true, width: widens ? Math.round(innerWidth * 0.65) : 0 });
-    if (widens) (byId("details").querySelector("[open] > .listing") ?? byId("details")).focus();
-    else document.activeElement.blur();
+    if (!widens) return document.activeElement.blur();
+    byId("details").focus();
+    byId("details").querySelector("[open]:has(> .listing)")?.scrollIntoView();
   }
 }

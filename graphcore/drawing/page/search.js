@@ -14,6 +14,7 @@ function fieldsOf(item) {
   const own = item.model_node ?? { outputs: [] };
   const former = new Set();
   for (let x = item; x; x = x.origin) if (x.op !== item.op) former.add(x.op);
+  const replaced = new Set(forebearsOf(item).map((x) => x.model_node?.name));
   return [
     ["name", item.name],
     ["op", item.op],
@@ -27,6 +28,7 @@ function fieldsOf(item) {
     ["model's op", own.op],
     ["layer's type", own.layer_type],
     ...[...former].map((op) => ["was", op]),
+    ...[...replaced].map((name) => ["stands for", name]),
     ["place", item.place],
     ["source", item.quote],
     ["gradient", item.gradient_of && `gradient of ${item.gradient_of}`],

@@ -27,11 +27,12 @@ class Step {
     );
     graph.outputs.forEach((id, i) => {
       all[id].outputs.push(page.outputs[i] ?? String(i));
-      all[id].roles.push(`output ${all[id].outputs.at(-1)}`);
+      all[id].roles.push(outputText(all[id].outputs.at(-1)));
     });
     graph.updates.forEach(([old, next]) => all[next].roles.push(`next ${all[old].label}`));
     this.regions = graph.regions.map((region) => this.regionOf(region));
     const hasGroups = graph.fused || graph.kernels.length;
+    this.materialized = new Set(graph.groups.flat());
     this.groups = hasGroups ? graph.groups.map((_, id) => this.groupOf(graph, id, page.texts)) : [];
     this.seconds = this.groups.reduce((sum, group) => sum + (group.seconds ?? 0), 0);
   }
@@ -45,24 +46,36 @@ class Step {
     return region;
   }
 
-  /** A kernel, or a group that `fuse` formed. Its `members` are those `nodes` drawn in it. */
+  /**
+   * A kernel, or a group that `fuse` formed. It computes its `nodes`, of which its `members` are
+   * drawn in it. One that packs an operand computes none, and `serves` those that read it.
+   */
   groupOf(graph, id, texts) {
     const kernel = graph.kernels[id];
     const members = graph.groups[id].map((at) => this.all[at]);
-    const nodes = kernel ? kernel.nodes.map((at) => this.all[at]).filter((x) => x.name) : members;
-    const group = { ...kernel, id, step: this, title: graph.titles[id], members, nodes };
+    const listed = kernel?.nodes.map((at) => this.all[at]).filter((x) => x.name);
+    const packs = kernel?.ops.join() === "pack";
+    const [nodes, serves] = packs ? [[], listed] : [listed ?? this.withInlined(members), []];
+    const group = { ...kernel, id, step: this, title: graph.titles[id], members, nodes, serves };
     members.forEach((node) => (node.group = group));
     nodes.forEach((node) => node.kernels.push(group));
     group.key = `${kernel ? "k" : "g"}${id}`;
     const plain = members.filter((node) => !node.bodies && node.op !== "result");
-    group.main = plain.find((node) => node.kind) ?? plain.at(-1) ?? nodes.at(-1);
+    group.main = plain.find((node) => node.kind) ?? plain.at(-1) ?? (listed ?? members).at(-1);
     return Object.assign(group, { loops: texts[kernel?.loops], code: texts[kernel?.code] });
+  }
+
+  /** The members of a fused group, and the nodes in no group that they compute on the way. */
+  withInlined(members) {
+    const isInlined = (x) => !this.materialized.has(x.id) && !STORED.includes(x.op);
+    const inlined = (node) => node.operands.filter((x) => x.scope === node.scope && isInlined(x));
+    return postorder(members, inlined).sort((a, b) => a.id - b.id);
   }
 }
 
 /** What a node has before it is tied to any other. */
 function unlinked(step, id) {
-  return { step, id, users: [], roles: [], outputs: [], kernels: [], merged: [] };
+  return { step, id, users: [], roles: [], outputs: [], kernels: [], merged: [], absorbed: [] };
 }
 
 const isNode = (item) => "op" in item;

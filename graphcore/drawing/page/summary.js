@@ -13,7 +13,7 @@ const HELP = {
   "arrows + -": "pan and zoom, as dragging and scrolling do",
   "s d": "hide or show the steps, and these details",
   w: "widen the details; the arrows then scroll them",
-  "PgUp PgDn": "scroll the details",
+  "PgUp PgDn": "scroll the details, as Home and End do",
   Esc: "deselect",
 };
 
@@ -31,7 +31,7 @@ function stepNote(step, before) {
   const { nodes } = step.figures;
   if (!before) return nodes ? `${nodes} nodes` : "";
   if (step.changes === "none") return "no change";
-  if (!step.changes || step.changes.includes("grouped")) {
+  if (step.name === "kernels" || step.changes.includes("grouped")) {
     return `${figuresOf(step, before).kernels} kernels`;
   }
   const gain = nodes - before.figures.nodes;
@@ -53,7 +53,18 @@ function showHeading(step, before) {
   for (const [id, text] of Object.entries(texts)) byId(id).textContent = byId(id).title = text;
   const sign = ([mark, nodes]) =>
     html("span", { class: mark }, `${MARKS[mark]}${nodes.length} ${mark}`);
-  byId("legend").replaceChildren(...markedNodes(step).map(sign));
+  const gain = before ? numbersGained(step, before) : 0;
+  const numbers = MARKS[gain > 0 ? "added" : "removed"] + counted(Math.abs(gain), "inline number");
+  byId("legend").replaceChildren(
+    ...markedNodes(step).map(sign),
+    ...(gain ? [html("span", {}, numbers)] : []),
+  );
+}
+
+/** The part of the change in `nodes` that no mark shows, as an inline number has no box. */
+function numbersGained(step, before) {
+  const added = step.nodes.filter((node) => node.mark === "added");
+  return step.all.length - before.all.length - added.length + step.ghosts.length;
 }
 
 function markedNodes(step) {
@@ -73,8 +84,7 @@ function stepDetails(step, { steps, page }, select) {
       row(fullName(x), fateText(x), () => select(x)),
     );
   const formed = step.changes.includes("grouped") ? step.groups : [];
-  const formedRow = (group) =>
-    row(group.title, group.members.map((x) => x.op).join(", "), () => select(group));
+  const formedRow = (group) => row(group.title, opsOf(group), () => select(group));
   return [
     html("h1", {}, step.name),
     paragraph(step.purpose),

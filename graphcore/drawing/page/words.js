@@ -20,6 +20,9 @@ const KINDS = {
 /** The views that may stand between a product or a reduction and the windows that it reads. */
 const VIEWS = new Set(["reshape", "permute", "broadcast", "slice", "cast"]);
 
+/** The ops whose values are in memory before a call starts. */
+const STORED = ["input", "variable", "constant"];
+
 const counted = (count, noun) => {
   const ending = count === 1 ? "" : noun.endsWith("ch") ? "es" : "s";
   return `${count.toLocaleString("en")} ${noun}${ending}`;
@@ -38,6 +41,17 @@ function labelOf(node, operands) {
 /** As in `%3 tanh`. */
 const fullName = (node) =>
   node.name === `%${node.label}` ? node.name : `${node.name} ${node.label}`;
+
+const outputText = (name) => (name === "output" ? name : `output ${name}`);
+
+/** The ops that a fused group computes, less the views and the leaves that are inlined in it. */
+function opsOf({ nodes, members }) {
+  const works = (x) => members.includes(x) || (x.operands.length && !VIEWS.has(x.op));
+  return nodes
+    .filter(works)
+    .map((node) => node.op)
+    .join(", ");
+}
 
 /** A convolution is a product of sliding windows, or of no windows if its filter is one pixel. */
 function kindOf(node) {

@@ -55,9 +55,11 @@ def source_of(node: Any) -> Source | None:
     """Returns the place of a node, marked with its name and its module in the exported model."""
     origins = node.meta.get("from_node")
     name, op = (origins[-1].name, origins[-1].target) if origins else (node.name, node.target)
-    layer, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
-    kind = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
-    named = ModelNode(name, str(op), layer=layer, layer_type=kind)
+    *outer, (layer, kind) = [
+        (path, kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2])
+        for path, kind in (node.meta.get("nn_module_stack") or {}).values()
+    ] or [("", "")]
+    named = ModelNode(name, str(op), layer=layer, layer_type=kind, outer_layers=tuple(outer))
     return MarkedSource.of_model(_line_of(node) or current_source(), named)
 
 
