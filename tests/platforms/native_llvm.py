@@ -4,6 +4,7 @@ It is the same release with the same options, and runs outside the emulator. A k
 user's function is still compiled by Arm's own LLVM, as is all that a test's new interpreter runs.
 """
 
+import ctypes
 import os
 import pickle
 import subprocess
@@ -18,7 +19,9 @@ def _worker(process_id):
     """A forked child gets one of its own."""
     python, libraries = os.environ["GRAPHCORE_NATIVE_LLVM"].split(os.pathsep)
     command, pipe = [python, "-I", "-S", compiler.__file__, libraries], subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(worker))  # It ends with this process, unwaited for.
+    return worker
 
 
 def _compiled(listing, emulated=jit._compiled):

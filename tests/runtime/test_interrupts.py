@@ -29,13 +29,15 @@ def test_interrupts_at_any_moment_of_a_training_loop_leave_whole_steps(backend):
 
     def train():
         signal.signal(signal.SIGPROF, signal.default_int_handler)
+        longest = 1e-3
         for _ in range(INTERRUPTS):
             try:
-                signal.setitimer(signal.ITIMER_PROF, random.uniform(1e-5, 1e-3))
+                signal.setitimer(signal.ITIMER_PROF, random.uniform(1e-5, longest))
                 while True:
                     step()
             except KeyboardInterrupt:
                 steps = len(log.get())
+            longest *= 1 if steps else 1.2  # An emulated CPU takes longer for a step.
             assert (a.get() == steps).all()
             assert (b.get() == steps).all()
         assert steps

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import tracemalloc
 from pathlib import Path
 
@@ -165,6 +166,13 @@ def test_a_variable_too_large_for_memory_is_refused_and_keeps_its_value():
 @pytest.mark.cpu_only
 def test_what_the_system_itself_refuses_is_an_error_of_ours_and_the_program_goes_on(backend):
     resource = pytest.importorskip("resource")
+
+    def ignores_the_limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1000 * GB,) * 2)
+        return resource.getrlimit(resource.RLIMIT_AS)[0] != 1000 * GB
+
+    if platform.machine() == "aarch64" and in_a_child(ignores_the_limit):
+        pytest.skip("qemu sets no limit on a process's memory")
     calls, sums, compile_ = counting(backend)
     program, log = compile_(sums), gx.Graph().state("log", [1.0], ("n",))
     requests = [
