@@ -1,6 +1,7 @@
 """What the checks of random graphs need to know of the cuda backend."""
 
 import contextlib
+import re
 from functools import partial
 
 from graphcore.backends.cuda import call_plan
@@ -99,8 +100,8 @@ class Cuda:
         return {"cuda": program, "cuda in reverse": partial(_in_reverse, program)}
 
     def repeats(self, program):
-        """Floats that are added atomically are added in any order."""
-        atomic = any("atomic_add(" in kernel.code for kernel in program.kernels)
+        """Floats that are added or multiplied atomically meet in any order."""
+        atomic = any(re.search(r"atomic_(add|mul)\(", kernel.code) for kernel in program.kernels)
         return {} if atomic else {"cuda twice": program}
 
 
