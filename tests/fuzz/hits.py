@@ -218,7 +218,7 @@ def of_module(module, calls):
     for node in module.live_nodes():
         name = "a user's op" if isinstance(node.op, ops.UserOp) else node.op.name
         found |= {("primitives", name), ("dtypes", node.dtype.name)}
-    return found
+    return found | {("kernels", "output stored permuted") for _ in stored_permuted(module)}
 
 
 def of_program(program, calls):
@@ -226,7 +226,6 @@ def of_program(program, calls):
     native, found = program._executable, of_module(program.module, calls)
     found |= matching("updates", UPDATES, native.main.schedule)
     found |= {("kernels", "hoisted") for _ in native.prologue.kernels}
-    found |= {("kernels", "output stored permuted") for _ in stored_permuted(program.module)}
     plans = [native.main.planner.plan(sizes) for sizes in calls]
     for at, code in enumerate(native.main.codes):
         generator = code.generator
