@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,13 @@ if CAN_FORK := hasattr(os, "fork"):
 
 PATIENCE = 120
 """The seconds after which something is taken to hang."""
+
+
+def installed(*names):
+    """A program's path. In CI a missing one is a failure, as a skip would go unnoticed."""
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
 
 
 def in_a_child(function):

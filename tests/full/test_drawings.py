@@ -1,8 +1,6 @@
 """Opens the pages of `graphc dump` in headless Chromium, and gives its DOT to Graphviz."""
 
-import os
 import re
-import shutil
 import subprocess
 import textwrap
 from itertools import pairwise
@@ -16,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 import graphcore as gx
 from benchmarks.workload import all_workloads
 from graphcore.cli import main
+from tests.processes import installed
 
 PRELUDE = """import numpy as np, graphcore as gx, graphcore.nn as nn
 def build():
@@ -107,13 +106,6 @@ QUIET = [
 """So that the browser itself reaches for nothing."""
 
 expect.set_options(timeout=60_000)
-
-
-def installed(*names):
-    """A program's path. In CI a missing one is a failure, as a skip would go unnoticed."""
-    if path := next(filter(None, map(shutil.which, names)), None):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
 
 
 @pytest.fixture(scope="module")

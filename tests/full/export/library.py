@@ -3,22 +3,15 @@
 import ctypes
 import os
 import re
-import shutil
 import subprocess
 from ctypes import c_char_p, c_int64, c_size_t, c_void_p
 
 import numpy as np
-import pytest
 
 import graphcore as gx
 from graphcore.backends.numba.export.interface import Status
 from graphcore.ir.dtypes import as_dtype
-
-
-def tool(name):
-    if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-    return name
+from tests.processes import installed
 
 
 def run(*command, **options):
@@ -57,7 +50,7 @@ def listed(folder, kind):
 class Library:
     def __init__(self, program, folder, threads=0, **options):
         gx.export(program, folder, name="m", **options)
-        run(tool("make"), "-s", "libgx_m.so", cwd=folder)
+        run(installed("make"), "-s", "libgx_m.so", cwd=folder)
         self.folder, self._library = folder, ctypes.CDLL(str(folder / "libgx_m.so"))
         self._library.gx_m_error.restype = c_char_p
         self.dims, self.state = listed(folder, "DIM"), listed(folder, "STATE")

@@ -7,7 +7,8 @@ import numpy as np
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.ir import dims
-from tests.full.export.library import listed, run, tool
+from tests.full.export.library import listed, run
+from tests.processes import installed
 
 
 def normal(*shape):
@@ -69,7 +70,7 @@ def in_python(program, folder, calls):
 def in_c(program, folder, calls, *flags, compiler="cc", emulator=()):
     """Returns the bytes of the same, from an export."""
     sources = Path(__file__).with_name("session.c"), "model.o", "-lm", "-pthread"
-    run(tool(compiler), "-I.", *flags, "-o", "session", *sources, cwd=folder)
+    run(installed(compiler), "-I.", *flags, "-o", "session", *sources, cwd=folder)
     given = bytearray()
     for call in calls:
         given += np.array([call[name] for name in listed(folder, "DIM")], "int64").tobytes()

@@ -9,8 +9,9 @@ import pytest
 import graphcore as gx
 from graphcore import nn, optim
 from graphcore.ir import ops
-from tests.full.export.library import Library, Span, StatusError, run, spans, tool
+from tests.full.export.library import Library, Span, StatusError, run, spans
 from tests.full.export.programs import decoder, normal
+from tests.processes import installed
 
 
 def refused(message):
@@ -208,7 +209,7 @@ def test_the_example_and_a_header_of_awkward_names(tmp_path):
     first, *others = (g.input(name or "_", (dim, 2) if name == names[0] else ()) for name in names)
     program = g.compile({names[0]: first * sum(others) + g.constant(g.dim("k"))})
     gx.export(program, folder := tmp_path / "9 odd-folder")
-    run(tool("make"), "-s", "CFLAGS=-std=c99 -Wall -Wextra -Wpedantic -Werror", cwd=folder)
+    run(installed("make"), "-s", "CFLAGS=-std=c99 -Wall -Wextra -Wpedantic -Werror", cwd=folder)
     (x := normal(3, 2)).tofile(tmp_path / "x")
     np.float32(1).tofile(tmp_path / "one")
     files = "x", *["one"] * len(others), "y"

@@ -14,11 +14,11 @@ import pytest
 import graphcore as gx
 from graphcore import nn
 from graphcore.errors import BackendError, GraphError
-from tests.full.export.library import Library, StatusError, run, tool
+from tests.full.export.library import Library, StatusError, run
 from tests.full.export.programs import PROGRAMS, in_c, in_python, normal
 from tests.fuzz.checks import SMALL_BLOCKS
 from tests.fuzz.generator import cases
-from tests.processes import PATIENCE
+from tests.processes import PATIENCE, installed
 from tests.test_docs import ROOT, blocks, run_page
 
 SANITIZED = "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"
@@ -41,7 +41,17 @@ def test_two_models_link_into_one_program_whose_threads_all_call(tmp_path):
     gx.export(g.compile([], updates={count: count + 1}), tmp_path / "counter")
     sources = Path(__file__).with_name("together.cpp"), "product/model.o", "counter/model.o"
     strict = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
-    run(tool("c++"), "-I.", *strict, *SANITIZED, "-o", "both", *sources, "-pthread", cwd=tmp_path)
+    run(
+        installed("c++"),
+        "-I.",
+        *strict,
+        *SANITIZED,
+        "-o",
+        "both",
+        *sources,
+        "-pthread",
+        cwd=tmp_path,
+    )
     run("./both", cwd=tmp_path)
 
 
@@ -49,7 +59,7 @@ def test_the_manuals_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     step = run_page(page := ROOT / "docs" / "export.md")["step"]
     Path("train.c").write_text(blocks(page, "c")[0][1])
-    run(tool("cc"), "-Wall", "-Werror", "train.c", "trainer/model.o", "-lm", "-pthread")
+    run(installed("cc"), "-Wall", "-Werror", "train.c", "trainer/model.o", "-lm", "-pthread")
     *_, loss = (step(x=np.zeros((32, 16)), y=np.zeros(32, int)) for _ in range(100))
     assert run("./a.out").decode() == f"{loss:.3f}\n"
 
@@ -58,11 +68,13 @@ def test_it_needs_only_the_c_library_and_exports_only_its_header(tmp_path):
     g = gx.Graph()
     x = g.input("x", ("n",), "float64")
     gx.export(g.compile([gx.arcsin(x), gx.sort(x), x.astype("float16")]), tmp_path, name="m")
-    run(tool("make"), "-s", "LDFLAGS=-Wl,--no-undefined,--fatal-warnings", cwd=tmp_path)
-    dynamic = run(tool("readelf"), "-d", tmp_path / "libgx_m.so").decode().splitlines()
+    run(installed("make"), "-s", "LDFLAGS=-Wl,--no-undefined,--fatal-warnings", cwd=tmp_path)
+    dynamic = run(installed("readelf"), "-d", tmp_path / "libgx_m.so").decode().splitlines()
     needed = {line.rpartition("[")[2].partition(".so")[0] for line in dynamic if "NEEDED" in line}
     assert {name for name in needed if not name.startswith("ld-")} == {"libc", "libm"}
-    symbols = run(tool("nm"), "-g", "--defined-only", tmp_path / "model.o").decode().split()[2::3]
+    symbols = (
+        run(installed("nm"), "-g", "--defined-only", tmp_path / "model.o").decode().split()[2::3]
+    )
     header = (tmp_path / "model.h").read_text()
     assert len(symbols) == 10
     assert all(f"{name}(" in header for name in symbols)

@@ -8,8 +8,9 @@ import pytest
 
 import graphcore as gx
 from graphcore import nn
-from tests.full.export.library import run, tool
+from tests.full.export.library import run
 from tests.full.export.programs import PROGRAMS, cnn, in_c, in_python, normal
+from tests.processes import installed
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="its tools are x86-64's")
 
@@ -20,8 +21,8 @@ HASWELL = "Nehalem,+xsave,+avx,+avx2,+fma,+f16c,+bmi1,+bmi2,+abm"
 
 def emulator(target, cpu):
     if target.startswith("arm"):
-        return tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu
-    return tool("qemu-x86_64"), "-cpu", cpu
+        return installed("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu
+    return installed("qemu-x86_64"), "-cpu", cpu
 
 
 def quantized(g):
@@ -68,8 +69,8 @@ def test_an_export_runs_on_its_target(make, target, cpu, tmp_path):
 def test_a_cpu_that_lacks_the_instructions_gets_a_status(target, cpu, lacks, tmp_path):
     g = gx.Graph()
     gx.export(g.compile(gx.exp(g.arange(100) / 9)), tmp_path, target=target)
-    compiler = tool(ARM_COMPILER if target.startswith("arm") else "cc")
-    run(tool("make"), "-s", f"CC={compiler}", cwd=tmp_path)
+    compiler = installed(ARM_COMPILER if target.startswith("arm") else "cc")
+    run(installed("make"), "-s", f"CC={compiler}", cwd=tmp_path)
     command = *emulator(target, cpu), "./main", "y"
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
