@@ -21,7 +21,9 @@ def borrow(value: Any, dtype: DType, what: str) -> DeviceArray | None:
         raise UsageError(f"{what} is on GPU {ordinal}, but the cuda backend uses GPU {gpu.ordinal}")
     if isinstance(value, DeviceOutput):
         value.wait_for_consumers()
-    array = value if isinstance(value, DeviceOutput) else _imported(gpu, value, what)
+        array: DeviceArray = value
+    else:
+        array = _imported(gpu, value, what)
     if array.dtype != dtype:
         raise DTypeError(f"{what} must be {dtype}, but is {array.dtype}; convert it on the GPU")
     return array
