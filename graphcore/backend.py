@@ -21,6 +21,7 @@ from graphcore.source import Source
 
 __all__ = [
     "Backend",
+    "Borrower",
     "DeviceBackend",
     "Executable",
     "Host",
