@@ -12,7 +12,7 @@ from graphcore.ir.implication import essential, without_implied
 
 @partial(Pass, whole=True)
 def dead_constraints(module: Module) -> Module:
-    """Deletes the constraints on dims that always hold, or that others imply."""
+    """Deletes the constraints on dims that it can show always hold, or follow from others."""
     # A call's error names the first constraint of the source that it breaks. A branch has only its
     # own list to find that in, so there a later one does not displace an earlier one.
     in_order = partial(_keeping, without_implied)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from graphcore.errors import InvalidModuleError
@@ -37,15 +38,21 @@ class Pass:
 class PassRun(NamedTuple):
     """What one pass of a pipeline did."""
 
-    name: str
+    by: Pass
     before: Module
     after: Module
     seconds: float
 
 
 def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[PassRun]:
-    """Runs each pass in turn. A pass that breaks the module, or its interface, is named."""
-    module = (module.throughout(_without_copies) if passes else module).throughout(Module.unrounded)
+    """Runs each pass in turn. A pass that breaks the module, or its interface, is named.
+
+    The step `prepare` comes first, if it changes the module.
+    """
+    prepared = _prepare(module) if passes else module.throughout(Module.unrounded)
+    if prepared is not module:
+        yield PassRun(_prepare, module, prepared, 0.0)
+    module = prepared
     for current in passes:
         start = time.perf_counter()
         try:
@@ -56,8 +63,14 @@ def run_passes(module: Module, passes: Sequence[Pass]) -> Iterator[PassRun]:
         except InvalidModuleError as error:
             message = f"after the pass {current.name!r}: {error.message}"
             raise InvalidModuleError(message, error.source) from None
-        yield PassRun(current.name, module, result, seconds)
+        yield PassRun(current, module, result, seconds)
         module = result
+
+
+@partial(Pass, name="prepare", whole=True)
+def _prepare(module: Module) -> Module:
+    """Removes the copies and the provisional casts that would hide patterns from the passes."""
+    return module.throughout(_without_copies).throughout(Module.unrounded)
 
 
 def _without_copies(module: Module) -> Module:

@@ -37,6 +37,8 @@ class ModelNode(NamedTuple):
     layer_type: str = ""
     outer_layers: tuple[tuple[str, str], ...] = ()
     """The path and the type of each module around that one, the outermost first."""
+    quote: str | None = None
+    """The text of its line, where the model itself names the file. That file is never read."""
 
 
 class MarkedSource(Source):

@@ -45,7 +45,7 @@ def compiled(g, outputs, updates=None, backend="numba", passes=None, shard="batc
     """The module that each rank runs, and its executable."""
     chosen = find_backend(backend)
     split = sharding([shard] if isinstance(shard, str) else shard)
-    [step] = run_passes(snapshot(g, outputs, updates), [split])
+    *_, step = run_passes(snapshot(g, outputs, updates), [split])
     module = optimize(step.after, pipeline(passes, chosen.passes), composites_of(chosen))
     return module, chosen.compile(module, 1)
 

@@ -10,7 +10,7 @@ from graphcore.ir import Kind, Module, Node, TupleSpec, limits, ops
 
 
 def unrolled(module: Module) -> Module:
-    """Returns `module` for a backend that runs no regions, or refuses it."""
+    """Writes each scan out step by step, for a backend that runs no loops."""
 
     def step(node: Node) -> Node | None:
         if node.op.kind is Kind.CONTROL and not can_unroll(node):

@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from itertools import accumulate
 
-from graphcore.compilers.fusion import KEPT_COMPOSITES
-from graphcore.compilers.fusion.accesses import reads
-from graphcore.compilers.inline import inline_except
+from graphcore.compilers.fusion.accesses import in_memory_order, reads
 from graphcore.compilers.schedule.schedule import live_groups
-from graphcore.ir import Group, Module, Node, dims
-from graphcore.runtime.pipelines import optimize
+from graphcore.ir import Module, Node, dims
 
 
 def footprint(module: Module, sizes: Mapping[str, int]) -> tuple[int, int]:
     """Returns the number of kernels, and the peak bytes of the values that pass between them.
 
-    It lowers nothing, which would take longer than the passes that it reports on.
+    It lowers nothing, which would take longer than the passes that it reports on. So a composite
+    is one kernel.
     """
-    # As the backends do, which keep attention whole even while other composites are taken apart.
-    module = optimize(module, [inline_except(KEPT_COMPOSITES)], KEPT_COMPOSITES)
+    return _footprint(module, sizes, callers=set(map(in_memory_order, module.results)))
+
+
+def _footprint(
+    module: Module, sizes: Mapping[str, int], callers: Collection[Node] = ()
+) -> tuple[int, int]:
+    """The values in `callers` are written to memory that is not the program's."""
     groups = live_groups(module)
     made = {member.node: at for at, group in enumerate(groups) for member in group}
     last_read: dict[Node, int] = {}
     for node, at in made.items():
         last_read |= {source: at for source, _ in reads(node, made) if made[source] != at}
-    changes = [0] * (len(groups) + 1)
-    for node in last_read.keys() - set(module.results):
-        nbytes = max(dims.evaluate(node.spec.nbytes, sizes), 0)
-        changes[made[node]] += nbytes
-        changes[last_read[node] + 1] -= nbytes
-    return _count_with_regions(groups), max(accumulate(changes))
+    results = made.keys() & map(in_memory_order, module.results)
+    last_read |= dict.fromkeys(results, len(groups) - 1)
 
+    kernels, changes = len(groups), [0] * (len(groups) + 1)
 
-def _count_with_regions(groups: Sequence[Group]) -> int:
-    """Counts the groups, and those inside the loops and the branches among them."""
-    bodies = (body.module for group in groups for body in group[0].node.regions.values())
-    return len(groups) + sum(_count_with_regions(live_groups(body)) for body in bodies)
+    def hold(nbytes: int, first: int, last: int) -> None:
+        changes[first] += nbytes
+        changes[last + 1] -= nbytes
+
+    for node in last_read.keys() - callers:
+        hold(max(dims.evaluate(node.spec.nbytes, sizes), 0), made[node], last_read[node])
+    for at, group in enumerate(groups):
+        bodies = [_footprint(body.module, sizes) for body in group[0].node.regions.values()]
+        kernels += sum(count for count, _ in bodies)
+        hold(max((peak for _, peak in bodies), default=0), at, at)
+    return kernels, max(accumulate(changes))

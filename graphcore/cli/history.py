@@ -7,16 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphcore.backend import Backend, DeviceBackend, KernelInfo, composites_of, thread_count
-from graphcore.cli.reports import PREPARE, purpose
-from graphcore.compilers.control.unrolling import unrolled
-from graphcore.compilers.inline import inline
-from graphcore.compilers.passes import Pass, run_passes
+from graphcore.cli.reports import purpose
+from graphcore.compilers.passes import Pass
 from graphcore.compilers.stages import stages
-from graphcore.ir import Module, lineage, ops
-from graphcore.runtime.pipelines import optimize
-
-_UNROLL = "Writes each scan out step by step, as this backend runs no loops."
-_PREPARE = "Removes the copies and the provisional casts that would hide patterns from the passes."
+from graphcore.ir import Module, lineage
+from graphcore.runtime.pipelines import steps
 
 
 class Rewrite(NamedTuple):
@@ -30,27 +25,15 @@ class Rewrite(NamedTuple):
 
 def rewrites(module: Module, passes: Sequence[Pass], backend: Backend) -> list[Rewrite]:
     """Runs the passes. The last module is what the backend receives."""
-    kept, steps = composites_of(backend), list[Rewrite]()
-
-    def add_if_changed(step: Rewrite) -> None:
-        if step.after is not latest():
-            steps.append(step)
-
-    def latest() -> Module:
-        return steps[-1].after if steps else module
-
-    if ops.scan not in kept:
+    remaining, found = steps(module, passes, composites_of(backend)), list[Rewrite]()
+    while True:
         with lineage.recorded() as record:
-            add_if_changed(Rewrite("unroll", _UNROLL, unrolled(module), record))
-    runs = run_passes(latest(), passes)
-    for each in passes:
-        with lineage.recorded() as record:
-            run = next(runs)
-        add_if_changed(Rewrite(PREPARE, _PREPARE, run.before, record))
-        steps.append(Rewrite(run.name, purpose(each), run.after, record))
-    with lineage.recorded() as record:
-        add_if_changed(Rewrite("inline", purpose(inline), optimize(latest(), [], kept), record))
-    return steps
+            if not (step := next(remaining, None)):
+                return found
+        # Whatever way a pass is written, its results stand for those that it was given.
+        for pair in zip(step.before.results, step.after.results, strict=True):
+            record.add(*pair)
+        found.append(Rewrite(step.by.name, purpose(step.by), step.after, record))
 
 
 def kernels(module: Module, backend: Backend) -> list[KernelInfo]:

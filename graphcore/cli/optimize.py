@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +12,7 @@ from rich.table import Column
 
 from graphcore.backend import DEFAULT_BACKEND
 from graphcore.cli import options, sources, streams
-from graphcore.cli.reports import PREPARE, changes, figures
+from graphcore.cli.reports import changes, figures
 from graphcore.cli.sizes import typical_sizes
 from graphcore.compilers.passes import Pass, PassRun, run_passes
 from graphcore.compilers.quantize import quantize, quantizer
@@ -61,13 +60,13 @@ def optimize(
 
     counts = figures(module, sizes)
     rows, trainable = [["(source)", *counts.values(), "", ""]], True
-    for step in _steps(module, pipeline):
+    for step in run_passes(module, pipeline):
         module, trainable = step.after, trainable and _keeps_gradients(step)
         counts = counts if module is step.before else figures(module, sizes)
         took = f"{step.seconds * 1e3:.1f}" if step.seconds else ""
-        rows.append([step.name, *counts.values(), took, changes(step.before, module)])
+        rows.append([step.by.name, *counts.values(), took, changes(step.before, module)])
         if print_after_each:
-            streams.report(f"# after {step.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
+            streams.report(f"# after {step.by.name}\n{format_module(module, MAX_SHOWN_ELEMENTS)}\n")
     module = module if trainable else _for_inference(module)
     _write(to_document(model.graph, module, list(named_outputs(model.outputs)), inputs), output)
 
@@ -79,14 +78,6 @@ def optimize(
         streams.report(streams.printable(f"memory is for {assumed}; --dim NAME=SIZE sets a size\n"))
 
 
-def _steps(module: Module, passes: list[Pass]) -> Iterator[PassRun]:
-    """Runs the passes. What is done before the first is a step too, if it changes the module."""
-    for at, run in enumerate(run_passes(module, passes)):
-        if at == 0 and run.before is not module:
-            yield PassRun(PREPARE, module, run.before, 0.0)
-        yield run
-
-
 def _quantizing(passes: list[Pass], bits: int, activations: str | None) -> list[Pass]:
     """Gives the options to the pass `quantize`."""
     if (bits, activations) != (8, None) and quantize not in passes:
@@ -96,7 +87,7 @@ def _quantizing(passes: list[Pass], bits: int, activations: str | None) -> list[
 
 def _keeps_gradients(step: PassRun) -> bool:
     """Whether a pass kept gradients right: it neither inlined a custom derivative nor rounded."""
-    if step.name == "quantize" and step.after.nodes != step.before.nodes:
+    if step.by.name == "quantize" and step.after.nodes != step.before.nodes:
         return False
     gone = {x.op for x in step.before.all_nodes()} - {x.op for x in step.after.all_nodes()}
     gone = {op for op in gone if not isinstance(op, ops.Transparent)}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from graphcore.cli.history import Rewrite
-from graphcore.cli.reports import changes, figures
+from graphcore.cli.reports import changes, figures, is_regrouped
 from graphcore.cli.sizes import typical_sizes
 from graphcore.cli.sources import Model
 from graphcore.drawing.description import Description, describe
@@ -37,6 +37,7 @@ def format_page(
             graph = describe(after)
             found = fates(record, (module, last.graph), (after, graph))
             step = step._replace(graph=graph, figures=figures(after, sizes), fates=found)
+            step = step._replace(regrouped=is_regrouped(module, after))
         steps.append(step)
         module = after
     if kernels:

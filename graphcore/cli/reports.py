@@ -16,9 +16,6 @@ from graphcore.ir import Module
 MAX_LISTED_OPS = 6
 """How many ops a row names, largest change first, so that it stays a line or two long."""
 
-PREPARE = "prepare"
-"""The name of the step for what `run_passes` does before its first pass."""
-
 
 def purpose(of: Pass) -> str:
     """Returns the first paragraph of a pass's docstring, on one line."""
@@ -52,9 +49,13 @@ def changes(before: Module, after: Module) -> str:
     if not notes and (before.nodes, before.results) != (after.nodes, after.results):
         same = set(before.nodes) == set(after.nodes) and before.results == after.results
         notes.append("reordered" if same else "rewired")
-    if after.groups is not None and after.groups != before.groups:
+    if is_regrouped(before, after):
         notes.append("grouped into kernels")
     return ", ".join(notes) or "none"
+
+
+def is_regrouped(before: Module, after: Module) -> bool:
+    return after.groups is not None and after.groups != before.groups
 
 
 def _count_constraints(module: Module) -> int:

@@ -46,9 +46,6 @@ def fates(
     record: Lineage, before: tuple[Module, Description], after: tuple[Module, Description]
 ) -> Fates:
     old, new = _Side(*before), _Side(*after)
-    # Whatever way a pass is written, its results stand for those that it was given.
-    for pair in zip(before[0].results, after[0].results, strict=True):
-        record.add(*pair)
     successors, rules, origins = _followed(record, old, new)
 
     found: list[Fate] = ["removed"] * len(old.nodes)

@@ -35,6 +35,8 @@ class Step(NamedTuple):
     """Counts of its nodes, its kernels and the like, by name."""
     fates: Fates | None = None
     """None if it has the same nodes as the step before."""
+    regrouped: bool = False
+    """Whether it formed the graph's groups."""
 
 
 def format_html(
@@ -68,10 +70,9 @@ def _shared(steps: Sequence[Step]) -> dict[str, Any]:
             for kernel in description.get("kernels", ())
         ]
         graphs.append(description | {"kernels": kernels, "titles": group_titles(description)})
-        for source in (node["source"] for node in description["nodes"]):
-            if source and source["file"].endswith(".py"):
-                file, line = source["file"], source["line"]
-                quoted[f"{file}:{line}"] = linecache.getline(file, line).strip()
+        for node in description["nodes"]:
+            if source := node["source"]:
+                quoted["{file}:{line}".format_map(source)] = _quote(node)
     shown = [
         step._asdict()
         | {
@@ -81,6 +82,14 @@ def _shared(steps: Sequence[Step]) -> dict[str, Any]:
         for step in steps
     ]
     return {"steps": shown, "graphs": graphs, "texts": list(texts), "lines": quoted}
+
+
+def _quote(node: Description) -> str:
+    """Returns the line of Python that made a node."""
+    if (recorded := node.get("model_node", {}).get("quote")) is not None:
+        return str(recorded)
+    file, line = node["source"]["file"], node["source"]["line"]
+    return linecache.getline(file, line).strip() if file.endswith(".py") else ""
 
 
 def _packed(data: Mapping[str, Any]) -> str:

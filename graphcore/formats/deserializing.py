@@ -13,6 +13,7 @@ from functools import reduce
 from graphcore.errors import DTypeError, GraphError, InvalidModuleError, UsageError
 from graphcore.ir import Module, Node, TensorSpec, dims, dtypes, limits, ops
 from graphcore.ir.dtypes import FLOAT32, FLOAT64, DType, is_float
+from graphcore.ir.implication import without_implied
 from graphcore.ir.text.document import Document, Holding
 from graphcore.language.graph import Graph
 from graphcore.language.snapshot import snapshot
@@ -111,7 +112,8 @@ def _with_checks(
 ) -> list[Node]:
     """Makes `results` fail where `module` does, since passes leave checks that nothing reads."""
     known = {*reached.constraints, *reached.checks}
-    needs = [need for need in module.constraints if need not in known]
+    stated = without_implied([*reached.constraints, *module.constraints])
+    needs = [need for need in stated if need not in known]
     limits.check(
         "the number of assumptions on outputs", len(needs) * len(results), limits.MAX_NODES
     )

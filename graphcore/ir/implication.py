@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import product
@@ -76,7 +76,8 @@ class _Facts:
         return [slack, -slack] if need.relation == "==" else [slack]
 
     def _is_nonnegative(self, size: Size) -> bool:
-        return any(self._interval(size - known)[0] >= 0 for known in (0, *self._relations))
+        known = 0, *self._relations, *_remainders(size)
+        return any(self._interval(size - each)[0] >= 0 for each in known)
 
     def _narrow(self, size: Size, bounds: Interval) -> None:
         if isinstance(size, int):
@@ -108,6 +109,14 @@ class _Facts:
                 own = _applied(atom.function, self._interval(atom.left), self._interval(atom.right))
             self._atoms[atom] = _common(own, self._bounds.get(atom.dim, ANYTHING))
         return self._atoms[atom]
+
+
+def _remainders(size: Size) -> Iterator[Size]:
+    """Yields what each division by a number in `size` leaves over, and what it falls short by."""
+    for atom in dims.binary_ops(size):
+        if atom.function == "//" and isinstance(atom.right, int) and atom.right > 0:
+            yield (left_over := atom.left - atom.right * atom.dim)
+            yield atom.right - 1 - left_over
 
 
 def _factored(size: Dim) -> tuple[int, Dim, int]:

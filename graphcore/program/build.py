@@ -63,7 +63,7 @@ def build(whole: Module, backend: str | Backend | None, options: Options = DEFAU
     if isinstance(chosen, DeviceBackend):
         chosen.check()
     if options.shard:
-        [step] = run_passes(whole, [sharding(options.shard)])
+        *_, step = run_passes(whole, [sharding(options.shard)])
         source = step.after
     module = optimized(source, chosen, options)
     if on_ranks := bool(options.shard or module.effects):

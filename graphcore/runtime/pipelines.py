@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 
 from graphcore.compilers import pipeline as compiled
 from graphcore.compilers.control.unrolling import unrolled
 from graphcore.compilers.inline import inline_except, is_inlined
-from graphcore.compilers.passes import Pass, run_passes
+from graphcore.compilers.passes import Pass, PassRun, run_passes
 from graphcore.errors import DTypeError
 from graphcore.ir import Module, Op, ops
 from graphcore.runtime import module_cache, plugins, progress
@@ -72,12 +72,19 @@ def _built_in_name(given: Pass) -> str | None:
 
 def _optimized(module: Module, passes: Sequence[Pass], kept: Container[Op]) -> Module:
     progress.report("passes")
-    if ops.scan not in kept:
-        module = unrolled(module)
-    for done, step in enumerate(run_passes(module, passes), 1):
-        progress.report("passes", done / len(passes))
+    for done, step in enumerate(steps(module, passes, kept), 1):
+        progress.report("passes", done / max(len(passes), done))
+        module = step.after
+    return module
+
+
+def steps(module: Module, passes: Sequence[Pass], kept: Container[Op]) -> Iterator[PassRun]:
+    """Runs the passes, and what a backend with only the `kept` composites needs around them."""
+    if ops.scan not in kept and (straight := unrolled(module)) is not module:
+        yield PassRun(Pass(unrolled, "unroll"), module, straight, 0.0)
+        module = straight
+    for step in run_passes(module, passes):
+        yield step
         module = step.after
     if any(is_inlined(node, kept) for node in module.all_nodes()):
-        [step] = run_passes(module, [inline_except(kept)])
-        return step.after
-    return module
+        yield from run_passes(module, [inline_except(kept)])

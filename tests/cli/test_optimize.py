@@ -214,3 +214,40 @@ def test_quantize_takes_its_options_and_no_other_pass_does(graphc, write):
     assert "block_product" in graphc("dump", "out.gxb", "--format", "dot").out
     x = np.arange(64)[None]
     np.testing.assert_allclose(gx.load("out.gxb").compile()(x)["output"], x, atol=0.6)
+
+
+@pytest.mark.parametrize(
+    ("result", "memory"),
+    [
+        ("[e, e.sum()]", "0 bytes"),
+        ("[e.reshape(-1), e.sum()]", "0 bytes"),
+        ("e.sum()", "4.0 kB"),
+        ("gx.scan(lambda c, _: ((c[:, None] * c).sum(0), ()), v, length=1000)[0]", "40.4 kB"),
+    ],
+)
+def test_memory_counts_what_a_loop_makes_and_not_the_results(graphc, write, result, memory):
+    write(f"""
+        e, v = gx.exp(g.input("m", (10, 100))), g.input("v", (100,))
+        def build(): return {result}
+    """)
+    assert table(graphc("optimize", "model.py:build", "--passes", "").err)[0][4] == memory
+
+
+def test_recovering_a_composite_saves_kernels(graphc, write):
+    write("""
+        e = gx.exp(x - x.max(-1, keepdims=True))
+        def build(): return e / e.sum(-1, keepdims=True)
+    """)
+    rows = table(graphc("optimize", "model.py:build", "--passes", "recover").err)
+    assert [row[3] for row in rows] == ["5", "1"]
+
+
+def test_an_assumption_that_the_ops_imply_adds_nothing_to_a_loaded_graph():
+    Path("m.gx").write_text("""graphcore 3
+        assume 700 <= k - 1
+        %x = input "x" : f32[k]
+        %y = slice %x {starts=[700], steps=[1], shape=[1]}
+        return {"y": %y}
+    """)
+    [y] = gx.load("m.gx").outputs.values()
+    assert [node.op.name for node in Module.of([y.node]).nodes] == ["input", "slice"]

@@ -53,7 +53,7 @@ def test_a_pipeline_refuses(passes, message):
 
 def test_steps_report_what_each_pass_did():
     first, second = run_passes(MODULE, pipeline(["dead_code", mine], ()))
-    assert (first.name, first.before, len(first.after.nodes)) == ("dead_code", MODULE, 3)
+    assert (first.by.name, first.before, len(first.after.nodes)) == ("dead_code", MODULE, 3)
     assert second.before is second.after is first.after
 
 

@@ -117,3 +117,10 @@ def test_an_ordinary_compile_records_nothing(monkeypatch):
     monkeypatch.delattr(lineage.Lineage, "add")
     g = gx.Graph()
     assert g.compile(gx.nn.relu(g.input("x", ()) * 1), backend="numpy")(-2) == 0
+
+
+def test_what_is_done_before_the_passes_is_credited_with_none_of_their_rules():
+    x = gx.Graph().input("x", (4,))
+    module = Module.of([ops.exp(ops.copy((x * 1).node))])
+    rules = {name: set(found.rules.values()) for name, *_, found in steps(module, "simplify")}
+    assert rules == {"prepare": set(), "simplify": {"identity"}}

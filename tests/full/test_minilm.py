@@ -52,7 +52,7 @@ def test_one_compile_matches_onnx_runtime_on_padded_texts(program, reference, le
 
 
 def test_recover_finds_every_layer_norm_gelu_and_attention(graph):
-    [step] = run_passes(Module.of(output.node for output in graph.outputs.values()), [recover])
+    *_, step = run_passes(Module.of(output.node for output in graph.outputs.values()), [recover])
     before, after = (Counter(n.op.name for n in m.live_nodes()) for m in (step.before, step.after))
     wholes = "standardize", "gelu", "attention"
     assert [before[name] for name in wholes] == [0, 0, 0]

@@ -15,6 +15,7 @@ from graphcore.backends.numba.export.model import ExportedModel, Port
 from graphcore.backends.numba.export.sizes import only_size, spelled
 from graphcore.backends.numba.llvm.target import features_of
 from graphcore.ir import dims
+from graphcore.ir.implication import essential
 from graphcore.ir.limits import MAX_RANK
 
 MAX_IDENTIFIER = 60
@@ -37,7 +38,7 @@ def c_sources(model: ExportedModel) -> dict[str, str]:
         "max_rank": MAX_RANK,
         "statuses": "\n".join(f"  GX_{status.name} = {status}," for status in Status),
         "dims": _enumeration(f"{prefix}_DIM", allowed.items(), "DIMS"),
-        "constraints": "".join(f"//   {need}.\n" for need in dict.fromkeys(request.constraints))
+        "constraints": "".join(f"//   {need}.\n" for need in essential(request.constraints))
         or "//   nothing.\n",
         "inputs": _enumeration(f"{prefix}_INPUT", _specs(model.inputs), "INPUTS"),
         "outputs": _enumeration(f"{prefix}_OUTPUT", _specs(model.outputs), "OUTPUTS"),

@@ -4,9 +4,10 @@
 class Step {
   /** `page` is all the data, in which a graph has the fields of `graphc dump --format json`. */
   constructor(page, at) {
-    const { name, purpose, changes, figures, graph: number } = page.steps[at];
+    const { name, purpose, changes, figures, regrouped, graph: number } = page.steps[at];
     const graph = page.graphs[number];
-    Object.assign(this, { at, name, purpose, changes, figures, constraints: graph.constraints });
+    const { constraints } = graph;
+    Object.assign(this, { at, name, purpose, changes, figures, regrouped, constraints });
     const all = (this.all = graph.nodes.map((node, id) => ({ ...node, ...unlinked(this, id) })));
     // A node with no name is a number, which its user's label shows.
     this.nodes = all.filter((node) => node.name);

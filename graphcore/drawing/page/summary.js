@@ -31,7 +31,7 @@ function stepNote(step, before) {
   const { nodes } = step.figures;
   if (!before) return nodes ? `${nodes} nodes` : "";
   if (step.changes === "none") return "no change";
-  if (step.name === "kernels" || step.changes.includes("grouped")) {
+  if (step.name === "kernels" || step.regrouped) {
     return `${figuresOf(step, before).kernels} kernels`;
   }
   const gain = nodes - before.figures.nodes;
@@ -83,7 +83,7 @@ function stepDetails(step, { steps, page }, select) {
     list(mark[0].toUpperCase() + mark.slice(1), nodes, (x) =>
       row(fullName(x), fateText(x), () => select(x)),
     );
-  const formed = step.changes.includes("grouped") ? step.groups : [];
+  const formed = step.regrouped ? step.groups : [];
   const formedRow = (group) => row(group.title, opsOf(group), () => select(group));
   return [
     html("h1", {}, step.name),

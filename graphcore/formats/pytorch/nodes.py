@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from graphcore.formats.pytorch.sizes import SYMBOLIC
 from graphcore.source import MarkedSource, ModelNode, Source, attributed_to, current_source
 
-_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4}(.*))?')
 
 _ON_SIZES = "_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"
 
@@ -59,8 +59,8 @@ def source_of(node: Any) -> Source | None:
         (path, kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2])
         for path, kind in (node.meta.get("nn_module_stack") or {}).values()
     ] or [("", "")]
-    named = ModelNode(name, str(op), layer=layer, layer_type=kind, outer_layers=tuple(outer))
-    return MarkedSource.of_model(_line_of(node) or current_source(), named)
+    place, quote = _line_of(node) or (current_source(), None)
+    return MarkedSource.of_model(place, ModelNode(name, str(op), (), layer, kind, (*outer,), quote))
 
 
 def declaring(name: str, role: str) -> attributed_to:
@@ -68,12 +68,12 @@ def declaring(name: str, role: str) -> attributed_to:
     return attributed_to(MarkedSource.of_model(current_source(), ModelNode(name, role)))
 
 
-def _line_of(node: Any) -> Source | None:
-    """Returns the innermost line of the model that a node comes from, outside PyTorch's own."""
+def _line_of(node: Any) -> tuple[Source, str] | None:
+    """Returns the innermost line that a node comes from, outside PyTorch's own, and its text."""
     own = os.path.dirname(torch.__file__) + os.sep
-    for file, line, function in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
+    for file, line, function, text in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
         if not file.startswith(own):
-            return Source(file, int(line), function)
+            return Source(file, int(line), function), text.strip()
     return None
 
 

@@ -1,7 +1,10 @@
 """`gx.from_torch` and `.pt2` files give ordinary graphs."""
 
 import copy
+import base64
+import gzip
 import json
+import re
 import pickle
 import zipfile
 from operator import itemgetter
@@ -447,6 +450,23 @@ def test_a_file_cannot_ask_for_endless_arithmetic(pt2):
 
     with pytest.raises(gx.GraphError, match="are not sizes"):
         gx.load(edited(pt2[1], {"model.json": in_json("graph_module", change)}))
+
+
+def test_a_page_quotes_a_files_own_record_and_no_file_that_it_names(pt2, tmp_path, capfd):
+    private = tmp_path / "private.py"
+    private.write_text("key = 'private'")
+
+    def change(module):
+        for node in module["graph"]["nodes"]:
+            trace = f'File "{private}", line 1, in forward\n    return recorded(x)'
+            node["metadata"]["stack_trace"] = trace
+
+    path = edited(pt2[1], {"model.json": in_json("graph_module", change)})
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["dump", str(path), "--format", "html", "--stage", "graph"])
+    [packed] = re.findall(r">(H4sI[^<]*)<", capfd.readouterr().out)
+    lines = json.loads(gzip.decompress(base64.b64decode(packed)))["lines"]
+    assert lines[f"{private}:1"] == "return recorded(x)"
 
 
 def test_a_files_nodes_have_their_own_names_and_places(pt2, capfd):

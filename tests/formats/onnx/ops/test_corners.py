@@ -111,7 +111,7 @@ def test_a_layer_norm_whose_root_is_a_power_is_recovered():
         e = Add(v, eps) r = Pow(e, half) y = Div(d, r)
     }"""
     g = load(text, last=[-1], two=2.0, eps=1e-5, half=0.5)
-    [step] = run_passes(Module.of([g.outputs["y"].node]), [recover])
+    *_, step = run_passes(Module.of([g.outputs["y"].node]), [recover])
     assert step.after.outputs[0].op is ops.standardize
 
 
