@@ -53,9 +53,10 @@ def exported(name: str, make: Callable[[Any], Any], shape: tuple[int, ...]) -> F
 
         torch.manual_seed(0)
         model, x = make(transformers), torch.randn(shape)
-        # With their initial statistics, batch norms let the activations fade to subnormals.
+        # With their initial statistics and scales, batch norms let activations fade to subnormals.
         norms = [each for each in model.eval().modules() if isinstance(each, torch.nn.BatchNorm2d)]
         for norm in (each for each in norms if not each.running_mean.any()):
+            norm.reset_parameters()
             norm.momentum = 1.0
             norm.train()
         with torch.no_grad():
