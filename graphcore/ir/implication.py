@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
-from itertools import product
+from itertools import permutations, product
 
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
@@ -20,6 +20,9 @@ ANYTHING: Interval = -math.inf, math.inf
 
 MAX_RELATIONS = 8
 """How many earlier constraints on several terms one is compared with, so that time is linear."""
+
+MAX_SPLITS = 3
+"""How many `min` and `max` are taken case by case. The bounds of a slice have up to three."""
 
 
 def without_implied(constraints: Iterable[Constraint]) -> list[Constraint]:
@@ -59,25 +62,43 @@ class _Facts:
 
     def add(self, need: Constraint) -> None:
         for slack in self._slacks(need):
-            self._narrow(slack, (0, math.inf))
-            if sum(map(bool, dims.terms(slack))) > 1:
-                self._relations.append(slack)
+            self._learn(slack)
+
+    def _learn(self, slack: Size) -> None:
+        """Notes that `slack` is not negative."""
+        self._narrow(slack, (0, math.inf))
+        if sum(map(bool, dims.terms(slack))) > 1:
+            self._relations.append(slack)
         self._atoms.clear()
 
     def _slacks(self, need: Constraint) -> list[Size]:
         """Returns what `need` says is not negative, with numbers for the atoms that are fixed."""
-
-        def fixed(atom: Atom) -> Size:
-            low, high = self._of_atom(atom)
-            return int(low) if low == high else atom.dim
-
-        terms = dims.terms(need.right - need.left).items()
-        slack = dims.total(dims.product(map(fixed, atoms)) * factor for atoms, factor in terms)
+        slack = need.right - need.left
+        ranges = {atom: self._of_atom(atom) for atoms in dims.terms(slack) for atom in atoms}
+        slack = _rebuilt(slack, {x: int(low) for x, (low, high) in ranges.items() if low == high})
         return [slack, -slack] if need.relation == "==" else [slack]
 
-    def _is_nonnegative(self, size: Size) -> bool:
+    def _is_nonnegative(self, size: Size, splits: int = MAX_SPLITS) -> bool:
         known = 0, *self._relations, *_remainders(size)
-        return any(self._interval(size - each)[0] >= 0 for each in known)
+        if any(self._interval(size - each)[0] >= 0 for each in known):
+            return True
+        atoms = (atom for atoms in dims.terms(size) for atom in atoms if isinstance(atom, BinaryOp))
+        choice = next((atom for atom in atoms if atom.function in ("min", "max")), None)
+        if not (choice and splits):
+            return False
+        return all(
+            facts._is_nonnegative(_rebuilt(size, {choice: value}), splits - 1)
+            for value, facts in self._cases(choice)
+        )
+
+    def _cases(self, choice: BinaryOp) -> Iterator[tuple[Size, _Facts]]:
+        """Yields each side of a `min` or a `max`, and what is known if that side is chosen."""
+        sign = 1 if choice.function == "max" else -1
+        for chosen, other in permutations((choice.left, choice.right)):
+            facts = _Facts()
+            facts._bounds, facts._relations = self._bounds.copy(), self._relations.copy()
+            facts._learn(sign * (chosen - other))
+            yield chosen, facts
 
     def _narrow(self, size: Size, bounds: Interval) -> None:
         if isinstance(size, int):
@@ -109,6 +130,14 @@ class _Facts:
                 own = _applied(atom.function, self._interval(atom.left), self._interval(atom.right))
             self._atoms[atom] = _common(own, self._bounds.get(atom.dim, ANYTHING))
         return self._atoms[atom]
+
+
+def _rebuilt(size: Size, values: Mapping[Atom, Size]) -> Size:
+    """Puts in `values` for the atoms that are factors of a term of `size`."""
+    return dims.total(
+        dims.product(values.get(atom, atom.dim) for atom in atoms) * factor
+        for atoms, factor in dims.terms(size).items()
+    )
 
 
 def _remainders(size: Size) -> Iterator[Size]:

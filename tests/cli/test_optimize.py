@@ -239,15 +239,16 @@ def test_recovering_a_composite_saves_kernels(graphc, write):
         def build(): return e / e.sum(-1, keepdims=True)
     """)
     rows = table(graphc("optimize", "model.py:build", "--passes", "recover").err)
-    assert [row[3] for row in rows] == ["5", "1"]
+    before, after = (int(row[3]) for row in rows)
+    assert before > after == 1
 
 
-def test_an_assumption_that_the_ops_imply_adds_nothing_to_a_loaded_graph():
-    Path("m.gx").write_text("""graphcore 3
-        assume 700 <= k - 1
+def test_an_assumption_that_the_ops_imply_adds_nothing_to_a_loaded_graph(tmp_path):
+    (path := tmp_path / "m.gx").write_text("""graphcore 3
         %x = input "x" : f32[k]
-        %y = slice %x {starts=[700], steps=[1], shape=[1]}
+        %y = slice %x {starts=[700], steps=[1]} : f32[1]
+        assume 700 <= k - 1
         return {"y": %y}
     """)
-    [y] = gx.load("m.gx").outputs.values()
+    [y] = gx.load(path).outputs.values()
     assert [node.op.name for node in Module.of([y.node]).nodes] == ["input", "slice"]

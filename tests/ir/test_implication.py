@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import pytest
 
+import graphcore as gx
 from graphcore.errors import ShapeError
-from graphcore.ir import dims
+from graphcore.ir import Module, dims
 from graphcore.ir.constraints import Constraint
 from graphcore.ir.dims import Symbol
 from graphcore.ir.implication import essential, without_implied
@@ -40,6 +41,12 @@ def need(left, relation, right):
 def test_keeps_what_says_something_new(given, kept):
     needs = [need(*sides) for sides in given]
     assert essential(needs) == [needs[at] for at in kept]
+
+
+@pytest.mark.parametrize("bounds", [(1, None), (700, 701), (None, -1), (-3, None), (2, -2)])
+def test_a_slice_that_clamps_its_bounds_assumes_nothing(bounds):
+    y = gx.Graph().input("x", ("n",))[slice(*bounds)]
+    assert essential(Module.of([y.node]).constraints) == []
 
 
 def expression(rng, depth):

@@ -1,11 +1,11 @@
 """`gx.from_torch` and `.pt2` files give ordinary graphs."""
 
-import copy
 import base64
+import copy
 import gzip
 import json
-import re
 import pickle
+import re
 import zipfile
 from operator import itemgetter
 from pathlib import Path
