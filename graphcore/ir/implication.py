@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
-from itertools import permutations, product
+from itertools import islice, permutations, product
 
 from graphcore.ir import dims
 from graphcore.ir.constraints import Constraint
@@ -19,7 +19,7 @@ Interval = tuple[float, float]
 ANYTHING: Interval = -math.inf, math.inf
 
 MAX_RELATIONS = 8
-"""How many earlier constraints on several terms one is compared with, so that time is linear."""
+"""How many earlier constraints, and remainders, one is compared with, so that time is linear."""
 
 MAX_SPLITS = 3
 """How many `min` and `max` are taken case by case. The bounds of a slice have up to three."""
@@ -47,7 +47,7 @@ class _Facts:
     """What is known of the dims of a call that meets some constraints."""
 
     def __init__(self) -> None:
-        self._bounds: dict[Dim, Interval] = {}
+        self._bounds = ChainMap[Dim, Interval]()
         """Those of expressions in the form that `_factored` gives."""
         self._relations = deque[Size](maxlen=MAX_RELATIONS)
         """Expressions of several terms that are not negative."""
@@ -73,21 +73,25 @@ class _Facts:
 
     def _slacks(self, need: Constraint) -> list[Size]:
         """Returns what `need` says is not negative, with numbers for the atoms that are fixed."""
-        slack = need.right - need.left
-        ranges = {atom: self._of_atom(atom) for atoms in dims.terms(slack) for atom in atoms}
-        slack = _rebuilt(slack, {x: int(low) for x, (low, high) in ranges.items() if low == high})
+
+        def fixed(atom: Atom) -> Size:
+            low, high = self._of_atom(atom)
+            return int(low) if low == high else atom.dim
+
+        terms = dims.terms(need.right - need.left).items()
+        slack = dims.total(dims.product(map(fixed, atoms)) * factor for atoms, factor in terms)
         return [slack, -slack] if need.relation == "==" else [slack]
 
     def _is_nonnegative(self, size: Size, splits: int = MAX_SPLITS) -> bool:
-        known = 0, *self._relations, *_remainders(size)
+        known = 0, *self._relations, *islice(_remainders(size), MAX_RELATIONS)
         if any(self._interval(size - each)[0] >= 0 for each in known):
             return True
-        atoms = (atom for atoms in dims.terms(size) for atom in atoms if isinstance(atom, BinaryOp))
-        choice = next((atom for atom in atoms if atom.function in ("min", "max")), None)
+        choice = next(_summands(size, "min", "max"), None)
         if not (choice and splits):
             return False
+        factor = dims.terms(size)[choice,]
         return all(
-            facts._is_nonnegative(_rebuilt(size, {choice: value}), splits - 1)
+            facts._is_nonnegative(size + factor * (value - choice.dim), splits - 1)
             for value, facts in self._cases(choice)
         )
 
@@ -96,7 +100,7 @@ class _Facts:
         sign = 1 if choice.function == "max" else -1
         for chosen, other in permutations((choice.left, choice.right)):
             facts = _Facts()
-            facts._bounds, facts._relations = self._bounds.copy(), self._relations.copy()
+            facts._bounds, facts._relations = self._bounds.new_child(), self._relations.copy()
             facts._learn(sign * (chosen - other))
             yield chosen, facts
 
@@ -132,18 +136,18 @@ class _Facts:
         return self._atoms[atom]
 
 
-def _rebuilt(size: Size, values: Mapping[Atom, Size]) -> Size:
-    """Puts in `values` for the atoms that are factors of a term of `size`."""
-    return dims.total(
-        dims.product(values.get(atom, atom.dim) for atom in atoms) * factor
-        for atoms, factor in dims.terms(size).items()
-    )
+def _summands(size: Size, *functions: str) -> Iterator[BinaryOp]:
+    """Yields those ops that are terms of `size` by themselves. To expand a product costs more."""
+    for atoms in dims.terms(size):
+        match atoms:
+            case [BinaryOp() as atom] if atom.function in functions:
+                yield atom
 
 
 def _remainders(size: Size) -> Iterator[Size]:
     """Yields what each division by a number in `size` leaves over, and what it falls short by."""
-    for atom in dims.binary_ops(size):
-        if atom.function == "//" and isinstance(atom.right, int) and atom.right > 0:
+    for atom in _summands(size, "//"):
+        if isinstance(atom.right, int) and atom.right > 0:
             yield (left_over := atom.left - atom.right * atom.dim)
             yield atom.right - 1 - left_over
 
