@@ -42,9 +42,9 @@ class ControlLowering:
             self._add_branch(node, results)
             return
         firsts = ops.by_role(node, node.operands).carries
-        for first, carry in zip(firsts, results, strict=False):
+        for first, carry, x in zip(firsts, results, node.attrs["body"].parameters, strict=False):
             copy = simplify_axes(copies.copy(first, carry, self._buffers))
-            self._flow.add(replace(copy, nodes=(*copy.nodes, node)))
+            self._flow.add(replace(copy, nodes=(*copy.nodes, x)))
         (self._add_fused if self._fuses and is_scalar_loop(node) else self._add_loop)(node, results)
 
     def _buffer(self, operand: Node) -> Buffer:

@@ -327,6 +327,57 @@ def test_a_piece_of_a_pattern_is_followed_into_its_composite(show, ocr):
     expect(page.locator("#details h1")).to_contain_text("attention")
 
 
+def test_search_finds_blocks_and_the_names_that_the_passes_have_dropped(show, ocr):
+    page = show(ocr)
+    find(page, "softmax_9.tmp_0")
+    expect(page.locator(".hit").first).to_contain_text("stands for: softmax_9.tmp_0")
+    expect(page.locator("#details h1")).to_contain_text("attention")
+    find(page, "fused groups 0 to")
+    expect(page.locator(".block.selected")).to_contain_text("fused groups 0 to")
+
+    page.get_by_label("Search").fill("conv2d_166.b_0")
+    expect(page.locator("#results")).to_contain_text("1 node found in source, and none in this")
+    page.locator(".hit").click()
+    expect(page.locator("#name")).to_have_text("source")
+    expect(page.locator(".node.selected")).to_contain_text("conv2d_166.b_0")
+    page.go_back()
+    expect(page.locator("#name")).to_have_text("fuse")
+
+
+def test_what_a_pass_changed_can_be_read_whole(show, ocr):
+    page = show(ocr)
+    for _ in range(page.locator("#steps .row").count()):
+        assert page.locator("#heading p").last.evaluate("x => x.scrollWidth <= x.clientWidth")
+        press(page, "[")
+
+
+def test_shared_numbers_do_not_look_like_skip_connections(show, ocr):
+    page = show(ocr)
+    step(page, "simplify")
+    before = page.locator(".edge.head").count()
+    step(page, "dead_constraints")
+    expect(page.locator(".edge.head")).to_have_count(before)
+
+
+def test_a_kernel_that_starts_a_carry_points_at_it(show):
+    page = show("""
+        x, zero = g.input("x", ("t", 8)), g.zeros(8)
+        return gx.scan(lambda h, row: ((h[1] + row, gx.tanh(h[0])), None), (zero, zero), x)[0]
+    """)
+    for at in range(2):
+        find(page, f"kernel {at}")
+        expect(page.locator("#details")).to_contain_text(f"carry{at} of")
+        assert not contains(page.locator(".frame.region"), page.locator(".block.selected"))
+        x, y = page.locator(".edge.head.selected").evaluate("""edge => {
+            const end = edge.getPointAtLength(edge.getTotalLength());
+            const { x, y } = end.matrixTransform(edge.getScreenCTM());
+            return [x, y];
+        }""")
+        carry = outline(node(page, f"carry{at}"))
+        assert carry["x"] < x < carry["x"] + carry["width"]
+        assert y == pytest.approx(carry["y"], abs=2)
+
+
 def test_a_fused_group_has_the_ops_that_are_inlined_in_it(show):
     page = show("return gx.exp(-g.input('x', 8)).sum()", "--stage", "optimized")
     expect(page.locator("#details")).to_contain_text("neg, exp, sum")
@@ -336,7 +387,7 @@ def test_a_fused_group_has_the_ops_that_are_inlined_in_it(show):
     expect(page.locator("#details")).to_contain_text("Nodes (3)")
 
 
-def test_the_counts_in_the_heading_add_up(show, ocr):
+def test_the_counts_in_the_legend_add_up(show, ocr):
     def gain(noun):
         found = re.search(rf"(\d+) → (\d+) {noun}", page.locator("#changes").inner_text())
         return int(found[2]) - int(found[1]) if found else 0
@@ -456,6 +507,34 @@ def test_the_keys_scroll_all_of_the_loops_and_the_code(show, digits):
     code = page.get_by_label("Generated code").bounding_box()
     assert code["y"] < 0 < code["y"] + code["height"] <= LAPTOP["height"]
     assert page.locator("#scene").get_attribute("transform") == aim
+
+
+def test_reload_and_back_keep_the_place_in_the_code(show, digits):
+    page = show(digits)
+    details = page.locator("#details")
+    find(page, "kernel 1")
+    press(page, "w")
+    details.evaluate("x => x.scrollTo(0, 900)")
+    page.wait_for_url(re.compile("scroll=0_900"))
+    page.reload()
+    expect(details).to_have_js_property("scrollTop", 900)
+    expect(details).to_be_focused()
+    press(page, "[")
+    expect(details).to_have_js_property("scrollTop", 0)
+    page.go_back()
+    expect(details).to_have_js_property("scrollTop", 900)
+
+
+def test_a_kernel_from_the_list_opens_on_enter_and_stays_in_view(show, digits):
+    page = show(digits)
+    for name in "kernel 12:", "kernel 5:":
+        page.locator("#kernels").get_by_text(name).click()
+        press(page, "w")
+        assert contains(page.locator("#canvas"), page.locator(".selected text").first)
+        press(page, "w")
+    page.locator("#kernels").get_by_text("kernel 5:").click()
+    press(page, "Enter")
+    expect(page.locator(".frame.selected")).to_contain_text("kernel 5")
 
 
 def test_the_panels_widen_scroll_and_collapse(show, digits):

@@ -107,6 +107,11 @@ function siteOf({ main, step, id, place }) {
   return others.sort((a, b) => distance(a) - distance(b))[0]?.main;
 }
 
+/** All that can be selected in a step. */
+const itemsOf = ({ groups, blocks, nodes, ghosts }) => [
+  ...new Set([...groups, ...blocks.values(), ...nodes, ...ghosts]),
+];
+
 const canOpen = (item) => item.children?.length > 0;
 
 /** The blocks around a node or a block, the innermost first. */

@@ -40,7 +40,7 @@ function boxesOf(root, isOpen) {
         // What is gone must not tie blocks together, or the overview would change its shape.
         if (isDirect && from.parent === to.parent) arrows.push([from, to]);
       } else if (isDirect) arrows.push([from, to]);
-      else {
+      else if (!isSpreadLeaf(x)) {
         const sources = readBy(node.group, x).map((each) => shownBy.get(each));
         sources.forEach((source) => source && source !== to && arrows.push([source, to]));
       }
@@ -48,12 +48,16 @@ function boxesOf(root, isOpen) {
   }
   // A kernel with no node of its own, such as one that packs an operand, assists another.
   for (const box of assistants) {
-    const { main, id } = box.item;
-    const [other, isLater] = [shownBy.get(main?.reader ?? main), main?.group?.id < id];
+    const { main, starts, id } = box.item;
+    const other = shownBy.get(starts ?? main?.reader ?? main);
+    const isLater = !starts && main?.group?.id < id;
     if (other) arrows.push(isLater ? [other, box] : [box, other]);
   }
   return { outermost, arrows };
 }
+
+/** Layers share these after `cse`, and an arrow for one would look like a skip connection. */
+const isSpreadLeaf = ({ op, operands }) => op === "broadcast" && operands.every((x) => x.reader);
 
 /** What a kernel loads to have `node`. It recomputes a cheap one that is drawn elsewhere. */
 function readBy(group, node) {

@@ -89,6 +89,7 @@ function blockDetails(block, { select }) {
     facts({
       holds: nodes.length && sizeNote({ inside: nodes }),
       packs: served.length && `an operand of the ${kindsAmong(served) || "nodes below"}`,
+      starts: block.starts && `${block.starts.label} of ${fullName(block.starts.scope.holder)}`,
       time: seconds && `${timeText(seconds)}, ${percent(seconds / block.step.seconds)} of a call`,
       "GFLOP/s": block.gflops && block.gflops.toFixed(1),
       "GB/s": block.gbps && block.gbps.toFixed(1),

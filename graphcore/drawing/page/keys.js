@@ -16,11 +16,16 @@ function bindControls(viewer) {
     out: () => camera.zoom(1 / ZOOM_STEP),
     fit: () => viewer.fit(),
     expand: () => viewer.expand(),
-    widen: () => panels.widen(),
+    widen: () => viewer.widen(),
     "show-steps": () => panels.toggle("steps"),
     "show-details": () => panels.toggle("details"),
   };
   for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
+  byId("splitter").addEventListener("dblclick", clicks.widen);
+  // A button that the mouse has pressed would keep the focus, and so take Enter.
+  document.addEventListener("click", ({ detail, target }) => {
+    if (detail && !isInDetails(target)) target.closest("button")?.blur();
+  });
 
   const page = (sign) =>
     byId("details").scrollBy(0, sign * PAGE_SHARE * byId("details").clientHeight);

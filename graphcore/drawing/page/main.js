@@ -31,7 +31,10 @@ class Viewer {
   }
 
   restore(place) {
-    const { step, picked, chosen, aim, query, panels } = parsedPlace(place, this.compilation);
+    const { step, picked, chosen, aim, query, panels, scroll } = parsedPlace(
+      place,
+      this.compilation,
+    );
     this.panels.set(panels);
     this.camera.onResize();
     [this.picked, this.view.chosen, byId("search").value] = [picked, chosen, query];
@@ -40,6 +43,8 @@ class Viewer {
     else this.view.start();
     this.listStep();
     this.showSelection();
+    byId("details").scrollTo(...scroll);
+    if (this.panels.isWide) byId("details").focus();
   }
 
   /** Makes a change that Back undoes, and shows what is then selected. */
@@ -50,16 +55,18 @@ class Viewer {
 
   showStep(at) {
     const step = this.compilation.step(at);
-    if (!step || step === this.view.step) return;
-    this.visit(() => {
-      this.view.turnTo(step, this.selected);
-      this.listStep();
-    });
+    if (step && step !== this.view.step) this.visit(() => this.turnTo(step));
   }
 
-  /** Selects a node or a block, and brings it into view. */
+  turnTo(step) {
+    this.view.turnTo(step, this.selected);
+    this.listStep();
+  }
+
+  /** Selects a node or a block, and brings it into view, in its own step. */
   select(item) {
     this.visit(() => {
+      if (item.step !== this.view.step) this.turnTo(item.step);
       this.picked = item;
       this.view.reveal(item);
     });
@@ -88,6 +95,15 @@ class Viewer {
     this.visit(() => this.view.fit());
   }
 
+  /** The selection stays in view, in the strip of the drawing that is left. */
+  widen() {
+    const { camera, selected, view } = this;
+    const box = selected && view.drawing.boxesFor(selected).find((x) => camera.sees(x));
+    this.panels.widen();
+    camera.onResize();
+    if (box && this.panels.isWide) camera.centre({ x: box.x, y: camera.middle.y }, camera.scale);
+  }
+
   nextMatch(direction) {
     // A new query starts from its best match, even if it also finds what is selected.
     const at = this.lastQuery === byId("search").value ? this.found.indexOf(this.selected) : -1;
@@ -98,10 +114,12 @@ class Viewer {
 
   search() {
     const query = byId("search").value;
-    const results = search(this.view.step, query);
+    const here = search(this.view.step, query);
+    // A name that the passes have left no trace of is still in the source.
+    const results = here.length || !query ? here : search(this.compilation.step(0), query);
     this.found = results.map(({ item }) => item);
     byId("results").replaceChildren(
-      ...(query.trim() ? searchResults(results, this.actions.select) : []),
+      ...(query.trim() ? searchResults(results, this.view.step, this.actions.select) : []),
     );
     this.mark();
     this.address.amend();

@@ -21,11 +21,11 @@ class Panels {
     splitter.addEventListener("pointermove", ({ pointerId, clientX }) => {
       if (splitter.hasPointerCapture(pointerId)) this.set({ width: innerWidth - clientX });
     });
-    splitter.addEventListener("dblclick", () => this.widen());
     splitter.addEventListener("keydown", ({ key }) => {
       const gain = { ArrowLeft: RESIZE_STEP, ArrowRight: -RESIZE_STEP }[key];
       if (gain) this.set({ width: byId("details").offsetWidth + gain });
     });
+    byId("details").addEventListener("scroll", onChange);
     window.addEventListener("resize", () => this.set({}));
   }
 

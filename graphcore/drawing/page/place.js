@@ -61,27 +61,29 @@ function placeOfViewer({ view, camera, panels, picked }) {
     ),
     find: byId("search").value,
     panels: [Number(steps), Number(details), Math.round(width)].join("_"),
+    scroll: [byId("details").scrollLeft, byId("details").scrollTop].map(Math.round).join("_"),
   };
 }
 
 /** Reads a place. What is missing, or is of another model, is as it is when the page opens. */
 function parsedPlace(place, compilation) {
-  const numbers = (text) => {
+  const numbers = (text, count) => {
     const found = text?.split("_").map(Number);
-    return found?.length === 3 && found.every(Number.isFinite) ? found : [];
+    return found?.length === count && found.every(Number.isFinite) ? found : [];
   };
   const keys = (text, isOpen) => (text ? text.split(".").map((key) => [key, isOpen]) : []);
-  const [x, y, scale] = numbers(place.at);
-  const [steps, details, width] = numbers(place.panels);
+  const [x, y, scale] = numbers(place.at, 3);
+  const [steps, details, width] = numbers(place.panels, 3);
+  const [left = 0, top = 0] = numbers(place.scroll, 2);
   const [at, key] = place.pick?.split(".") ?? [];
   const own = compilation.step(Number(at));
-  const items = own ? [...own.blocks.values(), ...own.groups, ...own.nodes, ...own.ghosts] : [];
   return {
     step: compilation.step(Number(place.step)) ?? compilation.step(compilation.steps.length - 1),
-    picked: items.find((item) => String(item.key ?? item.id) === key),
+    picked: own && itemsOf(own).find((item) => String(item.key ?? item.id) === key),
     chosen: new Map([...keys(place.open, true), ...keys(place.closed, false)]),
     aim: scale >= MIN_SCALE && scale <= MAX_SCALE && [{ x, y }, scale],
     query: place.find ?? "",
+    scroll: [left, top],
     panels: width === undefined ? Panels.usual : { steps: steps > 0, details: details > 0, width },
   };
 }

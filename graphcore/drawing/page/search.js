@@ -1,20 +1,23 @@
-// Finds the nodes and the kernels of a step, in closed blocks too, and says what matched.
+// Finds the nodes and the blocks of a step, in closed blocks too, and says what matched.
 "use strict";
 
 /** So many characters are shown before a match in a long text. */
 const LEAD_CHARACTERS = 14;
 
+const nounOf = (item) => (isNode(item) ? "node" : item.members ? "kernel" : "block");
+
 /** The texts that an item is found by, each as `[what it is, text]`, the most telling first. */
 function fieldsOf(item) {
   if (!isNode(item))
     return [
-      ["kernel", item.title],
-      ["kind", kindsAmong(item.members)],
+      [nounOf(item), item.title],
+      ["kind", kindsAmong(item.members ?? [])],
     ];
   const own = item.model_node ?? { outputs: [] };
   const former = new Set();
   for (let x = item; x; x = x.origin) if (x.op !== item.op) former.add(x.op);
-  const replaced = new Set(forebearsOf(item).map((x) => x.model_node?.name));
+  const namesOf = ({ model_node: x }) => (x ? [x.name, ...x.outputs] : []);
+  const replaced = new Set(forebearsOf(item).flatMap(namesOf));
   return [
     ["name", item.name],
     ["op", item.op],
@@ -54,10 +57,7 @@ function patternFor(text) {
 function search(step, query) {
   const words = query.split(/\s+/).filter(Boolean);
   if (!words.length) return [];
-  step.index ??= [...step.groups, ...step.nodes, ...step.ghosts].map((item) => [
-    item,
-    fieldsOf(item),
-  ]);
+  step.index ??= itemsOf(step).map((item) => [item, fieldsOf(item)]);
   const matching = (patterns) =>
     step.index
       .map(([item, fields]) => ({ item, hits: patterns.map((each) => bestHit(fields, each)) }))
@@ -66,7 +66,8 @@ function search(step, query) {
   const found = whole.length ? whole : matching(words.map(patternFor));
   // Of the nodes that have one name, the one that does the work is first, and then the result.
   const tie = (item) => (!isNode(item) ? 0.3 : item.kind ? 0 : isInner(item) ? 0.2 : 0.1);
-  const rank = ({ item, hits }) => hits[0].rank + tie(item);
+  // A layer has the name of its nodes, so it comes after them all.
+  const rank = ({ item, hits }) => hits[0].rank + (nounOf(item) === "block" ? 200 : tie(item));
   return found.sort((a, b) => rank(a) - rank(b));
 }
 
@@ -79,14 +80,13 @@ function bestHit(fields, pattern) {
   return hits.reduce((a, b) => (b.rank < a.rank ? b : a), hits[0]);
 }
 
-function searchResults(found, select) {
-  const count = (noun, n) => (n ? [counted(n, noun)] : []);
-  const nodes = found.filter(({ item }) => isNode(item)).length;
-  const counts = [...count("kernel", found.length - nodes), ...count("node", nodes)];
-  return [
-    remark(`${counts.join(" and ") || "Nothing"} found`),
-    rows(found, (x) => resultRow(x, select)),
-  ];
+/** What is `found` may be of another step than the one that is `shown`. */
+function searchResults(found, shown, select) {
+  const byNoun = Map.groupBy(found, ({ item }) => nounOf(item));
+  const counts = [...byNoun].map(([noun, own]) => counted(own.length, noun)).join(" and ");
+  const step = found[0]?.item.step ?? shown;
+  const where = step === shown ? "" : ` in ${step.name}, and none in this step`;
+  return [remark(`${counts || "Nothing"} found${where}`), rows(found, (x) => resultRow(x, select))];
 }
 
 function resultRow({ item, hits }, select) {

@@ -50,11 +50,13 @@ class Step {
   /**
    * A kernel, or a group that `fuse` formed. It computes its `nodes`, of which its `members` are
    * drawn in it. One that packs an operand computes none, and `serves` those that read it.
+   * Another `starts` a carry of a loop, and is drawn before that loop.
    */
   groupOf(graph, id, texts) {
     const kernel = graph.kernels[id];
-    const members = graph.groups[id].map((at) => this.all[at]);
-    const listed = kernel?.nodes.map((at) => this.all[at]).filter((x) => x.name);
+    const starts = kernel?.nodes.map((at) => this.all[at]).find((x) => x.scope && x.op === "input");
+    const own = (ids) => ids.map((at) => this.all[at]).filter((x) => x.name && x !== starts);
+    const [members, listed] = [own(graph.groups[id]), kernel && own(kernel.nodes)];
     const packs = kernel?.ops.join() === "pack";
     const [nodes, serves] = packs ? [[], listed] : [listed ?? this.withInlined(members), []];
     const group = { ...kernel, id, step: this, title: graph.titles[id], members, nodes, serves };
@@ -63,7 +65,8 @@ class Step {
     group.key = `${kernel ? "k" : "g"}${id}`;
     const plain = members.filter((node) => !node.bodies && node.op !== "result");
     group.main = plain.find((node) => node.kind) ?? plain.at(-1) ?? (listed ?? members).at(-1);
-    return Object.assign(group, { loops: texts[kernel?.loops], code: texts[kernel?.code] });
+    group.main ??= starts?.scope.holder;
+    return Object.assign(group, { starts, loops: texts[kernel?.loops], code: texts[kernel?.code] });
   }
 
   /** The members of a fused group, and the nodes in no group that they compute on the way. */
