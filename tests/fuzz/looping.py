@@ -41,7 +41,10 @@ class Native:
 
 
 class Unrolled:
-    """The same at the dims of one call, with no region."""
+    """The same at the dims of one call, with no region.
+
+    A step or a branch that is not taken is computed at `x`, where no index is out of range.
+    """
 
     def __init__(self, sizes):
         self._sizes = sizes
@@ -65,11 +68,12 @@ class Unrolled:
     def while_loop(self, y, x, row, count):
         carry = x
         for at in range(MAX_STEPS):
-            carry = gx.where(at < count % 5, _step(y, x, carry, row)[0], carry)
+            runs = at < count % 5
+            carry = gx.where(runs, _step(y, x, gx.where(runs, carry, x), row)[0], carry)
         return carry
 
     def cond(self, y, x, other, flag):
-        return gx.where(flag, _at(y, x, other), y)
+        return gx.where(flag, _at(y, x, gx.where(flag, other, x)), y)
 
     def remat(self, y, x):
         return y

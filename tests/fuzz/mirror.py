@@ -88,7 +88,9 @@ def _digamma(x):
 
 
 def _logsumexp(x, axis, keepdims=False):
-    return np.logaddexp.reduce(x, axis, keepdims=keepdims, initial=-np.inf)
+    """`logaddexp` rounds at every term, which in float64 adds up to tens of ulps."""
+    wide = x.astype(float).astype(np.longdouble)
+    return np.logaddexp.reduce(wide, axis, keepdims=keepdims, initial=-np.inf).astype(float)
 
 
 def _log_softmax(x, axis):
